@@ -1,0 +1,35 @@
+/// Why the store could not do what was asked.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// RocksDB failed.
+    #[error("storage failed: {0}")]
+    Storage(#[from] rocksdb::Error),
+    /// The file system failed.
+    #[error("storage failed: {0}")]
+    Io(#[from] std::io::Error),
+    /// A write failed, and the store has not been opened again since.
+    #[error("the store is recovering from a failed write; try again shortly")]
+    Recovering,
+    /// What is stored does not have the layout that was written.
+    #[error("the store is damaged: {0}")]
+    Damaged(String),
+    /// The caller asked for a position that the tree does not have.
+    #[error("{0}")]
+    OutOfRange(String),
+}
+
+impl From<counterfoil_tlog::Error> for Error {
+    fn from(error: counterfoil_tlog::Error) -> Self {
+        match error {
+            counterfoil_tlog::Error::OutOfRange(why) => Self::OutOfRange(why),
+            other => Self::Damaged(other.to_string()),
+        }
+    }
+}
+
+impl From<bytes::TryGetError> for Error {
+    fn from(_: bytes::TryGetError) -> Self {
+        Self::Damaged("a row is cut short".into())
+    }
+}

@@ -1,0 +1,184 @@
+//! Finding goals, heads and checkpoints, and proving events.
+
+use std::ops::{Range, RangeInclusive};
+
+use bytes::{Buf, BufMut};
+use counterfoil_tlog::{Checkpoint, EventProof, GoalKey, Hash, Head, SignedCheckpoint, merkle};
+
+use crate::{Error, Forest, Table, Tree};
+
+/// The root log's id among the trees.
+pub(crate) const LOG: u64 = 0;
+/// The root log's attachment holds, for each leaf, the head and its goal's birth.
+const LOG_ENTRY: usize = Head::BYTES + 8;
+
+/// A goal that has a tree.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Goal {
+    /// Its key.
+    pub key: GoalKey,
+    /// When it was first seen, in nanoseconds since 1970. No two goals share a birth, and later goals have later ones.
+    pub birth: u64,
+    /// What the owner stored with it.
+    pub label: Vec<u8>,
+}
+
+/// The direction of a listing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// By rising birth.
+    OldestFirst,
+    /// By falling birth.
+    NewestFirst,
+}
+
+/// A size of the root log for which there is a checkpoint.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mark {
+    /// The number of heads.
+    pub size: u64,
+    /// The root over them.
+    pub root: Hash,
+    /// When it was stored, in nanoseconds since 1970. It never runs backwards.
+    pub time: u64,
+    /// The number of leaves in all goals together.
+    pub leaves: u64,
+    /// What the owner stored with it.
+    pub attachment: Vec<u8>,
+}
+
+impl Mark {
+    /// The mark of a forest with nothing in it.
+    pub fn empty() -> Self {
+        Self { size: 0, root: Hash::empty_root(), time: 0, leaves: 0, attachment: Vec::new() }
+    }
+
+    /// Its checkpoint, for the log named `origin`.
+    pub fn checkpoint(&self, origin: &str) -> Checkpoint {
+        Checkpoint { origin: origin.to_owned(), size: self.size, root: self.root }
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut row = self.root.0.to_vec();
+        row.put_u64(self.time);
+        row.put_u64(self.leaves);
+        row.put_slice(&self.attachment);
+        row
+    }
+
+    fn decode(row: Option<(&[u8], &[u8])>) -> Result<Option<Self>, Error> {
+        let Some((mut key, mut row)) = row else { return Ok(None) };
+        let mut root = Hash::default();
+        row.try_copy_to_slice(&mut root.0)?;
+        let (size, time, leaves) = (key.try_get_u64()?, row.try_get_u64()?, row.try_get_u64()?);
+        Ok(Some(Self { size, root, time, leaves, attachment: row.to_vec() }))
+    }
+}
+
+impl Forest {
+    /// The birth of the goal with this key.
+    pub fn birth(&self, key: GoalKey) -> Result<Option<u64>, Error> {
+        let row = self.get(Table::GOALS_BY_KEY, &key.0)?;
+        Ok(row.map(|row| row.as_slice().try_get_u64()).transpose()?)
+    }
+
+    /// The goal with this key.
+    pub fn goal(&self, key: GoalKey) -> Result<Option<Goal>, Error> {
+        let Some(birth) = self.birth(key)? else { return Ok(None) };
+        let row = self.get(Table::GOALS_BY_BIRTH, &birth.to_be_bytes())?;
+        decode_goal(birth, &row.unwrap_or_default()).map(Some)
+    }
+
+    /// Up to `limit` of the goals born in `births`.
+    pub fn goals(&self, births: RangeInclusive<u64>, order: Order, limit: usize) -> Result<Vec<Goal>, Error> {
+        let (mut cursor, mut goals) = (self.cursor(Table::GOALS_BY_BIRTH), Vec::new());
+        while goals.len() < limit {
+            let row = match (order, goals.is_empty()) {
+                (Order::OldestFirst, true) => cursor.at_or_after(&births.start().to_be_bytes()),
+                (Order::NewestFirst, true) => cursor.at_or_before(&births.end().to_be_bytes()),
+                (Order::OldestFirst, false) => cursor.forward(),
+                (Order::NewestFirst, false) => cursor.back(),
+            };
+            let Some((mut key, row)) = row? else { break };
+            let birth = key.try_get_u64()?;
+            if !births.contains(&birth) {
+                break;
+            }
+            goals.push(decode_goal(birth, row)?);
+        }
+        Ok(goals)
+    }
+
+    /// The tree of the goal born at `birth`.
+    pub fn tree(&self, birth: u64) -> Tree<'_> {
+        Tree::new(self.cursor(Table::TREES), birth)
+    }
+
+    /// The root log.
+    pub fn log(&self) -> Tree<'_> {
+        Tree::new(self.cursor(Table::LOG), LOG)
+    }
+
+    /// The heads at `positions` of the root log, each with its goal's birth.
+    pub fn heads(&self, positions: Range<u64>) -> Result<Vec<(Head, u64)>, Error> {
+        let mut log = self.log();
+        let read = |position| {
+            let segment = log.segment(position)?;
+            let entries = segment.attachment().as_chunks::<LOG_ENTRY>().0;
+            let entry = entries.get((position - segment.range.start) as usize);
+            let entry = entry.ok_or_else(|| Error::Damaged(format!("head {position} is missing")))?;
+            let (head, mut birth) = entry.split_at(Head::BYTES);
+            Ok((Head::decode(head)?, birth.try_get_u64()?))
+        };
+        positions.map(read).collect()
+    }
+
+    /// The last mark at or below `size`.
+    pub fn mark_at_or_before(&self, size: u64) -> Result<Mark, Error> {
+        let found = Mark::decode(self.cursor(Table::MARKS).at_or_before(&size.to_be_bytes())?)?;
+        Ok(found.unwrap_or_else(Mark::empty))
+    }
+
+    /// The first mark at or above `size`.
+    pub fn mark_at_or_after(&self, size: u64) -> Result<Option<Mark>, Error> {
+        Mark::decode(self.cursor(Table::MARKS).at_or_after(&size.to_be_bytes())?)
+    }
+
+    /// The latest mark.
+    pub fn last_mark(&self) -> Result<Mark, Error> {
+        self.mark_at_or_before(u64::MAX)
+    }
+
+    /// The size of the smallest root log that covers event `index` of `goal`.
+    pub fn covered_from(&self, goal: &Goal, index: u64) -> Result<u64, Error> {
+        let mut tree = self.tree(goal.birth);
+        match tree.size()? {
+            size if index < size => Ok(tree.segment(index)?.position + 1),
+            size => Err(Error::OutOfRange(format!("the goal has {size} events, counted from 0; there is no {index}"))),
+        }
+    }
+
+    /// Proves event `index` of `goal` under `checkpoint`, by way of the head that added the event.
+    pub fn prove_event(&self, goal: &Goal, index: u64, checkpoint: SignedCheckpoint) -> Result<EventProof, Error> {
+        let mut tree = self.tree(goal.birth);
+        let segment = tree.segment(index)?;
+        let (size, position, log_size) = (segment.range.end, segment.position, checkpoint.claim().size);
+        if position >= log_size {
+            return Err(Error::OutOfRange(format!("the checkpoint of size {log_size} is older than event {index}")));
+        }
+        Ok(EventProof {
+            index,
+            leaf: segment.leaf(index),
+            goal_path: merkle::prove_inclusion(&mut tree, index, size)?,
+            head: Head { goal: goal.key, size, root: tree.root(size)? },
+            position,
+            log_path: merkle::prove_inclusion(&mut self.log(), position, log_size)?,
+            checkpoint,
+        })
+    }
+}
+
+fn decode_goal(birth: u64, row: &[u8]) -> Result<Goal, Error> {
+    let (key, label) = row.split_first_chunk().ok_or_else(|| Error::Damaged(format!("goal {birth} has no key")))?;
+    Ok(Goal { key: GoalKey(*key), birth, label: label.to_vec() })
+}

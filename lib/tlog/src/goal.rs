@@ -1,0 +1,187 @@
+//! Counterfoil's two levels of tree: a goal's key, its head in the root log, and the proof of one of its events.
+
+use std::{fmt, str::FromStr};
+
+use crate::{Checkpoint, Error, Hash, Policy, SignedCheckpoint, TlogProof, Witnessed, key::check_name, merkle};
+
+/// How the name of a key ends when its cosignature also promises that every goal only grew.
+pub const GOALS_SUFFIX: &str = "/goals";
+const GOAL_INFIX: &str = "/goal/";
+
+/// Checks that `origin` can name a log. It must not look like the origin of a goal checkpoint.
+pub fn check_origin(origin: &str) -> Result<(), Error> {
+    check_name(origin)?;
+    if origin.contains(GOAL_INFIX) {
+        return Err(Error::malformed(
+            "origin",
+            format!("it may not contain {GOAL_INFIX}, which marks goal checkpoints"),
+        ));
+    }
+    Ok(())
+}
+
+/// Checks that `name` can name a witness. It must not look like the name of a witness's second key.
+pub fn check_witness_name(name: &str) -> Result<(), Error> {
+    check_name(name)?;
+    if name.ends_with(GOALS_SUFFIX) {
+        let why = format!("it may not end in {GOALS_SUFFIX}, which is added to name the witness's second key");
+        return Err(Error::malformed("witness name", why));
+    }
+    Ok(())
+}
+
+/// The SHA-256 of a goal's id: all that a witness learns of it. Its text form is lowercase hexadecimal.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, std::hash::Hash)]
+pub struct GoalKey(pub [u8; 32]);
+
+impl GoalKey {
+    /// The key of the goal with this `id`.
+    pub fn of(id: &str) -> Self {
+        Self(Hash::of(&[id.as_bytes()]).0)
+    }
+
+    /// What `name` may stand for where a goal's id or its key will do, the likelier first.
+    pub fn candidates(name: &str) -> impl Iterator<Item = Self> + use<> {
+        name.parse().ok().into_iter().chain([Self::of(name)])
+    }
+}
+
+impl FromStr for GoalKey {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let hash = Hash::from_hex(text).map_err(|_| Error::malformed("goal key", "expected 64 hexadecimal digits"))?;
+        Ok(Self(hash.0))
+    }
+}
+
+impl fmt::Display for GoalKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+impl fmt::Debug for GoalKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// The state of one goal's tree, and a leaf of the root log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Head {
+    /// Which goal.
+    pub goal: GoalKey,
+    /// How many events it has.
+    pub size: u64,
+    /// The root of its tree.
+    pub root: Hash,
+}
+
+impl Head {
+    /// The length of a head's encoding.
+    pub const BYTES: usize = 73;
+    const VERSION: u8 = 1;
+
+    /// The root log's entry: a version byte, the goal key, the size and the root.
+    pub fn encode(&self) -> [u8; Self::BYTES] {
+        let mut bytes = [Self::VERSION; Self::BYTES];
+        bytes[1..33].copy_from_slice(&self.goal.0);
+        bytes[33..41].copy_from_slice(&self.size.to_be_bytes());
+        bytes[41..].copy_from_slice(&self.root.0);
+        bytes
+    }
+
+    /// The reverse of [`Self::encode`].
+    pub fn decode(bytes: &[u8]) -> Result<Self, Error> {
+        let decode = || {
+            let (goal, rest) = bytes.strip_prefix(&[Self::VERSION])?.split_first_chunk()?;
+            let (size, root) = rest.split_first_chunk()?;
+            Some(Self { goal: GoalKey(*goal), size: u64::from_be_bytes(*size), root: root.try_into().ok()? })
+        };
+        decode().ok_or_else(|| Error::malformed("head", "expected 73 bytes, the first of them 1"))
+    }
+
+    /// Its leaf hash in the root log.
+    pub fn leaf(&self) -> Hash {
+        Hash::leaf(&self.encode())
+    }
+
+    /// The checkpoint by which a witness says that this is the largest tree it has seen for the goal.
+    pub fn goal_checkpoint(&self, ledger_origin: &str) -> Checkpoint {
+        Checkpoint { origin: format!("{ledger_origin}{GOAL_INFIX}{}", self.goal), size: self.size, root: self.root }
+    }
+}
+
+/// The path from an event to its goal's head, and from that head to a checkpoint. Its text form is a `tlog-proof`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EventProof {
+    /// The event's position in its goal.
+    pub index: u64,
+    /// The hash of its record.
+    pub leaf: Hash,
+    /// The path from there to the head's root.
+    pub goal_path: Vec<Hash>,
+    /// A head that covers the event.
+    pub head: Head,
+    /// The head's position in the root log.
+    pub position: u64,
+    /// The path from there to the checkpoint's root.
+    pub log_path: Vec<Hash>,
+    /// A checkpoint that covers the head.
+    pub checkpoint: SignedCheckpoint,
+}
+
+/// What an [`EventProof`] has been found to prove. Only [`EventProof::verify`] makes one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ProvenEvent {
+    /// The event's position in its goal.
+    pub index: u64,
+    /// The hash of its record.
+    pub leaf: Hash,
+    /// The head that covers it.
+    pub head: Head,
+    /// The checkpoint that covers the head.
+    pub witnessed: Witnessed,
+}
+
+impl EventProof {
+    /// Checks both paths, and the signatures against `policy`.
+    pub fn verify(&self, policy: &Policy) -> Result<ProvenEvent, Error> {
+        let witnessed = policy.verify(&self.checkpoint)?;
+        self.verify_paths()?;
+        Ok(ProvenEvent { index: self.index, leaf: self.leaf, head: self.head, witnessed })
+    }
+
+    /// Checks both paths and no signature, which shows only that the proof is in one piece.
+    pub fn verify_paths(&self) -> Result<(), Error> {
+        let log = self.checkpoint.claim();
+        merkle::verify_inclusion(&self.head.leaf(), self.position, log.size, &self.log_path, &log.root)
+            .map_err(|why| Error::BadProof(format!("the goal's head is not in the root log: {why}")))?;
+        merkle::verify_inclusion(&self.leaf, self.index, self.head.size, &self.goal_path, &self.head.root)
+            .map_err(|why| Error::BadProof(format!("the event is not in the goal's tree: {why}")))
+    }
+}
+
+impl FromStr for EventProof {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let TlogProof { extra, index: position, path: log_path, checkpoint } = text.parse()?;
+        let short = || Error::malformed("proof", "its extra line does not hold a head, an index and a leaf hash");
+        let (head, rest) = extra.split_at_checked(Head::BYTES).ok_or_else(short)?;
+        let (index, rest) = rest.split_first_chunk().ok_or_else(short)?;
+        let (leaf, goal_path) = rest.split_first_chunk().ok_or_else(short)?;
+        let (index, leaf, goal_path) = (u64::from_be_bytes(*index), Hash(*leaf), Hash::split(goal_path)?);
+        Ok(Self { index, leaf, goal_path, head: Head::decode(head)?, position, log_path, checkpoint })
+    }
+}
+
+impl fmt::Display for EventProof {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let extra = [&self.head.encode()[..], &self.index.to_be_bytes(), &self.leaf.0, &Hash::join(&self.goal_path)];
+        let (path, checkpoint) = (self.log_path.clone(), self.checkpoint.clone());
+        TlogProof { extra: extra.concat(), index: self.position, path, checkpoint }.fmt(f)
+    }
+}

@@ -1,0 +1,30 @@
+//! RFC 6962 trees, the C2SP transparency log formats, and the few formats that Counterfoil puts on top of them.
+//!
+//! This is the part that a sceptic reads. It has no I/O, no clock and no async code, and one module to a
+//! specification. It leaves out every signature algorithm but Ed25519.
+
+mod checkpoint;
+mod error;
+mod goal;
+mod hash;
+mod key;
+pub mod merkle;
+mod note;
+mod policy;
+mod proof;
+mod text;
+pub mod tile;
+mod trust;
+mod witness;
+
+pub use checkpoint::{Checkpoint, SignedCheckpoint};
+pub use error::Error;
+pub use goal::{EventProof, GOALS_SUFFIX, GoalKey, Head, ProvenEvent, check_origin, check_witness_name};
+pub use hash::Hash;
+pub use key::{KeyKind, SignerKey, VerifierKey};
+pub use note::{Note, Signature};
+pub use policy::{Policy, PolicyLog, PolicyWitness};
+pub use proof::TlogProof;
+pub use text::{hash_lines, parse_decimal, parse_hash_lines};
+pub use trust::{Cosigned, GoalSeen, Witnessed};
+pub use witness::AddCheckpoint;

@@ -1,0 +1,180 @@
+//! c2sp.org/tlog-policy: which logs and witnesses a verifier trusts, and how many of the witnesses it needs.
+
+use std::{collections::HashMap, str::FromStr};
+
+use crate::{Error, GOALS_SUFFIX, KeyKind, VerifierKey, text::excerpt};
+
+/// A log that a policy trusts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PolicyLog {
+    /// Its key, whose name is its origin.
+    pub key: VerifierKey,
+    /// Where it answers.
+    pub url: Option<String>,
+}
+
+/// A witness that a policy trusts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PolicyWitness {
+    /// What the policy calls it.
+    pub name: String,
+    /// Its key.
+    pub key: VerifierKey,
+    /// Where it answers.
+    pub url: Option<String>,
+}
+
+impl PolicyWitness {
+    /// Whether this key promises that every goal only grew, and not merely that the root log did.
+    pub fn checks_goals(&self) -> bool {
+        self.key.name().ends_with(GOALS_SUFFIX)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Rule {
+    Witness(usize),
+    /// At least `threshold` of some earlier rules.
+    Group {
+        threshold: usize,
+        members: Vec<usize>,
+    },
+}
+
+/// A parsed policy file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Policy {
+    logs: Vec<PolicyLog>,
+    witnesses: Vec<PolicyWitness>,
+    rules: Vec<Rule>,
+    /// `None` for `quorum none`.
+    quorum: Option<usize>,
+}
+
+impl Policy {
+    /// The logs, in the file's order.
+    pub fn logs(&self) -> &[PolicyLog] {
+        &self.logs
+    }
+
+    /// The witnesses, in the file's order.
+    pub fn witnesses(&self) -> &[PolicyWitness] {
+        &self.witnesses
+    }
+
+    /// Whether the witnesses that `has_signed` picks, by their position in [`Self::witnesses`], make a quorum.
+    pub fn is_met(&self, has_signed: impl Fn(usize) -> bool) -> bool {
+        let mut met: Vec<bool> = Vec::with_capacity(self.rules.len());
+        for rule in &self.rules {
+            met.push(match rule {
+                Rule::Witness(witness) => has_signed(*witness),
+                Rule::Group { threshold, members } => members.iter().filter(|m| met[**m]).count() >= *threshold,
+            });
+        }
+        self.quorum.is_none_or(|rule| met[rule])
+    }
+
+    /// Whether every quorum includes a witness that checks goals.
+    pub fn requires_goal_witness(&self) -> bool {
+        !self.is_met(|witness| !self.witnesses[witness].checks_goals())
+    }
+}
+
+impl FromStr for Policy {
+    type Err = Error;
+
+    /// People write policies by hand and nothing signs them, so Windows line ends and a byte order mark are accepted.
+    fn from_str(file: &str) -> Result<Self, Error> {
+        let mut parser = Parser::default();
+        for (line, number) in file.trim_start_matches('\u{feff}').lines().zip(1..) {
+            let words: Vec<&str> = line.split_ascii_whitespace().collect();
+            parser.line(&words).map_err(|why| Error::malformed("policy", format!("line {number}: {why}")))?;
+        }
+        let Parser { logs, witnesses, rules, quorum, .. } = parser;
+        let missing = || Error::malformed("policy", "it has no quorum line; write `quorum NAME` or `quorum none`");
+        Ok(Self { logs, witnesses, rules, quorum: quorum.ok_or_else(missing)? })
+    }
+}
+
+#[derive(Default)]
+struct Parser<'a> {
+    logs: Vec<PolicyLog>,
+    witnesses: Vec<PolicyWitness>,
+    rules: Vec<Rule>,
+    /// Each name's rule, and whether a group has taken it as a member.
+    names: HashMap<&'a str, (usize, bool)>,
+    quorum: Option<Option<usize>>,
+}
+
+impl<'a> Parser<'a> {
+    fn line(&mut self, words: &[&'a str]) -> Result<(), String> {
+        match *words {
+            [] => Ok(()),
+            [first, ..] if first.starts_with('#') => Ok(()),
+            ["log", vkey, ref url @ ..] if url.len() < 2 => {
+                let key = key(vkey, KeyKind::Log, self.logs.iter().map(|log| &log.key))?;
+                self.logs.push(PolicyLog { key, url: url.first().map(|url| url.to_string()) });
+                Ok(())
+            }
+            ["witness", name, vkey, ref url @ ..] if url.len() < 2 => {
+                let key = key(vkey, KeyKind::Cosigner, self.witnesses.iter().map(|witness| &witness.key))?;
+                self.define(name, Rule::Witness(self.witnesses.len()))?;
+                self.witnesses.push(PolicyWitness { name: name.into(), key, url: url.first().map(|u| u.to_string()) });
+                Ok(())
+            }
+            ["group", name, threshold, ref members @ ..] if !members.is_empty() => self.group(name, threshold, members),
+            ["quorum", _] if self.quorum.is_some() => Err("a policy has only one quorum line".into()),
+            ["quorum", name] => {
+                self.quorum = Some(if name == "none" { None } else { Some(self.named(name)?.0) });
+                Ok(())
+            }
+            ["log", ..] => Err("expected `log VKEY [URL]`".into()),
+            ["witness", ..] => Err("expected `witness NAME VKEY [URL]`".into()),
+            ["group", ..] => Err("expected `group NAME all|any|NUMBER MEMBER...`".into()),
+            ["quorum", ..] => Err("expected `quorum NAME` or `quorum none`".into()),
+            _ => Err("a line starts with log, witness, group, quorum or #".into()),
+        }
+    }
+
+    fn group(&mut self, name: &'a str, threshold: &str, members: &[&str]) -> Result<(), String> {
+        let threshold = match threshold {
+            "all" => members.len(),
+            "any" => 1,
+            number => number.parse().ok().filter(|k| (1..=members.len()).contains(k)).ok_or_else(|| {
+                format!("the threshold {} is not all, any or a number from 1 to {}", excerpt(number), members.len())
+            })?,
+        };
+        let mut take = |member: &&str| {
+            let (rule, taken) = self.named(member)?;
+            // Otherwise one witness could count twice towards the quorum.
+            if std::mem::replace(taken, true) {
+                return Err(format!("{} is already a member of a group", excerpt(member)));
+            }
+            Ok(*rule)
+        };
+        let members = members.iter().map(&mut take).collect::<Result<_, _>>()?;
+        self.define(name, Rule::Group { threshold, members })
+    }
+
+    fn named(&mut self, name: &str) -> Result<&mut (usize, bool), String> {
+        self.names.get_mut(name).ok_or_else(|| format!("no earlier line defines {}", excerpt(name)))
+    }
+
+    fn define(&mut self, name: &'a str, rule: Rule) -> Result<(), String> {
+        if name == "none" || self.names.insert(name, (self.rules.len(), false)).is_some() {
+            return Err(format!("the name {} is taken", excerpt(name)));
+        }
+        self.rules.push(rule);
+        Ok(())
+    }
+}
+
+fn key<'a>(vkey: &str, kind: KeyKind, mut known: impl Iterator<Item = &'a VerifierKey>) -> Result<VerifierKey, String> {
+    let key: VerifierKey = vkey.parse().map_err(|why: Error| why.to_string())?;
+    match key.kind() {
+        KeyKind::Log if kind != KeyKind::Log => Err(format!("{} is a log's key, not a witness's", key.name())),
+        KeyKind::Cosigner if kind == KeyKind::Log => Err(format!("{} is a witness's key, not a log's", key.name())),
+        _ if known.any(|other| other.public_key() == key.public_key()) => Err("this key is already listed".into()),
+        _ => Ok(key),
+    }
+}

@@ -1,0 +1,124 @@
+//! Holding checkpoints against a policy. Only this module can make a [`Witnessed`] or a [`GoalSeen`], so code that
+//! takes one cannot have skipped the check.
+
+use crate::{Checkpoint, Error, GoalKey, Head, Policy, SignedCheckpoint};
+
+/// A cosignature that verified.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cosigned {
+    /// The witness's position in [`Policy::witnesses`].
+    pub witness: usize,
+    /// The name of its key.
+    pub name: String,
+    /// When it signed, in seconds since 1970.
+    pub time: u64,
+}
+
+/// A checkpoint that a trusted log signed and that a quorum of witnesses cosigned.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Witnessed {
+    checkpoint: Checkpoint,
+    cosigned: Vec<Cosigned>,
+    time: Option<u64>,
+}
+
+impl Witnessed {
+    /// What they signed.
+    pub fn checkpoint(&self) -> &Checkpoint {
+        &self.checkpoint
+    }
+
+    /// The policy's witnesses that cosigned, the earliest first.
+    pub fn cosigned(&self) -> &[Cosigned] {
+        &self.cosigned
+    }
+
+    /// When the quorum was complete: all in the tree is older than this. `None` if the policy asks for no witness.
+    pub fn time(&self) -> Option<u64> {
+        self.time
+    }
+}
+
+/// A goal checkpoint, held against a policy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GoalSeen {
+    head: Head,
+    cosigned: Vec<Cosigned>,
+    whole_as_of: Option<u64>,
+}
+
+impl GoalSeen {
+    /// The largest tree that the witnesses had seen for the goal. Size 0 means that they did not know it.
+    pub fn head(&self) -> &Head {
+        &self.head
+    }
+
+    /// The policy's witnesses that say so, the earliest first.
+    pub fn cosigned(&self) -> &[Cosigned] {
+        &self.cosigned
+    }
+
+    /// The time up to which no larger tree for this goal can have been witnessed, because every quorum includes one of
+    /// these witnesses. `None` if a quorum can be met without them.
+    pub fn whole_as_of(&self) -> Option<u64> {
+        self.whole_as_of
+    }
+}
+
+impl Policy {
+    /// Checks that one of the policy's logs signed `signed`, and a quorum of its witnesses.
+    pub fn verify(&self, signed: &SignedCheckpoint) -> Result<Witnessed, Error> {
+        self.verify_log(signed)?;
+        let cosigned = self.cosigners(signed, false)?;
+        let makes_quorum = |some: &[Cosigned]| self.is_met(|witness| some.iter().any(|c| c.witness == witness));
+        let Some(needed) = (0..=cosigned.len()).find(|count| makes_quorum(&cosigned[..*count])) else {
+            let names: Vec<&str> = cosigned.iter().map(|c| c.name.as_str()).collect();
+            let who =
+                if names.is_empty() { "none of its witnesses".into() } else { format!("only {}", names.join(", ")) };
+            return Err(Error::Untrusted(format!("the policy's quorum is not met: {who} cosigned the checkpoint")));
+        };
+        let time = cosigned[..needed].last().map(|last| last.time);
+        Ok(Witnessed { checkpoint: signed.claim().clone(), cosigned, time })
+    }
+
+    /// Checks only that one of the policy's logs signed `signed`.
+    pub fn verify_log(&self, signed: &SignedCheckpoint) -> Result<(), Error> {
+        let origin = &signed.claim().origin;
+        let keys: Vec<_> = self.logs().iter().map(|log| &log.key).filter(|key| key.name() == origin).collect();
+        if keys.is_empty() {
+            return Err(Error::Untrusted(format!("the policy trusts no log named {origin:?}")));
+        }
+        let mut signed_by_log = false;
+        for key in keys {
+            signed_by_log |= key.check(signed.note())?.is_some();
+        }
+        if !signed_by_log {
+            return Err(Error::Untrusted(format!("the policy's key for {origin:?} did not sign the checkpoint")));
+        }
+        Ok(())
+    }
+
+    /// Checks that `signed` is a goal checkpoint of `goal` in the ledger `origin`, and who of the policy cosigned it.
+    pub fn verify_goal(&self, signed: &SignedCheckpoint, origin: &str, goal: GoalKey) -> Result<GoalSeen, Error> {
+        let claim = signed.claim();
+        let head = Head { goal, size: claim.size, root: claim.root };
+        if *claim != head.goal_checkpoint(origin) {
+            return Err(Error::BadProof("the goal checkpoint is that of another goal or another ledger".into()));
+        }
+        let cosigned = self.cosigners(signed, true)?;
+        let blocks_quorum = |some: &[Cosigned]| !self.is_met(|witness| some.iter().all(|c| c.witness != witness));
+        let latest = (0..cosigned.len()).rev().find(|first| blocks_quorum(&cosigned[*first..]));
+        Ok(GoalSeen { head, whole_as_of: latest.map(|first| cosigned[first].time), cosigned })
+    }
+
+    fn cosigners(&self, signed: &SignedCheckpoint, goals_only: bool) -> Result<Vec<Cosigned>, Error> {
+        let mut cosigned = Vec::new();
+        for (witness, listed) in self.witnesses().iter().enumerate().filter(|(_, w)| !goals_only || w.checks_goals()) {
+            if let Some((_, time)) = listed.key.check(signed.note())? {
+                cosigned.push(Cosigned { witness, name: listed.key.name().to_owned(), time });
+            }
+        }
+        cosigned.sort_by_key(|c| c.time);
+        Ok(cosigned)
+    }
+}
