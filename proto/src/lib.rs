@@ -1,1 +1,42 @@
-//! x
+//! Counterfoil's events and the ledger's gRPC API, generated from the .proto files beside this crate.
+//!
+//! Every type reads and writes protobuf's JSON mapping through serde. It writes field names as the .proto files spell
+//! them and enum values in short (`"ok"` for `OUTCOME_OK`), and also reads the standard spellings.
+
+pub mod time;
+
+mod generated {
+    #![allow(clippy::all, missing_docs)]
+
+    pub mod event {
+        pub mod v1 {
+            include!(concat!(env!("OUT_DIR"), "/counterfoil.event.v1.rs"));
+            include!(concat!(env!("OUT_DIR"), "/counterfoil.event.v1.serde.rs"));
+        }
+    }
+
+    pub mod ledger {
+        pub mod v1 {
+            include!(concat!(env!("OUT_DIR"), "/counterfoil.ledger.v1.rs"));
+            include!(concat!(env!("OUT_DIR"), "/counterfoil.ledger.v1.serde.rs"));
+            include!(concat!(env!("OUT_DIR"), "/server/counterfoil.ledger.v1.rs"));
+        }
+    }
+}
+
+pub use generated::{event::v1 as event, ledger::v1 as ledger};
+pub use pbjson_types::{Duration, Timestamp};
+
+/// The encoded `FileDescriptorSet` of both packages.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// A [`ledger::AppendRequest`] whose events are still encoded. The two are the same on the wire.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct RawAppendRequest {
+    /// Each an encoded [`event::Event`].
+    #[prost(bytes = "bytes", repeated, tag = "1")]
+    pub events: Vec<bytes::Bytes>,
+    /// A [`ledger::Wait`].
+    #[prost(enumeration = "ledger::Wait", tag = "2")]
+    pub wait: i32,
+}

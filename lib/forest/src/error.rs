@@ -17,6 +17,9 @@ pub enum Error {
     /// The caller asked for a position that the tree does not have.
     #[error("{0}")]
     OutOfRange(String),
+    /// The caller asked for something that no tree could give.
+    #[error("{0}")]
+    BadRequest(String),
 }
 
 impl From<counterfoil_tlog::Error> for Error {

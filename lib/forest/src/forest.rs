@@ -1,6 +1,6 @@
 //! Finding goals, heads and checkpoints, and proving events.
 
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 
 use bytes::{Buf, BufMut};
 use counterfoil_tlog::{Checkpoint, EventProof, GoalKey, Hash, Head, SignedCheckpoint, merkle};
@@ -21,15 +21,6 @@ pub struct Goal {
     pub birth: u64,
     /// What the owner stored with it.
     pub label: Vec<u8>,
-}
-
-/// The direction of a listing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
-    /// By rising birth.
-    OldestFirst,
-    /// By falling birth.
-    NewestFirst,
 }
 
 /// A size of the root log for which there is a checkpoint.
@@ -87,26 +78,6 @@ impl Forest {
         let Some(birth) = self.birth(key)? else { return Ok(None) };
         let row = self.get(Table::GOALS_BY_BIRTH, &birth.to_be_bytes())?;
         decode_goal(birth, &row.unwrap_or_default()).map(Some)
-    }
-
-    /// Up to `limit` of the goals born in `births`.
-    pub fn goals(&self, births: RangeInclusive<u64>, order: Order, limit: usize) -> Result<Vec<Goal>, Error> {
-        let (mut cursor, mut goals) = (self.cursor(Table::GOALS_BY_BIRTH), Vec::new());
-        while goals.len() < limit {
-            let row = match (order, goals.is_empty()) {
-                (Order::OldestFirst, true) => cursor.at_or_after(&births.start().to_be_bytes()),
-                (Order::NewestFirst, true) => cursor.at_or_before(&births.end().to_be_bytes()),
-                (Order::OldestFirst, false) => cursor.forward(),
-                (Order::NewestFirst, false) => cursor.back(),
-            };
-            let Some((mut key, row)) = row? else { break };
-            let birth = key.try_get_u64()?;
-            if !births.contains(&birth) {
-                break;
-            }
-            goals.push(decode_goal(birth, row)?);
-        }
-        Ok(goals)
     }
 
     /// The tree of the goal born at `birth`.
@@ -178,7 +149,7 @@ impl Forest {
     }
 }
 
-fn decode_goal(birth: u64, row: &[u8]) -> Result<Goal, Error> {
+pub(crate) fn decode_goal(birth: u64, row: &[u8]) -> Result<Goal, Error> {
     let (key, label) = row.split_first_chunk().ok_or_else(|| Error::Damaged(format!("goal {birth} has no key")))?;
     Ok(Goal { key: GoalKey(*key), birth, label: label.to_vec() })
 }

@@ -27,6 +27,11 @@ impl Edge {
         Ok(Self { log, mark, last_birth: newest.first().map_or(LOG, |goal| goal.birth) })
     }
 
+    /// The root log's frontier.
+    pub fn log(&self) -> &Frontier {
+        &self.log
+    }
+
     /// The latest mark.
     pub fn mark(&self) -> &Mark {
         &self.mark

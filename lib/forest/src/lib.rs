@@ -17,14 +17,16 @@
 mod error;
 mod forest;
 mod growth;
+mod listing;
 mod segment;
 mod store;
 mod table;
 mod tree;
 
 pub use error::Error;
-pub use forest::{Goal, Mark, Order};
+pub use forest::{Goal, Mark};
 pub use growth::{Edge, Growth, Tip};
+pub use listing::{Listing, Order, page_size};
 pub use segment::Segment;
 pub use store::{Forest, Store};
 pub use table::{Batch, Cursor, Table};

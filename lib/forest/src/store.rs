@@ -97,8 +97,16 @@ impl Store {
         work(self.forest.read().unwrap_or_else(PoisonError::into_inner).as_ref().ok_or(Error::Recovering)?)
     }
 
-    /// Opens the database again after a failed write. The caller must then forget all that it holds in memory.
+    /// Whether a write has failed, and [`Self::recover`] has not succeeded since.
+    pub fn has_failed(&self) -> bool {
+        self.with(|forest| Ok::<_, Error>(forest.failed.load(Ordering::Acquire))).unwrap_or(true)
+    }
+
+    /// Opens the database again if a write has failed. The caller must then forget all that it holds in memory.
     pub fn recover(&self) -> Result<(), Error> {
+        if !self.has_failed() {
+            return Ok(());
+        }
         // Opening needs room to write. While there is none, the old handle is kept, and goes on serving reads.
         let probe = self.path.join("probe");
         let room = fs::File::create(&probe).and_then(|mut file| file.write_all(&[0; MIB]).and(file.sync_all()));

@@ -76,6 +76,18 @@ impl<'a> Tree<'a> {
         merkle::root(self, size)
     }
 
+    /// The proof that the tree only grew from `old` to `new` leaves. From 0 it is empty.
+    pub fn consistency(&mut self, old: u64, new: u64) -> Result<Vec<Hash>, Error> {
+        match self.size()? {
+            size if new > size => {
+                Err(Error::OutOfRange(format!("the tree has size {size}, and has not reached {new}")))
+            }
+            _ if old > new => Err(Error::BadRequest(format!("the old size {old} is above the new size {new}"))),
+            _ if old == 0 => Ok(Vec::new()),
+            _ => merkle::prove_consistency(self, old, new),
+        }
+    }
+
     fn remember(&mut self, segment: Segment) -> Rc<Segment> {
         if self.recent.len() == REMEMBERED {
             self.recent.remove(0);

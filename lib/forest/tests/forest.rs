@@ -86,7 +86,8 @@ proptest! {
         for steps in &commits {
             store.with(|forest| model.commit(forest, steps)).unwrap();
         }
-        store.recover().unwrap();
+        drop(store);
+        let store = Store::open(directory.path()).unwrap();
         store.with(|forest| model.check(forest)).unwrap();
     }
 }

@@ -1,0 +1,53 @@
+//! Decoding one event of a batch, and naming the field at fault when that fails.
+
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+use counterfoil_proto::{DESCRIPTORS, event::Event, ledger::Refusal};
+use prost::{DecodeError, Message};
+use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, Value};
+
+use crate::malformed;
+
+static EVENT: LazyLock<MessageDescriptor> = LazyLock::new(|| {
+    let pool = DescriptorPool::decode(DESCRIPTORS).expect("the build made the descriptors");
+    pool.get_message_by_name("counterfoil.event.v1.Event").expect("the descriptors hold Event")
+});
+
+/// Decodes an event. A field that this version does not know is refused, since dropping it would acknowledge something
+/// that was not recorded.
+pub fn decode(encoded: Bytes) -> Result<Event, Refusal> {
+    let event = Event::decode(encoded.clone()).map_err(undecodable)?;
+    // Equal lengths mean that nothing was dropped. Otherwise the encoder may only have been wordier than ours.
+    if event.encoded_len() != encoded.len()
+        && let Some(path) = unknown_field(&DynamicMessage::decode(EVENT.clone(), encoded).map_err(undecodable)?)
+    {
+        return Err(malformed(path, "this version of the ledger does not know the field with this number"));
+    }
+    Ok(event)
+}
+
+fn unknown_field(message: &DynamicMessage) -> Option<String> {
+    if let Some(unknown) = message.unknown_fields().next() {
+        return Some(unknown.number().to_string());
+    }
+    message.fields().find_map(|(field, value)| {
+        let values = value.as_list().unwrap_or(std::slice::from_ref(value));
+        let inner = values.iter().filter_map(Value::as_message).find_map(unknown_field)?;
+        Some(format!("{}.{inner}", field.name()))
+    })
+}
+
+/// prost tells where it was only in its message, as `ToolCall.tool: Event.kind: why`.
+fn undecodable(error: DecodeError) -> Refusal {
+    let text = error.to_string();
+    let place = text.split(": ").find(|part| part.contains('.') && !part.contains(' ')).unwrap_or("Event.");
+    let mut field = String::new();
+    for c in place.trim_start_matches("Event.").chars() {
+        if c.is_ascii_uppercase() && !field.is_empty() {
+            field.push('_');
+        }
+        field.push(c.to_ascii_lowercase());
+    }
+    malformed(field, text)
+}

@@ -1,0 +1,128 @@
+//! Splitting an event into its record, which is hashed, and its content, which can be withheld.
+//!
+//! Sealed content is, for each of the record's commitments in turn: the value's length (u32, big-endian), the salt and
+//! the value.
+
+use std::mem::take;
+
+use bytes::{BufMut, Bytes};
+use counterfoil_proto::{
+    Timestamp,
+    event::{Commitment, Event, Record},
+    ledger::Refusal,
+};
+use counterfoil_tlog::Hash;
+use prost::Message;
+use rand::{CryptoRng, RngExt};
+
+use crate::{difference::first_difference, limits, too_large};
+
+const VERSION: u8 = 1;
+
+/// Why stored or exported bytes are not a good record with its content.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct BadRecord(pub(crate) String);
+
+/// What the ledger adds to an event.
+#[derive(Clone, Debug, Default)]
+pub struct Stamp {
+    /// When it arrived.
+    pub received_time: Timestamp,
+    /// Who sent it, if that was authenticated.
+    pub submitter: String,
+}
+
+/// The commitment to one content field.
+pub fn commitment(salt: &[u8; 16], name: &str, value: &[u8]) -> Hash {
+    Hash::of(&[b"counterfoil/content/v1\n", salt, &(name.len() as u16).to_be_bytes(), name.as_bytes(), value])
+}
+
+/// Appends the record of a [validated](crate::validate) event to `records` and its content to `content`, and returns
+/// its leaf hash. After a refusal both are as they were.
+pub fn seal(
+    mut event: Event,
+    stamp: &Stamp,
+    random: &mut impl CryptoRng,
+    records: &mut Vec<u8>,
+    content: &mut Vec<u8>,
+) -> Result<Hash, Refusal> {
+    let (record_start, content_start) = (records.len(), content.len());
+    let mut commitments = Vec::with_capacity(event.content.len() + event.binary_content.len());
+    let mut commit = |name: String, value: &[u8], binary| {
+        let salt: [u8; 16] = random.random();
+        content.put_u32(value.len() as u32);
+        content.put_slice(&salt);
+        content.put_slice(value);
+        commitments.push(Commitment { hash: Bytes::copy_from_slice(&commitment(&salt, &name, value).0), name, binary });
+    };
+    take(&mut event.content).into_iter().for_each(|(name, text)| commit(name, text.as_bytes(), false));
+    take(&mut event.binary_content).into_iter().for_each(|(name, data)| commit(name, &data, true));
+
+    let record = Record {
+        event: Some(event),
+        nonce: Bytes::copy_from_slice(&random.random::<[u8; 16]>()),
+        received_time: Some(stamp.received_time),
+        submitter: stamp.submitter.clone(),
+        commitments,
+    };
+    records.push(VERSION);
+    record.encode_raw(records);
+    let size = records.len() - record_start;
+    if size > limits::RECORD_BYTES {
+        records.truncate(record_start);
+        content.truncate(content_start);
+        return Err(too_large("record", size, "bytes outside of content", limits::RECORD_BYTES));
+    }
+    Ok(Hash::leaf(&records[record_start..]))
+}
+
+/// Decodes a leaf.
+pub fn read_record(leaf: &[u8]) -> Result<Record, BadRecord> {
+    match leaf.split_first() {
+        Some((&VERSION, encoded)) => Record::decode(encoded).map_err(|why| BadRecord(format!("its record: {why}"))),
+        Some((other, _)) => Err(BadRecord(format!("its record has version {other}, which this program cannot read"))),
+        None => Err(BadRecord("it has no record".into())),
+    }
+}
+
+/// An event as [`seal`] wrote it.
+#[derive(Clone, Copy, Debug)]
+pub struct Sealed<'a> {
+    /// The leaf.
+    pub record: &'a [u8],
+    /// The salts and values.
+    pub content: &'a [u8],
+}
+
+/// A content field's salt and value.
+pub(crate) type Field<'a> = (&'a [u8; 16], &'a [u8]);
+
+impl<'a> Sealed<'a> {
+    /// The field for each of `record`'s commitments.
+    pub(crate) fn fields(&self, record: &Record) -> Result<Vec<Field<'a>>, BadRecord> {
+        let mut rest = self.content;
+        let mut next = || {
+            let (length, after_length) = rest.split_first_chunk()?;
+            let (salt, after_salt) = after_length.split_first_chunk()?;
+            let value;
+            (value, rest) = after_salt.split_at_checked(u32::from_be_bytes(*length) as usize)?;
+            Some((salt, value))
+        };
+        record.commitments.iter().map(|_| next().ok_or_else(|| BadRecord("its content is cut short".into()))).collect()
+    }
+
+    /// The first field in which the producer's two events differ. Salts and the ledger's stamp do not count.
+    pub fn difference(&self, other: &Self) -> Result<Option<String>, BadRecord> {
+        let (ours, theirs) = (read_record(self.record)?, read_record(other.record)?);
+        if ours.event != theirs.event {
+            return Ok(Some(first_difference(&ours.event, &theirs.event)));
+        }
+        let name = |commitment: &Commitment| (commitment.name.clone(), commitment.binary);
+        if !ours.commitments.iter().map(name).eq(theirs.commitments.iter().map(name)) {
+            return Ok(Some("the names of its content fields".into()));
+        }
+        let mut pairs = ours.commitments.iter().zip(self.fields(&ours)?.into_iter().zip(other.fields(&theirs)?));
+        Ok(pairs.find(|(_, ((_, a), (_, b)))| a != b).map(|(field, _)| format!("content.{}", field.name)))
+    }
+}

@@ -1,0 +1,22 @@
+//! The three sorts of refusal.
+
+use counterfoil_proto::ledger::{Reason, Refusal};
+
+/// `field` is missing, unknown or has a value that it may not have.
+pub fn malformed(field: impl Into<String>, message: impl Into<String>) -> Refusal {
+    Refusal { reason: Reason::Malformed.into(), field: field.into(), message: message.into() }
+}
+
+/// `field` has `size` of `unit`, which is more than `limit`.
+pub fn too_large(field: impl Into<String>, size: usize, unit: &str, limit: usize) -> Refusal {
+    Refusal {
+        reason: Reason::TooLarge.into(),
+        ..malformed(field, format!("{size} {unit} is past the limit of {limit}"))
+    }
+}
+
+/// Event `index` of the goal has the same id, and another value for `differing`.
+pub fn conflict(index: u32, differing: &str) -> Refusal {
+    let message = format!("event {index} of the goal has this id, and differs in {differing}");
+    Refusal { reason: Reason::Conflict.into(), ..malformed("id", message) }
+}

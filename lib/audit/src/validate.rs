@@ -1,0 +1,204 @@
+//! Whether an event is well formed. Whether it keeps the rules is not asked here: an event that breaks one is evidence.
+
+use counterfoil_proto::{
+    Duration, Timestamp,
+    event::{bound::Limit, event::Kind, *},
+    ledger::Refusal,
+};
+
+use crate::{limits, malformed, too_large};
+
+/// Ids that start with this are the ledger's own.
+const RESERVED_PREFIX: &str = "counterfoil:";
+/// The years 1 to 9999, which RFC 3339 can write.
+const SECONDS: std::ops::RangeInclusive<i64> = -62_135_596_800..=253_402_300_799;
+
+type Checked = Result<(), Refusal>;
+
+/// Checks an event that a producer sent. Whatever passes can be stored, and written as JSON.
+pub fn validate(event: &Event) -> Checked {
+    within("goal", identifier(&event.goal))?;
+    within("id", identifier(&event.id))?;
+    if event.id.starts_with(RESERVED_PREFIX) {
+        return Err(malformed("id", format!("ids that start with {RESERVED_PREFIX} are the ledger's own")));
+    }
+    if !event.parent.is_empty() {
+        within("parent", identifier(&event.parent))?;
+    }
+    required("time", &event.time, timestamp)?;
+    optional("end_time", &event.end_time, timestamp)?;
+    content(event)?;
+    match &event.kind {
+        Some(Kind::ToolCall(call)) => within("tool_call", tool_call(call)),
+        Some(Kind::Step(step)) => {
+            within("step", known::<Outcome>("outcome", step.outcome).and(optional("cost", &step.cost, cost)))
+        }
+        Some(Kind::Handover(given)) => within("handover", handover(given)),
+        Some(Kind::HandoverUpdate(update)) => {
+            within("handover_update", known::<State>("state", update.state).and(optional("cost", &update.cost, cost)))
+        }
+        Some(Kind::Message(sent)) => {
+            within("message", required("to", &sent.to, agent).and(known::<Shape>("shape", sent.shape)))
+        }
+        Some(Kind::Opened(opened)) => {
+            within("opened", required("agent", &opened.agent, agent).and(optional("scope", &opened.scope, scope)))
+        }
+        Some(Kind::Approval(given)) => within("approval", approval(given)),
+        Some(Kind::Stop(_) | Kind::Closed(_)) => Ok(()),
+        None => Err(malformed(
+            "kind",
+            "one of opened, handover, handover_update, tool_call, step, message, approval, stop or closed is required",
+        )),
+    }
+}
+
+fn content(event: &Event) -> Checked {
+    let fields = event.content.len() + event.binary_content.len();
+    if fields > limits::CONTENT_FIELDS {
+        return Err(too_large("content", fields, "fields", limits::CONTENT_FIELDS));
+    }
+    for name in event.content.keys().chain(event.binary_content.keys()) {
+        identifier(name).map_err(|why| Refusal {
+            field: "content".into(),
+            message: format!("a name: {}", why.message),
+            ..why
+        })?;
+    }
+    if let Some(name) = event.binary_content.keys().find(|name| event.content.contains_key(*name)) {
+        return Err(malformed(format!("binary_content.{name}"), "content has a field of the same name"));
+    }
+    let text: usize = event.content.values().map(String::len).sum();
+    match text + event.binary_content.values().map(|value| value.len()).sum::<usize>() {
+        bytes if bytes > limits::CONTENT_BYTES => Err(too_large("content", bytes, "bytes", limits::CONTENT_BYTES)),
+        _ => Ok(()),
+    }
+}
+
+fn tool_call(call: &ToolCall) -> Checked {
+    within("tool", named(&call.tool))?;
+    known::<Outcome>("outcome", call.outcome)?;
+    known::<Decision>("decision", call.decision)?;
+    known::<Effect>("effect", call.effect)?;
+    optional("cost", &call.cost, cost)?;
+    optional("max_cost", &call.max_cost, money)
+}
+
+fn handover(handover: &Handover) -> Checked {
+    required("to", &handover.to, agent)?;
+    known::<Shape>("shape", handover.shape)?;
+    known::<State>("state", handover.state)?;
+    known::<Decision>("decision", handover.decision)?;
+    optional("scope", &handover.scope, scope)?;
+    optional("contract", &handover.contract, |contract| optional("timeout", &contract.timeout, duration))?;
+    optional("cost", &handover.cost, cost)?;
+    optional("max_cost", &handover.max_cost, money)
+}
+
+fn approval(approval: &Approval) -> Checked {
+    known::<Decision>("decision", approval.decision)?;
+    optional("agent", &approval.agent, agent)?;
+    optional("scope", &approval.scope, scope)?;
+    optional("max_cost", &approval.max_cost, money)
+}
+
+fn scope(scope: &Scope) -> Checked {
+    let grant = |grant: &Grant| within("pattern", named(&grant.pattern)).and(optional("cap", &grant.cap, money));
+    optional("allow", &scope.allow, |allow| each("items", &allow.items, grant))?;
+    let action = |a: &PlannedAction| within("action", named(&a.action)).and(each("bounds", &a.bounds, bound));
+    optional("intent", &scope.intent, |plan| each("items", &plan.items, action))?;
+    optional("budget", &scope.budget, |budget| {
+        optional("money", &budget.money, money)?;
+        optional("per_call", &budget.per_call, money)?;
+        optional("per_day", &budget.per_day, money)?;
+        optional("time", &budget.time, duration)
+    })?;
+    optional("approval_threshold", &scope.approval_threshold, money)?;
+    optional("not_before", &scope.not_before, timestamp)?;
+    optional("not_after", &scope.not_after, timestamp)?;
+    optional("data_policy", &scope.data_policy, |policy| optional("retention", &policy.retention, duration))
+}
+
+fn bound(bound: &Bound) -> Checked {
+    within("argument", named(&bound.argument))?;
+    match &bound.limit {
+        Some(Limit::Range(range)) => {
+            within("range.min", decimal(&range.min)).and(within("range.max", decimal(&range.max)))
+        }
+        Some(_) => Ok(()),
+        None => Err(malformed("limit", "one of range, one_of or exact is required")),
+    }
+}
+
+fn decimal(text: &str) -> Checked {
+    let digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+    let is_decimal = text.strip_prefix('-').unwrap_or(text).splitn(2, '.').all(digits);
+    ensure(text.is_empty() || is_decimal, "must be a decimal number such as 12.50")
+}
+
+fn agent(agent: &Agent) -> Checked {
+    within("name", named(&agent.name))
+}
+
+fn cost(cost: &Cost) -> Checked {
+    optional("money", &cost.money, money)
+}
+
+fn money(money: &Money) -> Checked {
+    within("micros", ensure(money.micros >= 0, "must not be negative"))?;
+    let code = money.currency.as_bytes();
+    let is_code = (3..=12).contains(&code.len()) && code.iter().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit());
+    within("currency", ensure(is_code, "must be a code such as EUR: 3 to 12 capital letters and digits"))
+}
+
+fn timestamp(time: &Timestamp) -> Checked {
+    ensure(SECONDS.contains(&time.seconds) && is_fraction(time.nanos), "must be a time in the years 1 to 9999")
+}
+
+fn duration(span: &Duration) -> Checked {
+    ensure((0..=*SECONDS.end()).contains(&span.seconds) && is_fraction(span.nanos), "must be from 0 to 8,000 years")
+}
+
+fn is_fraction(nanos: i32) -> bool {
+    (0..1_000_000_000).contains(&nanos)
+}
+
+fn identifier(text: &str) -> Checked {
+    named(text)?;
+    if text.len() > limits::ID_BYTES {
+        return Err(too_large("", text.len(), "bytes", limits::ID_BYTES));
+    }
+    ensure(!text.bytes().any(|byte| byte.is_ascii_control()), "must not hold a control character")
+}
+
+fn named(text: &str) -> Checked {
+    ensure(!text.is_empty(), "must not be empty")
+}
+
+fn known<E: TryFrom<i32>>(field: &str, value: i32) -> Checked {
+    E::try_from(value).map(drop).map_err(|_| malformed(field, format!("{value} is not one of its values")))
+}
+
+fn ensure(holds: bool, message: &str) -> Checked {
+    if holds { Ok(()) } else { Err(malformed("", message)) }
+}
+
+/// Puts `field` in front of the path of a refusal. Paths are built only on the way out, so good events pay nothing.
+fn within(field: &str, checked: Checked) -> Checked {
+    checked.map_err(|mut refusal| {
+        refusal.field = if refusal.field.is_empty() { field.into() } else { format!("{field}.{}", refusal.field) };
+        refusal
+    })
+}
+
+fn optional<T>(field: &str, value: &Option<T>, check: impl Fn(&T) -> Checked) -> Checked {
+    within(field, value.as_ref().map_or(Ok(()), check))
+}
+
+fn required<T>(field: &str, value: &Option<T>, check: impl Fn(&T) -> Checked) -> Checked {
+    within(field, value.as_ref().map_or_else(|| Err(malformed("", "is required")), check))
+}
+
+fn each<T>(field: &str, items: &[T], check: impl Fn(&T) -> Checked) -> Checked {
+    let numbered = |(at, item)| check(item).or_else(|why| within(&format!("{field}[{at}]"), Err(why)));
+    items.iter().enumerate().try_for_each(numbered)
+}

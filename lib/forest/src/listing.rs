@@ -1,0 +1,76 @@
+//! Listing goals by birth, a page at a time. A new goal is born after all others, so paging never skips or repeats one.
+
+use std::ops::RangeInclusive;
+
+use bytes::Buf;
+
+use crate::{Error, Forest, Goal, Table, forest::decode_goal};
+
+/// The direction of a listing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// By rising birth.
+    OldestFirst,
+    /// By falling birth.
+    NewestFirst,
+}
+
+/// Asks for one page of goals.
+#[derive(Clone, Debug)]
+pub struct Listing<'a> {
+    /// Only goals born at or after this.
+    pub since: Option<u64>,
+    /// Only goals born before this.
+    pub until: Option<u64>,
+    /// The direction.
+    pub order: Order,
+    /// As [`page_size`] takes it.
+    pub page_size: u32,
+    /// What the previous page returned, or empty.
+    pub page_token: &'a str,
+}
+
+/// The size of a page for a caller who asked for `asked` entries, or for 0 if it does not mind.
+pub fn page_size(asked: u32) -> usize {
+    if asked == 0 { 100 } else { asked.min(1000) as usize }
+}
+
+impl Forest {
+    /// One page, and the token of the next, which is empty if there is none.
+    pub fn list(&self, listing: &Listing<'_>) -> Result<(Vec<Goal>, String), Error> {
+        let (mut first, mut last) = (listing.since.unwrap_or(0), listing.until.unwrap_or(u64::MAX).saturating_sub(1));
+        if !listing.page_token.is_empty() {
+            let foreign = |_| Error::BadRequest("page_token is not one that this listing gave".into());
+            let next = u64::from_str_radix(listing.page_token, 16).map_err(foreign)?;
+            match listing.order {
+                Order::OldestFirst => first = first.max(next),
+                Order::NewestFirst => last = last.min(next),
+            }
+        }
+        let size = page_size(listing.page_size);
+        let mut goals = self.goals(first..=last, listing.order, size + 1)?;
+        let token = goals.get(size).map(|next| format!("{:x}", next.birth));
+        goals.truncate(size);
+        Ok((goals, token.unwrap_or_default()))
+    }
+
+    /// Up to `limit` of the goals born in `births`.
+    pub fn goals(&self, births: RangeInclusive<u64>, order: Order, limit: usize) -> Result<Vec<Goal>, Error> {
+        let (mut cursor, mut goals) = (self.cursor(Table::GOALS_BY_BIRTH), Vec::new());
+        while goals.len() < limit {
+            let row = match (order, goals.is_empty()) {
+                (Order::OldestFirst, true) => cursor.at_or_after(&births.start().to_be_bytes()),
+                (Order::NewestFirst, true) => cursor.at_or_before(&births.end().to_be_bytes()),
+                (Order::OldestFirst, false) => cursor.forward(),
+                (Order::NewestFirst, false) => cursor.back(),
+            };
+            let Some((mut key, row)) = row? else { break };
+            let birth = key.try_get_u64()?;
+            if !births.contains(&birth) {
+                break;
+            }
+            goals.push(decode_goal(birth, row)?);
+        }
+        Ok(goals)
+    }
+}

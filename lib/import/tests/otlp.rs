@@ -1,0 +1,79 @@
+//! Spans as events.
+
+use counterfoil_import::{ORIGINAL, events};
+use counterfoil_proto::{event::Event, ledger::Refusal};
+use opentelemetry_proto::tonic::trace::v1::ResourceSpans;
+use prost::Message;
+use serde_json::{Value, json};
+
+const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
+
+fn text(key: &str, value: &str) -> Value {
+    json!({"key": key, "value": {"stringValue": value}})
+}
+
+fn span(name: &str, attributes: &[Value]) -> Value {
+    json!({"traceId": TRACE, "spanId": "00000000000000a1", "name": name, "startTimeUnixNano": "5", "attributes": attributes})
+}
+
+fn convert(resource: &[Value], spans: &[Value]) -> Vec<Result<Event, Refusal>> {
+    let request = json!({"resourceSpans": [{"resource": {"attributes": resource}, "scopeSpans": [{"spans": spans}]}]});
+    let events: Vec<_> = events(serde_json::from_value(request).expect("a request")).collect();
+    events.iter().flatten().for_each(|event| counterfoil_audit::validate(event).expect("well formed"));
+    events
+}
+
+fn one(span: Value) -> Value {
+    json!(convert(&[], &[span]).remove(0).expect("an event"))
+}
+
+#[test]
+fn the_goal_is_the_spans_attribute_else_the_resources_else_the_trace() {
+    let (own, plain) = (span("a", &[text("counterfoil.goal", "own")]), span("b", &[]));
+    let events = convert(&[text("counterfoil.goal", "shared")], &[own, plain.clone()]);
+    assert!(events.iter().flatten().map(|event| event.goal.as_str()).eq(["own", "shared"]));
+    assert_eq!(
+        (&one(plain.clone())["goal"], &one(plain)["id"]),
+        (&json!(TRACE), &json!(format!("{TRACE}-00000000000000a1")))
+    );
+}
+
+#[test]
+fn a_failed_tool_span_keeps_its_data_in_content_and_its_original_whole() {
+    let mut failed = span(
+        "execute_tool pay",
+        &[text("gen_ai.operation.name", "execute_tool"), text("gen_ai.tool.call.arguments", "{}")],
+    );
+    failed["status"] = json!({"code": 2, "message": "declined"});
+    let event = convert(&[text("service.name", "desk")], &[span("other", &[]), failed]).remove(1).unwrap();
+    assert_eq!(json!(event)["tool_call"], json!({"tool": "pay", "outcome": "failed"}));
+    assert_eq!(
+        (json!(event.content), event.source.as_str()),
+        (json!({"arguments": "{}", "error": "declined"}), "desk")
+    );
+    let original = ResourceSpans::decode(event.binary_content[ORIGINAL].clone()).unwrap();
+    assert_eq!(original.resource.unwrap().attributes[0].key, "service.name");
+    assert!(original.scope_spans[0].spans.iter().map(|span| &span.name).eq(["execute_tool pay"]));
+}
+
+#[test]
+fn a_span_with_empty_attribute_values_is_recorded() {
+    let empty = [json!({"key": "gen_ai.agent.name", "value": {}}), json!({"key": "counterfoil.goal"}), text("x", "")];
+    let event = one(span("", &[&empty[..], &[text("gen_ai.operation.name", "invoke_agent")]].concat()));
+    assert_eq!((&event["goal"], &event["handover"]["to"]["name"]), (&json!(TRACE), &json!("(unnamed)")));
+}
+
+#[test]
+fn a_free_text_span_name_stays_out_of_the_record() {
+    let mut event = one(span("GET /patients/4711", &[]));
+    event.as_object_mut().unwrap().remove("binary_content");
+    assert!(event["step"].is_object() && !event.to_string().contains("4711"));
+}
+
+#[test]
+fn a_span_with_a_bad_id_is_refused_alone() {
+    let mut bad = span("bad", &[]);
+    bad["spanId"] = json!("0000000000000000");
+    let results = convert(&[], &[bad, span("good", &[])]);
+    assert_eq!((results[0].as_ref().unwrap_err().field.as_str(), results[1].is_ok()), ("span_id", true));
+}

@@ -1,0 +1,43 @@
+//! A gRPC status is the one kind of error that requests end in. HTTP routes translate it.
+
+use axum::http::StatusCode;
+use counterfoil_forest::Error;
+use tonic::{Code, Status};
+
+/// What to tell a caller about an error of the store. Paths and other details of the machine go to the log only.
+pub fn store_status(error: Error) -> Status {
+    match error {
+        Error::OutOfRange(why) => Status::out_of_range(why),
+        Error::BadRequest(why) => Status::invalid_argument(why),
+        Error::Damaged(_) => {
+            tracing::error!("{error}");
+            Status::data_loss(error.to_string())
+        }
+        _ => {
+            tracing::error!("{error}");
+            Status::unavailable("the service's storage failed; try again shortly")
+        }
+    }
+}
+
+/// The HTTP status for a gRPC code.
+pub fn http_status(code: Code) -> StatusCode {
+    match code {
+        Code::InvalidArgument => StatusCode::BAD_REQUEST,
+        Code::PermissionDenied => StatusCode::FORBIDDEN,
+        Code::NotFound | Code::OutOfRange => StatusCode::NOT_FOUND,
+        Code::FailedPrecondition => StatusCode::UNPROCESSABLE_ENTITY,
+        Code::ResourceExhausted => StatusCode::PAYLOAD_TOO_LARGE,
+        Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        _ => StatusCode::INTERNAL_SERVER_ERROR,
+    }
+}
+
+/// Runs `work`, which may wait for the disk, off the threads that serve the network.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Status> + Send + 'static,
+) -> Result<T, Status> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|_| Status::internal("the request failed; see the service's log"))?
+}

@@ -1,0 +1,64 @@
+//! Generates the Rust types, the gRPC stubs and the JSON mapping from the .proto files.
+
+use std::{env, error::Error, fs, path::PathBuf};
+
+use prost::Message;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=counterfoil");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let files = protox::compile(["counterfoil/ledger/v1/ledger.proto"], ["."])?;
+    let descriptors = files.encode_to_vec();
+    fs::write(out.join("descriptors.bin"), &descriptors)?;
+
+    let common = || {
+        tonic_prost_build::configure()
+            .compile_well_known_types(true)
+            .extern_path(".google.protobuf", "::pbjson_types")
+            .btree_map(".")
+            .bytes(".")
+    };
+    // The rare, large kinds are boxed so that every event does not have their size.
+    let kinds =
+        ["opened", "handover", "approval", "message"].map(|kind| format!(".counterfoil.event.v1.Event.kind.{kind}"));
+    let nodes = ["branch", "message", "claimed_approval", "ignored_opening"];
+    let nodes = nodes.map(|kind| format!(".counterfoil.ledger.v1.Node.kind.{kind}"));
+    let boxed = kinds.iter().chain(&nodes).fold(common(), |builder, path| builder.boxed(path));
+    boxed.build_server(false).compile_fds(files.clone())?;
+
+    // The server gets each event of a batch undecoded, so that one that cannot be decoded is refused alone.
+    let mut service = files.clone();
+    service.file.retain(|file| !file.service.is_empty());
+    let mut server = common().build_client(false).out_dir(out.join("server"));
+    for message in &service.file[0].message_type {
+        let name = message.name();
+        let path =
+            if name == "AppendRequest" { "crate::RawAppendRequest".into() } else { format!("crate::ledger::{name}") };
+        server = server.extern_path(format!(".counterfoil.ledger.v1.{name}"), path);
+    }
+    service.file[0].enum_type.clear();
+    fs::create_dir_all(out.join("server"))?;
+    server.compile_fds(service)?;
+
+    for package in ["counterfoil.event.v1", "counterfoil.ledger.v1"] {
+        let mut json = pbjson_build::Builder::new();
+        json.register_descriptors(&descriptors)?.preserve_proto_field_names().btree_map(["."]);
+        // An answer spells out its zeros and empty lists. An event leaves out what was not said.
+        if package == "counterfoil.ledger.v1" {
+            json.emit_fields();
+        }
+        json.build(&[format!(".{package}")])?;
+
+        // JSON says "ok" for OUTCOME_OK, and reads both.
+        let path = out.join(format!("{package}.serde.rs"));
+        let mut code = fs::read_to_string(&path)?;
+        let enums = files.file.iter().filter(|file| file.package() == package).flat_map(|file| &file.enum_type);
+        for long in enums.flat_map(|enumeration| &enumeration.value).map(|value| value.name()) {
+            let short = long.split_once('_').map_or(long, |(_, short)| short).to_lowercase();
+            code = code.replace(&format!("{long:?},"), &format!("{short:?},"));
+            code = code.replace(&format!("{long:?} =>"), &format!("{long:?} | {short:?} =>"));
+        }
+        fs::write(path, code)?;
+    }
+    Ok(())
+}

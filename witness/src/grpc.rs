@@ -1,0 +1,29 @@
+//! The gRPC side: pushes from ledgers.
+
+use std::sync::Arc;
+
+use counterfoil_service::blocking;
+use counterfoil_tlog::SignedCheckpoint;
+use counterfoil_witness_proto::{PushRequest, PushResponse, witness_server};
+use tonic::{Request, Response, Status, service::Routes};
+
+use crate::witness::{Witness, origin_hash};
+
+pub fn routes(witness: Arc<Witness>) -> Routes {
+    Routes::new(witness_server::WitnessServer::new(Service(witness)))
+}
+
+struct Service(Arc<Witness>);
+
+#[tonic::async_trait]
+impl witness_server::Witness for Service {
+    async fn push(&self, request: Request<PushRequest>) -> Result<Response<PushResponse>, Status> {
+        let (witness, request) = (self.0.clone(), request.into_inner());
+        let result = blocking(move || {
+            let checkpoint = request.checkpoint.parse::<SignedCheckpoint>();
+            let checkpoint = checkpoint.map_err(|why| Status::invalid_argument(why.to_string()))?;
+            witness.ledger(&origin_hash(&checkpoint.claim().origin))?.push(&request, &checkpoint, &witness.keys.goals)
+        });
+        Ok(Response::new(PushResponse { result: Some(result.await?) }))
+    }
+}

@@ -1,0 +1,179 @@
+//! The HTTP side: `add-checkpoint` for logs, and everything that auditors ask. Errors are one line of text.
+
+use std::sync::Arc;
+
+use axum::{
+    Json, Router,
+    extract::{DefaultBodyLimit, Path, Query, State},
+    http::{StatusCode, header::CONTENT_TYPE},
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+use counterfoil_forest::{Error, Listing, Order};
+use counterfoil_service::{blocking, http_status, store_status};
+use counterfoil_tlog::{AddCheckpoint, GoalKey, Hash, hash_lines};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::json;
+use tonic::Status;
+
+use crate::{ledger::Ledger, plain::Added, proofs::Under, witness::Witness};
+
+type Shared = State<Arc<Witness>>;
+
+pub fn routes(witness: Arc<Witness>) -> Router {
+    Router::new()
+        .route("/add-checkpoint", post(add_checkpoint).layer(DefaultBodyLimit::max(1 << 20)))
+        .route("/{origin}/checkpoint", get(checkpoint))
+        .route("/{origin}/root/{new}", get(root))
+        .route("/{origin}/consistency/{old}/{new}", get(consistency))
+        .route("/{origin}/goals", get(goals))
+        .route("/{origin}/goal/{goal}/checkpoint", get(goal_checkpoint))
+        .route("/{origin}/goal/{goal}/proof/{index}", get(proof))
+        .route("/{origin}/goal/{goal}/root/{new}", get(root))
+        .route("/{origin}/goal/{goal}/consistency/{old}/{new}", get(consistency))
+        .with_state(witness)
+}
+
+async fn answer<T: IntoResponse + Send + 'static>(
+    work: impl FnOnce() -> Result<T, Status> + Send + 'static,
+) -> Response {
+    match blocking(work).await {
+        Ok(body) => body.into_response(),
+        Err(status) => (http_status(status.code()), format!("{}\n", status.message())).into_response(),
+    }
+}
+
+/// Answers from the store of the ledger that `origin` names.
+async fn read<T: IntoResponse + Send + 'static>(
+    witness: Arc<Witness>,
+    origin: String,
+    work: impl FnOnce(&Witness, &Ledger) -> Result<T, Error> + Send + 'static,
+) -> Response {
+    answer(move || work(&witness, witness.ledger(&parse_origin(&origin)?)?).map_err(store_status)).await
+}
+
+fn parse_origin(text: &str) -> Result<Hash, Status> {
+    Hash::from_hex(text).map_err(|_| Status::not_found("a route starts with the SHA-256 of the origin, in hexadecimal"))
+}
+
+fn parse_goal(text: &str) -> Result<GoalKey, Error> {
+    text.parse().map_err(|_| Error::BadRequest("a goal is named by the SHA-256 of its id, in hexadecimal".into()))
+}
+
+async fn add_checkpoint(State(witness): Shared, body: String) -> Response {
+    answer(move || {
+        let request = body.parse::<AddCheckpoint>().map_err(|why| Status::invalid_argument(why.to_string()))?;
+        Ok(match witness.plain.add(&request, &witness.keys.plain)? {
+            Added::Cosigned(signature) => signature.to_string().into_response(),
+            Added::Conflict(size) => {
+                (StatusCode::CONFLICT, [(CONTENT_TYPE, "text/x.tlog.size")], format!("{size}\n")).into_response()
+            }
+        })
+    })
+    .await
+}
+
+async fn checkpoint(State(witness): Shared, Path(origin): Path<String>) -> Response {
+    answer(move || {
+        let origin = parse_origin(&origin)?;
+        let latest = match witness.ledger(&origin) {
+            Ok(ledger) => ledger.checkpoint(&witness.keys.goals).map(Some),
+            Err(_) => witness.plain.latest(&origin),
+        };
+        let latest = latest.map_err(store_status)?.map(|checkpoint| checkpoint.to_string());
+        latest.ok_or_else(|| Status::not_found("this witness has cosigned nothing for that origin"))
+    })
+    .await
+}
+
+/// One or two sizes of a goal's tree, or with no goal of the root log.
+#[derive(Deserialize)]
+struct Sizes {
+    origin: String,
+    goal: Option<String>,
+    #[serde(default)]
+    old: u64,
+    new: u64,
+}
+
+async fn root(State(witness): Shared, Path(Sizes { origin, goal, new, .. }): Path<Sizes>) -> Response {
+    read(witness, origin, move |_, ledger| {
+        ledger.with_tree(goal.as_deref().map(parse_goal).transpose()?, |tree| Ok(hash_lines(&[tree.root(new)?])))
+    })
+    .await
+}
+
+async fn consistency(State(witness): Shared, Path(Sizes { origin, goal, old, new }): Path<Sizes>) -> Response {
+    read(witness, origin, move |_, ledger| {
+        ledger.with_tree(goal.as_deref().map(parse_goal).transpose()?, |tree| {
+            Ok(hash_lines(&tree.consistency(old, new)?))
+        })
+    })
+    .await
+}
+
+async fn goal_checkpoint(State(witness): Shared, Path((origin, goal)): Path<(String, String)>) -> Response {
+    read(witness, origin, move |witness, ledger| {
+        Ok(ledger.goal_checkpoint(parse_goal(&goal)?, &witness.keys.goals)?.to_string())
+    })
+    .await
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ProofQuery {
+    checkpoint: Option<u64>,
+    from: Option<u64>,
+}
+
+async fn proof(
+    State(witness): Shared,
+    Path((origin, goal, index)): Path<(String, String, u64)>,
+    Query(query): Query<ProofQuery>,
+) -> Response {
+    let under = query.checkpoint.map_or(Under::EarliestFrom(query.from.unwrap_or(0)), Under::Exactly);
+    read(witness, origin, move |witness, ledger| {
+        Ok(ledger.prove(parse_goal(&goal)?, index, under, &witness.keys.goals)?.to_string())
+    })
+    .await
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct GoalsQuery {
+    since: Option<Timestamp>,
+    until: Option<Timestamp>,
+    order: Direction,
+    page_size: u32,
+    page_token: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Direction {
+    #[default]
+    Oldest,
+    Newest,
+}
+
+async fn goals(State(witness): Shared, Path(origin): Path<String>, Query(query): Query<GoalsQuery>) -> Response {
+    read(witness, origin, move |_, ledger| {
+        let nanos = |time: Timestamp| time.as_nanosecond().clamp(0, u64::MAX.into()) as u64;
+        let (goals, next_page_token) = ledger.goals(&Listing {
+            since: query.since.map(nanos),
+            until: query.until.map(nanos),
+            order: match query.order {
+                Direction::Oldest => Order::OldestFirst,
+                Direction::Newest => Order::NewestFirst,
+            },
+            page_size: query.page_size,
+            page_token: &query.page_token,
+        })?;
+        let goals = goals.iter().map(|(goal, size)| {
+            json!({"key": goal.key.to_string(), "events": size, "first_seen": Timestamp::from_nanosecond(goal.birth.into()).ok()})
+        });
+        Ok(Json(json!({"goals": goals.collect::<Vec<_>>(), "next_page_token": next_page_token})))
+    })
+    .await
+}
