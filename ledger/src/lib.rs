@@ -1,1 +1,19 @@
-//! x
+//! The ledger service.
+//!
+//! An event's way reads in order: [`counterfoil_audit::validate`], `write/seal.rs`, `write/commit.rs`,
+//! `write/publish.rs`, `cosign/`. `store/` has the layout on disk, `read/` answers questions, and `api/` puts it all on
+//! the network. This library exists for the binary and the benchmarks, and promises no stable interface.
+
+mod api;
+mod cosign;
+mod directory;
+mod ledger;
+mod read;
+mod serve;
+mod store;
+mod write;
+
+pub use directory::{init, public_keys};
+pub use ledger::Ledger;
+pub use serve::serve;
+pub use write::{Batch, Intake, Tuning, start};

@@ -72,7 +72,7 @@ async fn serve(witness: Witness, address: &str) -> Result<()> {
     let server = Server {
         grpc: grpc::routes(witness.clone()),
         services: &[SERVICE_NAME],
-        descriptors: &[DESCRIPTORS],
+        descriptors: vec![DESCRIPTORS],
         http: http::routes(witness.clone()),
         trouble: move || witness.trouble(),
     };

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::{Buf, BufMut};
 use counterfoil_tlog::{Checkpoint, EventProof, GoalKey, Hash, Head, SignedCheckpoint, merkle};
 
-use crate::{Error, Forest, Table, Tree};
+use crate::{Error, Forest, Segment, Table, Tree, tree::segment_key};
 
 /// The root log's id among the trees.
 pub(crate) const LOG: u64 = 0;
@@ -102,6 +102,12 @@ impl Forest {
             Ok((Head::decode(head)?, birth.try_get_u64()?))
         };
         positions.map(read).collect()
+    }
+
+    /// What `head` added to the goal born at `birth`.
+    pub fn added_by(&self, head: &Head, birth: u64) -> Result<Segment, Error> {
+        let row = self.get(Table::TREES, &segment_key(birth, head.size))?;
+        Segment::decode(head.size, &row.unwrap_or_default())
     }
 
     /// The last mark at or below `size`.

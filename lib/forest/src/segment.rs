@@ -64,6 +64,11 @@ impl Segment {
         self.hash_at(HEADER + 32 * (index - self.range.start) as usize)
     }
 
+    /// All its leaf hashes, one after another.
+    pub fn leaf_bytes(&self) -> &[u8] {
+        &self.row[HEADER..self.offset_after(self.range.start)]
+    }
+
     /// The stored node at `level` whose last leaf is `last`, which must be in [`Self::range`].
     pub(crate) fn node(&self, level: u32, last: u64) -> Hash {
         self.hash_at(self.offset_after(last) + 32 * (level - LOWEST_STORED_LEVEL) as usize)

@@ -8,4 +8,4 @@ mod genai;
 mod otlp;
 
 pub use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
-pub use otlp::{ORIGINAL, events};
+pub use otlp::{ORIGINAL, copied_bytes, events};

@@ -39,7 +39,7 @@ pub struct Server<F> {
     /// Their full names.
     pub services: &'static [&'static str],
     /// Their encoded `FileDescriptorSet`s.
-    pub descriptors: &'static [&'static [u8]],
+    pub descriptors: Vec<&'static [u8]>,
     /// Its HTTP routes.
     pub http: Router,
     /// Says what keeps it from doing its job, if anything does.

@@ -1,0 +1,106 @@
+//! What the writer, the cosigners and the readers share.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use bytes::Buf;
+use counterfoil_forest::{Error, Forest, Mark, Store};
+use counterfoil_service::{Directory, blocking, store_status};
+use counterfoil_tlog::{Policy, SignerKey};
+use tokio::sync::watch;
+use tonic::Status;
+
+use crate::{
+    cosign::Quorum,
+    directory::{CONTENT, DB, FORMAT},
+    store::Fingerprints,
+};
+
+/// A size of the root log that has a checkpoint, and the last commit that lies wholly under it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Point {
+    pub size: u64,
+    pub commit: u64,
+}
+
+impl Point {
+    /// A mark's attachment is its commit's number.
+    pub fn of(mark: &Mark) -> Self {
+        Self { size: mark.size, commit: mark.attachment.as_slice().try_get_u64().unwrap_or(0) }
+    }
+}
+
+/// How far events have come. Each stage trails the one before it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Progress {
+    /// The last commit that is on disk.
+    pub committed: u64,
+    /// The latest checkpoint.
+    pub published: Point,
+    /// The latest checkpoint that a quorum has cosigned.
+    pub witnessed: Point,
+    /// Why nothing can be appended at present.
+    pub trouble: Option<String>,
+}
+
+/// An open ledger directory.
+pub struct Ledger {
+    pub(crate) origin: String,
+    pub(crate) keys: Vec<SignerKey>,
+    pub(crate) quorum: Quorum,
+    pub(crate) store: Store,
+    pub(crate) content: PathBuf,
+    pub(crate) fingerprints: Fingerprints,
+    pub(crate) progress: watch::Sender<Progress>,
+    _directory: Directory,
+}
+
+impl Ledger {
+    /// Opens and locks the ledger in `path`, whose checkpoints are to be cosigned as `policy` says.
+    pub fn open(path: &Path, policy: Policy) -> Result<Arc<Self>> {
+        let (directory, keys) = (Directory::open(path, FORMAT)?, Directory::keys(path, FORMAT)?);
+        let origin = keys.first().context("the keys file is empty")?.verifier().name().to_owned();
+        let store = Store::open(&directory.join(DB))?;
+        let ledger = Self {
+            origin,
+            keys,
+            quorum: Quorum::new(policy),
+            content: directory.join(CONTENT),
+            fingerprints: store.with(Fingerprints::load)?,
+            store,
+            progress: watch::Sender::default(),
+            _directory: directory,
+        };
+        let witnessed = ledger.store.with(|forest| ledger.last_witnessed(forest))?;
+        ledger.progress.send_modify(|progress| progress.witnessed = witnessed);
+        Ok(Arc::new(ledger))
+    }
+
+    pub(crate) fn progress(&self) -> Progress {
+        self.progress.borrow().clone()
+    }
+
+    /// Waits until `reached`.
+    pub(crate) async fn until(&self, reached: impl FnMut(&Progress) -> bool) {
+        // The sender lives as long as `self`, so this cannot fail.
+        drop(self.progress.subscribe().wait_for(reached).await);
+    }
+
+    /// Waits until `reached`, and says whether that happened within `patience`.
+    pub(crate) async fn within(&self, patience: Duration, reached: impl FnMut(&Progress) -> bool) -> bool {
+        tokio::time::timeout(patience, self.until(reached)).await.is_ok()
+    }
+
+    /// Runs `work` on the store, off the threads that serve the network.
+    pub(crate) async fn with<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self, &Forest) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Status> {
+        let ledger = self.clone();
+        blocking(move || ledger.store.with(|forest| work(&ledger, forest)).map_err(store_status)).await
+    }
+}

@@ -1,0 +1,105 @@
+//! Exporting a goal as evidence.
+
+use std::{mem::take, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use counterfoil_audit::evidence::{Anchors, Writer};
+use counterfoil_forest::Goal;
+use counterfoil_proto::ledger::GetEvidenceRequest;
+use counterfoil_tlog::{GoalSeen, SignedCheckpoint};
+use futures_util::{Stream, StreamExt, stream};
+use tonic::Status;
+
+use crate::{Ledger, cosign};
+
+/// How long the witnesses get to say how long a goal is.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+impl Ledger {
+    /// The evidence file, in parts. It ends where the witnesses say that the goal ends, however fast that is growing.
+    pub(crate) async fn evidence(
+        self: &Arc<Self>,
+        request: GetEvidenceRequest,
+    ) -> Result<impl Stream<Item = Result<Bytes, Status>> + use<>, Status> {
+        let goal = self.find_latest(&request.goal).await?;
+        let birth = goal.birth;
+        let size = self.with(move |_, forest| forest.tree(birth).size()).await?;
+        let mut last_proof = self.prove(&goal, size - 1).await?;
+        let seen = self.ask_length(&goal, size).await;
+        match &seen {
+            Some((_, seen)) if *seen.head() != last_proof.head => {
+                last_proof = self.prove(&goal, seen.head().size - 1).await?
+            }
+            None if self.quorum.policy.requires_goal_witness() => {
+                return Err(Status::unavailable(
+                    "no witness answers for the goal's length, and evidence without that would not verify",
+                ));
+            }
+            _ => (),
+        }
+        let size = last_proof.head.size;
+        let anchors = Anchors {
+            goal: String::from_utf8_lossy(&goal.label).into_owned(),
+            goal_checkpoint: seen.map(|(signed, _)| signed),
+            first_proof: self.prove(&goal, 0).await?,
+            last_proof,
+        };
+
+        let start = (self.clone(), Some(Writer::start(Vec::new(), &anchors)?), 0);
+        Ok(stream::try_unfold(start, move |(ledger, writer, next)| async move {
+            let Some(mut writer) = writer else { return Ok(None) };
+            if next == size {
+                return Ok(Some((writer.finish()?.into(), (ledger, None, next))));
+            }
+            let page = ledger.with(move |ledger, forest| {
+                let entries = ledger.entries(forest, birth, next..size.min(next + 1000), request.withhold_content)?;
+                entries.iter().try_for_each(|entry| writer.entry(entry))?;
+                Ok((writer, next + entries.len() as u64))
+            });
+            let (mut writer, next) = page.await?;
+            Ok(Some((take(&mut writer.out).into(), (ledger, Some(writer), next))))
+        }))
+    }
+
+    /// Asks the witnesses that check goals for a goal checkpoint of at least `size`, and merges those that agree. It
+    /// returns as soon as they show the goal to be whole, and otherwise with the best that it got.
+    async fn ask_length(self: &Arc<Self>, goal: &Goal, size: u64) -> Option<(SignedCheckpoint, GoalSeen)> {
+        let policy = &self.quorum.policy;
+        let urls = policy
+            .witnesses()
+            .iter()
+            .filter(|witness| witness.checks_goals())
+            .filter_map(|witness| witness.url.as_deref());
+        let asking: stream::FuturesUnordered<_> = urls.map(|url| self.ask_witness(url, goal, size)).collect();
+        let mut answers = std::pin::pin!(asking.take_until(tokio::time::sleep(PATIENCE)));
+        let mut merged: Vec<(SignedCheckpoint, GoalSeen)> = Vec::new();
+        while let Some(answer) = answers.next().await {
+            let Some(mut signed) = answer else { continue };
+            for (other, _) in merged.iter().filter(|(other, _)| other.claim() == signed.claim()).collect::<Vec<_>>() {
+                signed.add(other.note().signatures.clone());
+            }
+            match policy.verify_goal(&signed, &self.origin, goal.key) {
+                Ok(seen) if seen.whole_as_of().is_some() => return Some((signed, seen)),
+                Ok(seen) if !seen.cosigned().is_empty() => merged.push((signed, seen)),
+                _ => (),
+            }
+        }
+        merged.into_iter().max_by_key(|(_, seen)| seen.cosigned().len())
+    }
+
+    /// One witness's goal checkpoint, once it has reached `size`, and if it is one of the goal's heads.
+    async fn ask_witness(self: &Arc<Self>, url: &str, goal: &Goal, size: u64) -> Option<SignedCheckpoint> {
+        loop {
+            let signed = cosign::goal_checkpoint(url, &self.origin, goal.key).await.ok()?;
+            let (claim, birth) = (signed.claim().clone(), goal.birth);
+            if claim.size >= size {
+                let is_ours = self.with(move |_, forest| {
+                    let mut tree = forest.tree(birth);
+                    Ok(tree.segment(claim.size - 1)?.range.end == claim.size && tree.root(claim.size)? == claim.root)
+                });
+                return is_ours.await.ok()?.then_some(signed);
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+}

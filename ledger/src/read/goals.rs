@@ -1,0 +1,52 @@
+//! Listing and describing goals.
+
+use std::sync::Arc;
+
+use counterfoil_forest::{self as forest, Error, Forest, Listing};
+use counterfoil_proto::{
+    ledger::{GetGoalResponse, Goal, ListGoalsRequest, ListGoalsResponse, Order},
+    time,
+};
+use tonic::Status;
+
+use crate::Ledger;
+
+impl Ledger {
+    pub(crate) async fn list_goals(self: &Arc<Self>, request: ListGoalsRequest) -> Result<ListGoalsResponse, Status> {
+        if request.page_token.is_empty() {
+            self.catch_up().await;
+        }
+        self.with(move |ledger, forest| {
+            let (goals, next_page_token) = forest.list(&Listing {
+                since: request.since.as_ref().map(time::to_nanos),
+                until: request.until.as_ref().map(time::to_nanos),
+                order: if request.order() == Order::Newest {
+                    forest::Order::NewestFirst
+                } else {
+                    forest::Order::OldestFirst
+                },
+                page_size: request.page_size,
+                page_token: &request.page_token,
+            })?;
+            let goals = goals.iter().map(|goal| ledger.describe(forest, goal)).collect::<Result<_, _>>()?;
+            Ok(ListGoalsResponse { goals, next_page_token })
+        })
+        .await
+    }
+
+    pub(crate) async fn get_goal(self: &Arc<Self>, name: &str) -> Result<GetGoalResponse, Status> {
+        let goal = self.find_latest(name).await?;
+        self.with(move |ledger, forest| Ok(GetGoalResponse { goal: Some(ledger.describe(forest, &goal)?) })).await
+    }
+
+    pub(super) fn describe(&self, forest: &Forest, goal: &forest::Goal) -> Result<Goal, Error> {
+        let (witnessed, mut tree) = (self.progress().witnessed, forest.tree(goal.birth));
+        Ok(Goal {
+            goal: String::from_utf8_lossy(&goal.label).into_owned(),
+            key: goal.key.to_string(),
+            events: tree.size()? as u32,
+            witnessed_events: tree.size_at(witnessed.size)? as u32,
+            first_seen: Some(time::from_nanos(goal.birth)),
+        })
+    }
+}

@@ -1,0 +1,54 @@
+//! Answering questions. The gRPC handlers and the HTTP routes are each a few lines over these calls.
+
+mod events;
+mod evidence;
+mod goals;
+mod proofs;
+
+use std::{sync::Arc, time::Duration};
+
+use counterfoil_forest::Goal;
+use counterfoil_tlog::GoalKey;
+use tonic::Status;
+
+use crate::{Ledger, ledger::Point};
+
+/// How long a read waits for a checkpoint, which only a failing disk can delay.
+const CHECKPOINT_PATIENCE: Duration = Duration::from_secs(3);
+/// How long a proof waits for the witnesses.
+const WITNESS_PATIENCE: Duration = Duration::from_secs(5);
+
+impl Ledger {
+    /// Waits until the trees on disk have every event that has been acknowledged. If they cannot get there, what they
+    /// have is still worth reading.
+    async fn catch_up(&self) {
+        let committed = self.progress().committed;
+        self.within(CHECKPOINT_PATIENCE, |progress| progress.published.commit >= committed).await;
+    }
+
+    /// The goal with this key or id. The key wins, so that nobody can hide a goal by using its key as another's id.
+    async fn find(self: &Arc<Self>, name: &str) -> Result<Goal, Status> {
+        let keys = GoalKey::candidates(name);
+        let found =
+            self.with(|_, forest| keys.map(|key| forest.goal(key)).find_map(Result::transpose).transpose()).await?;
+        found.ok_or_else(|| {
+            Status::not_found(format!("the ledger has no goal with the id or key {:?}", format!("{name:.256}")))
+        })
+    }
+
+    /// [`Self::find`], with every event that has been acknowledged.
+    async fn find_latest(self: &Arc<Self>, name: &str) -> Result<Goal, Status> {
+        self.catch_up().await;
+        self.find(name).await
+    }
+
+    /// Waits until a quorum has cosigned a root log of at least `size`.
+    async fn witnessed(&self, size: u64) -> Result<Point, Status> {
+        if !self.within(WITNESS_PATIENCE, |progress| progress.witnessed.size >= size).await {
+            return Err(Status::unavailable(
+                "the events are stored, but the witnesses have not cosigned them yet; see the ledger's log",
+            ));
+        }
+        Ok(self.progress().witnessed)
+    }
+}

@@ -1,0 +1,28 @@
+//! Starting and stopping the service.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Result, anyhow};
+use counterfoil_service::stop_signal;
+
+use crate::{Ledger, Tuning, api::Api, cosign, write};
+
+/// How long a stopping ledger waits for its last events to be witnessed.
+const LAST_COSIGNATURE: Duration = Duration::from_secs(2);
+
+/// Serves `ledger` on `address` until SIGTERM or SIGINT.
+pub fn serve(ledger: Arc<Ledger>, address: &str, tuning: Tuning) -> Result<()> {
+    let (intake, writer) = write::start(ledger.clone(), tuning)?;
+    let runtime = tokio::runtime::Runtime::new()?;
+    let served = runtime.block_on(async {
+        let stopping = stop_signal()?;
+        cosign::start(&ledger).await?;
+        Api::new(ledger.clone(), intake, stopping.clone()).server().serve(address, stopping).await?;
+        ledger.within(LAST_COSIGNATURE, |progress| progress.witnessed.commit >= progress.committed).await;
+        Ok(())
+    });
+    // That drops the last handle to the writer, which then ends.
+    drop(runtime);
+    writer.join().map_err(|_| anyhow!("the writer failed"))?;
+    served
+}

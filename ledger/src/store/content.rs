@@ -1,0 +1,103 @@
+//! Content and its salts, in plain files beside the database, where they are written once and could be overwritten in
+//! place. An address is a file's number in the top 24 bits and an offset in the other 40.
+
+use std::{
+    fs::{self, File},
+    io::{self, ErrorKind},
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+use counterfoil_forest::Error;
+use counterfoil_service::sync_directory;
+
+const OFFSET_BITS: u32 = 40;
+/// A file takes no further commit once it has this size.
+const FULL: u64 = 256 << 20;
+
+/// Where one event's content lies.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Extent {
+    pub address: u64,
+    pub length: u32,
+}
+
+fn split(address: u64) -> (u64, u64) {
+    (address >> OFFSET_BITS, address & ((1 << OFFSET_BITS) - 1))
+}
+
+fn path(directory: &Path, number: u64) -> PathBuf {
+    directory.join(format!("{number:08}.dat"))
+}
+
+pub(crate) struct Appender {
+    directory: PathBuf,
+    file: File,
+    end: u64,
+}
+
+impl Appender {
+    /// Continues at `end`, where the last commit's content ends. Whatever lies beyond belongs to no commit, and is cut.
+    pub fn open(directory: &Path, end: u64) -> Result<Self, Error> {
+        let (number, offset) = split(end);
+        let file = File::options().write(true).create(offset == 0).truncate(false).open(path(directory, number))?;
+        if file.metadata()?.len() < offset {
+            return Err(Error::Damaged(format!("content file {number} is shorter than its last commit says")));
+        }
+        file.set_len(offset)?;
+        match fs::remove_file(path(directory, number + 1)) {
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
+            _ => sync_directory(directory)?,
+        }
+        Ok(Self { directory: directory.to_owned(), file, end })
+    }
+
+    /// The address at which the next [`Self::append`] will write.
+    pub fn end(&self) -> u64 {
+        self.end
+    }
+
+    /// Writes and syncs `content`, and starts the next file if this one is then full.
+    pub fn append(&mut self, content: &[u8]) -> Result<(), Error> {
+        if content.is_empty() {
+            return Ok(());
+        }
+        let (number, offset) = split(self.end);
+        self.file.write_all_at(content, offset)?;
+        self.file.sync_data()?;
+        self.end += content.len() as u64;
+        if offset + content.len() as u64 >= FULL {
+            *self = Self::open(&self.directory, (number + 1) << OFFSET_BITS)?;
+        }
+        Ok(())
+    }
+}
+
+/// Reads content, keeping the last file open.
+pub(crate) struct Reader<'a> {
+    directory: &'a Path,
+    open: Option<(u64, File)>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(directory: &'a Path) -> Self {
+        Self { directory, open: None }
+    }
+
+    pub fn read(&mut self, extent: Extent) -> Result<Vec<u8>, Error> {
+        let (number, offset) = split(extent.address);
+        let lost = |error: io::Error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::UnexpectedEof => {
+                Error::Damaged(format!("content file {number} is missing or cut short"))
+            }
+            _ => error.into(),
+        };
+        let file = match self.open.take() {
+            Some((open, file)) if open == number => file,
+            _ => File::open(path(self.directory, number)).map_err(lost)?,
+        };
+        let mut content = vec![0; extent.length as usize];
+        self.open.insert((number, file)).1.read_exact_at(&mut content, offset).map_err(lost)?;
+        Ok(content)
+    }
+}

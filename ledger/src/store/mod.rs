@@ -1,0 +1,14 @@
+//! What the ledger keeps beside the forest's hashes: records in a journal, content in files, and slots that point to them.
+
+pub(crate) mod content;
+pub(crate) mod journal;
+mod slot;
+
+use counterfoil_audit::BadRecord;
+use counterfoil_forest::Error;
+pub(crate) use slot::{Fingerprints, Slot};
+
+/// The error for a stored record or content that does not hold together.
+pub(crate) fn damaged(why: BadRecord) -> Error {
+    Error::Damaged(format!("a stored event is not as it was written: {why}"))
+}

@@ -1,0 +1,13 @@
+//! The write path. Request handlers seal events in parallel; one thread orders, deduplicates and commits them.
+
+mod commit;
+mod goals;
+mod intake;
+mod publish;
+mod seal;
+mod thread;
+
+pub use intake::Intake;
+pub(crate) use intake::Pending;
+pub use seal::Batch;
+pub use thread::{Tuning, start};

@@ -1,0 +1,136 @@
+//! The writer's thread. Whatever arrives while one commit is being synced makes the next one.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{
+        Arc,
+        mpsc::{Receiver, RecvTimeoutError},
+    },
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use clap::value_parser;
+use counterfoil_forest::Error;
+use counterfoil_witness_proto::MAX_PUSH_LEAVES;
+use tonic::Status;
+
+use super::{
+    Intake,
+    commit::Writer,
+    intake::{Job, Outcomes},
+};
+use crate::Ledger;
+
+/// How often a failed disk is tried again.
+const RETRY: Duration = Duration::from_secs(1);
+const FAILING: &str = "the ledger cannot write to its disk; what was not acknowledged can be sent again";
+
+/// How the writer trades time against disk and memory.
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct Tuning {
+    /// The least time between two checkpoints. Less makes events witnessed sooner, and takes more disk
+    #[arg(long, value_name = "MS", default_value_t = Self::DEFAULT.checkpoint_interval, value_parser = value_parser!(u64).range(..=1000))]
+    pub checkpoint_interval: u64,
+    /// Memory for the goals that are being written to, which take 512 bytes each and 32 an event
+    #[arg(long, value_name = "MIB", default_value_t = Self::DEFAULT.goal_cache, value_parser = value_parser!(u16).range(1..))]
+    pub goal_cache: u16,
+}
+
+impl Tuning {
+    /// What `serve` uses unless it is told otherwise.
+    pub const DEFAULT: Self = Self { checkpoint_interval: 100, goal_cache: 128 };
+}
+
+/// Starts the writer of `ledger`.
+pub fn start(ledger: Arc<Ledger>, tuning: Tuning) -> anyhow::Result<(Intake, JoinHandle<()>)> {
+    let (intake, jobs) = Intake::new();
+    let mut state = State { ledger, tuning, writer: None, next_checkpoint: Instant::now(), next_retry: Instant::now() };
+    state.load()?;
+    let run = move || {
+        // A ledger that answers and cannot write is worse than one that its supervisor starts again.
+        if catch_unwind(AssertUnwindSafe(|| state.run(&jobs))).is_err() {
+            std::process::abort();
+        }
+    };
+    Ok((intake, thread::Builder::new().name("writer".into()).spawn(run)?))
+}
+
+struct State {
+    ledger: Arc<Ledger>,
+    tuning: Tuning,
+    /// `None` after a failure.
+    writer: Option<Writer>,
+    next_checkpoint: Instant,
+    next_retry: Instant,
+}
+
+impl State {
+    fn run(&mut self, jobs: &Receiver<Job>) {
+        loop {
+            let has_unpublished = self.writer.as_ref().is_some_and(|writer| writer.unpublished() > 0);
+            let patience =
+                if has_unpublished { self.next_checkpoint.saturating_duration_since(Instant::now()) } else { RETRY };
+            let group: Vec<Job> = match jobs.recv_timeout(patience) {
+                Ok(first) => [first].into_iter().chain(jobs.try_iter()).collect(),
+                Err(RecvTimeoutError::Timeout) => Vec::new(),
+                Err(RecvTimeoutError::Disconnected) => return,
+            };
+            match self.commit(&group) {
+                Ok((outcomes, commit)) => {
+                    group.into_iter().zip(outcomes).for_each(|(job, each)| drop(job.reply.send(Ok((each, commit)))))
+                }
+                Err(status) => group.into_iter().for_each(|job| drop(job.reply.send(Err(status.clone())))),
+            }
+        }
+    }
+
+    fn commit(&mut self, group: &[Job]) -> Result<(Vec<Outcomes>, u64), Status> {
+        if (self.writer.is_none() || self.ledger.store.has_failed()) && Instant::now() >= self.next_retry {
+            self.load().map_err(|error| self.fail(&error))?;
+            tracing::info!("the store is open again after a failed write");
+        }
+        let (ledger, writer) = (&self.ledger, self.writer.as_mut().ok_or_else(|| Status::unavailable(FAILING))?);
+        let (before, now) = (writer.published(), Instant::now());
+        let committed = ledger.store.with(|forest| {
+            let outcomes =
+                group.iter().map(|job| writer.stage(ledger, forest, &job.batch)).collect::<Result<_, _>>()?;
+            writer.commit(forest, now >= self.next_checkpoint || writer.unpublished() >= MAX_PUSH_LEAVES)?;
+            Ok((outcomes, writer.committed()))
+        });
+        if writer.published() != before {
+            self.next_checkpoint = now + Duration::from_millis(self.tuning.checkpoint_interval);
+        }
+        // Announced before anything is acknowledged, so that a read that follows an acknowledgement sees its event.
+        committed.inspect(|_| self.announce()).map_err(|error| self.fail(&error))
+    }
+
+    fn load(&mut self) -> Result<(), Error> {
+        self.writer = None;
+        self.ledger.store.recover()?;
+        self.writer = Some(
+            self.ledger
+                .store
+                .with(|forest| Writer::load(&self.ledger, forest, usize::from(self.tuning.goal_cache) << 20))?,
+        );
+        self.announce();
+        Ok(())
+    }
+
+    fn announce(&self) {
+        let Some(writer) = &self.writer else { return };
+        self.ledger.progress.send_modify(|progress| {
+            (progress.committed, progress.published, progress.trouble) = (writer.committed(), writer.published(), None);
+            if self.ledger.quorum.needs_nobody() {
+                progress.witnessed = progress.published;
+            }
+        });
+    }
+
+    fn fail(&mut self, error: &Error) -> Status {
+        tracing::error!("nothing can be appended: {error}");
+        (self.writer, self.next_retry) = (None, Instant::now() + RETRY);
+        self.ledger.progress.send_modify(|progress| progress.trouble = Some(FAILING.into()));
+        Status::unavailable(FAILING)
+    }
+}
