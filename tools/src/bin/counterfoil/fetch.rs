@@ -1,0 +1,145 @@
+//! `prove` and `export`: getting the files that `verify` checks.
+
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use counterfoil::{Error, Witness};
+use counterfoil_proto::ledger::{GetEvidenceRequest, GetInclusionProofRequest};
+use counterfoil_tlog::{EventProof, GoalKey, Policy};
+use futures_util::future::join_all;
+
+use crate::{
+    Verdict,
+    options::{Options, Source, goal_key},
+    output::{Destination, plain},
+};
+
+/// An event that was just appended reaches the witness a moment later.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// How many checkpoints are tried in search of one that a quorum cosigned.
+const ROUNDS: usize = 64;
+
+#[derive(clap::Args)]
+pub struct ProveArgs {
+    /// The goal's id or key
+    goal: String,
+    /// The event's position, counted from 0. `show` prints it after a #
+    index: u32,
+    /// Where to save the proof [default: standard output]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Whom to ask. Only the ledger has the cosignatures of plain witnesses
+    #[arg(long, value_name = "SERVICE", default_value = "witness")]
+    from: Source,
+}
+
+pub async fn prove(args: ProveArgs, options: &Options) -> Result<Verdict> {
+    let (policy, index) = (options.optional_policy()?, u64::from(args.index));
+    let mut destination = Destination::open(args.output.as_deref())?;
+    let proof = match args.from {
+        Source::Witness => {
+            let witnesses = options.witnesses()?;
+            let first = first_proof(&witnesses, &args.goal, index).await?;
+            match &policy {
+                Some(policy) if first.verify(policy).is_err() => {
+                    with_quorum(&witnesses, &first, policy).await.unwrap_or(first)
+                }
+                _ => first,
+            }
+        }
+        Source::Ledger => {
+            let request = GetInclusionProofRequest { goal: args.goal.clone(), index: args.index };
+            options
+                .ledger()
+                .await?
+                .rpc()
+                .get_inclusion_proof(request)
+                .await
+                .map_err(Error::from)?
+                .into_inner()
+                .proof
+                .parse()?
+        }
+    };
+    let is_asked = proof.index == index && GoalKey::candidates(&args.goal).any(|key| key == proof.head.goal);
+    ensure!(is_asked, "the answer is the proof of another event");
+    write!(destination.out, "{proof}")?;
+    destination.finish()?;
+    if let Some(Err(why)) = policy.map(|policy| proof.verify(&policy)) {
+        eprintln!("The proof was written, but your policy does not accept it: {}", plain(&why.to_string()));
+        return Ok(Verdict::Wrong);
+    }
+    Ok(Verdict::Fine)
+}
+
+/// The proof from the first witness that has one, or else the first witness's error.
+async fn first_proof(witnesses: &[Witness], goal: &str, index: u64) -> Result<EventProof, Error> {
+    let ask = async |witness: &Witness| witness.proof(goal_key(witness, goal).await?, index, 0).await;
+    let started = Instant::now();
+    loop {
+        let error = match ask(&witnesses[0]).await {
+            Ok(proof) => return Ok(proof),
+            Err(error) => error,
+        };
+        if let Some(proof) = join_all(witnesses[1..].iter().map(ask)).await.into_iter().flatten().next() {
+            return Ok(proof);
+        }
+        if !error.is_unknown_to_witness() || started.elapsed() > PATIENCE {
+            return Err(error);
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
+/// The same event's proof under the earliest checkpoint that enough witnesses cosigned, with their signatures merged.
+async fn with_quorum(witnesses: &[Witness], wanted: &EventProof, policy: &Policy) -> Option<EventProof> {
+    let (mut witnesses, mut from): (Vec<&Witness>, _) = (witnesses.iter().collect(), 0);
+    for _ in 0..ROUNDS {
+        let answers =
+            join_all(witnesses.iter().map(|witness| witness.proof(wanted.head.goal, wanted.index, from))).await;
+        witnesses = witnesses
+            .into_iter()
+            .zip(&answers)
+            .filter_map(|(witness, answer)| answer.is_ok().then_some(witness))
+            .collect();
+        let mut by_size = BTreeMap::new();
+        for proof in answers.into_iter().flatten().filter(|proof| policy.verify_log(&proof.checkpoint).is_ok()) {
+            let signatures = proof.checkpoint.note().signatures.clone();
+            let claim = proof.checkpoint.claim();
+            by_size.entry((claim.size, claim.root)).or_insert(proof).checkpoint.add(signatures);
+        }
+        if let Some(proof) = by_size.values().find(|proof| proof.verify(policy).is_ok()) {
+            return Some(proof.clone());
+        }
+        let mut sizes = by_size.keys().map(|(size, _)| *size);
+        from = sizes.next()?.saturating_add(1).max(sizes.next().unwrap_or(0));
+    }
+    None
+}
+
+#[derive(clap::Args)]
+pub struct ExportArgs {
+    /// The goal's id or key
+    goal: String,
+    /// Where to save the evidence [default: standard output]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Leave all content out. The evidence still verifies
+    #[arg(long)]
+    withhold_content: bool,
+}
+
+pub async fn export(args: ExportArgs, options: &Options) -> Result<Verdict> {
+    let mut destination = Destination::open(args.output.as_deref())?;
+    let request = GetEvidenceRequest { goal: args.goal, withhold_content: args.withhold_content };
+    let mut parts = options.ledger().await?.rpc().get_evidence(request).await.map_err(Error::from)?.into_inner();
+    while let Some(part) = parts.message().await.map_err(Error::from)? {
+        destination.out.write_all(&part.data)?;
+    }
+    destination.finish()?;
+    Ok(Verdict::Fine)
+}

@@ -1,0 +1,111 @@
+//! The options that all commands share: where the services are, and whom to trust.
+
+use std::{io::Read, path::PathBuf};
+
+use anyhow::{Context, Result, bail};
+use clap::{ArgMatches, ValueEnum, parser::ValueSource};
+use counterfoil::{Ledger, Witness};
+use counterfoil_tlog::{GoalKey, Policy, TlogProof};
+use jiff::{Timestamp, civil::Date, tz::TimeZone};
+
+use crate::input;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Services and trust")]
+pub struct Options {
+    /// The ledger
+    #[arg(
+        long,
+        global = true,
+        value_name = "URL",
+        env = "COUNTERFOIL_LEDGER",
+        default_value = "http://127.0.0.1:7420"
+    )]
+    ledger: String,
+    /// The witness [default: those of the policy, or http://127.0.0.1:7421]
+    #[arg(long, global = true, value_name = "URL", env = "COUNTERFOIL_WITNESS")]
+    witness: Option<String>,
+    /// A tlog-policy file: the keys that you trust
+    #[arg(long, global = true, value_name = "FILE", env = "COUNTERFOIL_POLICY")]
+    policy: Option<PathBuf>,
+    /// The ledger's name, by which a witness knows it [default: the policy's log]
+    #[arg(long, global = true, value_name = "NAME", env = "COUNTERFOIL_ORIGIN")]
+    origin: Option<String>,
+    /// Whether the command line itself names a witness and no ledger.
+    #[arg(skip)]
+    pub names_only_witness: bool,
+}
+
+/// Whom to ask.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Source {
+    Ledger,
+    Witness,
+}
+
+impl Options {
+    pub fn noting(self, matches: &ArgMatches) -> Self {
+        let is_typed = |name| matches.value_source(name) == Some(ValueSource::CommandLine);
+        Self { names_only_witness: is_typed("witness") && !is_typed("ledger"), ..self }
+    }
+
+    pub async fn ledger(&self) -> Result<Ledger> {
+        Ok(Ledger::connect(&self.ledger).await?)
+    }
+
+    pub fn optional_policy(&self) -> Result<Option<Policy>> {
+        let Some(path) = &self.policy else { return Ok(None) };
+        let read = || {
+            let mut text = String::new();
+            input::text(std::fs::File::open(path)?).take(TlogProof::MAX_BYTES as u64).read_to_string(&mut text)?;
+            anyhow::Ok(text.parse()?)
+        };
+        read().map(Some).with_context(|| format!("cannot read the policy {}", path.display()))
+    }
+
+    pub fn policy(&self) -> Result<Policy> {
+        self.optional_policy()?.context("say whose keys you trust, with --policy FILE or COUNTERFOIL_POLICY")
+    }
+
+    pub fn origin(&self) -> Result<String> {
+        if let Some(origin) = &self.origin {
+            return Ok(origin.clone());
+        }
+        let policy = self
+            .optional_policy()?
+            .context("a witness follows many ledgers; name yours with --policy FILE or --origin NAME")?;
+        match policy.logs() {
+            [first, rest @ ..] if rest.iter().all(|log| log.key.name() == first.key.name()) => {
+                Ok(first.key.name().to_owned())
+            }
+            _ => bail!("the policy does not list exactly one ledger; name yours with --origin NAME"),
+        }
+    }
+
+    /// The witnesses that keep goals, the one to ask first in front. There is at least one.
+    pub fn witnesses(&self) -> Result<Vec<Witness>> {
+        let (origin, policy) = (self.origin()?, self.optional_policy()?);
+        let listed = policy.iter().flat_map(Policy::witnesses).filter(|witness| witness.checks_goals());
+        let others =
+            listed.filter_map(|witness| witness.url.as_deref()).filter(|url| Some(*url) != self.witness.as_deref());
+        let mut urls: Vec<&str> = self.witness.as_deref().into_iter().chain(others).collect();
+        urls.extend(urls.is_empty().then_some("http://127.0.0.1:7421"));
+        Ok(urls.into_iter().map(|url| Witness::new(url, &origin)).collect::<Result<_, _>>()?)
+    }
+}
+
+/// The key for which `name` stands at `witness`. As at the ledger, a key wins over an id that looks like one.
+pub async fn goal_key(witness: &Witness, name: &str) -> Result<GoalKey, counterfoil::Error> {
+    match name.parse() {
+        Ok(key) if witness.checkpoint(Some(key)).await?.claim().size > 0 => Ok(key),
+        _ => Ok(GoalKey::of(name)),
+    }
+}
+
+/// Reads a time with its offset, or a date, which means the start of that day in UTC.
+pub fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
+    let date = || Date::strptime("%Y-%m-%d", text)?.to_zoned_datetime(TimeZone::UTC).map(|start| start.timestamp());
+    text.parse()
+        .or_else(|_| date())
+        .map_err(|_| "write a time with its offset, as 2026-12-25T10:00:00Z, or a date, as 2026-12-25")
+}

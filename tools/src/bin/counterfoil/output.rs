@@ -1,0 +1,84 @@
+//! Writing to the terminal and to files.
+
+use std::{
+    fs::{self, File},
+    io::{self, BufWriter, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use counterfoil_proto::Timestamp;
+use serde::Serialize;
+use tempfile::TempPath;
+
+/// Someone else's text, with nothing left in it that could move the cursor, start a line or turn the text around.
+pub fn plain(text: &str) -> String {
+    let is_unsafe = |c: char| {
+        c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    text.chars().fold(String::new(), |mut safe, c| {
+        if is_unsafe(c) {
+            safe.extend(c.escape_default())
+        } else {
+            safe.push(c)
+        }
+        safe
+    })
+}
+
+/// "1 event", "2 events".
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    match number.try_into().unwrap_or(u64::MAX) {
+        1 => format!("1 {noun}"),
+        number => format!("{number} {noun}s"),
+    }
+}
+
+/// Seconds since 1970, in RFC 3339.
+pub fn time(seconds: u64) -> String {
+    let time = i64::try_from(seconds).ok().and_then(|seconds| jiff::Timestamp::from_second(seconds).ok());
+    time.map_or_else(|| format!("{seconds} s after 1970"), |time| time.to_string())
+}
+
+pub fn timestamp(time: jiff::Timestamp) -> Timestamp {
+    Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() }
+}
+
+pub fn stdout() -> impl Write {
+    BufWriter::new(io::stdout().lock())
+}
+
+pub fn json_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, value)?;
+    writeln!(out)
+}
+
+/// A file that appears whole or not at all, or else standard output.
+pub struct Destination {
+    pub out: Box<dyn Write>,
+    draft: Option<(TempPath, PathBuf)>,
+}
+
+impl Destination {
+    pub fn open(path: Option<&Path>) -> Result<Self> {
+        let Some(path) = path.filter(|path| *path != "-") else {
+            return Ok(Self { out: Box::new(stdout()), draft: None });
+        };
+        let open = || {
+            // A pipe, a device or a link is written through, and not replaced.
+            if fs::symlink_metadata(path).is_ok_and(|found| !found.is_file()) {
+                return Ok(Self { out: Box::new(File::create(path)?), draft: None });
+            }
+            let (file, draft) = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?.into_parts();
+            Ok::<_, io::Error>(Self { out: Box::new(file), draft: Some((draft, path.to_owned())) })
+        };
+        open()
+            .map_err(|error| io::Error::from(error.kind()))
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        self.out.flush()?;
+        Ok(self.draft.map_or(Ok(()), |(draft, path)| draft.persist(path))?)
+    }
+}

@@ -1,0 +1,149 @@
+//! Saying in plain words what is proven, by whom and as of when.
+
+use std::io::Write;
+
+use anyhow::Result;
+use counterfoil_audit::{CheckedEntry, evidence::VerifiedGoal};
+use counterfoil_tlog::{Cosigned, GoalSeen, Policy, ProvenEvent, Witnessed};
+use serde_json::{Value, json};
+
+use crate::{
+    Verdict,
+    output::{self, count, json_line, plain, time},
+    verify::Refused,
+};
+
+/// What a check has shown, for people and for programs.
+pub struct Report {
+    pub headline: String,
+    pub rows: Vec<(&'static str, String)>,
+    pub json: Value,
+}
+
+/// Prints a report or a refusal. Any other error is passed on.
+pub fn print(result: Result<Report>, as_json: bool) -> Result<Verdict> {
+    let (verdict, mut report) = match result {
+        Ok(report) => (Verdict::Fine, report),
+        Err(error) => {
+            let Refused(why) = error.downcast()?;
+            (Verdict::Wrong, Report { json: json!({"reason": why}), headline: why, rows: Vec::new() })
+        }
+    };
+    let mut out = output::stdout();
+    if as_json {
+        report.json["verified"] = json!(verdict == Verdict::Fine);
+        json_line(&mut out, &report.json)?;
+    } else {
+        writeln!(
+            out,
+            "{}: {}.",
+            if verdict == Verdict::Fine { "Verified" } else { "REFUSED" },
+            plain(&report.headline)
+        )?;
+        report.rows.iter().try_for_each(|(label, text)| writeln!(out, "  {label:12} {}", plain(text)))?;
+    }
+    out.flush()?;
+    Ok(verdict)
+}
+
+pub fn export(goal: &VerifiedGoal, policy: &Policy) -> Report {
+    let (events, origin) = (goal.last.head.size, &goal.last.witnessed.checkpoint().origin);
+    let whole = goal.seen.as_ref().and_then(GoalSeen::whole_as_of);
+    let mut rows = vec![
+        ("Ledger", origin.clone()),
+        ("First event", dated(&goal.first.witnessed)),
+        ("Last event", dated(&goal.last.witnessed)),
+        ("Whole", wholeness(goal.seen.as_ref())),
+        ("Content", content(goal.disclosed, goal.withheld)),
+        ("Policy", guarantee(policy).into()),
+    ];
+    rows.extend((goal.newer > 0).then(|| ("Unchecked", newer(goal.newer))));
+    let json = json!({
+        "kind": "export", "origin": origin, "goal": goal.goal, "key": goal.last.head.goal.to_string(), "events": events,
+        "first_event": dated_json(&goal.first.witnessed), "last_event": dated_json(&goal.last.witnessed),
+        "whole_as_of": whole.map(time), "disclosed": goal.disclosed, "withheld": goal.withheld, "unchecked": goal.newer,
+    });
+    Report { headline: format!("{} of goal {}, unchanged and in order", count(events, "event"), goal.goal), rows, json }
+}
+
+pub fn proof(proven: &ProvenEvent, held: Option<&CheckedEntry>, is_leaf_given: bool, policy: &Policy) -> Report {
+    let (key, origin) = (proven.head.goal.to_string(), &proven.witnessed.checkpoint().origin);
+    let event = match held {
+        Some(entry) => format!(
+            "it is the one that you hold, with the id {}; {}",
+            entry.event.id,
+            content(entry.disclosed, entry.withheld)
+        ),
+        None if is_leaf_given => "it has the leaf hash that you gave".into(),
+        None => "a proof holds only its hash; to tie it to an event that you hold, give --event or --leaf".into(),
+    };
+    let mut rows = vec![
+        ("Ledger", origin.clone()),
+        ("Goal key", key.clone()),
+        ("Leaf hash", proven.leaf.to_string()),
+        ("Event", event),
+        ("Recorded", dated(&proven.witnessed)),
+        ("Policy", guarantee(policy).into()),
+    ];
+    rows.extend(held.filter(|entry| entry.is_newer).map(|_| ("Unchecked", newer(1))));
+    let json = json!({
+        "kind": "proof", "origin": origin, "key": key, "index": proven.index, "leaf_hash": proven.leaf.to_string(),
+        "id": held.map(|entry| &entry.event.id), "event": dated_json(&proven.witnessed),
+    });
+    Report {
+        headline: format!("event {} is in its goal, which then had {}", proven.index, count(proven.head.size, "event")),
+        rows,
+        json,
+    }
+}
+
+pub fn names(cosigned: &[Cosigned]) -> String {
+    cosigned.iter().map(|one| one.name.as_str()).collect::<Vec<_>>().join(", ")
+}
+
+fn dated(witnessed: &Witnessed) -> String {
+    match witnessed.time() {
+        Some(at) => format!("no later than {}, cosigned by {}", time(at), names(witnessed.cosigned())),
+        None => "at a time that is not shown, since the policy asks for no witness".into(),
+    }
+}
+
+fn dated_json(witnessed: &Witnessed) -> Value {
+    let cosigners: Vec<_> =
+        witnessed.cosigned().iter().map(|one| json!({"name": one.name, "time": time(one.time)})).collect();
+    json!({"witnessed_at": witnessed.time().map(time), "cosigners": cosigners})
+}
+
+fn wholeness(seen: Option<&GoalSeen>) -> String {
+    match seen.filter(|seen| !seen.cosigned().is_empty()).map(|seen| (seen.whole_as_of(), names(seen.cosigned()))) {
+        Some((Some(at), who)) => format!("yes, as of {}: {who} had seen no later event", time(at)),
+        Some((None, who)) => {
+            format!("NOT SHOWN: {who} had seen no later event, but the policy's quorum can be met without that")
+        }
+        None => {
+            "NOT SHOWN: no witness of the policy vouches for the goal's length, so later events may have been left out"
+                .into()
+        }
+    }
+}
+
+fn content(disclosed: usize, withheld: usize) -> String {
+    format!("{} checked, {withheld} withheld", count(disclosed, "field"))
+}
+
+fn guarantee(policy: &Policy) -> &'static str {
+    if policy.requires_goal_witness() {
+        "its witnesses check that the root log and every goal only grow"
+    } else if policy.is_met(|_| false) {
+        "it asks for no witness, so all this is the ledger's own word, and the ledger could sign another history"
+    } else {
+        "plain witnesses can meet it; they check only the root log, so the ledger could log another version of this goal"
+    }
+}
+
+fn newer(records: usize) -> String {
+    format!(
+        "the readable copy of {}, written by a later version; verify again with that version",
+        count(records, "record")
+    )
+}

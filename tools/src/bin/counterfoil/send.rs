@@ -1,0 +1,197 @@
+//! `append` and `import`: streaming files to the ledger, and saying what became of every event.
+
+use std::{
+    cell::RefCell,
+    collections::VecDeque,
+    io::{self, BufRead, Write},
+    path::PathBuf,
+    thread,
+};
+
+use anyhow::{Context, Result, ensure};
+use counterfoil_audit::{limits, too_large, validate};
+use counterfoil_proto::{
+    event::Event,
+    ledger::{Ack, Wait, ack},
+};
+use counterfoil_tlog::Hash;
+use futures_util::{StreamExt, stream};
+use indicatif::{ProgressBar, ProgressStyle};
+use prost::Message;
+use serde_json::json;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+
+use crate::{
+    Verdict,
+    input::{self, Sink},
+    options::Options,
+    output::{count, json_line, plain},
+};
+
+const BATCH_EVENTS: usize = 1000;
+const BATCH_BYTES: usize = 2 << 20;
+const GOALS_NAMED: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The files, or - for standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Wait until the witnesses have cosigned the events, and not only until they are on the ledger's disk
+    #[arg(long)]
+    witnessed: bool,
+    /// Print each stored event's goal, id, index and leaf hash as JSON Lines
+    #[arg(long)]
+    json: bool,
+}
+
+/// Where something was read, and what.
+type Item = (String, Result<Event, String>);
+
+pub async fn run(args: Args, options: &Options, read: fn(Box<dyn BufRead>, Sink<'_>) -> Result<()>) -> Result<Verdict> {
+    let Args { files, witnessed, json } = args;
+    // A mistyped name is found before anything is sent.
+    files
+        .iter()
+        .filter(|path| **path != *"-")
+        .try_for_each(|path| path.metadata().map(drop).with_context(|| format!("cannot read {}", path.display())))?;
+    let ledger = options.ledger().await?;
+    let (sender, items) = mpsc::channel::<Item>(2 * BATCH_EVENTS);
+    let reader = thread::spawn(move || {
+        files.iter().try_for_each(|path| {
+            let (name, mut is_empty) = (path.display(), true);
+            let mut sink = |place: String, event: Result<Event, String>| {
+                is_empty = false;
+                Ok(sender.blocking_send((format!("{name}, {place}"), event.and_then(sendable)))?)
+            };
+            read(input::open(path)?, &mut sink).with_context(|| name.to_string())?;
+            ensure!(!is_empty, "{name} holds nothing to append");
+            Ok(())
+        })
+    });
+
+    let tally = RefCell::new(Tally::new(json)?);
+    let batches = ReceiverStream::new(items)
+        .ready_chunks(BATCH_EVENTS)
+        .flat_map(|items| stream::iter(tally.borrow_mut().batches(items)));
+    let wait = if witnessed { Wait::Witnessed } else { Wait::Synced };
+    let sent = ledger.append(batches, wait, |events, acks| tally.borrow_mut().answered(events, acks)).await;
+    let verdict = tally.into_inner().finish(witnessed);
+    sent.context("not all was sent; it is safe to run the same command again")?;
+    reader.join().ok().context("the reader failed")??;
+    Ok(verdict?)
+}
+
+/// An event that no request could hold must be refused here, or it would end the stream.
+fn sendable(event: Event) -> Result<Event, String> {
+    let (size, limit) = (event.encoded_len(), limits::REQUEST_BYTES - 2 * BATCH_BYTES);
+    if size > limit {
+        return Err(input::describe(
+            &validate(&event).err().unwrap_or_else(|| too_large("record", size, "bytes", limits::RECORD_BYTES)),
+        ));
+    }
+    Ok(event)
+}
+
+struct Tally {
+    /// The places of the events that have no answer yet.
+    places: VecDeque<String>,
+    appended: u64,
+    resent: u64,
+    refused: u64,
+    /// The first few, and one more if there are more.
+    goals: Vec<String>,
+    /// With `--json`, whether writing has worked so far.
+    json: Option<io::Result<()>>,
+    progress: ProgressBar,
+}
+
+impl Tally {
+    fn new(json: bool) -> Result<Self> {
+        let progress =
+            ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{spinner} {human_pos} events")?);
+        Ok(Self {
+            places: VecDeque::new(),
+            appended: 0,
+            resent: 0,
+            refused: 0,
+            goals: Vec::new(),
+            json: json.then_some(Ok(())),
+            progress,
+        })
+    }
+
+    fn batches(&mut self, items: Vec<Item>) -> Vec<Vec<Event>> {
+        let (mut batches, mut bytes) = (Vec::<Vec<Event>>::new(), 0);
+        for (place, event) in items {
+            match event {
+                Err(why) => self.refuse(&place, &why),
+                Ok(event) => {
+                    self.places.push_back(place);
+                    bytes += event.encoded_len();
+                    match batches.last_mut() {
+                        Some(batch) if bytes <= BATCH_BYTES => batch.push(event),
+                        _ => {
+                            bytes = event.encoded_len();
+                            batches.push(vec![event]);
+                        }
+                    }
+                }
+            }
+        }
+        batches
+    }
+
+    fn answered(&mut self, events: Vec<Event>, acks: Vec<Ack>) {
+        self.progress.inc(acks.len() as u64);
+        let mut lines = Vec::new();
+        for (event, ack) in events.into_iter().zip(acks) {
+            let place = self.places.pop_front().unwrap_or_default();
+            match ack.result {
+                Some(ack::Result::Stored(stored)) => {
+                    *if stored.resent { &mut self.resent } else { &mut self.appended } += 1;
+                    if self.json.is_some() {
+                        let leaf = Hash::try_from(&stored.leaf_hash[..]).unwrap_or_default().to_string();
+                        let line = json!({"goal": event.goal, "id": event.id, "index": stored.index, "leaf_hash": leaf, "resent": stored.resent});
+                        drop(json_line(&mut lines, &line));
+                    }
+                    if self.goals.len() <= GOALS_NAMED && !self.goals.contains(&event.goal) {
+                        self.goals.push(event.goal);
+                    }
+                }
+                Some(ack::Result::Refusal(refusal)) => self.refuse(&place, &input::describe(&refusal)),
+                None => self.refuse(&place, "the ledger's answer is of a kind that this version does not know"),
+            }
+        }
+        self.json = self.json.take().map(|so_far| so_far.and_then(|()| io::stdout().write_all(&lines)));
+    }
+
+    fn refuse(&mut self, place: &str, why: &str) {
+        self.refused += 1;
+        self.progress.suspend(|| eprintln!("refused: {}", plain(&format!("{place}: {why}"))));
+    }
+
+    fn finish(self, witnessed: bool) -> io::Result<Verdict> {
+        self.progress.finish_and_clear();
+        let verdict = if self.refused == 0 { Verdict::Fine } else { Verdict::Wrong };
+        if let Some(written) = self.json {
+            return written.map(|()| verdict);
+        }
+        if self.appended + self.resent + self.refused > 0 {
+            let (mut out, done) = (io::stdout(), if witnessed { "appended and witnessed" } else { "appended" });
+            writeln!(
+                out,
+                "{} {done}, {} already there, {} refused",
+                count(self.appended, "event"),
+                self.resent,
+                self.refused
+            )?;
+            self.goals.iter().take(GOALS_NAMED).try_for_each(|goal| writeln!(out, "goal {}", plain(goal)))?;
+            if self.goals.len() > GOALS_NAMED {
+                writeln!(out, "and more goals, which `counterfoil goals` lists")?;
+            }
+        }
+        Ok(verdict)
+    }
+}

@@ -1,0 +1,144 @@
+//! `verify`: checking a proof or an export against the policy, with no network.
+
+use std::{
+    io::{BufRead, Read},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use counterfoil_audit::{
+    CheckedEntry, check_entry,
+    evidence::{self, Invalid},
+};
+use counterfoil_tlog::{EventProof, GoalKey, Hash, Policy, ProvenEvent, TlogProof};
+use jiff::Timestamp;
+
+use crate::{
+    Verdict, input,
+    options::{Options, parse_time},
+    output,
+    report::{self, Report},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A proof or an export, or - for standard input
+    file: PathBuf,
+    /// Require that it is about this goal, given by id or key
+    #[arg(long)]
+    goal: Option<String>,
+    /// Require that a proof is of the event in this file, as `counterfoil events` prints it
+    #[arg(long, value_name = "FILE")]
+    event: Option<PathBuf>,
+    /// Require that a proof is of this leaf hash, as an acknowledgement gives it, in base64 or hexadecimal
+    #[arg(long, value_name = "HASH", value_parser = parse_hash)]
+    leaf: Option<Hash>,
+    /// Require that an export shows its goal to be whole at or after this time
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    not_before: Option<Timestamp>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn parse_hash(text: &str) -> Result<Hash, counterfoil_tlog::Error> {
+    if text.len() == 64 { Hash::from_hex(text) } else { text.parse() }
+}
+
+/// The check found something wrong. Any other error means that it could not be made.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Refused(pub String);
+
+impl From<counterfoil_tlog::Error> for Refused {
+    fn from(error: counterfoil_tlog::Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+pub fn run(args: &Args, options: &Options) -> Result<Verdict> {
+    let (policy, mut file) = (options.policy()?, input::open(&args.file)?);
+    let start = file.fill_buf().with_context(|| format!("cannot read {}", args.file.display()))?;
+    let is_export = start.iter().find(|byte| byte.is_ascii_graphic()) == Some(&b'{');
+    report::print(if is_export { export(file, args, &policy) } else { proof(file, args, &policy) }, args.json)
+}
+
+fn export(file: impl Read, args: &Args, policy: &Policy) -> Result<Report> {
+    ensure!(
+        args.event.is_none() && args.leaf.is_none(),
+        "--event and --leaf go with a proof, and this file is an export"
+    );
+    let goal = match evidence::verify(input::text(file), policy) {
+        Err(Invalid::Refused(why)) => return Err(Refused(why).into()),
+        verified => verified?,
+    };
+    check_goal(args, goal.last.head.goal)?;
+    if let Some(wanted) = args.not_before {
+        let whole = goal.seen.as_ref().and_then(|seen| seen.whole_as_of());
+        let whole = whole.ok_or_else(|| {
+            Refused("--not-before needs the goal to be shown whole, and under this policy it is not".into())
+        })?;
+        if i128::from(whole) * 1_000_000_000 < wanted.as_nanosecond() {
+            return Err(Refused(format!(
+                "the goal is shown whole only as of {}, which is before {wanted}",
+                output::time(whole)
+            ))
+            .into());
+        }
+    }
+    Ok(report::export(&goal, policy))
+}
+
+fn proof(file: impl Read, args: &Args, policy: &Policy) -> Result<Report> {
+    ensure!(
+        args.not_before.is_none(),
+        "--not-before goes with an export; one event's proof does not show that a goal is whole"
+    );
+    let proven =
+        read_signed(file)?.parse::<EventProof>().and_then(|proof| proof.verify(policy)).map_err(Refused::from)?;
+    check_goal(args, proven.head.goal)?;
+    if args.leaf.is_some_and(|leaf| leaf != proven.leaf) {
+        return Err(Refused(format!("the proof is of another event, whose leaf hash is {}", proven.leaf)).into());
+    }
+    let event = args.event.as_deref().map(|path| held_event(path, &proven)).transpose()?;
+    Ok(report::proof(&proven, event.as_ref(), args.leaf.is_some(), policy))
+}
+
+/// A proof or a checkpoint, exactly as it is.
+pub fn read_signed(file: impl Read) -> Result<String> {
+    let mut bytes = Vec::new();
+    file.take(TlogProof::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    let recoded =
+        |_| Refused("it is not UTF-8 text; if it was saved in another encoding, fetch it again with -o FILE".into());
+    Ok(String::from_utf8(bytes).map_err(recoded)?)
+}
+
+fn check_goal(args: &Args, key: GoalKey) -> Result<(), Refused> {
+    match &args.goal {
+        Some(name) if GoalKey::candidates(name).all(|other| other != key) => {
+            Err(Refused(format!("it is about another goal, whose key is {key}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The entry in `path` that `proven` is about. The file may hold one entry or many.
+fn held_event(path: &Path, proven: &ProvenEvent) -> Result<CheckedEntry> {
+    let (name, mut other) = (path.display(), None);
+    for json in serde_json::Deserializer::from_reader(input::text(input::open(path)?))
+        .into_iter::<Box<serde_json::value::RawValue>>()
+    {
+        let json = json.with_context(|| format!("cannot read {name}"))?;
+        let entry = check_entry(json.get()).map_err(|why| Refused(format!("the event in {name}: {why}")))?;
+        if entry.leaf == proven.leaf
+            && u64::from(entry.index) == proven.index
+            && GoalKey::of(&entry.event.goal) == proven.head.goal
+        {
+            return Ok(entry);
+        }
+        other = Some(entry);
+    }
+    other.with_context(|| format!("{name} holds no event"))?;
+    Err(Refused(format!("the proof is of event {} of its goal, with a record that is not in {name}", proven.index))
+        .into())
+}

@@ -1,0 +1,107 @@
+//! A witness's HTTP routes, for one ledger.
+
+use std::time::Duration;
+
+use counterfoil_tlog::{EventProof, GoalKey, Hash, SignedCheckpoint, TlogProof, parse_hash_lines};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+
+/// A goal as a witness knows it.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[non_exhaustive]
+pub struct WitnessedGoal {
+    /// Its key, in hexadecimal.
+    pub key: String,
+    /// How many events it has.
+    pub events: u64,
+    /// When the witness first saw it.
+    pub first_seen: Timestamp,
+}
+
+/// A page of goals.
+#[derive(Clone, Debug, Deserialize)]
+#[non_exhaustive]
+pub struct WitnessedGoals {
+    /// The goals.
+    pub goals: Vec<WitnessedGoal>,
+    /// Empty on the last page.
+    pub next_page_token: String,
+}
+
+/// One witness's view of one ledger. Where a method takes an optional goal, `None` means the root log.
+#[derive(Clone, Debug)]
+pub struct Witness {
+    client: reqwest::Client,
+    url: String,
+    origin: Hash,
+}
+
+impl Witness {
+    /// The witness at `url`, asked about the ledger named `origin`.
+    pub fn new(url: &str, origin: &str) -> Result<Self, Error> {
+        let client = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+        let client = client
+            .timeout(Duration::from_secs(10))
+            .build()
+            .map_err(|error| Error::unreachable("witness", url, &error))?;
+        Ok(Self { client, url: url.trim_end_matches('/').to_owned(), origin: Hash::of(&[origin.as_bytes()]) })
+    }
+
+    /// Where it answers.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// The latest checkpoint that it cosigned, or a fresh goal checkpoint.
+    pub async fn checkpoint(&self, goal: Option<GoalKey>) -> Result<SignedCheckpoint, Error> {
+        Ok(self.get(goal, "checkpoint").await?.parse()?)
+    }
+
+    /// The proof of an event, under the earliest checkpoint that covers it and has at least the size `from`.
+    pub async fn proof(&self, goal: GoalKey, index: u64, from: u64) -> Result<EventProof, Error> {
+        Ok(self.get(Some(goal), &format!("proof/{index}?from={from}")).await?.parse()?)
+    }
+
+    /// The root that a tree had at `size`.
+    pub async fn root(&self, goal: Option<GoalKey>, size: u64) -> Result<Hash, Error> {
+        Ok(self.get(goal, &format!("root/{size}")).await?.trim_end().parse()?)
+    }
+
+    /// The consistency proof between two sizes of a tree.
+    pub async fn consistency(&self, goal: Option<GoalKey>, old: u64, new: u64) -> Result<Vec<Hash>, Error> {
+        Ok(parse_hash_lines(&self.get(goal, &format!("consistency/{old}/{new}")).await?)?)
+    }
+
+    /// A page of goals. `query` has the route's parameters, such as `since` and `page_token`.
+    pub async fn goals(&self, query: &[(&str, String)]) -> Result<WitnessedGoals, Error> {
+        let page = self.fetch(self.request(None, "goals").query(query)).await?;
+        serde_json::from_str(&page).map_err(|why| Error::Garbled(why.to_string()))
+    }
+
+    async fn get(&self, goal: Option<GoalKey>, route: &str) -> Result<String, Error> {
+        self.fetch(self.request(goal, route)).await
+    }
+
+    fn request(&self, goal: Option<GoalKey>, route: &str) -> reqwest::RequestBuilder {
+        let goal = goal.map(|goal| format!("goal/{goal}/")).unwrap_or_default();
+        self.client.get(format!("{}/{}/{goal}{route}", self.url, self.origin.hex()))
+    }
+
+    async fn fetch(&self, request: reqwest::RequestBuilder) -> Result<String, Error> {
+        let unreachable = |error| Error::unreachable("witness", &self.url, &error);
+        let (mut response, mut body) = (request.send().await.map_err(unreachable)?, Vec::new());
+        while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
+            body.extend_from_slice(&chunk);
+            if body.len() > TlogProof::MAX_BYTES {
+                return Err(Error::Garbled(format!("it is longer than {} bytes", TlogProof::MAX_BYTES)));
+            }
+        }
+        let body = String::from_utf8(body).map_err(|why| Error::Garbled(why.to_string()))?;
+        match response.status() {
+            status if status.is_success() => Ok(body),
+            status => Err(Error::Witness { status: status.as_u16(), message: format!("{:.300}", body.trim_end()) }),
+        }
+    }
+}
