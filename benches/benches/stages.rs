@@ -1,0 +1,97 @@
+//! The stages one at a time, in process: sealing an event, committing a batch, and making and checking proofs.
+
+#![allow(missing_docs, reason = "criterion's macros make public functions")]
+
+use std::time::Duration;
+
+use counterfoil_audit::{Stamp, seal, validate};
+use counterfoil_benches::{OPEN_GOALS, Workload};
+use counterfoil_forest::{Edge, Error, Forest, Growth, Store};
+use counterfoil_ledger::{Batch, Ledger, Tuning};
+use counterfoil_tlog::{GoalKey, Hash};
+use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const COMMIT_EVENTS: usize = 4096;
+const GOAL_EVENTS: u64 = 1_000_000;
+
+fn scratch() -> tempfile::TempDir {
+    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).expect("a directory")
+}
+
+fn sealing(criterion: &mut Criterion) {
+    let (mut workload, stamp) = (Workload::new(0, OPEN_GOALS), Stamp::default());
+    let (mut records, mut content) = (Vec::new(), Vec::new());
+    criterion.bench_function("seal/one event", |bencher| {
+        let run = |event| {
+            records.clear();
+            content.clear();
+            validate(&event)
+                .and_then(|()| seal(event, &stamp, &mut rand::rng(), &mut records, &mut content))
+                .expect("sealed")
+        };
+        bencher.iter_batched(|| workload.event().clone(), run, BatchSize::SmallInput);
+    });
+}
+
+fn committing(criterion: &mut Criterion) {
+    let (scratch, mut workload) = (scratch(), Workload::new(0, OPEN_GOALS));
+    counterfoil_ledger::init(scratch.path(), "bench.example").expect("a ledger");
+    let ledger = Ledger::open(scratch.path(), "quorum none".parse().expect("a policy")).expect("open");
+    let (intake, writer) = counterfoil_ledger::start(ledger.clone(), Tuning::DEFAULT).expect("a writer");
+    let runtime = tokio::runtime::Builder::new_current_thread().build().expect("a runtime");
+    let mut group = criterion.benchmark_group("commit");
+    group.throughput(Throughput::Elements(COMMIT_EVENTS as u64)).sample_size(20);
+    group.warm_up_time(Duration::from_millis(500)).measurement_time(Duration::from_secs(3));
+    group.bench_function("4096 sealed events, synced", |bencher| {
+        let sealed = || {
+            let mut batch = Batch::new(&ledger, COMMIT_EVENTS, 0);
+            (0..COMMIT_EVENTS).for_each(|_| batch.push(Ok(workload.event().clone())));
+            batch
+        };
+        let commit = |batch| runtime.block_on(async { intake.submit(batch).await.synced().await }).expect("committed");
+        bencher.iter_batched(sealed, commit, BatchSize::PerIteration);
+    });
+    drop(intake);
+    writer.join().expect("the writer ends");
+}
+
+/// One goal of a million events, which came 20 to a head.
+fn large_goal(forest: &Forest) -> Result<(), Error> {
+    let mut growth = Growth::new(forest, &Edge::load(forest)?);
+    let mut tip = growth.plant(GoalKey::of("large"), &[], 1);
+    let leaves: Vec<Hash> = (0..GOAL_EVENTS).map(|index| Hash::leaf(&index.to_be_bytes())).collect();
+    for added in leaves.chunks(20) {
+        growth.grow(&mut tip, added, &[]);
+    }
+    growth.mark(1, Vec::new());
+    growth.commit().map(drop)
+}
+
+fn proving(criterion: &mut Criterion) {
+    let scratch = scratch();
+    Store::create(scratch.path()).and_then(|store| store.with(large_goal)).expect("a goal");
+    // Opened again, so that it is read from files and not from the write buffer.
+    let run = Store::open(scratch.path()).expect("open").with(|forest| {
+        let goal = forest.goal(GoalKey::of("large"))?.expect("the goal");
+        let checkpoint = forest.last_mark()?.checkpoint("bench.example").with(Vec::new());
+        let prove =
+            || forest.prove_event(&goal, rand::random_range(0..GOAL_EVENTS), checkpoint.clone()).expect("a proof");
+        criterion.bench_function("prove/an event among a million", |bencher| bencher.iter(prove));
+        criterion.bench_function("prove/consistency up to a million", |bencher| {
+            bencher.iter(|| {
+                forest.tree(goal.birth).consistency(rand::random_range(1..GOAL_EVENTS), GOAL_EVENTS).expect("a proof")
+            });
+        });
+        criterion.bench_function("verify/both paths of an event", |bencher| {
+            bencher.iter_batched(prove, |proof| proof.verify_paths().expect("valid"), BatchSize::SmallInput);
+        });
+        Ok::<_, Error>(())
+    });
+    run.expect("read");
+}
+
+criterion_group!(stages, sealing, committing, proving);
+criterion_main!(stages);

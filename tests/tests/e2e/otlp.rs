@@ -1,0 +1,121 @@
+//! OpenTelemetry traces, by every way in.
+
+use std::{fs, io::Write};
+
+use flate2::{Compression, write::GzEncoder};
+use opentelemetry_proto::tonic::collector::trace::v1::{
+    ExportTraceServiceRequest, trace_service_client::TraceServiceClient,
+};
+use prost::Message;
+use serde_json::{Value, json};
+use tonic::codec::CompressionEncoding;
+
+use crate::world::*;
+
+const GOAL: &str = "daf8a09799af0d93a040bccbfd23beb7";
+
+fn batches() -> Vec<Vec<u8>> {
+    (0..5).map(|n| fs::read(example(&format!("pydantic-ai/00{n}.binpb"))).unwrap()).collect()
+}
+
+fn post(world: &World, kind: &str, body: impl Into<Vec<u8>>) -> (u16, Vec<u8>) {
+    send(http().post(format!("{}/v1/traces", world.ledger.url)).header("content-type", kind).body(body.into()))
+}
+
+fn flatten(node: &Value, delegations: &mut Vec<Value>, calls: &mut Vec<Value>) {
+    let own = node["calls"].as_array().unwrap().iter();
+    calls.extend(own.map(|call| json!({"agent": node["agent"], "tool": call["tool"], "outcome": call["outcome"]})));
+    for child in node["handovers"].as_array().unwrap() {
+        delegations.push(json!({"from": node["agent"], "to": child["agent"], "mechanism": "agent_as_tool", "via_tool": child["via"]["tool"]}));
+        flatten(child, delegations, calls);
+    }
+}
+
+#[track_caller]
+fn assert_true_tree(world: &World) {
+    let truth: Value = serde_json::from_slice(&fs::read(example("pydantic-ai/truth.json")).unwrap()).unwrap();
+    let (goal, mut delegations, mut calls) =
+        (world.cli(&format!("show {GOAL} --json")).json_lines().remove(0), vec![], vec![]);
+    flatten(&goal["tree"], &mut delegations, &mut calls);
+    assert_eq!(
+        (&goal["events"], &goal["tree"]["agent"], &goal["detached"]),
+        (&json!(25), &truth["root_agent"], &json!([]))
+    );
+    assert_eq!((json!(delegations), json!(calls)), (truth["delegations"].clone(), truth["tool_calls"].clone()));
+}
+
+#[test]
+fn grpc_gives_the_true_tree() {
+    let world = World::new();
+    let mut client =
+        run(TraceServiceClient::connect(world.ledger.url.clone())).unwrap().send_compressed(CompressionEncoding::Gzip);
+    for batch in batches() {
+        let response = run(client.export(ExportTraceServiceRequest::decode(&batch[..]).unwrap())).unwrap();
+        assert_eq!(response.into_inner().partial_success, None);
+    }
+    assert_true_tree(&world);
+}
+
+#[test]
+fn http_gives_the_true_tree_in_any_order_and_every_other_way_in_is_then_a_resend() {
+    let world = World::new();
+    for batch in batches().into_iter().rev() {
+        assert_eq!(post(&world, "application/x-protobuf", batch), (200, vec![]));
+    }
+    assert_true_tree(&world);
+
+    let lines = fs::read_to_string(example("pydantic-ai/traces.jsonl")).unwrap();
+    for line in lines.lines() {
+        let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+        gzip.write_all(line.as_bytes()).unwrap();
+        let request = http().post(format!("{}/v1/traces", world.ledger.url)).body(gzip.finish().unwrap());
+        let (status, body) =
+            send(request.header("content-type", "application/json; charset=utf-8").header("content-encoding", "gzip"));
+        assert_eq!((status, &serde_json::from_slice::<Value>(&body).unwrap()["partialSuccess"]), (200, &Value::Null));
+    }
+    world.write("trace.jsonl", lines);
+    world.write("trace.binpb", batches().concat());
+    world.cli("import trace.jsonl trace.binpb").says(0, "0 events appended, 50 already there, 0 refused");
+    assert_true_tree(&world);
+}
+
+#[test]
+fn a_trace_under_way_shows_its_calls_under_the_agents_that_made_them() {
+    let world = World::new();
+    post(&world, "application/x-protobuf", batches().remove(0));
+    let detached = &world.ledger_json(&format!("/v1/goals/{GOAL}/tree"))["detached"];
+    assert_eq!(
+        (&detached[0]["agent"], &detached[1]["calls"][1]["tool"]),
+        (&json!("orchestrator"), &json!("fetch_contract"))
+    );
+}
+
+#[test]
+fn a_bad_span_is_a_partial_success_and_an_empty_attribute_is_no_fault() {
+    let world = World::new();
+    let attributes =
+        json!([{"key": "empty", "value": {}}, {"key": "counterfoil.goal", "value": {"stringValue": "named"}}]);
+    let spans = json!([{"traceId": GOAL, "spanId": "01"}, {"traceId": GOAL, "spanId": "0102030405060708", "attributes": attributes}]);
+    let (status, body) =
+        post(&world, "application/json", json!({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}).to_string());
+    let partial = &serde_json::from_slice::<Value>(&body).unwrap()["partialSuccess"];
+    assert!(
+        status == 200 && partial["errorMessage"].as_str().unwrap().starts_with("span 1 of the request: span_id"),
+        "{partial}"
+    );
+    assert_eq!(world.ledger_json("/v1/goals/named")["events"], 1);
+}
+
+#[test]
+fn what_is_not_a_trace_request_is_refused_with_the_reason() {
+    let world = World::new();
+    for (kind, body, status, text) in [
+        ("text/plain", "{}", 415, "Content-Type"),
+        ("application/json", "{\"resourceSpans\": 1}", 400, "line 1"),
+        ("application/x-protobuf", "{}", 400, "not an OTLP trace request"),
+    ] {
+        let (got, answer) = post(&world, kind, body);
+        assert!(got == status && String::from_utf8_lossy(&answer).contains(text), "{kind}: {got}");
+    }
+    assert_eq!(post(&world, "application/json", "{}").0, 200);
+}

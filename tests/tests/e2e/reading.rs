@@ -1,0 +1,168 @@
+//! Reading from the ledger, over gRPC and HTTP.
+
+use std::collections::HashSet;
+
+use counterfoil_audit::rebuild_root;
+use counterfoil_proto::ledger::{GetConsistencyProofRequest, GetGoalRequest, ListEventsRequest};
+use counterfoil_tlog::{EventProof, GoalKey, Hash, SignedCheckpoint, merkle};
+use futures_util::stream;
+use serde_json::{Value, json};
+use tonic::{Code, transport::Endpoint};
+use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
+use tonic_reflection::pb::v1::{
+    ServerReflectionRequest, server_reflection_client::ServerReflectionClient,
+    server_reflection_request::MessageRequest,
+};
+
+use crate::world::*;
+
+fn names(goals: &Value) -> Vec<&str> {
+    goals["goals"].as_array().unwrap().iter().map(|goal| goal["goal"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn listings_and_exports_past_ten_thousand_entries_are_complete() {
+    let world = World::new();
+    let goals: Vec<String> = (0..10_050).map(|n| format!("g{n}")).collect();
+    world.append(&goals.iter().map(|goal| call(goal, 0)).collect::<Vec<_>>());
+    world.append_witnessed(&calls("g0", 1..10_050));
+
+    assert!(world.cli("goals --json").json_lines().iter().map(|goal| goal["goal"].as_str().unwrap()).eq(&goals));
+    let from_witness = world.cli("goals --from witness --newest --json").json_lines();
+    assert!(
+        from_witness
+            .iter()
+            .rev()
+            .map(|goal| goal["goal"].as_str().unwrap())
+            .eq(goals.iter().map(|goal| GoalKey::of(goal).to_string()))
+    );
+    assert_eq!(from_witness[10_049]["events"], 10_050);
+
+    let page = world.ledger_json("/v1/goals?page_size=99999");
+    assert!(names(&page).len() == 1000 && page["next_page_token"] != "");
+    assert!(world.cli("events g0").json_lines().iter().map(|entry| entry["index"].as_u64().unwrap()).eq(0..10_050));
+    assert_eq!(world.cli("show g0 --json").json_lines()[0]["tree"]["calls"].as_array().unwrap().len(), 10_050);
+    world.cli("export g0 -o g0.json").says(0, "");
+    world.cli("verify g0.json").says(0, "10050 events");
+}
+
+#[test]
+fn goals_are_paged_by_time_and_new_ones_do_not_disturb_a_listing() {
+    let world = World::new();
+    world.append(&["a", "b", "c"].map(|goal| call(goal, 0)));
+    let first = world.ledger_json("/v1/goals?page_size=2&order=newest");
+    world.append(&[call("d", 0), call("a", 1)]);
+    let second = world.ledger_json(&format!(
+        "/v1/goals?page_size=2&order=newest&page_token={}",
+        first["next_page_token"].as_str().unwrap()
+    ));
+    assert_eq!((names(&first), names(&second), &second["next_page_token"]), (vec!["c", "b"], vec!["a"], &json!("")));
+
+    let seen = first["goals"][0]["first_seen"].as_str().unwrap().replace("+00:00", "Z");
+    assert_eq!(names(&world.ledger_json(&format!("/v1/goals?since={seen}"))), ["c", "d"]);
+    assert_eq!(names(&world.ledger_json(&format!("/v1/goals?until={seen}"))), ["a", "b"]);
+}
+
+#[test]
+fn a_key_works_wherever_an_id_does_and_an_id_cannot_shadow_it() {
+    let world = World::new();
+    let (odd, key) = ("a/b c?ü", GoalKey::of("a/b c?ü").to_string());
+    let hex_id = Hash::leaf(b"an id that looks like a key").hex();
+    world.append_witnessed(&[call(odd, 0), call(odd, 1), call(&key, 0), call(&hex_id, 0)]);
+    assert_eq!(world.ledger_json("/v1/goals/a%2Fb%20c%3F%C3%BC")["key"], key);
+    assert_eq!(world.cli(&format!("show {key} --json")).json_lines()[0]["goal"], odd);
+    for (name, index) in [(&key, 1), (&hex_id, 0)] {
+        world.cli(&format!("prove {name} {index} -o p")).says(0, "");
+        world.cli(&format!("export {name} -o e")).says(0, "");
+        ["p", "e"].iter().for_each(|file| drop(world.cli(&format!("verify {file} --goal {name}")).says(0, "Verified")));
+    }
+}
+
+#[test]
+fn the_ledger_serves_events_trees_proofs_and_evidence_as_json() {
+    let world = World::new();
+    let leaves = leaves(&[world.append(&calls("a", 0..3)), world.append(&calls("a", 3..7))].concat());
+    let page = world.ledger_json("/v1/goals/a/events?start=2&page_size=2&withhold_content=true");
+    assert_eq!(
+        (&page["entries"][0]["leaf_hash"], &page["next_page_token"]),
+        (&json!(leaves[2].to_string()), &json!("4"))
+    );
+    assert_eq!(page["entries"][0]["content"], json!([{"name": "arguments", "absent": "withheld"}]));
+    assert_eq!(world.ledger_json("/v1/goals/a/tree")["tree"]["calls"][6]["outcome"], "ok");
+
+    let proof: EventProof = world.ledger_json("/v1/goals/a/proof/5")["proof"].as_str().unwrap().parse().unwrap();
+    assert_eq!(proof.verify(&world.policy()).unwrap().leaf, leaves[5]);
+    assert_eq!(proof.to_string(), ok(world.ask_witness_of("a", "proof/5")));
+
+    let (old, new) = (rebuild_root(&leaves[..3]), rebuild_root(&leaves));
+    let json = world.ledger_json("/v1/goals/a/consistency/3/7");
+    let hashes: Vec<Hash> =
+        json["hashes"].as_array().unwrap().iter().map(|hash| hash.as_str().unwrap().parse().unwrap()).collect();
+    assert_eq!(
+        (merkle::verify_consistency((3, &old), (7, &new), &hashes), &json["old_root"]),
+        (Ok(()), &json!(old.to_string()))
+    );
+
+    world.write("a.json", ok(world.ask_ledger("/v1/goals/a/evidence")));
+    world.cli("verify a.json").says(0, "7 events");
+    let checkpoint: SignedCheckpoint =
+        world.ledger_json("/v1/checkpoint")["witnessed"].as_str().unwrap().parse().unwrap();
+    let size = world.policy().verify(&checkpoint).unwrap().checkpoint().size;
+    let request = GetConsistencyProofRequest { goal: String::new(), old_size: 1, new_size: size };
+    assert_eq!(
+        run(world.client().rpc().get_consistency_proof(request)).unwrap().into_inner().new_root,
+        checkpoint.claim().root.0.as_slice()
+    );
+}
+
+#[test]
+fn bad_questions_get_clear_errors() {
+    let world = World::new();
+    world.append(&calls("a", 0..2));
+    for (route, status, text) in [
+        ("/v1/goals/b/tree", 404, "no goal with the id or key"),
+        ("/v1/goals/a/proof/2", 404, "the goal has 2 events"),
+        ("/v1/goals/a/proof/x", 400, "Cannot parse"),
+        ("/v1/goals/a/consistency/2/1", 400, "above the new size"),
+        ("/v1/goals/a/consistency/3/3", 404, "has not reached 3"),
+        ("/v1/goals?page_token=zz", 400, "page_token"),
+        ("/v1/goals?sinse=1", 400, "unknown field `sinse`"),
+    ] {
+        let (got, body) = world.ask_ledger(route);
+        let message = serde_json::from_str::<Value>(&body).unwrap()["message"].to_string();
+        assert!(got == status && message.contains(text), "{route}: {got} {body}");
+    }
+    assert_eq!(world.ask_ledger("/nothing").0, 404);
+    let mut rpc = world.client().rpc();
+    assert_eq!(run(rpc.get_goal(GetGoalRequest { goal: "b".into() })).unwrap_err().code(), Code::NotFound);
+    let past_the_end = ListEventsRequest { goal: "a".into(), start: u32::MAX, ..Default::default() };
+    assert_eq!(run(rpc.list_events(past_the_end)).unwrap().into_inner(), Default::default());
+}
+
+#[test]
+fn both_services_answer_health_checks_and_reflection() {
+    let world = World::new();
+    let ledger = ["counterfoil.ledger.v1.Ledger", "opentelemetry.proto.collector.trace.v1.TraceService"];
+    for (url, services) in [(&world.ledger.url, &ledger[..]), (&world.witness.url, &["counterfoil.witness.v1.Witness"])]
+    {
+        assert_eq!(ok(get(&format!("{url}/healthz"))), "ok\n");
+        let channel = run(Endpoint::from_shared(url.clone()).unwrap().connect()).unwrap();
+        let reflect = |question| {
+            let request =
+                stream::iter([ServerReflectionRequest { host: String::new(), message_request: Some(question) }]);
+            let mut client = ServerReflectionClient::new(channel.clone());
+            run(async { client.server_reflection_info(request).await?.into_inner().message().await }).unwrap().unwrap()
+        };
+        let listed = format!("{:?}", reflect(MessageRequest::ListServices(String::new())));
+        let listed: HashSet<&str> = listed.split('"').collect();
+        for service in services {
+            let health =
+                run(HealthClient::new(channel.clone()).check(HealthCheckRequest { service: service.to_string() }));
+            assert!(health.unwrap().into_inner().status() == ServingStatus::Serving && listed.contains(service));
+            assert!(
+                format!("{:?}", reflect(MessageRequest::FileContainingSymbol(service.to_string())))
+                    .contains("FileDescriptorResponse")
+            );
+        }
+    }
+}
