@@ -85,6 +85,9 @@ impl FromStr for Policy {
 
     /// People write policies by hand and nothing signs them, so Windows line ends and a byte order mark are accepted.
     fn from_str(file: &str) -> Result<Self, Error> {
+        if file.lines().any(|line| line.contains('\r')) {
+            return Err(Error::malformed("policy", "a line ends in CR alone; save it with LF or CR LF"));
+        }
         let mut parser = Parser::default();
         for (line, number) in file.trim_start_matches('\u{feff}').lines().zip(1..) {
             let words: Vec<&str> = line.split_ascii_whitespace().collect();

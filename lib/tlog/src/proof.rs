@@ -35,9 +35,12 @@ impl FromStr for TlogProof {
             return Err(malformed(format!("it is larger than {} bytes", Self::MAX_BYTES)));
         }
         text::check_untouched("proof", proof)?;
-        let (mut lines, checkpoint) = text::split_header("proof", proof)?;
-        if text::take_line(&mut lines, "") != Some(Self::MAGIC) {
-            return Err(malformed(format!("its first line is not exactly {}", Self::MAGIC)));
+        let Some(rest) = proof.strip_prefix(Self::MAGIC) else {
+            return Err(malformed(format!("it does not start with {}", Self::MAGIC)));
+        };
+        let (mut lines, checkpoint) = text::split_header("proof", rest)?;
+        if text::take_line(&mut lines, "") != Some("") {
+            return Err(malformed("spaces or other text were added to its first line".into()));
         }
         let extra = text::take_line(&mut lines, "extra ").map(|line| text::decode_base64("proof", line)).transpose()?;
         let index = text::take_line(&mut lines, "index ").ok_or_else(|| malformed("it has no index line".into()))?;

@@ -71,14 +71,15 @@ fn what_an_agent_wrote_stays_text_in_the_terminal() {
 }
 
 #[test]
-fn a_file_saved_on_windows_is_the_same_file() {
+fn a_file_saved_on_windows_or_written_loosely_is_the_same_file() {
     let world = World::new();
     let clean = fs::read_to_string(example("invoice.jsonl")).unwrap();
     let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n\r\n").trim_end());
     world.write("clean", clean);
     world.write("notepad", &windows);
     world.write("powershell", windows.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
-    world.cli("append clean notepad powershell").says(0, "6 events appended, 12 already there, 0 refused");
+    world.write("python", windows.replace("30000,", "30000.0,").replace("\"time\"", "\"agent\":null,\"time\""));
+    world.cli("append clean notepad powershell python").says(0, "6 events appended, 18 already there, 0 refused");
 }
 
 #[test]
@@ -91,7 +92,7 @@ fn a_bad_line_is_named_and_the_rest_is_appended() {
     let said = world.cli("append events").says(1, "2 events appended, 0 already there, 3 refused");
     for text in [
         "events, line 2: tool_call.outcome: unknown variant `fine`",
-        "line 3: goal: EOF",
+        "line 3: it is not JSON: EOF",
         "line 4: tool_call.tool: must not be empty",
     ] {
         assert!(said.contains(text), "{said}");
