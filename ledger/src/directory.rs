@@ -1,8 +1,8 @@
 //! The ledger's directory: `keys`, the store in `db`, and the content files in `content`.
 
-use std::{fs, path::Path};
+use std::{fs::DirBuilder, os::unix::fs::DirBuilderExt, path::Path};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use counterfoil_forest::Store;
 use counterfoil_service::{Directory, Format};
 use counterfoil_tlog::{KeyKind, SignerKey, VerifierKey, check_origin};
@@ -18,7 +18,7 @@ pub fn init(path: &Path, origin: &str) -> Result<VerifierKey> {
     check_origin(origin)?;
     let keys = [SignerKey::from_seed(origin, KeyKind::Log, &rand::random())?];
     Directory::create(path, FORMAT, &keys, |directory| {
-        fs::create_dir(directory.join(CONTENT))?;
+        DirBuilder::new().mode(0o700).create(directory.join(CONTENT))?;
         Ok(Store::create(&directory.join(DB))?.with(Fingerprints::create)?)
     })?;
     Ok(keys[0].verifier().clone())
@@ -27,4 +27,28 @@ pub fn init(path: &Path, origin: &str) -> Result<VerifierKey> {
 /// The public keys with which the ledger in `path` signs.
 pub fn public_keys(path: &Path) -> Result<Vec<VerifierKey>> {
     Ok(Directory::keys(path, FORMAT)?.iter().map(|key| key.verifier().clone()).collect())
+}
+
+/// Adds a new key and returns it. The ledger signs with all its keys, so witnesses and auditors can change in their own time.
+pub fn rotate(path: &Path) -> Result<VerifierKey> {
+    let (directory, mut keys) = (Directory::open(path, FORMAT)?, Directory::keys(path, FORMAT)?);
+    let origin = keys.first().context("the keys file is empty")?.verifier().name();
+    let new = SignerKey::from_seed(origin, KeyKind::Log, &rand::random())?;
+    keys.push(new.clone());
+    directory.write_keys(&keys)?;
+    Ok(new.verifier().clone())
+}
+
+/// Deletes the private half of `key`.
+pub fn retire(path: &Path, key: &VerifierKey) -> Result<()> {
+    let (directory, keys) = (Directory::open(path, FORMAT)?, Directory::keys(path, FORMAT)?);
+    let (retired, kept): (Vec<_>, Vec<_>) = keys.into_iter().partition(|own| own.verifier() == key);
+    ensure!(!retired.is_empty(), "this ledger does not have that key; `keys` prints those that it has");
+    ensure!(!kept.is_empty(), "that is the ledger's only key; add another with `rotate` first");
+    Ok(directory.write_keys(&kept)?)
+}
+
+/// Copies the ledger in `path`, which may be running, to the new directory `copy`.
+pub fn backup(path: &Path, copy: &Path) -> Result<()> {
+    counterfoil_service::backup(path, FORMAT, copy)
 }

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use tonic::Status;
 
 use crate::{
-    cosign::Quorum,
+    cosign::{Hold, Quorum},
     directory::{CONTENT, DB, FORMAT},
     store::Fingerprints,
 };
@@ -43,8 +43,18 @@ pub(crate) struct Progress {
     pub published: Point,
     /// The latest checkpoint that a quorum has cosigned.
     pub witnessed: Point,
+    /// Whether the last write failed.
+    pub is_failing: bool,
+    /// Why nothing new may be appended or signed, although the disk works.
+    pub hold: Option<Hold>,
+}
+
+impl Progress {
     /// Why nothing can be appended at present.
-    pub trouble: Option<String>,
+    pub fn trouble(&self) -> Option<&'static str> {
+        let failing = "the ledger cannot write to its disk; what was not acknowledged can be sent again";
+        self.hold.map(Hold::advice).or(self.is_failing.then_some(failing))
+    }
 }
 
 /// An open ledger directory.
@@ -56,7 +66,7 @@ pub struct Ledger {
     pub(crate) content: PathBuf,
     pub(crate) fingerprints: Fingerprints,
     pub(crate) progress: watch::Sender<Progress>,
-    _directory: Directory,
+    pub(crate) directory: Directory,
 }
 
 impl Ledger {
@@ -73,7 +83,7 @@ impl Ledger {
             fingerprints: store.with(Fingerprints::load)?,
             store,
             progress: watch::Sender::default(),
-            _directory: directory,
+            directory,
         };
         let witnessed = ledger.store.with(|forest| ledger.last_witnessed(forest))?;
         ledger.progress.send_modify(|progress| progress.witnessed = witnessed);

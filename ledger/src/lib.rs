@@ -5,6 +5,7 @@
 //! the network. This library exists for the binary and the benchmarks, and promises no stable interface.
 
 mod api;
+mod check;
 mod cosign;
 mod directory;
 mod ledger;
@@ -13,7 +14,8 @@ mod serve;
 mod store;
 mod write;
 
-pub use directory::{init, public_keys};
+pub use check::{Checked, check};
+pub use directory::{backup, init, public_keys, retire, rotate};
 pub use ledger::Ledger;
 pub use serve::serve;
 pub use write::{Batch, Intake, Tuning, start};

@@ -3,20 +3,23 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
-use counterfoil_service::stop_signal;
+use counterfoil_service::{offer_backups, stop_signal};
 
-use crate::{Ledger, Tuning, api::Api, cosign, write};
+use crate::{Ledger, Tuning, api::Api, cosign, directory::DB, write};
 
 /// How long a stopping ledger waits for its last events to be witnessed.
 const LAST_COSIGNATURE: Duration = Duration::from_secs(2);
 
 /// Serves `ledger` on `address` until SIGTERM or SIGINT.
 pub fn serve(ledger: Arc<Ledger>, address: &str, tuning: Tuning) -> Result<()> {
+    ledger.hold_for_start();
     let (intake, writer) = write::start(ledger.clone(), tuning)?;
     let runtime = tokio::runtime::Runtime::new()?;
     let served = runtime.block_on(async {
         let stopping = stop_signal()?;
         cosign::start(&ledger).await?;
+        let served = ledger.clone();
+        offer_backups(&ledger.directory, move |into| served.store.snapshot(&into.join(DB)));
         Api::new(ledger.clone(), intake, stopping.clone()).server().serve(address, stopping).await?;
         ledger.within(LAST_COSIGNATURE, |progress| progress.witnessed.commit >= progress.committed).await;
         Ok(())

@@ -1,11 +1,13 @@
 //! The witness's directory: `keys`, a store `logs` for plain logs, and a store `ledger-H` for each ledger.
 
-use std::{fmt, path::Path};
+use std::{fmt, fs, path::Path};
 
 use anyhow::{Result, bail};
 use counterfoil_forest::Store;
-use counterfoil_service::{Directory, Format};
+use counterfoil_service::{Directory, Format, RESTORED};
 use counterfoil_tlog::{GOALS_SUFFIX, KeyKind, SignerKey, check_witness_name};
+
+use crate::recovery::RESUME_PREFIX;
 
 pub const FORMAT: Format = Format { program: "counterfoil-witness", version: 1 };
 pub const LOGS: &str = "logs";
@@ -34,10 +36,27 @@ impl fmt::Display for Keys {
     }
 }
 
-pub fn init(path: &Path, name: &str) -> Result<Keys> {
+fn new_keys(name: &str) -> Result<[SignerKey; 2]> {
     check_witness_name(name)?;
     let key = |name: &str| SignerKey::from_seed(name, KeyKind::Cosigner, &rand::random());
-    let keys = [key(name)?, key(&format!("{name}{GOALS_SUFFIX}"))?];
-    Directory::create(path, FORMAT, &keys, |directory| Ok(Store::create(&directory.join(LOGS)).map(drop)?))?;
+    Ok([key(name)?, key(&format!("{name}{GOALS_SUFFIX}"))?])
+}
+
+pub fn init(path: &Path, name: &str) -> Result<Keys> {
+    Directory::create(path, FORMAT, &new_keys(name)?, |directory| Ok(Store::create(&directory.join(LOGS)).map(drop)?))?;
+    Keys::read(path)
+}
+
+/// Replaces both keys. The new ones have signed nothing, so nothing that they signed can have been forgotten.
+pub fn rekey(path: &Path) -> Result<Keys> {
+    let directory = Directory::open(path, FORMAT)?;
+    directory.write_keys(&new_keys(Keys::read(path)?.plain.verifier().name())?)?;
+    for entry in fs::read_dir(path)? {
+        if let Some(name) =
+            entry?.file_name().to_str().filter(|name| *name == RESTORED || name.starts_with(RESUME_PREFIX))
+        {
+            directory.remove(name)?;
+        }
+    }
     Keys::read(path)
 }

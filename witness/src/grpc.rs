@@ -22,7 +22,12 @@ impl witness_server::Witness for Service {
         let result = blocking(move || {
             let checkpoint = request.checkpoint.parse::<SignedCheckpoint>();
             let checkpoint = checkpoint.map_err(|why| Status::invalid_argument(why.to_string()))?;
-            witness.ledger(&origin_hash(&checkpoint.claim().origin))?.push(&request, &checkpoint, &witness.keys.goals)
+            witness.ledger(&origin_hash(&checkpoint.claim().origin))?.push(
+                &request,
+                &checkpoint,
+                &witness.keys.goals,
+                &witness.alarms,
+            )
         });
         Ok(Response::new(PushResponse { result: Some(result.await?) }))
     }

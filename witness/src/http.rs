@@ -10,7 +10,7 @@ use axum::{
     routing::{get, post},
 };
 use counterfoil_forest::{Error, Listing, Order};
-use counterfoil_service::{blocking, http_status, store_status};
+use counterfoil_service::{blocking, gauges, http_status, store_status};
 use counterfoil_tlog::{AddCheckpoint, GoalKey, Hash, hash_lines};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -32,6 +32,9 @@ pub fn routes(witness: Arc<Witness>) -> Router {
         .route("/{origin}/goal/{goal}/proof/{index}", get(proof))
         .route("/{origin}/goal/{goal}/root/{new}", get(root))
         .route("/{origin}/goal/{goal}/consistency/{old}/{new}", get(consistency))
+        .route("/{origin}/alarms", get(alarms))
+        .route("/{origin}/alarms/{id}/push", get(alarm_push))
+        .route("/metrics", get(metrics))
         .with_state(witness)
 }
 
@@ -50,7 +53,12 @@ async fn read<T: IntoResponse + Send + 'static>(
     origin: String,
     work: impl FnOnce(&Witness, &Ledger) -> Result<T, Error> + Send + 'static,
 ) -> Response {
-    answer(move || work(&witness, witness.ledger(&parse_origin(&origin)?)?).map_err(store_status)).await
+    answer(move || {
+        let ledger = witness.ledger(&parse_origin(&origin)?)?;
+        ledger.check_may_sign()?;
+        work(&witness, ledger).map_err(store_status)
+    })
+    .await
 }
 
 fn parse_origin(text: &str) -> Result<Hash, Status> {
@@ -64,7 +72,7 @@ fn parse_goal(text: &str) -> Result<GoalKey, Error> {
 async fn add_checkpoint(State(witness): Shared, body: String) -> Response {
     answer(move || {
         let request = body.parse::<AddCheckpoint>().map_err(|why| Status::invalid_argument(why.to_string()))?;
-        Ok(match witness.plain.add(&request, &witness.keys.plain)? {
+        Ok(match witness.plain.add(&request, &witness.keys.plain, &witness.alarms)? {
             Added::Cosigned(signature) => signature.to_string().into_response(),
             Added::Conflict(size) => {
                 (StatusCode::CONFLICT, [(CONTENT_TYPE, "text/x.tlog.size")], format!("{size}\n")).into_response()
@@ -78,10 +86,12 @@ async fn checkpoint(State(witness): Shared, Path(origin): Path<String>) -> Respo
     answer(move || {
         let origin = parse_origin(&origin)?;
         let latest = match witness.ledger(&origin) {
-            Ok(ledger) => ledger.checkpoint(&witness.keys.goals).map(Some),
-            Err(_) => witness.plain.latest(&origin),
+            Ok(ledger) => Some(
+                ledger.check_may_sign().and_then(|()| ledger.checkpoint(&witness.keys.goals).map_err(store_status))?,
+            ),
+            Err(_) => witness.plain.latest(&origin)?,
         };
-        let latest = latest.map_err(store_status)?.map(|checkpoint| checkpoint.to_string());
+        let latest = latest.map(|checkpoint| checkpoint.to_string());
         latest.ok_or_else(|| Status::not_found("this witness has cosigned nothing for that origin"))
     })
     .await
@@ -176,4 +186,20 @@ async fn goals(State(witness): Shared, Path(origin): Path<String>, Query(query):
         Ok(Json(json!({"goals": goals.collect::<Vec<_>>(), "next_page_token": next_page_token})))
     })
     .await
+}
+
+async fn alarms(State(witness): Shared, Path(origin): Path<String>) -> Response {
+    answer(move || Ok(Json(json!({"alarms": witness.alarms.of(&parse_origin(&origin)?).map_err(store_status)?})))).await
+}
+
+async fn alarm_push(State(witness): Shared, Path((origin, id)): Path<(String, String)>) -> Response {
+    answer(move || {
+        let push = witness.alarms.push(&parse_origin(&origin)?, &id).map_err(store_status)?;
+        push.ok_or_else(|| Status::not_found("there is no such alarm, or it has no push"))
+    })
+    .await
+}
+
+async fn metrics(State(witness): Shared) -> impl IntoResponse {
+    gauges([("witness_alarms", "Attempts by a log to have another history cosigned", witness.alarms.count())])
 }

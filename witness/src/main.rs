@@ -1,22 +1,29 @@
 //! `counterfoil-witness`: keeps the hashes of a ledger's goals, cosigns its checkpoints and serves its proofs.
 
+mod accuse;
+mod alarms;
 mod directory;
 mod grpc;
 mod http;
 mod ledger;
 mod plain;
 mod proofs;
+mod push;
+mod recovery;
 mod witness;
+mod writer;
 
 use std::{path::PathBuf, process::ExitCode, sync::Arc};
 
 use anyhow::Result;
 use clap::Parser;
-use counterfoil_service::{Server, stop_signal};
-use counterfoil_tlog::VerifierKey;
+use counterfoil_service::{Server, backup, offer_backups, stop_signal};
 use counterfoil_witness_proto::{DESCRIPTORS, witness_server::SERVICE_NAME};
 
-use crate::{directory::Keys, witness::Witness};
+use crate::{
+    directory::Keys,
+    witness::{Charge, Witness},
+};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -45,12 +52,20 @@ enum Command {
         /// The address for gRPC and HTTP
         #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7421")]
         listen: String,
-        /// The public key of a Counterfoil ledger, whose goals are checked and cosigned with NAME/goals
-        #[arg(long = "ledger", value_name = "VKEY")]
-        ledgers: Vec<VerifierKey>,
-        /// The public key of any C2SP log, whose checkpoints are cosigned with NAME
-        #[arg(long = "log", value_name = "VKEY")]
-        logs: Vec<VerifierKey>,
+        #[command(flatten)]
+        charge: Charge,
+    },
+    /// Copy the directory, even while it is served. The copy holds the private keys
+    Backup {
+        /// The witness's directory
+        dir: PathBuf,
+        /// A new or empty directory
+        copy: PathBuf,
+    },
+    /// Replace both keys for good, and print the new public ones. Every policy must then be changed
+    Rekey {
+        /// The witness's directory
+        dir: PathBuf,
     },
 }
 
@@ -60,7 +75,9 @@ fn main() -> ExitCode {
         match command {
             Command::Init { dir, name } => print!("{}", directory::init(&dir, &name)?),
             Command::Keys { dir } => print!("{}", Keys::read(&dir)?),
-            Command::Serve { dir, listen, ledgers, logs } => serve(Witness::open(&dir, ledgers, logs)?, &listen)?,
+            Command::Serve { dir, listen, charge } => serve(Witness::open(&dir, charge)?, &listen)?,
+            Command::Backup { dir, copy } => backup(&dir, directory::FORMAT, &copy)?,
+            Command::Rekey { dir } => print!("{}", directory::rekey(&dir)?),
         }
         Ok(ExitCode::SUCCESS)
     })
@@ -69,6 +86,8 @@ fn main() -> ExitCode {
 #[tokio::main]
 async fn serve(witness: Witness, address: &str) -> Result<()> {
     let witness = Arc::new(witness);
+    let served = witness.clone();
+    offer_backups(&witness.directory, move |into| served.snapshot(into));
     let server = Server {
         grpc: grpc::routes(witness.clone()),
         services: &[SERVICE_NAME],

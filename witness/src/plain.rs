@@ -1,20 +1,28 @@
 //! Witnessing any log, as c2sp.org/tlog-witness says: verify, compare and swap, sign.
 
-use std::sync::{Mutex, PoisonError};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use counterfoil_forest::{Error, Store, Table};
 use counterfoil_service::store_status;
 use counterfoil_tlog::{AddCheckpoint, Hash, Signature, SignedCheckpoint, SignerKey, VerifierKey};
 use tonic::Status;
 
-use crate::witness::{NANOS_IN_A_SECOND, authenticate, now, origin_hash};
+use crate::{
+    alarms::{Alarm, Alarms, Kind},
+    recovery::Memory,
+    witness::{NANOS_IN_A_SECOND, authenticate, now, origin_hash},
+};
 
 /// Origin hash and size, to the first checkpoint of that size with the log's signatures and the cosignature.
 const CHECKPOINTS: Table = Table::small(b'C');
 
 pub struct PlainLogs {
-    pub store: Store,
+    store: Arc<Store>,
     keys: Vec<VerifierKey>,
+    memories: HashMap<Hash, Memory>,
     writing: Mutex<()>,
 }
 
@@ -25,11 +33,14 @@ pub enum Added {
 }
 
 impl PlainLogs {
-    pub fn new(store: Store, keys: Vec<VerifierKey>) -> Self {
-        Self { store, keys, writing: Mutex::new(()) }
+    pub fn open(store: Arc<Store>, keys: Vec<VerifierKey>, memories: HashMap<Hash, Memory>) -> Result<Self, Error> {
+        let logs = Self { store, keys, memories, writing: Mutex::new(()) };
+        // The last checkpoint is all that there is to remember of a plain log.
+        logs.memories.values().filter_map(Memory::forgotten).try_for_each(|signed| logs.keep(signed))?;
+        Ok(logs)
     }
 
-    pub fn add(&self, request: &AddCheckpoint, key: &SignerKey) -> Result<Added, Status> {
+    pub fn add(&self, request: &AddCheckpoint, key: &SignerKey, alarms: &Alarms) -> Result<Added, Status> {
         let (claim, note) = (request.checkpoint.claim(), request.checkpoint.note());
         let keys: Vec<_> = self.keys.iter().filter(|key| key.name() == claim.origin).collect();
         if keys.is_empty() {
@@ -43,30 +54,54 @@ impl PlainLogs {
         let (_writing, origin) =
             (self.writing.lock().unwrap_or_else(PoisonError::into_inner), origin_hash(&claim.origin));
         self.store.recover().map_err(store_status)?;
-        let latest = self.latest(&origin).map_err(store_status)?;
-        let (size, root) = latest.as_ref().map_or((0, Hash::empty_root()), |old| (old.claim().size, old.claim().root));
+        let latest = self.latest(&origin)?;
+        // Two roots for one size prove a fork. A bad consistency proof proves nothing, since anyone can send one.
+        let earlier = self.at_or_before(&origin, claim.size).map_err(store_status)?;
+        if let Some(earlier) =
+            earlier.filter(|earlier| earlier.claim().size == claim.size && earlier.claim().root != claim.root)
+        {
+            let message = format!("it signed two different trees of size {}", claim.size);
+            alarms.raise(Alarm::new(Kind::ForkedLog, message, Some(&earlier), &cosigned), None);
+        }
+        let (size, root) = latest.map_or((0, Hash::empty_root()), |old| (old.claim().size, old.claim().root));
         if request.old_size != size {
             return Ok(Added::Conflict(size));
         }
         request.verify_growth(&root).map_err(|why| Status::failed_precondition(why.to_string()))?;
 
         let cosignature = key.cosign(&note.text, now() / NANOS_IN_A_SECOND);
-        if latest.is_none() || claim.size > size {
-            cosigned.add([cosignature.clone()]);
-            let write = self.store.with(|forest| {
-                let mut batch = forest.batch();
-                batch.put(CHECKPOINTS, &row_key(&origin, claim.size), cosigned.to_string().as_bytes());
-                forest.write(batch)
-            });
-            write.map_err(store_status)?;
-        }
+        cosigned.add([cosignature.clone()]);
+        self.keep(&cosigned).map_err(store_status)?;
         Ok(Added::Cosigned(cosignature))
     }
 
-    pub fn latest(&self, origin: &Hash) -> Result<Option<SignedCheckpoint>, Error> {
+    pub fn latest(&self, origin: &Hash) -> Result<Option<SignedCheckpoint>, Status> {
+        self.memories.get(origin).map_or(Ok(()), Memory::check_known)?;
+        self.at_or_before(origin, u64::MAX).map_err(store_status)
+    }
+
+    /// Stores `signed`. Of a checkpoint that is there already, only the signatures by new keys are added.
+    fn keep(&self, signed: &SignedCheckpoint) -> Result<(), Error> {
+        let (origin, size) = (origin_hash(&signed.claim().origin), signed.claim().size);
+        let stored = self.at_or_before(&origin, size)?.filter(|stored| stored.claim().size == size);
+        let mut merged = stored.clone().unwrap_or_else(|| signed.clone());
+        if merged.note().text == signed.note().text {
+            merged.add(signed.note().signatures.clone());
+        }
+        if stored.as_ref() == Some(&merged) {
+            return Ok(());
+        }
+        self.store.with(|forest| {
+            let mut batch = forest.batch();
+            batch.put(CHECKPOINTS, &row_key(&origin, size), merged.to_string().as_bytes());
+            forest.write(batch)
+        })
+    }
+
+    fn at_or_before(&self, origin: &Hash, size: u64) -> Result<Option<SignedCheckpoint>, Error> {
         self.store.with(|forest| {
             let mut cursor = forest.cursor(CHECKPOINTS);
-            let row = cursor.at_or_before(&row_key(origin, u64::MAX))?.filter(|(key, _)| key.starts_with(&origin.0));
+            let row = cursor.at_or_before(&row_key(origin, size))?.filter(|(key, _)| key.starts_with(&origin.0));
             Ok(row.map(|(_, note)| String::from_utf8_lossy(note).parse()).transpose()?)
         })
     }

@@ -2,7 +2,8 @@
 
 use std::{
     collections::HashMap,
-    path::Path,
+    path::{Path, PathBuf},
+    sync::Arc,
     time::{SystemTime, UNIX_EPOCH},
 };
 
@@ -13,9 +14,11 @@ use counterfoil_tlog::{Hash, KeyKind, Note, Signature, VerifierKey, check_origin
 use tonic::Status;
 
 use crate::{
+    alarms::Alarms,
     directory::{FORMAT, Keys, LOGS},
     ledger::Ledger,
     plain::PlainLogs,
+    recovery::{self, Memory},
 };
 
 /// Every origin that was ever followed, with its kind. An origin never changes its kind: the two kinds keep separate
@@ -26,57 +29,65 @@ const LOG: &[u8] = b"log";
 
 pub const NANOS_IN_A_SECOND: u64 = 1_000_000_000;
 
+/// What `serve` is told.
+#[derive(clap::Args)]
+pub struct Charge {
+    /// The public key of a Counterfoil ledger, whose goals are checked and cosigned with NAME/goals
+    #[arg(long = "ledger", value_name = "VKEY")]
+    ledgers: Vec<VerifierKey>,
+    /// The public key of any C2SP log, whose checkpoints are cosigned with NAME
+    #[arg(long = "log", value_name = "VKEY")]
+    logs: Vec<VerifierKey>,
+    /// After a restore, the last checkpoint that this witness cosigned for an origin. Get it from a monitor or an
+    /// auditor, never from the ledger
+    #[arg(long, value_name = "FILE")]
+    resume_from: Vec<PathBuf>,
+    /// Say, once, that the directory is an old copy that `backup` did not make, such as a disk snapshot
+    #[arg(long)]
+    restored: bool,
+}
+
 pub struct Witness {
     pub keys: Keys,
     pub plain: PlainLogs,
+    pub alarms: Alarms,
+    pub directory: Directory,
+    logs: Arc<Store>,
     /// By the hash of the origin. A ledger whose key is no longer given is still served, but can push nothing.
     ledgers: HashMap<Hash, Ledger>,
-    _directory: Directory,
 }
 
 impl Witness {
-    pub fn open(path: &Path, ledger_keys: Vec<VerifierKey>, log_keys: Vec<VerifierKey>) -> Result<Self> {
+    pub fn open(path: &Path, charge: Charge) -> Result<Self> {
         let (directory, keys) = (Directory::open(path, FORMAT)?, Keys::read(path)?);
-        let store = Store::open(&directory.join(LOGS))?;
-        let ledger_path = |origin: &str| directory.join(&format!("ledger-{}", origin_hash(origin).hex()));
-        let mut origins = store.with(known_origins)?;
-        let given = ledger_keys.iter().map(|key| (key, true)).chain(log_keys.iter().map(|key| (key, false)));
-        let mut new = Vec::new();
-        for (key, is_ledger) in given {
-            let origin = key.name();
-            ensure!(key.kind() == KeyKind::Log, "{origin} is a witness's key; give the key of a ledger or log");
-            check_origin(origin)?;
-            let known = *origins.entry(origin.to_owned()).or_insert_with(|| {
-                new.push((origin, is_ledger));
-                is_ledger
-            });
-            let flag = if known { "--ledger" } else { "--log" };
-            ensure!(known == is_ledger, "this witness follows {origin} with {flag}, and an origin is of one kind only");
-        }
-        for (origin, is_ledger) in new {
-            if is_ledger {
-                Store::create(&ledger_path(origin))?;
-                sync_directory(path)?;
-            }
-            store.with(|forest| {
-                let mut batch = forest.batch();
-                batch.put(ORIGINS, origin.as_bytes(), if is_ledger { LEDGER } else { LOG });
-                forest.write(batch)
-            })?;
+        let logs = Arc::new(Store::open(&directory.join(LOGS))?);
+        let origins = register(&directory, &logs, &charge)?;
+        recovery::note_restoration(&directory, origins.keys(), charge.restored)?;
+        for file in &charge.resume_from {
+            let resumed = recovery::resume_from(&directory, file, &keys, |origin| origins.get(origin).copied());
+            resumed.with_context(|| format!("cannot resume from {}", file.display()))?;
         }
 
-        let mut ledgers = HashMap::new();
-        for origin in origins.into_iter().filter_map(|(origin, is_ledger)| is_ledger.then_some(origin)) {
-            let keys = ledger_keys.iter().filter(|key| key.name() == origin).cloned().collect();
-            let ledger =
-                Ledger::open(&ledger_path(&origin), &origin, keys).with_context(|| format!("cannot open {origin}"))?;
-            tracing::info!("ledger {origin} is served under /{}", origin_hash(&origin).hex());
-            ledgers.insert(origin_hash(&origin), ledger);
+        let (mut ledgers, mut memories) = (HashMap::new(), HashMap::new());
+        for (origin, is_ledger) in &origins {
+            let (hash, memory) = (origin_hash(origin), Memory::read(&directory, origin)?);
+            match memory.check_known() {
+                Ok(()) => tracing::info!("{origin} is served under /{}", hash.hex()),
+                Err(why) => tracing::warn!("{origin}: {}", why.message()),
+            }
+            if *is_ledger {
+                let keys = charge.ledgers.iter().filter(|key| key.name() == origin).cloned().collect();
+                let ledger = Ledger::open(&directory.join(&store_name(origin)), origin, keys, memory);
+                ledgers.insert(hash, ledger.with_context(|| format!("cannot open {origin}"))?);
+            } else {
+                memories.insert(hash, memory);
+            }
         }
-        if ledger_keys.is_empty() && log_keys.is_empty() {
+        if charge.ledgers.is_empty() && charge.logs.is_empty() {
             tracing::warn!("nothing will be cosigned: give --ledger or --log");
         }
-        Ok(Self { keys, plain: PlainLogs::new(store, log_keys), ledgers, _directory: directory })
+        let (plain, alarms) = (PlainLogs::open(logs.clone(), charge.logs, memories)?, Alarms::open(logs.clone())?);
+        Ok(Self { keys, plain, alarms, directory, logs, ledgers })
     }
 
     pub fn ledger(&self, origin: &Hash) -> Result<&Ledger, Status> {
@@ -86,12 +97,50 @@ impl Witness {
     }
 
     pub fn trouble(&self) -> Option<String> {
-        let failed = self.ledgers.values().any(|ledger| ledger.store.has_failed()) || self.plain.store.has_failed();
+        let failed = self.ledgers.values().any(|ledger| ledger.store.has_failed()) || self.logs.has_failed();
         failed.then(|| "a write failed; nothing is cosigned until the disk works again".into())
+    }
+
+    pub fn snapshot(&self, into: &Path) -> Result<(), Error> {
+        self.logs.snapshot(&into.join(LOGS))?;
+        self.ledgers.values().try_for_each(|ledger| ledger.store.snapshot(&into.join(store_name(&ledger.origin))))
     }
 }
 
-/// Each origin, and whether it is a ledger.
+fn store_name(origin: &str) -> String {
+    format!("ledger-{}", origin_hash(origin).hex())
+}
+
+/// Adds the origins that are new, and returns all, each with whether it is a ledger.
+fn register(directory: &Directory, logs: &Store, charge: &Charge) -> Result<HashMap<String, bool>> {
+    let (mut origins, mut new) = (logs.with(known_origins)?, Vec::new());
+    for (key, is_ledger) in
+        charge.ledgers.iter().map(|key| (key, true)).chain(charge.logs.iter().map(|key| (key, false)))
+    {
+        let origin = key.name();
+        ensure!(key.kind() == KeyKind::Log, "{origin} is a witness's key; give the key of a ledger or log");
+        check_origin(origin)?;
+        let known = *origins.entry(origin.to_owned()).or_insert_with(|| {
+            new.push((origin, is_ledger));
+            is_ledger
+        });
+        let flag = if known { "--ledger" } else { "--log" };
+        ensure!(known == is_ledger, "this witness follows {origin} with {flag}, and an origin is of one kind only");
+    }
+    for (origin, is_ledger) in new {
+        if is_ledger {
+            Store::create(&directory.join(&store_name(origin)))?;
+            sync_directory(&directory.join("."))?;
+        }
+        logs.with(|forest| {
+            let mut batch = forest.batch();
+            batch.put(ORIGINS, origin.as_bytes(), if is_ledger { LEDGER } else { LOG });
+            forest.write(batch)
+        })?;
+    }
+    Ok(origins)
+}
+
 fn known_origins(forest: &counterfoil_forest::Forest) -> Result<HashMap<String, bool>, Error> {
     let (mut cursor, mut origins) = (forest.cursor(ORIGINS), HashMap::new());
     let mut row = cursor.at_or_after(&[])?;

@@ -51,6 +51,10 @@ impl ledger_server::Ledger for Api {
         Ok(Response::new(stream::iter(parts).boxed()))
     }
 
+    async fn list_witnesses(&self, _: Request<ListWitnessesRequest>) -> Reply<ListWitnessesResponse> {
+        Ok(Response::new(self.ledger.list_witnesses()))
+    }
+
     async fn get_checkpoint(&self, _: Request<GetCheckpointRequest>) -> Reply<GetCheckpointResponse> {
         self.ledger.checkpoints().await.map(Response::new)
     }

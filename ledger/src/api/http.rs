@@ -15,7 +15,7 @@ use axum::{
 };
 use counterfoil_audit::tree::write_json;
 use counterfoil_proto::ledger::*;
-use counterfoil_service::{blocking, http_status};
+use counterfoil_service::{blocking, gauges, http_status};
 use counterfoil_tlog::tile::Tile;
 use serde::Deserialize;
 use serde_json::json;
@@ -39,6 +39,8 @@ pub(super) fn routes(ledger: Arc<Ledger>) -> Router {
         .route("/v1/goals/{goal}/evidence", get(evidence))
         .route("/v1/consistency/{old_size}/{new_size}", get(consistency))
         .route("/v1/checkpoint", get(checkpoints))
+        .route("/v1/witnesses", get(async |State(ledger): Shared| Json(ledger.list_witnesses())))
+        .route("/metrics", get(metrics))
         .route("/log/checkpoint", get(log_checkpoint))
         .route("/log/tile/{*path}", get(tile))
         .with_state(ledger)
@@ -135,4 +137,21 @@ async fn log_checkpoint(State(ledger): Shared) -> Result<impl IntoResponse, Fail
 async fn tile(State(ledger): Shared, path: FromPath<String>) -> Result<impl IntoResponse, Failure> {
     let tile = path?.parse::<Tile>().map_err(|why| Status::not_found(why.to_string()))?;
     Ok(([(CACHE_CONTROL, "public, max-age=31536000, immutable")], ledger.tile(tile).await?))
+}
+
+async fn metrics(State(ledger): Shared) -> impl IntoResponse {
+    let (progress, witnesses) = (ledger.progress(), ledger.list_witnesses().witnesses);
+    gauges([
+        (
+            "ledger_alarms",
+            "Witnesses that dispute the ledger's history",
+            witnesses.iter().filter(|w| !w.alarm.is_empty()).count() as u64,
+        ),
+        ("ledger_accepting", "Whether events can be appended", progress.trouble().is_none().into()),
+        (
+            "ledger_unwitnessed_heads",
+            "Heads that no quorum has cosigned yet",
+            progress.published.size.saturating_sub(progress.witnessed.size),
+        ),
+    ])
 }

@@ -40,7 +40,7 @@ impl Api {
             services: &[ledger_server::SERVICE_NAME, trace_service_server::SERVICE_NAME],
             descriptors: vec![counterfoil_proto::DESCRIPTORS, opentelemetry_proto::DESCRIPTORS],
             http: http::routes(self.ledger.clone()).merge(otlp::routes(self)),
-            trouble: move || ledger.progress().trouble,
+            trouble: move || ledger.progress().trouble().map(str::to_owned),
         }
     }
 }

@@ -2,10 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
+use counterfoil_forest::Mark;
+use counterfoil_proto::Timestamp;
 use counterfoil_tlog::{Note, PolicyWitness, Signature};
 
-use super::remote::{Answer, Remote};
+use super::{
+    Hold,
+    remote::{Answer, Remote},
+    standing::Standing,
+};
 use crate::Ledger;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -13,41 +19,34 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 struct Follower {
     ledger: Arc<Ledger>,
-    witness: PolicyWitness,
+    /// The witness's place in the policy.
+    position: usize,
     remote: Remote,
     /// Where the witness is thought to be.
     at: u64,
-    /// Whether it has cosigned that size since this was last in doubt.
+    /// Whether it has accepted that size since this was last in doubt.
     is_confirmed: bool,
-    /// How often it has disputed its position since it last grew.
+    /// How often it has disputed its position since it last got further than ever.
     conflicts: u32,
+    furthest: u64,
 }
 
-pub(super) async fn follow(ledger: Arc<Ledger>, witness: PolicyWitness, remote: Remote) {
+pub(super) async fn follow(ledger: Arc<Ledger>, position: usize, remote: Remote) {
     let at = ledger.progress().witnessed.size;
-    let mut follower = Follower { ledger, witness, remote, at, is_confirmed: false, conflicts: 0 };
-    let (mut pause, mut complaint) = (FIRST_PAUSE, None);
-    loop {
-        let (stepped, name) = (follower.step().await, &follower.witness.name);
-        match stepped {
-            Ok(()) if follower.is_confirmed => {
-                pause = FIRST_PAUSE;
-                if complaint.take().is_some() {
-                    tracing::info!("witness {name} cosigns again");
-                }
-            }
+    let mut follower = Follower { ledger, position, remote, at, is_confirmed: false, conflicts: 0, furthest: 0 };
+    let mut pause = FIRST_PAUSE;
+    while follower.ledger.progress().hold != Some(Hold::Halted) {
+        match follower.step().await {
+            Ok(()) if follower.is_confirmed && follower.conflicts == 0 => pause = FIRST_PAUSE,
             Ok(()) => (),
             Err(error) => {
-                let why = format!("{error:#}");
-                if complaint.as_ref() != Some(&why) {
-                    tracing::warn!("witness {name} is not cosigning, and will be asked again: {}", why.escape_debug());
-                }
-                complaint = Some(why);
+                follower.note_problem(format!("{error:#}").escape_debug().to_string());
                 tokio::time::sleep(pause).await;
                 pause = LONGEST_PAUSE.min(pause * 2);
             }
         }
     }
+    follower.note_problem("the ledger has halted".into());
 }
 
 impl Follower {
@@ -60,29 +59,91 @@ impl Follower {
         let target = if self.is_confirmed || at == 0 { self.ledger.next_target(at) } else { at };
         let (mark, answer) = self.remote.send(&self.ledger, at, target).await?;
         match answer {
-            Answer::Cosigned(lines) => {
-                let note = Note {
-                    text: mark.checkpoint(&self.ledger.origin).to_string(),
-                    signatures: Signature::parse_lines(&lines)?,
-                };
-                let (cosignature, _) =
-                    self.witness.key.check(&note)?.context("it signs with another key than the policy's")?;
-                let (cosignature, size) = (cosignature.clone(), mark.size);
-                self.ledger.with(move |ledger, forest| ledger.keep(forest, &mark, cosignature)).await?;
-                (self.at, self.is_confirmed) = (size, true);
-                self.conflicts = if size > at { 0 } else { self.conflicts };
+            Answer::Cosigned(lines) => self.keep(&mark, &lines).await?,
+            Answer::Unsigned => {
+                self.note_problem("it was restored from a backup, and is being brought back up to date".into())
             }
-            Answer::Conflict { size } => {
-                if self.ledger.with(move |_, forest| forest.mark_at_or_before(size)).await?.size != size {
-                    bail!("it claims to have seen a checkpoint of size {size}, which this ledger does not have");
-                }
-                (self.at, self.is_confirmed) = (size, false);
-                self.conflicts += 1;
-                if self.conflicts > 2 {
-                    bail!("it keeps disputing the size that it last cosigned");
-                }
+            Answer::Conflict { size, checkpoint } => return self.move_to(size, checkpoint).await,
+            Answer::Refused(why) => {
+                self.examine(None).await?;
+                return Err(self.alarm(format!("it refuses the ledger's history: {:.300}", why.trim_end())));
             }
         }
+        (self.at, self.is_confirmed) = (mark.size, true);
+        if self.at > self.furthest {
+            (self.furthest, self.conflicts) = (self.at, 0);
+        }
         Ok(())
+    }
+
+    async fn keep(&self, mark: &Mark, lines: &str) -> Result<()> {
+        let note =
+            Note { text: mark.checkpoint(&self.ledger.origin).to_string(), signatures: Signature::parse_lines(lines)? };
+        let (cosignature, time) =
+            self.witness().key.check(&note)?.context("it signs with another key than the policy's")?;
+        let (cosignature, kept) = (cosignature.clone(), mark.clone());
+        self.ledger.with(move |ledger, forest| ledger.keep(forest, &kept, cosignature)).await?;
+        // A time past the year 9999 could not be written as JSON.
+        let time = Timestamp { seconds: time.min(253_402_300_799) as i64, nanos: 0 };
+        self.update(|standing| (standing.shown.size, standing.shown.cosigned_time) = (mark.size, Some(time)));
+        self.note_problem(String::new());
+        Ok(())
+    }
+
+    async fn move_to(&mut self, size: u64, checkpoint: Option<String>) -> Result<()> {
+        self.examine(checkpoint).await?;
+        if self.ledger.with(move |_, forest| forest.mark_at_or_before(size)).await?.size != size {
+            return Err(self.alarm(format!(
+                "it claims to have seen a checkpoint of size {size}, which this ledger does not have"
+            )));
+        }
+        (self.at, self.is_confirmed) = (size, false);
+        self.conflicts += 1;
+        if self.conflicts > 2 {
+            bail!("it keeps disputing the size that it last cosigned");
+        }
+        Ok(())
+    }
+
+    /// Looks at the checkpoint on which the witness bases a dispute, and asks for it if it was not given.
+    async fn examine(&self, checkpoint: Option<String>) -> Result<()> {
+        let note = match checkpoint {
+            Some(note) => note,
+            None => self.remote.checkpoint(&self.ledger.origin).await.unwrap_or_default(),
+        };
+        if self.ledger.with(move |ledger, forest| ledger.halt_if_forgotten(forest, &note)).await? {
+            return Err(self.alarm(Hold::Halted.advice().into()));
+        }
+        Ok(())
+    }
+
+    fn alarm(&self, why: String) -> anyhow::Error {
+        self.update(|standing| {
+            if standing.shown.alarm.is_empty() {
+                tracing::error!("ALARM: witness {}: {why:?}", standing.shown.name);
+            }
+            standing.shown.alarm.clone_from(&why);
+        });
+        anyhow!(why)
+    }
+
+    /// Logs what is wrong, or with an empty `problem` that nothing is, when that changes.
+    fn note_problem(&self, problem: String) {
+        self.update(|Standing { shown, was_tried }| {
+            match problem.as_str() {
+                same if same == shown.problem => (),
+                "" => tracing::info!("witness {} is cosigning", shown.name),
+                why => tracing::warn!("witness {} is not cosigning: {why}", shown.name),
+            }
+            (shown.problem, *was_tried) = (problem, true);
+        });
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Standing)) {
+        self.ledger.quorum.standings.send_modify(|all| change(&mut all[self.position]));
+    }
+
+    fn witness(&self) -> &PolicyWitness {
+        &self.ledger.quorum.policy.witnesses()[self.position]
     }
 }

@@ -1,19 +1,22 @@
 //! Getting checkpoints cosigned. Each witness has a task of its own, so none can hold up another, or a write.
 
 mod follow;
+mod hold;
 mod quorum;
 mod remote;
+mod standing;
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+pub(crate) use hold::Hold;
 pub(crate) use quorum::Quorum;
 use remote::Remote;
 pub(crate) use remote::goal_checkpoint;
 
 use crate::Ledger;
 
-/// Starts a task for each witness of the policy that has a URL.
+/// Starts a task for each witness of the policy that has a URL, and lifts the hold once they have been heard.
 pub(crate) async fn start(ledger: &Arc<Ledger>) -> Result<()> {
     let policy = &ledger.quorum.policy;
     ensure!(
@@ -26,11 +29,12 @@ pub(crate) async fn start(ledger: &Arc<Ledger>) -> Result<()> {
     if ledger.quorum.needs_nobody() {
         tracing::warn!("the policy says `quorum none`, so events count as witnessed with no witness");
     }
-    for witness in policy.witnesses() {
+    for (position, witness) in policy.witnesses().iter().enumerate() {
         if let Some(url) = &witness.url {
             let remote = Remote::new(witness, url).with_context(|| format!("the URL of witness {}", witness.name))?;
-            tokio::spawn(follow::follow(ledger.clone(), witness.clone(), remote));
+            tokio::spawn(follow::follow(ledger.clone(), position, remote));
         }
     }
+    ledger.hear_witnesses().await;
     Ok(())
 }

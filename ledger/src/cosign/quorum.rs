@@ -8,7 +8,9 @@ use std::sync::{
 use bytes::Buf;
 use counterfoil_forest::{Error, Forest, Mark, Table};
 use counterfoil_tlog::{Policy, Signature, SignedCheckpoint};
+use tokio::sync::watch;
 
+use super::standing::Standing;
 use crate::{Ledger, ledger::Point};
 
 /// A checkpoint's size, to the signature lines of all witnesses that cosigned it.
@@ -22,11 +24,14 @@ pub(crate) struct Quorum {
     /// checkpoints, so without one they might never sign the same. It moves on when it has its quorum.
     rally: AtomicU64,
     merging: Mutex<()>,
+    /// One for each witness of the policy.
+    pub(super) standings: watch::Sender<Vec<Standing>>,
 }
 
 impl Quorum {
     pub fn new(policy: Policy) -> Self {
-        Self { policy, rally: AtomicU64::new(0), merging: Mutex::new(()) }
+        let standings = watch::Sender::new(policy.witnesses().iter().map(Standing::new).collect());
+        Self { policy, rally: AtomicU64::new(0), merging: Mutex::new(()), standings }
     }
 
     pub fn needs_nobody(&self) -> bool {

@@ -2,15 +2,19 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
 use counterfoil_forest::{Error, Forest, Mark};
 use counterfoil_tlog::{AddCheckpoint, GoalKey, Hash, PolicyWitness, Signature, SignedCheckpoint, parse_decimal};
 use counterfoil_witness_proto::{
-    Growth, MAX_PUSH_HEADS, MAX_PUSH_LEAVES, PushRequest, push_response, witness_client::WitnessClient,
+    Growth, MAX_PUSH_HEADS, MAX_PUSH_LEAVES, Position, PushRequest, push_response, witness_client::WitnessClient,
 };
 use reqwest::{StatusCode, redirect};
-use tonic::transport::{Channel, Endpoint};
+use tokio::time::timeout;
+use tonic::{
+    Code,
+    transport::{Channel, Endpoint},
+};
 
 use crate::Ledger;
 
@@ -18,16 +22,23 @@ const CONNECT: Duration = Duration::from_secs(5);
 const ANSWER: Duration = Duration::from_secs(20);
 const ANSWER_BYTES: usize = 128 << 10;
 
-pub(super) enum Remote {
-    Goals(WitnessClient<Channel>),
-    Plain { client: reqwest::Client, url: String },
+pub(super) struct Remote {
+    url: String,
+    http: reqwest::Client,
+    /// For a witness that checks goals.
+    grpc: Option<WitnessClient<Channel>>,
 }
 
+/// What a witness says. None of it has been checked.
 pub(super) enum Answer {
-    /// Signature lines, not yet checked.
+    /// Its signature lines.
     Cosigned(String),
-    /// The witness says that it is at another size.
-    Conflict { size: u64 },
+    /// It stored the push, and is not yet back at what it had signed before it was restored.
+    Unsigned,
+    /// It is at another size, with this checkpoint if it says.
+    Conflict { size: u64, checkpoint: Option<String> },
+    /// The checkpoint does not continue what it has.
+    Refused(String),
 }
 
 impl Remote {
@@ -36,40 +47,49 @@ impl Remote {
             url.starts_with("http://"),
             "it must start with http://; reach a witness that needs TLS through a local proxy"
         );
-        let endpoint = Endpoint::from_shared(url.to_owned())?.connect_timeout(CONNECT).timeout(ANSWER);
-        Ok(if witness.checks_goals() {
-            Self::Goals(WitnessClient::new(endpoint.connect_lazy()).max_decoding_message_size(ANSWER_BYTES))
-        } else {
-            Self::Plain { client: http_client()?, url: url.trim_end_matches('/').to_owned() }
-        })
+        let endpoint = Endpoint::from_shared(url.to_owned())?.connect_timeout(CONNECT);
+        let grpc = witness
+            .checks_goals()
+            .then(|| WitnessClient::new(endpoint.connect_lazy()).max_decoding_message_size(ANSWER_BYTES));
+        Ok(Self { url: url.trim_end_matches('/').to_owned(), http: http_client()?, grpc })
     }
 
     /// Asks a witness that is at `old` to cosign the checkpoint at `target`, or one on the way if that is too far.
     pub async fn send(&mut self, ledger: &Arc<Ledger>, old: u64, target: u64) -> Result<(Mark, Answer)> {
-        match self {
-            Self::Goals(client) => {
-                let (mark, request) = ledger.with(move |ledger, forest| push(ledger, forest, old, target)).await?;
-                let response = client
-                    .push(request)
-                    .await
-                    .map_err(|status| anyhow!("{:?}: {}", status.code(), status.message()))?;
-                Ok(match response.into_inner().result.context("its answer is empty")? {
-                    push_response::Result::Cosignature(lines) => (mark, Answer::Cosigned(lines)),
-                    push_response::Result::Conflict(position) => (mark, Answer::Conflict { size: position.size }),
-                })
-            }
-            Self::Plain { client, url } => {
-                let (mark, request) =
-                    ledger.with(move |ledger, forest| add_checkpoint(ledger, forest, old, target)).await?;
-                match fetch(client.post(format!("{url}/add-checkpoint")).body(request.to_string())).await? {
-                    (StatusCode::OK, lines) => Ok((mark, Answer::Cosigned(lines))),
-                    (StatusCode::CONFLICT, size) => {
-                        Ok((mark, Answer::Conflict { size: parse_decimal("size", size.trim_end())? }))
-                    }
-                    (status, why) => bail!("{status}: {:.200}", why.trim_end()),
+        if let Some(client) = &mut self.grpc {
+            let (mark, request) = ledger.with(move |ledger, forest| push(ledger, forest, old, target)).await?;
+            let answer = match timeout(ANSWER, client.push(request)).await?.map(|response| response.into_inner().result)
+            {
+                Ok(Some(push_response::Result::Cosignature(lines))) => Answer::Cosigned(lines),
+                Ok(Some(push_response::Result::Unsigned(_))) => Answer::Unsigned,
+                Ok(Some(push_response::Result::Conflict(Position { size, checkpoint }))) => {
+                    Answer::Conflict { size, checkpoint: Some(checkpoint) }
                 }
-            }
+                Ok(None) => bail!("its answer is empty"),
+                Err(status) if status.code() == Code::FailedPrecondition => {
+                    Answer::Refused(status.message().to_owned())
+                }
+                Err(status) => bail!("{:?}: {:.300}", status.code(), status.message()),
+            };
+            return Ok((mark, answer));
         }
+        let (mark, request) = ledger.with(move |ledger, forest| add_checkpoint(ledger, forest, old, target)).await?;
+        let answer =
+            match fetch(self.http.post(format!("{}/add-checkpoint", self.url)).body(request.to_string())).await? {
+                (StatusCode::OK, lines) => Answer::Cosigned(lines),
+                (StatusCode::CONFLICT, size) => {
+                    Answer::Conflict { size: parse_decimal("size", size.trim_end())?, checkpoint: None }
+                }
+                (StatusCode::UNPROCESSABLE_ENTITY, why) => Answer::Refused(why),
+                (status, why) => bail!("{status}: {:.300}", why.trim_end()),
+            };
+        Ok((mark, answer))
+    }
+
+    /// The latest checkpoint that it cosigned, if it will say.
+    pub async fn checkpoint(&self, origin: &str) -> Option<String> {
+        let request = self.http.get(format!("{}/{}/checkpoint", self.url, Hash::of(&[origin.as_bytes()]).hex()));
+        fetch(request).await.ok().map(|(_, body)| body)
     }
 }
 

@@ -23,7 +23,10 @@ impl Ledger {
     /// have is still worth reading.
     async fn catch_up(&self) {
         let committed = self.progress().committed;
-        self.within(CHECKPOINT_PATIENCE, |progress| progress.published.commit >= committed).await;
+        self.within(CHECKPOINT_PATIENCE, |progress| {
+            progress.published.commit >= committed || progress.trouble().is_some()
+        })
+        .await;
     }
 
     /// The goal with this key or id. The key wins, so that nobody can hide a goal by using its key as another's id.

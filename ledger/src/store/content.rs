@@ -45,10 +45,10 @@ impl Appender {
             return Err(Error::Damaged(format!("content file {number} is shorter than its last commit says")));
         }
         file.set_len(offset)?;
-        match fs::remove_file(path(directory, number + 1)) {
-            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
-            _ => sync_directory(directory)?,
+        for later in (number + 1..).map(|later| path(directory, later)).take_while(|later| later.exists()) {
+            fs::remove_file(later)?;
         }
+        sync_directory(directory)?;
         Ok(Self { directory: directory.to_owned(), file, end })
     }
 

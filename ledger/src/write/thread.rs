@@ -24,7 +24,8 @@ use crate::Ledger;
 
 /// How often a failed disk is tried again.
 const RETRY: Duration = Duration::from_secs(1);
-const FAILING: &str = "the ledger cannot write to its disk; what was not acknowledged can be sent again";
+/// How often a hold is looked at.
+const HELD: Duration = Duration::from_millis(50);
 
 /// How the writer trades time against disk and memory.
 #[derive(Clone, Copy, Debug, clap::Args)]
@@ -68,9 +69,13 @@ struct State {
 impl State {
     fn run(&mut self, jobs: &Receiver<Job>) {
         loop {
-            let has_unpublished = self.writer.as_ref().is_some_and(|writer| writer.unpublished() > 0);
-            let patience =
-                if has_unpublished { self.next_checkpoint.saturating_duration_since(Instant::now()) } else { RETRY };
+            let patience = match &self.writer {
+                _ if self.ledger.progress().hold.is_some() => HELD,
+                Some(writer) if writer.unpublished() > 0 => {
+                    self.next_checkpoint.saturating_duration_since(Instant::now())
+                }
+                _ => RETRY,
+            };
             let group: Vec<Job> = match jobs.recv_timeout(patience) {
                 Ok(first) => [first].into_iter().chain(jobs.try_iter()).collect(),
                 Err(RecvTimeoutError::Timeout) => Vec::new(),
@@ -90,7 +95,10 @@ impl State {
             self.load().map_err(|error| self.fail(&error))?;
             tracing::info!("the store is open again after a failed write");
         }
-        let (ledger, writer) = (&self.ledger, self.writer.as_mut().ok_or_else(|| Status::unavailable(FAILING))?);
+        let (ledger, trouble) = (&self.ledger, self.ledger.progress().trouble());
+        let (Some(writer), None) = (&mut self.writer, trouble) else {
+            return Err(Status::unavailable(trouble.unwrap_or_default()));
+        };
         let (before, now) = (writer.published(), Instant::now());
         let committed = ledger.store.with(|forest| {
             let outcomes =
@@ -120,7 +128,8 @@ impl State {
     fn announce(&self) {
         let Some(writer) = &self.writer else { return };
         self.ledger.progress.send_modify(|progress| {
-            (progress.committed, progress.published, progress.trouble) = (writer.committed(), writer.published(), None);
+            (progress.committed, progress.published, progress.is_failing) =
+                (writer.committed(), writer.published(), false);
             if self.ledger.quorum.needs_nobody() {
                 progress.witnessed = progress.published;
             }
@@ -130,7 +139,7 @@ impl State {
     fn fail(&mut self, error: &Error) -> Status {
         tracing::error!("nothing can be appended: {error}");
         (self.writer, self.next_retry) = (None, Instant::now() + RETRY);
-        self.ledger.progress.send_modify(|progress| progress.trouble = Some(FAILING.into()));
-        Status::unavailable(FAILING)
+        self.ledger.progress.send_modify(|progress| progress.is_failing = true);
+        Status::unavailable(self.ledger.progress().trouble().unwrap_or_default())
     }
 }

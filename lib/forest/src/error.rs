@@ -4,7 +4,7 @@
 pub enum Error {
     /// RocksDB failed.
     #[error("storage failed: {0}")]
-    Storage(#[from] rocksdb::Error),
+    Storage(rocksdb::Error),
     /// The file system failed.
     #[error("storage failed: {0}")]
     Io(#[from] std::io::Error),
@@ -34,5 +34,14 @@ impl From<counterfoil_tlog::Error> for Error {
 impl From<bytes::TryGetError> for Error {
     fn from(_: bytes::TryGetError) -> Self {
         Self::Damaged("a row is cut short".into())
+    }
+}
+
+impl From<rocksdb::Error> for Error {
+    fn from(error: rocksdb::Error) -> Self {
+        match error.kind() {
+            rocksdb::ErrorKind::Corruption => Self::Damaged(error.into_string()),
+            _ => Self::Storage(error),
+        }
     }
 }

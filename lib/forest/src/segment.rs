@@ -59,6 +59,13 @@ impl Segment {
         if segment.offset_after(end) > row.len() { Err(damaged()) } else { Ok(segment) }
     }
 
+    /// Appends its leaves to `frontier`, and says whether it starts there and its inner nodes are the ones that result.
+    pub fn continues(&self, frontier: &mut Frontier) -> bool {
+        let leaves: Vec<Hash> = self.range.clone().map(|index| self.leaf(index)).collect();
+        frontier.size() == self.range.start
+            && Self::encode(frontier, &leaves, self.position, self.attachment()) == self.row
+    }
+
     /// The hash of the leaf at `index`, which must be in [`Self::range`].
     pub fn leaf(&self, index: u64) -> Hash {
         self.hash_at(HEADER + 32 * (index - self.range.start) as usize)

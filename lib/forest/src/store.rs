@@ -97,6 +97,11 @@ impl Store {
         work(self.forest.read().unwrap_or_else(PoisonError::into_inner).as_ref().ok_or(Error::Recovering)?)
     }
 
+    /// Makes a store at the new `path` with all that this one has now. Files are linked and not copied, so it is quick.
+    pub fn snapshot(&self, path: &Path) -> Result<(), Error> {
+        self.with(|forest| Ok(rocksdb::checkpoint::Checkpoint::new(&forest.db)?.create_checkpoint(path)?))
+    }
+
     /// Whether a write has failed, and [`Self::recover`] has not succeeded since.
     pub fn has_failed(&self) -> bool {
         self.with(|forest| Ok::<_, Error>(forest.failed.load(Ordering::Acquire))).unwrap_or(true)

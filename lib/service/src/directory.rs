@@ -82,6 +82,14 @@ impl Directory {
         sync_directory(&self.path)
     }
 
+    /// Removes the file `name` durably, if it is there.
+    pub fn remove(&self, name: &str) -> io::Result<()> {
+        match fs::remove_file(self.join(name)) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+            _ => sync_directory(&self.path),
+        }
+    }
+
     fn lock(path: &Path) -> Result<Self> {
         let shown = path.display();
         let lock = File::create(path.join("lock")).with_context(|| format!("cannot write in {shown}"))?;
@@ -98,7 +106,7 @@ pub fn sync_directory(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
 
-fn check_format(path: &Path, Format { program, version }: Format) -> Result<()> {
+pub(crate) fn check_format(path: &Path, Format { program, version }: Format) -> Result<()> {
     let shown = path.display();
     let found = match fs::read_to_string(path.join("format")) {
         Err(error) if error.kind() == ErrorKind::NotFound => bail!("{shown} is not set up; run `{program} init` first"),

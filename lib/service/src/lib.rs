@@ -1,12 +1,16 @@
 //! What the ledger and the witness have in common as programs: a data directory, and one port for gRPC and HTTP.
 
+mod backup;
 mod directory;
+mod metrics;
 mod server;
 mod status;
 
 use std::{io::IsTerminal, process::ExitCode};
 
+pub use backup::{RESTORED, backup, offer_backups};
 pub use directory::{Directory, Format, sync_directory};
+pub use metrics::gauges;
 pub use server::{Server, stop_signal};
 pub use status::{blocking, http_status, store_status};
 use tracing_subscriber::EnvFilter;

@@ -11,7 +11,7 @@ pub fn store_status(error: Error) -> Status {
         Error::BadRequest(why) => Status::invalid_argument(why),
         Error::Damaged(_) => {
             tracing::error!("{error}");
-            Status::data_loss(error.to_string())
+            Status::data_loss("the service's store is damaged; its log says where")
         }
         _ => {
             tracing::error!("{error}");

@@ -20,7 +20,6 @@ pub trait Nodes {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Frontier {
     size: u64,
-    /// The roots of the perfect subtrees that make up the tree, the largest first.
     peaks: Vec<Hash>,
 }
 
@@ -33,6 +32,11 @@ impl Frontier {
     /// The number of leaves.
     pub fn size(&self) -> u64 {
         self.size
+    }
+
+    /// The roots of the perfect subtrees that make up the tree, the largest first.
+    pub fn peaks(&self) -> &[Hash] {
+        &self.peaks
     }
 
     /// Appends a leaf. `completed` gets the level and hash of each inner node that this finishes, the lowest first.

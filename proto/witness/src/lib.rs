@@ -24,13 +24,13 @@ pub const MAX_PUSH_LEAVES: usize = 1 << 16;
 impl PushRequest {
     /// The text that [`Self::signature`] signs. Its second line is no number, so it cannot pass for a checkpoint.
     pub fn statement(&self, checkpoint: &Checkpoint) -> String {
-        let mut leaves = Sha256::new();
+        let mut hasher = Sha256::new();
         for growth in &self.growths {
-            leaves.update(((growth.leaves.len() / 32) as u32).to_be_bytes());
-            leaves.update(&growth.leaves);
+            hasher.update(&growth.head);
+            hasher.update(((growth.leaves.len() / 32) as u32).to_be_bytes());
+            hasher.update(&growth.leaves);
         }
-        let (Checkpoint { origin, size, root }, old, leaves) =
-            (checkpoint, self.old_size, Hash(leaves.finalize().into()));
-        format!("counterfoil/push/v1\norigin {origin}\nold {old}\nnew {size} {root}\nleaves {leaves}\n")
+        let (Checkpoint { origin, size, root }, growths) = (checkpoint, Hash(hasher.finalize().into()));
+        format!("counterfoil/push/v1\norigin {origin}\nold {}\nnew {size} {root}\ngrowths {growths}\n", self.old_size)
     }
 }

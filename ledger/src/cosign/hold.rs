@@ -1,0 +1,99 @@
+//! Keeping an old copy of the ledger from signing a second history.
+//!
+//! A ledger cannot tell from its own disk that it has forgotten something. So it appends and signs nothing new until its
+//! witnesses have had their say, and stops for good if one shows it a checkpoint of its own that it does not have.
+
+use std::{sync::Arc, time::Duration};
+
+use counterfoil_forest::{Error, Forest};
+use counterfoil_service::RESTORED;
+use counterfoil_tlog::SignedCheckpoint;
+
+use super::standing::Standing;
+use crate::Ledger;
+
+/// A file with the checkpoint that stopped the ledger.
+const HALTED: &str = "halted";
+/// How long an ordinary start waits for slow witnesses.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Hold {
+    Starting,
+    Restored,
+    Halted,
+}
+
+impl Hold {
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::Starting => "the ledger is starting",
+            Self::Restored => {
+                "the ledger was restored from a backup, and takes no events until enough witnesses have confirmed that it lacks \
+                 nothing. Make them reachable"
+            }
+            Self::Halted => {
+                "the ledger has halted: a witness holds a checkpoint with its signature that this copy does not have, so going on \
+                 would fork the log. Serve a newer copy. If there is none, keep this one for reading, and `init` a ledger with a \
+                 new origin for new events"
+            }
+        }
+    }
+}
+
+impl Ledger {
+    /// Keeps the writer from doing anything until [`Self::hear_witnesses`].
+    pub(crate) fn hold_for_start(&self) {
+        let marked = [(HALTED, Hold::Halted), (RESTORED, Hold::Restored)]
+            .into_iter()
+            .find(|(file, _)| self.directory.join(file).exists());
+        self.progress.send_modify(|progress| progress.hold = Some(marked.map_or(Hold::Starting, |(_, hold)| hold)));
+    }
+
+    /// Lifts the hold when it is safe to, and waits a moment for that.
+    pub(super) async fn hear_witnesses(self: &Arc<Self>) {
+        let (ledger, mut standings) = (self.clone(), self.quorum.standings.subscribe());
+        let is_restored = self.progress().hold == Some(Hold::Restored);
+        let lifting = tokio::spawn(async move {
+            let were_tried = |all: &Vec<Standing>| all.iter().all(|one| one.was_tried);
+            if is_restored {
+                // Every quorum must include one that agrees. Then nothing was ever witnessed that this copy lacks.
+                let (quorum, doubt) =
+                    (&ledger.quorum, |all: &Vec<Standing>| ledger.quorum.policy.is_met(|at| !all[at].has_agreed()));
+                drop(standings.wait_for(|all| were_tried(all) && (quorum.needs_nobody() || !doubt(all))).await);
+                drop(
+                    ledger
+                        .directory
+                        .remove(RESTORED)
+                        .inspect_err(|error| tracing::warn!("cannot remove `{RESTORED}`: {error}")),
+                );
+            } else {
+                drop(tokio::time::timeout(PATIENCE, standings.wait_for(were_tried)).await);
+            }
+            ledger.progress.send_modify(|progress| progress.hold = progress.hold.filter(|hold| *hold == Hold::Halted));
+        });
+        if is_restored {
+            drop(tokio::time::timeout(PATIENCE, lifting).await)
+        } else {
+            drop(lifting.await)
+        }
+        if let Some(hold) = self.progress().hold {
+            tracing::error!("{}", hold.advice());
+        }
+    }
+
+    /// Halts if `note`, from a witness, is a checkpoint that this ledger signed and does not have. Anything less could
+    /// be made up, and would let one witness stop the ledger.
+    pub(super) fn halt_if_forgotten(&self, forest: &Forest, note: &str) -> Result<bool, Error> {
+        let Ok(signed) = note.parse::<SignedCheckpoint>() else { return Ok(false) };
+        let claim = signed.claim();
+        let is_own = claim.origin == self.origin
+            && self.keys.iter().any(|key| matches!(key.verifier().check(signed.note()), Ok(Some(_))));
+        if !is_own || (claim.size <= forest.last_mark()?.size && forest.log().root(claim.size)? == claim.root) {
+            return Ok(false);
+        }
+        self.progress.send_modify(|progress| progress.hold = Some(Hold::Halted));
+        self.directory.write(HALTED, note)?;
+        Ok(true)
+    }
+}

@@ -1,0 +1,75 @@
+//! Checking that a push only makes things grow, and storing it.
+
+use counterfoil_forest::{Edge, Error, Forest, Growth, Tip};
+use counterfoil_tlog::{Checkpoint, GoalKey, Signature};
+use lru::LruCache;
+
+use crate::{push::Push, witness::now};
+
+/// About 50 MB.
+const CACHED_TIPS: usize = 1 << 17;
+
+pub struct Writer {
+    pub edge: Edge,
+    tips: LruCache<GoalKey, Tip>,
+}
+
+/// What is wrong with a push.
+#[derive(Clone, Copy)]
+pub enum Offence {
+    /// Its heads, after those that are stored, do not make its checkpoint.
+    Fork,
+    /// They do, but not the checkpoint that this witness cosigned before it was restored.
+    ForkOfForgotten,
+    /// The head at this position in the push is no growth of its goal.
+    Goal(usize),
+}
+
+impl Writer {
+    pub fn load(forest: &Forest) -> Result<Self, Error> {
+        Ok(Self { edge: Edge::load(forest)?, tips: LruCache::unbounded() })
+    }
+
+    /// Stores `push`, which starts at the present size and must agree with `forgotten` if it gets that far. After an
+    /// error or an offence the writer may be ahead of the disk, and must be dropped.
+    pub fn apply(
+        &mut self,
+        forest: &Forest,
+        push: &Push<'_>,
+        forgotten: Option<&Checkpoint>,
+    ) -> Result<Option<Offence>, Error> {
+        let (mut log, mut contradicts) = (self.edge.log().clone(), false);
+        for (head, _) in &push.growths {
+            log.push(head.leaf(), |_, _| ());
+            contradicts |= forgotten.is_some_and(|signed| signed.size == log.size() && signed.root != log.root());
+        }
+        if log.root() != push.checkpoint.claim().root {
+            return Ok(Some(Offence::Fork));
+        }
+        if contradicts {
+            return Ok(Some(Offence::ForkOfForgotten));
+        }
+        if push.growths.is_empty() && !self.edge.mark().attachment.is_empty() {
+            return Ok(None);
+        }
+
+        let (mut growth, time) = (Growth::new(forest, &self.edge), now());
+        for (at, (head, leaves)) in push.growths.iter().enumerate() {
+            let tip = self.tips.try_get_or_insert_mut(head.goal, || {
+                Ok::<_, Error>(Tip::load(forest, head.goal)?.unwrap_or_else(|| growth.plant(head.goal, &[], time)))
+            })?;
+            if leaves.is_empty() || growth.grow(tip, leaves, &[]) != *head {
+                return Ok(Some(Offence::Goal(at)));
+            }
+        }
+        let signatures: String = push.checkpoint.note().signatures.iter().map(Signature::to_string).collect();
+        growth.mark(time, signatures.into_bytes());
+        // A crash before this returns loses a push that was never cosigned. A crash after it loses only the answer,
+        // which the ledger gets by asking again.
+        self.edge = growth.commit()?;
+        while self.tips.len() > CACHED_TIPS {
+            self.tips.pop_lru();
+        }
+        Ok(None)
+    }
+}
