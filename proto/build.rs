@@ -14,7 +14,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let common = || {
         tonic_prost_build::configure()
             .compile_well_known_types(true)
-            .extern_path(".google.protobuf", "::pbjson_types")
+            .extern_path(".google.protobuf.Duration", "::pbjson_types::Duration")
+            .extern_path(".google.protobuf.Timestamp", "crate::Timestamp")
             .btree_map(".")
             .bytes(".")
     };

@@ -139,10 +139,10 @@ impl Checker<'_> {
     fn event(&mut self, slot: Slot, leaf: Option<Hash>) -> Result<Event, Error> {
         self.found.events += 1;
         self.bar.inc(1);
-        let (record, extent) = self.records.read(slot)?;
-        require(leaf.is_none_or(|leaf| leaf == Hash::leaf(record)), || {
-            "its record does not make its leaf hash".into()
-        })?;
+        let (record, extent) = match leaf {
+            Some(leaf) => self.records.read_proven(slot, leaf)?,
+            None => self.records.read(slot)?,
+        };
         let entry =
             entry(0, record, Some(&self.content.read(extent)?)).map_err(|why| Error::Damaged(why.to_string()))?;
         Ok(entry.event.unwrap_or_default())

@@ -8,7 +8,7 @@ use counterfoil_service::{offer_backups, stop_signal};
 use crate::{Ledger, Tuning, api::Api, cosign, directory::DB, write};
 
 /// How long a stopping ledger waits for its last events to be witnessed.
-const LAST_COSIGNATURE: Duration = Duration::from_secs(2);
+const LAST_COSIGNATURE: Duration = Duration::from_secs(5);
 
 /// Serves `ledger` on `address` until SIGTERM or SIGINT.
 pub fn serve(ledger: Arc<Ledger>, address: &str, tuning: Tuning) -> Result<()> {
@@ -20,12 +20,12 @@ pub fn serve(ledger: Arc<Ledger>, address: &str, tuning: Tuning) -> Result<()> {
         cosign::start(&ledger).await?;
         let served = ledger.clone();
         offer_backups(&ledger.directory, move |into| served.store.snapshot(&into.join(DB)));
-        Api::new(ledger.clone(), intake, stopping.clone()).server().serve(address, stopping).await?;
+        Api::new(ledger.clone(), intake.clone(), stopping.clone()).server().serve(address, stopping).await?;
         ledger.within(LAST_COSIGNATURE, |progress| progress.witnessed.commit >= progress.committed).await;
         Ok(())
     });
-    // That drops the last handle to the writer, which then ends.
-    drop(runtime);
+    // The writer ends with the last handle to it.
+    drop((runtime, intake));
     writer.join().map_err(|_| anyhow!("the writer failed"))?;
     served
 }

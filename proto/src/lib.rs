@@ -3,6 +3,7 @@
 //! Every type reads and writes protobuf's JSON mapping through serde. It writes field names as the .proto files spell
 //! them and enum values in short (`"ok"` for `OUTCOME_OK`), and also reads the standard spellings.
 
+mod raw;
 pub mod time;
 
 mod generated {
@@ -25,18 +26,9 @@ mod generated {
 }
 
 pub use generated::{event::v1 as event, ledger::v1 as ledger};
-pub use pbjson_types::{Duration, Timestamp};
+pub use pbjson_types::Duration;
+pub use raw::RawAppendRequest;
+pub use time::Timestamp;
 
 /// The encoded `FileDescriptorSet` of both packages.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
-
-/// A [`ledger::AppendRequest`] whose events are still encoded. The two are the same on the wire.
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct RawAppendRequest {
-    /// Each an encoded [`event::Event`].
-    #[prost(bytes = "bytes", repeated, tag = "1")]
-    pub events: Vec<bytes::Bytes>,
-    /// A [`ledger::Wait`].
-    #[prost(enumeration = "ledger::Wait", tag = "2")]
-    pub wait: i32,
-}

@@ -1,10 +1,47 @@
-//! Protobuf timestamps from and to the other ways in which time is held.
+//! Protobuf timestamps, and the other ways in which time is held.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use crate::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 const BILLION: u64 = 1_000_000_000;
+
+/// `google.protobuf.Timestamp`. In JSON it is RFC 3339, written in UTC and read with any offset.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, prost::Message)]
+pub struct Timestamp {
+    /// Seconds since 1970.
+    #[prost(int64, tag = "1")]
+    pub seconds: i64,
+    /// The fraction of a second, never negative.
+    #[prost(int32, tag = "2")]
+    pub nanos: i32,
+}
+
+impl Timestamp {
+    /// The latest second that JSON can say, on the last day but one of the year 9999.
+    pub const MAX_SECONDS: i64 = 253_402_207_200;
+}
+
+impl From<jiff::Timestamp> for Timestamp {
+    fn from(time: jiff::Timestamp) -> Self {
+        let (nanos, billion) = (time.as_nanosecond(), i128::from(BILLION));
+        Self { seconds: nanos.div_euclid(billion) as i64, nanos: nanos.rem_euclid(billion) as i32 }
+    }
+}
+
+impl Serialize for Timestamp {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        jiff::Timestamp::new(self.seconds, self.nanos).map_err(ser::Error::custom)?.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Timestamp {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let time = String::deserialize(deserializer).ok().and_then(|text| text.parse::<jiff::Timestamp>().ok());
+        time.map(Self::from)
+            .ok_or_else(|| de::Error::custom("must be a time with its offset, such as 2026-12-25T10:00:00Z"))
+    }
+}
 
 /// The present, in nanoseconds since 1970.
 pub fn now_nanos() -> u64 {

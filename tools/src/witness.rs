@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use counterfoil_tlog::{EventProof, GoalKey, Hash, SignedCheckpoint, TlogProof, parse_hash_lines};
+use counterfoil_tlog::{EventProof, GoalKey, Hash, SignedCheckpoint, parse_hash_lines};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
+
+const ANSWER_BYTES: usize = 4 << 20;
 
 /// A goal as a witness knows it.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -80,6 +82,16 @@ impl Witness {
         serde_json::from_str(&page).map_err(|why| Error::Garbled(why.to_string()))
     }
 
+    /// The attempts to have another history cosigned that it has refused, as docs/formats.md describes them.
+    pub async fn alarms(&self) -> Result<Vec<serde_json::Value>, Error> {
+        #[derive(Deserialize)]
+        struct Answer {
+            alarms: Vec<serde_json::Value>,
+        }
+        let answer = serde_json::from_str::<Answer>(&self.get(None, "alarms").await?);
+        answer.map(|answer| answer.alarms).map_err(|why| Error::Garbled(why.to_string()))
+    }
+
     async fn get(&self, goal: Option<GoalKey>, route: &str) -> Result<String, Error> {
         self.fetch(self.request(goal, route)).await
     }
@@ -94,8 +106,8 @@ impl Witness {
         let (mut response, mut body) = (request.send().await.map_err(unreachable)?, Vec::new());
         while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
             body.extend_from_slice(&chunk);
-            if body.len() > TlogProof::MAX_BYTES {
-                return Err(Error::Garbled(format!("it is longer than {} bytes", TlogProof::MAX_BYTES)));
+            if body.len() > ANSWER_BYTES {
+                return Err(Error::Garbled(format!("it is longer than {ANSWER_BYTES} bytes")));
             }
         }
         let body = String::from_utf8(body).map_err(|why| Error::Garbled(why.to_string()))?;

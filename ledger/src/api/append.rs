@@ -66,8 +66,10 @@ impl Api {
         let wait = Wait::try_from(wait)
             .map_err(|_| Status::invalid_argument(format!("wait: {wait} is not one of its values")))?;
         if events.len() > limits::BATCH_EVENTS {
-            let (count, limit) = (events.len(), limits::BATCH_EVENTS);
-            return Err(Status::invalid_argument(format!("a batch of {count} events is past the limit of {limit}")));
+            return Err(Status::invalid_argument(format!(
+                "the batch is past the limit of {} events",
+                limits::BATCH_EVENTS
+            )));
         }
         let room = room.clone().acquire_many_owned(events.len() as u32).await.map_err(|_| stopping())?;
         let mut batch = Batch::new(&self.ledger, events.len(), events.iter().map(|event| event.len()).sum());

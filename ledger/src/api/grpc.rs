@@ -6,6 +6,7 @@ use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Api;
+use crate::read::Tree;
 
 /// A part of a stream is about this large, well under gRPC's usual limit of 4 MiB.
 const PART_BYTES: usize = 1 << 20;
@@ -36,10 +37,10 @@ impl ledger_server::Ledger for Api {
     }
 
     async fn get_tree(&self, request: Request<GetTreeRequest>) -> Reply<Self::GetTreeStream> {
-        let (goal, nodes) = self.ledger.tree(&request.get_ref().goal).await?;
+        let Tree { goal, nodes, room } = self.ledger.tree(&request.get_ref().goal).await?;
         let (mut goal, mut nodes) = (Some(goal), nodes.into_iter().peekable());
         let parts = std::iter::from_fn(move || {
-            let mut bytes = 0;
+            let (mut bytes, _held_by_the_stream) = (0, &room);
             let mut fits = |node: &Node| {
                 let before = bytes;
                 bytes += node.encoded_len();

@@ -13,15 +13,17 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
+use bytes::Bytes;
 use counterfoil_audit::tree::write_json;
 use counterfoil_proto::ledger::*;
 use counterfoil_service::{blocking, gauges, http_status};
 use counterfoil_tlog::tile::Tile;
 use serde::Deserialize;
 use serde_json::json;
+use tokio::sync::SemaphorePermit;
 use tonic::Status;
 
-use crate::Ledger;
+use crate::{Ledger, read::Tree};
 
 type Shared = State<Arc<Ledger>>;
 type FromPath<T> = Result<Path<T>, PathRejection>;
@@ -91,12 +93,18 @@ async fn events(
 }
 
 async fn tree(State(ledger): Shared, goal: FromPath<String>) -> Result<impl IntoResponse, Failure> {
-    let (goal, nodes) = ledger.tree(&goal?).await?;
-    let mut json = Vec::new();
-    Ok((
-        [(CONTENT_TYPE, "application/json")],
-        blocking(move || Ok(write_json(&mut json, &goal, &nodes).map(|()| json)?)).await?,
-    ))
+    struct Rendered(
+        Vec<u8>,
+        #[expect(dead_code, reason = "held until the body has been sent")] SemaphorePermit<'static>,
+    );
+    impl AsRef<[u8]> for Rendered {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
+    let (Tree { goal, nodes, room }, mut json) = (ledger.tree(&goal?).await?, Vec::new());
+    let rendered = blocking(move || Ok(write_json(&mut json, &goal, &nodes).map(|()| Rendered(json, room))?)).await?;
+    Ok(([(CONTENT_TYPE, "application/json")], Bytes::from_owner(rendered)))
 }
 
 async fn inclusion(State(ledger): Shared, path: FromPath<(String, u32)>) -> Reply<GetInclusionProofResponse> {

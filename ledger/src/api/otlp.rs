@@ -2,22 +2,28 @@
 
 use axum::{
     Json, Router,
-    extract::{DefaultBodyLimit, State, rejection::BytesRejection},
+    extract::{DefaultBodyLimit, Request, State, rejection::BytesRejection},
     http::{HeaderMap, StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
     routing::post,
 };
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use counterfoil_audit::limits;
+use counterfoil_import::{BadRequest, ExportTraceServiceRequest};
 use counterfoil_proto::ledger::ack;
-use counterfoil_service::http_status;
+use counterfoil_service::{blocking, http_status};
 use opentelemetry_proto::tonic::collector::trace::v1::{
-    ExportTracePartialSuccess, ExportTraceServiceRequest, ExportTraceServiceResponse,
-    trace_service_server::TraceService,
+    ExportTracePartialSuccess, ExportTraceServiceResponse, trace_service_server::SERVICE_NAME,
 };
 use prost::Message;
 use serde::Serialize;
-use tonic::Status;
+use tokio::sync::Semaphore;
+use tonic::{
+    Status,
+    codec::{Codec, CompressionEncoding, DecodeBuf, Decoder},
+    server::Grpc,
+};
+use tonic_prost::ProstEncoder;
 use tower_http::decompression::RequestDecompressionLayer;
 
 use super::Api;
@@ -27,17 +33,25 @@ const PROTOBUF: &str = "application/x-protobuf";
 const JSON: &str = "application/json";
 /// A large request goes to the writer in parts of this size.
 const PART_BYTES: usize = 4 << 20;
-/// Each event keeps a copy of its span's resource and scope, so a request can be many times its own size once stored.
-const COPIED_BYTES: usize = 256 << 20;
+/// A decoded request is many times its size on the wire, so only this many are held at once.
+static DECODED: Semaphore = Semaphore::const_new(4);
+
+type Read = fn(&[u8]) -> Result<ExportTraceServiceRequest, BadRequest>;
+
+pub(super) fn routes(api: Api) -> Router {
+    Router::new()
+        .route("/v1/traces", post(over_http).layer(DefaultBodyLimit::max(limits::REQUEST_BYTES)))
+        .layer(RequestDecompressionLayer::new())
+        .route(&format!("/{SERVICE_NAME}/Export"), post(over_grpc))
+        .with_state(api)
+}
 
 impl Api {
     /// Records each span, and answers once all are synced.
-    async fn record(&self, request: ExportTraceServiceRequest) -> Result<ExportTraceServiceResponse, Status> {
-        if counterfoil_import::copied_bytes(&request) > COPIED_BYTES {
-            let why =
-                format!("a copy of its resource and scope for every span is past the limit of {COPIED_BYTES} bytes");
-            return Err(Status::invalid_argument(why));
-        }
+    async fn record(&self, body: Bytes, read: Read) -> Result<ExportTraceServiceResponse, Status> {
+        let turn = DECODED.acquire().await;
+        let (request, turn) =
+            blocking(move || Ok((read(&body).map_err(|why| Status::invalid_argument(why.to_string()))?, turn))).await?;
         let (mut events, mut parts) = (counterfoil_import::events(request).peekable(), Vec::new());
         while events.peek().is_some() {
             let mut batch = Batch::new(&self.ledger, 0, 0);
@@ -48,6 +62,7 @@ impl Api {
             }
             parts.push(self.intake.submit(batch).await);
         }
+        drop(turn);
 
         let (mut partial, mut position) = (ExportTracePartialSuccess::default(), 0);
         for part in parts {
@@ -66,19 +81,41 @@ impl Api {
     }
 }
 
-#[tonic::async_trait]
-impl TraceService for Api {
-    async fn export(
-        &self,
-        request: tonic::Request<ExportTraceServiceRequest>,
-    ) -> Result<tonic::Response<ExportTraceServiceResponse>, Status> {
-        self.record(request.into_inner()).await.map(tonic::Response::new)
+/// Hands a gRPC request over as it came. The generated server would decode it before any limit could apply.
+struct Undecoded;
+
+impl Decoder for Undecoded {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn decode(&mut self, message: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
+        Ok(Some(message.copy_to_bytes(message.remaining())))
     }
 }
 
-pub(super) fn routes(api: Api) -> Router {
-    let route = post(export).layer(DefaultBodyLimit::max(limits::REQUEST_BYTES));
-    Router::new().route("/v1/traces", route).layer(RequestDecompressionLayer::new()).with_state(api)
+impl Codec for Undecoded {
+    type Encode = ExportTraceServiceResponse;
+    type Decode = Bytes;
+    type Encoder = ProstEncoder<ExportTraceServiceResponse>;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self::Encoder {
+        ProstEncoder::new(Default::default())
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self
+    }
+}
+
+async fn over_grpc(State(api): State<Api>, request: Request) -> impl IntoResponse {
+    let export = tower::service_fn(|request: tonic::Request<Bytes>| async {
+        api.record(request.into_inner(), counterfoil_import::from_protobuf).await.map(tonic::Response::new)
+    });
+    let mut grpc = Grpc::new(Undecoded)
+        .accept_compressed(CompressionEncoding::Gzip)
+        .max_decoding_message_size(limits::REQUEST_BYTES);
+    grpc.unary(export, request).await
 }
 
 /// `google.rpc.Status`, which OTLP/HTTP asks for as the body of a failure.
@@ -88,7 +125,7 @@ struct Failure {
     message: String,
 }
 
-async fn export(State(api): State<Api>, headers: HeaderMap, body: Result<Bytes, BytesRejection>) -> Response {
+async fn over_http(State(api): State<Api>, headers: HeaderMap, body: Result<Bytes, BytesRejection>) -> Response {
     let kind =
         headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.split(';').next()).unwrap_or_default().trim();
     let is_json = kind.eq_ignore_ascii_case(JSON);
@@ -102,14 +139,8 @@ async fn export(State(api): State<Api>, headers: HeaderMap, body: Result<Bytes, 
             }
             status => (status, rejection.body_text()),
         })?;
-        let request = if is_json {
-            serde_json::from_slice(&body).map_err(|why| why.to_string())
-        } else {
-            ExportTraceServiceRequest::decode(body).map_err(|why| why.to_string())
-        };
-        let request =
-            request.map_err(|why| (StatusCode::BAD_REQUEST, format!("it is not an OTLP trace request: {why}")))?;
-        api.record(request).await.map_err(|status| (http_status(status.code()), status.message().to_owned()))
+        let read = if is_json { counterfoil_import::from_json } else { counterfoil_import::from_protobuf };
+        api.record(body, read).await.map_err(|status| (http_status(status.code()), status.message().to_owned()))
     };
     match recorded.await {
         Ok(response) => encode(is_json, &response),

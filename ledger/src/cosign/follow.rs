@@ -83,8 +83,7 @@ impl Follower {
             self.witness().key.check(&note)?.context("it signs with another key than the policy's")?;
         let (cosignature, kept) = (cosignature.clone(), mark.clone());
         self.ledger.with(move |ledger, forest| ledger.keep(forest, &kept, cosignature)).await?;
-        // A time past the year 9999 could not be written as JSON.
-        let time = Timestamp { seconds: time.min(253_402_300_799) as i64, nanos: 0 };
+        let time = Timestamp { seconds: Timestamp::MAX_SECONDS.min(time as i64), nanos: 0 };
         self.update(|standing| (standing.shown.size, standing.shown.cosigned_time) = (mark.size, Some(time)));
         self.note_problem(String::new());
         Ok(())

@@ -7,7 +7,7 @@ use std::sync::{
 
 use bytes::Buf;
 use counterfoil_forest::{Error, Forest, Mark, Table};
-use counterfoil_tlog::{Policy, Signature, SignedCheckpoint};
+use counterfoil_tlog::{Hash, Policy, Signature, SignedCheckpoint};
 use tokio::sync::watch;
 
 use super::standing::Standing;
@@ -15,11 +15,23 @@ use crate::{Ledger, ledger::Point};
 
 /// A checkpoint's size, to the signature lines of all witnesses that cosigned it.
 const COSIGNATURES: Table = Table::small(b'C');
-/// How many checkpoints are searched for one with a quorum. After a change of policy none of the old ones may have it.
-const SEARCH: usize = 256;
+/// An era and the size of a checkpoint that had a quorum. Each is entered twice: for [`ANY_ERA`], and for the era of the
+/// policy's set of witnesses, so that after a change of policy the first that meets the new one is found at once.
+const WITNESSED: Table = Table::small(b'W');
+const ANY_ERA: Hash = Hash([0; 32]);
+
+fn witnessed_key(era: Hash, size: u64) -> Vec<u8> {
+    [&era.0[..8], &size.to_be_bytes()].concat()
+}
+
+/// The size in a row of [`WITNESSED`], if it is one of `era`.
+fn witnessed_size(era: Hash, row: Option<(&[u8], &[u8])>) -> Option<u64> {
+    row?.0.strip_prefix(&era.0[..8])?.try_get_u64().ok()
+}
 
 pub(crate) struct Quorum {
     pub policy: Policy,
+    era: Hash,
     /// The size that every witness must cosign before it goes further. Witnesses work at different speeds and skip
     /// checkpoints, so without one they might never sign the same. It moves on when it has its quorum.
     rally: AtomicU64,
@@ -31,7 +43,8 @@ pub(crate) struct Quorum {
 impl Quorum {
     pub fn new(policy: Policy) -> Self {
         let standings = watch::Sender::new(policy.witnesses().iter().map(Standing::new).collect());
-        Self { policy, rally: AtomicU64::new(0), merging: Mutex::new(()), standings }
+        let keys: Vec<&[u8]> = policy.witnesses().iter().map(|witness| &witness.key.public_key()[..]).collect();
+        Self { era: Hash::of(&keys), policy, rally: AtomicU64::new(0), merging: Mutex::new(()), standings }
     }
 
     pub fn needs_nobody(&self) -> bool {
@@ -65,8 +78,14 @@ impl Ledger {
         let lines: String = signed.note().signatures.iter().map(Signature::to_string).collect();
         let mut batch = forest.batch();
         batch.put(COSIGNATURES, &mark.size.to_be_bytes(), lines.as_bytes());
+        let has_quorum = self.quorum.is_met_by(&signed);
+        if has_quorum {
+            [ANY_ERA, self.quorum.era]
+                .iter()
+                .for_each(|era| batch.put(WITNESSED, &witnessed_key(*era, mark.size), &[]));
+        }
         forest.write(batch)?;
-        if mark.size > self.progress().witnessed.size && self.quorum.is_met_by(&signed) {
+        if has_quorum && mark.size > self.progress().witnessed.size {
             self.progress.send_modify(|progress| progress.witnessed = Point::of(mark));
         }
         Ok(())
@@ -84,41 +103,37 @@ impl Ledger {
         Ok(signed)
     }
 
-    /// The earliest checkpoint of at least `size` that has a quorum. `witnessed` is one, which is used if that is far.
+    /// The earliest checkpoint of at least `size` that has a quorum. `witnessed` is the latest.
     pub(crate) fn first_witnessed(
         &self,
         forest: &Forest,
         size: u64,
         witnessed: Point,
     ) -> Result<SignedCheckpoint, Error> {
-        let (mut cursor, mut from) = (forest.cursor(COSIGNATURES), size);
-        for _ in 0..SEARCH {
-            let next = if self.quorum.needs_nobody() {
-                forest.mark_at_or_after(from)?.map(|mark| mark.size)
-            } else {
-                cursor.at_or_after(&from.to_be_bytes())?.map(|(mut key, _)| key.try_get_u64()).transpose()?
-            };
-            let Some(next) = next else { break };
-            let signed = self.cosigned(forest, &forest.mark_at_or_before(next)?)?;
+        let mut cursor = forest.cursor(WITNESSED);
+        let mut after = |era| Ok::<_, Error>(witnessed_size(era, cursor.at_or_after(&witnessed_key(era, size))?));
+        for candidate in
+            [forest.mark_at_or_after(size)?.map(|mark| mark.size), after(ANY_ERA)?, after(self.quorum.era)?]
+                .into_iter()
+                .flatten()
+        {
+            let signed = self.cosigned(forest, &forest.mark_at_or_before(candidate)?)?;
             if self.quorum.is_met_by(&signed) {
                 return Ok(signed);
             }
-            from = next + 1;
         }
         self.cosigned(forest, &forest.mark_at_or_before(witnessed.size)?)
     }
 
-    /// The latest checkpoint that has a quorum.
+    /// The latest checkpoint that has a quorum. After a change of policy there may be none until the witnesses answer.
     pub(crate) fn last_witnessed(&self, forest: &Forest) -> Result<Point, Error> {
-        let mut cursor = forest.cursor(COSIGNATURES);
-        let mut row = cursor.at_or_before(&[u8::MAX; 8])?;
-        for _ in 0..SEARCH {
-            let Some((mut key, _)) = row else { break };
-            let mark = forest.mark_at_or_before(key.try_get_u64()?)?;
+        let mut cursor = forest.cursor(WITNESSED);
+        for era in [ANY_ERA, self.quorum.era] {
+            let size = witnessed_size(era, cursor.at_or_before(&witnessed_key(era, u64::MAX))?);
+            let mark = forest.mark_at_or_before(size.unwrap_or(0))?;
             if self.quorum.is_met_by(&self.cosignatures(forest, &mark)?) {
                 return Ok(Point::of(&mark));
             }
-            row = cursor.back()?;
         }
         Ok(Point::default())
     }

@@ -2,14 +2,14 @@
 
 use std::{ops::Range, sync::Arc};
 
-use counterfoil_audit::{entry, read_record, tree::Builder};
+use counterfoil_audit::{entry, limits, read_record, tree::Builder};
 use counterfoil_forest::{Error, Forest, page_size};
 use counterfoil_proto::{
     event::Entry,
     ledger::{Goal, ListEventsRequest, ListEventsResponse, Node},
 };
 use prost::Message;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tonic::Status;
 
 use crate::{
@@ -19,8 +19,16 @@ use crate::{
 
 /// A page takes no further entry once it has this size, which keeps it under gRPC's usual limit of 4 MiB.
 const PAGE_BYTES: usize = 1 << 20;
-/// A tree is built in memory, so only this many are built at once.
-static TREES: Semaphore = Semaphore::const_new(2);
+/// A tree is held in memory until it has been sent. All together, trees may have as many events as the largest goal.
+static TREE_EVENTS: Semaphore = Semaphore::const_new(limits::GOAL_EVENTS);
+
+/// A goal with its delegation tree.
+pub(crate) struct Tree {
+    pub goal: Goal,
+    pub nodes: Vec<Node>,
+    /// To be kept for as long as the nodes are, in whatever form.
+    pub room: SemaphorePermit<'static>,
+}
 
 impl Ledger {
     pub(crate) async fn list_events(
@@ -59,8 +67,9 @@ impl Ledger {
     ) -> Result<Vec<Entry>, Error> {
         let (mut records, mut content) = (journal::Reader::new(forest), content::Reader::new(&self.content));
         let (mut entries, mut bytes) = (Vec::new(), 0);
-        for (slot, index) in Slot::read(&mut forest.tree(birth), events.clone())?.into_iter().zip(events) {
-            let (record, extent) = records.read(slot)?;
+        let mut tree = forest.tree(birth);
+        for (slot, index) in Slot::read(&mut tree, events.clone())?.into_iter().zip(events) {
+            let (record, extent) = records.read_proven(slot, tree.segment(index)?.leaf(index))?;
             let content = (!withhold).then(|| content.read(extent)).transpose()?;
             let entry = entry(index as u32, record, content.as_deref()).map_err(damaged)?;
             bytes += entry.encoded_len();
@@ -72,16 +81,19 @@ impl Ledger {
         Ok(entries)
     }
 
-    pub(crate) async fn tree(self: &Arc<Self>, name: &str) -> Result<(Goal, Vec<Node>), Status> {
-        let goal = self.find_latest(name).await?;
-        let turn = TREES.acquire().await;
-        self.with(move |ledger, forest| {
-            let (_turn, described) = (turn, ledger.describe(forest, &goal)?);
+    pub(crate) async fn tree(self: &Arc<Self>, name: &str) -> Result<Tree, Status> {
+        let found = self.find_latest(name).await?;
+        let birth = found.birth;
+        let goal = self.with(move |ledger, forest| ledger.describe(forest, &found)).await?;
+        let room = TREE_EVENTS.acquire_many(goal.events).await.map_err(|why| Status::internal(why.to_string()))?;
+        self.with(move |_, forest| {
             let (mut records, mut builder) = (journal::Reader::new(forest), Builder::default());
-            for slot in Slot::read(&mut forest.tree(goal.birth), 0..described.events.into())? {
-                builder.push(read_record(records.read(slot)?.0).map_err(damaged)?.event.unwrap_or_default());
+            let (mut tree, events) = (forest.tree(birth), 0..u64::from(goal.events));
+            for (slot, index) in Slot::read(&mut tree, events.clone())?.into_iter().zip(events) {
+                let (record, _) = records.read_proven(slot, tree.segment(index)?.leaf(index))?;
+                builder.push(read_record(record).map_err(damaged)?.event.unwrap_or_default());
             }
-            Ok((described, builder.finish()))
+            Ok(Tree { goal, nodes: builder.finish(), room })
         })
         .await
     }

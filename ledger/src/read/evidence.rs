@@ -8,12 +8,15 @@ use counterfoil_forest::Goal;
 use counterfoil_proto::ledger::GetEvidenceRequest;
 use counterfoil_tlog::{GoalSeen, SignedCheckpoint};
 use futures_util::{Stream, StreamExt, stream};
+use tokio::time::{Instant, timeout_at};
 use tonic::Status;
 
 use crate::{Ledger, cosign};
 
 /// How long the witnesses get to say how long a goal is.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// How long the others get once enough have.
+const GRACE: Duration = Duration::from_secs(1);
 
 impl Ledger {
     /// The evidence file, in parts. It ends where the witnesses say that the goal ends, however fast that is growing.
@@ -61,8 +64,8 @@ impl Ledger {
         }))
     }
 
-    /// Asks the witnesses that check goals for a goal checkpoint of at least `size`, and merges those that agree. It
-    /// returns as soon as they show the goal to be whole, and otherwise with the best that it got.
+    /// Asks the witnesses that check goals for a goal checkpoint of at least `size`, and merges those that agree. An
+    /// auditor may trust only some of them, so all get a moment to answer even once the goal is shown to be whole.
     async fn ask_length(self: &Arc<Self>, goal: &Goal, size: u64) -> Option<(SignedCheckpoint, GoalSeen)> {
         let policy = &self.quorum.policy;
         let urls = policy
@@ -70,21 +73,24 @@ impl Ledger {
             .iter()
             .filter(|witness| witness.checks_goals())
             .filter_map(|witness| witness.url.as_deref());
-        let asking: stream::FuturesUnordered<_> = urls.map(|url| self.ask_witness(url, goal, size)).collect();
-        let mut answers = std::pin::pin!(asking.take_until(tokio::time::sleep(PATIENCE)));
-        let mut merged: Vec<(SignedCheckpoint, GoalSeen)> = Vec::new();
-        while let Some(answer) = answers.next().await {
-            let Some(mut signed) = answer else { continue };
-            for (other, _) in merged.iter().filter(|(other, _)| other.claim() == signed.claim()).collect::<Vec<_>>() {
-                signed.add(other.note().signatures.clone());
-            }
-            match policy.verify_goal(&signed, &self.origin, goal.key) {
-                Ok(seen) if seen.whole_as_of().is_some() => return Some((signed, seen)),
-                Ok(seen) if !seen.cosigned().is_empty() => merged.push((signed, seen)),
-                _ => (),
+        let mut asking: stream::FuturesUnordered<_> = urls.map(|url| self.ask_witness(url, goal, size)).collect();
+        let (mut merged, mut deadline) = (Vec::<(SignedCheckpoint, GoalSeen)>::new(), Instant::now() + PATIENCE);
+        while let Ok(Some(answer)) = timeout_at(deadline, asking.next()).await {
+            let Some(answer) = answer else { continue };
+            // Only what verifies is kept, so that one witness cannot spoil another's line.
+            let own =
+                policy.witnesses().iter().filter_map(|witness| Some(witness.key.check(answer.note()).ok()??.0.clone()));
+            let mut signed = answer.with_only(own.collect());
+            let agreeing = merged.iter().rfind(|(other, _)| other.note().text == signed.note().text);
+            signed.add(agreeing.into_iter().flat_map(|(other, _)| other.note().signatures.clone()));
+            if let Some(seen) =
+                policy.verify_goal(&signed, &self.origin, goal.key).ok().filter(|seen| !seen.cosigned().is_empty())
+            {
+                deadline = seen.whole_as_of().map_or(deadline, |_| deadline.min(Instant::now() + GRACE));
+                merged.push((signed, seen));
             }
         }
-        merged.into_iter().max_by_key(|(_, seen)| seen.cosigned().len())
+        merged.into_iter().max_by_key(|(_, seen)| (seen.whole_as_of().is_some(), seen.cosigned().len()))
     }
 
     /// One witness's goal checkpoint, once it has reached `size`, and if it is one of the goal's heads.

@@ -9,6 +9,7 @@ use std::{sync::Arc, time::Duration};
 
 use counterfoil_forest::Goal;
 use counterfoil_tlog::GoalKey;
+pub(crate) use events::Tree;
 use tonic::Status;
 
 use crate::{Ledger, ledger::Point};

@@ -8,6 +8,7 @@
 use bytes::{Buf, BufMut};
 use counterfoil_audit::Sealed;
 use counterfoil_forest::{Batch, Error, Forest, Table};
+use counterfoil_tlog::Hash;
 
 use super::{Slot, content::Extent};
 
@@ -124,6 +125,16 @@ pub(crate) struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub fn new(forest: &'a Forest) -> Self {
         Self { forest, key: key(0, 0), chunk: Vec::new() }
+    }
+
+    /// [`Self::read`], for a record whose hash must be `leaf`.
+    pub fn read_proven(&mut self, slot: Slot, leaf: Hash) -> Result<(&[u8], Extent), Error> {
+        match self.read(slot)? {
+            (record, _) if Hash::leaf(record) != leaf => {
+                Err(Error::Damaged(format!("its record does not make its leaf hash, in commit {}", slot.commit)))
+            }
+            found => Ok(found),
+        }
     }
 
     pub fn read(&mut self, slot: Slot) -> Result<(&[u8], Extent), Error> {

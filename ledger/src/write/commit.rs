@@ -110,7 +110,14 @@ impl Writer {
                 Sealed { record, content: &content }
             };
             match earlier.difference(&sealed).map_err(damaged)? {
-                None => return Ok(Ok(Placed { index, leaf: Hash::leaf(earlier.record), resent: true })),
+                None => {
+                    return Ok(Ok(Placed {
+                        index,
+                        leaf: Hash::leaf(earlier.record),
+                        resent: true,
+                        commit: slot.commit,
+                    }));
+                }
                 Some(field) if event_of(earlier.record)?.id == event_of(sealed.record)?.id => {
                     return Ok(Err(conflict(index, &field)));
                 }
@@ -121,7 +128,7 @@ impl Writer {
             return Ok(Err(too_large("goal", open.goal.slots.len() + 1, "events", limits::GOAL_EVENTS)));
         }
         let index = open.push(self.draft.push(sealed, event.fingerprint), event.leaf);
-        Ok(Ok(Placed { index, leaf: event.leaf, resent: false }))
+        Ok(Ok(Placed { index, leaf: event.leaf, resent: false, commit: self.draft.commit }))
     }
 
     /// Syncs all that is staged and, if `publishing`, a checkpoint over it.

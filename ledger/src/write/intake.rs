@@ -18,14 +18,15 @@ pub(super) struct Placed {
     pub index: u32,
     pub leaf: Hash,
     pub resent: bool,
+    /// The commit that has it.
+    pub commit: u64,
 }
 
 pub(super) type Outcomes = Vec<Result<Placed, Box<Refusal>>>;
 
 pub(super) struct Job {
     pub batch: Batch,
-    /// Gets the outcomes and the number of a commit that includes them all.
-    pub reply: oneshot::Sender<Result<(Outcomes, u64), Status>>,
+    pub reply: oneshot::Sender<Result<Outcomes, Status>>,
     /// Given back at the commit and not at the acknowledgement, so a client that does not read holds up nobody else.
     _room: OwnedSemaphorePermit,
 }
@@ -55,12 +56,13 @@ impl Intake {
 }
 
 /// A batch on its way to the disk.
-pub struct Pending(oneshot::Receiver<Result<(Outcomes, u64), Status>>);
+pub struct Pending(oneshot::Receiver<Result<Outcomes, Status>>);
 
 impl Pending {
-    /// One acknowledgement for each event, and the number of a synced commit that includes them all.
+    /// One acknowledgement for each event, and the number of the last commit that has one of them.
     pub async fn synced(self) -> Result<(Vec<Ack>, u64), Status> {
-        let (outcomes, commit) = self.0.await.map_err(|_| Status::unavailable("the ledger's writer has stopped"))??;
+        let outcomes = self.0.await.map_err(|_| Status::unavailable("the ledger's writer has stopped"))??;
+        let commit = outcomes.iter().flatten().map(|placed| placed.commit).max().unwrap_or(0);
         let hashes: Vec<Hash> = outcomes.iter().flatten().map(|placed| placed.leaf).collect();
         let mut hashes = Bytes::from(Hash::join(&hashes));
         let ack = |outcome: Result<Placed, Box<Refusal>>| match outcome {

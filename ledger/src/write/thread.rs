@@ -82,15 +82,13 @@ impl State {
                 Err(RecvTimeoutError::Disconnected) => return,
             };
             match self.commit(&group) {
-                Ok((outcomes, commit)) => {
-                    group.into_iter().zip(outcomes).for_each(|(job, each)| drop(job.reply.send(Ok((each, commit)))))
-                }
+                Ok(outcomes) => group.into_iter().zip(outcomes).for_each(|(job, each)| drop(job.reply.send(Ok(each)))),
                 Err(status) => group.into_iter().for_each(|job| drop(job.reply.send(Err(status.clone())))),
             }
         }
     }
 
-    fn commit(&mut self, group: &[Job]) -> Result<(Vec<Outcomes>, u64), Status> {
+    fn commit(&mut self, group: &[Job]) -> Result<Vec<Outcomes>, Status> {
         if (self.writer.is_none() || self.ledger.store.has_failed()) && Instant::now() >= self.next_retry {
             self.load().map_err(|error| self.fail(&error))?;
             tracing::info!("the store is open again after a failed write");
@@ -104,7 +102,7 @@ impl State {
             let outcomes =
                 group.iter().map(|job| writer.stage(ledger, forest, &job.batch)).collect::<Result<_, _>>()?;
             writer.commit(forest, now >= self.next_checkpoint || writer.unpublished() >= MAX_PUSH_LEAVES)?;
-            Ok((outcomes, writer.committed()))
+            Ok(outcomes)
         });
         if writer.published() != before {
             self.next_checkpoint = now + Duration::from_millis(self.tuning.checkpoint_interval);

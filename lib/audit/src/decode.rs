@@ -9,10 +9,13 @@ use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, Value};
 
 use crate::malformed;
 
-static EVENT: LazyLock<MessageDescriptor> = LazyLock::new(|| {
-    let pool = DescriptorPool::decode(DESCRIPTORS).expect("the build made the descriptors");
-    pool.get_message_by_name("counterfoil.event.v1.Event").expect("the descriptors hold Event")
-});
+static POOL: LazyLock<DescriptorPool> =
+    LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).expect("the build made the descriptors"));
+
+/// The message of `counterfoil.event.v1` with this name.
+pub(crate) fn descriptor(name: &str) -> MessageDescriptor {
+    POOL.get_message_by_name(&format!("counterfoil.event.v1.{name}")).expect("the descriptors hold the message")
+}
 
 /// Decodes an event. A field that this version does not know is refused, since dropping it would acknowledge something
 /// that was not recorded.
@@ -20,14 +23,15 @@ pub fn decode(encoded: Bytes) -> Result<Event, Refusal> {
     let event = Event::decode(encoded.clone()).map_err(undecodable)?;
     // Equal lengths mean that nothing was dropped. Otherwise the encoder may only have been wordier than ours.
     if event.encoded_len() != encoded.len()
-        && let Some(path) = unknown_field(&DynamicMessage::decode(EVENT.clone(), encoded).map_err(undecodable)?)
+        && let Some(path) = unknown_field(&DynamicMessage::decode(descriptor("Event"), encoded).map_err(undecodable)?)
     {
         return Err(malformed(path, "this version of the ledger does not know the field with this number"));
     }
     Ok(event)
 }
 
-fn unknown_field(message: &DynamicMessage) -> Option<String> {
+/// The path of the first field that this version does not know.
+pub(crate) fn unknown_field(message: &DynamicMessage) -> Option<String> {
     if let Some(unknown) = message.unknown_fields().next() {
         return Some(unknown.number().to_string());
     }

@@ -3,9 +3,16 @@
 use bytes::Bytes;
 use counterfoil_proto::event::{Absence, Commitment, Content, Entry, Event, Record, content::Value};
 use counterfoil_tlog::Hash;
-use prost::Message;
+use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MessageDescriptor};
+use serde_json::Value as Json;
 
-use crate::{BadRecord, Sealed, commitment, difference::first_difference, read_record, record::Field};
+use crate::{
+    BadRecord, Sealed, commitment,
+    decode::{descriptor, unknown_field},
+    difference::first_difference,
+    read_record,
+    record::Field,
+};
 
 /// The entry of event `index`. With no `content`, every field is marked as withheld.
 pub fn entry(index: u32, leaf: &[u8], content: Option<&[u8]>) -> Result<Entry, BadRecord> {
@@ -61,18 +68,17 @@ pub struct CheckedEntry {
     pub disclosed: usize,
     /// How many it leaves out.
     pub withheld: usize,
-    /// Whether the record has fields that this version does not know. Its readable copy was then not checked.
+    /// Whether the record and its readable copy both have fields that this version does not know. Those were not compared.
     pub is_newer: bool,
 }
 
 /// Checks an entry, given as JSON.
 pub fn check_entry(json: &str) -> Result<CheckedEntry, BadRecord> {
-    let (entry, unreadable) = match serde_json::from_str::<Entry>(json) {
-        Ok(entry) => (entry, None),
-        // A later version's readable copy has fields that this one cannot parse. The record says whether that is so.
+    let (entry, is_newer) = match serde_json::from_str::<Entry>(json) {
+        Ok(entry) => (entry, false),
         Err(why) => {
-            let why = BadRecord(format!("it is not an entry as `counterfoil events` prints them: {why}"));
-            (without_readable_copy(json).ok_or_else(|| why.clone())?, Some(why))
+            let unreadable = || BadRecord(format!("it is not an entry as `counterfoil events` prints them: {why}"));
+            (known_part_of_newer(json).ok_or_else(unreadable)?, true)
         }
     };
     let record = read_record(&entry.record)?;
@@ -80,14 +86,9 @@ pub fn check_entry(json: &str) -> Result<CheckedEntry, BadRecord> {
     if entry.leaf_hash != leaf.0.as_slice() {
         return Err(BadRecord("its record does not make its leaf_hash: one of them was edited".into()));
     }
-    let is_newer = 1 + record.encoded_len() != entry.record.len()
-        || record.event.as_ref().is_some_and(|event| unreadable.is_some() && serde_json::to_value(event).is_err());
     let edited = |field: &str| Err(BadRecord(format!("{field} was edited: it is not what the record says")));
-    if !is_newer {
-        unreadable.map_or(Ok(()), Err)?;
-        if entry.event != record.event {
-            return edited(format!("event.{}", first_difference(&entry.event, &record.event)).trim_end_matches('.'));
-        }
+    if entry.event != record.event {
+        return edited(format!("event.{}", first_difference(&entry.event, &record.event)).trim_end_matches('.'));
     }
     if entry.received_time != record.received_time {
         return edited("received_time");
@@ -106,10 +107,28 @@ pub fn check_entry(json: &str) -> Result<CheckedEntry, BadRecord> {
     })
 }
 
-fn without_readable_copy(json: &str) -> Option<Entry> {
-    let mut fields: serde_json::Map<_, _> = serde_json::from_str(json).ok()?;
-    fields.remove("event");
-    serde_json::from_value(fields.into()).ok()
+/// The entry without the fields of its readable copy that this version does not know, if its record has such fields too.
+fn known_part_of_newer(json: &str) -> Option<Entry> {
+    let mut fields: Json = serde_json::from_str(json).ok()?;
+    prune(fields.get_mut("event")?, &descriptor("Event"));
+    let entry: Entry = serde_json::from_value(fields).ok()?;
+    unknown_field(&DynamicMessage::decode(descriptor("Record"), entry.record.get(1..)?).ok()?).map(|_| entry)
+}
+
+fn prune(json: &mut Json, message: &MessageDescriptor) {
+    match json {
+        Json::Array(items) => items.iter_mut().for_each(|item| prune(item, message)),
+        Json::Object(fields) => fields.retain(|name, inner| {
+            let field = message.get_field_by_name(name).or_else(|| message.get_field_by_json_name(name));
+            if let Some(Kind::Message(message)) =
+                field.as_ref().filter(|field| !field.is_map()).map(FieldDescriptor::kind)
+            {
+                prune(inner, &message);
+            }
+            field.is_some()
+        }),
+        _ => (),
+    }
 }
 
 /// Returns how many fields are disclosed.

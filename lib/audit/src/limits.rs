@@ -9,7 +9,7 @@ pub const CONTENT_FIELDS: usize = 256;
 /// Bytes of content in an event.
 pub const CONTENT_BYTES: usize = 16 << 20;
 /// Events in a batch.
-pub const BATCH_EVENTS: usize = 16_384;
+pub const BATCH_EVENTS: usize = counterfoil_proto::RawAppendRequest::MAX_EVENTS;
 /// Bytes in a request, after decompression.
 pub const REQUEST_BYTES: usize = 32 << 20;
 /// Events in a goal.

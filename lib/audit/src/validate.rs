@@ -11,7 +11,7 @@ use crate::{limits, malformed, too_large};
 /// Ids that start with this are the ledger's own.
 const RESERVED_PREFIX: &str = "counterfoil:";
 /// The years 1 to 9999, which RFC 3339 can write.
-const SECONDS: std::ops::RangeInclusive<i64> = -62_135_596_800..=253_402_300_799;
+const SECONDS: std::ops::RangeInclusive<i64> = -62_135_596_800..=Timestamp::MAX_SECONDS;
 
 type Checked = Result<(), Refusal>;
 

@@ -117,13 +117,19 @@ fn a_resend_is_told_from_another_event_with_the_same_id() {
 }
 
 #[test]
-fn a_record_of_an_unknown_kind_still_verifies_and_says_that_its_copy_is_unchecked() {
+fn a_record_of_an_unknown_kind_still_verifies_and_all_that_is_known_of_it_is_compared() {
     let (mut record, _) = sealed(Event { kind: None, ..call() });
     record.extend([0x0a, 3, 0x82, 0x02, 0]);
     let mut json = json!(entry(0, &record, None).unwrap());
     json["event"]["erasure"] = json!({});
     let checked = check_entry(&json.to_string()).unwrap();
     assert_eq!((checked.is_newer, checked.leaf, checked.withheld), (true, Hash::leaf(&record), 2));
+    json["event"]["agent"] = json!("someone else");
+    assert!(check_entry(&json.to_string()).unwrap_err().to_string().contains("event.agent was edited"));
+
+    let wordy = [sealed(call()).0, vec![0x22, 0]].concat();
+    let json = json!(entry(0, &wordy, None).unwrap()).to_string();
+    assert!(!check_entry(&json).unwrap().is_newer && check_entry(&json.replace("pay", "read")).is_err());
 
     let mut json = json!(entry(0, &sealed(call()).0, None).unwrap());
     json["event"]["erasure"] = json!({});

@@ -35,7 +35,8 @@ impl<'a> Tree<'a> {
             return Ok(segment.clone());
         }
         let row = self.cursor.at_or_after(&segment_key(self.id, index.saturating_add(1)))?;
-        let segment = decode(self.id, row)?.ok_or_else(|| Error::OutOfRange(format!("there is no leaf {index}")))?;
+        let segment =
+            decode(self.id, row)?.ok_or_else(|| Error::OutOfRange("the tree has not reached that size".into()))?;
         if !segment.range.contains(&index) {
             return Err(Error::Damaged(format!("the segment with leaf {index} is missing")));
         }

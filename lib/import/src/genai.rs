@@ -14,7 +14,8 @@ const UNNAMED: &str = "(unnamed)";
 pub(crate) fn describe(span: &Span) -> Event {
     let attributes = Attributes(&span.attributes);
     let error = span.status.as_ref().filter(|status| status.code() == StatusCode::Error);
-    let outcome = if error.is_some() { Outcome::Failed } else { Outcome::Ok }.into();
+    let has_failed = error.is_some() || attributes.text("error.type").is_some();
+    let outcome = if has_failed { Outcome::Failed } else { Outcome::Ok }.into();
     let operation = attributes.text("gen_ai.operation.name").unwrap_or_default();
     // The convention names a span after its operation and its subject. Other span names are free text, which may hold
     // anything, and so stay out of the record.
@@ -34,7 +35,7 @@ pub(crate) fn describe(span: &Span) -> Event {
                     version: attributes.string("gen_ai.agent.version"),
                     ..Agent::default()
                 }),
-                state: if error.is_some() { State::Failed } else { State::Completed }.into(),
+                state: if has_failed { State::Failed } else { State::Completed }.into(),
                 ..Handover::default()
             }))
         }

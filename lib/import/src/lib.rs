@@ -6,6 +6,8 @@
 mod attributes;
 mod genai;
 mod otlp;
+mod request;
 
 pub use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
-pub use otlp::{ORIGINAL, copied_bytes, events};
+pub use otlp::{ORIGINAL, events};
+pub use request::{BadRequest, from_json, from_protobuf};

@@ -29,17 +29,6 @@ pub fn events(request: ExportTraceServiceRequest) -> impl Iterator<Item = Result
     })
 }
 
-/// How many bytes the copies of resources and scopes will take in the [`events`] of `request`.
-pub fn copied_bytes(request: &ExportTraceServiceRequest) -> usize {
-    let copies = |resource: &ResourceSpans| {
-        let shared = resource.resource.as_ref().map_or(0, Message::encoded_len) + resource.schema_url.len();
-        let each =
-            |scope: &ScopeSpans| shared + scope.scope.as_ref().map_or(0, Message::encoded_len) + scope.schema_url.len();
-        resource.scope_spans.iter().map(|scope| each(scope) * scope.spans.len().max(1)).sum::<usize>()
-    };
-    request.resource_spans.iter().map(copies).sum()
-}
-
 fn event(original: &ResourceSpans) -> Result<Event, Refusal> {
     let ScopeSpans { spans, .. } = &original.scope_spans[0];
     let span: &Span = &spans[0];

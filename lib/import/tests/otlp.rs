@@ -1,6 +1,6 @@
 //! Spans as events.
 
-use counterfoil_import::{ORIGINAL, events};
+use counterfoil_import::{ORIGINAL, events, from_json, from_protobuf};
 use counterfoil_proto::{event::Event, ledger::Refusal};
 use opentelemetry_proto::tonic::trace::v1::ResourceSpans;
 use prost::Message;
@@ -18,7 +18,7 @@ fn span(name: &str, attributes: &[Value]) -> Value {
 
 fn convert(resource: &[Value], spans: &[Value]) -> Vec<Result<Event, Refusal>> {
     let request = json!({"resourceSpans": [{"resource": {"attributes": resource}, "scopeSpans": [{"spans": spans}]}]});
-    let events: Vec<_> = events(serde_json::from_value(request).expect("a request")).collect();
+    let events: Vec<_> = events(from_json(request.to_string().as_bytes()).expect("a request")).collect();
     events.iter().flatten().for_each(|event| counterfoil_audit::validate(event).expect("well formed"));
     events
 }
@@ -58,7 +58,14 @@ fn a_failed_tool_span_keeps_its_data_in_content_and_its_original_whole() {
 
 #[test]
 fn a_span_with_empty_attribute_values_is_recorded() {
-    let empty = [json!({"key": "gen_ai.agent.name", "value": {}}), json!({"key": "counterfoil.goal"}), text("x", "")];
+    let empty = [
+        json!({"key": "gen_ai.agent.name", "value": {}}),
+        json!({"key": "counterfoil.goal"}),
+        text("x", ""),
+        json!({"key": "list", "value": {"arrayValue": {}}}),
+        json!({"key": "map", "value": {"kvlistValue": {}}}),
+        json!({"value": null}),
+    ];
     let event = one(span("", &[&empty[..], &[text("gen_ai.operation.name", "invoke_agent")]].concat()));
     assert_eq!((&event["goal"], &event["handover"]["to"]["name"]), (&json!(TRACE), &json!("(unnamed)")));
 }
@@ -76,4 +83,34 @@ fn a_span_with_a_bad_id_is_refused_alone() {
     bad["spanId"] = json!("0000000000000000");
     let results = convert(&[], &[bad, span("good", &[])]);
     assert_eq!((results[0].as_ref().unwrap_err().field.as_str(), results[1].is_ok()), ("span_id", true));
+}
+
+#[test]
+fn every_lawful_spelling_gives_the_same_event() {
+    let attributes = |double: Value| json!([{"key": "d", "value": {"doubleValue": double}}]);
+    let plain = json!({"traceId": TRACE, "spanId": "00000000000000a1", "kind": 1, "flags": 256, "attributes": attributes(json!(1.5))});
+    let other = json!({
+        "trace_id": TRACE.to_uppercase(), "spanId": "00000000000000A1", "kind": "SPAN_KIND_INTERNAL", "flags": "256",
+        "attributes": attributes(json!("1.5")), "parentSpanId": null, "links": null, "addedLater": {"a": 1},
+    });
+    assert_eq!(one(plain), one(other));
+    let results = convert(&[], &[json!({"traceId": TRACE, "spanId": "00000000000000a1", "parentSpanId": "not hex"})]);
+    assert_eq!(results[0].as_ref().unwrap_err().field, "parent_span_id");
+}
+
+#[test]
+fn an_error_type_is_a_failure_even_with_no_status() {
+    assert_eq!(one(span("chat", &[text("error.type", "timeout")]))["step"]["outcome"], "failed");
+}
+
+#[test]
+fn a_request_of_countless_empty_spans_is_refused_before_it_is_decoded() {
+    let field = |tag: u8, body: Vec<u8>| {
+        let mut field = vec![tag];
+        prost::encode_length_delimiter(body.len(), &mut field).unwrap();
+        [field, body].concat()
+    };
+    let request = |spans: usize| field(0x0a, field(0x12, [0x12, 0].repeat(spans)));
+    assert_eq!(events(from_protobuf(&request(3)).unwrap()).count(), 3);
+    assert!(from_protobuf(&request(8_000_000)).unwrap_err().to_string().contains("limit of 100000 spans"));
 }

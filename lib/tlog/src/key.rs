@@ -55,12 +55,16 @@ impl VerifierKey {
     /// Signatures by other keys are ignored. One that names this key and does not verify is an error.
     pub fn check<'a>(&self, note: &'a Note) -> Result<Option<(&'a Signature, u64)>, Error> {
         let mut found = None;
-        for signature in note.signatures.iter().filter(|s| s.name == self.name && s.key_id == self.id) {
+        for signature in note.signatures.iter().filter(|signature| self.is_named_by(signature)) {
             let time =
                 self.verify(&note.text, &signature.bytes).ok_or_else(|| Error::BadSignature(self.name.clone()))?;
             found = found.or(Some((signature, time)));
         }
         Ok(found)
+    }
+
+    pub(crate) fn is_named_by(&self, signature: &Signature) -> bool {
+        signature.name == self.name && signature.key_id == self.id
     }
 
     fn verify(&self, text: &str, bytes: &[u8]) -> Option<u64> {

@@ -20,6 +20,7 @@ pub struct Witnessed {
     checkpoint: Checkpoint,
     cosigned: Vec<Cosigned>,
     time: Option<u64>,
+    ignored: usize,
 }
 
 impl Witnessed {
@@ -37,6 +38,11 @@ impl Witnessed {
     pub fn time(&self) -> Option<u64> {
         self.time
     }
+
+    /// How many signature lines are by keys that the policy does not have, and so mean nothing.
+    pub fn ignored(&self) -> usize {
+        self.ignored
+    }
 }
 
 /// A goal checkpoint, held against a policy.
@@ -45,6 +51,7 @@ pub struct GoalSeen {
     head: Head,
     cosigned: Vec<Cosigned>,
     whole_as_of: Option<u64>,
+    ignored: usize,
 }
 
 impl GoalSeen {
@@ -63,6 +70,11 @@ impl GoalSeen {
     pub fn whole_as_of(&self) -> Option<u64> {
         self.whole_as_of
     }
+
+    /// How many signature lines are by keys that the policy does not have, and so mean nothing.
+    pub fn ignored(&self) -> usize {
+        self.ignored
+    }
 }
 
 impl Policy {
@@ -78,7 +90,7 @@ impl Policy {
             return Err(Error::Untrusted(format!("the policy's quorum is not met: {who} cosigned the checkpoint")));
         };
         let time = cosigned[..needed].last().map(|last| last.time);
-        Ok(Witnessed { checkpoint: signed.claim().clone(), cosigned, time })
+        Ok(Witnessed { checkpoint: signed.claim().clone(), cosigned, time, ignored: self.strangers(signed) })
     }
 
     /// Checks only that one of the policy's logs signed `signed`.
@@ -108,7 +120,17 @@ impl Policy {
         let cosigned = self.cosigners(signed, true)?;
         let blocks_quorum = |some: &[Cosigned]| !self.is_met(|witness| some.iter().all(|c| c.witness != witness));
         let latest = (0..cosigned.len()).rev().find(|first| blocks_quorum(&cosigned[*first..]));
-        Ok(GoalSeen { head, whole_as_of: latest.map(|first| cosigned[first].time), cosigned })
+        Ok(GoalSeen {
+            head,
+            whole_as_of: latest.map(|first| cosigned[first].time),
+            cosigned,
+            ignored: self.strangers(signed),
+        })
+    }
+
+    fn strangers(&self, signed: &SignedCheckpoint) -> usize {
+        let keys = || self.logs().iter().map(|log| &log.key).chain(self.witnesses().iter().map(|witness| &witness.key));
+        signed.note().signatures.iter().filter(|signature| !keys().any(|key| key.is_named_by(signature))).count()
     }
 
     fn cosigners(&self, signed: &SignedCheckpoint, goals_only: bool) -> Result<Vec<Cosigned>, Error> {

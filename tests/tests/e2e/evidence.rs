@@ -162,6 +162,9 @@ fn a_proof_is_held_against_the_auditors_own_event() {
     world.witness.stop().unwrap();
 
     world.cli("verify proof --event all.jsonl").says(0, "the one that you hold, with the id pay");
+    world.cli("verify proof --event goal.json").says(0, "with the id pay");
+    world.write("sent.json", evidence["events"][4]["event"].to_string());
+    world.cli("verify proof --event sent.json").says(2, "no record to hash");
     world.cli("verify proof --event other.json").says(1, "not in other.json");
     world.cli("verify proof --event edited.json").says(1, "\"arguments\" was changed");
     let leaf = |index: usize| evidence["events"][index]["leaf_hash"].as_str().unwrap().to_owned();

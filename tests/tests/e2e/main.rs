@@ -3,9 +3,19 @@
 #![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
 mod append;
+mod backup;
+mod check;
 mod commands;
+mod crash;
+mod dishonest;
 mod evidence;
+mod faults;
+mod forger;
+mod monitor;
 mod otlp;
+mod peers;
+mod quorum;
 mod reading;
+mod rotation;
 mod witness;
 mod world;

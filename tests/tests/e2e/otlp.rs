@@ -111,7 +111,7 @@ fn what_is_not_a_trace_request_is_refused_with_the_reason() {
     let world = World::new();
     for (kind, body, status, text) in [
         ("text/plain", "{}", 415, "Content-Type"),
-        ("application/json", "{\"resourceSpans\": 1}", 400, "line 1"),
+        ("application/json", "{\"resourceSpans\": [", 400, "line 1"),
         ("application/x-protobuf", "{}", 400, "not an OTLP trace request"),
     ] {
         let (got, answer) = post(&world, kind, body);

@@ -58,7 +58,7 @@ fn goals_are_paged_by_time_and_new_ones_do_not_disturb_a_listing() {
     ));
     assert_eq!((names(&first), names(&second), &second["next_page_token"]), (vec!["c", "b"], vec!["a"], &json!("")));
 
-    let seen = first["goals"][0]["first_seen"].as_str().unwrap().replace("+00:00", "Z");
+    let seen = first["goals"][0]["first_seen"].as_str().unwrap();
     assert_eq!(names(&world.ledger_json(&format!("/v1/goals?since={seen}"))), ["c", "d"]);
     assert_eq!(names(&world.ledger_json(&format!("/v1/goals?until={seen}"))), ["a", "b"]);
 }

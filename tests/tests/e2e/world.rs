@@ -221,3 +221,36 @@ impl World {
         fs::write(self.pair.dir.join(name), contents).unwrap();
     }
 }
+
+/// Runs one of the services' programs in the world's directory, with the words of `line`.
+pub fn service_command(world: &World, line: &str) -> Command {
+    let mut words = line.split(' ');
+    let mut command = program(&format!("counterfoil-{}", words.next().unwrap()));
+    command.args(words).current_dir(&world.pair.dir);
+    command
+}
+
+impl World {
+    /// Runs a line such as `ledger check ledger`.
+    pub fn admin(&self, line: &str) -> Ran {
+        Ran::of(&mut service_command(self, line))
+    }
+
+    /// Puts the directory `copy` in the place of the stopped service's `dir`.
+    pub fn replace(&self, dir: &str, copy: &str) {
+        fs::remove_dir_all(self.pair.dir.join(dir)).unwrap();
+        assert!(Command::new("cp").args(["-a", copy, dir]).current_dir(&self.pair.dir).status().unwrap().success());
+    }
+
+    /// Appends with no second try.
+    pub fn try_append(&self, events: &[Event]) -> Result<Vec<Ack>, tonic::Status> {
+        let request =
+            futures_util::stream::iter([counterfoil_proto::ledger::AppendRequest { events: events.to_vec(), wait: 0 }]);
+        let mut rpc = self.client().rpc();
+        run(async { Ok(rpc.append(request).await?.into_inner().message().await?.unwrap().acks) })
+    }
+
+    pub fn alarms(&self) -> Vec<Value> {
+        serde_json::from_str::<Value>(&ok(self.ask_witness("alarms"))).unwrap()["alarms"].as_array().unwrap().clone()
+    }
+}

@@ -34,7 +34,7 @@ pub struct VerifiedGoal {
     pub disclosed: usize,
     /// How many are left out.
     pub withheld: usize,
-    /// How many records a later version wrote. They are proven, but their readable copies are not checked.
+    /// How many records a later version wrote. The fields of their readable copies that it added are not checked.
     pub newer: usize,
 }
 

@@ -46,6 +46,11 @@ async fn check(args: &Args, options: &Options) -> Result<Report> {
     let old = match args.old.parse() {
         Ok(size) => {
             ensure!(
+                latest.0 > 0,
+                "the witness has seen nothing of {}",
+                if goal.is_some() { "that goal" } else { "this ledger" }
+            );
+            ensure!(
                 (1..=latest.0).contains(&size),
                 "the earlier size must be from 1 to the {} that the witness has seen",
                 count(latest.0, leaves)

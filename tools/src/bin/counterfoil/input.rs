@@ -7,11 +7,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use counterfoil_import::ExportTraceServiceRequest;
 use counterfoil_proto::{event::Event, ledger::Refusal};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use prost::Message;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 /// The longest line of JSON, and the largest protobuf file.
 const PIECE_BYTES: u64 = 256 << 20;
@@ -103,13 +101,8 @@ fn tighten(value: &mut Value) -> bool {
 
 /// Puts the generated parser's least helpful messages in the user's terms.
 fn explain(field: &str, why: &str) -> String {
-    let is_time =
-        matches!(field.rsplit('.').next(), Some("not_before" | "not_after")) || matches!(field, "time" | "end_time");
     match field {
         "." => why.to_owned(),
-        _ if is_time => {
-            format!("{field}: must be a time with its offset, as 2026-12-25T10:00:00Z or 2026-12-25T11:00:00+01:00")
-        }
         _ if why.contains("untagged enum") || why.contains("invalid digit") => {
             format!("{field}: must be a whole number in its range")
         }
@@ -134,8 +127,11 @@ pub fn read_traces(mut file: Box<dyn BufRead>, sink: Sink<'_>) -> Result<()> {
             (file.take(PIECE_BYTES).read_to_end(&mut bytes)? as u64) < PIECE_BYTES,
             "it is past the limit of {PIECE_BYTES} bytes"
         );
-        return take(ExportTraceServiceRequest::decode(bytes.as_slice()).context("it is not OTLP in protobuf")?);
+        return take(counterfoil_import::from_protobuf(&bytes)?);
     }
-    let mut requests = serde_json::Deserializer::from_reader(text(file)).into_iter();
-    requests.try_for_each(|request| take(request.context("it is not OTLP in JSON")?))
+    for (request, number) in serde_json::Deserializer::from_reader(text(file)).into_iter::<Box<RawValue>>().zip(1..) {
+        let request = request.context("it is not OTLP in JSON")?;
+        take(counterfoil_import::from_json(request.get().as_bytes()).with_context(|| format!("JSON value {number}"))?)?;
+    }
+    Ok(())
 }

@@ -70,8 +70,8 @@ async fn from_ledger(
     let mut request = ListGoalsRequest {
         page_size: PAGE_SIZE,
         page_token: String::new(),
-        since: args.since.map(output::timestamp),
-        until: args.until.map(output::timestamp),
+        since: args.since.map(Into::into),
+        until: args.until.map(Into::into),
         order: if args.newest { Order::Newest } else { Order::Oldest }.into(),
     };
     loop {

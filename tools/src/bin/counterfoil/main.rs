@@ -5,6 +5,8 @@ mod demo;
 mod fetch;
 mod input;
 mod list;
+mod monitor;
+mod online;
 mod options;
 mod output;
 mod report;
@@ -57,6 +59,8 @@ enum Command {
     Verify(verify::Args),
     /// Check that the root log, or one goal, only grew between two sizes
     Consistency(consistency::Args),
+    /// Follow the ledger and its witnesses, and exit with 1 on a split view, a rollback, an alarm or a stale witness
+    Monitor(monitor::Args),
 }
 
 /// What a command that could do its job found.
@@ -97,7 +101,8 @@ async fn run(command: Command, options: &Options) -> Result<Verdict> {
         Command::Events(args) => list::events(args, options).await,
         Command::Prove(args) => fetch::prove(args, options).await,
         Command::Export(args) => fetch::export(args, options).await,
-        Command::Verify(args) => verify::run(&args, options),
+        Command::Verify(args) => verify::run(&args, options).await,
+        Command::Monitor(args) => monitor::run(args, options).await,
         Command::Consistency(args) => consistency::run(args, options).await,
     }
 }

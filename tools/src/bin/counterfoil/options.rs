@@ -49,6 +49,11 @@ impl Options {
         Self { names_only_witness: is_typed("witness") && !is_typed("ledger"), ..self }
     }
 
+    /// The URL that `--witness` gives.
+    pub fn witness_url(&self) -> Option<&str> {
+        self.witness.as_deref()
+    }
+
     pub async fn ledger(&self) -> Result<Ledger> {
         Ok(Ledger::connect(&self.ledger).await?)
     }
@@ -84,13 +89,18 @@ impl Options {
 
     /// The witnesses that keep goals, the one to ask first in front. There is at least one.
     pub fn witnesses(&self) -> Result<Vec<Witness>> {
-        let (origin, policy) = (self.origin()?, self.optional_policy()?);
+        self.witnesses_of(&self.origin()?)
+    }
+
+    /// The same for a ledger that is named by other means.
+    pub fn witnesses_of(&self, origin: &str) -> Result<Vec<Witness>> {
+        let policy = self.optional_policy()?;
         let listed = policy.iter().flat_map(Policy::witnesses).filter(|witness| witness.checks_goals());
         let others =
             listed.filter_map(|witness| witness.url.as_deref()).filter(|url| Some(*url) != self.witness.as_deref());
         let mut urls: Vec<&str> = self.witness.as_deref().into_iter().chain(others).collect();
         urls.extend(urls.is_empty().then_some("http://127.0.0.1:7421"));
-        Ok(urls.into_iter().map(|url| Witness::new(url, &origin)).collect::<Result<_, _>>()?)
+        Ok(urls.into_iter().map(|url| Witness::new(url, origin)).collect::<Result<_, _>>()?)
     }
 }
 

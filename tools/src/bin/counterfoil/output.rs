@@ -7,7 +7,6 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use counterfoil_proto::Timestamp;
 use serde::Serialize;
 use tempfile::TempPath;
 
@@ -38,10 +37,6 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
 pub fn time(seconds: u64) -> String {
     let time = i64::try_from(seconds).ok().and_then(|seconds| jiff::Timestamp::from_second(seconds).ok());
     time.map_or_else(|| format!("{seconds} s after 1970"), |time| time.to_string())
-}
-
-pub fn timestamp(time: jiff::Timestamp) -> Timestamp {
-    Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() }
 }
 
 pub fn stdout() -> impl Write {

@@ -57,6 +57,10 @@ pub fn export(goal: &VerifiedGoal, policy: &Policy) -> Report {
         ("Content", content(goal.disclosed, goal.withheld)),
         ("Policy", guarantee(policy).into()),
     ];
+    let ignored = goal.first.witnessed.ignored()
+        + goal.last.witnessed.ignored()
+        + goal.seen.as_ref().map_or(0, GoalSeen::ignored);
+    rows.extend(ignored_row(ignored));
     rows.extend((goal.newer > 0).then(|| ("Unchecked", newer(goal.newer))));
     let json = json!({
         "kind": "export", "origin": origin, "goal": goal.goal, "key": goal.last.head.goal.to_string(), "events": events,
@@ -85,6 +89,7 @@ pub fn proof(proven: &ProvenEvent, held: Option<&CheckedEntry>, is_leaf_given: b
         ("Recorded", dated(&proven.witnessed)),
         ("Policy", guarantee(policy).into()),
     ];
+    rows.extend(ignored_row(proven.witnessed.ignored()));
     rows.extend(held.filter(|entry| entry.is_newer).map(|_| ("Unchecked", newer(1))));
     let json = json!({
         "kind": "proof", "origin": origin, "key": key, "index": proven.index, "leaf_hash": proven.leaf.to_string(),
@@ -103,7 +108,8 @@ pub fn names(cosigned: &[Cosigned]) -> String {
 
 fn dated(witnessed: &Witnessed) -> String {
     match witnessed.time() {
-        Some(at) => format!("no later than {}, cosigned by {}", time(at), names(witnessed.cosigned())),
+        // A cosignature's time is rounded down to the second.
+        Some(at) => format!("before {}, cosigned by {}", time(at + 1), names(witnessed.cosigned())),
         None => "at a time that is not shown, since the policy asks for no witness".into(),
     }
 }
@@ -142,8 +148,9 @@ fn guarantee(policy: &Policy) -> &'static str {
 }
 
 fn newer(records: usize) -> String {
-    format!(
-        "the readable copy of {}, written by a later version; verify again with that version",
-        count(records, "record")
-    )
+    format!("the fields that a later version added to {}; verify again with that version", count(records, "record"))
+}
+
+fn ignored_row(lines: usize) -> Option<(&'static str, String)> {
+    (lines > 0).then(|| ("Ignored", format!("{} by keys that are not in the policy", count(lines, "signature line"))))
 }

@@ -5,16 +5,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use counterfoil_audit::{
     CheckedEntry, check_entry,
     evidence::{self, Invalid},
 };
 use counterfoil_tlog::{EventProof, GoalKey, Hash, Policy, ProvenEvent, TlogProof};
 use jiff::Timestamp;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::value::RawValue;
 
 use crate::{
-    Verdict, input,
+    Verdict, input, online,
     options::{Options, parse_time},
     output,
     report::{self, Report},
@@ -27,7 +29,7 @@ pub struct Args {
     /// Require that it is about this goal, given by id or key
     #[arg(long)]
     goal: Option<String>,
-    /// Require that a proof is of the event in this file, as `counterfoil events` prints it
+    /// Require that a proof is of the event in this file, which `events` or `export` wrote
     #[arg(long, value_name = "FILE")]
     event: Option<PathBuf>,
     /// Require that a proof is of this leaf hash, as an acknowledgement gives it, in base64 or hexadecimal
@@ -36,6 +38,9 @@ pub struct Args {
     /// Require that an export shows its goal to be whole at or after this time
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     not_before: Option<Timestamp>,
+    /// Also ask the witnesses whether the goal has grown since. An export that is no longer the whole goal then fails
+    #[arg(long)]
+    online: bool,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -56,14 +61,21 @@ impl From<counterfoil_tlog::Error> for Refused {
     }
 }
 
-pub fn run(args: &Args, options: &Options) -> Result<Verdict> {
+pub async fn run(args: &Args, options: &Options) -> Result<Verdict> {
     let (policy, mut file) = (options.policy()?, input::open(&args.file)?);
     let start = file.fill_buf().with_context(|| format!("cannot read {}", args.file.display()))?;
     let is_export = start.iter().find(|byte| byte.is_ascii_graphic()) == Some(&b'{');
-    report::print(if is_export { export(file, args, &policy) } else { proof(file, args, &policy) }, args.json)
+    let checked = async {
+        let (mut report, proven) = if is_export { export(file, args, &policy)? } else { proof(file, args, &policy)? };
+        if args.online {
+            online::extend(&mut report, &proven, is_export, &policy, options).await?;
+        }
+        Ok(report)
+    };
+    report::print(checked.await, args.json)
 }
 
-fn export(file: impl Read, args: &Args, policy: &Policy) -> Result<Report> {
+fn export(file: impl Read, args: &Args, policy: &Policy) -> Result<(Report, ProvenEvent)> {
     ensure!(
         args.event.is_none() && args.leaf.is_none(),
         "--event and --leaf go with a proof, and this file is an export"
@@ -86,10 +98,10 @@ fn export(file: impl Read, args: &Args, policy: &Policy) -> Result<Report> {
             .into());
         }
     }
-    Ok(report::export(&goal, policy))
+    Ok((report::export(&goal, policy), goal.last))
 }
 
-fn proof(file: impl Read, args: &Args, policy: &Policy) -> Result<Report> {
+fn proof(file: impl Read, args: &Args, policy: &Policy) -> Result<(Report, ProvenEvent)> {
     ensure!(
         args.not_before.is_none(),
         "--not-before goes with an export; one event's proof does not show that a goal is whole"
@@ -101,7 +113,7 @@ fn proof(file: impl Read, args: &Args, policy: &Policy) -> Result<Report> {
         return Err(Refused(format!("the proof is of another event, whose leaf hash is {}", proven.leaf)).into());
     }
     let event = args.event.as_deref().map(|path| held_event(path, &proven)).transpose()?;
-    Ok(report::proof(&proven, event.as_ref(), args.leaf.is_some(), policy))
+    Ok((report::proof(&proven, event.as_ref(), args.leaf.is_some(), policy), proven))
 }
 
 /// A proof or a checkpoint, exactly as it is.
@@ -122,23 +134,33 @@ fn check_goal(args: &Args, key: GoalKey) -> Result<(), Refused> {
     }
 }
 
-/// The entry in `path` that `proven` is about. The file may hold one entry or many.
+/// Just enough of a JSON value to tell an entry from an export.
+#[derive(Deserialize)]
+struct Held<'a> {
+    record: Option<IgnoredAny>,
+    #[serde(borrow)]
+    events: Option<Vec<&'a RawValue>>,
+}
+
+/// The entry in `path` that `proven` is about. The file may hold entries, or be an export.
 fn held_event(path: &Path, proven: &ProvenEvent) -> Result<CheckedEntry> {
-    let (name, mut other) = (path.display(), None);
-    for json in serde_json::Deserializer::from_reader(input::text(input::open(path)?))
-        .into_iter::<Box<serde_json::value::RawValue>>()
-    {
+    let name = path.display();
+    for json in serde_json::Deserializer::from_reader(input::text(input::open(path)?)).into_iter::<Box<RawValue>>() {
         let json = json.with_context(|| format!("cannot read {name}"))?;
-        let entry = check_entry(json.get()).map_err(|why| Refused(format!("the event in {name}: {why}")))?;
-        if entry.leaf == proven.leaf
-            && u64::from(entry.index) == proven.index
-            && GoalKey::of(&entry.event.goal) == proven.head.goal
-        {
-            return Ok(entry);
+        let entries = match serde_json::from_str(json.get()) {
+            Ok(Held { events: Some(events), .. }) => events,
+            Ok(Held { record: Some(_), .. }) => vec![&*json],
+            _ => bail!("{name} has no record to hash; give what `counterfoil events` prints, or use --leaf"),
+        };
+        for entry in entries {
+            let entry = check_entry(entry.get()).map_err(|why| Refused(format!("an event in {name}: {why}")))?;
+            if (entry.leaf, entry.index.into(), GoalKey::of(&entry.event.goal))
+                == (proven.leaf, proven.index, proven.head.goal)
+            {
+                return Ok(entry);
+            }
         }
-        other = Some(entry);
     }
-    other.with_context(|| format!("{name} holds no event"))?;
     Err(Refused(format!("the proof is of event {} of its goal, with a record that is not in {name}", proven.index))
         .into())
 }

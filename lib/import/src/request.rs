@@ -1,0 +1,143 @@
+//! Reading an OTLP export request from protobuf or JSON, within limits.
+//!
+//! An empty span takes two bytes on the wire and hundreds in memory, so messages are counted before they are decoded.
+
+use std::sync::LazyLock;
+
+use base64::prelude::*;
+use prost::{
+    Message,
+    encoding::{DecodeContext, WireType, decode_key, skip_field},
+};
+use prost_reflect::{DescriptorPool, DeserializeOptions, DynamicMessage, Kind, MessageDescriptor};
+use serde_json::Value;
+
+use crate::ExportTraceServiceRequest;
+
+/// Spans, attributes, values, events and links in one request.
+const MAX_MESSAGES: usize = 1_000_000;
+const MAX_SPANS: usize = 100_000;
+/// Each event keeps a copy of its span's resource and scope, so a request can be many times its own size once stored.
+const MAX_COPIED_BYTES: usize = 256 << 20;
+/// prost refuses anything deeper.
+const MAX_DEPTH: usize = 100;
+
+static REQUEST: LazyLock<MessageDescriptor> = LazyLock::new(|| {
+    let pool = DescriptorPool::decode(opentelemetry_proto::DESCRIPTORS).expect("the crate's own descriptors");
+    pool.get_message_by_name("opentelemetry.proto.collector.trace.v1.ExportTraceServiceRequest")
+        .expect("they hold the request")
+});
+
+/// Why a whole request was refused.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BadRequest {
+    /// It cannot be decoded.
+    #[error("it is not an OTLP trace request: {0}")]
+    Malformed(String),
+    /// It is past a limit.
+    #[error("it is past the limit of {0} {1} in one request; send smaller batches")]
+    TooLarge(usize, &'static str),
+}
+
+fn malformed(why: impl ToString) -> BadRequest {
+    BadRequest::Malformed(why.to_string())
+}
+
+/// Reads a request in protobuf.
+pub fn from_protobuf(bytes: &[u8]) -> Result<ExportTraceServiceRequest, BadRequest> {
+    Census::default().count(bytes, &REQUEST, 0)?;
+    let request = ExportTraceServiceRequest::decode(bytes).map_err(malformed)?;
+    if copied_bytes(&request) > MAX_COPIED_BYTES {
+        return Err(BadRequest::TooLarge(
+            MAX_COPIED_BYTES,
+            "bytes for a copy of its resource and scope with every span",
+        ));
+    }
+    Ok(request)
+}
+
+/// Reads a request in JSON, in any spelling that protobuf's JSON mapping allows.
+pub fn from_json(json: &[u8]) -> Result<ExportTraceServiceRequest, BadRequest> {
+    // Brackets inside strings count too, which only makes the limit stricter.
+    if json.iter().filter(|byte| matches!(byte, b'{' | b'[')).count() > MAX_MESSAGES {
+        return Err(BadRequest::TooLarge(MAX_MESSAGES, "JSON objects and lists"));
+    }
+    let mut request: Value = serde_json::from_slice(json).map_err(malformed)?;
+    recode_ids(&mut request);
+    // OTLP tells receivers to ignore fields that they do not know.
+    let options = DeserializeOptions::new().deny_unknown_fields(false);
+    from_protobuf(
+        &DynamicMessage::deserialize_with_options(REQUEST.clone(), request, &options)
+            .map_err(malformed)?
+            .encode_to_vec(),
+    )
+}
+
+/// OTLP's JSON differs from protobuf's in one thing: ids are hexadecimal and not base64.
+fn recode_ids(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(recode_ids),
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                match (name.as_str(), field) {
+                    (
+                        "traceId" | "spanId" | "parentSpanId" | "trace_id" | "span_id" | "parent_span_id",
+                        Value::String(id),
+                    ) => {
+                        // One byte is no id's length, so the span is then refused alone.
+                        *id = BASE64_STANDARD.encode(hex::decode(&id).unwrap_or_else(|_| vec![1]));
+                    }
+                    (_, field) => recode_ids(field),
+                }
+            }
+        }
+        _ => (),
+    }
+}
+
+#[derive(Default)]
+struct Census {
+    messages: usize,
+    spans: usize,
+}
+
+impl Census {
+    fn count(&mut self, mut bytes: &[u8], message: &MessageDescriptor, depth: usize) -> Result<(), BadRequest> {
+        self.messages += 1;
+        self.spans += usize::from(message.name() == "Span");
+        let limits = [
+            (self.spans, MAX_SPANS, "spans"),
+            (self.messages, MAX_MESSAGES, "protobuf messages"),
+            (depth, MAX_DEPTH, "levels of nesting"),
+        ];
+        if let Some((_, limit, unit)) = limits.into_iter().find(|(count, limit, _)| count > limit) {
+            return Err(BadRequest::TooLarge(limit, unit));
+        }
+        while !bytes.is_empty() {
+            let (number, wire_type) = decode_key(&mut bytes).map_err(malformed)?;
+            let before = bytes;
+            skip_field(wire_type, number, &mut bytes, DecodeContext::default()).map_err(malformed)?;
+            if let (WireType::LengthDelimited, Some(Kind::Message(inner))) =
+                (wire_type, message.get_field(number).map(|field| field.kind()))
+            {
+                let mut field = &before[..before.len() - bytes.len()];
+                prost::decode_length_delimiter(&mut field).map_err(malformed)?;
+                self.count(field, &inner, depth + 1)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn copied_bytes(request: &ExportTraceServiceRequest) -> usize {
+    let mut bytes = 0;
+    for resource in &request.resource_spans {
+        let shared = resource.resource.as_ref().map_or(0, Message::encoded_len) + resource.schema_url.len();
+        for scope in &resource.scope_spans {
+            bytes += (shared + scope.scope.as_ref().map_or(0, Message::encoded_len) + scope.schema_url.len())
+                * scope.spans.len().max(1);
+        }
+    }
+    bytes
+}

@@ -1,0 +1,54 @@
+//! An append request whose events are still encoded.
+
+use bytes::{Buf, BufMut, Bytes};
+use prost::{
+    DecodeError, Message,
+    encoding::{self, DecodeContext, WireType},
+};
+
+/// The same as an [`AppendRequest`](crate::ledger::AppendRequest) on the wire. The ledger reads this, so that an event
+/// that cannot be decoded is refused alone.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RawAppendRequest {
+    /// Each an encoded [`Event`](crate::event::Event). Decoding keeps at most one more than [`Self::MAX_EVENTS`].
+    pub events: Vec<Bytes>,
+    /// A [`Wait`](crate::ledger::Wait).
+    pub wait: i32,
+}
+
+impl RawAppendRequest {
+    /// The most events in a batch.
+    pub const MAX_EVENTS: usize = 16_384;
+}
+
+/// Written out, since a derived decoder would spend 32 bytes on each of millions of empty events before any limit applied.
+impl Message for RawAppendRequest {
+    fn encode_raw(&self, buf: &mut impl BufMut) {
+        encoding::bytes::encode_repeated(1, &self.events, buf);
+        encoding::int32::encode(2, &self.wait, buf);
+    }
+
+    fn merge_field(
+        &mut self,
+        tag: u32,
+        wire_type: WireType,
+        buf: &mut impl Buf,
+        ctx: DecodeContext,
+    ) -> Result<(), DecodeError> {
+        match tag {
+            1 if self.events.len() <= Self::MAX_EVENTS => {
+                encoding::bytes::merge_repeated(wire_type, &mut self.events, buf, ctx)
+            }
+            2 => encoding::int32::merge(wire_type, &mut self.wait, buf, ctx),
+            _ => encoding::skip_field(wire_type, tag, buf, ctx),
+        }
+    }
+
+    fn encoded_len(&self) -> usize {
+        encoding::bytes::encoded_len_repeated(1, &self.events) + encoding::int32::encoded_len(2, &self.wait)
+    }
+
+    fn clear(&mut self) {
+        *self = Self::default();
+    }
+}

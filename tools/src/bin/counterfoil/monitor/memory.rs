@@ -1,0 +1,79 @@
+//! The monitor's directory: `PARTY.checkpoint`, the latest good one; `PARTY.behind`, since when a witness has owed a
+//! size; and `finding-*`, what proves a finding.
+
+use std::{
+    fs,
+    io::{ErrorKind, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use counterfoil_tlog::{Hash, SignedCheckpoint};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub struct Memory(PathBuf);
+
+/// A witness has not been seen at `size` although that has existed `since`.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Behind {
+    pub size: u64,
+    pub since: Timestamp,
+}
+
+impl Memory {
+    pub fn open(path: &Path, origin: &str) -> Result<Self> {
+        fs::create_dir_all(path).with_context(|| format!("cannot create {}", path.display()))?;
+        let memory = Self(path.to_owned());
+        let known = memory.read("origin", |text| Ok(text.to_owned()))?;
+        ensure!(
+            known.as_deref().is_none_or(|known| known == origin),
+            "{} is about another ledger; give each its own --state",
+            path.display()
+        );
+        memory.write("origin", origin)?;
+        Ok(memory)
+    }
+
+    pub fn checkpoint(&self, stem: &str) -> Result<Option<SignedCheckpoint>> {
+        self.read(&format!("{stem}.checkpoint"), |text| Ok(text.parse()?))
+    }
+
+    pub fn set_checkpoint(&self, stem: &str, signed: &SignedCheckpoint) -> Result<()> {
+        self.write(&format!("{stem}.checkpoint"), &signed.to_string()).map(drop)
+    }
+
+    pub fn behind(&self, stem: &str) -> Result<Option<Behind>> {
+        Ok(self.read(&format!("{stem}.behind"), |text| Ok(serde_json::from_str(text)?))?.flatten())
+    }
+
+    pub fn set_behind(&self, stem: &str, behind: Option<Behind>) -> Result<()> {
+        self.write(&format!("{stem}.behind"), &serde_json::to_string(&behind)?).map(drop)
+    }
+
+    /// Keeps `text` for good, and says whether it is new.
+    pub fn keep_evidence(&self, text: &str) -> Result<(PathBuf, bool)> {
+        let name = format!("finding-{:.12}", Hash::of(&[text.as_bytes()]).hex());
+        let is_new = !self.0.join(&name).exists();
+        Ok((self.write(&name, text)?, is_new))
+    }
+
+    fn read<T>(&self, name: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
+        let path = self.0.join(name);
+        match fs::read_to_string(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            text => text
+                .map_err(Into::into)
+                .and_then(|text| parse(&text))
+                .map(Some)
+                .with_context(|| format!("cannot read {}", path.display())),
+        }
+    }
+
+    fn write(&self, name: &str, text: &str) -> Result<PathBuf> {
+        let (mut draft, path) = (tempfile::NamedTempFile::new_in(&self.0)?, self.0.join(name));
+        draft.write_all(text.as_bytes()).and_then(|()| draft.as_file().sync_all())?;
+        draft.persist(&path)?;
+        Ok(path)
+    }
+}

@@ -1,0 +1,73 @@
+//! `monitor`: holding what the ledger and the witnesses say against each other, and against what they said before.
+
+mod memory;
+mod party;
+mod round;
+
+use std::{io::Write, path::PathBuf, time::Duration};
+
+use anyhow::{Result, ensure};
+use jiff::SignedDuration;
+use memory::Memory;
+use party::Party;
+use round::Round;
+use serde_json::json;
+
+use crate::{
+    Verdict,
+    options::Options,
+    output::{self, json_line, plain},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to remember what was seen. It has each party's latest checkpoint as a file
+    #[arg(long, value_name = "DIR", default_value = "counterfoil-monitor")]
+    state: PathBuf,
+    /// Look once and exit, as for cron. The exit status is 2 if someone could not be checked
+    #[arg(long)]
+    once: bool,
+    /// The time between two looks, such as 30s or 5m
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
+    interval: Duration,
+    /// How long a witness may be unreachable, or fail to reach a checkpoint that exists
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
+    stale_after: Duration,
+    /// Print each look as a line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse::<SignedDuration>().ok().and_then(|duration| duration.try_into().ok());
+    duration.ok_or("write a duration with its unit, such as 30s, 5m or 2h")
+}
+
+pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
+    let (policy, origin) = (options.policy()?, options.origin()?);
+    let parties = Party::all(&policy, &origin, options)?;
+    let memory = Memory::open(&args.state, &origin)?;
+    let mut last_said = String::new();
+    loop {
+        let round = Round::look(&parties, &policy, &memory, args.stale_after).await?;
+        let mut out = output::stdout();
+        if args.json {
+            json_line(
+                &mut out,
+                &json!({"sizes": round.sizes, "findings": round.findings, "unchecked": round.unchecked}),
+            )?;
+        } else if round.to_string() != last_said {
+            last_said = round.to_string();
+            last_said.lines().try_for_each(|line| writeln!(out, "{:.0} {}", jiff::Timestamp::now(), plain(line)))?;
+        }
+        out.flush()?;
+        if !round.findings.is_empty() {
+            return Ok(Verdict::Wrong);
+        }
+        if args.once {
+            ensure!(round.unchecked.is_empty(), "nothing wrong was found, but not everyone could be checked");
+            return Ok(Verdict::Fine);
+        }
+        tokio::time::sleep(args.interval).await;
+    }
+}
