@@ -1,4 +1,4 @@
-.PHONY: demo test lint bench install prepare
+.PHONY: demo test crash fuzz lint bench install prepare
 
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
@@ -14,9 +14,19 @@ test: prepare
 	$(CARGO) build --locked --workspace --bins
 	$(CARGO) test --locked --workspace
 
+# Kills the services KILLS times (500) under load. SEED repeats a run's choices.
+crash: prepare
+	$(CARGO) build --locked --workspace --bins
+	$(CARGO) test --locked --workspace --test e2e -- --ignored --nocapture crash::
+
+fuzz:
+	bash tests/fuzz/run $(SECONDS_EACH)
+
 lint: prepare
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	$(CARGO) fmt --manifest-path tests/fuzz/Cargo.toml --check
+	$(CARGO) clippy --manifest-path tests/fuzz/Cargo.toml --target-dir $(TARGET) -- -D warnings
 
 bench: prepare
 	$(CARGO) build --locked --release --workspace --bins

@@ -24,9 +24,10 @@ fn replaced(bytes: &[u8], old: &[u8], new: &[u8]) -> Option<Vec<u8>> {
 
 fn edit_files(directory: &Path, old: &[u8], new: &[u8]) {
     let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
-    let edited =
-        paths.filter_map(|path| Some(fs::write(&path, replaced(&fs::read(&path).unwrap(), old, new)?).unwrap()));
-    assert_eq!(edited.count(), 1);
+    let edited: Vec<_> =
+        paths.filter_map(|path| Some((replaced(&fs::read(&path).unwrap(), old, new)?, path))).collect();
+    let [(bytes, path)] = &edited[..] else { panic!("not in exactly one file") };
+    fs::write(path, bytes).unwrap();
 }
 
 #[test]
