@@ -19,7 +19,11 @@ pub fn serve(ledger: Arc<Ledger>, address: &str, tuning: Tuning) -> Result<()> {
         let stopping = stop_signal()?;
         cosign::start(&ledger).await?;
         let served = ledger.clone();
-        offer_backups(&ledger.directory, move |into| served.store.snapshot(&into.join(DB)));
+        offer_backups(&ledger.directory, move |into| {
+            // A copy from just before a checkpoint would be behind its witnesses without lacking any event.
+            tokio::runtime::Handle::current().block_on(served.catch_up());
+            served.store.snapshot(&into.join(DB))
+        });
         Api::new(ledger.clone(), intake.clone(), stopping.clone()).server().serve(address, stopping).await?;
         ledger.within(LAST_COSIGNATURE, |progress| progress.witnessed.commit >= progress.committed).await;
         Ok(())

@@ -80,9 +80,9 @@ impl Alarms {
         self.count.load(Ordering::Relaxed)
     }
 
-    /// Stores and logs `alarm`. A log that tries the same again, from the same state, makes no new one.
+    /// Stores and logs `alarm`. A log that offers the same checkpoint again makes no new one.
     pub fn raise(&self, mut alarm: Alarm, push: Option<&PushRequest>) {
-        let attempt = format!("{:?} {:?} {:?}", alarm.kind, alarm.goal, alarm.earlier_checkpoint);
+        let attempt = format!("{:?} {:?} {}", alarm.kind, alarm.goal, alarm.checkpoint);
         alarm.id = format!("{:.16}", Hash::of(&[attempt.as_bytes()]).hex());
         let _raising = self.raising.lock().unwrap_or_else(PoisonError::into_inner);
         match self.keep(&alarm, push) {

@@ -56,7 +56,7 @@ impl PlainLogs {
         self.store.recover().map_err(store_status)?;
         let latest = self.latest(&origin)?;
         // Two roots for one size prove a fork. A bad consistency proof proves nothing, since anyone can send one.
-        let earlier = self.at_or_before(&origin, claim.size).map_err(store_status)?;
+        let earlier = at_or_before(&self.store, &origin, claim.size).map_err(store_status)?;
         if let Some(earlier) =
             earlier.filter(|earlier| earlier.claim().size == claim.size && earlier.claim().root != claim.root)
         {
@@ -77,13 +77,13 @@ impl PlainLogs {
 
     pub fn latest(&self, origin: &Hash) -> Result<Option<SignedCheckpoint>, Status> {
         self.memories.get(origin).map_or(Ok(()), Memory::check_known)?;
-        self.at_or_before(origin, u64::MAX).map_err(store_status)
+        at_or_before(&self.store, origin, u64::MAX).map_err(store_status)
     }
 
     /// Stores `signed`. Of a checkpoint that is there already, only the signatures by new keys are added.
     fn keep(&self, signed: &SignedCheckpoint) -> Result<(), Error> {
         let (origin, size) = (origin_hash(&signed.claim().origin), signed.claim().size);
-        let stored = self.at_or_before(&origin, size)?.filter(|stored| stored.claim().size == size);
+        let stored = at_or_before(&self.store, &origin, size)?.filter(|stored| stored.claim().size == size);
         let mut merged = stored.clone().unwrap_or_else(|| signed.clone());
         if merged.note().text == signed.note().text {
             merged.add(signed.note().signatures.clone());
@@ -97,14 +97,15 @@ impl PlainLogs {
             forest.write(batch)
         })
     }
+}
 
-    fn at_or_before(&self, origin: &Hash, size: u64) -> Result<Option<SignedCheckpoint>, Error> {
-        self.store.with(|forest| {
-            let mut cursor = forest.cursor(CHECKPOINTS);
-            let row = cursor.at_or_before(&row_key(origin, size))?.filter(|(key, _)| key.starts_with(&origin.0));
-            Ok(row.map(|(_, note)| String::from_utf8_lossy(note).parse()).transpose()?)
-        })
-    }
+/// The largest checkpoint of at most `size` that was cosigned for `origin`.
+pub fn at_or_before(store: &Store, origin: &Hash, size: u64) -> Result<Option<SignedCheckpoint>, Error> {
+    store.with(|forest| {
+        let mut cursor = forest.cursor(CHECKPOINTS);
+        let row = cursor.at_or_before(&row_key(origin, size))?.filter(|(key, _)| key.starts_with(&origin.0));
+        Ok(row.map(|(_, note)| String::from_utf8_lossy(note).parse()).transpose()?)
+    })
 }
 
 fn row_key(origin: &Hash, size: u64) -> Vec<u8> {

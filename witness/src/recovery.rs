@@ -6,7 +6,7 @@
 
 use std::{fs, io::ErrorKind, path::Path};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use counterfoil_service::{Directory, RESTORED};
 use counterfoil_tlog::{SignedCheckpoint, TlogProof};
 use tonic::Status;
@@ -15,6 +15,8 @@ use crate::{directory::Keys, witness::origin_hash};
 
 /// With an origin's hash, names a file that holds the checkpoint to get back to, or is empty while that is not known.
 pub const RESUME_PREFIX: &str = "resume-";
+/// Stays until the keys are replaced: any origin that turns up later may be one that the backup was too old to know.
+const ONCE_RESTORED: &str = "resume-new-origins";
 
 /// What the witness may have signed for an origin beyond what its store holds.
 pub enum Memory {
@@ -40,7 +42,8 @@ impl Memory {
         match self {
             Self::Unknown => Err(Status::unavailable(
                 "this witness was restored from a backup, and signs nothing until it is started with --resume-from and \
-                 the last checkpoint that it cosigned, or has taken new keys with `rekey`",
+                 the last checkpoint that it cosigned, or with --never-signed ORIGIN if there is none, or has taken new keys \
+                 with `rekey`",
             )),
             _ => Ok(()),
         }
@@ -69,31 +72,54 @@ pub fn note_restoration<'a>(
 ) -> Result<()> {
     if restored || directory.join(RESTORED).exists() {
         origins.into_iter().try_for_each(|origin| directory.write(&file_name(origin), ""))?;
+        directory.write(ONCE_RESTORED, "")?;
         directory.remove(RESTORED)?;
     }
     Ok(())
 }
 
+/// Puts an origin that the store does not know in doubt, if the store may have forgotten it altogether.
+pub fn note_new_origin(directory: &Directory, origin: &str) -> Result<()> {
+    if directory.join(ONCE_RESTORED).exists() {
+        directory.write(&file_name(origin), "")?;
+    }
+    Ok(())
+}
+
+/// Takes the operator's word that nothing was ever cosigned for `origin`, whose log the store has at `size`.
+pub fn never_signed(directory: &Directory, origin: &str, size: u64) -> Result<()> {
+    if matches!(Memory::read(directory, origin)?, Memory::Unknown) {
+        ensure!(size == 0, "--never-signed is wrong for {origin}: this witness has cosigned it at size {size}");
+        directory.remove(&file_name(origin))?;
+    }
+    Ok(())
+}
+
 /// Takes the checkpoint or proof in `path` as the last that was cosigned for its origin, unless a later one is known.
+/// `stored` says whether an origin is a ledger, and the size at which the store has it.
 pub fn resume_from(
     directory: &Directory,
     path: &Path,
     keys: &Keys,
-    is_ledger: impl Fn(&str) -> Option<bool>,
+    stored: impl Fn(&str) -> Result<(bool, u64)>,
 ) -> Result<()> {
     let text = fs::read_to_string(path)?;
     let signed = if text.starts_with(TlogProof::MAGIC) { text.parse::<TlogProof>()?.checkpoint } else { text.parse()? };
-    let claim = signed.claim();
-    let is_ledger =
-        is_ledger(&claim.origin).with_context(|| format!("this witness does not follow {:?}", claim.origin))?;
+    let (claim, (is_ledger, size)) = (signed.claim(), stored(&signed.claim().origin)?);
     let key = if is_ledger { &keys.goals } else { &keys.plain }.verifier();
     ensure!(
         key.check(signed.note())?.is_some(),
         "it has no cosignature by {}, so it does not show what this witness signed",
         key.name()
     );
-    if Memory::read(directory, &claim.origin)?.forgotten().is_none_or(|known| known.claim().size < claim.size) {
-        directory.write(&file_name(&claim.origin), &signed.to_string())?;
+    match Memory::read(directory, &claim.origin)? {
+        Memory::UpTo(known) if known.claim().size >= claim.size => return Ok(()),
+        Memory::Unknown => ensure!(
+            claim.size >= size,
+            "it has size {} and the backup has {size}, so it is not the last that was cosigned",
+            claim.size
+        ),
+        _ => (),
     }
-    Ok(())
+    Ok(directory.write(&file_name(&claim.origin), &signed.to_string())?)
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use counterfoil_forest::{Error, Store, Table};
+use counterfoil_forest::{Error, Forest, Store, Table};
 use counterfoil_service::{Directory, sync_directory};
 use counterfoil_tlog::{Hash, KeyKind, Note, Signature, VerifierKey, check_origin};
 use tonic::Status;
@@ -17,7 +17,7 @@ use crate::{
     alarms::Alarms,
     directory::{FORMAT, Keys, LOGS},
     ledger::Ledger,
-    plain::PlainLogs,
+    plain::{self, PlainLogs},
     recovery::{self, Memory},
 };
 
@@ -42,6 +42,9 @@ pub struct Charge {
     /// auditor, never from the ledger
     #[arg(long, value_name = "FILE")]
     resume_from: Vec<PathBuf>,
+    /// After a restore, an origin for which this witness has never cosigned anything
+    #[arg(long, value_name = "ORIGIN")]
+    never_signed: Vec<String>,
     /// Say, once, that the directory is an old copy that `backup` did not make, such as a disk snapshot
     #[arg(long)]
     restored: bool,
@@ -63,9 +66,24 @@ impl Witness {
         let logs = Arc::new(Store::open(&directory.join(LOGS))?);
         let origins = register(&directory, &logs, &charge)?;
         recovery::note_restoration(&directory, origins.keys(), charge.restored)?;
+        let stored = |origin: &str| match origins
+            .get(origin)
+            .with_context(|| format!("this witness does not follow {origin:?}"))?
+        {
+            true => {
+                anyhow::Ok((true, Store::open(&directory.join(&store_name(origin)))?.with(Forest::last_mark)?.size))
+            }
+            false => Ok((
+                false,
+                plain::at_or_before(&logs, &origin_hash(origin), u64::MAX)?.map_or(0, |last| last.claim().size),
+            )),
+        };
         for file in &charge.resume_from {
-            let resumed = recovery::resume_from(&directory, file, &keys, |origin| origins.get(origin).copied());
-            resumed.with_context(|| format!("cannot resume from {}", file.display()))?;
+            recovery::resume_from(&directory, file, &keys, stored)
+                .with_context(|| format!("cannot resume from {}", file.display()))?;
+        }
+        for origin in &charge.never_signed {
+            recovery::never_signed(&directory, origin, stored(origin)?.1)?;
         }
 
         let (mut ledgers, mut memories) = (HashMap::new(), HashMap::new());
@@ -128,6 +146,7 @@ fn register(directory: &Directory, logs: &Store, charge: &Charge) -> Result<Hash
         ensure!(known == is_ledger, "this witness follows {origin} with {flag}, and an origin is of one kind only");
     }
     for (origin, is_ledger) in new {
+        recovery::note_new_origin(directory, origin)?;
         if is_ledger {
             Store::create(&directory.join(&store_name(origin)))?;
             sync_directory(&directory.join("."))?;
@@ -141,7 +160,7 @@ fn register(directory: &Directory, logs: &Store, charge: &Charge) -> Result<Hash
     Ok(origins)
 }
 
-fn known_origins(forest: &counterfoil_forest::Forest) -> Result<HashMap<String, bool>, Error> {
+fn known_origins(forest: &Forest) -> Result<HashMap<String, bool>, Error> {
     let (mut cursor, mut origins) = (forest.cursor(ORIGINS), HashMap::new());
     let mut row = cursor.at_or_after(&[])?;
     while let Some((origin, kind)) = row {

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
-use counterfoil_forest::Mark;
+use counterfoil_forest::{Forest, Mark};
 use counterfoil_proto::Timestamp;
 use counterfoil_tlog::{Note, PolicyWitness, Signature};
 
@@ -95,6 +95,14 @@ impl Follower {
             return Err(self.alarm(format!(
                 "it claims to have seen a checkpoint of size {size}, which this ledger does not have"
             )));
+        }
+        let (at, key) = (self.at, self.witness().key.clone());
+        let has_cosigned = move |ledger: &Ledger, forest: &Forest| {
+            Ok(key.check(ledger.cosigned(forest, &forest.mark_at_or_before(at)?)?.note())?.is_some())
+        };
+        if size < at && self.ledger.with(has_cosigned).await? {
+            // It is caught up all the same, since a restored witness needs that.
+            self.alarm(format!("it cosigned size {at}, and has gone back to {size}; only a restore explains that"));
         }
         (self.at, self.is_confirmed) = (size, false);
         self.conflicts += 1;

@@ -29,13 +29,13 @@ impl Hold {
         match self {
             Self::Starting => "the ledger is starting",
             Self::Restored => {
-                "the ledger was restored from a backup, and takes no events until enough witnesses have confirmed that it lacks \
-                 nothing. Make them reachable"
+                "the ledger was restored from a backup, and takes no events until every witness of its policy has \
+                 confirmed that it lacks nothing. /v1/witnesses says which has not, and why"
             }
             Self::Halted => {
-                "the ledger has halted: a witness holds a checkpoint with its signature that this copy does not have, so going on \
-                 would fork the log. Serve a newer copy. If there is none, keep this one for reading, and `init` a ledger with a \
-                 new origin for new events"
+                "the ledger has halted: a witness holds a checkpoint with its signature that this copy does not have, \
+                 so going on would fork the log. Serve a newer copy. If there is none, keep this one for reading, and \
+                 `init` a ledger with a new origin for new events"
             }
         }
     }
@@ -55,12 +55,13 @@ impl Ledger {
         let (ledger, mut standings) = (self.clone(), self.quorum.standings.subscribe());
         let is_restored = self.progress().hold == Some(Hold::Restored);
         let lifting = tokio::spawn(async move {
-            let were_tried = |all: &Vec<Standing>| all.iter().all(|one| one.was_tried);
             if is_restored {
-                // Every quorum must include one that agrees. Then nothing was ever witnessed that this copy lacks.
-                let (quorum, doubt) =
-                    (&ledger.quorum, |all: &Vec<Standing>| ledger.quorum.policy.is_met(|at| !all[at].has_agreed()));
-                drop(standings.wait_for(|all| were_tried(all) && (quorum.needs_nobody() || !doubt(all))).await);
+                // Not just a quorum: one that is ahead and comes back later would halt a ledger that had gone on.
+                let witnesses = ledger.quorum.policy.witnesses();
+                let all_agree = |all: &Vec<Standing>| {
+                    all.iter().zip(witnesses).all(|(one, listed)| one.has_agreed() || listed.url.is_none())
+                };
+                drop(standings.wait_for(all_agree).await);
                 drop(
                     ledger
                         .directory
@@ -68,7 +69,9 @@ impl Ledger {
                         .inspect_err(|error| tracing::warn!("cannot remove `{RESTORED}`: {error}")),
                 );
             } else {
-                drop(tokio::time::timeout(PATIENCE, standings.wait_for(were_tried)).await);
+                drop(
+                    tokio::time::timeout(PATIENCE, standings.wait_for(|all| all.iter().all(|one| one.was_tried))).await,
+                );
             }
             ledger.progress.send_modify(|progress| progress.hold = progress.hold.filter(|hold| *hold == Hold::Halted));
         });

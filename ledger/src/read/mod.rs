@@ -22,7 +22,7 @@ const WITNESS_PATIENCE: Duration = Duration::from_secs(5);
 impl Ledger {
     /// Waits until the trees on disk have every event that has been acknowledged. If they cannot get there, what they
     /// have is still worth reading.
-    async fn catch_up(&self) {
+    pub(crate) async fn catch_up(&self) {
         let committed = self.progress().committed;
         self.within(CHECKPOINT_PATIENCE, |progress| {
             progress.published.commit >= committed || progress.trouble().is_some()

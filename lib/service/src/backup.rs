@@ -10,6 +10,7 @@ use std::{
     os::unix::{fs::DirBuilderExt, net::UnixStream},
     path::Path,
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -38,7 +39,12 @@ pub fn offer_backups(directory: &Directory, snapshot: impl Fn(&Path) -> Result<(
         }
     };
     tokio::spawn(async move {
-        while let Ok((mut asker, _)) = listener.accept().await {
+        loop {
+            let Ok((mut asker, _)) = listener.accept().await else {
+                // Out of file descriptors, most likely, which passes.
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                continue;
+            };
             let (into, snapshot) = (place.clone(), snapshot.clone());
             let made = tokio::task::spawn_blocking(move || {
                 fs::create_dir(&into).map_err(Error::from).and_then(|()| snapshot(&into))
@@ -61,14 +67,19 @@ pub fn backup(path: &Path, format: Format, copy: &Path) -> Result<()> {
         std::path::absolute(copy)?.ancestors().find_map(|ancestor| ancestor.canonicalize().ok()).unwrap_or_default();
     ensure!(!around.starts_with(path.canonicalize()?), "a backup cannot lie inside the directory that it copies");
     let (mut sources, mut _held) = (vec![path.to_owned()], None);
-    let service = UnixStream::connect(path.join(SOCKET)).ok();
+    let service = UnixStream::connect(path.join(SOCKET));
     match &service {
-        Some(service) => {
+        Ok(service) => {
             let answer = BufReader::new(service).lines().next().context("the service stopped")??;
             ensure!(answer == "ok", "the service could not make a snapshot: {answer}");
             sources.insert(0, path.join(SNAPSHOT));
         }
-        None => _held = Some(Directory::open(path, format)?),
+        Err(why) => {
+            _held = Some(
+                Directory::open(path, format)
+                    .with_context(|| format!("no service answers on the directory's socket ({why})"))?,
+            )
+        }
     }
     Directory::create(copy, format, &Directory::keys(path, format)?, |target| {
         for entry in sources.iter().map(fs::read_dir).collect::<Result<Vec<_>, _>>()?.into_iter().flatten() {
@@ -79,7 +90,7 @@ pub fn backup(path: &Path, format: Format, copy: &Path) -> Result<()> {
             }
         }
         // The snapshot is removed when its service starts again, so it was whole only if the service is still there.
-        if let Some(service) = &service {
+        if let Ok(service) = &service {
             service.set_nonblocking(true)?;
             let is_there =
                 BufReader::new(service).fill_buf().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);

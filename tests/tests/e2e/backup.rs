@@ -39,9 +39,11 @@ fn a_backup_taken_under_load_is_whole_and_has_all_that_was_acknowledged_before_i
 #[test]
 fn a_restored_ledger_that_lacks_nothing_goes_on_once_its_witness_has_said_so() {
     let mut world = World::new();
-    world.append_witnessed(&calls("a", 0..3));
-    world.ledger.stop().unwrap();
+    world.restart_ledger(&["--checkpoint-interval", "1000"]);
+    append(&world.ledger.url, &calls("a", 0..2), 1, Wait::Synced);
+    world.append(&calls("a", 2..3));
     world.admin("ledger backup ledger copy").says(0, "");
+    world.ledger.stop().unwrap();
     world.replace("ledger", "copy");
     world.witness.stop().unwrap();
     world.restart_ledger(&[]);
@@ -122,6 +124,7 @@ fn a_restored_witness_signs_nothing_until_it_is_back_at_a_checkpoint_from_the_mo
     let kept = files.filter(|name| name.starts_with("local-") && name.ends_with(".checkpoint")).last().unwrap();
     serve_witness(&mut world, &["--resume-from", &format!("seen/{kept}")]);
     world.append_witnessed(&calls("a", 7..8));
+    assert!(world.standing("local")["alarm"].as_str().unwrap().contains("has gone back to 1"));
     world.cli("export a -o a.json").says(0, "");
     world.cli("verify a.json").says(0, "8 events");
     world.cli("monitor --once --state seen").says(0, "");
@@ -191,4 +194,32 @@ fn a_restored_plain_witness_takes_up_its_last_checkpoint() {
     assert_eq!(add(fork.clone()).0, 503);
     plain.restart(&world, &["--resume-from", "last"]);
     assert_eq!(add(fork), (409, b"1\n".into()));
+}
+
+#[test]
+fn a_checkpoint_that_is_older_than_the_backup_is_not_the_last() {
+    let mut world = World::new();
+    world.append_witnessed(&calls("a", 0..1));
+    world.write("early", ok(world.ask_witness("checkpoint")));
+    world.append_witnessed(&calls("a", 1..2));
+    world.witness.stop().unwrap();
+    let serve = |flags: &[&str]| Ran::of(world.pair.witness(&own_address()).args(flags).current_dir(&world.pair.dir));
+    serve(&["--restored", "--resume-from", "early"]).says(2, "not the last that was cosigned");
+    serve(&["--never-signed", world.origin()]).says(2, "has cosigned it at size 2");
+}
+
+#[test]
+fn an_origin_that_the_backup_does_not_know_is_in_doubt_whenever_it_turns_up() {
+    let mut world = World::new();
+    let (mut forger, origin) = (Forger::new(&mut world), world.origin().to_owned());
+    world.admin("witness init young --name young.example").says(0, "");
+    world.admin("witness backup young copy").says(0, "");
+    let serve = |flags: &str| {
+        let line = format!("witness serve copy --listen {} {flags}", own_address());
+        Service::start(service_command(&world, line.trim_end()).env("RUST_LOG", "off")).unwrap()
+    };
+    drop(serve(""));
+    let (follow, request) = (format!("--ledger {}", world.pair.ledger_key), forger.grow("a", "1").request(0));
+    assert_eq!(push(&serve(&follow).url, request).unwrap_err().code(), Code::Unavailable);
+    forger.cosigned_by(&serve(&format!("{follow} --never-signed {origin}")).url, 0);
 }

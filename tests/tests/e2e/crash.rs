@@ -38,16 +38,19 @@ fn load(client: &Ledger, stream: usize, wait: Wait, done: &AtomicBool) -> Vec<(S
     all
 }
 
-/// Collects every checkpoint that either service shows until `done`.
+/// Collects every checkpoint that either service shows until `done`, and requires that neither goes back.
 fn watch(urls: [String; 2], done: &AtomicBool) -> HashSet<(u64, Hash)> {
-    let (mut seen, client) = (HashSet::new(), http());
+    let (mut seen, mut sizes, client) = (HashSet::new(), [0; 2], http());
     while !done.load(Ordering::Relaxed) {
-        for url in &urls {
+        for (url, size) in urls.iter().zip(&mut sizes) {
             let body =
                 run(async { client.get(url).send().await?.error_for_status()?.text().await }).unwrap_or_default();
             let note = serde_json::from_str::<serde_json::Value>(&body)
                 .map_or(body.clone(), |json| json["latest"].as_str().unwrap().into());
-            seen.extend(note.parse::<SignedCheckpoint>().map(|signed| (signed.claim().size, signed.claim().root)));
+            if let Ok(signed) = note.parse::<SignedCheckpoint>() {
+                assert!(std::mem::replace(size, signed.claim().size) <= signed.claim().size, "{url} went back");
+                seen.insert((signed.claim().size, signed.claim().root));
+            }
         }
         thread::sleep(Duration::from_millis(10));
     }
@@ -83,6 +86,8 @@ fn survive(kills: usize, seed: u64) {
                 world.order(who, if who == Who::Ledger && random.random() { "power .dat" } else { "power .log" });
                 eventually("the power fails", || world.service(who).child.try_wait().unwrap().is_some());
             }
+            // The ledger's alarm, raised by a witness that has lost what it cosigned, does not outlive the ledger.
+            assert!(who == Who::Ledger || world.standing("local")["alarm"] == "");
             world.restart_on_faulty_disk(who);
         }
         drop(ending);

@@ -7,13 +7,19 @@ use std::{
 
 use counterfoil::local::Service;
 use counterfoil_audit::rebuild_root;
-use counterfoil_tlog::{AddCheckpoint, EventProof, Hash, Head, Note, Signature, SignedCheckpoint, TlogProof, merkle};
+use counterfoil_tlog::{
+    AddCheckpoint, EventProof, Hash, Head, KeyKind, Note, Signature, SignedCheckpoint, SignerKey, TlogProof, merkle,
+};
 use counterfoil_witness_proto::{MAX_HEAD_LEAVES, PushRequest, push_response};
 use prost::Message;
 use serde_json::Value;
 use tonic::Code;
 
-use crate::{forger::*, peers::Peer, world::*};
+use crate::{
+    forger::*,
+    peers::{Peer, mock},
+    world::*,
+};
 
 /// A world whose witness has cosigned the heads a = [1 2 3] and b = [1].
 fn start() -> (World, Forger) {
@@ -237,4 +243,25 @@ fn a_proof_is_dated_by_the_witness_whatever_time_the_event_claims() {
     eventually("the clock moves on", || now() > first);
     world.append_witnessed(&calls("a", 1..2));
     assert_eq!(dated(), first);
+}
+
+#[test]
+fn online_only_what_the_ledger_signed_can_count_against_a_file() {
+    let (world, mut first) = start();
+    let (other, mut second) = (Peer::goals(&world, "other"), first.clone());
+    first.grow("a", "paid").cosigned_by(&world.witness.url, 2);
+    world.cli("prove a 3 -o proof").says(0, "");
+
+    let liar = SignerKey::from_seed("liar/goals", KeyKind::Cosigner, &[3; 32]).unwrap();
+    let claim = Head { size: 99, ..first.log[2].0 }.goal_checkpoint(world.origin());
+    let lie = claim.clone().with(vec![liar.cosign(&claim.to_string(), u32::MAX.into())]).to_string();
+    let line = mock("liar", "liar/goals", Some((200, lie)));
+    let line = format!("witness liar {} {}", liar.verifier(), line.rsplit(' ').next().unwrap());
+    world.write_policy("policy", &[&world.local_line(), &other.line, &line, "quorum local"]);
+    world.cli("verify proof --online").says(0, "the goal has not grown");
+
+    second.grow("a", "refused and more").cosigned_by(&other.service.url, 0);
+    world
+        .cli("verify proof --online")
+        .says(1, "the ledger has signed another history of this goal, which other.example/goals holds");
 }

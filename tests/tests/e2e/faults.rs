@@ -7,7 +7,7 @@ use std::{fs, os::unix::fs::symlink, path::PathBuf, process::Command, sync::Lazy
 use counterfoil::local::Service;
 use counterfoil_audit::rebuild_root;
 use counterfoil_proto::ledger::Ack;
-use counterfoil_tlog::SignedCheckpoint;
+use counterfoil_tlog::{AddCheckpoint, Checkpoint, Hash, KeyKind, SignedCheckpoint, SignerKey};
 use tonic::Code;
 
 use crate::world::*;
@@ -41,6 +41,10 @@ impl World {
 
     /// Kills a service, and starts it again on a disk that takes orders.
     pub fn restart_on_faulty_disk(&mut self, who: Who) {
+        self.restart_on_faulty_disk_with(who, &[]);
+    }
+
+    fn restart_on_faulty_disk_with(&mut self, who: Who, flags: &[&str]) {
         let child = &mut self.service(who).child;
         child.kill().and(child.wait()).unwrap();
         let mut command = if who == Who::Ledger {
@@ -48,7 +52,11 @@ impl World {
         } else {
             self.pair.witness(self.witness.address())
         };
-        command.env("LD_PRELOAD", &*FAULTY_DISK).env("FAULTY_ORDER", self.order_link(who)).env("RUST_LOG", "off");
+        command
+            .args(flags)
+            .env("LD_PRELOAD", &*FAULTY_DISK)
+            .env("FAULTY_ORDER", self.order_link(who))
+            .env("RUST_LOG", "off");
         *self.service(who) =
             Service::start(command.env("FAULTY_DIR", self.pair.dir.canonicalize().unwrap().join(who.name()))).unwrap();
     }
@@ -141,4 +149,29 @@ fn a_full_disk_refuses_writes_keeps_serving_reads_and_recovers_by_itself() {
         assert_eq!(get(&health).0, 200);
     }
     world.assert_sound(&acks);
+}
+
+#[test]
+fn a_plain_logs_checkpoint_is_cosigned_only_once_it_would_survive_a_power_cut() {
+    for mode in ONCE.into_iter().chain(["power"]) {
+        let (mut world, key) = (World::new(), SignerKey::from_seed("log.example", KeyKind::Log, &[1; 32]).unwrap());
+        let (follow, url) = (format!("--log={}", key.verifier()), format!("{}/add-checkpoint", world.witness.url));
+        let add = |entry: &[u8]| {
+            let checkpoint = Checkpoint { origin: "log.example".into(), size: 1, root: Hash::leaf(entry) }
+                .sign(std::slice::from_ref(&key));
+            let request = http().post(&url).body(AddCheckpoint { old_size: 0, proof: vec![], checkpoint }.to_string());
+            run(async { request.send().await }).ok().map(|response| response.status().as_u16())
+        };
+        world.ledger.stop().unwrap();
+        world.restart_on_faulty_disk_with(Who::Witness, &[&follow]);
+        world.order(Who::Witness, &format!("{mode} .log"));
+        assert_eq!(add(b"first"), (mode != "power").then_some(503), "{mode}");
+        if mode == "power" {
+            world.restart_on_faulty_disk_with(Who::Witness, &[&follow]);
+        }
+        // 409 says that it was stored after all.
+        assert!(matches!(add(b"first"), Some(200 | 409)), "{mode}");
+        world.restart_on_faulty_disk_with(Who::Witness, &[&follow]);
+        assert_eq!(add(b"fork"), Some(409), "{mode}");
+    }
 }

@@ -99,7 +99,38 @@ fn a_witnesss_alarm_is_reported_once_and_kept() {
     let mut forger = Forger::new(&mut world);
     forger.grow("a", "1 2").cosigned_by(&world.witness.url, 0);
     push(&world.witness.url, forger.claim("a", hashes("1"), vec![]).request(1)).unwrap_err();
-    let said = world.cli("monitor --once").says(1, "ALARM: witness local refused the ledger");
+    let said = world.cli("monitor --once").says(2, "ALARM: witness local says that it refused the ledger");
     assert!(world.read(said.split(['[', ']']).nth(1).unwrap()).contains("shrunk-goal"));
     assert!(!world.cli("monitor --once").says(2, "not checked: the ledger").contains("ALARM"));
+}
+
+#[test]
+fn a_finding_about_one_witness_does_not_stop_the_monitor_remembering_the_others() {
+    let mut world = World::new();
+    let mut gone = Peer::goals(&world, "gone");
+    gone.service.stop().unwrap();
+    world.adopt(&[&world.local_line(), &gone.line, "group g any local gone", "quorum g"], &[]);
+    world.append_witnessed(&calls("a", 0..1));
+    world.cli("monitor --once").says(2, "not checked: witness gone");
+    roll_back(&mut world, "witness", |world| {
+        world.append_witnessed(&calls("a", 1..2));
+        world.cli("monitor --once --stale-after 0s").says(1, "STALE: witness gone");
+    });
+    world.restart_witness();
+    world.cli("monitor --once").says(1, "ROLLBACK: witness local");
+}
+
+#[test]
+fn a_larger_checkpoint_that_nobody_can_prove_hides_no_split_among_the_rest() {
+    let mut world = World::new();
+    let (forger, other) = (Forger::new(&mut world), Peer::goals(&world, "other"));
+    forger.clone().grow("a", "one").cosigned_by(&world.witness.url, 0);
+    forger.clone().grow("a", "another").cosigned_by(&other.service.url, 0);
+    world.write_policy("policy", &[&world.local_line(), &other.line, "quorum local"]);
+    fs::create_dir(world.pair.dir.join("counterfoil-monitor")).unwrap();
+    world.write(
+        "counterfoil-monitor/ledger.checkpoint",
+        forger.clone().grow("b", "1").grow("b", "2").checkpoint().to_string(),
+    );
+    world.cli("monitor --once").says(1, "SPLIT-VIEW");
 }

@@ -59,7 +59,7 @@ enum Command {
     Verify(verify::Args),
     /// Check that the root log, or one goal, only grew between two sizes
     Consistency(consistency::Args),
-    /// Follow the ledger and its witnesses, and exit with 1 on a split view, a rollback, an alarm or a stale witness
+    /// Follow the ledger and its witnesses, and exit with 1 on a split view, a rollback or a stale witness
     Monitor(monitor::Args),
 }
 

@@ -77,9 +77,28 @@ async fn ask(witness: &Witness, policy: &Policy, origin: &str, head: &Head) -> R
     );
     let (size, root) = (seen.head().size, &seen.head().root);
     ensure!(size >= head.size, "the witness at {url} has seen only {}", count(size, "event"));
-    let path = witness.consistency(Some(head.goal), head.size, size).await?;
-    if merkle::verify_consistency((head.size, &head.root), (size, root), &path).is_err() {
-        return Err(Refused(format!("{} has another history of this goal than the file has", earliest.name)).into());
+    if seen.head() == head {
+        return Ok(signed);
+    }
+    // One witness's word is not enough to refuse a file. Another head counts only if the ledger signed it.
+    let last = witness.proof(head.goal, size - 1, 0).await?;
+    policy.verify_log(&last.checkpoint).and_then(|()| last.verify_paths())?;
+    ensure!(
+        last.head == *seen.head() && last.checkpoint.claim().origin == origin,
+        "the witness at {url} cannot prove its head"
+    );
+    let then = witness.root(Some(head.goal), head.size).await?;
+    merkle::verify_consistency(
+        (head.size, &then),
+        (size, root),
+        &witness.consistency(Some(head.goal), head.size, size).await?,
+    )?;
+    if then != head.root {
+        return Err(Refused(format!(
+            "the ledger has signed another history of this goal, which {} holds",
+            earliest.name
+        ))
+        .into());
     }
     Ok(signed)
 }

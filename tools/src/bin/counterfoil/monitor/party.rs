@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use counterfoil::{Error, Witness};
 use counterfoil_proto::ledger::{GetCheckpointRequest, GetConsistencyProofRequest};
-use counterfoil_tlog::{Checkpoint, Hash, Policy, SignedCheckpoint, VerifierKey, merkle};
+use counterfoil_tlog::{Checkpoint, GOALS_SUFFIX, Hash, Policy, SignedCheckpoint, VerifierKey, merkle};
 use tokio::time::timeout;
 
 use crate::options::Options;
@@ -98,11 +98,12 @@ impl<'a> Party<'a> {
         merkle::verify_consistency((size, &root), (larger.size, &larger.root), &path).ok().map(|()| root)
     }
 
-    /// A witness's alarms. Other makers' witnesses have no such route.
-    pub async fn alarms(&self) -> Vec<serde_json::Value> {
+    /// The alarms of a witness that checks goals. Other makers' witnesses have no such route, so a plain one may fail.
+    pub async fn alarms(&self) -> Result<Vec<serde_json::Value>, Error> {
         match &self.source {
-            Source::Witness(witness, _) => witness.alarms().await.unwrap_or_default(),
-            Source::Ledger(_) => Vec::new(),
+            Source::Witness(witness, key) if key.name().ends_with(GOALS_SUFFIX) => witness.alarms().await,
+            Source::Witness(witness, _) => Ok(witness.alarms().await.unwrap_or_default()),
+            Source::Ledger(_) => Ok(Vec::new()),
         }
     }
 }

@@ -1,8 +1,13 @@
-//! One look at everyone. Every checkpoint, new or remembered, must be a beginning of the largest.
+//! One look at everyone. Every checkpoint, new or remembered, must be part of one history.
 
-use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    path::PathBuf,
+    time::Duration,
+};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use counterfoil_tlog::{Checkpoint, Hash, Policy, SignedCheckpoint};
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use jiff::Timestamp;
@@ -13,9 +18,12 @@ use super::{
     party::Party,
 };
 
+/// As many as a witness keeps.
+const ALARMS: usize = 100;
+
 #[derive(Serialize)]
 pub struct Finding {
-    /// `split-view`, `rollback`, `stale` or `alarm`.
+    /// `split-view`, `rollback` or `stale`; for a notice, `alarm`.
     kind: &'static str,
     message: String,
     /// Files that show it.
@@ -26,8 +34,12 @@ pub struct Finding {
 pub struct Round {
     pub sizes: BTreeMap<String, u64>,
     pub findings: Vec<Finding>,
+    /// What witnesses allege. It is passed on, and not checked.
+    pub notices: Vec<Finding>,
     /// Who could not be checked, and why.
     pub unchecked: BTreeMap<String, String>,
+    /// Whose new checkpoint is part of a finding. Their old one is kept, so that it is found again until it is put right.
+    disputed: BTreeSet<String>,
 }
 
 /// What one party said before, and says now.
@@ -50,41 +62,50 @@ impl Round {
             join_all(parties.iter().filter(|party| party.is_ledger()).map(|party| party.checkpoint(policy))).await,
         );
         for (party, answer) in parties.iter().zip(answers) {
+            let before = memory.checkpoint(&party.stem)?;
+            // Nothing signs a 404, and any proxy can give one.
+            let answer = answer.and_then(|now| {
+                if now.is_none() && before.is_some() { bail!("it says that it has cosigned nothing") } else { Ok(now) }
+            });
             let now =
                 answer.inspect_err(|why| drop(round.unchecked.insert(party.name.clone(), format!("{why:#}")))).ok();
             round.sizes.extend(now.as_ref().map(|now| (party.name.clone(), size(now))));
-            views.push(View { party, before: memory.checkpoint(&party.stem)?, now: now.flatten() });
+            views.push(View { party, before, now: now.flatten() });
         }
 
-        let all = views
+        let sightings = views
             .iter()
             .flat_map(|view| [&view.before, &view.now].into_iter().flatten().map(move |signed| (view.party, signed)));
-        let largest = all.max_by_key(|(_, signed)| signed.claim().size);
+        let mut sightings: Vec<_> = sightings.collect();
+        sightings.sort_by_key(|(_, signed)| signed.claim().size);
+        let largest = sightings.last().map(|(_, signed)| *signed);
+        round.check_history(sightings, parties, memory).await?;
         for view in &views {
-            if let Some(largest) = largest {
-                round.check_rollback(view, largest.1, memory)?;
-                round.check_history(view, largest, parties, memory).await?;
-            }
+            round.check_rollback(view, largest, memory)?;
             if !view.party.is_ledger() {
-                round.check_pace(view, largest.map_or(0, |(_, signed)| signed.claim().size), memory, stale_after)?;
+                round.check_pace(view, largest.map_or(0, |signed| signed.claim().size), memory, stale_after)?;
+            }
+            if !round.disputed.contains(&view.party.name) && !round.unchecked.contains_key(&view.party.name) {
+                view.now.iter().try_for_each(|now| memory.set_checkpoint(&view.party.stem, now))?;
             }
         }
+        round.collect_alarms(parties, memory).await?;
+        Ok(round)
+    }
+
+    async fn collect_alarms(&mut self, parties: &[Party<'_>], memory: &Memory) -> Result<()> {
         for (party, alarms) in parties.iter().zip(join_all(parties.iter().map(Party::alarms)).await) {
-            for alarm in alarms {
+            if let Err(why) = &alarms {
+                self.unchecked.entry(party.name.clone()).or_insert(format!("its alarms: {why}"));
+            }
+            for alarm in alarms.into_iter().flatten().take(ALARMS) {
                 if let (file, true) = memory.keep_evidence(&alarm.to_string())? {
-                    let message = format!("{} refused the ledger: {}", party.name, alarm["message"]);
-                    round.findings.push(Finding { kind: "alarm", message, evidence: vec![file] });
+                    let message = format!("{} says that it refused the ledger: {}", party.name, alarm["message"]);
+                    self.notices.push(Finding { kind: "alarm", message, evidence: vec![file] });
                 }
             }
         }
-
-        // After a finding the old checkpoints stay, so that it is found again until it has been put right.
-        for view in
-            views.iter().filter(|view| round.findings.is_empty() && !round.unchecked.contains_key(&view.party.name))
-        {
-            view.now.iter().try_for_each(|now| memory.set_checkpoint(&view.party.stem, now))?;
-        }
-        Ok(round)
+        Ok(())
     }
 
     fn find<'a>(
@@ -102,9 +123,9 @@ impl Round {
         Ok(())
     }
 
-    fn check_rollback(&mut self, view: &View<'_>, largest: &SignedCheckpoint, memory: &Memory) -> Result<()> {
+    fn check_rollback(&mut self, view: &View<'_>, largest: Option<&SignedCheckpoint>, memory: &Memory) -> Result<()> {
         // The ledger signed every checkpoint there is, so it may be behind none of them.
-        let earlier = if view.party.is_ledger() { Some(largest) } else { view.before.as_ref() };
+        let earlier = if view.party.is_ledger() { largest } else { view.before.as_ref() };
         match (earlier, self.sizes.get(&view.party.name)) {
             (Some(earlier), Some(now)) if *now < earlier.claim().size => {
                 let message = format!(
@@ -112,38 +133,48 @@ impl Round {
                     view.party.name,
                     earlier.claim().size
                 );
+                self.disputed.insert(view.party.name.clone());
                 self.find("rollback", message, [earlier].into_iter().chain(&view.now), memory)
             }
             _ => Ok(()),
         }
     }
 
+    /// Holds all `sightings`, which are in order of size, against the largest. Those that nobody can tie to it are then
+    /// held against the largest of themselves, so that a party that goes silent hides nothing among the others.
     async fn check_history(
         &mut self,
-        view: &View<'_>,
-        (holder, largest): (&Party<'_>, &SignedCheckpoint),
+        mut sightings: Vec<(&Party<'_>, &SignedCheckpoint)>,
         parties: &[Party<'_>],
         memory: &Memory,
     ) -> Result<()> {
-        for signed in [&view.now, &view.before].into_iter().flatten() {
-            let (own, name) = (signed.claim(), &view.party.name);
-            match root_within(largest.claim(), own.size, parties).await {
-                Some(root) if root == own.root => (),
-                Some(_) => {
-                    let (other, size) = (&holder.name, largest.claim().size);
+        while let Some((holder, largest)) = sightings.pop() {
+            let roots = join_all(
+                sightings.iter().map(|(_, signed)| root_within(largest.claim(), signed.claim().size, parties)),
+            )
+            .await;
+            let (mut untied, mut reported) = (Vec::new(), Vec::new());
+            for ((party, signed), root) in sightings.into_iter().zip(roots) {
+                let (own, size) = (signed.claim(), largest.claim().size);
+                if root.is_none() {
+                    self.unchecked
+                        .entry(holder.name.clone())
+                        .or_insert(format!("nobody proves that its size {size} continues size {}", own.size));
+                    untied.push((party, signed));
+                } else if root != Some(own.root) {
+                    self.disputed.extend([party.name.clone(), holder.name.clone()]);
+                    let (here, there) = (&party.name, &holder.name);
                     let message = format!(
-                        "the ledger signed two histories: one of size {} seen at {name}, one of size {size} at {other}",
+                        "the ledger signed two histories: size {} seen at {here}, and size {size} at {there}",
                         own.size
                     );
-                    return self.find("split-view", message, [signed, largest], memory);
-                }
-                None => {
-                    let why = format!("nobody proves that size {} continues size {}", largest.claim().size, own.size);
-                    for party in [name, &holder.name] {
-                        self.unchecked.entry(party.clone()).or_insert(why.clone());
+                    if !reported.contains(&own) {
+                        reported.push(own);
+                        self.find("split-view", message, [signed, largest], memory)?;
                     }
                 }
             }
+            sightings = untied;
         }
         Ok(())
     }
@@ -187,7 +218,7 @@ impl fmt::Display for Round {
         self.unchecked
             .iter()
             .try_for_each(|(party, why)| writeln!(f, "not checked: {party}: {}", why.replace('\n', " ")))?;
-        for Finding { kind, message, evidence } in &self.findings {
+        for Finding { kind, message, evidence } in self.notices.iter().chain(&self.findings) {
             let files: String = evidence.iter().map(|file| format!(" [{}]", file.display())).collect();
             writeln!(f, "{}: {message}{files}", kind.to_uppercase())?;
         }
