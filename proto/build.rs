@@ -20,21 +20,21 @@ fn main() -> Result<(), Box<dyn Error>> {
             .bytes(".")
     };
     // The rare, large kinds are boxed so that every event does not have their size.
-    let kinds =
-        ["opened", "handover", "approval", "message"].map(|kind| format!(".counterfoil.event.v1.Event.kind.{kind}"));
-    let nodes = ["branch", "message", "claimed_approval", "ignored_opening"];
+    let kinds = ["opened", "handover", "approval", "message", "decided", "answered"]
+        .map(|kind| format!(".counterfoil.event.v1.Event.kind.{kind}"));
+    let nodes = ["branch", "message", "claimed_approval", "ignored_opening", "approval"];
     let nodes = nodes.map(|kind| format!(".counterfoil.ledger.v1.Node.kind.{kind}"));
     let boxed = kinds.iter().chain(&nodes).fold(common(), |builder, path| builder.boxed(path));
     boxed.build_server(false).compile_fds(files.clone())?;
 
-    // The server gets each event of a batch undecoded, so that one that cannot be decoded is refused alone.
+    // The server gets each event undecoded, so that it sees unknown fields, and refuses one bad event of a batch alone.
     let mut service = files.clone();
     service.file.retain(|file| !file.service.is_empty());
     let mut server = common().build_client(false).out_dir(out.join("server"));
     for message in &service.file[0].message_type {
         let name = message.name();
-        let path =
-            if name == "AppendRequest" { "crate::RawAppendRequest".into() } else { format!("crate::ledger::{name}") };
+        let is_raw = matches!(name, "AppendRequest" | "AuthorizeRequest");
+        let path = if is_raw { format!("crate::Raw{name}") } else { format!("crate::ledger::{name}") };
         server = server.extern_path(format!(".counterfoil.ledger.v1.{name}"), path);
     }
     service.file[0].enum_type.clear();

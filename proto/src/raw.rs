@@ -1,4 +1,4 @@
-//! An append request whose events are still encoded.
+//! Requests whose events are still encoded.
 
 use bytes::{Buf, BufMut, Bytes};
 use prost::{
@@ -51,4 +51,13 @@ impl Message for RawAppendRequest {
     fn clear(&mut self) {
         *self = Self::default();
     }
+}
+
+/// The same as an [`AuthorizeRequest`](crate::ledger::AuthorizeRequest) on the wire. The ledger reads this, so that it
+/// cannot overlook a limit in a field that it does not know.
+#[derive(Clone, PartialEq, Message)]
+pub struct RawAuthorizeRequest {
+    /// An encoded [`Event`](crate::event::Event).
+    #[prost(bytes = "bytes", tag = "1")]
+    pub event: Bytes,
 }

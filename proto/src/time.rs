@@ -4,10 +4,12 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
+use crate::Duration;
+
 const BILLION: u64 = 1_000_000_000;
 
 /// `google.protobuf.Timestamp`. In JSON it is RFC 3339, written in UTC and read with any offset.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, prost::Message)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, prost::Message)]
 pub struct Timestamp {
     /// Seconds since 1970.
     #[prost(int64, tag = "1")]
@@ -20,12 +22,36 @@ pub struct Timestamp {
 impl Timestamp {
     /// The latest second that JSON can say, on the last day but one of the year 9999.
     pub const MAX_SECONDS: i64 = 253_402_207_200;
+
+    /// The time `span` later, or the latest that JSON can say.
+    pub fn plus(self, span: Duration) -> Self {
+        let Self { seconds, nanos } = Self::at(self.total_nanos() + span_nanos(span));
+        Self { seconds: seconds.min(Self::MAX_SECONDS), nanos }
+    }
+
+    fn total_nanos(self) -> i128 {
+        span_nanos(Duration { seconds: self.seconds, nanos: self.nanos })
+    }
+
+    fn at(nanos: i128) -> Self {
+        let billion = i128::from(BILLION);
+        Self { seconds: nanos.div_euclid(billion) as i64, nanos: nanos.rem_euclid(billion) as i32 }
+    }
+}
+
+/// The length of `span` in nanoseconds.
+pub fn span_nanos(span: Duration) -> i128 {
+    i128::from(span.seconds) * i128::from(BILLION) + i128::from(span.nanos)
+}
+
+/// `span` as protobuf has it, or the longest that it can say.
+pub fn from_duration(span: std::time::Duration) -> Duration {
+    Duration { seconds: span.as_secs().try_into().unwrap_or(i64::MAX), nanos: span.subsec_nanos() as i32 }
 }
 
 impl From<jiff::Timestamp> for Timestamp {
     fn from(time: jiff::Timestamp) -> Self {
-        let (nanos, billion) = (time.as_nanosecond(), i128::from(BILLION));
-        Self { seconds: nanos.div_euclid(billion) as i64, nanos: nanos.rem_euclid(billion) as i32 }
+        Self::at(time.as_nanosecond())
     }
 }
 
@@ -60,5 +86,5 @@ pub fn from_nanos(nanos: u64) -> Timestamp {
 
 /// Nanoseconds since 1970, or the nearest that 64 bits can say.
 pub fn to_nanos(time: &Timestamp) -> u64 {
-    (i128::from(time.seconds) * i128::from(BILLION) + i128::from(time.nanos)).clamp(0, u64::MAX.into()) as u64
+    time.total_nanos().clamp(0, u64::MAX.into()) as u64
 }

@@ -1,21 +1,22 @@
 //! An entry: a record with a readable copy and its content. Making one, and checking that all of it lies under the hash.
 
 use bytes::Bytes;
-use counterfoil_proto::event::{Absence, Commitment, Content, Entry, Event, Record, content::Value};
+use counterfoil_proto::event::{Absence, Commitment, Content, Entry, Record, content::Value};
 use counterfoil_tlog::Hash;
 use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MessageDescriptor};
 use serde_json::Value as Json;
 
 use crate::{
-    BadRecord, Sealed, commitment,
+    BadRecord, Fields, Sealed, commitment,
     decode::{descriptor, unknown_field},
     difference::first_difference,
     read_record,
-    record::Field,
+    record::{Field, erased_by},
 };
 
-/// The entry of event `index`. With no `content`, every field is marked as withheld.
-pub fn entry(index: u32, leaf: &[u8], content: Option<&[u8]>) -> Result<Entry, BadRecord> {
+/// The entry of event `index`, as of a goal of `size` events. With no `content`, every field is marked as withheld. So is
+/// one whose erasure lies beyond `size`, where the reader could not see it.
+pub fn entry(index: u32, size: u64, leaf: &[u8], content: Option<&[u8]>) -> Result<Entry, BadRecord> {
     let record = read_record(leaf)?;
     let content = match content {
         Some(content) => {
@@ -24,10 +25,14 @@ pub fn entry(index: u32, leaf: &[u8], content: Option<&[u8]>) -> Result<Entry, B
                 .commitments
                 .iter()
                 .zip(fields)
-                .map(|(field, opening)| disclose(field, opening))
+                .map(|(field, opening)| match erased_by(opening.0) {
+                    Some(by) if u64::from(by) < size => Ok(absent(field, Absence::Erased)),
+                    Some(_) => Ok(absent(field, Absence::Withheld)),
+                    None => disclose(field, opening),
+                })
                 .collect::<Result<_, _>>()?
         }
-        None => record.commitments.iter().map(withhold).collect(),
+        None => record.commitments.iter().map(|field| absent(field, Absence::Withheld)).collect(),
     };
     Ok(Entry {
         index: Some(index),
@@ -50,8 +55,8 @@ fn disclose(field: &Commitment, (salt, value): Field<'_>) -> Result<Content, Bad
     Ok(Content { name: field.name.clone(), value: Some(value), salt: Bytes::copy_from_slice(salt) })
 }
 
-fn withhold(field: &Commitment) -> Content {
-    Content { name: field.name.clone(), value: Some(Value::Absent(Absence::Withheld.into())), salt: Bytes::new() }
+fn absent(field: &Commitment, why: Absence) -> Content {
+    Content { name: field.name.clone(), value: Some(Value::Absent(why.into())), salt: Bytes::new() }
 }
 
 /// An entry whose every part has been found to follow from its record.
@@ -62,14 +67,30 @@ pub struct CheckedEntry {
     pub index: u32,
     /// The hash of its record.
     pub leaf: Hash,
-    /// The event, read from the record.
-    pub event: Event,
+    /// Its record.
+    pub record: Record,
+    /// Its content.
+    pub fields: Fields,
     /// How many content fields it gives.
     pub disclosed: usize,
     /// How many it leaves out.
     pub withheld: usize,
+    /// How many it marks as erased. Only the rest of the goal can confirm that.
+    pub erased: usize,
     /// Whether the record and its readable copy both have fields that this version does not know. Those were not compared.
     pub is_newer: bool,
+}
+
+impl CheckedEntry {
+    /// The id of its event.
+    pub fn id(&self) -> &str {
+        self.record.event.as_ref().map_or("", |event| &event.id)
+    }
+
+    /// The id of the goal that its record names.
+    pub fn goal(&self) -> &str {
+        self.record.event.as_ref().map_or("", |event| &event.goal)
+    }
 }
 
 /// Checks an entry, given as JSON.
@@ -96,13 +117,18 @@ pub fn check_entry(json: &str) -> Result<CheckedEntry, BadRecord> {
     if entry.submitter != record.submitter {
         return edited("submitter");
     }
-    let disclosed = check_content(&record, &entry.content)?;
+    let erased =
+        entry.content.iter().filter(|given| given.value == Some(Value::Absent(Absence::Erased.into()))).count();
+    let fields = check_content(&record, entry.content)?;
+    let disclosed = fields.values().flatten().count();
     Ok(CheckedEntry {
         index: entry.index.ok_or_else(|| BadRecord("it has no index".into()))?,
         leaf,
         disclosed,
-        withheld: entry.content.len() - disclosed,
-        event: record.event.unwrap_or_default(),
+        withheld: record.commitments.len() - disclosed - erased,
+        erased,
+        record,
+        fields,
         is_newer,
     })
 }
@@ -131,29 +157,26 @@ fn prune(json: &mut Json, message: &MessageDescriptor) {
     }
 }
 
-/// Returns how many fields are disclosed.
-fn check_content(record: &Record, content: &[Content]) -> Result<usize, BadRecord> {
+fn check_content(record: &Record, content: Vec<Content>) -> Result<Fields, BadRecord> {
     if !record.commitments.iter().map(|field| &field.name).eq(content.iter().map(|given| &given.name)) {
         return Err(BadRecord("its content fields are not those that the record names".into()));
     }
-    let mut disclosed = 0;
-    for (field, given) in record.commitments.iter().zip(content).filter(|(field, given)| **given != withhold(field)) {
-        let value = match &given.value {
-            Some(Value::Text(text)) if !field.binary => text.as_bytes(),
+    let check = |(field, given): (&Commitment, Content)| {
+        if [Absence::Withheld, Absence::Erased].iter().any(|why| given == absent(field, *why)) {
+            return Ok((given.name, None));
+        }
+        let value = match given.value {
+            Some(Value::Text(text)) if !field.binary => text.into(),
             Some(Value::Data(data)) if field.binary => data,
-            _ => return Err(bad_field(field, "is neither given in its own form nor marked as withheld")),
+            _ => return Err(bad_field(field, "is neither given in its own form nor marked as withheld or erased")),
         };
-        check_opening(
-            field,
-            given.salt[..].try_into().map_err(|_| bad_field(field, "has no salt of 16 bytes"))?,
-            value,
-        )?;
-        disclosed += 1;
-    }
-    Ok(disclosed)
+        let salt = given.salt[..].try_into().map_err(|_| bad_field(field, "has no salt of 16 bytes"))?;
+        check_opening(field, salt, &value).map(|()| (given.name, Some(value)))
+    };
+    record.commitments.iter().zip(content).map(check).collect()
 }
 
-fn check_opening(field: &Commitment, salt: &[u8; 16], value: &[u8]) -> Result<(), BadRecord> {
+pub(crate) fn check_opening(field: &Commitment, salt: &[u8; 16], value: &[u8]) -> Result<(), BadRecord> {
     if field.hash != commitment(salt, &field.name, value).0.as_slice() {
         return Err(bad_field(field, "was changed: it does not match the record's commitment"));
     }

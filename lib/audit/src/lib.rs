@@ -1,20 +1,37 @@
 //! What events mean, with no I/O: which are well formed, how they become records, the delegation tree that they make,
-//! and the evidence that proves them.
+//! whether that keeps the rules, and the evidence that proves them.
+//!
+//! The rules are used twice. [`judge()`] holds a whole [`tree::Tree`] against them after the fact, and an
+//! [`account::Account`] follows a goal event by event and decides on requests before the fact.
 
+pub mod account;
 mod decode;
 mod difference;
 mod entry;
 pub mod evidence;
+mod judge;
 pub mod limits;
+pub mod reading;
 mod rebuild;
 mod record;
 mod refusal;
+mod rules;
+mod scope;
 pub mod tree;
 mod validate;
+mod work;
 
 pub use decode::decode;
 pub use entry::{CheckedEntry, check_entry, entry};
+pub use judge::{Judged, Judging, judge};
 pub use rebuild::rebuild_root;
 pub use record::{BadRecord, Sealed, Stamp, commitment, read_record, seal};
 pub use refusal::{conflict, malformed, too_large};
-pub use validate::validate;
+pub use rules::{Contents, Fields, Rule, approval::APPROVAL_TIME, fields_of};
+pub use scope::matches;
+pub use validate::{validate, validate_scope};
+
+/// Protobuf's default values mean that nothing was said.
+fn said<T: Default + PartialEq>(value: T) -> Option<T> {
+    (value != T::default()).then_some(value)
+}

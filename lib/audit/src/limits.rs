@@ -14,3 +14,17 @@ pub const BATCH_EVENTS: usize = counterfoil_proto::RawAppendRequest::MAX_EVENTS;
 pub const REQUEST_BYTES: usize = 32 << 20;
 /// Events in a goal.
 pub const GOAL_EVENTS: usize = 4_000_000;
+/// Entries in one list of a scope, or of what a peer accepts.
+pub const LIST_ENTRIES: usize = 1024;
+/// Bounds on one planned action.
+pub const BOUNDS: usize = 64;
+/// Bytes in a pattern.
+pub const PATTERN_BYTES: usize = 256;
+/// Bytes in a number that is held against a range.
+pub const NUMBER_BYTES: usize = 100;
+/// Different daily budgets that lie inside each other.
+pub const NESTED_DAILY_BUDGETS: usize = 16;
+/// Seconds in a stop's grace period.
+pub const GRACE_SECONDS: i64 = 3600;
+/// Bytes in the reason for a stop or an answer.
+pub const REASON_BYTES: usize = 64 << 10;

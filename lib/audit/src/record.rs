@@ -1,7 +1,8 @@
 //! Splitting an event into its record, which is hashed, and its content, which can be withheld.
 //!
 //! Sealed content is, for each of the record's commitments in turn: the value's length (u32, big-endian), the salt and
-//! the value.
+//! the value. An erased field keeps its length. Its value is zeros, and its salt is `erased-field` and the position (u32)
+//! of the event that records the erasure.
 
 use std::mem::take;
 
@@ -15,9 +16,10 @@ use counterfoil_tlog::Hash;
 use prost::Message;
 use rand::{CryptoRng, RngExt};
 
-use crate::{difference::first_difference, limits, too_large};
+use crate::{Fields, difference::first_difference, entry::check_opening, limits, too_large};
 
 const VERSION: u8 = 1;
+const ERASED: &[u8; 12] = b"erased-field";
 
 /// Why stored or exported bytes are not a good record with its content.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -31,6 +33,8 @@ pub struct Stamp {
     pub received_time: Timestamp,
     /// Who sent it, if that was authenticated.
     pub submitter: String,
+    /// Whether it came as a request to go ahead.
+    pub asked: bool,
 }
 
 /// The commitment to one content field.
@@ -65,6 +69,7 @@ pub fn seal(
         received_time: Some(stamp.received_time),
         submitter: stamp.submitter.clone(),
         commitments,
+        asked: stamp.asked,
     };
     records.push(VERSION);
     record.encode_raw(records);
@@ -95,6 +100,11 @@ pub struct Sealed<'a> {
     pub content: &'a [u8],
 }
 
+/// The position of the event that records the erasure of the field with this salt, if it is erased.
+pub(crate) fn erased_by(salt: &[u8; 16]) -> Option<u32> {
+    Some(u32::from_be_bytes(salt.strip_prefix(ERASED)?.try_into().ok()?))
+}
+
 /// A content field's salt and value.
 pub(crate) type Field<'a> = (&'a [u8; 16], &'a [u8]);
 
@@ -112,7 +122,37 @@ impl<'a> Sealed<'a> {
         record.commitments.iter().map(|_| next().ok_or_else(|| BadRecord("its content is cut short".into()))).collect()
     }
 
-    /// The first field in which the producer's two events differ. Salts and the ledger's stamp do not count.
+    /// Its content by name.
+    pub fn content(&self) -> Result<Fields, BadRecord> {
+        let record = read_record(self.record)?;
+        let field = |(field, (salt, value)): (&Commitment, Field<'_>)| match erased_by(salt) {
+            Some(_) => Ok((field.name.clone(), None)),
+            None => {
+                check_opening(field, salt, value).map(|()| (field.name.clone(), Some(Bytes::copy_from_slice(value))))
+            }
+        };
+        record.commitments.iter().zip(self.fields(&record)?).map(field).collect()
+    }
+
+    /// What is to be written over its content, which the event at `by` has erased.
+    pub fn erased(&self, by: u32) -> Result<Vec<u8>, BadRecord> {
+        let mut blank = Vec::with_capacity(self.content.len());
+        for (_, value) in self.fields(&read_record(self.record)?)? {
+            blank.put_u32(value.len() as u32);
+            blank.put_slice(ERASED);
+            blank.put_u32(by);
+            blank.put_bytes(0, value.len());
+        }
+        Ok(blank)
+    }
+
+    /// The positions of the events that its erased fields name as recording that.
+    pub fn erasures(&self) -> Result<Vec<u32>, BadRecord> {
+        Ok(self.fields(&read_record(self.record)?)?.into_iter().filter_map(|(salt, _)| erased_by(salt)).collect())
+    }
+
+    /// The first field in which the producer's two events differ. Salts, the ledger's stamp and erased values
+    /// do not count.
     pub fn difference(&self, other: &Self) -> Result<Option<String>, BadRecord> {
         let (ours, theirs) = (read_record(self.record)?, read_record(other.record)?);
         if ours.event != theirs.event {
@@ -123,6 +163,8 @@ impl<'a> Sealed<'a> {
             return Ok(Some("the names of its content fields".into()));
         }
         let mut pairs = ours.commitments.iter().zip(self.fields(&ours)?.into_iter().zip(other.fields(&theirs)?));
-        Ok(pairs.find(|(_, ((_, a), (_, b)))| a != b).map(|(field, _)| format!("content.{}", field.name)))
+        Ok(pairs
+            .find(|(_, ((salt, a), (_, b)))| a != b && erased_by(salt).is_none())
+            .map(|(field, _)| format!("content.{}", field.name)))
     }
 }

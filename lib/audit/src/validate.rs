@@ -5,11 +5,12 @@ use counterfoil_proto::{
     event::{bound::Limit, event::Kind, *},
     ledger::Refusal,
 };
+use jiff::tz::TimeZone;
 
 use crate::{limits, malformed, too_large};
 
 /// Ids that start with this are the ledger's own.
-const RESERVED_PREFIX: &str = "counterfoil:";
+pub(crate) const RESERVED_PREFIX: &str = "counterfoil:";
 /// The years 1 to 9999, which RFC 3339 can write.
 const SECONDS: std::ops::RangeInclusive<i64> = -62_135_596_800..=Timestamp::MAX_SECONDS;
 
@@ -44,7 +45,11 @@ pub fn validate(event: &Event) -> Checked {
             within("opened", required("agent", &opened.agent, agent).and(optional("scope", &opened.scope, scope)))
         }
         Some(Kind::Approval(given)) => within("approval", approval(given)),
-        Some(Kind::Stop(_) | Kind::Closed(_)) => Ok(()),
+        Some(Kind::Stop(stop)) => within("stop", optional("grace", &stop.grace, grace)),
+        Some(Kind::Closed(_)) => Ok(()),
+        Some(Kind::Decided(_) | Kind::Answered(_) | Kind::Stopped(_) | Kind::Erased(_)) => {
+            Err(malformed("kind", "only the ledger itself records decided, answered, stopped and erased"))
+        }
         None => Err(malformed(
             "kind",
             "one of opened, handover, handover_update, tool_call, step, message, approval, stop or closed is required",
@@ -89,6 +94,8 @@ fn handover(handover: &Handover) -> Checked {
     known::<State>("state", handover.state)?;
     known::<Decision>("decision", handover.decision)?;
     optional("scope", &handover.scope, scope)?;
+    optional("accepts", &handover.accepts, names)?;
+    optional("read_only_for", &handover.read_only_for, names)?;
     optional("contract", &handover.contract, |contract| optional("timeout", &contract.timeout, duration))?;
     optional("cost", &handover.cost, cost)?;
     optional("max_cost", &handover.max_cost, money)
@@ -101,30 +108,63 @@ fn approval(approval: &Approval) -> Checked {
     optional("max_cost", &approval.max_cost, money)
 }
 
+/// Checks a scope by itself.
+pub fn validate_scope(given: &Scope) -> Checked {
+    scope(given)
+}
+
 fn scope(scope: &Scope) -> Checked {
-    let grant = |grant: &Grant| within("pattern", named(&grant.pattern)).and(optional("cap", &grant.cap, money));
-    optional("allow", &scope.allow, |allow| each("items", &allow.items, grant))?;
-    let action = |a: &PlannedAction| within("action", named(&a.action)).and(each("bounds", &a.bounds, bound));
-    optional("intent", &scope.intent, |plan| each("items", &plan.items, action))?;
+    let grant = |grant: &Grant| within("pattern", pattern(&grant.pattern)).and(optional("cap", &grant.cap, money));
+    optional("allow", &scope.allow, |allow| each("items", &allow.items, limits::LIST_ENTRIES, grant))?;
+    let action =
+        |a: &PlannedAction| within("action", pattern(&a.action)).and(each("bounds", &a.bounds, limits::BOUNDS, bound));
+    optional("intent", &scope.intent, |plan| each("items", &plan.items, limits::LIST_ENTRIES, action))?;
+    optional("deny", &scope.deny, names)?;
+    optional("approvers", &scope.approvers, names)?;
+    optional("contacts", &scope.contacts, names)?;
     optional("budget", &scope.budget, |budget| {
         optional("money", &budget.money, money)?;
         optional("per_call", &budget.per_call, money)?;
         optional("per_day", &budget.per_day, money)?;
+        let is_zone = budget.time_zone.is_empty() || TimeZone::get(&budget.time_zone).is_ok();
+        within("time_zone", ensure(is_zone, "must be the name of a time zone, such as Europe/Berlin"))?;
         optional("time", &budget.time, duration)
     })?;
     optional("approval_threshold", &scope.approval_threshold, money)?;
     optional("not_before", &scope.not_before, timestamp)?;
     optional("not_after", &scope.not_after, timestamp)?;
-    optional("data_policy", &scope.data_policy, |policy| optional("retention", &policy.retention, duration))
+    optional("data_policy", &scope.data_policy, |policy| {
+        optional("retention", &policy.retention, duration).and(optional("purposes", &policy.purposes, names))
+    })
+}
+
+fn names(names: &Names) -> Checked {
+    each("items", &names.items, limits::LIST_ENTRIES, |name| pattern(name))
+}
+
+fn pattern(text: &str) -> Checked {
+    named(text).and(at_most(text.len(), "bytes", limits::PATTERN_BYTES))
+}
+
+pub(crate) fn grace(span: &Duration) -> Checked {
+    let is_short = (span.seconds, span.nanos) <= (limits::GRACE_SECONDS, 0);
+    ensure(duration(span).is_ok() && is_short, "must be from 0 to an hour")
+}
+
+fn at_most(size: usize, unit: &str, limit: usize) -> Checked {
+    if size > limit { Err(too_large("", size, unit, limit)) } else { Ok(()) }
 }
 
 fn bound(bound: &Bound) -> Checked {
-    within("argument", named(&bound.argument))?;
+    within("argument", pattern(&bound.argument))?;
     match &bound.limit {
         Some(Limit::Range(range)) => {
             within("range.min", decimal(&range.min)).and(within("range.max", decimal(&range.max)))
         }
-        Some(_) => Ok(()),
+        Some(Limit::OneOf(values)) => {
+            within("one_of.items", at_most(values.items.len(), "entries", limits::LIST_ENTRIES))
+        }
+        Some(Limit::Exact(_)) => Ok(()),
         None => Err(malformed("limit", "one of range, one_of or exact is required")),
     }
 }
@@ -132,7 +172,8 @@ fn bound(bound: &Bound) -> Checked {
 fn decimal(text: &str) -> Checked {
     let digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
     let is_decimal = text.strip_prefix('-').unwrap_or(text).splitn(2, '.').all(digits);
-    ensure(text.is_empty() || is_decimal, "must be a decimal number such as 12.50")
+    ensure(text.is_empty() || is_decimal, "must be a decimal number such as 12.50")?;
+    at_most(text.len(), "bytes", limits::NUMBER_BYTES)
 }
 
 fn agent(agent: &Agent) -> Checked {
@@ -162,11 +203,9 @@ fn is_fraction(nanos: i32) -> bool {
     (0..1_000_000_000).contains(&nanos)
 }
 
-fn identifier(text: &str) -> Checked {
+pub(crate) fn identifier(text: &str) -> Checked {
     named(text)?;
-    if text.len() > limits::ID_BYTES {
-        return Err(too_large("", text.len(), "bytes", limits::ID_BYTES));
-    }
+    at_most(text.len(), "bytes", limits::ID_BYTES)?;
     ensure(!text.bytes().any(|byte| byte.is_ascii_control()), "must not hold a control character")
 }
 
@@ -183,7 +222,7 @@ fn ensure(holds: bool, message: &str) -> Checked {
 }
 
 /// Puts `field` in front of the path of a refusal. Paths are built only on the way out, so good events pay nothing.
-fn within(field: &str, checked: Checked) -> Checked {
+pub(crate) fn within(field: &str, checked: Checked) -> Checked {
     checked.map_err(|mut refusal| {
         refusal.field = if refusal.field.is_empty() { field.into() } else { format!("{field}.{}", refusal.field) };
         refusal
@@ -198,7 +237,8 @@ fn required<T>(field: &str, value: &Option<T>, check: impl Fn(&T) -> Checked) ->
     within(field, value.as_ref().map_or_else(|| Err(malformed("", "is required")), check))
 }
 
-fn each<T>(field: &str, items: &[T], check: impl Fn(&T) -> Checked) -> Checked {
+fn each<T>(field: &str, items: &[T], most: usize, check: impl Fn(&T) -> Checked) -> Checked {
+    within(field, at_most(items.len(), "entries", most))?;
     let numbered = |(at, item)| check(item).or_else(|why| within(&format!("{field}[{at}]"), Err(why)));
     items.iter().enumerate().try_for_each(numbered)
 }

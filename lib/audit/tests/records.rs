@@ -76,7 +76,7 @@ fn undecodable_and_unknown_fields_are_named_and_a_wordy_encoding_is_accepted() {
     let with = |tail: &[u8]| decode([&call().encode_to_vec(), tail].concat().into());
     assert_eq!(with(&[0x0a, 1, 0xff]).unwrap_err().field, "goal");
     assert_eq!(with(&[0x5a, 3, 0x0a, 1, 0xff]).unwrap_err().field, "tool_call.tool");
-    assert_eq!(with(&[0x82, 0x02, 0]).unwrap_err().field, "32");
+    assert_eq!(with(&[0x9a, 0x06, 0]).unwrap_err().field, "99");
     assert_eq!(with(&[0x5a, 3, 0xf8, 0x01, 1]).unwrap_err().field, "tool_call.31");
     assert_eq!(validate(&with(&[0x5a, 2, 0x10, 99]).unwrap()).unwrap_err().field, "tool_call.outcome");
     assert_eq!(with(&[0x1a, 0]), Ok(call()));
@@ -119,8 +119,8 @@ fn a_resend_is_told_from_another_event_with_the_same_id() {
 #[test]
 fn a_record_of_an_unknown_kind_still_verifies_and_all_that_is_known_of_it_is_compared() {
     let (mut record, _) = sealed(Event { kind: None, ..call() });
-    record.extend([0x0a, 3, 0x82, 0x02, 0]);
-    let mut json = json!(entry(0, &record, None).unwrap());
+    record.extend([0x0a, 3, 0x9a, 0x06, 0]);
+    let mut json = json!(entry(0, 1, &record, None).unwrap());
     json["event"]["erasure"] = json!({});
     let checked = check_entry(&json.to_string()).unwrap();
     assert_eq!((checked.is_newer, checked.leaf, checked.withheld), (true, Hash::leaf(&record), 2));
@@ -128,10 +128,10 @@ fn a_record_of_an_unknown_kind_still_verifies_and_all_that_is_known_of_it_is_com
     assert!(check_entry(&json.to_string()).unwrap_err().to_string().contains("event.agent was edited"));
 
     let wordy = [sealed(call()).0, vec![0x22, 0]].concat();
-    let json = json!(entry(0, &wordy, None).unwrap()).to_string();
+    let json = json!(entry(0, 1, &wordy, None).unwrap()).to_string();
     assert!(!check_entry(&json).unwrap().is_newer && check_entry(&json.replace("pay", "read")).is_err());
 
-    let mut json = json!(entry(0, &sealed(call()).0, None).unwrap());
+    let mut json = json!(entry(0, 1, &sealed(call()).0, None).unwrap());
     json["event"]["erasure"] = json!({});
     assert!(check_entry(&json.to_string()).unwrap_err().to_string().contains("unknown field `erasure`"));
 }

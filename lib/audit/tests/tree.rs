@@ -1,9 +1,9 @@
 //! The delegation tree.
 
-use counterfoil_audit::tree::{Builder, write_json};
+use counterfoil_audit::{Fields, Judging, judge, reading::write_json, tree::Builder};
 use counterfoil_proto::{
-    event::Event,
-    ledger::{Goal, Node, node::Kind},
+    event::{Event, Record},
+    ledger::{GetTreeResponse, Node, node::Kind},
     time,
 };
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
@@ -22,13 +22,16 @@ fn events(rows: &[(&str, &str, Value)]) -> Vec<Event> {
 
 fn nodes(events: Vec<Event>) -> Vec<Node> {
     let mut builder = Builder::default();
-    events.into_iter().for_each(|event| builder.push(event));
-    builder.finish()
+    events
+        .into_iter()
+        .for_each(|event| builder.push(Record { received_time: event.time, event: Some(event), ..Record::default() }));
+    let judging = Judging { contents: &|_| Fields::new(), now: time::from_nanos(u64::MAX), trust_claims: false };
+    judge(builder.finish(), judging).whole().nodes()
 }
 
 fn tree(rows: &[(&str, &str, Value)]) -> Value {
     let mut out = Vec::new();
-    write_json(&mut out, &Goal::default(), &nodes(events(rows))).expect("written");
+    write_json(&mut out, &GetTreeResponse { nodes: nodes(events(rows)), ..Default::default() }).expect("written");
     serde_json::from_slice(&out).expect("JSON")
 }
 
@@ -122,7 +125,7 @@ fn a_very_deep_chain_does_not_overflow_the_stack() {
     };
     let nodes = nodes(events(&(0..ids.len()).map(link).collect::<Vec<_>>()));
     assert_eq!(nodes.last().unwrap().depth, 19_999);
-    write_json(&mut std::io::sink(), &Goal::default(), &nodes).unwrap();
+    write_json(&mut std::io::sink(), &GetTreeResponse { nodes, ..Default::default() }).unwrap();
 }
 
 /// The tree without the positions in the ledger, and the number of events that it accounts for.

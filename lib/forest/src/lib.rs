@@ -1,6 +1,6 @@
 //! Goal trees and their root log on RocksDB: hashes only, with proofs. The ledger and the witness both keep one.
 //!
-//! No row is ever changed or deleted. So a reader needs no snapshot: it takes the size of one checkpoint, and
+//! No row of the forest's own is ever changed or deleted. So a reader needs no snapshot: it takes the size of one checkpoint, and
 //! everything below that size stays as it was, whatever is being appended meanwhile.
 //!
 //! | Table | Key | Value |

@@ -35,6 +35,13 @@ pub fn page_size(asked: u32) -> usize {
     if asked == 0 { 100 } else { asked.min(1000) as usize }
 }
 
+impl Goal {
+    /// The token of the page that starts with this goal.
+    pub fn page_token(&self) -> String {
+        format!("{:x}", self.birth)
+    }
+}
+
 impl Forest {
     /// One page, and the token of the next, which is empty if there is none.
     pub fn list(&self, listing: &Listing<'_>) -> Result<(Vec<Goal>, String), Error> {
@@ -49,7 +56,7 @@ impl Forest {
         }
         let size = page_size(listing.page_size);
         let mut goals = self.goals(first..=last, listing.order, size + 1)?;
-        let token = goals.get(size).map(|next| format!("{:x}", next.birth));
+        let token = goals.get(size).map(Goal::page_token);
         goals.truncate(size);
         Ok((goals, token.unwrap_or_default()))
     }

@@ -6,7 +6,7 @@ use crate::{Error, Forest};
 
 /// Rows that are written in different patterns lie in different column families, so that rows with rising keys are
 /// moved down the levels and never rewritten.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Column {
     Small,
     Trees,
@@ -28,7 +28,7 @@ impl Column {
 }
 
 /// A sorted map of bytes to bytes, named by one letter. Capital letters are the owner's.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Table {
     column: Column,
     letter: u8,
@@ -88,6 +88,11 @@ impl Batch<'_> {
     /// Adds a row.
     pub fn put(&mut self, table: Table, key: &[u8], value: &[u8]) {
         self.rows.put_cf(self.forest.family(table), table.key(key), value);
+    }
+
+    /// Removes a row of one of the owner's tables.
+    pub fn delete(&mut self, table: Table, key: &[u8]) {
+        self.rows.delete_cf(self.forest.family(table), table.key(key));
     }
 }
 

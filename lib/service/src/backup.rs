@@ -2,7 +2,8 @@
 //!
 //! A running service listens on a socket inside its directory, so only those who may read the directory can ask. It
 //! answers by linking a consistent state of its stores into `snapshot`, and keeps that until the asker hangs up. All its
-//! other files are replaced whole or only appended to, so a later copy of them has everything that the snapshot needs.
+//! other files are replaced whole or only appended to, so a later copy of them has everything that the snapshot needs. A
+//! service that overwrites a file waits while it [`is_being_copied`].
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -26,6 +27,11 @@ use crate::{Directory, Format, directory::check_format, sync_directory};
 pub const RESTORED: &str = "restored";
 const SOCKET: &str = "socket";
 const SNAPSHOT: &str = "snapshot";
+
+/// Whether a backup of the served `directory` is under way.
+pub fn is_being_copied(directory: &Directory) -> bool {
+    directory.join(SNAPSHOT).exists()
+}
 
 /// Answers [`backup`] from now on. `snapshot` puts each store, under its own name, into the directory that it is given.
 pub fn offer_backups(directory: &Directory, snapshot: impl Fn(&Path) -> Result<(), Error> + Send + Sync + 'static) {

@@ -8,7 +8,7 @@ mod status;
 
 use std::{io::IsTerminal, process::ExitCode};
 
-pub use backup::{RESTORED, backup, offer_backups};
+pub use backup::{RESTORED, backup, is_being_copied, offer_backups};
 pub use directory::{Directory, Format, sync_directory};
 pub use metrics::gauges;
 pub use server::{Server, stop_signal};

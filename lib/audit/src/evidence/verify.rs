@@ -1,11 +1,11 @@
 //! Holding an evidence file against a policy.
 
-use std::io::{self, BufReader, Read};
+use std::io::{self, Read};
 
 use counterfoil_tlog::{EventProof, GoalKey, GoalSeen, Hash, Policy, ProvenEvent};
 
-use super::read::File;
-use crate::rebuild_root;
+use super::read::{Discard, File};
+use crate::{CheckedEntry, rebuild_root};
 
 /// Why evidence was not verified.
 #[derive(Debug, thiserror::Error)]
@@ -34,21 +34,38 @@ pub struct VerifiedGoal {
     pub disclosed: usize,
     /// How many are left out.
     pub withheld: usize,
+    /// How many the ledger has erased, as an event of the goal says.
+    pub erased: usize,
     /// How many records a later version wrote. The fields of their readable copies that it added are not checked.
     pub newer: usize,
 }
 
 /// Verifies evidence, trusting nothing but `policy`.
 pub fn verify(file: impl Read, policy: &Policy) -> Result<VerifiedGoal, Invalid> {
-    let file: File = serde_json::from_reader(BufReader::with_capacity(1 << 16, file)).map_err(|why| match why {
-        _ if why.is_io() => Invalid::Unreadable(why.into()),
-        _ if why.is_eof() => Invalid::Refused(format!("the file is cut short: it ends in line {}", why.line())),
-        _ => Invalid::Refused(format!("it is not evidence as `counterfoil export` writes it: {why}")),
-    })?;
-    check(file, policy).map_err(Invalid::Refused)
+    check(File::<Discard>::read(file)?, policy).map(|(verified, _)| verified).map_err(Invalid::Refused)
 }
 
-fn check(file: File, policy: &Policy) -> Result<VerifiedGoal, String> {
+/// The entries of evidence, in order. With a `policy` it is verified. Without one it is only found to agree with itself,
+/// which catches an edit but not a forgery.
+pub fn entries(file: impl Read, policy: Option<&Policy>) -> Result<Vec<CheckedEntry>, Invalid> {
+    let file = File::read(file)?;
+    let unsigned = |file: File<Vec<CheckedEntry>>| {
+        let head = file.last_proof.parse::<EventProof>().map_err(|why| format!("last_proof: {why}"))?.head;
+        file.events.fault.map_or(Ok(()), Err)?;
+        check_length(file.events.leaves.len(), head.size, "its head covers")?;
+        if rebuild_root(&file.events.leaves) != head.root {
+            return Err("the records do not make the root in last_proof: at least one was replaced or moved".to_owned());
+        }
+        Ok(file.events.kept)
+    };
+    match policy {
+        Some(policy) => check(file, policy).map(|(_, entries)| entries),
+        None => unsigned(file),
+    }
+    .map_err(Invalid::Refused)
+}
+
+fn check<K>(file: File<K>, policy: &Policy) -> Result<(VerifiedGoal, K), String> {
     let (key, events) = (GoalKey::of(&file.goal), file.events);
     let prove = |field: &str, text: &str| match text.parse::<EventProof>().and_then(|proof| proof.verify(policy)) {
         Ok(proven) if proven.head.goal == key => Ok(proven),
@@ -79,8 +96,8 @@ fn check(file: File, policy: &Policy) -> Result<VerifiedGoal, String> {
     check_length(events.leaves.len(), last.head.size, "the witnessed head covers")?;
     check_event("last_proof", &last, last.head.size - 1, &events.leaves)?;
     check_event("first_proof", &first, 0, &events.leaves)?;
-    let (disclosed, withheld, newer) = (events.disclosed, events.withheld, events.newer);
-    Ok(VerifiedGoal { goal: file.goal, first, last, seen, disclosed, withheld, newer })
+    let (disclosed, withheld, erased, newer) = (events.disclosed, events.withheld, events.erased, events.newer);
+    Ok((VerifiedGoal { goal: file.goal, first, last, seen, disclosed, withheld, erased, newer }, events.kept))
 }
 
 fn check_length(has: usize, expected: u64, who: &str) -> Result<(), String> {

@@ -1,127 +1,169 @@
 //! Sorting events into their branches, and laying the branches out as a flat list.
 
-use std::{collections::HashMap, mem::take};
+use std::{
+    collections::{HashMap, HashSet},
+    mem::take,
+};
 
-use counterfoil_proto::ledger::{Branch, Node, node::Kind};
+use counterfoil_proto::event::{Agent, Opened, Outcome, event::Kind};
 
 use super::{
-    Item, What,
-    calls::Calls,
-    links::{Holder, places},
-    said,
+    Limb, Origin, Part, Tree, Work,
+    links::{Holder, Place, order, places},
 };
+use crate::work::{Branch, Calls, Fact, Moment, is_finished};
 
 /// A branch under construction.
 #[derive(Default)]
-struct Limb {
-    item: Option<usize>,
-    branch: Branch,
-    /// Each with the item that gives its place in time.
+struct Bough {
+    limb: Limb,
+    fact: Option<usize>,
+    /// The call that carried it.
+    via: Option<usize>,
+    /// In order of time, each with its fact.
     children: Vec<(usize, Child)>,
 }
 
 #[derive(Clone, Copy)]
 enum Child {
-    Limb(usize),
+    Bough(usize),
     Call(usize),
+    Step,
     Other,
 }
 
-struct Assembly<'a> {
-    items: &'a [Item],
-    limbs: Vec<Limb>,
-    by_holder: HashMap<Holder<'a>, usize>,
-    /// The root, then the limbs that hang from nothing.
+#[derive(Default)]
+struct Assembly {
+    facts: Vec<Fact>,
+    boughs: Vec<Bough>,
+    by_holder: HashMap<Holder, usize>,
+    /// The root, then the boughs that hang from nothing.
     tops: Vec<usize>,
-    calls: Calls<'a>,
+    calls: Calls,
+    /// The ends of running steps, by their facts.
+    step_ends: HashMap<usize, Moment>,
 }
 
-pub(super) fn assemble(items: &[Item], opening: Option<usize>) -> Vec<Node> {
-    let (limbs, by_holder) = (Vec::new(), HashMap::new());
-    let mut assembly = Assembly { items, limbs, by_holder, tops: Vec::new(), calls: Calls::default() };
-    assembly.fill(opening);
+pub(super) fn assemble(facts: Vec<Fact>, opening: Option<usize>) -> Tree {
+    let places = places(&facts, opening);
+    let mut order = order(&facts, &places);
+    order.retain(|at| Some(*at) != opening);
+    let mut assembly = Assembly { facts, ..Assembly::default() };
+    let opening = assembly.open(opening);
+    assembly.fill(&order, &places);
     if opening.is_none() {
-        assembly.promote_sole_agent();
+        assembly.promote_sole_agent(&order);
     }
     assembly.name_tops();
-    assembly.flatten()
+    assembly.link_reversals();
+    let mut tree = assembly.flatten(opening);
+    note_signs(&mut tree);
+    tree
 }
 
-impl<'a> Assembly<'a> {
-    fn limb(&mut self, holder: Holder<'a>, opening: Option<usize>) -> usize {
+impl Assembly {
+    fn open(&mut self, opening: Option<usize>) -> Option<Opened> {
+        let root = self.bough(Holder::Root);
+        let fact = &mut self.facts[opening?];
+        let Some(Kind::Opened(opened)) = fact.kind.take() else { return None };
+        let limb = Limb { branch: Branch::opened(&fact.event, &opened), origin: Origin::Opening, ..Limb::default() };
+        self.boughs[root] = Bough { limb, fact: opening, ..Bough::default() };
+        Some(*opened)
+    }
+
+    fn bough(&mut self, holder: Holder) -> usize {
         *self.by_holder.entry(holder).or_insert_with(|| {
-            let mut limb = Limb::default();
+            let mut bough = Bough::default();
             match holder {
-                Holder::Root => limb.item = opening,
-                Holder::Handover(item) => limb.item = Some(item),
-                Holder::Missing(id) => limb.branch.missing_parent = Some(id.to_owned()),
-                Holder::Cycle(item) => limb.branch.cycle_at = Some(self.items[item].event.id.clone()),
+                Holder::Root => (),
+                Holder::Missing(at) => bough.limb.missing_parent = Some(self.facts[at].parent.clone()),
+                Holder::Cycle(at) => bough.limb.cycle_at = Some(self.facts[at].event.id.clone()),
+                Holder::Handover(at) => {
+                    let Fact { event, is_asked, kind: Some(Kind::Handover(said)), .. } = &mut self.facts[at] else {
+                        unreachable!("only a handover is such a holder")
+                    };
+                    bough.limb.branch = Branch::new(event, *is_asked, take(&mut **said));
+                    (bough.limb.origin, bough.fact) = (Origin::Handover, Some(at));
+                }
             }
-            if let Some(What::Branch(branch)) = limb.item.map(|item| &self.items[item].what) {
-                limb.branch = Branch::clone(branch);
-            }
-            if !matches!(holder, Holder::Handover(_)) {
-                self.tops.push(self.limbs.len());
-            }
-            self.limbs.push(limb);
-            self.limbs.len() - 1
+            self.tops.extend(bough.fact.is_none().then_some(self.boughs.len()));
+            self.boughs.push(bough);
+            self.boughs.len() - 1
         })
     }
 
-    fn fill(&mut self, opening: Option<usize>) {
-        let (items, places) = (self.items, places(self.items, opening));
-        let mut order: Vec<usize> = (0..items.len()).filter(|at| Some(*at) != opening).collect();
-        order.sort_by_key(|at| items[*at].rank());
-        let (mut call_of, mut carried) = (vec![0; items.len()], Vec::new());
-        self.limb(Holder::Root, opening);
-        for at in order {
-            let limb = self.limb(places[at].holder, opening);
-            match &items[at].what {
-                What::Step => self.limbs[limb].branch.steps += 1,
-                What::State(state) => self.limbs[limb].branch.state = said(*state).or(self.limbs[limb].branch.state),
-                What::Other(_) => self.limbs[limb].children.push((at, Child::Other)),
-                What::Call(report) => {
-                    let known = self.calls.merged.len();
-                    call_of[at] = self.calls.add(limb, &items[at].event, report);
-                    self.limbs[limb].children.extend((call_of[at] == known).then_some((at, Child::Call(known))));
+    fn fill(&mut self, order: &[usize], places: &[Place]) {
+        let (mut call_of, mut carried) = (vec![None; places.len()], Vec::new());
+        for &at in order {
+            let Place { holder, parent, under_call, .. } = places[at];
+            let (bough, under) = (self.bough(holder), parent.and_then(|parent| call_of[parent]));
+            let Fact { event, source, is_asked, kind, .. } = &mut self.facts[at];
+            let child = match kind {
+                Some(Kind::ToolCall(report)) => {
+                    let (call, is_new) = self.calls.hear(bough, under, event, source, *is_asked, take(report));
+                    call_of[at] = Some(call);
+                    is_new.then_some(Child::Call(call))
                 }
-                What::Branch(_) => {
-                    let child = self.limb(Holder::Handover(at), opening);
-                    self.limbs[limb].children.push((at, Child::Limb(child)));
-                    carried.extend(places[at].under_call.map(|call| (child, call)));
+                Some(Kind::Step(step)) => {
+                    if let Some(parent) = parent.filter(|_| is_finished(step.outcome())) {
+                        self.step_ends.entry(parent).or_insert(Moment::end(event));
+                    }
+                    Some(Child::Step)
                 }
-            }
+                Some(Kind::HandoverUpdate(update)) => {
+                    let limb = &mut self.boughs[bough].limb;
+                    limb.branch.update(event, update);
+                    limb.updates.push((event.clone(), take(update)));
+                    None
+                }
+                Some(Kind::Decided(decided)) => {
+                    let course = match under {
+                        Some(call) => &mut self.calls.all[call].course,
+                        None => &mut self.boughs[bough].limb.branch.course,
+                    };
+                    course.decide(Moment::start(event), take(&mut **decided));
+                    None
+                }
+                Some(Kind::Handover(_)) => {
+                    let child = self.bough(Holder::Handover(at));
+                    carried.extend(under_call.map(|call| (child, call)));
+                    Some(Child::Bough(child))
+                }
+                _ => Some(Child::Other),
+            };
+            self.boughs[bough].children.extend(child.map(|child| (at, child)));
         }
-        for (limb, call) in carried {
-            let carrier = &mut self.calls.merged[call_of[call]];
-            carrier.carries_handover = true;
-            self.limbs[limb].branch.via = Some(carrier.call.clone());
-        }
-        let merged = &self.calls.merged;
-        for limb in &mut self.limbs {
-            limb.children.retain(|(_, child)| !matches!(child, Child::Call(call) if merged[*call].carries_handover));
-        }
+        carried.into_iter().for_each(|(bough, report)| self.boughs[bough].via = call_of[report]);
     }
 
     /// A trace has no opening. If all its work lies under one agent, that agent is the root.
-    fn promote_sole_agent(&mut self) {
-        let work_under = |tops: &[usize]| -> Vec<(usize, Child)> {
+    fn promote_sole_agent(&mut self, order: &[usize]) {
+        let work_under = |tops: &[usize]| -> Vec<(usize, usize, Child)> {
             let children =
-                tops.iter().flat_map(|top| self.limbs[*top].children.iter().map(|(_, child)| (*top, *child)));
-            children.filter(|(_, child)| !matches!(child, Child::Other)).take(2).collect()
+                tops.iter().flat_map(|top| self.boughs[*top].children.iter().map(|(at, child)| (*top, *at, *child)));
+            let is_work = |(.., child): &(usize, usize, Child)| matches!(child, Child::Bough(_) | Child::Call(_));
+            children.filter(is_work).take(3).collect()
         };
         let work =
             Some(work_under(&self.tops[..1])).filter(|work| !work.is_empty()).unwrap_or_else(|| work_under(&self.tops));
-        let [(holder, Child::Limb(agent))] = work[..] else { return };
+        let (holder, agent) = match work[..] {
+            [(holder, _, Child::Bough(agent))] => (holder, agent),
+            [(holder, _, Child::Call(call)), (_, _, Child::Bough(agent))] if self.boughs[agent].via == Some(call) => {
+                (holder, agent)
+            }
+            _ => return,
+        };
         for top in [self.tops[0], holder] {
-            let Limb { branch, children, .. } = take(&mut self.limbs[top]);
-            let root = &mut self.limbs[agent];
-            root.branch.steps += branch.steps;
-            root.branch.missing_parent = branch.missing_parent.or(root.branch.missing_parent.take());
-            root.branch.cycle_at = branch.cycle_at.or(root.branch.cycle_at.take());
-            root.children.extend(children.into_iter().filter(|(_, child)| matches!(child, Child::Other)));
+            let Bough { limb, children, .. } = take(&mut self.boughs[top]);
+            let root = &mut self.boughs[agent];
+            root.limb.missing_parent = limb.missing_parent.or(root.limb.missing_parent.take());
+            root.limb.cycle_at = limb.cycle_at.or(root.limb.cycle_at.take());
+            root.children.extend(children.into_iter().filter(|(_, child)| !matches!(child, Child::Bough(_))));
         }
-        self.limbs[agent].children.sort_by_key(|(at, _)| self.items[*at].rank());
+        let mut turns = vec![0; self.facts.len()];
+        order.iter().enumerate().for_each(|(turn, at)| turns[*at] = turn);
+        self.boughs[agent].children.sort_by_key(|(at, _)| turns[*at]);
+        self.boughs[agent].limb.origin = Origin::Promoted;
         self.tops[0] = agent;
         self.tops.retain(|top| *top != holder);
     }
@@ -129,42 +171,79 @@ impl<'a> Assembly<'a> {
     /// A branch that no event started takes its agent's name from its events, if those that name one agree.
     fn name_tops(&mut self) {
         for top in &self.tops {
-            let limb = &mut self.limbs[*top];
-            let mut names = limb.children.iter().map(|(at, _)| &self.items[*at].agent).filter(|name| !name.is_empty());
-            if let (None, Some(first)) = (limb.item, names.next())
+            let bough = &mut self.boughs[*top];
+            let work = bough.children.iter().filter(|(_, child)| !matches!(child, Child::Step));
+            let mut names = work.map(|(at, _)| &self.facts[*at].agent).filter(|name| !name.is_empty());
+            if let (None, Some(first)) = (bough.fact, names.next())
                 && names.all(|name| name == first)
             {
-                limb.branch.agent = first.clone();
+                bough.limb.branch.said.to = Some(Agent { name: first.clone(), ..Agent::default() });
             }
         }
     }
 
-    fn flatten(mut self) -> Vec<Node> {
-        let mut nodes = Vec::new();
-        // Each entry: depth, item, child, and whether the item names another agent than its branch's.
-        let mut stack: Vec<_> = self.tops.iter().rev().map(|top| (0, 0, Child::Limb(*top), false)).collect();
-        while let Some((depth, at, child, is_foreign)) = stack.pop() {
-            let (event, kind) = match child {
-                Child::Limb(limb) => {
-                    let Limb { item, branch, children } = take(&mut self.limbs[limb]);
-                    let entry =
-                        |(at, child): (usize, Child)| (depth + 1, at, child, self.items[at].agent != branch.agent);
-                    stack.extend(children.into_iter().rev().map(entry));
-                    (item.map(|item| self.items[item].event.clone()), Some(Kind::Branch(Box::new(branch))))
-                }
-                Child::Call(call) => {
-                    let merged = &mut self.calls.merged[call];
-                    merged.call.agent = said(self.items[at].agent.clone()).filter(|_| is_foreign);
-                    (Some(take(&mut merged.event)), Some(Kind::Call(take(&mut merged.call))))
-                }
-                Child::Other => {
-                    let kind =
-                        if let What::Other(kind) = &self.items[at].what { kind.as_deref().cloned() } else { None };
-                    (Some(self.items[at].event.clone()), kind)
-                }
-            };
-            nodes.push(Node { depth, event, kind });
+    fn link_reversals(&mut self) {
+        let mut undone: HashMap<String, Option<u32>> =
+            self.calls.all.iter().map(|call| (call.said.reverses.clone(), None)).collect();
+        for fact in &self.facts {
+            undone.get_mut(&fact.event.id).into_iter().for_each(|index| *index = Some(fact.event.index));
         }
-        nodes
+        self.calls.all.iter_mut().for_each(|call| call.reversed = undone[&call.said.reverses]);
+    }
+
+    fn flatten(mut self, opening: Option<Opened>) -> Tree {
+        let (mut parts, mut limbs) = (Vec::with_capacity(self.facts.len()), Vec::with_capacity(self.boughs.len()));
+        let carriers: HashSet<usize> = self.boughs.iter().filter_map(|bough| bough.via).collect();
+        let (mut vias, mut part_of_call) = (Vec::new(), vec![0; self.calls.all.len()]);
+        // Each entry: the holder, the depth, the fact and what it is.
+        let top = |top: &usize| (0, 0, self.boughs[*top].fact, Child::Bough(*top));
+        let mut stack: Vec<_> = self.tops.iter().rev().map(top).collect();
+        while let Some((holder, depth, at, child)) = stack.pop() {
+            let Fact { event, received, agent, submitter, kind, .. } =
+                at.map(|at| take(&mut self.facts[at])).unwrap_or_default();
+            let work = match (child, kind) {
+                (Child::Bough(bough), _) => {
+                    let Bough { limb, via, children, .. } = take(&mut self.boughs[bough]);
+                    stack.extend(
+                        children.into_iter().rev().map(|(at, child)| (limbs.len(), depth + 1, Some(at), child)),
+                    );
+                    limbs.push(Limb { parts: parts.len()..parts.len() + 1, parent: holder, depth, ..limb });
+                    vias.push(via);
+                    Work::Branch(limbs.len() - 1)
+                }
+                (Child::Call(call), _) => {
+                    part_of_call[call] = parts.len();
+                    Work::Call(take(&mut self.calls.all[call]))
+                }
+                (_, Some(Kind::Step(step))) => {
+                    let is_running = step.outcome() == Outcome::Running && event.end_time.is_none();
+                    let later_end = at.and_then(|at| self.step_ends.get(&at)).copied();
+                    Work::Step(Box::new(step), if is_running { later_end } else { Some(Moment::end(&event)) })
+                }
+                (_, kind) => Work::Other(kind.map(Box::new)),
+            };
+            let is_carrier = matches!(child, Child::Call(call) if carriers.contains(&call));
+            parts.push(Part { event, received, agent, submitter, holder, is_carrier, work });
+        }
+        for (at, part) in parts.iter().enumerate().rev() {
+            let end = part.limb().map_or(at + 1, |limb| limbs[limb].parts.end);
+            limbs[part.holder].parts.end = end.max(limbs[part.holder].parts.end);
+        }
+        limbs.iter_mut().zip(vias).for_each(|(limb, via)| limb.via = via.map(|call| part_of_call[call]));
+        let closes = parts.iter().enumerate().filter(|(_, part)| matches!(part.other(), Some(Kind::Closed(_))));
+        let closing = closes.min_by_key(|(_, part)| part.event.time).map(|(at, _)| at);
+        Tree { parts, limbs, opening, closing }
+    }
+}
+
+/// What one event shows of another: a branch in which work ran has run, whatever was decided, and a close ends the root.
+fn note_signs(tree: &mut Tree) {
+    for at in (1..tree.parts.len()).rev() {
+        if let Some((began, _)) = tree.span(&tree.parts[at]) {
+            tree.limbs[tree.parts[at].holder].branch.course.stir(began);
+        }
+    }
+    if let Some(at) = tree.closing {
+        tree.limbs[0].branch.course.end(tree.parts[at].moment());
     }
 }

@@ -2,103 +2,119 @@
 //! came first, does not depend on the order in which they arrived. Nothing here recurses, so any depth is safe.
 
 mod assemble;
-mod calls;
-mod json;
 mod links;
+mod part;
+
+use std::collections::BTreeMap;
 
 use counterfoil_proto::{
-    event::{Event, Names, event::Kind},
-    ledger::{Branch, Call, Node, Reference, node},
+    Timestamp,
+    event::{Closed, Opened, Record, Scope, event::Kind},
+    ledger::{Phase, Reference, Summary},
 };
-pub use json::write_json;
+pub(crate) use part::{Limb, Origin, Part, Voucher, Work};
 
-/// Collects a goal's events, keeping only what shapes the tree.
+use crate::work::{Fact, Moment};
+
+/// Collects a goal's records.
 #[derive(Default)]
 pub struct Builder {
-    items: Vec<Item>,
+    facts: Vec<Fact>,
     opening: Option<usize>,
 }
 
-struct Item {
-    event: Reference,
-    parent: String,
-    agent: String,
-    what: What,
-}
-
-enum What {
-    /// The first opening, or a handover.
-    Branch(Box<Branch>),
-    Call(Box<calls::Report>),
-    Step,
-    State(i32),
-    Other(Option<Box<node::Kind>>),
-}
-
 impl Builder {
-    /// Adds the goal's next event, in the ledger's order.
-    pub fn push(&mut self, event: Event) {
-        let other = |kind| What::Other(Some(Box::new(kind)));
-        let what = match event.kind {
-            Some(Kind::Opened(opened)) if self.opening.is_none() => {
-                self.opening = Some(self.items.len());
-                What::Branch(Box::new(Branch {
-                    agent: opened.agent.unwrap_or_default().name,
-                    person: said(opened.person),
-                    owner: said(opened.owner),
-                    stoppers: said(opened.stoppers).map(|items| Names { items }),
-                    scope: opened.scope,
-                    ..Branch::default()
-                }))
-            }
-            Some(Kind::Handover(handover)) => What::Branch(Box::new(Branch {
-                agent: handover.to.unwrap_or_default().name,
-                scope: handover.scope,
-                shape: said(handover.shape),
-                state: said(handover.state),
-                decision: said(handover.decision),
-                ..Branch::default()
-            })),
-            Some(Kind::ToolCall(call)) => What::Call(Box::new(calls::Report {
-                call_id: call.call_id,
-                source: event.source,
-                call: Call {
-                    tool: call.tool,
-                    outcome: call.outcome,
-                    decision: said(call.decision),
-                    cost: call.cost,
-                    ..Call::default()
-                },
-            })),
-            Some(Kind::Step(_)) => What::Step,
-            Some(Kind::HandoverUpdate(update)) => What::State(update.state),
-            Some(Kind::Opened(opened)) => other(node::Kind::IgnoredOpening(opened)),
-            Some(Kind::Message(message)) => other(node::Kind::Message(message)),
-            Some(Kind::Approval(approval)) => other(node::Kind::ClaimedApproval(approval)),
-            Some(Kind::Stop(stop)) => other(node::Kind::ClaimedStop(stop)),
-            Some(Kind::Closed(closed)) => other(node::Kind::Closed(closed)),
-            None => What::Other(None),
+    /// Adds the goal's next record, in the ledger's order.
+    pub fn push(&mut self, record: Record) {
+        let fact = Fact::new(self.facts.len() as u32, record);
+        if matches!(fact.kind, Some(Kind::Opened(_))) {
+            self.opening.get_or_insert(self.facts.len());
+        }
+        self.facts.push(fact);
+    }
+
+    /// The tree.
+    pub fn finish(self) -> Tree {
+        assemble::assemble(self.facts, self.opening)
+    }
+}
+
+/// A goal's events, each in its branch. [`judge`](crate::judge()) reads it.
+pub struct Tree {
+    /// Each branch is followed by all that lies in it, in order of time. The root is first, and what hangs from nothing
+    /// comes last and counts as lying in the root.
+    pub(crate) parts: Vec<Part>,
+    /// The branches in the same order.
+    pub(crate) limbs: Vec<Limb>,
+    pub(crate) opening: Option<Opened>,
+    /// The earliest close, as a position in `parts`.
+    closing: Option<usize>,
+}
+
+impl Tree {
+    /// Gives each agent that was handed work with no scope the one that `scopes` has under its name.
+    pub fn declare(&mut self, scopes: &BTreeMap<String, Scope>) {
+        for limb in self.limbs.iter_mut().filter(|limb| limb.branch.said.scope.is_none()) {
+            limb.branch.said.scope = scopes.get(limb.branch.name()).cloned();
+        }
+    }
+
+    /// Who gave it to whom, and where it stands.
+    pub fn summary(&self) -> Summary {
+        let is_stopped = self.parts.iter().any(|part| part.holder == 0 && part.stop().is_some());
+        let root = &self.limbs[0].branch;
+        let state = match root.course.ended {
+            _ if is_stopped => Phase::Stopped,
+            Some(_) => Phase::Closed,
+            None => Phase::Open,
         };
-        let reference =
-            Reference { id: event.id, index: self.items.len() as u32, time: event.time, end_time: event.end_time };
-        self.items.push(Item { event: reference, parent: event.parent, agent: event.agent, what });
+        Summary { person: self.person().to_owned(), agent: root.name().to_owned(), state: state.into() }
     }
 
-    /// The tree, as [`Node`] describes it.
-    pub fn finish(self) -> Vec<Node> {
-        assemble::assemble(&self.items, self.opening)
+    /// The name of each agent that held a branch, or that an event names as acting. Names repeat.
+    pub fn agents(&self) -> impl Iterator<Item = &str> {
+        let holders = self.limbs.iter().map(|limb| limb.branch.name());
+        holders.chain(self.parts.iter().map(|part| part.agent.as_str())).filter(|name| !name.is_empty())
     }
-}
 
-impl Item {
-    /// Orders events by what their producers said, and not by their arrival.
-    fn rank(&self) -> (i64, i32, &str) {
-        let time = self.event.time.unwrap_or_default();
-        (time.seconds, time.nanos, &self.event.id)
+    /// The tool of each call.
+    pub fn tools(&self) -> impl Iterator<Item = &str> {
+        self.parts.iter().filter_map(Part::call).map(|call| call.said.tool.as_str())
     }
-}
 
-/// Protobuf's default values mean that nothing was said.
-fn said<T: Default + PartialEq>(value: T) -> Option<T> {
-    (value != T::default()).then_some(value)
+    pub(crate) fn person(&self) -> &str {
+        self.opening.as_ref().map_or("", |opened| &opened.person)
+    }
+
+    /// The name of a branch's holder.
+    pub(crate) fn name(&self, limb: usize) -> &str {
+        Some(self.limbs[limb].branch.name()).filter(|name| !name.is_empty()).unwrap_or("an unnamed agent")
+    }
+
+    pub(crate) fn close(&self) -> Option<(usize, Timestamp, &Closed)> {
+        let (at, part) = self.closing.map(|at| (at, &self.parts[at]))?;
+        let Some(Kind::Closed(closed)) = part.other() else { return None };
+        Some((at, part.moment().time, closed))
+    }
+
+    /// When the work of `part` began, and when it ended. `None` if it is no work, or did not run.
+    pub(crate) fn span(&self, part: &Part) -> Option<(Moment, Option<Moment>)> {
+        let course = match &part.work {
+            Work::Branch(limb) if self.limbs[*limb].origin == Origin::Gathered => return None,
+            Work::Branch(limb) => &self.limbs[*limb].branch.course,
+            Work::Call(call) => &call.course,
+            Work::Step(_, ended) => return Some((part.moment(), *ended)),
+            Work::Other(_) => {
+                return matches!(part.other(), Some(Kind::Message(_))).then(|| (part.moment(), Some(part.moment())));
+            }
+        };
+        course.ran().then(|| (course.began(), course.ended))
+    }
+
+    /// The event of `part`. That of a call has the end that any report gives.
+    pub(crate) fn reference(&self, part: &Part) -> Option<Reference> {
+        let ended = part.call().and_then(|call| call.course.ended.filter(|_| call.reports.len() > 1));
+        let event = Reference { end_time: ended.map(|ended| ended.time).or(part.event.end_time), ..part.event.clone() };
+        (!event.id.is_empty()).then_some(event)
+    }
 }

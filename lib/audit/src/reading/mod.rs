@@ -1,0 +1,90 @@
+//! The readings of a judged tree: its nodes, findings, receipt, undo plan, what was in flight, and its score.
+
+mod flight;
+mod json;
+mod nodes;
+mod receipt;
+mod score;
+mod undo;
+
+use std::ops::Range;
+
+use counterfoil_proto::ledger::Finding;
+pub use json::write_json;
+
+use crate::{
+    Judged,
+    tree::{Part, Tree},
+};
+
+/// Why a name does not pick out one branch.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BadBranch {
+    /// It fits none.
+    #[error("the goal has no branch with the id, #position or agent {0:?}")]
+    Unknown(String),
+    /// It is the name of an agent with several branches, whose first positions are given.
+    #[error("{0:?} has several branches; name one by its position: {1}")]
+    Ambiguous(String, String),
+}
+
+/// A goal, or one branch of it.
+#[derive(Clone)]
+pub struct View<'a> {
+    judged: &'a Judged,
+    tree: &'a Tree,
+    /// The depth of its top in the goal.
+    depth: u32,
+    within: Range<usize>,
+}
+
+impl Judged {
+    /// The whole goal.
+    pub fn whole(&self) -> View<'_> {
+        self.view_of(0)
+    }
+
+    /// One branch: by the id of its handover, by `#` and that event's position, or by its agent's name. Empty for all.
+    pub fn view(&self, branch: &str) -> Result<View<'_>, BadBranch> {
+        let (tree, position) = (&self.tree, branch.strip_prefix('#').and_then(|digits| digits.parse::<u32>().ok()));
+        let event = |limb: &usize| &tree.parts[tree.limbs[*limb].parts.start].event;
+        let started = || (0..tree.limbs.len()).filter(|limb| !event(limb).id.is_empty());
+        let exact = started()
+            .find(|limb| event(limb).id == branch)
+            .or_else(|| started().find(|limb| Some(event(limb).index) == position));
+        let named: Vec<usize> =
+            (0..tree.limbs.len()).filter(|limb| tree.limbs[*limb].branch.name() == branch).take(10).collect();
+        let short = format!("{branch:.256}");
+        match (exact, &named[..]) {
+            _ if branch.is_empty() => Ok(self.whole()),
+            (Some(limb), _) | (None, &[limb]) => Ok(self.view_of(limb)),
+            (None, []) => Err(BadBranch::Unknown(short)),
+            (None, _) => {
+                let positions: Vec<String> = named.iter().map(|limb| format!("#{}", event(limb).index)).collect();
+                Err(BadBranch::Ambiguous(short, positions.join(", ")))
+            }
+        }
+    }
+
+    fn view_of(&self, limb: usize) -> View<'_> {
+        let limb = &self.tree.limbs[limb];
+        View { judged: self, tree: &self.tree, depth: limb.depth, within: limb.parts.clone() }
+    }
+}
+
+impl<'a> View<'a> {
+    /// What is broken here, and then what is unknown about the goal.
+    pub fn findings(&self) -> Vec<Finding> {
+        self.judged.findings.list(self.tree, &self.within)
+    }
+
+    fn parts(&self) -> impl Iterator<Item = (usize, &'a Part)> + use<'a> {
+        self.within.clone().zip(&self.tree.parts[self.within.clone()])
+    }
+
+    /// How many branches of the view lie above `part`.
+    fn depth(&self, part: &Part) -> u32 {
+        part.limb().map_or(self.tree.limbs[part.holder].depth + 1, |limb| self.tree.limbs[limb].depth) - self.depth
+    }
+}

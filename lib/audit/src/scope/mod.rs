@@ -1,0 +1,218 @@
+//! Scopes: what is in force in a branch, and how a handover narrows that.
+
+mod bounds;
+mod pattern;
+
+use std::sync::Arc;
+
+pub(crate) use bounds::Arguments;
+use counterfoil_proto::{
+    Duration, Timestamp,
+    event::{Budget, DataPolicy, Grant, Grants, Money, Names, Plan, PlannedAction, Scope},
+    time::span_nanos,
+};
+pub(crate) use pattern::any_matches;
+pub use pattern::matches;
+
+use crate::rules::{Breach, Rule};
+
+/// A scope with all that it inherits. `None` is no limit. Lists are shared with the parent, so a deep chain stays small.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Terms {
+    /// Whether the chain of scopes reaches up to a first one. If not, what these terms allow may still be forbidden.
+    pub is_known: bool,
+    /// Whether the branch lies in a peer that serves its caller read-only.
+    pub is_read_only: bool,
+    pub allow: Option<Arc<Grants>>,
+    pub deny: Option<Arc<Names>>,
+    pub intent: Option<Arc<Plan>>,
+    pub money: Option<Money>,
+    pub per_call: Option<Money>,
+    pub per_day: Option<Money>,
+    pub time_zone: String,
+    pub tokens: Option<u64>,
+    pub actions: Option<u64>,
+    pub time: Option<Duration>,
+    pub threshold: Option<Money>,
+    pub approvers: Option<Arc<Names>>,
+    pub depth: Option<u32>,
+    pub not_before: Option<Timestamp>,
+    pub not_after: Option<Timestamp>,
+    pub retention: Option<Duration>,
+    pub training: Option<bool>,
+    pub purposes: Option<Arc<Names>>,
+    pub contacts: Option<Arc<Names>>,
+}
+
+/// Whether a child's value lies within its parent's. `None` if they are in different currencies.
+type Within = Option<bool>;
+
+struct Narrowing<'a> {
+    child: &'a str,
+    breaches: &'a mut Vec<Breach>,
+}
+
+impl Narrowing<'_> {
+    /// The child's value if it lies within the parent's, and otherwise the parent's.
+    fn field<T: Clone>(
+        &mut self,
+        name: &str,
+        parent: &Option<T>,
+        child: Option<T>,
+        within: impl Fn(&T, &T) -> Within,
+    ) -> Option<T> {
+        let (Some(outer), Some(inner)) = (parent, &child) else { return child.or_else(|| parent.clone()) };
+        self.breaches.push(match within(inner, outer) {
+            Some(true) => return child,
+            Some(false) => Breach::broken(
+                Rule::ScopeWidened,
+                format!("The scope given to {:.64} is wider than its parent's in `{name}`.", self.child),
+            ),
+            None => Breach::unknown(Rule::ScopeWidened, "A scope is in another currency than its parent's."),
+        });
+        parent.clone()
+    }
+}
+
+impl Terms {
+    /// The terms of a goal's first agent. Unless the scope names approvers, the person approves.
+    pub fn first(scope: Option<&Scope>, person: &str) -> Self {
+        let mut terms = Self { is_known: scope.is_some(), ..Self::default() }.narrowed("", scope, &mut Vec::new());
+        if terms.approvers.is_none() && !person.is_empty() {
+            terms.approvers = Some(Arc::new(Names { items: vec![person.to_owned()] }));
+        }
+        terms
+    }
+
+    /// The terms of `child`, which was given `scope`. A field that is wider than the parent's is reported, and the parent's
+    /// stays in force, so the result never allows what `self` forbids.
+    pub fn narrowed(&self, child: &str, scope: Option<&Scope>, breaches: &mut Vec<Breach>) -> Self {
+        let Scope {
+            allow,
+            deny,
+            intent,
+            budget,
+            approval_threshold,
+            approvers,
+            depth,
+            not_before,
+            not_after,
+            data_policy,
+            contacts,
+        } = scope.cloned().unwrap_or_default();
+        let Budget { money, per_call, per_day, time_zone, tokens, actions, time } = budget.unwrap_or_default();
+        let DataPolicy { retention, training, purposes } = data_policy.unwrap_or_default();
+        let mut n = Narrowing { child, breaches };
+        Self {
+            is_known: self.is_known,
+            is_read_only: self.is_read_only,
+            allow: n.field("allow", &self.allow, allow.map(Arc::new), |inner, outer| grants_within(inner, outer)),
+            deny: n.field("deny", &self.deny, deny.map(Arc::new), |inner, outer| covered(outer, inner)),
+            intent: n.field("intent", &self.intent, intent.map(Arc::new), |inner, outer| plan_within(inner, outer)),
+            money: n.field("budget.money", &self.money, money, no_dearer),
+            per_call: n.field("budget.per_call", &self.per_call, per_call, no_dearer),
+            per_day: n.field("budget.per_day", &self.per_day, per_day, no_dearer),
+            time_zone: if time_zone.is_empty() { self.time_zone.clone() } else { time_zone },
+            tokens: n.field("budget.tokens", &self.tokens, tokens, no_more),
+            actions: n.field("budget.actions", &self.actions, actions, no_more),
+            time: n.field("budget.time", &self.time, time, no_longer),
+            threshold: n.field("approval_threshold", &self.threshold, approval_threshold, no_dearer),
+            approvers: n.field("approvers", &self.approvers, approvers.map(Arc::new), subset),
+            depth: n.field("depth", &self.depth.map(|depth| depth.saturating_sub(1)), depth, no_more),
+            not_before: n.field("not_before", &self.not_before, not_before, |inner, outer| no_more(outer, inner)),
+            not_after: n.field("not_after", &self.not_after, not_after, no_more),
+            retention: n.field("data_policy.retention", &self.retention, retention, no_longer),
+            training: n.field("data_policy.training", &self.training, training, no_more),
+            purposes: n.field("data_policy.purposes", &self.purposes, purposes.map(Arc::new), subset),
+            contacts: n.field("contacts", &self.contacts, contacts.map(Arc::new), |inner, outer| covered(inner, outer)),
+        }
+    }
+
+    /// The terms, written out as a scope.
+    pub fn scope(&self) -> Scope {
+        let budget = Budget {
+            money: self.money.clone(),
+            per_call: self.per_call.clone(),
+            per_day: self.per_day.clone(),
+            time_zone: self.time_zone.clone(),
+            tokens: self.tokens,
+            actions: self.actions,
+            time: self.time,
+        };
+        let policy = DataPolicy {
+            retention: self.retention,
+            training: self.training,
+            purposes: self.purposes.as_deref().cloned(),
+        };
+        Scope {
+            allow: self.allow.as_deref().cloned(),
+            deny: self.deny.as_deref().cloned(),
+            intent: self.intent.as_deref().cloned(),
+            budget: crate::said(budget),
+            approval_threshold: self.threshold.clone(),
+            approvers: self.approvers.as_deref().cloned(),
+            depth: self.depth,
+            not_before: self.not_before,
+            not_after: self.not_after,
+            data_policy: crate::said(policy),
+            contacts: self.contacts.as_deref().cloned(),
+        }
+    }
+
+    /// Whether anything here depends on what work costs in money.
+    pub fn limits_money(&self) -> bool {
+        [&self.money, &self.per_call, &self.per_day, &self.threshold].iter().any(|limit| limit.is_some())
+    }
+}
+
+fn no_more<T: Ord>(inner: &T, outer: &T) -> Within {
+    Some(inner <= outer)
+}
+
+fn no_longer(inner: &Duration, outer: &Duration) -> Within {
+    Some(span_nanos(*inner) <= span_nanos(*outer))
+}
+
+fn no_dearer(inner: &Money, outer: &Money) -> Within {
+    (inner.currency == outer.currency).then_some(inner.micros <= outer.micros)
+}
+
+fn subset(inner: &Arc<Names>, outer: &Arc<Names>) -> Within {
+    Some(inner.items.iter().all(|name| outer.items.contains(name)))
+}
+
+fn covered(inner: &Names, outer: &Names) -> Within {
+    Some(inner.items.iter().all(|pattern| any_matches(&outer.items, pattern)))
+}
+
+fn grants_within(inner: &Grants, outer: &Grants) -> Within {
+    let is_granted = |grant: &Grant| {
+        let covering = outer.items.iter().filter(|outer| matches(&outer.pattern, &grant.pattern));
+        any(covering.map(|outer| match (&grant.cap, &outer.cap) {
+            (Some(cap), Some(outer)) => no_dearer(cap, outer),
+            (_, outer) => Some(outer.is_none()),
+        }))
+    };
+    any(inner.items.iter().map(|grant| is_granted(grant).map(|is| !is))).map(|is_any_wider| !is_any_wider)
+}
+
+fn plan_within(inner: &Plan, outer: &Plan) -> Within {
+    let covers = |outer: &PlannedAction, inner: &PlannedAction| {
+        matches(&outer.action, &inner.action)
+            && outer.bounds.iter().all(|outer| inner.bounds.iter().any(|inner| bounds::is_as_tight(inner, outer)))
+    };
+    Some(inner.items.iter().all(|inner| outer.items.iter().any(|outer| covers(outer, inner))))
+}
+
+/// "Or" over answers that may be unknown.
+pub(crate) fn any(answers: impl Iterator<Item = Option<bool>>) -> Option<bool> {
+    let mut so_far = Some(false);
+    for answer in answers {
+        match answer {
+            Some(true) => return answer,
+            Some(false) => (),
+            None => so_far = None,
+        }
+    }
+    so_far
+}
