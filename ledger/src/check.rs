@@ -1,11 +1,11 @@
 //! `check`: rebuilding every hash from the stored records and content, and naming what does not fit.
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
 use anyhow::Result;
-use counterfoil_audit::{entry, rebuild_root};
+use counterfoil_audit::{Sealed, entry, rebuild_root};
 use counterfoil_forest::{Error, Forest, Goal, Mark, Order};
-use counterfoil_proto::event::Event;
+use counterfoil_proto::event::{Event, event::Kind};
 use counterfoil_tlog::{Checkpoint, GoalKey, Hash, Head, merkle::Frontier};
 use indicatif::ProgressBar;
 
@@ -111,10 +111,17 @@ impl Checker<'_> {
         })?;
         let mut tree = self.forest.tree(goal.birth);
         let (size, mut frontier, mut leaves) = (tree.size()?, Frontier::default(), Vec::new());
+        let mut unexplained = BTreeSet::new();
         while frontier.size() < size {
             let segment = tree.segment(frontier.size())?;
             for (slot, index) in Slot::read(&mut tree, segment.range.clone())?.into_iter().zip(segment.range.clone()) {
-                let checked = self.event(slot, Some(segment.leaf(index))).and_then(|event| {
+                let checked = self.event(slot, Some(segment.leaf(index))).and_then(|(event, erasures)| {
+                    // An erasure at or past `size` is in the journal alone, as yet.
+                    unexplained
+                        .extend(erasures.into_iter().filter(|by| u64::from(*by) < size).map(|by| (index as u32, by)));
+                    if let Some(Kind::Erased(erased)) = &event.kind {
+                        erased.events.iter().for_each(|event| _ = unexplained.remove(&(*event, index as u32)));
+                    }
                     let is_indexed = event.goal == id && self.ledger.fingerprints.of(&event.id) == slot.fingerprint;
                     require(is_indexed, || "the index does not match its record".into())
                 });
@@ -132,20 +139,27 @@ impl Checker<'_> {
             })?;
             self.heads += 1;
         }
+        if let Some((index, _)) = unexplained.first() {
+            return Err(Error::Damaged(format!(
+                "event {index} has lost its content, and no event records that erasure"
+            )));
+        }
         require(rebuild_root(&leaves) == frontier.root(), || "rs_merkle makes another root of its events".into())
     }
 
-    /// Reads one event, whose record must hash to `leaf` and whose content must match the record.
-    fn event(&mut self, slot: Slot, leaf: Option<Hash>) -> Result<Event, Error> {
+    /// Reads one event, whose record must hash to `leaf` and whose content must match the record. Also returns
+    /// the events that are said to have erased any of that.
+    fn event(&mut self, slot: Slot, leaf: Option<Hash>) -> Result<(Event, Vec<u32>), Error> {
         self.found.events += 1;
         self.bar.inc(1);
         let (record, extent) = match leaf {
             Some(leaf) => self.records.read_proven(slot, leaf)?,
             None => self.records.read(slot)?,
         };
-        let entry =
-            entry(0, record, Some(&self.content.read(extent)?)).map_err(|why| Error::Damaged(why.to_string()))?;
-        Ok(entry.event.unwrap_or_default())
+        let content = &self.content.read(extent)?;
+        let read = entry(0, u64::MAX, record, Some(content))
+            .and_then(|entry| Ok((entry.event.unwrap_or_default(), Sealed { record, content }.erasures()?)));
+        read.map_err(|why| Error::Damaged(why.to_string()))
     }
 
     /// The events that were synced just before the ledger stopped, and are in no tree yet.

@@ -66,6 +66,8 @@ pub struct Ledger {
     pub(crate) content: PathBuf,
     pub(crate) fingerprints: Fingerprints,
     pub(crate) progress: watch::Sender<Progress>,
+    /// The number of the last notice that is on disk.
+    pub(crate) noticed: watch::Sender<u64>,
     pub(crate) directory: Directory,
 }
 
@@ -83,6 +85,7 @@ impl Ledger {
             fingerprints: store.with(Fingerprints::load)?,
             store,
             progress: watch::Sender::default(),
+            noticed: watch::Sender::default(),
             directory,
         };
         let witnessed = ledger.store.with(|forest| ledger.last_witnessed(forest))?;

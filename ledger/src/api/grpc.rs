@@ -1,12 +1,13 @@
 //! The gRPC service `counterfoil.ledger.v1.Ledger`.
 
-use counterfoil_proto::{RawAppendRequest, ledger::*};
+use counterfoil_audit::decode;
+use counterfoil_proto::{RawAppendRequest, RawAuthorizeRequest, ledger::*};
 use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Api;
-use crate::read::Tree;
+use crate::read::Room;
 
 /// A part of a stream is about this large, well under gRPC's usual limit of 4 MiB.
 const PART_BYTES: usize = 1 << 20;
@@ -14,10 +15,36 @@ const PART_BYTES: usize = 1 << 20;
 type Reply<T> = Result<Response<T>, Status>;
 type Parts<T> = BoxStream<'static, Result<T, Status>>;
 
+/// `items` in runs of about [`PART_BYTES`].
+fn runs<T: Message>(items: Vec<T>) -> impl Iterator<Item = Vec<T>> {
+    let mut items = items.into_iter().peekable();
+    std::iter::from_fn(move || {
+        let mut bytes = 0;
+        let mut fits = |item: &T| {
+            let before = bytes;
+            bytes += item.encoded_len();
+            before < PART_BYTES
+        };
+        Some(std::iter::from_fn(|| items.next_if(&mut fits)).collect::<Vec<T>>()).filter(|run| !run.is_empty())
+    })
+}
+
+fn send<T: 'static>(parts: impl Iterator<Item = T> + Send + 'static, room: Room) -> Reply<Parts<T>> {
+    let parts = parts.map(move |part| {
+        let _held_by_the_stream = &room;
+        Ok(part)
+    });
+    Ok(Response::new(stream::iter(parts).boxed()))
+}
+
 #[tonic::async_trait]
 impl ledger_server::Ledger for Api {
     type AppendStream = Parts<AppendResponse>;
     type GetTreeStream = Parts<GetTreeResponse>;
+    type GetReceiptStream = Parts<GetReceiptResponse>;
+    type GetUndoPlanStream = Parts<GetUndoPlanResponse>;
+    type GetInFlightStream = Parts<GetInFlightResponse>;
+    type WatchStream = Parts<WatchResponse>;
     type GetEvidenceStream = Parts<GetEvidenceResponse>;
 
     async fn append(&self, request: Request<Streaming<RawAppendRequest>>) -> Reply<Self::AppendStream> {
@@ -37,19 +64,53 @@ impl ledger_server::Ledger for Api {
     }
 
     async fn get_tree(&self, request: Request<GetTreeRequest>) -> Reply<Self::GetTreeStream> {
-        let Tree { goal, nodes, room } = self.ledger.tree(&request.get_ref().goal).await?;
-        let (mut goal, mut nodes) = (Some(goal), nodes.into_iter().peekable());
-        let parts = std::iter::from_fn(move || {
-            let (mut bytes, _held_by_the_stream) = (0, &room);
-            let mut fits = |node: &Node| {
-                let before = bytes;
-                bytes += node.encoded_len();
-                before < PART_BYTES
-            };
-            let nodes: Vec<Node> = std::iter::from_fn(|| nodes.next_if(&mut fits)).collect();
-            (!nodes.is_empty()).then(|| Ok(GetTreeResponse { goal: goal.take(), nodes }))
+        let GetTreeRequest { goal, branch } = request.into_inner();
+        let (GetTreeResponse { mut goal, nodes, mut score, findings }, room) = self.ledger.tree(&goal, branch).await?;
+        let nodes = runs(nodes).map(move |nodes| GetTreeResponse {
+            goal: goal.take(),
+            nodes,
+            score: score.take(),
+            findings: vec![],
         });
-        Ok(Response::new(stream::iter(parts).boxed()))
+        send(nodes.chain(runs(findings).map(|findings| GetTreeResponse { findings, ..Default::default() })), room)
+    }
+
+    async fn get_receipt(&self, request: Request<GetReceiptRequest>) -> Reply<Self::GetReceiptStream> {
+        let GetReceiptRequest { goal, branch } = request.into_inner();
+        let (lines, room) = self.ledger.read(&goal, branch, |_, _, view| view.receipt()).await?;
+        send(runs(lines).map(|lines| GetReceiptResponse { lines }), room)
+    }
+
+    async fn get_undo_plan(&self, request: Request<GetUndoPlanRequest>) -> Reply<Self::GetUndoPlanStream> {
+        let GetUndoPlanRequest { goal, branch } = request.into_inner();
+        let (changes, room) = self.ledger.read(&goal, branch, |_, _, view| view.undo_plan()).await?;
+        send(runs(changes).map(|changes| GetUndoPlanResponse { changes }), room)
+    }
+
+    async fn get_in_flight(&self, request: Request<GetInFlightRequest>) -> Reply<Self::GetInFlightStream> {
+        let GetInFlightRequest { goal, branch, at } = request.into_inner();
+        let (work, room) = self.ledger.read(&goal, branch, move |_, _, view| view.in_flight(at)).await?;
+        send(runs(work).map(|work| GetInFlightResponse { work }), room)
+    }
+
+    async fn authorize(&self, request: Request<RawAuthorizeRequest>) -> Reply<AuthorizeResponse> {
+        self.decide(decode(request.into_inner().event)).await.map(Response::new)
+    }
+
+    async fn list_held(&self, request: Request<ListHeldRequest>) -> Reply<ListHeldResponse> {
+        self.ledger.list_held(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn answer(&self, request: Request<AnswerRequest>) -> Reply<AnswerResponse> {
+        self.take_answer(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn stop(&self, request: Request<StopRequest>) -> Reply<StopResponse> {
+        self.take_stop(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn watch(&self, request: Request<WatchRequest>) -> Reply<Self::WatchStream> {
+        Ok(Response::new(self.ledger.watch(request.into_inner(), self.stopping.clone())?.boxed()))
     }
 
     async fn list_witnesses(&self, _: Request<ListWitnessesRequest>) -> Reply<ListWitnessesResponse> {

@@ -1,4 +1,4 @@
-//! Reading over HTTP: the gRPC calls as JSON under `/v1`, and the root log as tiles under `/log`.
+//! HTTP: the gRPC calls as JSON under `/v1`, and the root log as tiles under `/log`.
 
 use std::sync::Arc;
 
@@ -6,36 +6,50 @@ use axum::{
     Json, Router,
     body::Body,
     extract::{
-        Path, Query, State,
-        rejection::{PathRejection, QueryRejection},
+        DefaultBodyLimit, FromRef, Path, Query, State,
+        rejection::{JsonRejection, PathRejection, QueryRejection},
     },
     http::header::{CACHE_CONTROL, CONTENT_TYPE},
     response::{IntoResponse, Response},
-    routing::get,
+    routing::{get, post},
 };
 use bytes::Bytes;
-use counterfoil_audit::tree::write_json;
+use counterfoil_audit::{limits, reading::write_json};
 use counterfoil_proto::ledger::*;
 use counterfoil_service::{blocking, gauges, http_status};
 use counterfoil_tlog::tile::Tile;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tokio::sync::SemaphorePermit;
 use tonic::Status;
 
-use crate::{Ledger, read::Tree};
+use super::Api;
+use crate::{Ledger, read::Room};
 
 type Shared = State<Arc<Ledger>>;
 type FromPath<T> = Result<Path<T>, PathRejection>;
 type FromQuery<T> = Result<Query<T>, QueryRejection>;
+type FromBody<T> = Result<Json<T>, JsonRejection>;
 type Reply<T> = Result<Json<T>, Failure>;
 
-pub(super) fn routes(ledger: Arc<Ledger>) -> Router {
+impl FromRef<Api> for Arc<Ledger> {
+    fn from_ref(api: &Api) -> Self {
+        api.ledger.clone()
+    }
+}
+
+pub(super) fn routes(api: Api) -> Router {
     Router::new()
         .route("/v1/goals", get(goals))
         .route("/v1/goals/{goal}", get(goal))
         .route("/v1/goals/{goal}/events", get(events))
         .route("/v1/goals/{goal}/tree", get(tree))
+        .route("/v1/goals/{goal}/receipt", get(receipt))
+        .route("/v1/goals/{goal}/undo-plan", get(undo_plan))
+        .route("/v1/goals/{goal}/in-flight", get(in_flight))
+        .route("/v1/goals/{goal}/answer", post(answer))
+        .route("/v1/goals/{goal}/stop", post(stop))
+        .route("/v1/authorize", post(authorize).layer(DefaultBodyLimit::max(limits::REQUEST_BYTES)))
+        .route("/v1/held", get(held))
         .route("/v1/goals/{goal}/proof/{index}", get(inclusion))
         .route("/v1/goals/{goal}/consistency/{old_size}/{new_size}", get(consistency))
         .route("/v1/goals/{goal}/evidence", get(evidence))
@@ -45,7 +59,7 @@ pub(super) fn routes(ledger: Arc<Ledger>) -> Router {
         .route("/metrics", get(metrics))
         .route("/log/checkpoint", get(log_checkpoint))
         .route("/log/tile/{*path}", get(tile))
-        .with_state(ledger)
+        .with_state(api)
 }
 
 /// An error as `google.rpc.Status` in JSON.
@@ -76,6 +90,12 @@ impl From<QueryRejection> for Failure {
     }
 }
 
+impl From<JsonRejection> for Failure {
+    fn from(rejection: JsonRejection) -> Self {
+        Self(Status::invalid_argument(rejection.body_text()))
+    }
+}
+
 async fn goals(State(ledger): Shared, query: FromQuery<ListGoalsRequest>) -> Reply<ListGoalsResponse> {
     Ok(Json(ledger.list_goals(query?.0).await?))
 }
@@ -92,19 +112,70 @@ async fn events(
     Ok(Json(ledger.list_events(ListEventsRequest { goal: goal?.0, ..query?.0 }).await?))
 }
 
-async fn tree(State(ledger): Shared, goal: FromPath<String>) -> Result<impl IntoResponse, Failure> {
-    struct Rendered(
-        Vec<u8>,
-        #[expect(dead_code, reason = "held until the body has been sent")] SemaphorePermit<'static>,
-    );
+/// Writes a reading as JSON off the network's threads, and keeps its room until the body has been sent.
+async fn render<T: Send + 'static>(
+    (reading, room): (T, Room),
+    write: fn(&mut Vec<u8>, &T) -> std::io::Result<()>,
+) -> Result<Response, Failure> {
+    struct Rendered(Vec<u8>, #[expect(dead_code, reason = "it is only held")] Room);
     impl AsRef<[u8]> for Rendered {
         fn as_ref(&self) -> &[u8] {
             &self.0
         }
     }
-    let (Tree { goal, nodes, room }, mut json) = (ledger.tree(&goal?).await?, Vec::new());
-    let rendered = blocking(move || Ok(write_json(&mut json, &goal, &nodes).map(|()| Rendered(json, room))?)).await?;
-    Ok(([(CONTENT_TYPE, "application/json")], Bytes::from_owner(rendered)))
+    let mut json = Vec::new();
+    let rendered = blocking(move || Ok(write(&mut json, &reading).map(|()| Rendered(json, room))?)).await?;
+    Ok(([(CONTENT_TYPE, "application/json")], Bytes::from_owner(rendered)).into_response())
+}
+
+fn as_json(out: &mut Vec<u8>, reading: &impl Serialize) -> std::io::Result<()> {
+    Ok(serde_json::to_writer(out, reading)?)
+}
+
+type Reading = Result<Response, Failure>;
+
+async fn tree(State(ledger): Shared, goal: FromPath<String>, query: FromQuery<GetTreeRequest>) -> Reading {
+    render(ledger.tree(&goal?, query?.0.branch).await?, write_json).await
+}
+
+async fn receipt(State(ledger): Shared, goal: FromPath<String>, query: FromQuery<GetReceiptRequest>) -> Reading {
+    let read = ledger.read(&goal?, query?.0.branch, |_, _, view| GetReceiptResponse { lines: view.receipt() }).await?;
+    render(read, as_json).await
+}
+
+async fn undo_plan(State(ledger): Shared, goal: FromPath<String>, query: FromQuery<GetUndoPlanRequest>) -> Reading {
+    let read =
+        ledger.read(&goal?, query?.0.branch, |_, _, view| GetUndoPlanResponse { changes: view.undo_plan() }).await?;
+    render(read, as_json).await
+}
+
+async fn in_flight(State(ledger): Shared, goal: FromPath<String>, query: FromQuery<GetInFlightRequest>) -> Reading {
+    let GetInFlightRequest { branch, at, .. } = query?.0;
+    render(
+        ledger.read(&goal?, branch, move |_, _, view| GetInFlightResponse { work: view.in_flight(at) }).await?,
+        as_json,
+    )
+    .await
+}
+
+async fn authorize(State(api): State<Api>, body: FromBody<AuthorizeRequest>) -> Reply<AuthorizeResponse> {
+    Ok(Json(api.decide(Ok(body?.0.event.unwrap_or_default())).await?))
+}
+
+async fn held(State(ledger): Shared, query: FromQuery<ListHeldRequest>) -> Reply<ListHeldResponse> {
+    Ok(Json(ledger.list_held(query?.0).await?))
+}
+
+async fn answer(
+    State(api): State<Api>,
+    goal: FromPath<String>,
+    body: FromBody<AnswerRequest>,
+) -> Reply<AnswerResponse> {
+    Ok(Json(api.take_answer(AnswerRequest { goal: goal?.0, ..body?.0 }).await?))
+}
+
+async fn stop(State(api): State<Api>, goal: FromPath<String>, body: FromBody<StopRequest>) -> Reply<StopResponse> {
+    Ok(Json(api.take_stop(StopRequest { goal: goal?.0, ..body?.0 }).await?))
 }
 
 async fn inclusion(State(ledger): Shared, path: FromPath<(String, u32)>) -> Reply<GetInclusionProofResponse> {

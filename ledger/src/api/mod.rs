@@ -3,6 +3,7 @@
 mod append;
 mod grpc;
 mod http;
+mod orders;
 mod otlp;
 
 use std::sync::Arc;
@@ -36,7 +37,7 @@ impl Api {
             grpc: Routes::new(native),
             services: &[ledger_server::SERVICE_NAME, trace_service_server::SERVICE_NAME],
             descriptors: vec![counterfoil_proto::DESCRIPTORS, opentelemetry_proto::DESCRIPTORS],
-            http: http::routes(self.ledger.clone()).merge(otlp::routes(self)),
+            http: http::routes(self.clone()).merge(otlp::routes(self)),
             trouble: move || ledger.progress().trouble().map(str::to_owned),
         }
     }

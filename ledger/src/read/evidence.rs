@@ -55,7 +55,8 @@ impl Ledger {
                 return Ok(Some((writer.finish()?.into(), (ledger, None, next))));
             }
             let page = ledger.with(move |ledger, forest| {
-                let entries = ledger.entries(forest, birth, next..size.min(next + 1000), request.withhold_content)?;
+                let entries =
+                    ledger.entries(forest, birth, next..size.min(next + 1000), size, request.withhold_content)?;
                 entries.iter().try_for_each(|entry| writer.entry(entry))?;
                 Ok((writer, next + entries.len() as u64))
             });

@@ -9,6 +9,7 @@ use counterfoil_proto::{
 };
 use tonic::Status;
 
+use super::search::is_search;
 use crate::Ledger;
 
 impl Ledger {
@@ -16,7 +17,8 @@ impl Ledger {
         if request.page_token.is_empty() {
             self.catch_up().await;
         }
-        self.with(move |ledger, forest| {
+        let filters = request.clone();
+        let page = self.with(move |ledger, forest| {
             let (goals, next_page_token) = forest.list(&Listing {
                 since: request.since.as_ref().map(time::to_nanos),
                 until: request.until.as_ref().map(time::to_nanos),
@@ -28,10 +30,14 @@ impl Ledger {
                 page_size: request.page_size,
                 page_token: &request.page_token,
             })?;
-            let goals = goals.iter().map(|goal| ledger.describe(forest, goal)).collect::<Result<_, _>>()?;
-            Ok(ListGoalsResponse { goals, next_page_token })
-        })
-        .await
+            let described = goals.into_iter().map(|found| ledger.describe(forest, &found).map(|goal| (found, goal)));
+            Ok((described.collect::<Result<Vec<_>, _>>()?, next_page_token))
+        });
+        let (goals, next_page_token) = page.await?;
+        if is_search(&filters) {
+            return self.search(&filters, goals, next_page_token).await;
+        }
+        Ok(ListGoalsResponse { goals: goals.into_iter().map(|(_, goal)| goal).collect(), next_page_token })
     }
 
     pub(crate) async fn get_goal(self: &Arc<Self>, name: &str) -> Result<GetGoalResponse, Status> {
@@ -47,6 +53,7 @@ impl Ledger {
             events: tree.size()? as u32,
             witnessed_events: tree.size_at(witnessed.size)? as u32,
             first_seen: Some(time::from_nanos(goal.birth)),
+            summary: None,
         })
     }
 }

@@ -3,13 +3,16 @@
 mod events;
 mod evidence;
 mod goals;
+mod judged;
+mod oversight;
 mod proofs;
+mod search;
 
 use std::{sync::Arc, time::Duration};
 
 use counterfoil_forest::Goal;
 use counterfoil_tlog::GoalKey;
-pub(crate) use events::Tree;
+pub(crate) use judged::Room;
 use tonic::Status;
 
 use crate::{Ledger, ledger::Point};
@@ -18,6 +21,16 @@ use crate::{Ledger, ledger::Point};
 const CHECKPOINT_PATIENCE: Duration = Duration::from_secs(3);
 /// How long a proof waits for the witnesses.
 const WITNESS_PATIENCE: Duration = Duration::from_secs(5);
+/// A page takes no further entry once it has this size, which keeps it under gRPC's usual limit of 4 MiB.
+const PAGE_BYTES: usize = 1 << 20;
+
+pub(crate) fn no_such_goal(name: &str) -> Status {
+    Status::not_found(format!("the ledger has no goal with the id or key {:?}", format!("{name:.256}")))
+}
+
+fn bad_token() -> Status {
+    Status::invalid_argument("page_token is not one that this listing gave")
+}
 
 impl Ledger {
     /// Waits until the trees on disk have every event that has been acknowledged. If they cannot get there, what they
@@ -35,9 +48,7 @@ impl Ledger {
         let keys = GoalKey::candidates(name);
         let found =
             self.with(|_, forest| keys.map(|key| forest.goal(key)).find_map(Result::transpose).transpose()).await?;
-        found.ok_or_else(|| {
-            Status::not_found(format!("the ledger has no goal with the id or key {:?}", format!("{name:.256}")))
-        })
+        found.ok_or_else(|| no_such_goal(name))
     }
 
     /// [`Self::find`], with every event that has been acknowledged.

@@ -1,11 +1,12 @@
-//! Content and its salts, in plain files beside the database, where they are written once and could be overwritten in
-//! place. An address is a file's number in the top 24 bits and an offset in the other 40.
+//! Content and its salts, in plain files beside the database, where they are written once, and overwritten in place
+//! when they are erased. An address is a file's number in the top 24 bits and an offset in the other 40.
 
 use std::{
     fs::{self, File},
     io::{self, ErrorKind},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
+    sync::RwLock,
 };
 
 use counterfoil_forest::Error;
@@ -14,6 +15,9 @@ use counterfoil_service::sync_directory;
 const OFFSET_BITS: u32 = 40;
 /// A file takes no further commit once it has this size.
 const FULL: u64 = 256 << 20;
+
+/// Keeps a reader from seeing half of an overwrite.
+static OVERWRITING: RwLock<()> = RwLock::new(());
 
 /// Where one event's content lies.
 #[derive(Clone, Copy, Debug)]
@@ -73,6 +77,15 @@ impl Appender {
     }
 }
 
+/// Writes and syncs `blank` over `extent`, which is as long.
+pub(crate) fn overwrite(directory: &Path, extent: Extent, blank: &[u8]) -> Result<(), Error> {
+    let (number, offset) = split(extent.address);
+    let (file, alone) = (File::options().write(true).open(path(directory, number))?, OVERWRITING.write());
+    file.write_all_at(blank, offset)?;
+    drop(alone);
+    Ok(file.sync_data()?)
+}
+
 /// Reads content, keeping the last file open.
 pub(crate) struct Reader<'a> {
     directory: &'a Path,
@@ -96,7 +109,7 @@ impl<'a> Reader<'a> {
             Some((open, file)) if open == number => file,
             _ => File::open(path(self.directory, number)).map_err(lost)?,
         };
-        let mut content = vec![0; extent.length as usize];
+        let (mut content, _whole) = (vec![0; extent.length as usize], OVERWRITING.read());
         self.open.insert((number, file)).1.read_exact_at(&mut content, offset).map_err(lost)?;
         Ok(content)
     }

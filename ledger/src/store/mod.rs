@@ -2,6 +2,7 @@
 
 pub(crate) mod content;
 pub(crate) mod journal;
+pub(crate) mod rows;
 mod slot;
 
 use counterfoil_audit::BadRecord;

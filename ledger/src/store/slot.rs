@@ -23,7 +23,7 @@ impl Slot {
         (u128::from(self.commit) << 64 | u128::from(rest)).to_be_bytes()
     }
 
-    fn decode(bytes: &[u8; 16]) -> Self {
+    pub fn decode(bytes: &[u8; 16]) -> Self {
         let bits = u128::from_be_bytes(*bytes);
         Self {
             commit: (bits >> 64) as u64,

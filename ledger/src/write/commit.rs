@@ -10,10 +10,11 @@ use counterfoil_tlog::{GoalKey, Hash};
 
 use super::{
     Batch,
-    goals::{OpenGoals, Tree},
+    goals::{Handle, OpenGoals, Tree},
     intake::{Outcomes, Placed},
     publish::publish,
     seal::Prepared,
+    shelf::{Shelf, Stored},
 };
 use crate::{
     Ledger,
@@ -21,21 +22,17 @@ use crate::{
     store::{
         Slot, content, damaged,
         journal::{self, Draft, Trailer},
+        rows::{Changes, GROWN, MEMBERS},
     },
 };
 
-pub(super) struct Writer {
+pub(crate) struct Writer {
     edge: Edge,
     goals: OpenGoals,
     content: content::Appender,
     draft: Draft,
     last: Trailer,
-}
-
-/// Reads what is on disk, to compare it with an event that may be a resend.
-struct Stored<'a> {
-    records: journal::Reader<'a>,
-    content: content::Reader<'a>,
+    pub rows: Changes,
 }
 
 impl Writer {
@@ -56,7 +53,8 @@ impl Writer {
         }
         let mut draft = Draft::default();
         draft.follow(last);
-        Ok(Self { edge, goals, content: content::Appender::open(&ledger.content, last.content_end)?, draft, last })
+        let content = content::Appender::open(&ledger.content, last.content_end)?;
+        Ok(Self { edge, goals, content, draft, last, rows: Changes::default() })
     }
 
     /// The number of the last commit.
@@ -74,21 +72,51 @@ impl Writer {
         self.goals.tally.events
     }
 
+    /// How many events `goal` has. It can be [read](Self::shelf) from now until the next commit.
+    pub fn size(&mut self, forest: &Forest, goal: GoalKey) -> Result<u32, Error> {
+        if !self.goals.cache.contains(&goal) && forest.birth(goal)?.is_none() {
+            return Ok(0);
+        }
+        let open = self.goals.open(forest, goal, || Err(Error::Damaged(format!("goal {goal} has no tree"))))?;
+        Ok(open.goal.slots.len() as u32)
+    }
+
+    pub fn shelf<'a>(&'a self, ledger: &'a Ledger, forest: &'a Forest, goal: GoalKey) -> Shelf<'a> {
+        let slots = self.goals.cache.peek(&goal).map_or(&[][..], |goal| &goal.slots);
+        Shelf { slots, draft: &self.draft, stored: Stored::new(ledger, forest) }
+    }
+
+    /// Takes away a `mark` that says that `goal` has grown.
+    pub fn unmark(&mut self, goal: GoalKey, mark: Vec<u8>) {
+        self.rows.delete(GROWN, mark);
+        self.goals.cache.peek_mut(&goal).into_iter().for_each(|goal| goal.is_marked = false);
+    }
+
+    /// Commits at once if the open goals take too much memory.
+    pub fn make_room(&mut self, forest: &Forest) -> Result<(), Error> {
+        if self.goals.is_overfull() { self.commit(forest, true) } else { Ok(()) }
+    }
+
     /// Places the events of `batch`. The outcomes hold only once [`Self::commit`] has returned.
-    pub fn stage(&mut self, ledger: &Ledger, forest: &Forest, batch: &Batch) -> Result<Outcomes, Error> {
-        let mut stored =
-            Stored { records: journal::Reader::new(forest), content: content::Reader::new(&ledger.content) };
-        let mut outcomes = Vec::with_capacity(batch.events.len());
+    pub(super) fn stage(&mut self, ledger: &Ledger, forest: &Forest, batch: &Batch) -> Result<Outcomes, Error> {
+        let (mut stored, mut outcomes) = (Stored::new(ledger, forest), Vec::with_capacity(batch.events.len()));
         for event in &batch.events {
-            if self.goals.is_overfull() {
-                self.commit(forest, true)?;
-            }
+            self.make_room(forest)?;
             outcomes.push(match event {
                 Ok(event) => self.place(forest, &mut stored, event, batch.sealed(event))?.map_err(Box::new),
                 Err(refusal) => Err(refusal.clone()),
             });
         }
         Ok(outcomes)
+    }
+
+    /// Places events whose ids are known to be new, all in one commit. A full goal can still be stopped.
+    pub fn stage_own(&mut self, forest: &Forest, batch: &Batch) -> Result<(), Error> {
+        for event in batch.events.iter().flatten() {
+            let open = self.goals.open(forest, event.goal, || Err(Error::Damaged("a goal has no tree".into())))?;
+            push(open, &mut self.draft, &mut self.rows, event, batch.sealed(event));
+        }
+        Ok(())
     }
 
     fn place(
@@ -101,40 +129,32 @@ impl Writer {
         let new = || Ok(Tree::New { id: event_of(sealed.record)?.goal, first_seen: time::now_nanos() });
         let open = self.goals.open(forest, event.goal, new)?;
         for (index, slot) in open.goal.candidates(event.fingerprint) {
-            let content;
-            let earlier = if slot.commit == self.draft.commit {
-                self.draft.get(slot)?
-            } else {
-                let (record, extent) = stored.records.read(slot)?;
-                content = stored.content.read(extent)?;
-                Sealed { record, content: &content }
+            let compare = |earlier: Sealed<'_>| {
+                Ok(match earlier.difference(&sealed).map_err(damaged)? {
+                    None => {
+                        Some(Ok(Placed { index, leaf: Hash::leaf(earlier.record), resent: true, commit: slot.commit }))
+                    }
+                    Some(field) if event_of(earlier.record)?.id == event_of(sealed.record)?.id => {
+                        Some(Err(conflict(index, &field)))
+                    }
+                    Some(_) => None,
+                })
             };
-            match earlier.difference(&sealed).map_err(damaged)? {
-                None => {
-                    return Ok(Ok(Placed {
-                        index,
-                        leaf: Hash::leaf(earlier.record),
-                        resent: true,
-                        commit: slot.commit,
-                    }));
-                }
-                Some(field) if event_of(earlier.record)?.id == event_of(sealed.record)?.id => {
-                    return Ok(Err(conflict(index, &field)));
-                }
-                Some(_) => (),
+            if let Some(outcome) = stored.with(&self.draft, slot, compare)? {
+                return Ok(outcome);
             }
         }
         if open.goal.slots.len() >= limits::GOAL_EVENTS {
             return Ok(Err(too_large("goal", open.goal.slots.len() + 1, "events", limits::GOAL_EVENTS)));
         }
-        let index = open.push(self.draft.push(sealed, event.fingerprint), event.leaf);
+        let index = push(open, &mut self.draft, &mut self.rows, event, sealed);
         Ok(Ok(Placed { index, leaf: event.leaf, resent: false, commit: self.draft.commit }))
     }
 
     /// Syncs all that is staged and, if `publishing`, a checkpoint over it.
     pub fn commit(&mut self, forest: &Forest, publishing: bool) -> Result<(), Error> {
         let publishing = publishing && self.unpublished() > 0;
-        if publishing || !self.draft.is_empty() {
+        if publishing || !self.draft.is_empty() || !self.rows.is_empty() {
             let (mut growth, time) = (Growth::new(forest, &self.edge), time::now_nanos());
             if !self.draft.is_empty() {
                 // Content first. A crash after this line leaves bytes that nothing points to, which the next start cuts.
@@ -142,6 +162,7 @@ impl Writer {
                 self.last = self.draft.stage(growth.batch(), time, self.content.end());
                 self.draft.follow(self.last);
             }
+            self.rows.stage(growth.batch());
             if publishing {
                 publish(&mut growth, &mut self.goals, Point::of(self.edge.mark()).commit, self.last.commit, time);
             }
@@ -151,6 +172,20 @@ impl Writer {
         self.goals.trim();
         Ok(())
     }
+}
+
+/// Adds a new event to its goal, and returns its index. A goal with a mandate is marked as grown.
+fn push(open: Handle<'_>, draft: &mut Draft, rows: &mut Changes, event: &Prepared, sealed: Sealed<'_>) -> u32 {
+    let (slot, goal) = (draft.push(sealed, event.fingerprint), &mut *open.goal);
+    if let (None, Some(mandate)) = (goal.mandate, &event.mandate) {
+        rows.put(MEMBERS, event.goal.0, mandate.0);
+        goal.mandate = Some(**mandate);
+    }
+    if let Some(mandate) = goal.mandate.filter(|_| !goal.is_marked) {
+        rows.put(GROWN, [&mandate.0[..], &slot.encode()].concat(), event.goal.0);
+        goal.is_marked = true;
+    }
+    open.push(slot, event.leaf)
 }
 
 fn event_of(record: &[u8]) -> Result<Event, Error> {

@@ -6,7 +6,7 @@ use counterfoil_tlog::{GoalKey, Hash};
 use hashbrown::HashTable;
 use lru::LruCache;
 
-use crate::store::Slot;
+use crate::store::{Slot, rows::MEMBERS};
 
 /// So many goals are kept whatever their size, so that a goal larger than the cache is not read again for each event.
 const ALWAYS_KEPT: usize = 4;
@@ -25,6 +25,10 @@ pub(super) struct OpenGoal {
     pub slots: Vec<Slot>,
     /// The leaf hashes of the last events, which no head covers yet.
     pub unpublished: Vec<Hash>,
+    /// The key of the mandate that its first opening with one names.
+    pub mandate: Option<GoalKey>,
+    /// Whether it is known to be marked as grown for that mandate.
+    pub is_marked: bool,
     /// Positions in `slots`.
     by_fingerprint: HashTable<u32>,
 }
@@ -44,7 +48,8 @@ impl OpenGoal {
             None => (new()?, Vec::new()),
         };
         let (slots, by_fingerprint) = (Vec::with_capacity(stored.len()), HashTable::with_capacity(stored.len()));
-        let mut goal = Self { tree, slots, unpublished: Vec::new(), by_fingerprint };
+        let mandate = forest.get(MEMBERS, &key.0)?.and_then(|row| row.try_into().ok()).map(GoalKey);
+        let mut goal = Self { tree, slots, unpublished: Vec::new(), mandate, is_marked: false, by_fingerprint };
         for slot in stored {
             goal.index(slot);
         }

@@ -9,9 +9,12 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tonic::Status;
 
 use super::Batch;
+use crate::decide::{Desk, Errand, Halt, errand};
 
 /// The most that may wait for a commit, over all streams.
 const BYTES_IN_FLIGHT: usize = 64 << 20;
+/// What an errand is taken to add to its request.
+const ERRAND_BYTES: usize = 32 << 10;
 
 /// Where an event lies in its goal.
 pub(super) struct Placed {
@@ -24,11 +27,16 @@ pub(super) struct Placed {
 
 pub(super) type Outcomes = Vec<Result<Placed, Box<Refusal>>>;
 
-pub(super) struct Job {
+pub(super) struct Append {
     pub batch: Batch,
     pub reply: oneshot::Sender<Result<Outcomes, Status>>,
     /// Given back at the commit and not at the acknowledgement, so a client that does not read holds up nobody else.
     _room: OwnedSemaphorePermit,
+}
+
+pub(super) enum Job {
+    Append(Append),
+    Errand(Box<dyn Errand>),
 }
 
 /// The way to the writer, which ends when the last of these is dropped.
@@ -47,12 +55,35 @@ impl Intake {
     /// Queues `batch` once there is room. Batches are committed in the order in which this returns.
     pub async fn submit(&self, batch: Batch) -> Pending {
         let (reply, answer) = oneshot::channel();
-        if let Ok(room) = self.room.clone().acquire_many_owned(batch.bytes().min(BYTES_IN_FLIGHT) as u32).await {
+        if let Some(room) = self.room(batch.bytes()).await {
             // If the writer is gone, the dropped reply tells the caller so.
-            drop(self.jobs.send(Job { batch, reply, _room: room }));
+            drop(self.jobs.send(Job::Append(Append { batch, reply, _room: room })));
         }
         Pending(answer)
     }
+
+    /// Runs `work` for a request of so many `bytes` on the writer's thread, and returns its answer once that is on disk.
+    pub(crate) async fn run<T: Send + 'static>(
+        &self,
+        bytes: usize,
+        work: impl Fn(&mut Desk<'_>) -> Result<T, Halt> + Send + 'static,
+    ) -> Result<T, Status> {
+        let ((reply, answer), room) = (oneshot::channel(), self.room(bytes + ERRAND_BYTES).await);
+        let work = move |desk: &mut Desk<'_>| {
+            let _held_by_the_errand = &room;
+            work(desk)
+        };
+        drop(self.jobs.send(Job::Errand(errand(work, reply))));
+        answer.await.map_err(|_| stopped())?
+    }
+
+    async fn room(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
+        self.room.clone().acquire_many_owned(bytes.min(BYTES_IN_FLIGHT) as u32).await.ok()
+    }
+}
+
+fn stopped() -> Status {
+    Status::unavailable("the ledger's writer has stopped")
 }
 
 /// A batch on its way to the disk.
@@ -61,7 +92,7 @@ pub struct Pending(oneshot::Receiver<Result<Outcomes, Status>>);
 impl Pending {
     /// One acknowledgement for each event, and the number of the last commit that has one of them.
     pub async fn synced(self) -> Result<(Vec<Ack>, u64), Status> {
-        let outcomes = self.0.await.map_err(|_| Status::unavailable("the ledger's writer has stopped"))??;
+        let outcomes = self.0.await.map_err(|_| stopped())??;
         let commit = outcomes.iter().flatten().map(|placed| placed.commit).max().unwrap_or(0);
         let hashes: Vec<Hash> = outcomes.iter().flatten().map(|placed| placed.leaf).collect();
         let mut hashes = Bytes::from(Hash::join(&hashes));

@@ -5,8 +5,10 @@ mod goals;
 mod intake;
 mod publish;
 mod seal;
+mod shelf;
 mod thread;
 
+pub(crate) use commit::Writer;
 pub use intake::Intake;
 pub(crate) use intake::Pending;
 pub use seal::Batch;

@@ -3,7 +3,11 @@
 use std::ops::Range;
 
 use counterfoil_audit::{Sealed, Stamp, seal, validate};
-use counterfoil_proto::{event::Event, ledger::Refusal, time};
+use counterfoil_proto::{
+    event::{Event, event::Kind},
+    ledger::Refusal,
+    time,
+};
 use counterfoil_tlog::{GoalKey, Hash};
 
 use crate::{Ledger, store::Fingerprints};
@@ -21,6 +25,8 @@ pub(super) struct Prepared {
     pub goal: GoalKey,
     pub fingerprint: u32,
     pub leaf: Hash,
+    /// For an opening, the key of the mandate that it names.
+    pub mandate: Option<Box<GoalKey>>,
     record: Range<usize>,
     content: Range<usize>,
 }
@@ -32,19 +38,35 @@ impl Batch {
             events: Vec::with_capacity(events),
             records: Vec::with_capacity(256 * events),
             content: Vec::with_capacity(bytes),
-            stamp: Stamp { received_time: time::now(), submitter: String::new() },
+            stamp: Stamp { received_time: time::now(), ..Stamp::default() },
             fingerprints: ledger.fingerprints,
         }
     }
 
     /// Adds an event, or the refusal of one that could not be read.
     pub fn push(&mut self, event: Result<Event, Refusal>) {
-        let prepared = event.and_then(|event| self.prepare(event));
+        let prepared = event.and_then(|event| validate(&event).and_then(|()| self.prepare(event)));
         self.events.push(prepared.map_err(Box::new));
     }
 
+    /// A valid `request` to go ahead, if there is one, and then the ledger's `own` events.
+    pub(crate) fn own(ledger: &Ledger, request: Option<Event>, own: Vec<Event>) -> Result<Self, Refusal> {
+        let mut batch = Self::new(ledger, own.len() + 1, 0);
+        for (event, asked) in
+            request.into_iter().map(|event| (event, true)).chain(own.into_iter().map(|event| (event, false)))
+        {
+            batch.stamp.asked = asked;
+            let prepared = batch.prepare(event)?;
+            batch.events.push(Ok(prepared));
+        }
+        Ok(batch)
+    }
+
     fn prepare(&mut self, event: Event) -> Result<Prepared, Refusal> {
-        validate(&event)?;
+        let mandate = match &event.kind {
+            Some(Kind::Opened(opened)) if !opened.mandate.is_empty() => Some(Box::new(GoalKey::of(&opened.mandate))),
+            _ => None,
+        };
         let (goal, fingerprint) = (GoalKey::of(&event.goal), self.fingerprints.of(&event.id));
         let (record, content) = (self.records.len(), self.content.len());
         let leaf = seal(event, &self.stamp, &mut rand::rng(), &mut self.records, &mut self.content)?;
@@ -52,6 +74,7 @@ impl Batch {
             goal,
             fingerprint,
             leaf,
+            mandate,
             record: record..self.records.len(),
             content: content..self.content.len(),
         })

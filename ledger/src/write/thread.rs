@@ -11,6 +11,7 @@ use std::{
 };
 
 use clap::value_parser;
+use counterfoil_audit::APPROVAL_TIME;
 use counterfoil_forest::Error;
 use counterfoil_witness_proto::MAX_PUSH_LEAVES;
 use tonic::Status;
@@ -18,14 +19,19 @@ use tonic::Status;
 use super::{
     Intake,
     commit::Writer,
-    intake::{Job, Outcomes},
+    intake::{Append, Job, Outcomes},
 };
-use crate::Ledger;
+use crate::{
+    Ledger,
+    decide::{Desk, Errand, Office},
+};
 
 /// How often a failed disk is tried again.
 const RETRY: Duration = Duration::from_secs(1);
 /// How often a hold is looked at.
 const HELD: Duration = Duration::from_millis(50);
+/// How many events are read into accounts between two commits, beyond as many as were appended.
+const READING: usize = 4096;
 
 /// How the writer trades time against disk and memory.
 #[derive(Clone, Copy, Debug, clap::Args)]
@@ -36,17 +42,25 @@ pub struct Tuning {
     /// Memory for the goals that are being written to, which take 512 bytes each and 32 an event
     #[arg(long, value_name = "MIB", default_value_t = Self::DEFAULT.goal_cache, value_parser = value_parser!(u16).range(1..))]
     pub goal_cache: u16,
+    /// Memory for the goals that requests are made in, which take about 1 KiB an event
+    #[arg(long, value_name = "MIB", default_value_t = Self::DEFAULT.account_cache, value_parser = value_parser!(u16).range(1..))]
+    pub account_cache: u16,
+    /// How long a held request waits for a person, at most seven days
+    #[arg(long, value_name = "SECONDS", default_value_t = Self::DEFAULT.hold_seconds, value_parser = value_parser!(i64).range(1..=APPROVAL_TIME.seconds))]
+    pub hold_seconds: i64,
 }
 
 impl Tuning {
     /// What `serve` uses unless it is told otherwise.
-    pub const DEFAULT: Self = Self { checkpoint_interval: 100, goal_cache: 128 };
+    pub const DEFAULT: Self =
+        Self { checkpoint_interval: 100, goal_cache: 128, account_cache: 256, hold_seconds: APPROVAL_TIME.seconds };
 }
 
 /// Starts the writer of `ledger`.
 pub fn start(ledger: Arc<Ledger>, tuning: Tuning) -> anyhow::Result<(Intake, JoinHandle<()>)> {
     let (intake, jobs) = Intake::new();
-    let mut state = State { ledger, tuning, writer: None, next_checkpoint: Instant::now(), next_retry: Instant::now() };
+    let now = Instant::now();
+    let mut state = State { ledger, tuning, writer: None, next_checkpoint: now, next_retry: now, is_busy: false };
     state.load()?;
     let run = move || {
         // A ledger that answers and cannot write is worse than one that its supervisor starts again.
@@ -61,46 +75,68 @@ struct State {
     ledger: Arc<Ledger>,
     tuning: Tuning,
     /// `None` after a failure.
-    writer: Option<Writer>,
+    writer: Option<(Writer, Office)>,
     next_checkpoint: Instant,
     next_retry: Instant,
+    /// Whether work was left over from the last commit.
+    is_busy: bool,
 }
 
 impl State {
     fn run(&mut self, jobs: &Receiver<Job>) {
+        let mut errands: Vec<Box<dyn Errand>> = Vec::new();
         loop {
             let patience = match &self.writer {
                 _ if self.ledger.progress().hold.is_some() => HELD,
-                Some(writer) if writer.unpublished() > 0 => {
+                Some(_) if self.is_busy || !errands.is_empty() => Duration::ZERO,
+                Some((writer, _)) if writer.unpublished() > 0 => {
                     self.next_checkpoint.saturating_duration_since(Instant::now())
                 }
                 _ => RETRY,
             };
-            let group: Vec<Job> = match jobs.recv_timeout(patience) {
-                Ok(first) => [first].into_iter().chain(jobs.try_iter()).collect(),
-                Err(RecvTimeoutError::Timeout) => Vec::new(),
+            let first = match jobs.recv_timeout(patience) {
                 Err(RecvTimeoutError::Disconnected) => return,
+                first => first.ok(),
             };
-            match self.commit(&group) {
-                Ok(outcomes) => group.into_iter().zip(outcomes).for_each(|(job, each)| drop(job.reply.send(Ok(each)))),
-                Err(status) => group.into_iter().for_each(|job| drop(job.reply.send(Err(status.clone())))),
+            let mut appends = Vec::new();
+            for job in first.into_iter().chain(jobs.try_iter()) {
+                match job {
+                    Job::Append(append) => appends.push(append),
+                    Job::Errand(errand) => errands.push(errand),
+                }
+            }
+            let committed = self.commit(&appends, &mut errands);
+            let synced = committed.as_ref().map(drop).map_err(Status::clone);
+            errands = errands.into_iter().filter_map(|errand| errand.finish(synced.clone())).collect();
+            match committed {
+                Ok(outcomes) => {
+                    appends.into_iter().zip(outcomes).for_each(|(job, each)| drop(job.reply.send(Ok(each))))
+                }
+                Err(status) => appends.into_iter().for_each(|job| drop(job.reply.send(Err(status.clone())))),
             }
         }
     }
 
-    fn commit(&mut self, group: &[Job]) -> Result<Vec<Outcomes>, Status> {
+    fn commit(&mut self, appends: &[Append], errands: &mut [Box<dyn Errand>]) -> Result<Vec<Outcomes>, Status> {
         if (self.writer.is_none() || self.ledger.store.has_failed()) && Instant::now() >= self.next_retry {
             self.load().map_err(|error| self.fail(&error))?;
             tracing::info!("the store is open again after a failed write");
         }
         let (ledger, trouble) = (&self.ledger, self.ledger.progress().trouble());
-        let (Some(writer), None) = (&mut self.writer, trouble) else {
+        let (Some((writer, office)), None) = (&mut self.writer, trouble) else {
             return Err(Status::unavailable(trouble.unwrap_or_default()));
         };
         let (before, now) = (writer.published(), Instant::now());
         let committed = ledger.store.with(|forest| {
-            let outcomes =
-                group.iter().map(|job| writer.stage(ledger, forest, &job.batch)).collect::<Result<_, _>>()?;
+            let outcomes: Vec<Outcomes> =
+                appends.iter().map(|job| writer.stage(ledger, forest, &job.batch)).collect::<Result<_, _>>()?;
+            let reading = READING + outcomes.iter().map(Vec::len).sum::<usize>();
+            let mut desk = Desk { ledger, forest, writer, office, reading };
+            self.is_busy = desk.upkeep()?;
+            for errand in errands {
+                desk.writer.make_room(forest)?;
+                errand.run(&mut desk)?;
+            }
             writer.commit(forest, now >= self.next_checkpoint || writer.unpublished() >= MAX_PUSH_LEAVES)?;
             Ok(outcomes)
         });
@@ -114,17 +150,20 @@ impl State {
     fn load(&mut self) -> Result<(), Error> {
         self.writer = None;
         self.ledger.store.recover()?;
-        self.writer = Some(
-            self.ledger
-                .store
-                .with(|forest| Writer::load(&self.ledger, forest, usize::from(self.tuning.goal_cache) << 20))?,
-        );
+        let (ledger, tuning) = (&self.ledger, self.tuning);
+        self.writer = Some(ledger.store.with(|forest| {
+            Ok::<_, Error>((
+                Writer::load(ledger, forest, usize::from(tuning.goal_cache) << 20)?,
+                Office::load(forest, tuning)?,
+            ))
+        })?);
         self.announce();
         Ok(())
     }
 
     fn announce(&self) {
-        let Some(writer) = &self.writer else { return };
+        let Some((writer, office)) = &self.writer else { return };
+        self.ledger.noticed.send_if_modified(|last| std::mem::replace(last, office.noticed) != office.noticed);
         self.ledger.progress.send_modify(|progress| {
             (progress.committed, progress.published, progress.is_failing) =
                 (writer.committed(), writer.published(), false);

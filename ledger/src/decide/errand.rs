@@ -1,0 +1,49 @@
+//! Work for the writer's thread whose answer holds only once the commit is synced.
+
+use counterfoil_forest::Error;
+use tokio::sync::oneshot;
+use tonic::Status;
+
+use super::{Desk, Halt};
+
+pub(crate) trait Errand: Send {
+    /// Does the work, unless a goal is still being read.
+    fn run(&mut self, desk: &mut Desk<'_>) -> Result<(), Error>;
+
+    /// Answers, now that the commit has been `synced` or has failed. If it has not run yet, it returns itself.
+    fn finish(self: Box<Self>, synced: Result<(), Status>) -> Option<Box<dyn Errand>>;
+}
+
+struct Typed<T, F> {
+    work: F,
+    answer: Option<Result<T, Status>>,
+    reply: oneshot::Sender<Result<T, Status>>,
+}
+
+/// An errand that sends what `work` makes to `reply`.
+pub(crate) fn errand<T: Send + 'static>(
+    work: impl Fn(&mut Desk<'_>) -> Result<T, Halt> + Send + 'static,
+    reply: oneshot::Sender<Result<T, Status>>,
+) -> Box<dyn Errand> {
+    Box::new(Typed { work, answer: None, reply })
+}
+
+impl<T: Send + 'static, F: Fn(&mut Desk<'_>) -> Result<T, Halt> + Send + 'static> Errand for Typed<T, F> {
+    fn run(&mut self, desk: &mut Desk<'_>) -> Result<(), Error> {
+        self.answer = match (self.work)(desk) {
+            Ok(answer) => Some(Ok(answer)),
+            Err(Halt::Refused(status)) => Some(Err(status)),
+            Err(Halt::Behind) => None,
+            Err(Halt::Failed(error)) => return Err(error),
+        };
+        Ok(())
+    }
+
+    fn finish(mut self: Box<Self>, synced: Result<(), Status>) -> Option<Box<dyn Errand>> {
+        match synced.err().map(Err).or(self.answer.take()) {
+            Some(answer) => drop(self.reply.send(answer)),
+            None => return Some(self),
+        }
+        None
+    }
+}

@@ -1,0 +1,193 @@
+//! Deciding: requests to go ahead, answers and stops.
+//!
+//! It all happens on the writer's thread, between appends. So each decision sees every earlier one and every acknowledged
+//! event, needs no lock, and is synced in one commit with the request and the rows that follow from it. The rules
+//! themselves are in [`counterfoil_audit::account`].
+
+mod accounts;
+mod errand;
+mod mandates;
+mod upkeep;
+
+use std::cell::RefCell;
+
+use accounts::Accounts;
+use counterfoil_audit::{
+    account::{Account, Act, Objection, Setting},
+    limits,
+};
+use counterfoil_forest::{Error, Forest};
+use counterfoil_proto::{
+    Duration,
+    event::Event,
+    ledger::{AnswerRequest, AnswerResponse, AuthorizeResponse, StopRequest, StopResponse},
+    time,
+};
+use counterfoil_service::store_status;
+use counterfoil_tlog::GoalKey;
+pub(crate) use errand::{Errand, errand};
+use prost::Message;
+use tonic::Status;
+
+use crate::{
+    Batch, Ledger, Tuning,
+    read::no_such_goal,
+    store::{
+        damaged,
+        rows::{HOLDS, NOTICES, SCRUBS, hold_key},
+    },
+    write::Writer,
+};
+
+/// So many events are read for each errand without waiting for its turn, which is enough for a goal that is in memory.
+const OWN_READING: usize = 256;
+
+/// What is kept from one commit to the next. Like the writer, it is dropped after any error.
+pub(crate) struct Office {
+    accounts: Accounts,
+    hold: Duration,
+    /// The number of the last notice.
+    pub noticed: u64,
+    /// No request lapses before this.
+    next_lapse: u64,
+    /// Whether content may be waiting to be overwritten.
+    has_scrubs: bool,
+}
+
+impl Office {
+    pub fn load(forest: &Forest, tuning: Tuning) -> Result<Self, Error> {
+        let mut notices = forest.cursor(NOTICES);
+        let last = notices.at_or_before(&u64::MAX.to_be_bytes())?;
+        Ok(Self {
+            accounts: Accounts::new(usize::from(tuning.account_cache) << 20),
+            hold: Duration { seconds: tuning.hold_seconds, nanos: 0 },
+            noticed: last.map_or(Ok(0), |(mut key, _)| bytes::Buf::try_get_u64(&mut key))?,
+            next_lapse: 0,
+            has_scrubs: true,
+        })
+    }
+}
+
+/// Why an errand has no answer.
+pub(crate) enum Halt {
+    /// It was refused, and nothing has changed.
+    Refused(Status),
+    /// A goal is still being read. The errand is run again after the next commit.
+    Behind,
+    /// The writer's memory may be ahead of the disk.
+    Failed(Error),
+}
+
+/// A goal that cannot be read fails its own errands only.
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::Refused(store_status(error))
+    }
+}
+
+impl From<Objection> for Halt {
+    fn from(objection: Objection) -> Self {
+        Self::Refused(match objection {
+            Objection::Malformed(why) => Status::invalid_argument(why),
+            Objection::TooEarly(why) => Status::aborted(why),
+            Objection::Conflict(why) => Status::already_exists(why),
+            Objection::Unknown(why) => Status::not_found(why),
+            Objection::Forbidden(why) => Status::permission_denied(why),
+            Objection::NotHeld(why) => Status::failed_precondition(why),
+        })
+    }
+}
+
+/// All that the errands of one commit work with.
+pub(crate) struct Desk<'a> {
+    pub ledger: &'a Ledger,
+    pub forest: &'a Forest,
+    pub writer: &'a mut Writer,
+    pub office: &'a mut Office,
+    /// How many more events may be read into accounts before the commit. A goal that is not in memory is read a part at a
+    /// time, so that appends go on meanwhile.
+    pub reading: usize,
+}
+
+impl Desk<'_> {
+    pub fn authorize(&mut self, event: &Event) -> Result<AuthorizeResponse, Halt> {
+        self.reading += OWN_READING;
+        let key = GoalKey::of(&event.goal);
+        let (mandate, size) = self.consult(key, |account, _| (account.mandate().map(GoalKey::of), account.size()))?;
+        let mandate = mandate.map(|mandate| self.count_draws(mandate)).transpose()?;
+        let (response, act) =
+            self.consult(key, |account, setting| account.authorize(event, mandate.as_ref(), setting))??;
+        if act.request.is_some() && size as usize >= limits::GOAL_EVENTS {
+            let full = format!("the goal has reached the limit of {} events", limits::GOAL_EVENTS);
+            return Err(Halt::Refused(Status::resource_exhausted(full)));
+        }
+        self.carry_out(key, act).map(|()| response)
+    }
+
+    pub fn answer(&mut self, request: &AnswerRequest) -> Result<AnswerResponse, Halt> {
+        let key = self.find(&request.goal)?;
+        let (response, act) = self.consult(key, |account, setting| account.answer(request, setting))??;
+        self.carry_out(key, act).map(|()| response)
+    }
+
+    pub fn stop(&mut self, request: &StopRequest) -> Result<StopResponse, Halt> {
+        let key = self.find(&request.goal)?;
+        let (response, act) = self.consult(key, |account, setting| account.stop(request, setting))??;
+        self.carry_out(key, act).map(|()| response)
+    }
+
+    fn find(&mut self, name: &str) -> Result<GoalKey, Halt> {
+        self.reading += OWN_READING;
+        for key in GoalKey::candidates(name) {
+            if self.writer.size(self.forest, key)? > 0 {
+                return Ok(key);
+            }
+        }
+        Err(Halt::Refused(no_such_goal(name)))
+    }
+
+    /// Brings the account of `goal` up to date, and gives it to `ask`.
+    fn consult<T>(&mut self, goal: GoalKey, ask: impl FnOnce(&mut Account, Setting<'_>) -> T) -> Result<T, Halt> {
+        let size = self.writer.size(self.forest, goal)?;
+        let shelf = RefCell::new(self.writer.shelf(self.ledger, self.forest, goal));
+        let account =
+            self.office.accounts.catch_up(goal, size, &mut self.reading, |index| shelf.borrow_mut().record(index))?;
+        // The rules take reading to be infallible. What they say after a failure is thrown away.
+        let failure = RefCell::new(None);
+        let events = |index| {
+            let record = shelf.borrow_mut().record(index).map_err(|error| failure.replace(Some(error)));
+            record.ok().and_then(|record| record.event).unwrap_or_default()
+        };
+        let contents = |index| {
+            let content = shelf.borrow_mut().with(index, |sealed| sealed.content().map_err(damaged));
+            content.map_err(|error| failure.replace(Some(error))).unwrap_or_default()
+        };
+        let answer =
+            ask(account, Setting { now: time::now(), hold: self.office.hold, events: &events, contents: &contents });
+        failure.into_inner().map_or(Ok(answer), |error| Err(error.into()))
+    }
+
+    fn carry_out(&mut self, goal: GoalKey, act: Act) -> Result<(), Halt> {
+        let batch = Batch::own(self.ledger, act.request, act.events).map_err(Objection::from)?;
+        self.writer.stage_own(self.forest, &batch).map_err(Halt::Failed)?;
+        if let Some((index, by)) = act.erased {
+            let slot = self.writer.shelf(self.ledger, self.forest, goal).slots[index as usize];
+            self.writer.rows.put(SCRUBS, slot.encode(), by.to_be_bytes());
+            self.office.has_scrubs = true;
+        }
+        let (rows, office) = (&mut self.writer.rows, &mut *self.office);
+        if let Some(held) = act.held {
+            let (lapse, index) =
+                (held.lapse_time.unwrap_or_default(), held.request.as_ref().map_or(0, |event| event.index));
+            rows.put(HOLDS, hold_key(lapse, goal, index), held.encode_to_vec());
+            office.next_lapse = office.next_lapse.min(time::to_nanos(&lapse));
+        }
+        act.released.into_iter().for_each(|(lapse, index)| rows.delete(HOLDS, hold_key(lapse, goal, index)));
+        for mut notice in act.notices {
+            office.noticed += 1;
+            notice.number = office.noticed;
+            rows.put(NOTICES, notice.number.to_be_bytes(), notice.encode_to_vec());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! A goal's delegation tree, and what the rules say of it. Both are made anew from the records for each question.
+
+use std::{cell::RefCell, sync::Arc};
+
+use counterfoil_audit::{
+    Judged, Judging, Sealed, judge, limits, read_record,
+    reading::{BadBranch, View},
+    tree::{Builder, Tree},
+};
+use counterfoil_forest::{Error, Forest};
+use counterfoil_proto::{
+    ledger::{GetTreeResponse, Goal},
+    time,
+};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tonic::Status;
+
+use crate::{
+    Ledger,
+    store::{Slot, content, damaged, journal},
+};
+
+/// All the trees in memory together may have as many events as the largest goal.
+static TREE_EVENTS: Semaphore = Semaphore::const_new(limits::GOAL_EVENTS);
+
+/// To be kept for as long as a tree is, in whatever form.
+pub(crate) type Room = SemaphorePermit<'static>;
+
+pub(super) async fn room_for(events: u32) -> Result<Room, Status> {
+    // The ledger's own events may take a goal past its limit.
+    let events = events.min(limits::GOAL_EVENTS as u32);
+    TREE_EVENTS.acquire_many(events).await.map_err(|why| Status::internal(why.to_string()))
+}
+
+/// The tree of the first `events` of the goal born at `birth`, and their slots.
+pub(super) fn tree(forest: &Forest, birth: u64, events: u32) -> Result<(Tree, Vec<Slot>), Error> {
+    let (mut records, mut builder, mut hashes) = (journal::Reader::new(forest), Builder::default(), forest.tree(birth));
+    let slots = Slot::read(&mut hashes, 0..events.into())?;
+    for (slot, index) in slots.iter().zip(0..) {
+        let (record, _) = records.read_proven(*slot, hashes.segment(index)?.leaf(index))?;
+        builder.push(read_record(record).map_err(damaged)?);
+    }
+    Ok((builder.finish(), slots))
+}
+
+impl Ledger {
+    /// Judges the goal with this id or key, and gives `read` one branch of it, or all.
+    pub(crate) async fn read<T: Send + 'static>(
+        self: &Arc<Self>,
+        name: &str,
+        branch: String,
+        read: impl FnOnce(Goal, &Judged, View<'_>) -> T + Send + 'static,
+    ) -> Result<(T, Room), Status> {
+        let found = self.find_latest(name).await?;
+        let birth = found.birth;
+        let goal = self.with(move |ledger, forest| ledger.describe(forest, &found)).await?;
+        let room = room_for(goal.events).await?;
+        let answer = self.with(move |ledger, forest| {
+            let judged = ledger.judge(forest, birth, goal.events)?;
+            Ok(judged.view(&branch).map(|view| (read(goal, &judged, view), room)))
+        });
+        answer.await?.map_err(|why| match why {
+            BadBranch::Unknown(_) => Status::not_found(why.to_string()),
+            _ => Status::invalid_argument(why.to_string()),
+        })
+    }
+
+    /// All the parts of the answer to `GetTree` as one.
+    pub(crate) async fn tree(self: &Arc<Self>, name: &str, branch: String) -> Result<(GetTreeResponse, Room), Status> {
+        self.read(name, branch, |goal, judged, view| GetTreeResponse {
+            goal: Some(goal),
+            nodes: view.nodes(),
+            score: Some(judged.score()),
+            findings: view.findings(),
+        })
+        .await
+    }
+
+    fn judge(&self, forest: &Forest, birth: u64, events: u32) -> Result<Judged, Error> {
+        let (tree, slots) = tree(forest, birth, events)?;
+        let readers = RefCell::new((journal::Reader::new(forest), content::Reader::new(&self.content)));
+        let failure = RefCell::new(None);
+        let content = |index: u32| {
+            let (records, content) = &mut *readers.borrow_mut();
+            let (record, extent) = records.read(slots[index as usize])?;
+            Sealed { record, content: &content.read(extent)? }.content().map_err(damaged)
+        };
+        let contents = |index| content(index).map_err(|error| failure.replace(Some(error))).unwrap_or_default();
+        let judged = judge(tree, Judging { contents: &contents, now: time::now(), trust_claims: false });
+        failure.into_inner().map_or(Ok(judged), Err)
+    }
+}

@@ -1,0 +1,78 @@
+//! What people and runtimes must act on: the requests that are held, and the notices of stops and answers.
+
+use std::sync::Arc;
+
+use counterfoil_forest::page_size;
+use counterfoil_proto::{
+    ledger::{Held, ListHeldRequest, ListHeldResponse, WatchRequest, WatchResponse},
+    time,
+};
+use counterfoil_tlog::GoalKey;
+use futures_util::{Stream, TryStreamExt, stream};
+use prost::Message;
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+
+use super::{PAGE_BYTES, bad_token};
+use crate::{
+    Ledger,
+    store::rows::{self, HOLDS, NOTICES},
+};
+
+const NOTICES_AT_ONCE: usize = 64;
+
+impl Ledger {
+    pub(crate) async fn list_held(self: &Arc<Self>, request: ListHeldRequest) -> Result<ListHeldResponse, Status> {
+        let from =
+            hex::decode(&request.page_token).map_err(|_| bad_token())?.max(time::now_nanos().to_be_bytes().into());
+        let goal = match request.goal.as_str() {
+            "" => None,
+            name => Some(self.find_latest(name).await?.key),
+        };
+        self.with(move |_, forest| {
+            let (size, mut page, mut bytes) = (page_size(request.page_size), ListHeldResponse::default(), 0);
+            for ((key, row), seen) in rows::scan(forest, HOLDS, &from, |_| true, size + 1)?.into_iter().zip(0..) {
+                if seen == size || bytes > PAGE_BYTES {
+                    page.next_page_token = hex::encode(key);
+                    break;
+                }
+                let held: Held = rows::message(&row)?;
+                let is_theirs = request.approver.is_empty() || held.approvers.contains(&request.approver);
+                if is_theirs && goal.is_none_or(|goal| goal == GoalKey::of(&held.goal)) {
+                    bytes += held.encoded_len();
+                    page.held.push(held);
+                }
+            }
+            Ok(page)
+        })
+        .await
+    }
+
+    /// The notices after `request.after`, without end. Each is read from the disk, so a slow reader costs no memory.
+    pub(crate) fn watch(
+        self: &Arc<Self>,
+        request: WatchRequest,
+        stopping: CancellationToken,
+    ) -> Result<impl Stream<Item = Result<WatchResponse, Status>> + use<>, Status> {
+        let WatchRequest { goal, after } = request;
+        if after > *self.noticed.borrow() {
+            return Err(Status::out_of_range("after: this ledger has given no notice with that number; watch from 0"));
+        }
+        let pages = stream::try_unfold((self.clone(), stopping, after), async |(ledger, stopping, after)| {
+            let mut noticed = ledger.noticed.subscribe();
+            let last = stopping
+                .run_until_cancelled(async { noticed.wait_for(|last| *last > after).await.map(|last| *last).ok() });
+            let last =
+                last.await.flatten().ok_or_else(|| Status::unavailable("the ledger is stopping; watch again"))?;
+            let page = ledger.with(move |_, forest| {
+                let is_synced = |key: &[u8]| key <= &last.to_be_bytes()[..];
+                let rows = rows::scan(forest, NOTICES, &(after + 1).to_be_bytes(), is_synced, NOTICES_AT_ONCE)?;
+                rows.iter().map(|(_, row)| rows::message(row)).collect::<Result<Vec<WatchResponse>, _>>()
+            });
+            let page = page.await?;
+            let after = page.last().map_or(last, |notice| notice.number);
+            Ok::<_, Status>(Some((stream::iter(page.into_iter().map(Ok)), (ledger, stopping, after))))
+        });
+        Ok(pages.try_flatten().try_filter(move |notice| std::future::ready(goal.is_empty() || notice.goal == goal)))
+    }
+}

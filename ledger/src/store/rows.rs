@@ -1,0 +1,97 @@
+//! The tables by which requests are held, runtimes told and mandates kept. All in them follows from the journal, and is
+//! written in the same batch. Times are nanoseconds since 1970, and integers are big-endian.
+
+use std::{collections::BTreeMap, ops::Bound};
+
+use counterfoil_forest::{Batch, Error, Forest, Table};
+use counterfoil_proto::{Timestamp, time};
+use counterfoil_tlog::GoalKey;
+
+/// Lapse time (u64), goal key, position (u32) → a `Held`, for each request that waits.
+pub(crate) const HOLDS: Table = Table::small(b'H');
+/// Number (u64) → a `WatchResponse`.
+pub(crate) const NOTICES: Table = Table::small(b'N');
+/// A slot → the position (u32) of the event that erased its content, until that has been overwritten.
+pub(crate) const SCRUBS: Table = Table::small(b'E');
+/// Goal key → mandate key, which is the SHA-256 of the mandate's name.
+pub(crate) const MEMBERS: Table = Table::small(b'G');
+/// Mandate key, the slot of a new event → the key of a goal that has grown since its draw was counted.
+pub(crate) const GROWN: Table = Table::small(b'D');
+/// Goal key → its draw as it was last counted, in JSON.
+pub(crate) const DRAWS: Table = Table::small(b'P');
+/// Mandate key → the commit before which `GROWN` has no row of it, and the sum of its draws, in JSON.
+pub(crate) const MANDATES: Table = Table::small(b'M');
+
+pub(crate) fn hold_key(lapse: Timestamp, goal: GoalKey, index: u32) -> Vec<u8> {
+    [&time::to_nanos(&lapse).to_be_bytes()[..], &goal.0, &index.to_be_bytes()].concat()
+}
+
+/// Decodes a row that is a protobuf message.
+pub(crate) fn message<M: prost::Message + Default>(row: &[u8]) -> Result<M, Error> {
+    M::decode(row).map_err(|why| Error::Damaged(format!("a row cannot be read: {why}")))
+}
+
+pub(crate) type Row = (Vec<u8>, Vec<u8>);
+
+/// Up to `limit` rows of `table`, from `from` on, for as long as their keys are `wanted`.
+pub(crate) fn scan(
+    forest: &Forest,
+    table: Table,
+    from: &[u8],
+    wanted: impl Fn(&[u8]) -> bool,
+    limit: usize,
+) -> Result<Vec<Row>, Error> {
+    let (mut cursor, mut rows) = (forest.cursor(table), Vec::new());
+    while rows.len() < limit {
+        let row = if rows.is_empty() { cursor.at_or_after(from) } else { cursor.forward() };
+        let Some((key, value)) = row?.filter(|(key, _)| wanted(key)) else { break };
+        rows.push((key.to_vec(), value.to_vec()));
+    }
+    Ok(rows)
+}
+
+/// The changes that the next commit will make. Reading through it sees them already.
+#[derive(Default)]
+pub(crate) struct Changes(BTreeMap<(Table, Vec<u8>), Option<Vec<u8>>>);
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn put(&mut self, table: Table, key: impl Into<Vec<u8>>, value: impl Into<Vec<u8>>) {
+        self.0.insert((table, key.into()), Some(value.into()));
+    }
+
+    pub fn delete(&mut self, table: Table, key: impl Into<Vec<u8>>) {
+        self.0.insert((table, key.into()), None);
+    }
+
+    pub fn get(&self, forest: &Forest, table: Table, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        self.0.get(&(table, key.to_vec())).map_or_else(|| forest.get(table, key), |changed| Ok(changed.clone()))
+    }
+
+    /// The first row at or after `from`.
+    pub fn first(&self, forest: &Forest, table: Table, from: &[u8]) -> Result<Option<Row>, Error> {
+        let mut cursor = forest.cursor(table);
+        let mut stored = cursor.at_or_after(from)?;
+        while stored.is_some_and(|(key, _)| self.0.contains_key(&(table, key.to_vec()))) {
+            stored = cursor.forward()?;
+        }
+        let changed = self.0.range((Bound::Included((table, from.to_vec())), Bound::Unbounded));
+        let put = changed
+            .take_while(|((of, _), _)| *of == table)
+            .find_map(|((_, key), value)| Some((&key[..], value.as_deref()?)));
+        Ok(stored.into_iter().chain(put).min().map(|(key, value)| (key.to_vec(), value.to_vec())))
+    }
+
+    /// Moves them to `batch`.
+    pub fn stage(&mut self, batch: &mut Batch<'_>) {
+        for ((table, key), value) in std::mem::take(&mut self.0) {
+            match value {
+                Some(value) => batch.put(table, &key, &value),
+                None => batch.delete(table, &key),
+            }
+        }
+    }
+}
