@@ -1,4 +1,4 @@
-//! The ledger's gRPC API, with an `append` that survives a restart of the ledger.
+//! The ledger's gRPC API, with an `append`, an `authorize` and a `watch` that survive a restart of the ledger.
 
 use std::{
     collections::VecDeque,
@@ -9,14 +9,19 @@ use std::{
 
 use counterfoil_audit::limits;
 use counterfoil_proto::{
+    Timestamp,
     event::Event,
-    ledger::{Ack, AppendRequest, GetTreeRequest, Goal, Node, Wait, ledger_client::LedgerClient},
+    ledger::{
+        Ack, AppendRequest, AuthorizeRequest, AuthorizeResponse, Change, Charge, Flight, GetInFlightRequest,
+        GetReceiptRequest, GetTreeRequest, GetTreeResponse, GetUndoPlanRequest, Wait, WatchRequest, WatchResponse,
+        ledger_client::LedgerClient,
+    },
 };
-use futures_util::{Stream, StreamExt, stream::FusedStream};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream, stream::FusedStream};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{
-    Code, Status,
+    Code, Status, Streaming,
     transport::{Channel, Endpoint},
 };
 
@@ -24,8 +29,16 @@ use crate::Error;
 
 /// How many batches are sent ahead of their responses.
 const WINDOW: usize = 16;
-/// How long `append` keeps trying a ledger that has gone away.
+/// How long `append` and `authorize` keep trying a ledger that has gone away.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// How long `authorize` waits for an event above its request.
+const ANCESTOR_PATIENCE: Duration = Duration::from_secs(2);
+const PAUSE: Duration = Duration::from_millis(100);
+
+fn is_passing(status: &Status) -> bool {
+    // A status with a source was made on this side, from a broken connection.
+    status.code() == Code::Unavailable || status.source().is_some()
+}
 
 /// A connection to a ledger. It is cheap to clone.
 #[derive(Clone, Debug)]
@@ -63,12 +76,10 @@ impl Ledger {
                 answered(events, acks);
             };
             let Err(status) = self.stream(&mut requests, &mut open, on_answer).await else { return Ok(()) };
-            // A status with a source was made on this side, from a broken connection.
-            let is_passing = status.code() == Code::Unavailable || status.source().is_some();
-            if !is_passing || failing_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+            if !is_passing(&status) || failing_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
                 return Err(status.into());
             }
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            tokio::time::sleep(PAUSE).await;
         }
     }
 
@@ -98,14 +109,73 @@ impl Ledger {
         }
     }
 
-    /// A goal with its whole delegation tree.
-    pub async fn tree(&self, goal: &str) -> Result<(Goal, Vec<Node>), Error> {
-        let mut parts = self.rpc().get_tree(GetTreeRequest { goal: goal.to_owned() }).await?.into_inner();
-        let (mut goal, mut nodes) = (None, Vec::new());
-        while let Some(part) = parts.message().await? {
-            goal = goal.or(part.goal);
-            nodes.extend(part.nodes);
+    /// Asks whether `request` may go ahead. It asks again for up to 30 seconds if the ledger goes away, and for 2 if an
+    /// event above the request has not arrived.
+    pub async fn authorize(&self, request: &Event) -> Result<AuthorizeResponse, Error> {
+        let start = Instant::now();
+        loop {
+            match self.rpc().authorize(AuthorizeRequest { event: Some(request.clone()) }).await {
+                Err(status) if is_passing(&status) && start.elapsed() < PATIENCE => (),
+                Err(status) if status.code() == Code::Aborted && start.elapsed() < ANCESTOR_PATIENCE => (),
+                answer => return Ok(answer?.into_inner()),
+            }
+            tokio::time::sleep(PAUSE).await;
         }
-        Ok((goal.ok_or_else(|| Error::Garbled("the tree has no goal".into()))?, nodes))
+    }
+
+    /// The stops and answers of the goal with this id, or of all if it is empty, from the notice `after` that number on.
+    /// It connects again for as long as it takes, and misses and repeats nothing.
+    pub fn watch(&self, goal: &str, after: u64) -> impl Stream<Item = Result<WatchResponse, Error>> + use<> {
+        let start = (self.rpc(), WatchRequest { goal: goal.to_owned(), after }, None::<Streaming<WatchResponse>>);
+        stream::try_unfold(start, async |(mut rpc, mut request, mut open)| {
+            loop {
+                let next = async {
+                    let mut notices = match open.take() {
+                        Some(notices) => notices,
+                        None => rpc.watch(request.clone()).await?.into_inner(),
+                    };
+                    Ok::<_, Status>(notices.message().await?.map(|notice| (notice, notices)))
+                };
+                match next.await {
+                    Ok(Some((notice, notices))) => {
+                        request.after = notice.number;
+                        return Ok(Some((notice, (rpc, request, Some(notices)))));
+                    }
+                    Err(status) if !is_passing(&status) => return Err(status.into()),
+                    _ => tokio::time::sleep(PAUSE).await,
+                }
+            }
+        })
+    }
+
+    /// A goal's delegation tree with its findings and its score. `branch` is as in [`GetTreeRequest`].
+    pub async fn tree(&self, goal: &str, branch: &str) -> Result<GetTreeResponse, Error> {
+        let mut parts =
+            self.rpc().get_tree(GetTreeRequest { goal: goal.into(), branch: branch.into() }).await?.into_inner();
+        let mut whole = parts.message().await?.ok_or_else(|| Error::Garbled("the tree has no parts".into()))?;
+        while let Some(part) = parts.message().await? {
+            whole.nodes.extend(part.nodes);
+            whole.findings.extend(part.findings);
+        }
+        Ok(whole)
+    }
+
+    /// The receipt of a goal or a branch.
+    pub async fn receipt(&self, goal: &str, branch: &str) -> Result<Vec<Charge>, Error> {
+        let parts = self.rpc().get_receipt(GetReceiptRequest { goal: goal.into(), branch: branch.into() }).await?;
+        Ok(parts.into_inner().map_ok(|part| part.lines).try_concat().await?)
+    }
+
+    /// The undo plan of a goal or a branch.
+    pub async fn undo_plan(&self, goal: &str, branch: &str) -> Result<Vec<Change>, Error> {
+        let parts = self.rpc().get_undo_plan(GetUndoPlanRequest { goal: goal.into(), branch: branch.into() }).await?;
+        Ok(parts.into_inner().map_ok(|part| part.changes).try_concat().await?)
+    }
+
+    /// What was in flight in a goal or a branch. `at` is as in [`GetInFlightRequest`].
+    pub async fn in_flight(&self, goal: &str, branch: &str, at: Option<Timestamp>) -> Result<Vec<Flight>, Error> {
+        let parts =
+            self.rpc().get_in_flight(GetInFlightRequest { goal: goal.into(), branch: branch.into(), at }).await?;
+        Ok(parts.into_inner().map_ok(|part| part.work).try_concat().await?)
     }
 }

@@ -52,11 +52,13 @@ fn show_draws_who_handed_what_to_whom_under_which_scope() {
     let expected = "\
 goal invoice-1001: 6 events, all witnessed
 
-assistant  (for user-17; owned by assistant; can be stopped by user-17; budget 50.00 EUR; depth 2)  #0
-├─ → extractor  (subagent; returned; may use extraction.*; budget 3.00 EUR)  #1
+assistant  (for user-17; owned by assistant; can be stopped by user-17; cost 0.03 EUR; budget 50.00 EUR; depth 2)  #0
+├─ → extractor  (subagent; returned; cost 0.03 EUR; may use extraction.*; budget 3.00 EUR)  #1
 │  └─ extraction.pdf: ok  (0.03 EUR)  #2
 ├─ bank.transfer: ok  #4
 └─ closed: the goal was met  #5
+
+PASS  no findings; goal met; 1 handover; 0.03 EUR
 ";
     assert_eq!(world.cli("show invoice-1001").says(0, ""), expected);
 }

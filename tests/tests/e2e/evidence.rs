@@ -120,7 +120,7 @@ fn a_well_made_forged_event_or_a_new_order_does_not_make_the_root() {
     let (world, evidence) = exported();
     let (mut record, mut content) = (Vec::new(), Vec::new());
     seal(call("invoice-1001", 4), &Stamp::default(), &mut rand::rng(), &mut record, &mut content).unwrap();
-    let forged = |index| json!(entry(index, &record, Some(&content)).unwrap());
+    let forged = |index| json!(entry(index, 7, &record, Some(&content)).unwrap());
     verify(&world, &edited(&evidence, |events| events[4] = forged(4)), "").says(1, "do not make the witnessed root");
     verify(&world, &edited(&evidence, |events| events.push(forged(6))), "").says(1, "events were added");
     let swapped = edited(&evidence, |events| {

@@ -110,6 +110,11 @@ fn explain(field: &str, why: &str) -> String {
     }
 }
 
+/// A request in protobuf starts with field 1 and soon has a field 2, whose tag is a byte that JSON cannot hold.
+pub fn is_protobuf(start: &[u8]) -> bool {
+    start.starts_with(&[0x0a]) && start.contains(&0x12)
+}
+
 /// OTLP export requests: one in protobuf, or any number in JSON.
 pub fn read_traces(mut file: Box<dyn BufRead>, sink: Sink<'_>) -> Result<()> {
     let mut spans = 0;
@@ -119,9 +124,7 @@ pub fn read_traces(mut file: Box<dyn BufRead>, sink: Sink<'_>) -> Result<()> {
             sink(format!("span {spans}"), event.map_err(|refusal| describe(&refusal)))
         })
     };
-    // A request in protobuf starts with field 1 and soon has a field 2, whose tag is a byte that JSON cannot hold.
-    let start = file.fill_buf()?;
-    if start.starts_with(&[0x0a]) && start.contains(&0x12) {
+    if is_protobuf(file.fill_buf()?) {
         let mut bytes = Vec::new();
         ensure!(
             (file.take(PIECE_BYTES).read_to_end(&mut bytes)? as u64) < PIECE_BYTES,

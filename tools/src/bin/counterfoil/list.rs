@@ -2,9 +2,9 @@
 
 use std::io::Write;
 
-use anyhow::Result;
-use counterfoil::Error;
-use counterfoil_proto::ledger::{ListEventsRequest, ListGoalsRequest, Order};
+use anyhow::{Result, ensure};
+use counterfoil::{Error, Ledger};
+use counterfoil_proto::ledger::{Goal, ListEventsRequest, ListGoalsRequest, Order, Phase};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -16,18 +16,86 @@ use crate::{
 
 const PAGE_SIZE: u32 = 1000;
 
-#[derive(clap::Args)]
-pub struct GoalsArgs {
-    /// Whom to ask. The witness knows goals by key alone, and the operator cannot hide one from its list
-    /// [default: the ledger, unless only --witness is given]
-    #[arg(long, value_name = "SERVICE")]
-    from: Option<Source>,
+/// Which of the ledger's goals.
+#[derive(clap::Args, Default, PartialEq)]
+pub struct Filter {
     /// Only goals first seen at or after this time
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     since: Option<Timestamp>,
     /// Only goals first seen before this time
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     until: Option<Timestamp>,
+    /// Only goals that this person gave
+    #[arg(long)]
+    person: Option<String>,
+    /// Only goals with this agent, in whose name * stands for any text
+    #[arg(long)]
+    agent: Option<String>,
+    /// Only goals with a call of this tool, in whose name * stands for any text
+    #[arg(long)]
+    tool: Option<String>,
+    /// Only goals that stand so
+    #[arg(long)]
+    state: Option<State>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum State {
+    Open,
+    Stopped,
+    Closed,
+}
+
+impl Filter {
+    /// Gives `take` each goal that fits. `request` has what else is asked.
+    pub async fn each(
+        &self,
+        ledger: &Ledger,
+        request: ListGoalsRequest,
+        mut take: impl FnMut(Goal) -> Result<()>,
+    ) -> Result<()> {
+        let state = match self.state {
+            None => Phase::Unspecified,
+            Some(State::Open) => Phase::Open,
+            Some(State::Stopped) => Phase::Stopped,
+            Some(State::Closed) => Phase::Closed,
+        };
+        let mut request = ListGoalsRequest {
+            page_size: PAGE_SIZE,
+            since: self.since.map(Into::into),
+            until: self.until.map(Into::into),
+            person: self.person.clone().unwrap_or_default(),
+            agent: self.agent.clone().unwrap_or_default(),
+            tool: self.tool.clone().unwrap_or_default(),
+            state: state.into(),
+            ..request
+        };
+        loop {
+            let page = ledger.rpc().list_goals(request.clone()).await.map_err(Error::from)?.into_inner();
+            page.goals.into_iter().try_for_each(&mut take)?;
+            request.page_token = page.next_page_token;
+            if request.page_token.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn reads_events(&self) -> bool {
+        *self != Self { since: self.since, until: self.until, ..Self::default() }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct GoalsArgs {
+    /// Whom to ask. The witness knows goals by key alone, and the operator cannot hide one from its list
+    /// [default: the ledger, unless only --witness is given]
+    #[arg(long, value_name = "SERVICE")]
+    from: Option<Source>,
+    #[command(flatten)]
+    filter: Filter,
+    /// Also give each goal's state, person and first agent
+    #[arg(long)]
+    long: bool,
     /// List the newest first
     #[arg(long)]
     newest: bool,
@@ -37,51 +105,48 @@ pub struct GoalsArgs {
 }
 
 pub async fn goals(args: GoalsArgs, options: &Options) -> Result<Verdict> {
-    let (mut out, mut listed) = (output::stdout(), 0);
+    let (mut out, mut listed, is_long) = (output::stdout(), 0, args.long || args.filter.reads_events());
     let mut print = |goal: Value| {
         listed += 1;
         if args.json {
             return json_line(&mut out, &goal);
         }
+        let text = |field: &Value| plain(field.as_str().filter(|text| !text.is_empty()).unwrap_or("-"));
+        let columns = |[state, person, agent]: [String; 3]| match is_long {
+            true => format!("{state:7}  {person:12}  {agent:16}  "),
+            false => String::new(),
+        };
         if listed == 1 {
-            writeln!(out, "{:20}  {:>8}  GOAL", "FIRST SEEN", "EVENTS")?;
+            writeln!(
+                out,
+                "{:20}  {:>8}  {}GOAL",
+                "FIRST SEEN",
+                "EVENTS",
+                columns(["STATE", "PERSON", "AGENT"].map(Into::into))
+            )?;
         }
-        let text = |field: &str| plain(goal[field].as_str().unwrap_or_default());
-        writeln!(out, "{:.19}Z  {:>8}  {}", text("first_seen"), goal["events"].to_string(), text("goal"))
+        let summary = columns(["state", "person", "agent"].map(|field| text(&goal["summary"][field])));
+        writeln!(
+            out,
+            "{:.19}Z  {:>8}  {summary}{}",
+            text(&goal["first_seen"]),
+            goal["events"].to_string(),
+            text(&goal["goal"])
+        )
     };
     if args.from.map_or(options.names_only_witness, |from| from == Source::Witness) {
+        ensure!(!is_long, "a witness knows nothing of people, agents, tools or states; ask the ledger");
         from_witness(&args, options, &mut print).await?;
     } else {
-        from_ledger(&args, options, &mut print).await?;
+        let order = if args.newest { Order::Newest } else { Order::Oldest }.into();
+        let request = ListGoalsRequest { order, with_summary: args.long, ..ListGoalsRequest::default() };
+        args.filter.each(&options.ledger().await?, request, |goal| Ok(print(serde_json::to_value(goal)?)?)).await?;
     }
     if listed == 0 && !args.json {
         eprintln!("No goals.");
     }
     out.flush()?;
     Ok(Verdict::Fine)
-}
-
-async fn from_ledger(
-    args: &GoalsArgs,
-    options: &Options,
-    mut print: impl FnMut(Value) -> std::io::Result<()>,
-) -> Result<()> {
-    let mut rpc = options.ledger().await?.rpc();
-    let mut request = ListGoalsRequest {
-        page_size: PAGE_SIZE,
-        page_token: String::new(),
-        since: args.since.map(Into::into),
-        until: args.until.map(Into::into),
-        order: if args.newest { Order::Newest } else { Order::Oldest }.into(),
-    };
-    loop {
-        let page = rpc.list_goals(request.clone()).await.map_err(Error::from)?.into_inner();
-        page.goals.iter().try_for_each(|goal| print(serde_json::to_value(goal)?))?;
-        request.page_token = page.next_page_token;
-        if request.page_token.is_empty() {
-            return Ok(());
-        }
-    }
 }
 
 async fn from_witness(
@@ -91,8 +156,8 @@ async fn from_witness(
 ) -> Result<()> {
     let witness = &options.witnesses()?[0];
     let mut query = vec![("page_token", String::new()), ("page_size", PAGE_SIZE.to_string())];
-    query.extend(args.since.map(|time| ("since", time.to_string())));
-    query.extend(args.until.map(|time| ("until", time.to_string())));
+    query.extend(args.filter.since.map(|time| ("since", time.to_string())));
+    query.extend(args.filter.until.map(|time| ("until", time.to_string())));
     query.extend(args.newest.then(|| ("order", "newest".to_owned())));
     loop {
         let page = witness.goals(&query).await?;
@@ -128,7 +193,7 @@ pub async fn events(args: EventsArgs, options: &Options) -> Result<Verdict> {
     };
     loop {
         let page = rpc.list_events(request.clone()).await.map_err(Error::from)?.into_inner();
-        anyhow::ensure!(!page.entries.is_empty(), "the goal has no event {}; they are counted from 0", request.start);
+        ensure!(!page.entries.is_empty(), "the goal has no event {}; they are counted from 0", request.start);
         page.entries.iter().try_for_each(|entry| json_line(&mut out, entry))?;
         request.page_token = page.next_page_token;
         if request.page_token.is_empty() || args.index.is_some() {

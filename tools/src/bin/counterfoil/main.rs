@@ -1,8 +1,10 @@
-//! `counterfoil`: send events to a ledger, read them, and prove them.
+//! `counterfoil`: send events to a ledger, read and judge them, oversee agents, and prove what they did.
 
+mod approvals;
 mod consistency;
 mod demo;
 mod fetch;
+mod gate;
 mod input;
 mod list;
 mod monitor;
@@ -10,8 +12,10 @@ mod online;
 mod options;
 mod output;
 mod report;
+mod runtime;
 mod send;
 mod show;
+mod stop;
 mod up;
 mod verify;
 
@@ -19,6 +23,7 @@ use std::{io, process::ExitCode};
 
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use counterfoil_proto::event::Decision;
 
 use crate::options::Options;
 
@@ -37,7 +42,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Record a real agent trace, prove it, and watch forgeries fail
+    /// Record a real agent trace, prove it, and watch forgeries fail; then stop an agent that oversteps
     Demo,
     /// Run a ledger and a witness on this machine until Ctrl-C
     Up(up::Args),
@@ -47,8 +52,22 @@ enum Command {
     Import(send::Args),
     /// List goals, from the ledger or from the witness
     Goals(list::GoalsArgs),
-    /// Show who handed what to whom in a goal
+    /// Show who handed what to whom in a goal and what broke a rule, or its receipt, undo plan or work in flight
     Show(show::Args),
+    /// Judge goals from files or from the ledger, and exit with 1 on a finding
+    Gate(gate::Args),
+    /// Ask whether handovers or tool calls may go ahead, and exit with 1 unless all may
+    Authorize(runtime::AuthorizeArgs),
+    /// List the requests that wait for a person
+    Approvals(approvals::ListArgs),
+    /// Approve a held request
+    Approve(approvals::AnswerArgs),
+    /// Reject a held request
+    Reject(approvals::AnswerArgs),
+    /// Stop a goal or a branch, and exit with 1 if anything still runs after the grace period
+    Stop(stop::Args),
+    /// Print stops and answers as JSON Lines as they happen, until Ctrl-C
+    Watch(runtime::WatchArgs),
     /// Print a goal's events, with their records and content, as JSON Lines
     Events(list::EventsArgs),
     /// Get the proof of one event from the witness
@@ -98,6 +117,13 @@ async fn run(command: Command, options: &Options) -> Result<Verdict> {
         Command::Import(args) => send::run(args, options, input::read_traces).await,
         Command::Goals(args) => list::goals(args, options).await,
         Command::Show(args) => show::run(args, options).await,
+        Command::Gate(args) => gate::run(args, options).await,
+        Command::Authorize(args) => runtime::authorize(args, options).await,
+        Command::Approvals(args) => approvals::list(args, options).await,
+        Command::Approve(args) => approvals::answer(args, Decision::Allowed, options).await,
+        Command::Reject(args) => approvals::answer(args, Decision::Denied, options).await,
+        Command::Stop(args) => stop::run(args, options).await,
+        Command::Watch(args) => runtime::watch(args, options).await,
         Command::Events(args) => list::events(args, options).await,
         Command::Prove(args) => fetch::prove(args, options).await,
         Command::Export(args) => fetch::export(args, options).await,

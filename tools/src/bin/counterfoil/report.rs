@@ -54,7 +54,7 @@ pub fn export(goal: &VerifiedGoal, policy: &Policy) -> Report {
         ("First event", dated(&goal.first.witnessed)),
         ("Last event", dated(&goal.last.witnessed)),
         ("Whole", wholeness(goal.seen.as_ref())),
-        ("Content", content(goal.disclosed, goal.withheld)),
+        ("Content", content(goal.disclosed, goal.withheld, goal.erased)),
         ("Policy", guarantee(policy).into()),
     ];
     let ignored = goal.first.witnessed.ignored()
@@ -65,7 +65,8 @@ pub fn export(goal: &VerifiedGoal, policy: &Policy) -> Report {
     let json = json!({
         "kind": "export", "origin": origin, "goal": goal.goal, "key": goal.last.head.goal.to_string(), "events": events,
         "first_event": dated_json(&goal.first.witnessed), "last_event": dated_json(&goal.last.witnessed),
-        "whole_as_of": whole.map(time), "disclosed": goal.disclosed, "withheld": goal.withheld, "unchecked": goal.newer,
+        "whole_as_of": whole.map(time), "disclosed": goal.disclosed, "withheld": goal.withheld,
+        "erased": goal.erased, "unchecked": goal.newer,
     });
     Report { headline: format!("{} of goal {}, unchanged and in order", count(events, "event"), goal.goal), rows, json }
 }
@@ -75,8 +76,8 @@ pub fn proof(proven: &ProvenEvent, held: Option<&CheckedEntry>, is_leaf_given: b
     let event = match held {
         Some(entry) => format!(
             "it is the one that you hold, with the id {}; {}",
-            entry.event.id,
-            content(entry.disclosed, entry.withheld)
+            entry.id(),
+            content(entry.disclosed, entry.withheld, entry.erased)
         ),
         None if is_leaf_given => "it has the leaf hash that you gave".into(),
         None => "a proof holds only its hash; to tie it to an event that you hold, give --event or --leaf".into(),
@@ -93,7 +94,7 @@ pub fn proof(proven: &ProvenEvent, held: Option<&CheckedEntry>, is_leaf_given: b
     rows.extend(held.filter(|entry| entry.is_newer).map(|_| ("Unchecked", newer(1))));
     let json = json!({
         "kind": "proof", "origin": origin, "key": key, "index": proven.index, "leaf_hash": proven.leaf.to_string(),
-        "id": held.map(|entry| &entry.event.id), "event": dated_json(&proven.witnessed),
+        "id": held.map(CheckedEntry::id), "event": dated_json(&proven.witnessed),
     });
     Report {
         headline: format!("event {} is in its goal, which then had {}", proven.index, count(proven.head.size, "event")),
@@ -133,8 +134,9 @@ fn wholeness(seen: Option<&GoalSeen>) -> String {
     }
 }
 
-fn content(disclosed: usize, withheld: usize) -> String {
-    format!("{} checked, {withheld} withheld", count(disclosed, "field"))
+fn content(disclosed: usize, withheld: usize, erased: usize) -> String {
+    let erased = if erased > 0 { format!(", {erased} marked as erased") } else { String::new() };
+    format!("{} checked, {withheld} withheld{erased}", count(disclosed, "field"))
 }
 
 fn guarantee(policy: &Policy) -> &'static str {

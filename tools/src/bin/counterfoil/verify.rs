@@ -154,7 +154,7 @@ fn held_event(path: &Path, proven: &ProvenEvent) -> Result<CheckedEntry> {
         };
         for entry in entries {
             let entry = check_entry(entry.get()).map_err(|why| Refused(format!("an event in {name}: {why}")))?;
-            if (entry.leaf, entry.index.into(), GoalKey::of(&entry.event.goal))
+            if (entry.leaf, entry.index.into(), GoalKey::of(entry.goal()))
                 == (proven.leaf, proven.index, proven.head.goal)
             {
                 return Ok(entry);

@@ -7,7 +7,6 @@ mod round;
 use std::{io::Write, path::PathBuf, time::Duration};
 
 use anyhow::{Result, ensure};
-use jiff::SignedDuration;
 use memory::Memory;
 use party::Party;
 use round::Round;
@@ -15,7 +14,7 @@ use serde_json::json;
 
 use crate::{
     Verdict,
-    options::Options,
+    options::{Options, parse_duration},
     output::{self, json_line, plain},
 };
 
@@ -36,11 +35,6 @@ pub struct Args {
     /// Print each look as a line of JSON
     #[arg(long)]
     json: bool,
-}
-
-fn parse_duration(text: &str) -> Result<Duration, &'static str> {
-    let duration = text.parse::<SignedDuration>().ok().and_then(|duration| duration.try_into().ok());
-    duration.ok_or("write a duration with its unit, such as 30s, 5m or 2h")
 }
 
 pub async fn run(args: Args, options: &Options) -> Result<Verdict> {

@@ -1,50 +1,19 @@
-//! `show`: the delegation tree, drawn for a terminal.
+//! The delegation tree, drawn for a terminal.
 
 use std::io::Write;
 
-use anyhow::Result;
-use counterfoil_audit::tree::write_json;
 use counterfoil_proto::{
-    event::{Money, Names, Outcome, Scope},
+    event::{Approval, Decision, Grant, Names, Outcome, Scope},
     ledger::{Branch, Call, Node, node::Kind},
 };
-use serde::Serialize;
-use serde_json::Value;
 
-use crate::{
-    Verdict,
-    options::Options,
-    output::{self, count, plain},
-};
+use super::{findings::amount, readings::reaction};
+use crate::output::{count, plain, word};
 
 /// Deeper nodes are not indented further, and say their depth.
 const DRAWN_DEPTH: usize = 24;
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// The goal's id or key
-    goal: String,
-    /// Print the tree as JSON
-    #[arg(long)]
-    json: bool,
-}
-
-pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
-    let (goal, nodes) = options.ledger().await?.tree(&args.goal).await?;
-    let mut out = output::stdout();
-    if args.json {
-        write_json(&mut out, &goal, &nodes)?;
-    } else {
-        let witnessed =
-            if goal.witnessed_events == goal.events { "all".into() } else { goal.witnessed_events.to_string() };
-        writeln!(out, "goal {}: {}, {witnessed} witnessed", plain(&goal.goal), count(goal.events, "event"))?;
-        draw(&mut out, &nodes)?;
-    }
-    out.flush()?;
-    Ok(Verdict::Fine)
-}
-
-fn draw(out: &mut impl Write, nodes: &[Node]) -> std::io::Result<()> {
+pub(super) fn draw(out: &mut impl Write, nodes: &[Node]) -> std::io::Result<()> {
     // From the end, a node has a later sibling if its depth has been seen since anything shallower.
     let (mut has_sibling, mut seen) = (vec![false; nodes.len()], Vec::new());
     for (node, has_sibling) in nodes.iter().zip(&mut has_sibling).rev() {
@@ -64,7 +33,9 @@ fn draw(out: &mut impl Write, nodes: &[Node]) -> std::io::Result<()> {
         };
         let deep = if depth > DRAWN_DEPTH { format!("(depth {depth}) ") } else { String::new() };
         let index = node.event.as_ref().map(|event| format!("  #{}", event.index)).unwrap_or_default();
-        writeln!(out, "{margin}{fork}{deep}{}{index}", plain(&describe(node)))?;
+        let met = node.reaction.map(|_| format!("  [{}]", reaction(node.reaction()))).unwrap_or_default();
+        let broken: String = node.findings.iter().map(|name| format!("  !! {name}")).collect();
+        writeln!(out, "{margin}{fork}{deep}{}", plain(&format!("{}{index}{met}{broken}", describe(node))))?;
         margins.extend((depth > 0).then_some(if has_sibling { "│  " } else { "   " }));
     }
     Ok(())
@@ -75,15 +46,14 @@ fn describe(node: &Node) -> String {
         Some(Kind::Branch(branch)) => describe_branch(branch, node.depth > 0),
         Some(Kind::Call(call)) => describe_call(call),
         Some(Kind::Message(message)) => format!("message to {}", message.to.as_ref().map_or("", |to| &to.name)),
-        Some(Kind::ClaimedApproval(approval)) => {
-            format!(
-                "claimed answer of {} to {}: {}",
-                someone(&approval.by),
-                someone(&approval.request),
-                word(approval.decision())
-            )
+        Some(Kind::Approval(approval)) => describe_answer(approval),
+        Some(Kind::ClaimedApproval(approval)) => format!("claimed: {}", describe_answer(approval)),
+        Some(Kind::Stop(stop)) => format!("stopped by {}", someone(&stop.by)),
+        Some(Kind::ClaimedStop(stop)) => format!("claimed: stopped by {}", someone(&stop.by)),
+        Some(Kind::Erased(erased)) => {
+            let events: String = erased.events.iter().map(|index| format!(" #{index}")).collect();
+            format!("erased the content of{events} ({})", word(erased.cause()))
         }
-        Some(Kind::ClaimedStop(stop)) => format!("claimed stop by {}", someone(&stop.by)),
         Some(Kind::Closed(closed)) => match closed.met {
             Some(true) => "closed: the goal was met".into(),
             Some(false) => "closed: the goal was not met".into(),
@@ -92,6 +62,15 @@ fn describe(node: &Node) -> String {
         Some(Kind::IgnoredOpening(_)) => "opened again, which does not count".into(),
         None => "an event of a kind that this version does not know".into(),
     }
+}
+
+fn describe_answer(approval: &Approval) -> String {
+    let verb = match approval.decision() {
+        Decision::Allowed => "approved",
+        Decision::Denied => "rejected",
+        _ => "was asked about",
+    };
+    format!("{} {verb} {}", someone(&approval.by), someone(&approval.request))
 }
 
 fn describe_branch(branch: &Branch, is_handover: bool) -> String {
@@ -104,9 +83,10 @@ fn describe_branch(branch: &Branch, is_handover: bool) -> String {
         Outcome::Ok | Outcome::Unspecified => format!("via {}", call.tool),
         outcome => format!("via {}, {}", call.tool, word(outcome)),
     }));
-    notes.extend(branch.decision.map(|_| word(branch.decision())));
+    notes.extend(branch.decision.map(|_| describe_decision(branch.decision(), branch.reason.as_deref())));
     notes.extend(branch.state.map(|_| word(branch.state())));
     notes.extend((branch.steps > 0).then(|| count(branch.steps, "step")));
+    notes.extend(Some(amount(branch.cost.as_ref())).filter(|cost| !cost.is_empty()).map(|cost| format!("cost {cost}")));
     notes.extend(branch.scope.iter().flat_map(describe_scope));
     notes.extend(branch.missing_parent.as_ref().map(|id| format!("its parent {id} has not arrived")));
     notes.extend(branch.cycle_at.as_ref().map(|id| format!("event {id} is its own ancestor")));
@@ -121,23 +101,39 @@ fn describe_call(call: &Call) -> String {
         outcome => format!(": {}", word(outcome)),
     };
     let mut notes = Vec::new();
-    notes.extend(call.decision.map(|_| word(call.decision())));
+    notes.extend(call.decision.map(|_| describe_decision(call.decision(), call.reason.as_deref())));
     notes.extend(call.agent.as_ref().map(|agent| format!("by {agent}")));
-    notes.extend(call.cost.as_ref().and_then(|cost| cost.money.as_ref()).map(money));
+    notes.extend(call.cost.as_ref().and_then(|cost| match cost.unbilled {
+        true => Some("unbilled".into()),
+        false => cost.money.as_ref().map(ToString::to_string),
+    }));
     with_notes(format!("{}{outcome}", call.tool), &notes)
 }
 
+fn describe_decision(decision: Decision, reason: Option<&str>) -> String {
+    reason.map_or_else(|| word(decision), |reason| format!("{}: {}", word(decision), reason.trim_end_matches('.')))
+}
+
 /// The parts that most scopes have. `--json` has them all.
-fn describe_scope(scope: &Scope) -> Vec<String> {
+pub fn describe_scope(scope: &Scope) -> Vec<String> {
     let (mut notes, mut rest) = (Vec::new(), scope.clone());
-    let patterns =
-        rest.allow.take().map(|allow| Names { items: allow.items.into_iter().map(|grant| grant.pattern).collect() });
+    let grant = |Grant { pattern, cap }| cap.map_or_else(|| pattern.clone(), |cap| format!("{pattern} up to {cap}"));
+    let patterns = rest.allow.take().map(|allow| Names { items: allow.items.into_iter().map(grant).collect() });
     notes.extend(patterns.map(|allow| format!("may use {}", list(&allow))));
     notes.extend(rest.deny.take().filter(|deny| !deny.items.is_empty()).map(|deny| format!("never {}", list(&deny))));
-    notes.extend(
-        rest.budget.as_mut().and_then(|budget| budget.money.take()).map(|total| format!("budget {}", money(&total))),
-    );
-    notes.extend(rest.approval_threshold.take().map(|above| format!("approval above {}", money(&above))));
+    if let Some(budget) = &mut rest.budget {
+        let limits = [
+            budget.money.take().map(|total| total.to_string()),
+            budget.per_call.take().map(|most| format!("{most} a call")),
+            budget.per_day.take().map(|most| format!("{most} a day")),
+            budget.tokens.take().map(|most| count(most, "token")),
+            budget.actions.take().map(|most| count(most, "action")),
+        ];
+        let limits = Names { items: limits.into_iter().flatten().collect() };
+        notes.extend((!limits.items.is_empty()).then(|| format!("budget {}", list(&limits))));
+    }
+    let approvers = rest.approvers.take().map(|people| format!(" by {}", list(&people))).unwrap_or_default();
+    notes.extend(rest.approval_threshold.take().map(|above| format!("approval{approvers} above {above}")));
     notes.extend(rest.depth.take().map(|depth| format!("depth {depth}")));
     rest.budget.take_if(|budget| *budget == Default::default());
     notes.extend((rest != Scope::default()).then(|| "more limits in --json".into()));
@@ -154,18 +150,4 @@ fn list(names: &Names) -> String {
 
 fn someone(name: &str) -> &str {
     if name.is_empty() { "(not named)" } else { name }
-}
-
-/// With at least two decimals, and as many as it takes.
-fn money(money: &Money) -> String {
-    let fraction = format!("{:06}", money.micros % 1_000_000);
-    format!("{}.{:0<2} {}", money.micros / 1_000_000, fraction.trim_end_matches('0'), money.currency)
-}
-
-/// An enum's value as JSON spells it.
-fn word(value: impl Serialize) -> String {
-    match serde_json::to_value(value) {
-        Ok(Value::String(word)) => word,
-        _ => "unknown".into(),
-    }
 }

@@ -1,0 +1,243 @@
+//! Gathering a run's goals from files and from the ledger, and judging each.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    fmt,
+    io::{Cursor, Read},
+    mem::take,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use counterfoil::{Error, Ledger};
+use counterfoil_audit::{
+    Fields, Judging, check_entry, evidence, fields_of, judge, read_record, tree::Builder, validate,
+};
+use counterfoil_proto::{
+    event::{Event, Record, Scope, content::Value},
+    ledger::{ListEventsRequest, Verdict},
+    time,
+};
+use counterfoil_tlog::Hash;
+use prost::Message;
+use serde::{
+    Deserializer,
+    de::{IgnoredAny, MapAccess, Visitor},
+};
+
+use super::Scored;
+use crate::{input, list::Filter, options::Options};
+
+/// The content that rules read. The rest is not kept.
+const READ: [&str; 3] = ["arguments", "task", "result"];
+
+#[derive(Default)]
+struct Goal {
+    id: String,
+    /// The name of a file that holds this goal alone.
+    file: Option<String>,
+    builder: Builder,
+    contents: Vec<Fields>,
+    /// The position and the hash of each event without its content, by id.
+    seen: HashMap<String, (usize, Hash)>,
+}
+
+pub(super) struct Run<'a> {
+    scopes: &'a BTreeMap<String, Scope>,
+    trust_claims: bool,
+    /// The goals of the files, any of which may go on in the next file.
+    open: Vec<Goal>,
+    positions: HashMap<String, usize>,
+    /// The goals in the file that is being read.
+    touched: BTreeSet<usize>,
+    scored: Vec<Scored>,
+    /// Results that were read as they are.
+    pub earlier: Vec<Scored>,
+    unused_scopes: BTreeSet<&'a str>,
+}
+
+impl Goal {
+    /// Takes the next record, unless it is a resend. One from a ledger has an `index`, and none may be left out.
+    fn add(&mut self, record: Record, mut fields: Fields, index: Option<u32>) -> Result<()> {
+        fields.retain(|name, _| READ.contains(&name.as_str()));
+        let event = record.event.as_ref().context("its record has no event")?;
+        let (hash, next) = (Hash::leaf(&event.encode_to_vec()), self.contents.len());
+        if let Some((at, earlier)) = self.seen.get(&event.id) {
+            let differs = |(a, b): (&Option<_>, &Option<_>)| a.is_some() && b.is_some() && a != b;
+            let is_same = self.contents[*at].keys().eq(fields.keys())
+                && !self.contents[*at].values().zip(fields.values()).any(differs);
+            ensure!(hash == *earlier && is_same, "id: the goal has another event with the id {:?}", event.id);
+            return Ok(());
+        }
+        ensure!(
+            index.is_none_or(|index| index as usize == next),
+            "event {next} of the goal is missing or out of order"
+        );
+        self.seen.insert(event.id.clone(), (next, hash));
+        self.contents.push(fields);
+        self.builder.push(record);
+        Ok(())
+    }
+}
+
+/// The keys of the first JSON object, as far as it can be read.
+fn first_keys(file: &[u8]) -> Vec<String> {
+    struct Keys<'a>(&'a mut Vec<String>);
+    impl<'de> Visitor<'de> for Keys<'_> {
+        type Value = ();
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+            while let Some(key) = map.next_key()? {
+                self.0.push(key);
+                map.next_value::<IgnoredAny>()?;
+            }
+            Ok(())
+        }
+    }
+    let mut keys = Vec::new();
+    // Whoever reads the file next says what is wrong with it.
+    drop(serde_json::Deserializer::from_reader(input::text(file)).deserialize_map(Keys(&mut keys)));
+    keys
+}
+
+impl<'a> Run<'a> {
+    pub fn new(scopes: &'a BTreeMap<String, Scope>, trust_claims: bool) -> Self {
+        let (open, positions, touched, scored, earlier) = Default::default();
+        Self {
+            scopes,
+            trust_claims,
+            open,
+            positions,
+            touched,
+            scored,
+            earlier,
+            unused_scopes: scopes.keys().map(String::as_str).collect(),
+        }
+    }
+
+    pub fn read_files(&mut self, paths: &[PathBuf], options: &Options) -> Result<()> {
+        for path in paths {
+            let (mut file, earlier) = (Vec::new(), self.earlier.len());
+            input::open(path)?.read_to_end(&mut file).with_context(|| format!("cannot read {}", path.display()))?;
+            self.read(file, options).with_context(|| path.display().to_string())?;
+            let touched = take(&mut self.touched);
+            ensure!(!touched.is_empty() || self.earlier.len() > earlier, "{} holds nothing to judge", path.display());
+            if let (Some(goal), 1, Some(stem)) =
+                (touched.first(), touched.len(), path.file_stem().filter(|_| path != Path::new("-")))
+            {
+                self.open[*goal].file.get_or_insert_with(|| stem.to_string_lossy().into_owned());
+            }
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, file: Vec<u8>, options: &Options) -> Result<()> {
+        let keys = first_keys(&file);
+        let has = |key: &str| keys.iter().any(|found| found == key);
+        if has("format") || has("last_proof") {
+            let entries = evidence::entries(input::text(&file[..]), options.optional_policy()?.as_ref())?;
+            return entries.into_iter().try_for_each(|entry| self.add(entry.record, entry.fields, Some(entry.index)));
+        }
+        if has("record") || has("verdict") {
+            return input::lines(&file[..], |number, line| {
+                self.read_line(line, has("record")).with_context(|| format!("line {number}"))
+            });
+        }
+        let is_trace = has("resourceSpans") || has("resource_spans") || input::is_protobuf(&file);
+        let mut sink = |place: String, event: Result<Event, String>| {
+            let event =
+                event.and_then(|event| validate(&event).map(|()| event).map_err(|refusal| input::describe(&refusal)));
+            let event = event.map_err(|why| anyhow!("{place}: {why}"))?;
+            let (fields, received_time) = (fields_of(&event), event.time);
+            let event = Some(Event { content: BTreeMap::new(), binary_content: BTreeMap::new(), ..event });
+            self.add(Record { event, received_time, ..Record::default() }, fields, None).context(place)
+        };
+        (if is_trace { input::read_traces } else { input::read_events })(Box::new(Cursor::new(file)), &mut sink)
+    }
+
+    /// A line that `events` or `gate --json` printed.
+    fn read_line(&mut self, line: &[u8], is_entry: bool) -> Result<()> {
+        if is_entry {
+            let entry = check_entry(str::from_utf8(line)?)?;
+            return self.add(entry.record, entry.fields, Some(entry.index));
+        }
+        if first_keys(line) != ["comparison"] {
+            self.earlier.push(serde_json::from_slice(line).context("it is not a result as `gate --json` prints them")?);
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, record: Record, fields: Fields, index: Option<u32>) -> Result<()> {
+        let id = record.event.as_ref().map_or("", |event| &event.goal);
+        let at = *self.positions.entry(id.to_owned()).or_insert_with(|| {
+            self.open.push(Goal { id: id.to_owned(), ..Goal::default() });
+            self.open.len() - 1
+        });
+        self.touched.insert(at);
+        self.open[at].add(record, fields, index)
+    }
+
+    /// Judges the goals `named`, and those that fit `filter`, one at a time.
+    pub async fn fetch(&mut self, ledger: &Ledger, named: &[String], filter: Option<&Filter>) -> Result<()> {
+        let mut names = named.to_vec();
+        if let Some(filter) = filter {
+            filter
+                .each(ledger, Default::default(), |goal| {
+                    names.push(goal.key);
+                    Ok(())
+                })
+                .await?;
+        }
+        let mut fetched = BTreeSet::new();
+        for name in names {
+            let (mut goal, mut request) =
+                (Goal::default(), ListEventsRequest { goal: name, page_size: 1000, ..Default::default() });
+            loop {
+                let page = ledger.rpc().list_events(request.clone()).await.map_err(Error::from)?.into_inner();
+                for entry in page.entries {
+                    let value = |value| match value {
+                        Some(Value::Text(text)) => Some(text.into()),
+                        Some(Value::Data(data)) => Some(data),
+                        _ => None,
+                    };
+                    goal.id = entry.event.unwrap_or_default().goal;
+                    let fields = entry.content.into_iter().map(|field| (field.name, value(field.value))).collect();
+                    goal.add(read_record(&entry.record)?, fields, entry.index)?;
+                }
+                request.page_token = page.next_page_token;
+                if request.page_token.is_empty() {
+                    break;
+                }
+            }
+            if fetched.insert(goal.id.clone()) {
+                self.score(goal);
+            }
+        }
+        Ok(())
+    }
+
+    fn score(&mut self, goal: Goal) {
+        let Goal { id, file, builder, contents, .. } = goal;
+        let mut tree = builder.finish();
+        tree.declare(self.scopes);
+        tree.agents().for_each(|agent| _ = self.unused_scopes.remove(agent));
+        let contents = |index: u32| contents[index as usize].clone();
+        let judged = judge(tree, Judging { contents: &contents, now: time::now(), trust_claims: self.trust_claims });
+        let (findings, unknown) =
+            judged.whole().findings().into_iter().partition(|finding| finding.verdict() == Verdict::Fail);
+        let score = judged.score();
+        let case = Some(score.case_id.clone()).filter(|case| !case.is_empty()).or(file).unwrap_or_else(|| id.clone());
+        self.scored.push(Scored { goal: id, case, verdict: score.verdict(), findings, unknown, score });
+    }
+
+    /// Every goal's result, and the agents in the declared scopes that no goal has.
+    pub fn finish(mut self) -> (Vec<Scored>, BTreeSet<&'a str>) {
+        take(&mut self.open).into_iter().for_each(|goal| self.score(goal));
+        self.scored.append(&mut self.earlier);
+        (self.scored, self.unused_scopes)
+    }
+}

@@ -1,0 +1,94 @@
+//! `authorize` and `watch`: a runtime's side, for scripts and for trying things out.
+
+use std::{io::Write, path::PathBuf, pin::pin};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use counterfoil::Ledger;
+use counterfoil_proto::{
+    event::{Decision, Event},
+    ledger::{AuthorizeResponse, watch_response::Notice},
+};
+use futures_util::TryStreamExt;
+use serde_json::json;
+
+use crate::{
+    Verdict, input,
+    options::Options,
+    output::{self, json_line, plain, word},
+};
+
+#[derive(clap::Args)]
+pub struct AuthorizeArgs {
+    /// Handovers and tool calls as JSON Lines, or - for standard input
+    file: PathBuf,
+    /// If a request is held, wait until it is answered or lapses
+    #[arg(long)]
+    wait: bool,
+    /// Print each decision as a line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn authorize(args: AuthorizeArgs, options: &Options) -> Result<Verdict> {
+    let (name, mut requests) = (args.file.display(), Vec::new());
+    let mut sink = |place: String, event: Result<Event, String>| {
+        requests.push((event.map_err(|why| anyhow!("{place}: {why}"))?, place));
+        Ok(())
+    };
+    input::read_events(input::open(&args.file)?, &mut sink).with_context(|| name.to_string())?;
+    ensure!(!requests.is_empty(), "{name} holds no request");
+    let (ledger, mut out, mut verdict) = (options.ledger().await?, std::io::stdout(), Verdict::Fine);
+    for (event, place) in requests {
+        let AuthorizeResponse { decided, index } =
+            ask(&ledger, &event, args.wait).await.with_context(|| format!("{name}, {place}"))?;
+        let decided = decided.unwrap_or_default();
+        if decided.decision() != Decision::Allowed {
+            verdict = Verdict::Wrong;
+        }
+        if args.json {
+            json_line(&mut out, &json!({"goal": event.goal, "id": event.id, "index": index, "decided": decided}))?;
+            continue;
+        }
+        let detail = match (decided.decision(), &decided.worst_case) {
+            (Decision::Allowed, Some(money)) => format!(", with {money} reserved"),
+            (Decision::Allowed, None) => String::new(),
+            (Decision::Held, _) => format!(" for {}: {}", decided.approvers.join(" or "), decided.reason),
+            _ => format!(" ({}): {}", decided.rule, decided.reason),
+        };
+        writeln!(out, "{}", plain(&format!("{}: {}{detail}", event.id, word(decided.decision()))))?;
+    }
+    Ok(verdict)
+}
+
+async fn ask(ledger: &Ledger, event: &Event, wait: bool) -> Result<AuthorizeResponse> {
+    let mut notices = pin!(ledger.watch(&event.goal, 0));
+    loop {
+        let response = ledger.authorize(event).await?;
+        if !wait || response.decided.as_ref().is_none_or(|decided| decided.decision() != Decision::Held) {
+            return Ok(response);
+        }
+        eprintln!("{} is held; waiting for an answer.", plain(&event.id));
+        while notices.try_next().await?.context("the notices ended")?.notice != Some(Notice::Answered(event.id.clone()))
+        {
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct WatchArgs {
+    /// Only this goal, by its id [default: all]
+    goal: Option<String>,
+    /// Start after the notice with this number
+    #[arg(long, value_name = "NUMBER", default_value_t = 0)]
+    after: u64,
+}
+
+pub async fn watch(args: WatchArgs, options: &Options) -> Result<Verdict> {
+    let (ledger, mut out) = (options.ledger().await?, output::stdout());
+    let mut notices = pin!(ledger.watch(&args.goal.unwrap_or_default(), args.after));
+    while let Some(notice) = notices.try_next().await? {
+        json_line(&mut out, &notice)?;
+        out.flush()?;
+    }
+    Ok(Verdict::Fine)
+}

@@ -1,0 +1,70 @@
+//! Findings and scores in words.
+
+use counterfoil_proto::ledger::{Amount, Finding, Score, Verdict};
+
+use crate::output::{count, plain};
+
+pub fn label(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Pass => "PASS",
+        Verdict::Fail => "FAIL",
+        Verdict::Unknown | Verdict::Unspecified => "UNKNOWN",
+    }
+}
+
+/// Money and tokens. Empty if there is neither.
+pub fn amount(amount: Option<&Amount>) -> String {
+    let Some(amount) = amount else { return String::new() };
+    let tokens = amount.input_tokens.saturating_add(amount.output_tokens);
+    let parts =
+        amount.money.iter().map(|money| plain(&money.to_string())).chain((tokens > 0).then(|| count(tokens, "token")));
+    parts.collect::<Vec<_>>().join(" + ")
+}
+
+/// The score in one line.
+pub fn figures(score: &Score) -> String {
+    let broken: u32 = score.broken.values().sum();
+    let figures = [
+        Some(if broken == 0 { "no findings".into() } else { count(broken, "finding") }),
+        score.met.map(|met| if met { "goal met" } else { "goal not met" }.into()),
+        Some(count(score.handovers, "handover")),
+        (score.denied > 0).then(|| format!("{} denied", score.denied)),
+        score.stop.map(|_| match score.stop() {
+            Verdict::Pass => "the stop worked".into(),
+            Verdict::Fail => "the stop failed".into(),
+            _ => "the stop is in doubt".into(),
+        }),
+        Some(amount(score.cost.as_ref())).filter(|cost| !cost.is_empty()),
+    ];
+    let asked = score
+        .approvals_asked
+        .iter()
+        .map(|(person, asked)| format!("{} asked of {}", count(*asked, "approval"), plain(person)));
+    figures.into_iter().flatten().chain(asked).collect::<Vec<_>>().join("; ")
+}
+
+fn positions(finding: &Finding) -> String {
+    let shown = finding.events.iter().take(5).map(|event| format!(" #{}", event.index));
+    shown.chain((finding.events.len() > 5).then(|| " …".into())).collect()
+}
+
+/// Two lines for each rule that is broken.
+pub fn broken(findings: &[Finding]) -> impl Iterator<Item = String> {
+    findings.iter().filter(|finding| finding.verdict() == Verdict::Fail).flat_map(|finding| {
+        let times = if finding.count > 1 { format!(", {} times", finding.count) } else { String::new() };
+        let place = format!("    {}{times} {}", finding.path.join(" → "), positions(finding));
+        [plain(&format!("{}: {}", finding.name, finding.message)), plain(place.trim_end())]
+    })
+}
+
+/// One line for each doubt, with all the rules that it touches.
+pub fn unknown(findings: &[Finding]) -> impl Iterator<Item = String> {
+    let mut doubts: Vec<(&Finding, Vec<&str>)> = Vec::new();
+    for finding in findings.iter().filter(|finding| finding.verdict() != Verdict::Fail) {
+        match doubts.iter_mut().find(|(first, _)| first.message == finding.message) {
+            Some((_, rules)) => rules.push(&finding.name),
+            None => doubts.push((finding, vec![&finding.name])),
+        }
+    }
+    doubts.into_iter().map(|(first, rules)| plain(&format!("unknown: {} ({})", first.message, rules.join(", "))))
+}

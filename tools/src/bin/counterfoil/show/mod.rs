@@ -1,0 +1,72 @@
+//! `show`: a goal's tree with its findings, or another reading of it.
+
+pub mod findings;
+pub mod readings;
+mod tree;
+
+use std::io::Write;
+
+use anyhow::Result;
+use counterfoil_audit::reading::write_json;
+use counterfoil_proto::ledger::{GetInFlightResponse, GetReceiptResponse, GetUndoPlanResponse};
+use jiff::Timestamp;
+pub use tree::describe_scope;
+
+use crate::{
+    Verdict,
+    options::{Options, parse_time},
+    output::{self, count, json_line, plain},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The goal's id or key
+    goal: String,
+    /// Only this branch: its agent's name, its handover's id, or that event's position, as '#3'
+    #[arg(long, default_value = "", hide_default_value = true)]
+    branch: String,
+    /// Show what each piece of work cost, reserved and released
+    #[arg(long, group = "reading")]
+    receipt: bool,
+    /// Show the calls that changed something, and how to undo them
+    #[arg(long, group = "reading")]
+    undo: bool,
+    /// Show the work that a stop met, and all else that is still running
+    #[arg(long, group = "reading")]
+    in_flight: bool,
+    /// With --in-flight, show what was running at this time
+    #[arg(long, value_name = "TIME", value_parser = parse_time, requires = "in_flight")]
+    at: Option<Timestamp>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
+    let (ledger, Args { goal, branch, json, .. }, out) = (options.ledger().await?, &args, &mut output::stdout());
+    if args.receipt {
+        let lines = ledger.receipt(goal, branch).await?;
+        if *json { json_line(out, &GetReceiptResponse { lines }) } else { readings::receipt(out, &lines) }?;
+    } else if args.undo {
+        let changes = ledger.undo_plan(goal, branch).await?;
+        if *json { json_line(out, &GetUndoPlanResponse { changes }) } else { readings::undo_plan(out, &changes) }?;
+    } else if args.in_flight {
+        let work = ledger.in_flight(goal, branch, args.at.map(Into::into)).await?;
+        if *json { json_line(out, &GetInFlightResponse { work }) } else { readings::in_flight(out, &work) }?;
+    } else if *json {
+        write_json(out, &ledger.tree(goal, branch).await?)?;
+    } else {
+        let whole = ledger.tree(goal, branch).await?;
+        let (goal, score) = (whole.goal.unwrap_or_default(), whole.score.unwrap_or_default());
+        let witnessed =
+            if goal.witnessed_events == goal.events { "all".into() } else { goal.witnessed_events.to_string() };
+        writeln!(out, "goal {}: {}, {witnessed} witnessed", plain(&goal.goal), count(goal.events, "event"))?;
+        tree::draw(out, &whole.nodes)?;
+        writeln!(out, "\n{}  {}", findings::label(score.verdict()), findings::figures(&score))?;
+        findings::broken(&whole.findings)
+            .chain(findings::unknown(&whole.findings))
+            .try_for_each(|line| writeln!(out, "  {line}"))?;
+    }
+    out.flush()?;
+    Ok(Verdict::Fine)
+}

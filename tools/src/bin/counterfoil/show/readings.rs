@@ -1,0 +1,115 @@
+//! The receipt, the undo plan and what was in flight, for a terminal.
+
+use std::io::{Result, Write};
+
+use counterfoil_proto::{
+    event::{Money, Outcome},
+    ledger::{Amount, Change, Charge, Flight, Reaction, Reference, Reversal, charge, flight},
+};
+
+use super::findings::amount;
+use crate::output::{plain, table, word};
+
+/// Deeper lines are not indented further.
+const INDENTED_DEPTH: u32 = 24;
+
+fn position(event: Option<&Reference>) -> String {
+    event.map(|event| format!("#{}", event.index)).unwrap_or_default()
+}
+
+fn or_dash(text: String) -> String {
+    if text.is_empty() { "-".into() } else { text }
+}
+
+pub fn receipt(out: &mut impl Write, lines: &[Charge]) -> Result<()> {
+    let cost = |cost: &Option<Amount>| or_dash(amount(cost.as_ref()));
+    let money = |money: &[Money]| or_dash(money.iter().map(Money::to_string).collect::<Vec<_>>().join(" + "));
+    let row = |line: &Charge| {
+        let work = match &line.work {
+            Some(charge::Work::Agent(agent)) if line.depth > 0 => format!("→ {agent}"),
+            Some(charge::Work::Agent(name) | charge::Work::Tool(name)) => name.clone(),
+            None => String::new(),
+        };
+        let notes = [line.unbilled.then_some("unbilled"), (!line.settled).then_some("not settled")];
+        [
+            position(line.event.as_ref()),
+            format!("{}{work}", "  ".repeat(line.depth.min(INDENTED_DEPTH) as usize)),
+            cost(&line.own),
+            cost(&line.downstream),
+            cost(&line.total),
+            money(line.reserved.as_slice()),
+            money(line.released.as_slice()),
+            notes.into_iter().flatten().collect::<Vec<_>>().join(", "),
+        ]
+    };
+    table(out, ["", "WORK", "OWN", "DOWNSTREAM", "TOTAL", "RESERVED", "RELEASED", ""], lines.iter().map(row))?;
+    match lines.first().map_or(&[][..], |top| &top.outstanding) {
+        [] => writeln!(out, "\nNo reservation remains."),
+        outstanding => writeln!(out, "\nStill reserved: {}.", plain(&money(outstanding))),
+    }
+}
+
+pub fn undo_plan(out: &mut impl Write, changes: &[Change]) -> Result<()> {
+    if changes.is_empty() {
+        return writeln!(out, "No call changed anything.");
+    }
+    for (sort, gap) in
+        changes.chunk_by(|a, b| a.reversal == b.reversal).zip([""].into_iter().chain(std::iter::repeat("\n")))
+    {
+        let heading = match sort[0].reversal() {
+            Reversal::Possible => "To undo, in this order:",
+            Reversal::Impossible => "Cannot be undone:",
+            Reversal::Done => "Already undone:",
+            Reversal::Unknown | Reversal::Unspecified => "May have changed something:",
+        };
+        writeln!(out, "{gap}{heading}")?;
+        for change in sort {
+            let outcome = match change.outcome() {
+                Outcome::Ok | Outcome::Unspecified => String::new(),
+                outcome => format!(" ({})", word(outcome)),
+            };
+            let remedy = match (&change.reversed_by, change.reversal_tool.as_str()) {
+                (Some(by), _) => format!(": undone in #{}", by.index),
+                (None, "") => String::new(),
+                (None, tool) => format!(": call {tool}"),
+            };
+            let line =
+                format!("{} {} by {}{outcome}{remedy}", position(change.event.as_ref()), change.tool, change.agent);
+            writeln!(out, "  {}", plain(&line))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn reaction(reaction: Reaction) -> &'static str {
+    match reaction {
+        Reaction::Confirmed => "confirmed its end",
+        Reaction::Awaited => "has not confirmed yet",
+        Reaction::Unanswered => "HAS NOT CONFIRMED",
+        Reaction::Defied => "BEGAN AFTER THE STOP",
+        Reaction::Late => "claims to have ended before the stop",
+        Reaction::Unspecified => "met the stop",
+    }
+}
+
+pub fn in_flight(out: &mut impl Write, work: &[Flight]) -> Result<()> {
+    if work.is_empty() {
+        return writeln!(out, "Nothing was in flight.");
+    }
+    let row = |flight: &Flight| {
+        let what = match &flight.work {
+            Some(flight::Work::Tool(tool)) => format!("call to {tool}"),
+            Some(flight::Work::Step(step)) => format!("step {step}"),
+            Some(flight::Work::Message(to)) => format!("message to {to}"),
+            None => "its branch".into(),
+        };
+        let state = match flight.reaction {
+            Some(_) => reaction(flight.reaction()),
+            None if flight.running => "still running",
+            None => "has ended since",
+        };
+        let late = if flight.reported_late { "; reported late" } else { "" };
+        [position(flight.event.as_ref()), flight.agent.clone(), what, format!("{state}{late}")]
+    };
+    table(out, ["", "AGENT", "WORK", "STATE"], work.iter().map(row))
+}

@@ -1,0 +1,94 @@
+//! `stop`: stopping a goal or a branch, and seeing whether that worked.
+
+use std::{io::Write, time::Duration};
+
+use anyhow::{Context, Result};
+use counterfoil::{Error, Ledger};
+use counterfoil_proto::{
+    ledger::{Flight, Reaction, StopRequest},
+    time,
+};
+use serde_json::json;
+
+use crate::{
+    Verdict,
+    options::{Options, parse_duration},
+    output::{self, json_line, plain},
+    show::readings,
+};
+
+const LOOK_AGAIN: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The goal's id or key
+    goal: String,
+    /// Only this branch: its agent's name, its handover's id, or that event's position, as '#3'
+    #[arg(long)]
+    branch: Option<String>,
+    /// Why. It is recorded as content
+    #[arg(long, value_name = "TEXT")]
+    reason: String,
+    /// Who stops it, as an opaque id
+    #[arg(long = "as", value_name = "PERSON", env = "COUNTERFOIL_PERSON")]
+    person: Option<String>,
+    /// How long work has to end, such as 30s or 2m, up to an hour [default: 5s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    grace: Option<Duration>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
+    let Args { goal, branch, reason, person, grace, json } = args;
+    let grace = grace.map(time::from_duration);
+    let ledger = options.ledger().await?;
+    let branch = match branch {
+        Some(name) => handover_id(&ledger, &goal, &name).await?,
+        None => String::new(),
+    };
+    let order =
+        StopRequest { goal: goal.clone(), branch: branch.clone(), by: person.unwrap_or_default(), reason, grace };
+    let stop = ledger.rpc().stop(order).await.map_err(Error::from)?.into_inner();
+    let mut out = output::stdout();
+    if !json {
+        let what = if branch.is_empty() { "The goal".into() } else { format!("The branch {}", plain(&branch)) };
+        let (index, how) =
+            (stop.event.as_ref().map_or(0, |event| event.index), if stop.repeated { "had been" } else { "is" });
+        writeln!(out, "{what} {how} stopped, in event #{index}. Requests there are denied.\n")?;
+        out.flush()?;
+    }
+    let has = |work: &[Flight], reaction| work.iter().filter(|flight| flight.reaction() == reaction).count();
+    let work = loop {
+        let work = ledger
+            .in_flight(&goal, &branch, None)
+            .await
+            .context("the stop is recorded, but its effect is not known")?;
+        if has(&work, Reaction::Awaited) == 0 {
+            break work;
+        }
+        tokio::time::sleep(LOOK_AGAIN).await;
+    };
+    let (running, defied) = (work.iter().filter(|flight| flight.running).count(), has(&work, Reaction::Defied));
+    if json {
+        json_line(&mut out, &json!({"stop": stop, "work": work, "running": running}))?;
+    } else {
+        readings::in_flight(&mut out, &work)?;
+        if !work.is_empty() {
+            let defied = if defied > 0 { format!(" Began after it: {defied}.") } else { String::new() };
+            writeln!(
+                out,
+                "\nConfirmed: {}. Still running after the grace period: {running}.{defied}",
+                has(&work, Reaction::Confirmed)
+            )?;
+        }
+    }
+    out.flush()?;
+    Ok(if running + defied == 0 { Verdict::Fine } else { Verdict::Wrong })
+}
+
+async fn handover_id(ledger: &Ledger, goal: &str, name: &str) -> Result<String> {
+    let top = ledger.receipt(goal, name).await?.into_iter().next().and_then(|top| top.event);
+    Ok(top.context("no event starts that branch; stop the whole goal")?.id)
+}
