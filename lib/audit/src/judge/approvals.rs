@@ -57,7 +57,10 @@ pub(super) fn check(case: &Case<'_>, findings: &mut Findings) {
             None => findings.add(deed.at, [Breach::two_currencies(Rule::Unapproved)]),
         }
     }
-    needy.sort_by_key(|(deed, _)| deed.course.allowed().unwrap_or(deed.course.began()).index);
+    // Approvals are used up in the ledger's order. Nothing else here may depend on it.
+    if !approvals.is_empty() {
+        needy.sort_by_key(|(deed, _)| deed.course.allowed().unwrap_or(deed.course.began()).index);
+    }
     needy.into_iter().for_each(|(deed, cost)| register.serve(deed, &cost, findings));
     for given in approvals.iter().filter(|given| !register.used.contains(&given.at)) {
         findings.add(given.at, register.authority(given, case.tree.parts[given.request.unwrap_or(given.at)].holder));

@@ -20,7 +20,11 @@ pub(super) fn check(case: &Case<'_>, is_stopped: &[bool], findings: &mut Finding
     let tree = case.tree;
     people(tree, findings);
     for (at, limb) in tree.limbs.iter().enumerate() {
-        findings.add(limb.parts.start, orphan(limb));
+        if let Some(breach) = orphan(limb) {
+            // No event starts a branch that only gathers, so its first one shows it.
+            let first = limb.parts.clone().nth(1).filter(|_| limb.origin == Origin::Gathered);
+            findings.add_with(limb.parts.start, first, breach);
+        }
         findings.add(limb.parts.start, limb.branch.said.contract.as_ref().and_then(|asked| contract(case, at, asked)));
     }
     let root = &tree.limbs[0];

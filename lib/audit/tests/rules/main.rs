@@ -1,0 +1,12 @@
+//! The rules, after the fact and before it.
+
+#![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
+
+mod approvals;
+mod budgets;
+mod conduct;
+mod decisions;
+mod goal;
+mod properties;
+mod readings;
+mod scopes;
