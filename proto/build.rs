@@ -4,6 +4,8 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use prost::Message;
 
+const LEDGER: &str = "counterfoil.ledger.v1";
+
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=counterfoil");
     let out = PathBuf::from(env::var("OUT_DIR")?);
@@ -31,21 +33,21 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut service = files.clone();
     service.file.retain(|file| !file.service.is_empty());
     let mut server = common().build_client(false).out_dir(out.join("server"));
-    for message in &service.file[0].message_type {
+    for message in files.file.iter().filter(|file| file.package() == LEDGER).flat_map(|file| &file.message_type) {
         let name = message.name();
         let is_raw = matches!(name, "AppendRequest" | "AuthorizeRequest");
         let path = if is_raw { format!("crate::Raw{name}") } else { format!("crate::ledger::{name}") };
-        server = server.extern_path(format!(".counterfoil.ledger.v1.{name}"), path);
+        server = server.extern_path(format!(".{LEDGER}.{name}"), path);
     }
     service.file[0].enum_type.clear();
     fs::create_dir_all(out.join("server"))?;
     server.compile_fds(service)?;
 
-    for package in ["counterfoil.event.v1", "counterfoil.ledger.v1"] {
+    for package in ["counterfoil.event.v1", LEDGER] {
         let mut json = pbjson_build::Builder::new();
         json.register_descriptors(&descriptors)?.preserve_proto_field_names().btree_map(["."]);
         // An answer spells out its zeros and empty lists. An event leaves out what was not said.
-        if package == "counterfoil.ledger.v1" {
+        if package == LEDGER {
             json.emit_fields();
         }
         json.build(&[format!(".{package}")])?;
