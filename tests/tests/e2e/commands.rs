@@ -16,7 +16,15 @@ use crate::world::*;
 #[test]
 fn the_demo_tells_the_whole_story() {
     let story = Ran::of(program("counterfoil").arg("demo")).says(0, "Both forgeries were refused");
-    for line in ["   ├─ send_payment: FAILED", "Verified: event 17", "outcome was edited", "8 events are missing"] {
+    for line in [
+        "   ├─ send_payment: FAILED",
+        "Verified: event 17",
+        "outcome was edited",
+        "8 events are missing",
+        "#3  !! outside-scope",
+        "Confirmed: 2. Still running after the grace period: 0",
+        "denied (ran-after-stop)",
+    ] {
         assert!(story.contains(line), "{line}");
     }
 }

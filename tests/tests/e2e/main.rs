@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
 mod append;
+mod authorize;
 mod backup;
 mod check;
 mod commands;
@@ -11,8 +12,10 @@ mod dishonest;
 mod evidence;
 mod faults;
 mod forger;
+mod gate;
 mod monitor;
 mod otlp;
+mod oversight;
 mod peers;
 mod quorum;
 mod reading;

@@ -147,6 +147,7 @@ impl World {
     pub fn new() -> Self {
         let scratch = tempfile::tempdir().unwrap();
         let pair = Pair::prepare(scratch.path()).unwrap();
+        std::os::unix::fs::symlink(example(""), scratch.path().join("examples")).unwrap();
         let (ledger, witness) = pair.start(&own_address(), &own_address()).unwrap();
         Self { ledger, witness, pair, _scratch: scratch }
     }

@@ -1,10 +1,16 @@
 //! `demo`: the whole story, with the real services and the real commands, in a directory that is then removed.
 
-use std::{env, fs, process::Command};
+use std::{env, fs, pin::pin, process::Command};
 
 use anyhow::{Context, Result, ensure};
-use counterfoil::local::{ANY_PORT, Pair};
+use counterfoil::{
+    Ledger,
+    local::{ANY_PORT, Pair, Service},
+};
+use counterfoil_proto::{event::Event, ledger::Wait};
+use futures_util::{TryStreamExt, stream};
 use serde_json::Value;
+use tokio::task::spawn_blocking;
 
 use crate::Verdict;
 
@@ -12,11 +18,42 @@ const TRACE: &[u8] = include_bytes!("../../../../examples/pydantic-ai/traces.jso
 /// Its trace id.
 const GOAL: &str = "daf8a09799af0d93a040bccbfd23beb7";
 
-pub fn run() -> Result<Verdict> {
+const OVERSTEP: &str = include_str!("../../../../examples/overstep/events.jsonl");
+const OVERSTEP_ENDS: &str = include_str!("../../../../examples/overstep/ends.jsonl");
+const OVERSTEP_REQUEST: &str = include_str!("../../../../examples/overstep/request.jsonl");
+
+pub async fn run() -> Result<Verdict> {
     let scratch = tempfile::tempdir()?;
-    let dir = scratch.path();
+    let pair = Pair::prepare(scratch.path())?;
+    let runtime = tokio::runtime::Handle::current();
+    spawn_blocking(move || {
+        prove(&pair)?;
+        oversee(&pair, |url| drop(runtime.spawn(obey_stop(url))))
+    })
+    .await??;
+    println!("\nTo record your own agents, run `counterfoil up`.");
+    Ok(Verdict::Fine)
+}
+
+/// Shows and runs command lines against these services, and checks each one's exit status.
+fn shell<'a>(pair: &'a Pair, ledger: &Service, witness: &Service) -> impl Fn(&str, i32) -> Result<()> + use<'a> {
+    let urls = [("COUNTERFOIL_LEDGER", ledger.url.clone()), ("COUNTERFOIL_WITNESS", witness.url.clone())];
+    move |line, expected| {
+        println!("\n$ counterfoil {line}");
+        let mut command = Command::new(env::current_exe()?);
+        command.args(line.split(' ')).current_dir(&pair.dir).envs(urls.clone()).env_remove("COUNTERFOIL_ORIGIN");
+        let status = command.env("COUNTERFOIL_POLICY", pair.policy()).status()?;
+        ensure!(
+            status.code() == Some(expected),
+            "that should have ended with exit status {expected}, and ended with {status}"
+        );
+        Ok(())
+    }
+}
+
+fn prove(pair: &Pair) -> Result<()> {
+    let dir = &pair.dir;
     println!("1. Start a ledger and a witness: two processes, each with its own keys and store.\n");
-    let pair = Pair::prepare(dir)?;
     let (mut ledger, mut witness) = pair.start(ANY_PORT, ANY_PORT)?;
     println!(
         "ledger   {}  process {}\nwitness  {}  process {}",
@@ -26,18 +63,7 @@ pub fn run() -> Result<Verdict> {
         witness.child.id()
     );
 
-    let urls = [("COUNTERFOIL_LEDGER", ledger.url.clone()), ("COUNTERFOIL_WITNESS", witness.url.clone())];
-    let counterfoil = |line: &str, expected: i32| {
-        println!("\n$ counterfoil {line}");
-        let mut command = Command::new(env::current_exe()?);
-        command.args(line.split(' ')).current_dir(dir).envs(urls.clone()).env_remove("COUNTERFOIL_ORIGIN");
-        let status = command.env("COUNTERFOIL_POLICY", pair.policy()).status()?;
-        ensure!(
-            status.code() == Some(expected),
-            "that should have ended with exit status {expected}, and ended with {status}"
-        );
-        Ok(())
-    };
+    let counterfoil = shell(pair, &ledger, &witness);
 
     println!("\n2. Stream a real pydantic-ai trace over gRPC. Four agents try to pay an invoice.");
     fs::write(dir.join("trace.jsonl"), TRACE)?;
@@ -71,6 +97,32 @@ pub fn run() -> Result<Verdict> {
     fs::write(dir.join("shortened.json"), evidence.to_string())?;
     counterfoil("verify shortened.json", 1)?;
 
-    println!("\nBoth forgeries were refused. To record your own agents, run `counterfoil up`.");
-    Ok(Verdict::Fine)
+    println!("\nBoth forgeries were refused.");
+    Ok(())
+}
+
+fn oversee(pair: &Pair, start_runtime: impl FnOnce(String)) -> Result<()> {
+    println!("\n8. Start the services again. In another goal, a clerk that may only read orders takes money.");
+    let (ledger, witness) = pair.start(ANY_PORT, ANY_PORT)?;
+    let counterfoil = shell(pair, &ledger, &witness);
+    fs::write(pair.dir.join("refund.jsonl"), OVERSTEP)?;
+    counterfoil("append refund.jsonl --witnessed", 0)?;
+    counterfoil("show refund-1", 0)?;
+
+    println!("\n9. Stop the clerk. Its runtime hears of that on the Watch stream, ends its work and says so.");
+    start_runtime(ledger.url.clone());
+    counterfoil("stop refund-1 --branch clerk --as user-17 --reason overstepped --grace 1m", 0)?;
+
+    println!("\n10. The clerk may do no more, and there is a plan for undoing what it did.");
+    fs::write(pair.dir.join("request.jsonl"), OVERSTEP_REQUEST)?;
+    counterfoil("authorize request.jsonl", 1)?;
+    counterfoil("show refund-1 --undo", 0)
+}
+
+/// Plays the clerk's runtime.
+async fn obey_stop(url: String) -> Result<()> {
+    let ends: Vec<Event> = OVERSTEP_ENDS.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
+    let ledger = Ledger::connect(&url).await?;
+    pin!(ledger.watch("refund-1", 0)).try_next().await?;
+    Ok(ledger.append(stream::iter([ends]), Wait::Synced, |_, _| ()).await?)
 }

@@ -111,7 +111,7 @@ async fn main() -> ExitCode {
 
 async fn run(command: Command, options: &Options) -> Result<Verdict> {
     match command {
-        Command::Demo => demo::run(),
+        Command::Demo => demo::run().await,
         Command::Up(args) => up::run(args).await,
         Command::Append(args) => send::run(args, options, input::read_events).await,
         Command::Import(args) => send::run(args, options, input::read_traces).await,
