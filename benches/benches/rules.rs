@@ -1,0 +1,158 @@
+//! Judging and deciding, as a client of a real ledger sees them: from the request to the last byte of the answer.
+
+#![allow(missing_docs, reason = "criterion's macros make public functions")]
+
+use std::time::{Duration, Instant};
+
+use counterfoil::{
+    Ledger,
+    local::{ANY_PORT, Pair, Service},
+};
+use counterfoil_proto::{
+    event::{Decision, Event},
+    ledger::{Verdict, Wait},
+};
+use criterion::{Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
+use futures_util::{StreamExt, future::join_all, stream};
+use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const BRANCH_EVENTS: usize = 100;
+const CHAIN_DEPTH: usize = 100_000;
+const RACERS: usize = 64;
+
+fn euros(micros: usize) -> Value {
+    json!({"micros": micros, "currency": "EUR"})
+}
+
+fn event(goal: &str, id: usize, parent: Option<usize>, mut fields: Value) -> Event {
+    fields["goal"] = goal.into();
+    fields["id"] = id.to_string().into();
+    fields["parent"] = parent.map(|parent| parent.to_string()).unwrap_or_default().into();
+    fields["time"] = format!("2026-01-01T00:00:00.{id:09}Z").into();
+    serde_json::from_value(fields).expect("an event")
+}
+
+fn agent(number: usize) -> Value {
+    json!({"name": format!("agent-{number}"), "workload": format!("spiffe://example.org/{number}")})
+}
+
+/// Every call is then held against patterns, a cap, a bound on its arguments, a threshold and three budgets.
+fn opening(goal: &str) -> Event {
+    let plenty = euros(1 << 50);
+    let scope = json!({
+        "allow": {"items": [{"pattern": "agent-*"}, {"pattern": "bank.*", "cap": euros(100)}]},
+        "deny": {"items": ["bank.close"]},
+        "intent": {"items": [{"action": "bank.pay", "bounds": [{"argument": "amount", "range": {"max": "20"}}]}]},
+        "budget": {"money": plenty, "per_day": plenty},
+        "approval_threshold": euros(1_000_000),
+    });
+    let opened = json!({"person": "p", "agent": agent(0), "owner": "agent-0", "stoppers": ["p"], "scope": scope});
+    event(goal, 0, None, json!({"opened": opened}))
+}
+
+fn handover(goal: &str, id: usize, parent: usize) -> Event {
+    let scope = json!({"budget": {"money": euros(1_000_000)}});
+    event(goal, id, Some(parent), json!({"handover": {"to": agent(id), "scope": scope, "state": "returned"}}))
+}
+
+fn call(goal: &str, id: usize, parent: usize, call: Value) -> Event {
+    event(goal, id, Some(parent), json!({"tool_call": call, "content": {"arguments": r#"{"amount":"12.50"}"#}}))
+}
+
+fn paid(goal: &str, id: usize, parent: usize) -> Event {
+    call(goal, id, parent, json!({"tool": "bank.pay", "outcome": "ok", "cost": {"money": euros(30)}}))
+}
+
+/// A root that hands out branches of calls.
+fn wide(goal: &str, events: usize) -> impl Iterator<Item = Event> {
+    (0..events).map(move |id| match id.checked_sub(1).map(|rest| rest % BRANCH_EVENTS) {
+        None => opening(goal),
+        Some(0) => handover(goal, id, 0),
+        Some(place) => paid(goal, id, id - place),
+    })
+}
+
+fn chain(goal: &str) -> impl Iterator<Item = Event> {
+    let handovers = (1..=CHAIN_DEPTH).map(move |id| handover(goal, id, id - 1));
+    [opening(goal)].into_iter().chain(handovers).chain([paid(goal, CHAIN_DEPTH + 1, CHAIN_DEPTH)])
+}
+
+struct Bench {
+    ledger: Ledger,
+    runtime: Runtime,
+    /// The ids of requests start above those of the goals' events.
+    next_id: usize,
+    _services: (Service, Service),
+    _scratch: tempfile::TempDir,
+}
+
+impl Bench {
+    fn start() -> Self {
+        let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).expect("a directory");
+        let services = Pair::prepare(scratch.path()).and_then(|pair| pair.start(ANY_PORT, ANY_PORT)).expect("services");
+        let runtime = Runtime::new().expect("a runtime");
+        let ledger = runtime.block_on(Ledger::connect(&services.0.url)).expect("a connection");
+        Self { ledger, runtime, next_id: 10_000_000, _services: services, _scratch: scratch }
+    }
+
+    fn append(&self, events: impl Iterator<Item = Event>) {
+        let batches = stream::iter(events).chunks(1024);
+        self.runtime.block_on(self.ledger.append(batches, Wait::Witnessed, |_, _| ())).expect("appended");
+    }
+
+    fn judge(&self, goal: &str, nodes: usize) {
+        let tree = self.runtime.block_on(self.ledger.tree(goal, "")).expect("a tree");
+        let broken = tree.findings.iter().find(|finding| finding.verdict() == Verdict::Fail);
+        assert_eq!((tree.nodes.len(), broken), (nodes, None));
+    }
+
+    /// Asks for `count` calls at once.
+    fn ask(&mut self, goal: &str, parent: usize, count: usize) {
+        let ids = self.next_id..self.next_id + count;
+        self.next_id = ids.end;
+        let wish = || json!({"tool": "bank.pay", "max_cost": euros(1)});
+        let requests: Vec<Event> = ids.map(|id| call(goal, id, parent, wish())).collect();
+        for answer in self.runtime.block_on(join_all(requests.iter().map(|request| self.ledger.authorize(request)))) {
+            let decided = answer.expect("an answer").decided.unwrap_or_default();
+            assert_eq!(decided.decision(), Decision::Allowed, "{}", decided.reason);
+        }
+    }
+}
+
+fn rules(criterion: &mut Criterion) {
+    let mut bench = Bench::start();
+    let sizes = [10_000, 100_000, 1_000_000].map(|events| (format!("{events} events"), events));
+    sizes.iter().for_each(|(goal, events)| bench.append(wide(goal, *events)));
+    let deep = format!("{CHAIN_DEPTH} handovers deep");
+    bench.append(chain(&deep));
+
+    let mut group = criterion.benchmark_group("judge");
+    group.sampling_mode(SamplingMode::Flat).sample_size(10).warm_up_time(Duration::from_millis(1));
+    for (goal, events) in sizes.iter().chain([&(deep.clone(), CHAIN_DEPTH + 2)]) {
+        group.throughput(Throughput::Elements(*events as u64));
+        group.bench_function(goal, |bencher| bencher.iter(|| bench.judge(goal, *events)));
+    }
+    group.finish();
+
+    let mut group = criterion.benchmark_group("authorize");
+    group.sampling_mode(SamplingMode::Flat).sample_size(20);
+    group.warm_up_time(Duration::from_millis(200)).measurement_time(Duration::from_secs(2));
+    for (goal, parent) in sizes.iter().map(|(goal, _)| (goal, 0)).chain([(&deep, CHAIN_DEPTH)]) {
+        let start = Instant::now();
+        bench.ask(goal, parent, 1);
+        println!("authorize/{goal}: the first request, which reads the goal, took {:.2?}", start.elapsed());
+        group.bench_function(goal, |bencher| bencher.iter(|| bench.ask(goal, parent, 1)));
+    }
+    let (largest, _) = &sizes[2];
+    group.throughput(Throughput::Elements(RACERS as u64));
+    group.bench_function(format!("{largest}, {RACERS} at once"), |bencher| {
+        bencher.iter(|| bench.ask(largest, 0, RACERS))
+    });
+}
+
+criterion_group!(benches, rules);
+criterion_main!(benches);
