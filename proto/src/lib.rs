@@ -3,6 +3,7 @@
 //! Every type reads and writes protobuf's JSON mapping through serde. It writes field names as the .proto files spell
 //! them and enum values in short (`"ok"` for `OUTCOME_OK`), and also reads the standard spellings.
 
+mod json;
 mod money;
 mod raw;
 pub mod time;
@@ -27,6 +28,7 @@ mod generated {
 }
 
 pub use generated::{event::v1 as event, ledger::v1 as ledger};
+pub use json::from_json;
 pub use pbjson_types::Duration;
 pub use raw::{RawAppendRequest, RawAuthorizeRequest};
 pub use time::Timestamp;

@@ -15,11 +15,11 @@ use axum::{
 };
 use bytes::Bytes;
 use counterfoil_audit::{limits, reading::write_json};
-use counterfoil_proto::ledger::*;
+use counterfoil_proto::{from_json, ledger::*};
 use counterfoil_service::{blocking, gauges, http_status};
 use counterfoil_tlog::tile::Tile;
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{json, value::RawValue};
 use tonic::Status;
 
 use super::Api;
@@ -28,7 +28,7 @@ use crate::{Ledger, read::Room};
 type Shared = State<Arc<Ledger>>;
 type FromPath<T> = Result<Path<T>, PathRejection>;
 type FromQuery<T> = Result<Query<T>, QueryRejection>;
-type FromBody<T> = Result<Json<T>, JsonRejection>;
+type FromBody = Result<Json<Box<RawValue>>, JsonRejection>;
 type Reply<T> = Result<Json<T>, Failure>;
 
 impl FromRef<Api> for Arc<Ledger> {
@@ -158,24 +158,24 @@ async fn in_flight(State(ledger): Shared, goal: FromPath<String>, query: FromQue
     .await
 }
 
-async fn authorize(State(api): State<Api>, body: FromBody<AuthorizeRequest>) -> Reply<AuthorizeResponse> {
-    Ok(Json(api.decide(Ok(body?.0.event.unwrap_or_default())).await?))
+fn message<T: DeserializeOwned>(body: FromBody) -> Result<T, Failure> {
+    from_json(body?.get()).map_err(|why| Failure(Status::invalid_argument(why)))
+}
+
+async fn authorize(State(api): State<Api>, body: FromBody) -> Reply<AuthorizeResponse> {
+    Ok(Json(api.decide(Ok(message::<AuthorizeRequest>(body)?.event.unwrap_or_default())).await?))
 }
 
 async fn held(State(ledger): Shared, query: FromQuery<ListHeldRequest>) -> Reply<ListHeldResponse> {
     Ok(Json(ledger.list_held(query?.0).await?))
 }
 
-async fn answer(
-    State(api): State<Api>,
-    goal: FromPath<String>,
-    body: FromBody<AnswerRequest>,
-) -> Reply<AnswerResponse> {
-    Ok(Json(api.take_answer(AnswerRequest { goal: goal?.0, ..body?.0 }).await?))
+async fn answer(State(api): State<Api>, goal: FromPath<String>, body: FromBody) -> Reply<AnswerResponse> {
+    Ok(Json(api.take_answer(AnswerRequest { goal: goal?.0, ..message(body)? }).await?))
 }
 
-async fn stop(State(api): State<Api>, goal: FromPath<String>, body: FromBody<StopRequest>) -> Reply<StopResponse> {
-    Ok(Json(api.take_stop(StopRequest { goal: goal?.0, ..body?.0 }).await?))
+async fn stop(State(api): State<Api>, goal: FromPath<String>, body: FromBody) -> Reply<StopResponse> {
+    Ok(Json(api.take_stop(StopRequest { goal: goal?.0, ..message(body)? }).await?))
 }
 
 async fn inclusion(State(ledger): Shared, path: FromPath<(String, u32)>) -> Reply<GetInclusionProofResponse> {

@@ -200,7 +200,7 @@ fn all_of_it_works_over_http_with_a_status_for_each_mistake() {
         [stop("g", json!({})), stop("h", json!({"reason": "r"})), stop("g", json!({"reason": "r", "branch": "x"}))],
         [400, 404, 404]
     );
-    assert_eq!(stop("g", json!({"reason": "r", "branch": "pipeline", "grace": "3600s"})), 200);
+    assert_eq!(stop("g", json!({"reason": "r", "branch": "pipeline", "by": null, "grace": "3600s"})), 200);
     assert_eq!(world.ledger_json("/v1/goals/g/in-flight?branch=pipeline")["work"][0]["reaction"], "awaited");
 }
 

@@ -7,9 +7,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use counterfoil_proto::{event::Event, ledger::Refusal};
+use counterfoil_proto::{event::Event, from_json, ledger::Refusal};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
 
 /// The longest line of JSON, and the largest protobuf file.
 const PIECE_BYTES: u64 = 256 << 20;
@@ -68,46 +68,7 @@ pub fn read_events(file: Box<dyn BufRead>, sink: Sink<'_>) -> Result<()> {
 }
 
 fn parse_event(line: &[u8]) -> Result<Event, String> {
-    let line = str::from_utf8(line).map_err(|_| "it is not UTF-8; save the file as UTF-8")?;
-    serde_json::from_str(line).or_else(|strict| {
-        let in_line = |why: serde_json::Error| why.to_string().replace(" at line 1 column ", " at column ");
-        let mut value = serde_json::from_str(line).map_err(|why| format!("it is not JSON: {}", in_line(why)))?;
-        let was_loose = tighten(&mut value);
-        match serde_path_to_error::deserialize(value) {
-            Ok(event) if was_loose => Ok(event),
-            Ok(_) => Err(in_line(strict)),
-            Err(why) => Err(explain(&why.path().to_string(), &why.inner().to_string())),
-        }
-    })
-}
-
-/// Protobuf's JSON allows null for a field that is left out, and 3.0 for 3. The generated parser does not. Says whether
-/// there was any of either.
-fn tighten(value: &mut Value) -> bool {
-    match value {
-        Value::Object(fields) => {
-            let before = fields.len();
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().map(tighten).filter(|changed| *changed).count() > 0 || fields.len() < before
-        }
-        Value::Array(items) => items.iter_mut().map(tighten).filter(|changed| *changed).count() > 0,
-        Value::Number(number) if number.is_f64() => {
-            let whole = number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < 2_f64.powi(53));
-            whole.map(|whole| *number = (whole as i64).into()).is_some()
-        }
-        _ => false,
-    }
-}
-
-/// Puts the generated parser's least helpful messages in the user's terms.
-fn explain(field: &str, why: &str) -> String {
-    match field {
-        "." => why.to_owned(),
-        _ if why.contains("untagged enum") || why.contains("invalid digit") => {
-            format!("{field}: must be a whole number in its range")
-        }
-        _ => format!("{field}: {why}"),
-    }
+    from_json(str::from_utf8(line).map_err(|_| "it is not UTF-8; save the file as UTF-8")?)
 }
 
 /// A request in protobuf starts with field 1 and soon has a field 2, whose tag is a byte that JSON cannot hold.
