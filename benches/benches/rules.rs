@@ -1,12 +1,15 @@
-//! Judging and deciding, as a client of a real ledger sees them: from the request to the last byte of the answer.
+//! Judging and deciding, as a user of the real programs sees them: from the request to the last byte of the answer.
 
 #![allow(missing_docs, reason = "criterion's macros make public functions")]
 
-use std::time::{Duration, Instant};
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
 
 use counterfoil::{
     Ledger,
-    local::{ANY_PORT, Pair, Service},
+    local::{ANY_PORT, Pair, Service, program},
 };
 use counterfoil_proto::{
     event::{Decision, Event},
@@ -56,7 +59,7 @@ fn opening(goal: &str) -> Event {
 
 fn handover(goal: &str, id: usize, parent: usize) -> Event {
     let scope = json!({"budget": {"money": euros(1_000_000)}});
-    event(goal, id, Some(parent), json!({"handover": {"to": agent(id), "scope": scope, "state": "returned"}}))
+    event(goal, id, Some(parent), json!({"handover": {"to": agent(id), "scope": scope, "state": "working"}}))
 }
 
 fn call(goal: &str, id: usize, parent: usize, call: Value) -> Event {
@@ -86,8 +89,8 @@ struct Bench {
     runtime: Runtime,
     /// The ids of requests start above those of the goals' events.
     next_id: usize,
-    _services: (Service, Service),
-    _scratch: tempfile::TempDir,
+    services: (Service, Service),
+    scratch: tempfile::TempDir,
 }
 
 impl Bench {
@@ -96,7 +99,7 @@ impl Bench {
         let services = Pair::prepare(scratch.path()).and_then(|pair| pair.start(ANY_PORT, ANY_PORT)).expect("services");
         let runtime = Runtime::new().expect("a runtime");
         let ledger = runtime.block_on(Ledger::connect(&services.0.url)).expect("a connection");
-        Self { ledger, runtime, next_id: 10_000_000, _services: services, _scratch: scratch }
+        Self { ledger, runtime, next_id: 10_000_000, services, scratch }
     }
 
     fn append(&self, events: impl Iterator<Item = Event>) {
@@ -136,6 +139,20 @@ fn rules(criterion: &mut Criterion) {
         group.throughput(Throughput::Elements(*events as u64));
         group.bench_function(goal, |bencher| bencher.iter(|| bench.judge(goal, *events)));
     }
+    let file = bench.scratch.path().join("goal.jsonl");
+    let (largest, events) = &sizes[2];
+    let lines = wide(largest, *events).map(|event| serde_json::to_string(&event).expect("JSON") + "\n");
+    fs::write(&file, lines.collect::<String>()).expect("a file");
+    group.throughput(Throughput::Elements(*events as u64));
+    let url = &bench.services.0.url;
+    let inputs =
+        [("a file", vec![file.to_str().expect("a path")]), ("the ledger", vec!["--goal", largest, "--ledger", url])];
+    for (source, input) in inputs {
+        let gate = || program("counterfoil").arg("gate").args(&input).output().expect("the gate runs").status;
+        group.bench_function(format!("{largest}, by the gate from {source}"), |bencher| {
+            bencher.iter(|| assert!(gate().success()))
+        });
+    }
     group.finish();
 
     let mut group = criterion.benchmark_group("authorize");
@@ -147,7 +164,6 @@ fn rules(criterion: &mut Criterion) {
         println!("authorize/{goal}: the first request, which reads the goal, took {:.2?}", start.elapsed());
         group.bench_function(goal, |bencher| bencher.iter(|| bench.ask(goal, parent, 1)));
     }
-    let (largest, _) = &sizes[2];
     group.throughput(Throughput::Elements(RACERS as u64));
     group.bench_function(format!("{largest}, {RACERS} at once"), |bencher| {
         bencher.iter(|| bench.ask(largest, 0, RACERS))

@@ -18,6 +18,7 @@ use counterfoil_proto::{
     },
 };
 use futures_util::{Stream, StreamExt, TryStreamExt, stream, stream::FusedStream};
+use prost::Message;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{
@@ -27,8 +28,9 @@ use tonic::{
 
 use crate::Error;
 
-/// How many batches are sent ahead of their responses.
-const WINDOW: usize = 16;
+/// How much is sent ahead of its responses. It must cover a wait for the witnesses, even if the batches are small.
+const WINDOW_BYTES: usize = 16 << 20;
+const WINDOW_BATCHES: usize = 1024;
 /// How long `append` and `authorize` keep trying a ledger that has gone away.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// How long `authorize` waits for an event above its request.
@@ -92,9 +94,12 @@ impl Ledger {
         let (sender, later) = mpsc::unbounded_channel();
         let outgoing = tokio_stream::iter(open.clone()).chain(UnboundedReceiverStream::new(later));
         let mut responses = self.rpc().append(outgoing).await?.into_inner();
+        let mut open_bytes: usize = open.iter().map(Message::encoded_len).sum();
         loop {
+            let has_room = open_bytes < WINDOW_BYTES && open.len() < WINDOW_BATCHES;
             tokio::select! {
-                Some(request) = requests.next(), if open.len() < WINDOW && !requests.is_terminated() => {
+                Some(request) = requests.next(), if has_room && !requests.is_terminated() => {
+                    open_bytes += request.encoded_len();
                     // A failure to send shows up in the responses.
                     drop(sender.send(request.clone()));
                     open.push_back(request);
@@ -102,7 +107,9 @@ impl Ledger {
                 response = responses.message(), if !open.is_empty() => {
                     let acks = response?.ok_or_else(|| Status::unavailable("the stream ended early"))?.acks;
                     let request = open.pop_front_if(|request| request.events.len() == acks.len());
-                    answered(request.ok_or_else(|| Status::internal("a response does not fit its request"))?.events, acks);
+                    let request = request.ok_or_else(|| Status::internal("a response does not fit its request"))?;
+                    open_bytes -= request.encoded_len();
+                    answered(request.events, acks);
                 }
                 else => return Ok(()),
             }

@@ -27,6 +27,9 @@ use counterfoil_proto::event::Decision;
 
 use crate::options::Options;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Records who handed what to whom among AI agents, and proves that nobody changed the record.
 #[derive(Parser)]
 #[command(

@@ -19,7 +19,7 @@ use counterfoil_proto::{
     time,
 };
 use counterfoil_tlog::Hash;
-use prost::Message;
+use prost::{Message, bytes::Bytes};
 use serde::{
     Deserializer,
     de::{IgnoredAny, MapAccess, Visitor},
@@ -37,7 +37,8 @@ struct Goal {
     /// The name of a file that holds this goal alone.
     file: Option<String>,
     builder: Builder,
-    contents: Vec<Fields>,
+    /// As lists, since a map of one field takes most of a kilobyte.
+    contents: Vec<Vec<(String, Option<Bytes>)>>,
     /// The position and the hash of each event without its content, by id.
     seen: HashMap<String, (usize, Hash)>,
 }
@@ -63,9 +64,11 @@ impl Goal {
         let event = record.event.as_ref().context("its record has no event")?;
         let (hash, next) = (Hash::leaf(&event.encode_to_vec()), self.contents.len());
         if let Some((at, earlier)) = self.seen.get(&event.id) {
-            let differs = |(a, b): (&Option<_>, &Option<_>)| a.is_some() && b.is_some() && a != b;
-            let is_same = self.contents[*at].keys().eq(fields.keys())
-                && !self.contents[*at].values().zip(fields.values()).any(differs);
+            let is_same = self.contents[*at].iter().map(|(name, _)| name).eq(fields.keys())
+                && self.contents[*at]
+                    .iter()
+                    .zip(fields.values())
+                    .all(|((_, a), b)| a.is_none() || b.is_none() || a == b);
             ensure!(hash == *earlier && is_same, "id: the goal has another event with the id {:?}", event.id);
             return Ok(());
         }
@@ -74,7 +77,9 @@ impl Goal {
             "event {next} of the goal is missing or out of order"
         );
         self.seen.insert(event.id.clone(), (next, hash));
-        self.contents.push(fields);
+        let mut kept = Vec::with_capacity(fields.len());
+        kept.extend(fields);
+        self.contents.push(kept);
         self.builder.push(record);
         Ok(())
     }
@@ -194,10 +199,17 @@ impl<'a> Run<'a> {
         }
         let mut fetched = BTreeSet::new();
         for name in names {
-            let (mut goal, mut request) =
-                (Goal::default(), ListEventsRequest { goal: name, page_size: 1000, ..Default::default() });
-            loop {
-                let page = ledger.rpc().list_events(request.clone()).await.map_err(Error::from)?.into_inner();
+            let ask = |page_token| {
+                let request =
+                    ListEventsRequest { goal: name.clone(), page_size: 1000, page_token, ..Default::default() };
+                let mut rpc = ledger.rpc();
+                tokio::spawn(async move { rpc.list_events(request).await })
+            };
+            let (mut goal, mut asked) = (Goal::default(), Some(ask(String::new())));
+            while let Some(page) = asked {
+                let page = page.await?.map_err(Error::from)?.into_inner();
+                // The next page comes while this one is read.
+                asked = Some(page.next_page_token).filter(|token| !token.is_empty()).map(ask);
                 for entry in page.entries {
                     let value = |value| match value {
                         Some(Value::Text(text)) => Some(text.into()),
@@ -207,10 +219,6 @@ impl<'a> Run<'a> {
                     goal.id = entry.event.unwrap_or_default().goal;
                     let fields = entry.content.into_iter().map(|field| (field.name, value(field.value))).collect();
                     goal.add(read_record(&entry.record)?, fields, entry.index)?;
-                }
-                request.page_token = page.next_page_token;
-                if request.page_token.is_empty() {
-                    break;
                 }
             }
             if fetched.insert(goal.id.clone()) {
@@ -225,7 +233,7 @@ impl<'a> Run<'a> {
         let mut tree = builder.finish();
         tree.declare(self.scopes);
         tree.agents().for_each(|agent| _ = self.unused_scopes.remove(agent));
-        let contents = |index: u32| contents[index as usize].clone();
+        let contents = |index: u32| contents[index as usize].iter().cloned().collect();
         let judged = judge(tree, Judging { contents: &contents, now: time::now(), trust_claims: self.trust_claims });
         let (findings, unknown) =
             judged.whole().findings().into_iter().partition(|finding| finding.verdict() == Verdict::Fail);
