@@ -1,4 +1,4 @@
-//! Judging and deciding, as a user of the real programs sees them: from the request to the last byte of the answer.
+//! Judging and deciding, in process and as a user of the real programs sees them.
 
 #![allow(missing_docs, reason = "criterion's macros make public functions")]
 
@@ -11,11 +11,13 @@ use counterfoil::{
     Ledger,
     local::{ANY_PORT, Pair, Service, program},
 };
+use counterfoil_audit::{Judging, fields_of, judge, tree::Builder};
 use counterfoil_proto::{
-    event::{Decision, Event},
+    event::{Decision, Event, Record},
     ledger::{Verdict, Wait},
+    time,
 };
-use criterion::{Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
+use criterion::{BatchSize, Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
 use futures_util::{StreamExt, future::join_all, stream};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
@@ -23,6 +25,7 @@ use tokio::runtime::Runtime;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+const SIZES: [usize; 3] = [10_000, 100_000, 1_000_000];
 const BRANCH_EVENTS: usize = 100;
 const CHAIN_DEPTH: usize = 100_000;
 const RACERS: usize = 64;
@@ -126,9 +129,36 @@ impl Bench {
     }
 }
 
-fn rules(criterion: &mut Criterion) {
+/// The rules alone, from decoded records in memory to the findings and the score.
+fn engine(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("engine");
+    group.sampling_mode(SamplingMode::Flat).sample_size(10).warm_up_time(Duration::from_millis(1));
+    let goals = SIZES.into_iter().map(|events| (format!("{events} events"), wide("g", events).collect::<Vec<_>>()));
+    for (name, events) in goals.chain([(format!("{CHAIN_DEPTH} handovers deep"), chain("g").collect())]) {
+        let record = |event: &Event| Record {
+            event: Some(Event { content: Default::default(), ..event.clone() }),
+            ..Record::default()
+        };
+        let run = |records: Vec<Record>| {
+            let mut builder = Builder::default();
+            records.into_iter().for_each(|record| builder.push(record));
+            let contents = |index: u32| fields_of(&events[index as usize]);
+            let judged =
+                judge(builder.finish(), Judging { contents: &contents, now: time::now(), trust_claims: false });
+            assert!(judged.score().broken.is_empty());
+            judged.whole().findings()
+        };
+        group.throughput(Throughput::Elements(events.len() as u64));
+        group.bench_function(name, |bencher| {
+            bencher.iter_batched(|| events.iter().map(record).collect(), run, BatchSize::PerIteration);
+        });
+    }
+}
+
+/// From a request to the last byte of its answer.
+fn programs(criterion: &mut Criterion) {
     let mut bench = Bench::start();
-    let sizes = [10_000, 100_000, 1_000_000].map(|events| (format!("{events} events"), events));
+    let sizes = SIZES.map(|events| (format!("{events} events"), events));
     sizes.iter().for_each(|(goal, events)| bench.append(wide(goal, *events)));
     let deep = format!("{CHAIN_DEPTH} handovers deep");
     bench.append(chain(&deep));
@@ -170,5 +200,5 @@ fn rules(criterion: &mut Criterion) {
     });
 }
 
-criterion_group!(benches, rules);
+criterion_group!(benches, engine, programs);
 criterion_main!(benches);

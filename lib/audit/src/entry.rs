@@ -20,7 +20,7 @@ pub fn entry(index: u32, size: u64, leaf: &[u8], content: Option<&[u8]>) -> Resu
     let record = read_record(leaf)?;
     let content = match content {
         Some(content) => {
-            let fields = Sealed { record: leaf, content }.fields(&record)?;
+            let fields = Sealed { record: leaf, content }.fields(&record.commitments)?;
             record
                 .commitments
                 .iter()

@@ -84,8 +84,19 @@ pub fn seal(
 
 /// Decodes a leaf.
 pub fn read_record(leaf: &[u8]) -> Result<Record, BadRecord> {
+    read_leaf(leaf)
+}
+
+/// A [`Record`] with all else skipped, which is most of the work of decoding one.
+#[derive(Message)]
+struct Commitments {
+    #[prost(message, repeated, tag = 5)]
+    commitments: Vec<Commitment>,
+}
+
+fn read_leaf<M: Message + Default>(leaf: &[u8]) -> Result<M, BadRecord> {
     match leaf.split_first() {
-        Some((&VERSION, encoded)) => Record::decode(encoded).map_err(|why| BadRecord(format!("its record: {why}"))),
+        Some((&VERSION, encoded)) => M::decode(encoded).map_err(|why| BadRecord(format!("its record: {why}"))),
         Some((other, _)) => Err(BadRecord(format!("its record has version {other}, which this program cannot read"))),
         None => Err(BadRecord("it has no record".into())),
     }
@@ -109,8 +120,8 @@ pub(crate) fn erased_by(salt: &[u8; 16]) -> Option<u32> {
 pub(crate) type Field<'a> = (&'a [u8; 16], &'a [u8]);
 
 impl<'a> Sealed<'a> {
-    /// The field for each of `record`'s commitments.
-    pub(crate) fn fields(&self, record: &Record) -> Result<Vec<Field<'a>>, BadRecord> {
+    /// The field for each of its record's `commitments`.
+    pub(crate) fn fields(&self, commitments: &[Commitment]) -> Result<Vec<Field<'a>>, BadRecord> {
         let mut rest = self.content;
         let mut next = || {
             let (length, after_length) = rest.split_first_chunk()?;
@@ -119,25 +130,29 @@ impl<'a> Sealed<'a> {
             (value, rest) = after_salt.split_at_checked(u32::from_be_bytes(*length) as usize)?;
             Some((salt, value))
         };
-        record.commitments.iter().map(|_| next().ok_or_else(|| BadRecord("its content is cut short".into()))).collect()
+        commitments.iter().map(|_| next().ok_or_else(|| BadRecord("its content is cut short".into()))).collect()
+    }
+
+    fn commitments(&self) -> Result<Vec<Commitment>, BadRecord> {
+        read_leaf(self.record).map(|Commitments { commitments }| commitments)
     }
 
     /// Its content by name.
     pub fn content(&self) -> Result<Fields, BadRecord> {
-        let record = read_record(self.record)?;
+        let commitments = self.commitments()?;
         let field = |(field, (salt, value)): (&Commitment, Field<'_>)| match erased_by(salt) {
             Some(_) => Ok((field.name.clone(), None)),
             None => {
                 check_opening(field, salt, value).map(|()| (field.name.clone(), Some(Bytes::copy_from_slice(value))))
             }
         };
-        record.commitments.iter().zip(self.fields(&record)?).map(field).collect()
+        commitments.iter().zip(self.fields(&commitments)?).map(field).collect()
     }
 
     /// What is to be written over its content, which the event at `by` has erased.
     pub fn erased(&self, by: u32) -> Result<Vec<u8>, BadRecord> {
         let mut blank = Vec::with_capacity(self.content.len());
-        for (_, value) in self.fields(&read_record(self.record)?)? {
+        for (_, value) in self.fields(&self.commitments()?)? {
             blank.put_u32(value.len() as u32);
             blank.put_slice(ERASED);
             blank.put_u32(by);
@@ -148,7 +163,7 @@ impl<'a> Sealed<'a> {
 
     /// The positions of the events that its erased fields name as recording that.
     pub fn erasures(&self) -> Result<Vec<u32>, BadRecord> {
-        Ok(self.fields(&read_record(self.record)?)?.into_iter().filter_map(|(salt, _)| erased_by(salt)).collect())
+        Ok(self.fields(&self.commitments()?)?.into_iter().filter_map(|(salt, _)| erased_by(salt)).collect())
     }
 
     /// The first field in which the producer's two events differ. Salts, the ledger's stamp and erased values
@@ -162,7 +177,10 @@ impl<'a> Sealed<'a> {
         if !ours.commitments.iter().map(name).eq(theirs.commitments.iter().map(name)) {
             return Ok(Some("the names of its content fields".into()));
         }
-        let mut pairs = ours.commitments.iter().zip(self.fields(&ours)?.into_iter().zip(other.fields(&theirs)?));
+        let mut pairs = ours
+            .commitments
+            .iter()
+            .zip(self.fields(&ours.commitments)?.into_iter().zip(other.fields(&theirs.commitments)?));
         Ok(pairs
             .find(|(_, ((salt, a), (_, b)))| a != b && erased_by(salt).is_none())
             .map(|(field, _)| format!("content.{}", field.name)))

@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 use crate::limits;
 
 fn number(text: &str) -> Option<BigDecimal> {
-    Some(text).filter(|text| text.len() <= limits::NUMBER_BYTES)?.parse().ok()
+    Some(text).filter(|text| (1..=limits::NUMBER_BYTES).contains(&text.len()))?.parse().ok()
 }
 
 fn is_in(range: &Range, text: &str) -> bool {
@@ -105,11 +105,11 @@ impl<'a> Arguments<'a> {
                 Ok(text) => (text, true),
                 Err(_) => (value.get().to_owned(), false),
             };
-            // 12.5 is the number "12.50", and the text "007" is not the text "7".
-            let numeric = number(&text).filter(|_| !is_string);
             match &bound.limit {
                 Some(Limit::Range(range)) => is_in(range, &text),
                 Some(limit) => {
+                    // 12.5 is the number "12.50", and the text "007" is not the text "7".
+                    let numeric = number(&text).filter(|_| !is_string);
                     listed(limit).iter().any(|one| *one == text || numeric.is_some() && number(one) == numeric)
                 }
                 None => false,
