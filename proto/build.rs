@@ -22,9 +22,10 @@ fn main() -> Result<(), Box<dyn Error>> {
             .bytes(".")
     };
     // The rare, large kinds are boxed so that every event does not have their size.
-    let kinds = ["opened", "handover", "approval", "message", "decided", "answered"]
+    let kinds = ["opened", "handover", "approval", "message", "decided", "answered", "erased", "incident", "issued"]
         .map(|kind| format!(".counterfoil.event.v1.Event.kind.{kind}"));
-    let nodes = ["branch", "message", "claimed_approval", "ignored_opening", "approval"];
+    let nodes =
+        ["branch", "message", "claimed_approval", "ignored_opening", "approval", "erased", "incident", "issued"];
     let nodes = nodes.map(|kind| format!(".counterfoil.ledger.v1.Node.kind.{kind}"));
     let boxed = kinds.iter().chain(&nodes).fold(common(), |builder, path| builder.boxed(path));
     boxed.build_server(false).compile_fds(files.clone())?;

@@ -55,6 +55,16 @@ impl From<jiff::Timestamp> for Timestamp {
     }
 }
 
+/// RFC 3339, in UTC.
+impl std::fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match jiff::Timestamp::new(self.seconds, self.nanos) {
+            Ok(time) => time.fmt(f),
+            Err(_) => write!(f, "{} s after 1970", self.seconds),
+        }
+    }
+}
+
 impl Serialize for Timestamp {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         jiff::Timestamp::new(self.seconds, self.nanos).map_err(ser::Error::custom)?.serialize(serializer)
@@ -87,4 +97,12 @@ pub fn from_nanos(nanos: u64) -> Timestamp {
 /// Nanoseconds since 1970, or the nearest that 64 bits can say.
 pub fn to_nanos(time: &Timestamp) -> u64 {
     time.total_nanos().clamp(0, u64::MAX.into()) as u64
+}
+
+/// Reads a length of time such as `30s`, `2m` or `7d`.
+pub fn parse_duration(text: &str) -> Result<std::time::Duration, &'static str> {
+    let duration =
+        text.parse::<jiff::Span>().and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
+    let duration = duration.ok().and_then(|duration| duration.try_into().ok());
+    duration.ok_or("write a duration with its unit, such as 30s, 5m, 2h or 7d")
 }

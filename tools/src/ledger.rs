@@ -13,8 +13,8 @@ use counterfoil_proto::{
     event::Event,
     ledger::{
         Ack, AppendRequest, AuthorizeRequest, AuthorizeResponse, Change, Charge, Flight, GetInFlightRequest,
-        GetReceiptRequest, GetTreeRequest, GetTreeResponse, GetUndoPlanRequest, Wait, WatchRequest, WatchResponse,
-        ledger_client::LedgerClient,
+        GetReceiptRequest, GetTreeRequest, GetTreeResponse, GetUndoPlanRequest, Hold, ListHoldsRequest, Wait,
+        WatchRequest, WatchResponse, ledger_client::LedgerClient,
     },
 };
 use futures_util::{Stream, StreamExt, TryStreamExt, stream, stream::FusedStream};
@@ -184,5 +184,18 @@ impl Ledger {
         let parts =
             self.rpc().get_in_flight(GetInFlightRequest { goal: goal.into(), branch: branch.into(), at }).await?;
         Ok(parts.into_inner().map_ok(|part| part.work).try_concat().await?)
+    }
+
+    /// Every legal hold and incident that has not been lifted.
+    pub async fn holds(&self) -> Result<Vec<Hold>, Error> {
+        let (mut holds, mut page_token) = (Vec::new(), String::new());
+        loop {
+            let page = self.rpc().list_holds(ListHoldsRequest { page_token, page_size: 0 }).await?.into_inner();
+            holds.extend(page.holds);
+            if page.next_page_token.is_empty() {
+                return Ok(holds);
+            }
+            page_token = page.next_page_token;
+        }
     }
 }

@@ -7,7 +7,7 @@ use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Api;
-use crate::read::Room;
+use crate::{Ledger, read::Room};
 
 /// A part of a stream is about this large, well under gRPC's usual limit of 4 MiB.
 const PART_BYTES: usize = 1 << 20;
@@ -111,6 +111,22 @@ impl ledger_server::Ledger for Api {
 
     async fn watch(&self, request: Request<WatchRequest>) -> Reply<Self::WatchStream> {
         Ok(Response::new(self.ledger.watch(request.into_inner(), self.stopping.clone())?.boxed()))
+    }
+
+    async fn erase(&self, request: Request<EraseRequest>) -> Reply<EraseResponse> {
+        self.ledger.erase(&self.intake, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn place_hold(&self, request: Request<PlaceHoldRequest>) -> Reply<PlaceHoldResponse> {
+        self.ledger.place_hold(&self.intake, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn lift_hold(&self, request: Request<LiftHoldRequest>) -> Reply<LiftHoldResponse> {
+        Ledger::lift_hold(&self.intake, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn list_holds(&self, request: Request<ListHoldsRequest>) -> Reply<ListHoldsResponse> {
+        self.ledger.list_holds(request.into_inner()).await.map(Response::new)
     }
 
     async fn list_witnesses(&self, _: Request<ListWitnessesRequest>) -> Reply<ListWitnessesResponse> {

@@ -50,6 +50,9 @@ pub(super) fn routes(api: Api) -> Router {
         .route("/v1/goals/{goal}/stop", post(stop))
         .route("/v1/authorize", post(authorize).layer(DefaultBodyLimit::max(limits::REQUEST_BYTES)))
         .route("/v1/held", get(held))
+        .route("/v1/erase", post(erase))
+        .route("/v1/holds", get(holds).post(place_hold))
+        .route("/v1/holds/{id}/lift", post(lift_hold))
         .route("/v1/goals/{goal}/proof/{index}", get(inclusion))
         .route("/v1/goals/{goal}/consistency/{old_size}/{new_size}", get(consistency))
         .route("/v1/goals/{goal}/evidence", get(evidence))
@@ -164,6 +167,22 @@ fn message<T: DeserializeOwned>(body: FromBody) -> Result<T, Failure> {
 
 async fn authorize(State(api): State<Api>, body: FromBody) -> Reply<AuthorizeResponse> {
     Ok(Json(api.decide(Ok(message::<AuthorizeRequest>(body)?.event.unwrap_or_default())).await?))
+}
+
+async fn erase(State(api): State<Api>, body: FromBody) -> Reply<EraseResponse> {
+    Ok(Json(api.ledger.erase(&api.intake, message(body)?).await?))
+}
+
+async fn holds(State(ledger): Shared, query: FromQuery<ListHoldsRequest>) -> Reply<ListHoldsResponse> {
+    Ok(Json(ledger.list_holds(query?.0).await?))
+}
+
+async fn place_hold(State(api): State<Api>, body: FromBody) -> Reply<PlaceHoldResponse> {
+    Ok(Json(api.ledger.place_hold(&api.intake, message(body)?).await?))
+}
+
+async fn lift_hold(State(api): State<Api>, id: FromPath<String>, body: FromBody) -> Reply<LiftHoldResponse> {
+    Ok(Json(Ledger::lift_hold(&api.intake, LiftHoldRequest { id: id?.0, ..message(body)? }).await?))
 }
 
 async fn held(State(ledger): Shared, query: FromQuery<ListHeldRequest>) -> Reply<ListHeldResponse> {

@@ -6,8 +6,8 @@
 
 mod accounts;
 mod errand;
+mod lapse;
 mod mandates;
-mod upkeep;
 
 use std::cell::RefCell;
 
@@ -34,7 +34,7 @@ use crate::{
     read::no_such_goal,
     store::{
         damaged,
-        rows::{HOLDS, NOTICES, SCRUBS, hold_key},
+        rows::{HOLDS, NOTICES, hold_key},
     },
     write::Writer,
 };
@@ -50,8 +50,6 @@ pub(crate) struct Office {
     pub noticed: u64,
     /// No request lapses before this.
     next_lapse: u64,
-    /// Whether content may be waiting to be overwritten.
-    has_scrubs: bool,
 }
 
 impl Office {
@@ -63,7 +61,6 @@ impl Office {
             hold: Duration { seconds: tuning.hold_seconds, nanos: 0 },
             noticed: last.map_or(Ok(0), |(mut key, _)| bytes::Buf::try_get_u64(&mut key))?,
             next_lapse: 0,
-            has_scrubs: true,
         })
     }
 }
@@ -148,7 +145,7 @@ impl Desk<'_> {
 
     /// Brings the account of `goal` up to date, and gives it to `ask`.
     fn consult<T>(&mut self, goal: GoalKey, ask: impl FnOnce(&mut Account, Setting<'_>) -> T) -> Result<T, Halt> {
-        let size = self.writer.size(self.forest, goal)?;
+        let (size, is_kept) = (self.writer.size(self.forest, goal)?, !self.holds_on(goal)?.is_empty());
         let shelf = RefCell::new(self.writer.shelf(self.ledger, self.forest, goal));
         let account =
             self.office.accounts.catch_up(goal, size, &mut self.reading, |index| shelf.borrow_mut().record(index))?;
@@ -162,8 +159,10 @@ impl Desk<'_> {
             let content = shelf.borrow_mut().with(index, |sealed| sealed.content().map_err(damaged));
             content.map_err(|error| failure.replace(Some(error))).unwrap_or_default()
         };
-        let answer =
-            ask(account, Setting { now: time::now(), hold: self.office.hold, events: &events, contents: &contents });
+        let answer = ask(
+            account,
+            Setting { now: time::now(), hold: self.office.hold, is_kept, events: &events, contents: &contents },
+        );
         failure.into_inner().map_or(Ok(answer), |error| Err(error.into()))
     }
 
@@ -171,9 +170,7 @@ impl Desk<'_> {
         let batch = Batch::own(self.ledger, act.request, act.events).map_err(Objection::from)?;
         self.writer.stage_own(self.forest, &batch).map_err(Halt::Failed)?;
         if let Some((index, by)) = act.erased {
-            let slot = self.writer.shelf(self.ledger, self.forest, goal).slots[index as usize];
-            self.writer.rows.put(SCRUBS, slot.encode(), by.to_be_bytes());
-            self.office.has_scrubs = true;
+            self.condemn(goal, &[index], by);
         }
         let (rows, office) = (&mut self.writer.rows, &mut *self.office);
         if let Some(held) = act.held {

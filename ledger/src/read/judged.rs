@@ -3,12 +3,15 @@
 use std::{cell::RefCell, sync::Arc};
 
 use counterfoil_audit::{
-    Judged, Judging, Sealed, judge, limits, read_record,
+    Judged, Judging, Sealed,
+    custody::{Custody, Inventory},
+    judge, limits, read_record,
     reading::{BadBranch, View},
     tree::{Builder, Tree},
 };
 use counterfoil_forest::{Error, Forest};
 use counterfoil_proto::{
+    event::Record,
     ledger::{GetTreeResponse, Goal},
     time,
 };
@@ -32,14 +35,21 @@ pub(super) async fn room_for(events: u32) -> Result<Room, Status> {
     TREE_EVENTS.acquire_many(events).await.map_err(|why| Status::internal(why.to_string()))
 }
 
-/// The tree of the first `events` of the goal born at `birth`, and their slots.
-pub(super) fn tree(forest: &Forest, birth: u64, events: u32) -> Result<(Tree, Vec<Slot>), Error> {
-    let (mut records, mut builder, mut hashes) = (journal::Reader::new(forest), Builder::default(), forest.tree(birth));
+/// Gives `each` the first `events` records of the goal born at `birth`, and returns their slots.
+fn records(forest: &Forest, birth: u64, events: u32, mut each: impl FnMut(Record)) -> Result<Vec<Slot>, Error> {
+    let (mut records, mut hashes) = (journal::Reader::new(forest), forest.tree(birth));
     let slots = Slot::read(&mut hashes, 0..events.into())?;
     for (slot, index) in slots.iter().zip(0..) {
         let (record, _) = records.read_proven(*slot, hashes.segment(index)?.leaf(index))?;
-        builder.push(read_record(record).map_err(damaged)?);
+        each(read_record(record).map_err(damaged)?);
     }
+    Ok(slots)
+}
+
+/// Their tree, and their slots.
+pub(super) fn tree(forest: &Forest, birth: u64, events: u32) -> Result<(Tree, Vec<Slot>), Error> {
+    let mut builder = Builder::default();
+    let slots = records(forest, birth, events, |record| builder.push(record))?;
     Ok((builder.finish(), slots))
 }
 
@@ -63,6 +73,22 @@ impl Ledger {
             BadBranch::Unknown(_) => Status::not_found(why.to_string()),
             _ => Status::invalid_argument(why.to_string()),
         })
+    }
+
+    /// Gives `read` what content the goal born at `birth` has.
+    pub(crate) async fn custody<T: Send + 'static>(
+        self: &Arc<Self>,
+        birth: u64,
+        read: impl FnOnce(&Custody) -> T + Send + 'static,
+    ) -> Result<T, Status> {
+        let events = self.with(move |_, forest| forest.tree(birth).size()).await? as u32;
+        let room = room_for(events).await?;
+        self.with(move |_, forest| {
+            let (mut inventory, _room) = (Inventory::default(), room);
+            records(forest, birth, events, |record| inventory.push(record))?;
+            Ok(read(&inventory.finish()))
+        })
+        .await
     }
 
     /// All the parts of the answer to `GetTree` as one.

@@ -22,7 +22,7 @@ const CHECKPOINT_PATIENCE: Duration = Duration::from_secs(3);
 /// How long a proof waits for the witnesses.
 const WITNESS_PATIENCE: Duration = Duration::from_secs(5);
 /// A page takes no further entry once it has this size, which keeps it under gRPC's usual limit of 4 MiB.
-const PAGE_BYTES: usize = 1 << 20;
+pub(crate) const PAGE_BYTES: usize = 1 << 20;
 
 pub(crate) fn no_such_goal(name: &str) -> Status {
     Status::not_found(format!("the ledger has no goal with the id or key {:?}", format!("{name:.256}")))
@@ -43,8 +43,17 @@ impl Ledger {
         .await;
     }
 
+    /// [`Self::catch_up`], for work that may miss no event.
+    pub(crate) async fn catch_up_fully(&self) -> Result<(), Status> {
+        let committed = self.progress().committed;
+        self.catch_up().await;
+        let progress = self.progress();
+        let behind = || Status::unavailable(progress.trouble().unwrap_or("the ledger is behind; try again"));
+        if progress.published.commit >= committed { Ok(()) } else { Err(behind()) }
+    }
+
     /// The goal with this key or id. The key wins, so that nobody can hide a goal by using its key as another's id.
-    async fn find(self: &Arc<Self>, name: &str) -> Result<Goal, Status> {
+    pub(crate) async fn find(self: &Arc<Self>, name: &str) -> Result<Goal, Status> {
         let keys = GoalKey::candidates(name);
         let found =
             self.with(|_, forest| keys.map(|key| forest.goal(key)).find_map(Result::transpose).transpose()).await?;
@@ -52,7 +61,7 @@ impl Ledger {
     }
 
     /// [`Self::find`], with every event that has been acknowledged.
-    async fn find_latest(self: &Arc<Self>, name: &str) -> Result<Goal, Status> {
+    pub(crate) async fn find_latest(self: &Arc<Self>, name: &str) -> Result<Goal, Status> {
         self.catch_up().await;
         self.find(name).await
     }

@@ -77,13 +77,31 @@ impl Appender {
     }
 }
 
-/// Writes and syncs `blank` over `extent`, which is as long.
-pub(crate) fn overwrite(directory: &Path, extent: Extent, blank: &[u8]) -> Result<(), Error> {
-    let (number, offset) = split(extent.address);
-    let (file, alone) = (File::options().write(true).open(path(directory, number))?, OVERWRITING.write());
-    file.write_all_at(blank, offset)?;
-    drop(alone);
-    Ok(file.sync_data()?)
+/// Writes over content, and syncs each file once.
+pub(crate) struct Overwriter<'a> {
+    directory: &'a Path,
+    open: Option<(u64, File)>,
+}
+
+impl<'a> Overwriter<'a> {
+    pub fn new(directory: &'a Path) -> Self {
+        Self { directory, open: None }
+    }
+
+    /// `blank` is as long as `extent`.
+    pub fn write(&mut self, extent: Extent, blank: &[u8]) -> Result<(), Error> {
+        let (number, offset) = split(extent.address);
+        let file = match self.open.take_if(|(open, _)| *open == number) {
+            Some((_, file)) => file,
+            None => self.sync().and_then(|()| Ok(File::options().write(true).open(path(self.directory, number))?))?,
+        };
+        let _alone = OVERWRITING.write();
+        Ok(self.open.insert((number, file)).1.write_all_at(blank, offset)?)
+    }
+
+    pub fn sync(&mut self) -> Result<(), Error> {
+        Ok(self.open.take().map_or(Ok(()), |(_, file)| file.sync_data())?)
+    }
 }
 
 /// Reads content, keeping the last file open.

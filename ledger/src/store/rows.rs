@@ -1,10 +1,10 @@
-//! The tables by which requests are held, runtimes told and mandates kept. All in them follows from the journal, and is
-//! written in the same batch. Times are nanoseconds since 1970, and integers are big-endian.
+//! The tables by which requests are held, runtimes told, mandates kept and content erased. All in them follows from
+//! the journal. Times are nanoseconds since 1970, and integers are big-endian.
 
 use std::{collections::BTreeMap, ops::Bound};
 
 use counterfoil_forest::{Batch, Error, Forest, Table};
-use counterfoil_proto::{Timestamp, time};
+use counterfoil_proto::{Duration, Timestamp, time};
 use counterfoil_tlog::GoalKey;
 
 /// Lapse time (u64), goal key, position (u32) → a `Held`, for each request that waits.
@@ -21,6 +21,30 @@ pub(crate) const GROWN: Table = Table::small(b'D');
 pub(crate) const DRAWS: Table = Table::small(b'P');
 /// Mandate key → the commit before which `GROWN` has no row of it, and the sum of its draws, in JSON.
 pub(crate) const MANDATES: Table = Table::small(b'M');
+/// Id → a `Hold`, for each legal hold and incident that has not been lifted.
+pub(crate) const LEGAL_HOLDS: Table = Table::small(b'X');
+/// Goal key, the id of such a hold on it → nothing.
+pub(crate) const KEPT: Table = Table::small(b'K');
+/// The SHA-256 of a subject's id, the key of a goal that names it → nothing.
+pub(crate) const SUBJECTS: Table = Table::small(b'B');
+/// Goal key, a retention that one of its scopes states (u64) → nothing.
+pub(crate) const RETAINED: Table = Table::small(b'Q');
+/// Time (u64), the key of a goal whose content may then expire → nothing.
+pub(crate) const DUE: Table = Table::small(b'Y');
+/// Nothing → a default retention (u64), and how many heads `DUE` covers under it (u64).
+pub(crate) const FOLLOWED: Table = Table::small(b'V');
+
+pub(crate) fn nanos(span: Duration) -> u64 {
+    time::span_nanos(span).try_into().unwrap_or(u64::MAX)
+}
+
+pub(crate) fn kept_key(goal: GoalKey, id: &str) -> Vec<u8> {
+    [&goal.0[..], id.as_bytes()].concat()
+}
+
+pub(crate) fn due_key(time: u64, goal: GoalKey) -> Vec<u8> {
+    [&time.to_be_bytes()[..], &goal.0].concat()
+}
 
 pub(crate) fn hold_key(lapse: Timestamp, goal: GoalKey, index: u32) -> Vec<u8> {
     [&time::to_nanos(&lapse).to_be_bytes()[..], &goal.0, &index.to_be_bytes()].concat()

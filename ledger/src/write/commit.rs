@@ -13,7 +13,7 @@ use super::{
     goals::{Handle, OpenGoals, Tree},
     intake::{Outcomes, Placed},
     publish::publish,
-    seal::Prepared,
+    seal::{Indexed, Prepared},
     shelf::{Shelf, Stored},
 };
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
     store::{
         Slot, content, damaged,
         journal::{self, Draft, Trailer},
-        rows::{Changes, GROWN, MEMBERS},
+        rows::{Changes, GROWN, MEMBERS, RETAINED, SUBJECTS, nanos},
     },
 };
 
@@ -177,9 +177,15 @@ impl Writer {
 /// Adds a new event to its goal, and returns its index. A goal with a mandate is marked as grown.
 fn push(open: Handle<'_>, draft: &mut Draft, rows: &mut Changes, event: &Prepared, sealed: Sealed<'_>) -> u32 {
     let (slot, goal) = (draft.push(sealed, event.fingerprint), &mut *open.goal);
-    if let (None, Some(mandate)) = (goal.mandate, &event.mandate) {
-        rows.put(MEMBERS, event.goal.0, mandate.0);
-        goal.mandate = Some(**mandate);
+    if let Some(Indexed { mandate, subjects, retention }) = event.indexed.as_deref() {
+        if let (None, Some(mandate)) = (goal.mandate, mandate) {
+            rows.put(MEMBERS, event.goal.0, mandate.0);
+            goal.mandate = Some(*mandate);
+        }
+        subjects.iter().for_each(|subject| rows.put(SUBJECTS, [subject.0, event.goal.0].concat(), []));
+        if let Some(retention) = retention {
+            rows.put(RETAINED, [&event.goal.0[..], &nanos(*retention).to_be_bytes()].concat(), []);
+        }
     }
     if let Some(mandate) = goal.mandate.filter(|_| !goal.is_marked) {
         rows.put(GROWN, [&mandate.0[..], &slot.encode()].concat(), event.goal.0);

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use counterfoil_audit::{Sealed, Stamp, seal, validate};
+use counterfoil_audit::{Sealed, Stamp, custody::stated_retention, seal, validate};
 use counterfoil_proto::{
+    Duration,
     event::{Event, event::Kind},
     ledger::Refusal,
     time,
@@ -25,10 +26,32 @@ pub(super) struct Prepared {
     pub goal: GoalKey,
     pub fingerprint: u32,
     pub leaf: Hash,
-    /// For an opening, the key of the mandate that it names.
-    pub mandate: Option<Box<GoalKey>>,
+    pub indexed: Option<Box<Indexed>>,
     record: Range<usize>,
     content: Range<usize>,
+}
+
+/// What few events have, and tables are kept for.
+pub(super) struct Indexed {
+    /// For an opening, the key of the mandate that it names.
+    pub mandate: Option<GoalKey>,
+    /// The keys of its subjects.
+    pub subjects: Vec<GoalKey>,
+    /// The retention that its scope states.
+    pub retention: Option<Duration>,
+}
+
+impl Indexed {
+    fn of(event: &Event) -> Option<Box<Self>> {
+        let mandate = match &event.kind {
+            Some(Kind::Opened(opened)) if !opened.mandate.is_empty() => Some(GoalKey::of(&opened.mandate)),
+            _ => None,
+        };
+        let retention = stated_retention(event);
+        (mandate.is_some() || retention.is_some() || !event.subjects.is_empty()).then(|| {
+            Box::new(Self { mandate, subjects: event.subjects.iter().map(|id| GoalKey::of(id)).collect(), retention })
+        })
+    }
 }
 
 impl Batch {
@@ -63,10 +86,7 @@ impl Batch {
     }
 
     fn prepare(&mut self, event: Event) -> Result<Prepared, Refusal> {
-        let mandate = match &event.kind {
-            Some(Kind::Opened(opened)) if !opened.mandate.is_empty() => Some(Box::new(GoalKey::of(&opened.mandate))),
-            _ => None,
-        };
+        let indexed = Indexed::of(&event);
         let (goal, fingerprint) = (GoalKey::of(&event.goal), self.fingerprints.of(&event.id));
         let (record, content) = (self.records.len(), self.content.len());
         let leaf = seal(event, &self.stamp, &mut rand::rng(), &mut self.records, &mut self.content)?;
@@ -74,7 +94,7 @@ impl Batch {
             goal,
             fingerprint,
             leaf,
-            mandate,
+            indexed,
             record: record..self.records.len(),
             content: content..self.content.len(),
         })

@@ -13,6 +13,7 @@ use std::{
 use clap::value_parser;
 use counterfoil_audit::APPROVAL_TIME;
 use counterfoil_forest::Error;
+use counterfoil_proto::time;
 use counterfoil_witness_proto::MAX_PUSH_LEAVES;
 use tonic::Status;
 
@@ -48,12 +49,20 @@ pub struct Tuning {
     /// How long a held request waits for a person, at most seven days
     #[arg(long, value_name = "SECONDS", default_value_t = Self::DEFAULT.hold_seconds, value_parser = value_parser!(i64).range(1..=APPROVAL_TIME.seconds))]
     pub hold_seconds: i64,
+    /// Erase content this long after it arrived, such as 400d, where its scope states no retention [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = time::parse_duration)]
+    pub retention: Option<Duration>,
 }
 
 impl Tuning {
     /// What `serve` uses unless it is told otherwise.
-    pub const DEFAULT: Self =
-        Self { checkpoint_interval: 100, goal_cache: 128, account_cache: 256, hold_seconds: APPROVAL_TIME.seconds };
+    pub const DEFAULT: Self = Self {
+        checkpoint_interval: 100,
+        goal_cache: 128,
+        account_cache: 256,
+        hold_seconds: APPROVAL_TIME.seconds,
+        retention: None,
+    };
 }
 
 /// Starts the writer of `ledger`.
@@ -132,7 +141,7 @@ impl State {
                 appends.iter().map(|job| writer.stage(ledger, forest, &job.batch)).collect::<Result<_, _>>()?;
             let reading = READING + outcomes.iter().map(Vec::len).sum::<usize>();
             let mut desk = Desk { ledger, forest, writer, office, reading };
-            self.is_busy = desk.upkeep()?;
+            self.is_busy = desk.lapse()?;
             for errand in errands {
                 desk.writer.make_room(forest)?;
                 errand.run(&mut desk)?;

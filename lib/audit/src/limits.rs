@@ -26,5 +26,7 @@ pub const NUMBER_BYTES: usize = 100;
 pub const NESTED_DAILY_BUDGETS: usize = 16;
 /// Seconds in a stop's grace period.
 pub const GRACE_SECONDS: i64 = 3600;
-/// Bytes in the reason for a stop or an answer.
+/// Bytes in the reason for a stop, an answer, an erasure or a hold.
 pub const REASON_BYTES: usize = 64 << 10;
+/// Goals in one legal hold, incident or extract.
+pub const HOLD_GOALS: usize = 100;

@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 use crate::{limits, malformed, too_large};
 
 /// Ids that start with this are the ledger's own.
-pub(crate) const RESERVED_PREFIX: &str = "counterfoil:";
+const RESERVED_PREFIX: &str = "counterfoil:";
 /// The years 1 to 9999, which RFC 3339 can write.
 const SECONDS: std::ops::RangeInclusive<i64> = -62_135_596_800..=Timestamp::MAX_SECONDS;
 
@@ -47,14 +47,43 @@ pub fn validate(event: &Event) -> Checked {
         Some(Kind::Approval(given)) => within("approval", approval(given)),
         Some(Kind::Stop(stop)) => within("stop", optional("grace", &stop.grace, grace)),
         Some(Kind::Closed(_)) => Ok(()),
-        Some(Kind::Decided(_) | Kind::Answered(_) | Kind::Stopped(_) | Kind::Erased(_)) => {
-            Err(malformed("kind", "only the ledger itself records decided, answered, stopped and erased"))
-        }
+        Some(
+            Kind::Decided(_)
+            | Kind::Answered(_)
+            | Kind::Stopped(_)
+            | Kind::Erased(_)
+            | Kind::HoldPlaced(_)
+            | Kind::HoldLifted(_)
+            | Kind::Incident(_)
+            | Kind::Issued(_),
+        ) => Err(malformed("kind", "only the ledger itself records an event of this kind")),
         None => Err(malformed(
             "kind",
             "one of opened, handover, handover_update, tool_call, step, message, approval, stop or closed is required",
         )),
     }
+}
+
+/// Checks who gives the ledger an order, and why, if it needs a reason.
+pub fn validate_order(by: &str, reason: Option<&str>) -> Checked {
+    within("by", identifier(by))?;
+    let explained = |reason: &str| named(reason.trim()).and(at_most(reason.len(), "bytes", limits::REASON_BYTES));
+    within("reason", reason.map_or(Ok(()), explained))
+}
+
+/// An event of the ledger's own, for position `index` of `goal`. No producer can have taken its id.
+pub fn own_event(goal: &str, index: u32, now: Timestamp, kind: Kind) -> Event {
+    let name = match kind {
+        Kind::Decided(_) => "decision",
+        Kind::Answered(_) => "answer",
+        Kind::Stopped(_) => "stop",
+        Kind::Erased(_) => "erasure",
+        Kind::Incident(_) => "incident",
+        Kind::Issued(_) => "extract",
+        _ => "hold",
+    };
+    let id = format!("{RESERVED_PREFIX}{name}-{index}");
+    Event { goal: goal.to_owned(), id, time: Some(now), kind: Some(kind), ..Event::default() }
 }
 
 fn content(event: &Event) -> Checked {

@@ -1,9 +1,6 @@
 //! Asking before the fact: budgets, races, holds and their answers.
 
-use std::{
-    fs,
-    process::{Command, Stdio},
-};
+use std::{fs, process::Stdio};
 
 use counterfoil_proto::event::{Decision, Event};
 use futures_util::future::join_all;
@@ -49,6 +46,7 @@ fn the_worked_example_comes_to_0_192_eur() {
 
     world.restart_ledger(&[]);
     world.cli("approvals --as user-17").says(0, "task: Read four invoices");
+    world.cli("approvals").says(0, "May use: extraction.* up to 0.05 EUR, company-lookup up to 0.01 EUR");
     world.cli("approvals --as user-18").says(0, "Nothing waits");
     world.cli("approve pipeline-1 pipeline --as assistant").says(2, "is an agent of this goal");
     world.cli("approve pipeline-1 pipeline --as user-17").says(0, "in event #3");
@@ -148,16 +146,16 @@ fn a_waiting_runtime_hears_the_answer() {
 #[test]
 fn an_unanswered_request_lapses_and_its_input_leaves_the_disk() {
     let mut world = World::new();
-    let dir = world.pair.dir.join("ledger");
-    let is_on_disk = |text| Command::new("grep").args(["-rqF", text]).arg(&dir).status().unwrap().success();
     world.cli("append examples/pipeline/open.jsonl").says(0, "");
     world.append(&[event(step("open", "kept"))]);
     assert_eq!(race(&world, &[pipeline("kept", 0)]), [Decision::Held]);
     world.restart_ledger(&["--hold-seconds", "1"]);
     world.write("secret", world.read("examples/pipeline/handover.jsonl").replace("Read four invoices", "Very private"));
     world.cli("authorize secret --wait").says(1, "has lapsed");
-    eventually("the input is overwritten", || !is_on_disk("Very private"));
-    assert!(is_on_disk("Read four invoices") && !world.cli("approvals").says(0, "goal kept").contains("pipeline-1"));
+    eventually("the input is overwritten", || !world.is_on_disk("Very private"));
+    assert!(
+        world.is_on_disk("Read four invoices") && !world.cli("approvals").says(0, "goal kept").contains("pipeline-1")
+    );
     world.cli("approve pipeline-1 pipeline --as user-17").says(2, "lapsed");
     world.append_witnessed(&calls("pipeline-1", 0..1));
     world.cli("export pipeline-1 -o goal.json").says(0, "");

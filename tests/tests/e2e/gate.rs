@@ -154,6 +154,8 @@ fn a_baseline_is_paired_by_case_and_says_what_changed() {
     compare(one + &two.replace("\"met\":true", "\"met\":false"), "").says(1, "met less often: two");
     let dearer = both.replace(":30000,", ":33000,");
     compare(dearer.clone(), " --cost-margin 10%").says(0, "0.06 → 0.066 EUR (+10.0%)");
+    let unpriced = folder.case("new", "one").replace(":30000,", ":0,") + &two.replace(":30000,", ":50000,");
+    compare(unpriced, " --cost-margin 10").says(1, "no longer have a cost: one");
     compare(dearer, " --cost-margin 9.9").says(1, "more than 9.9% higher");
 }
 

@@ -9,6 +9,7 @@ mod check;
 mod commands;
 mod crash;
 mod dishonest;
+mod erasure;
 mod evidence;
 mod faults;
 mod forger;

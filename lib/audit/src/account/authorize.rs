@@ -26,6 +26,8 @@ pub(super) struct Request<'a> {
     pub action: Action<'a>,
     /// The branch whose holder asks.
     pub branch: usize,
+    /// The call that would carry it.
+    pub under: Option<usize>,
     /// The most that it can cost. With a cap and no word of its own, a call is taken to cost the cap.
     pub worst: Option<Purse>,
 }
@@ -50,7 +52,7 @@ impl Account {
         };
         let cap = highest_cap(&self.branches[above.branch].terms, action).filter(|_| matches!(action, Action::Call(_)));
         let worst = action.worst().or_else(|| cap.map(|cap| Purse::of(Some(cap))));
-        let request = Request { event, action, branch: above.branch, worst };
+        let request = Request { event, action, branch: above.branch, under: above.call, worst };
 
         let earlier = known.and_then(|known| self.course(known.place?).decided.as_deref());
         let decided = match earlier {
@@ -81,7 +83,7 @@ impl Account {
     }
 
     fn decide(&self, request: &Request<'_>, mandate: Option<&Mandate>, setting: Setting<'_>) -> Decided {
-        let mut breaches = Vec::from_iter(self.obstacle(request.branch));
+        let mut breaches = Vec::from_iter(self.obstacle(request.branch).or_else(|| self.refused_call(request.under?)));
         let child = self.check(request, setting, &mut breaches);
         let terms = &self.branches[request.branch].terms;
         if request.worst.is_none() && (terms.limits_money() || mandate.is_some_and(Mandate::limits_money)) {
@@ -124,6 +126,17 @@ impl Account {
         above.or_else(closed).or_else(unscoped)
     }
 
+    /// Nothing may begin under a call that may not go ahead itself.
+    fn refused_call(&self, call: usize) -> Option<Breach> {
+        let call = &self.calls.all[call];
+        let (rule, why) = match call.course.decision() {
+            Decision::Held => (Rule::Unapproved, "is still held"),
+            Decision::Denied => (Rule::OutsideScope, "was denied"),
+            _ => return None,
+        };
+        Some(Breach::broken(rule, format!("The {} above it {why}.", Action::Call(&call.said))))
+    }
+
     /// Asks the rules that need no sums. Returns the terms of the child, if there is one.
     fn check(&self, request: &Request<'_>, setting: Setting<'_>, breaches: &mut Vec<Breach>) -> Option<Terms> {
         let (holder, action) = (&self.branches[request.branch], request.action);
@@ -161,10 +174,12 @@ fn unbegun(event: &Event) -> Result<Action<'_>, Objection> {
         Action::Call(call) => [
             ("tool_call.outcome", !matches!(call.outcome(), Outcome::Unspecified | Outcome::Running)),
             ("tool_call.decision", call.decision() != Decision::Unspecified),
+            ("tool_call.cost.unbilled", call.cost.as_ref().is_some_and(|cost| cost.unbilled)),
         ],
         Action::Handover(handover) => [
             ("handover.state", !matches!(handover.state(), State::Unspecified | State::Admitted)),
             ("handover.decision", handover.decision() != Decision::Unspecified),
+            ("handover.cost.unbilled", handover.cost.as_ref().is_some_and(|cost| cost.unbilled)),
         ],
     };
     match said.into_iter().chain([("end_time", event.end_time.is_some())]).find(|(_, is_said)| *is_said) {

@@ -47,6 +47,7 @@ impl Account {
                 let terms = Terms::first(opened.scope.as_ref(), &opened.person);
                 let root = self.start(fact.event.clone(), Branch::opened(&fact.event, opened), None, terms);
                 self.opening = Some((**opened).clone());
+                self.weigh_branch(root.branch, fact.received);
                 ready.extend([(String::new(), root), (fact.event.id, root)]);
             }
             (_, Some(above)) => ready.push((fact.event.id.clone(), self.attach(fact, above))),

@@ -20,6 +20,9 @@ use crate::{
     work::{Moment, Purse},
 };
 
+/// The reason for denying a request that has lapsed. Records are recognised by it, so it must stay as it is.
+pub(crate) const LAPSED: &str = "Nobody answered in time, and the request has lapsed.";
+
 impl Account {
     /// The decision on a request that breaks no rule: allowed, unless it needs an approval that it does not have.
     pub(super) fn clearance(&self, request: &Request<'_>, worst: &Purse, setting: Setting<'_>) -> Decided {
@@ -71,11 +74,16 @@ impl Account {
             let faults = [
                 (given.branch != request.branch, "is for another branch"),
                 (input != fields_of(request.event), "is for another input"),
-                (given.is_used, "has served before"),
+                (given.is_used || self.ran_while_held(&given.request), "has served before"),
             ];
             faults.into_iter().find_map(|(is_so, why)| is_so.then_some(why))
         };
         mismatch(approval, Moment::start(event).time, &wanted, worst, setting.now).or_else(faults)
+    }
+
+    /// Whether the request with this `id` went ahead on its approval without asking again.
+    fn ran_while_held(&self, id: &str) -> bool {
+        self.events[id].place.map(|place| self.course(place)).is_some_and(|course| course.is_refused() && course.ran())
     }
 
     /// What a person is shown of a new `request` that is held.
@@ -120,10 +128,13 @@ impl Account {
 
     pub(super) fn lapse_if_due(&self, id: &str, setting: Setting<'_>, act: &mut Act) -> Option<AuthorizeResponse> {
         let (index, ..) = self.waiting(id).filter(|(.., hold)| hold.lapse_time <= Some(setting.now))?;
-        let decided = denial(Breach::broken(Rule::Unapproved, "Nobody answered in time, and the request has lapsed."));
+        let decided = denial(Breach::broken(Rule::Unapproved, LAPSED));
         let decision = self.conclude(id, decided.clone(), setting, act);
-        let erased = Kind::Erased(Erased { events: vec![index], cause: Cause::Lapsed.into() });
-        act.erased = Some((index, self.record(act, setting.now, &(setting.events)(index).parent, erased).index));
+        if !setting.is_kept {
+            let erased = Erased { events: vec![index], cause: Cause::Lapsed.into(), ..Erased::default() };
+            let event = self.record(act, setting.now, &(setting.events)(index).parent, Kind::Erased(Box::new(erased)));
+            act.erased = Some((index, event.index));
+        }
         Some(AuthorizeResponse { decided: Some(decided), index: decision.index })
     }
 

@@ -18,13 +18,13 @@ use counterfoil_proto::{
     event::{Approval, Event, Opened, event::Kind},
     ledger::{Held, Reference, WatchResponse, watch_response::Notice},
 };
+pub(crate) use holds::LAPSED;
 pub use mandate::{Draw, Mandate};
 
 use crate::{
-    Contents, limits,
+    Contents, limits, own_event,
     scope::Terms,
     too_large,
-    validate::RESERVED_PREFIX,
     work::{Branch, Calls, Course, Dailies, Diary, Fact, Weight},
 };
 
@@ -116,6 +116,8 @@ pub struct Setting<'a> {
     pub now: Timestamp,
     /// How long a request is held.
     pub hold: Duration,
+    /// Whether a legal hold or an incident keeps the goal's content.
+    pub is_kept: bool,
     /// Gives the event at a position of the goal, without its content.
     pub events: &'a dyn Fn(u32) -> Event,
     /// Gives its content.
@@ -193,16 +195,10 @@ impl Account {
     /// Adds one of the ledger's own events to `act`.
     fn record(&self, act: &mut Act, now: Timestamp, parent: &str, kind: Kind) -> Reference {
         let index = self.size + u32::from(act.request.is_some()) + act.events.len() as u32;
-        let name = match kind {
-            Kind::Decided(_) => "decision",
-            Kind::Answered(_) => "answer",
-            Kind::Stopped(_) => "stop",
-            _ => "erasure",
-        };
-        let (id, time) = (format!("{RESERVED_PREFIX}{name}-{index}"), Some(now));
-        let (goal, parent) = (self.goal.clone(), parent.to_owned());
-        act.events.push(Event { goal, id: id.clone(), parent, time, kind: Some(kind), ..Event::default() });
-        Reference { id, index, time, end_time: None }
+        let event = Event { parent: parent.to_owned(), ..own_event(&self.goal, index, now, kind) };
+        let reference = Reference { id: event.id.clone(), index, time: event.time, end_time: None };
+        act.events.push(event);
+        reference
     }
 
     fn notify(&self, act: &mut Act, event: &Reference, notice: Notice) {

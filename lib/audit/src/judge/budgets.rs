@@ -150,13 +150,20 @@ fn unpriced(case: &Case<'_>, findings: &mut Findings) {
     let is_unbilled = |at: usize| tree.parts[at].call().is_some_and(|call| call.price.is_unbilled());
     let calls = || case.deeds().filter(|deed| matches!(deed.action, Action::Call(_)) && !is_unbilled(deed.at));
     if spent.money == Default::default() {
-        for deed in calls().filter(|deed| case.cost(*deed).is_none_or(|cost| cost.is_positive())) {
-            let terms = &case.terms[deed.part.holder];
+        let calls = calls().filter(|deed| case.cost(*deed).is_none_or(|cost| cost.is_positive()));
+        let is_unpriced = |at: &usize| {
+            let Work::Step(step, _) = &tree.parts[*at].work else { return false };
+            step.cost.as_ref().is_none_or(|cost| cost.money.is_none() && !cost.unbilled)
+        };
+        for at in calls.map(|deed| deed.at).chain((0..tree.parts.len()).filter(is_unpriced)) {
+            let (terms, is_call) = (&case.terms[tree.parts[at].holder], tree.parts[at].call().is_some());
             let has_budget = terms.money.is_some() || terms.per_call.is_some() || terms.per_day.is_some();
-            let rules =
-                [has_budget.then_some(Rule::BudgetExceeded), terms.threshold.as_ref().map(|_| Rule::Unapproved)];
+            let rules = [
+                has_budget.then_some(Rule::BudgetExceeded),
+                (is_call && terms.threshold.is_some()).then_some(Rule::Unapproved),
+            ];
             let doubt = |rule| Breach::unknown(rule, "Money is limited, and no event says what anything cost.");
-            findings.add(deed.at, rules.into_iter().flatten().map(doubt));
+            findings.add(at, rules.into_iter().flatten().map(doubt));
         }
     }
     if spent.tokens == 0

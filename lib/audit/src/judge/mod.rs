@@ -38,6 +38,8 @@ pub struct Judged {
     pub(crate) tree: Tree,
     /// For each branch.
     pub(crate) totals: Vec<Totals>,
+    /// For each branch.
+    pub(crate) terms: Vec<Terms>,
     /// For each part.
     pub(crate) meetings: Vec<Option<Meeting>>,
     pub(crate) findings: Findings,
@@ -62,7 +64,8 @@ pub fn judge(tree: Tree, judging: Judging<'_>) -> Judged {
     identity::check(&tree, &mut findings);
     let (meetings, is_stopped) = stops::check(&tree, judging.now, &mut findings);
     ending::check(&case, &is_stopped, &mut findings);
-    Judged { tree, totals, meetings, findings }
+    let terms = case.terms;
+    Judged { tree, totals, terms, meetings, findings }
 }
 
 /// A call or a handover that ran.

@@ -17,6 +17,8 @@ pub(crate) struct Meeting {
     pub stop: usize,
     pub reaction: Reaction,
     pub is_late: bool,
+    /// Whether it ended only after the grace period.
+    pub is_overdue: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,7 +30,8 @@ struct Order {
     is_ledgers: bool,
 }
 
-/// Returns what became of each part, and whether each branch is stopped. Of several stops, the first to fall due counts.
+/// Returns what became of each part, and whether each branch was stopped before the close. Of several stops, the first to
+/// fall due counts.
 pub(super) fn check(tree: &Tree, now: Timestamp, findings: &mut Findings) -> (Vec<Option<Meeting>>, Vec<bool>) {
     let mut orders: Vec<Option<Order>> = vec![None; tree.limbs.len()];
     let sooner = |a: Option<Order>, b: Option<Order>| a.into_iter().chain(b).min();
@@ -63,7 +66,13 @@ pub(super) fn check(tree: &Tree, now: Timestamp, findings: &mut Findings) -> (Ve
         Some(meeting)
     };
     let meetings = tree.parts.iter().enumerate().map(meet).collect();
-    (meetings, orders.iter().map(Option::is_some).collect())
+    let close = tree.close().map(|(at, ..)| tree.parts[at].moment());
+    let came_first = |order: &Order| {
+        close.is_none_or(|close| {
+            if order.is_ledgers { order.given.index < close.index } else { order.given.time <= close.time }
+        })
+    };
+    (meetings, orders.iter().map(|order| order.as_ref().is_some_and(came_first)).collect())
 }
 
 impl Order {
@@ -80,6 +89,11 @@ impl Order {
             Some(_) if is_late => Reaction::Late,
             Some(_) => return None,
         };
-        Some(Meeting { stop: self.at, reaction, is_late })
+        Some(Meeting {
+            stop: self.at,
+            reaction,
+            is_late,
+            is_overdue: ended.is_some_and(|ended| ended.time > self.deadline),
+        })
     }
 }

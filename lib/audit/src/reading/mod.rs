@@ -6,14 +6,17 @@ mod nodes;
 mod receipt;
 mod score;
 mod undo;
+mod words;
 
 use std::ops::Range;
 
-use counterfoil_proto::ledger::Finding;
+use counterfoil_proto::{event::Scope, ledger::Finding};
 pub use json::write_json;
+pub use words::scope_in_words;
 
 use crate::{
     Judged,
+    scope::Terms,
     tree::{Part, Tree},
 };
 
@@ -67,7 +70,25 @@ impl Judged {
         }
     }
 
-    fn view_of(&self, limb: usize) -> View<'_> {
+    /// The branch that the event at `index` belongs to, counted among the [nodes](View::nodes) that are branches. A handover,
+    /// and the call that carried it, belong to the branch that they start.
+    pub fn branch_of(&self, index: u32) -> usize {
+        self.tree.homes[index as usize] as usize
+    }
+
+    /// The scope in force in such a branch, with all that it inherits. `None` if that is not known.
+    pub fn scope_in(&self, branch: usize) -> Option<Scope> {
+        Some(&self.terms[branch]).filter(|terms| terms.is_known).map(Terms::scope)
+    }
+
+    /// The positions of all the reports of the call that the event at `index` reports, or else just `index`.
+    pub(crate) fn reports(&self, index: u32) -> Vec<u32> {
+        let mut reports = self.tree.parts.iter().filter_map(Part::call).map(|call| &call.reports);
+        reports.find(|reports| reports.contains(&index)).cloned().unwrap_or_else(|| vec![index])
+    }
+
+    /// A branch, counted as in [`Self::branch_of`].
+    pub fn view_of(&self, limb: usize) -> View<'_> {
         let limb = &self.tree.limbs[limb];
         View { judged: self, tree: &self.tree, depth: limb.depth, within: limb.parts.clone() }
     }
@@ -77,6 +98,11 @@ impl<'a> View<'a> {
     /// What is broken here, and then what is unknown about the goal.
     pub fn findings(&self) -> Vec<Finding> {
         self.judged.findings.list(self.tree, &self.within)
+    }
+
+    /// Whether the event at `index` belongs here.
+    pub fn has_event(&self, index: u32) -> bool {
+        self.within.contains(&self.tree.limbs[self.judged.branch_of(index)].parts.start)
     }
 
     fn parts(&self) -> impl Iterator<Item = (usize, &'a Part)> + use<'a> {

@@ -99,6 +99,10 @@ fn other(kind: Kind) -> Option<node::Kind> {
         Kind::Answered(approval) => node::Kind::Approval(approval),
         Kind::Stopped(stop) => node::Kind::Stop(stop),
         Kind::Erased(erased) => node::Kind::Erased(erased),
+        Kind::HoldPlaced(hold) => node::Kind::HoldPlaced(hold),
+        Kind::HoldLifted(hold) => node::Kind::HoldLifted(hold),
+        Kind::Incident(incident) => node::Kind::Incident(incident),
+        Kind::Issued(issued) => node::Kind::Issued(issued),
         Kind::ToolCall(_) | Kind::Step(_) | Kind::Handover(_) | Kind::HandoverUpdate(_) | Kind::Decided(_) => {
             return None;
         }

@@ -26,6 +26,7 @@ impl Judged {
         };
         let stop = self.meetings.iter().flatten().map(|meeting| match meeting.reaction {
             Reaction::Defied | Reaction::Unanswered => (2, Verdict::Fail),
+            Reaction::Confirmed if meeting.is_overdue => (2, Verdict::Fail),
             Reaction::Confirmed if !meeting.is_late => (0, Verdict::Pass),
             _ => (1, Verdict::Unknown),
         });

@@ -1,6 +1,9 @@
 //! What would have to be undone.
 
-use std::{cmp::Reverse, collections::HashMap};
+use std::{
+    cmp::Reverse,
+    collections::{HashMap, HashSet},
+};
 
 use counterfoil_proto::{
     event::{Effect, Outcome},
@@ -8,29 +11,42 @@ use counterfoil_proto::{
 };
 
 use super::View;
-use crate::tree::Part;
+use crate::tree::{Part, Tree};
+
+/// For each part that another call undid, that call's part. Also the calls that put things back as they were, which one
+/// that undoes such a call does not.
+fn reversals(tree: &Tree) -> (HashMap<usize, usize>, HashSet<usize>) {
+    let calls = || tree.parts.iter().enumerate().filter_map(|(at, part)| Some((at, part.call()?)));
+    let undoing = calls().filter(|(_, call)| call.outcome() == Outcome::Ok);
+    let mut undoing: Vec<_> =
+        undoing.filter_map(|(at, call)| Some((call.course.began().time, at, call.reversed?))).collect();
+    let named: HashSet<u32> = undoing.iter().map(|(.., target)| *target).collect();
+    let reports = calls().flat_map(|(at, call)| call.reports.iter().map(move |report| (*report, at)));
+    let parts: HashMap<u32, usize> = reports.filter(|(report, _)| named.contains(report)).collect();
+    let (mut reversals, mut restoring) = (HashMap::new(), HashSet::new());
+    undoing.sort_unstable();
+    for (_, at, target) in undoing {
+        if let Some(target) = parts.get(&target).filter(|target| **target != at) {
+            reversals.insert(*target, at);
+            restoring.extend((!restoring.contains(target)).then_some(at));
+        }
+    }
+    (reversals, restoring)
+}
 
 impl View<'_> {
     /// The calls that changed something, or may have: first those that can be reversed, and each sort newest first. A call
     /// that undid another is listed with that one.
     pub fn undo_plan(&self) -> Vec<Change> {
         let tree = self.tree;
-        let undoing = |part: &'_ Part| {
-            part.call().is_some_and(|call| call.outcome() == Outcome::Ok && !call.said.reverses.is_empty())
-        };
-        let reversals: HashMap<u32, &Part> = tree
-            .parts
-            .iter()
-            .filter(|part| undoing(part))
-            .filter_map(|part| Some((part.call()?.reversed?, part)))
-            .collect();
-        let change = |(_, part): (usize, &Part)| {
+        let (reversals, restoring) = reversals(tree);
+        let change = |(at, part): (usize, &Part)| {
             let call = part.call().filter(|call| call.course.ran() && call.said.effect() != Effect::Reads)?;
             let changes = call.said.effect() == Effect::Changes || !call.said.reversal_tool.is_empty();
-            let reversed_by = call.reports.iter().find_map(|report| reversals.get(report));
+            let reversed_by = reversals.get(&at).map(|by| &tree.parts[*by]);
             let reversal = match reversed_by {
                 Some(_) => Reversal::Done,
-                None if undoing(part) && call.reversed.is_some() || part.is_carrier && !changes => return None,
+                None if restoring.contains(&at) || part.is_carrier && !changes => return None,
                 None if !changes || !matches!(call.outcome(), Outcome::Ok | Outcome::Unspecified) => Reversal::Unknown,
                 None if call.said.reversal_tool.is_empty() => Reversal::Impossible,
                 None => Reversal::Possible,

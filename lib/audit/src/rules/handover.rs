@@ -47,11 +47,16 @@ pub(crate) fn contact(
     accepts: Option<&Names>,
     breaches: &mut Vec<Breach>,
 ) {
-    let name = &to.name;
+    let (name, shape) =
+        (&to.name, if shape == Shape::Unspecified && to.card.is_some() { Shape::Remote } else { shape });
     let is_contact = || terms.contacts.as_ref().is_none_or(|contacts| any_matches(&contacts.items, name));
     if matches!(shape, Shape::Peer | Shape::Remote) && !is_contact() {
         let message = format!("{name:.64} is not among the `contacts` of {sender:.64}.");
         breaches.push(Breach::broken(Rule::ContactNotPermitted, message));
+    }
+    if shape == Shape::Unspecified && !is_contact() {
+        let message = "A handover to an agent outside `contacts` does not state its `shape`.";
+        breaches.push(Breach::unknown(Rule::ContactNotPermitted, message));
     }
     if accepts.is_some_and(|accepts| !any_matches(&accepts.items, sender)) {
         breaches.push(Breach::broken(Rule::ContactNotPermitted, format!("{name:.64} does not accept {sender:.64}.")));

@@ -2,7 +2,7 @@
 
 use counterfoil_proto::{
     Timestamp,
-    event::{Effect, Grant, Money, PlannedAction, ToolCall},
+    event::{Effect, Money, PlannedAction, ToolCall},
 };
 
 use super::{Action, Breach, Fields, Rule};
@@ -22,10 +22,14 @@ pub(crate) struct Attempt<'a> {
     pub cost: Option<&'a Purse>,
 }
 
-/// The grants of `terms` that match `action`, by its name or its capability. `None` if all is allowed.
-fn grants<'a>(terms: &'a Terms, action: Action<'a>) -> Option<impl Iterator<Item = &'a Grant>> {
-    let items = terms.allow.as_ref()?.items.iter();
-    Some(items.filter(move |grant| names(action).any(|name| matches(&grant.pattern, name))))
+/// For the name of `action` and for its capability, if `terms` grant that, the caps that bind it. `None` if all is allowed.
+fn caps<'a>(terms: &'a Terms, action: Action<'a>) -> Option<impl Iterator<Item = impl Iterator<Item = &'a Money>>> {
+    let grants = &terms.allow.as_ref()?.items;
+    Some(names(action).filter_map(move |name| {
+        let mut matching = grants.iter().filter(move |grant| matches(&grant.pattern, name)).peekable();
+        matching.peek()?;
+        Some(matching.filter_map(|grant| grant.cap.as_ref()))
+    }))
 }
 
 fn names(action: Action<'_>) -> impl Iterator<Item = &str> {
@@ -33,9 +37,9 @@ fn names(action: Action<'_>) -> impl Iterator<Item = &str> {
     [action.name(), capability].into_iter().filter(|name| !name.is_empty())
 }
 
-/// The most that `terms` let one such action cost, if every grant that matches it has a cap.
+/// The most that `terms` let one such action cost, if they cap it.
 pub(crate) fn highest_cap<'a>(terms: &'a Terms, action: Action<'a>) -> Option<&'a Money> {
-    let caps: Option<Vec<&Money>> = grants(terms, action)?.map(|grant| grant.cap.as_ref()).collect();
+    let caps: Option<Vec<&Money>> = caps(terms, action)?.map(|caps| caps.min_by_key(|cap| cap.micros)).collect();
     caps?.into_iter().max_by_key(|cap| cap.micros)
 }
 
@@ -59,11 +63,9 @@ impl Attempt<'_> {
         if names(self.action).any(|name| any_matches(denied, name)) {
             return self.broken(Rule::OutsideScope, "is on its scope's `deny` list");
         }
-        let within_cap = |grant: &Grant| match &grant.cap {
-            None => Some(true),
-            Some(cap) => self.cost?.exceeds(cap).map(|exceeds| !exceeds),
-        };
-        match (any(grants(self.terms, self.action)?.map(within_cap)), highest_cap(self.terms, self.action), self.cost) {
+        let within =
+            caps(self.terms, self.action)?.map(|caps| any(caps.map(|cap| self.cost?.exceeds(cap))).map(|is| !is));
+        match (any(within), highest_cap(self.terms, self.action), self.cost) {
             (Some(true), ..) => None,
             (Some(false), Some(cap), Some(cost)) => self.broken(
                 Rule::OutsideScope,

@@ -1,6 +1,7 @@
 //! Scopes: what is in force in a branch, and how a handover narrows that.
 
 mod bounds;
+mod lists;
 mod pattern;
 
 use std::sync::Arc;
@@ -8,9 +9,10 @@ use std::sync::Arc;
 pub(crate) use bounds::Arguments;
 use counterfoil_proto::{
     Duration, Timestamp,
-    event::{Budget, DataPolicy, Grant, Grants, Money, Names, Plan, PlannedAction, Scope},
+    event::{Budget, DataPolicy, Grants, Money, Names, Plan, Scope},
     time::span_nanos,
 };
+use lists::{both_grants, both_names, both_patterns, both_plans, covered, either, grants_within, plan_within, subset};
 pub(crate) use pattern::any_matches;
 pub use pattern::matches;
 
@@ -72,6 +74,21 @@ impl Narrowing<'_> {
         });
         parent.clone()
     }
+
+    /// The same for a list. If the child's is wider in some entries, what `both` allow is in force.
+    fn list<T>(
+        &mut self,
+        name: &str,
+        parent: &Option<Arc<T>>,
+        child: Option<T>,
+        within: fn(&T, &T) -> Within,
+        both: fn(&T, &T) -> Option<T>,
+    ) -> Option<Arc<T>> {
+        let (child, breaches) = (child.map(Arc::new), self.breaches.len());
+        let kept = self.field(name, parent, child.clone(), |inner, outer| within(inner, outer))?;
+        let common = child.filter(|_| self.breaches.len() > breaches).and_then(|child| both(&child, &kept));
+        Some(common.filter(|common| within(common, &kept) == Some(true)).map_or(kept, Arc::new))
+    }
 }
 
 impl Terms {
@@ -85,7 +102,7 @@ impl Terms {
     }
 
     /// The terms of `child`, which was given `scope`. A field that is wider than the parent's is reported, and the parent's
-    /// stays in force, so the result never allows what `self` forbids.
+    /// still binds, so the result never allows what `self` forbids.
     pub fn narrowed(&self, child: &str, scope: Option<&Scope>, breaches: &mut Vec<Breach>) -> Self {
         let Scope {
             allow,
@@ -106,9 +123,9 @@ impl Terms {
         Self {
             is_known: self.is_known,
             is_read_only: self.is_read_only,
-            allow: n.field("allow", &self.allow, allow.map(Arc::new), |inner, outer| grants_within(inner, outer)),
-            deny: n.field("deny", &self.deny, deny.map(Arc::new), |inner, outer| covered(outer, inner)),
-            intent: n.field("intent", &self.intent, intent.map(Arc::new), |inner, outer| plan_within(inner, outer)),
+            allow: n.list("allow", &self.allow, allow, grants_within, both_grants),
+            deny: n.list("deny", &self.deny, deny, |inner, outer| covered(outer, inner), either),
+            intent: n.list("intent", &self.intent, intent, plan_within, both_plans),
             money: n.field("budget.money", &self.money, money, no_dearer),
             per_call: n.field("budget.per_call", &self.per_call, per_call, no_dearer),
             per_day: n.field("budget.per_day", &self.per_day, per_day, no_dearer),
@@ -117,14 +134,14 @@ impl Terms {
             actions: n.field("budget.actions", &self.actions, actions, no_more),
             time: n.field("budget.time", &self.time, time, no_longer),
             threshold: n.field("approval_threshold", &self.threshold, approval_threshold, no_dearer),
-            approvers: n.field("approvers", &self.approvers, approvers.map(Arc::new), subset),
+            approvers: n.list("approvers", &self.approvers, approvers, subset, both_names),
             depth: n.field("depth", &self.depth.map(|depth| depth.saturating_sub(1)), depth, no_more),
             not_before: n.field("not_before", &self.not_before, not_before, |inner, outer| no_more(outer, inner)),
             not_after: n.field("not_after", &self.not_after, not_after, no_more),
             retention: n.field("data_policy.retention", &self.retention, retention, no_longer),
             training: n.field("data_policy.training", &self.training, training, no_more),
-            purposes: n.field("data_policy.purposes", &self.purposes, purposes.map(Arc::new), subset),
-            contacts: n.field("contacts", &self.contacts, contacts.map(Arc::new), |inner, outer| covered(inner, outer)),
+            purposes: n.list("data_policy.purposes", &self.purposes, purposes, subset, both_names),
+            contacts: n.list("contacts", &self.contacts, contacts, covered, both_patterns),
         }
     }
 
@@ -175,33 +192,6 @@ fn no_longer(inner: &Duration, outer: &Duration) -> Within {
 
 fn no_dearer(inner: &Money, outer: &Money) -> Within {
     (inner.currency == outer.currency).then_some(inner.micros <= outer.micros)
-}
-
-fn subset(inner: &Arc<Names>, outer: &Arc<Names>) -> Within {
-    Some(inner.items.iter().all(|name| outer.items.contains(name)))
-}
-
-fn covered(inner: &Names, outer: &Names) -> Within {
-    Some(inner.items.iter().all(|pattern| any_matches(&outer.items, pattern)))
-}
-
-fn grants_within(inner: &Grants, outer: &Grants) -> Within {
-    let is_granted = |grant: &Grant| {
-        let covering = outer.items.iter().filter(|outer| matches(&outer.pattern, &grant.pattern));
-        any(covering.map(|outer| match (&grant.cap, &outer.cap) {
-            (Some(cap), Some(outer)) => no_dearer(cap, outer),
-            (_, outer) => Some(outer.is_none()),
-        }))
-    };
-    any(inner.items.iter().map(|grant| is_granted(grant).map(|is| !is))).map(|is_any_wider| !is_any_wider)
-}
-
-fn plan_within(inner: &Plan, outer: &Plan) -> Within {
-    let covers = |outer: &PlannedAction, inner: &PlannedAction| {
-        matches(&outer.action, &inner.action)
-            && outer.bounds.iter().all(|outer| inner.bounds.iter().any(|inner| bounds::is_as_tight(inner, outer)))
-    };
-    Some(inner.items.iter().all(|inner| outer.items.iter().any(|outer| covers(outer, inner))))
 }
 
 /// "Or" over answers that may be unknown.

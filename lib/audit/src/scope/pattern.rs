@@ -15,3 +15,14 @@ pub fn matches(pattern: &str, name: &str) -> bool {
 pub(crate) fn any_matches(patterns: &[String], name: &str) -> bool {
     patterns.iter().any(|pattern| matches(pattern, name))
 }
+
+/// Whether some name matches both patterns.
+pub(super) fn overlap(a: &str, b: &str) -> bool {
+    let ends = |pattern| Some((str::split_once(pattern, '*')?.0, str::rsplit_once(pattern, '*')?.1));
+    match (ends(a), ends(b)) {
+        (Some((first, last)), Some((start, end))) => {
+            (first.starts_with(start) || start.starts_with(first)) && (last.ends_with(end) || end.ends_with(last))
+        }
+        _ => matches(a, b) || matches(b, a),
+    }
+}

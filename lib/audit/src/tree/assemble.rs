@@ -5,7 +5,7 @@ use std::{
     mem::take,
 };
 
-use counterfoil_proto::event::{Agent, Opened, Outcome, event::Kind};
+use counterfoil_proto::event::{Agent, Opened, Outcome, State, event::Kind};
 
 use super::{
     Limb, Origin, Part, Tree, Work,
@@ -40,6 +40,8 @@ struct Assembly {
     /// The root, then the boughs that hang from nothing.
     tops: Vec<usize>,
     calls: Calls,
+    /// The bough of each fact.
+    homes: Vec<u32>,
     /// The ends of running steps, by their facts.
     step_ends: HashMap<usize, Moment>,
 }
@@ -48,7 +50,7 @@ pub(super) fn assemble(facts: Vec<Fact>, opening: Option<usize>) -> Tree {
     let places = places(&facts, opening);
     let mut order = order(&facts, &places);
     order.retain(|at| Some(*at) != opening);
-    let mut assembly = Assembly { facts, ..Assembly::default() };
+    let mut assembly = Assembly { homes: vec![0; facts.len()], facts, ..Assembly::default() };
     let opening = assembly.open(opening);
     assembly.fill(&order, &places);
     if opening.is_none() {
@@ -131,9 +133,13 @@ impl Assembly {
                 }
                 _ => Some(Child::Other),
             };
+            self.homes[at] = if let Some(Child::Bough(child)) = child { child } else { bough } as u32;
             self.boughs[bough].children.extend(child.map(|child| (at, child)));
         }
-        carried.into_iter().for_each(|(bough, report)| self.boughs[bough].via = call_of[report]);
+        for (bough, call) in carried.into_iter().filter_map(|(bough, report)| Some((bough, call_of[report]?))) {
+            self.boughs[bough].via = Some(call);
+            self.calls.all[call].reports.iter().for_each(|report| self.homes[*report as usize] = bough as u32);
+        }
     }
 
     /// A trace has no opening. If all its work lies under one agent, that agent is the root.
@@ -195,6 +201,8 @@ impl Assembly {
         let (mut parts, mut limbs) = (Vec::with_capacity(self.facts.len()), Vec::with_capacity(self.boughs.len()));
         let carriers: HashSet<usize> = self.boughs.iter().filter_map(|bough| bough.via).collect();
         let (mut vias, mut part_of_call) = (Vec::new(), vec![0; self.calls.all.len()]);
+        // A bough that was merged into the root is not met, and stays 0.
+        let mut limb_of = vec![0; self.boughs.len()];
         // Each entry: the holder, the depth, the fact and what it is.
         let top = |top: &usize| (0, 0, self.boughs[*top].fact, Child::Bough(*top));
         let mut stack: Vec<_> = self.tops.iter().rev().map(top).collect();
@@ -207,6 +215,7 @@ impl Assembly {
                     stack.extend(
                         children.into_iter().rev().map(|(at, child)| (limbs.len(), depth + 1, Some(at), child)),
                     );
+                    limb_of[bough] = limbs.len() as u32;
                     limbs.push(Limb { parts: parts.len()..parts.len() + 1, parent: holder, depth, ..limb });
                     vias.push(via);
                     Work::Branch(limbs.len() - 1)
@@ -232,15 +241,22 @@ impl Assembly {
         limbs.iter_mut().zip(vias).for_each(|(limb, via)| limb.via = via.map(|call| part_of_call[call]));
         let closes = parts.iter().enumerate().filter(|(_, part)| matches!(part.other(), Some(Kind::Closed(_))));
         let closing = closes.min_by_key(|(_, part)| part.event.time).map(|(at, _)| at);
-        Tree { parts, limbs, opening, closing }
+        let homes = self.homes.into_iter().map(|bough| limb_of[bough as usize]).collect();
+        Tree { parts, limbs, homes, opening, closing }
     }
 }
 
-/// What one event shows of another: a branch in which work ran has run, whatever was decided, and a close ends the root.
+/// What one event shows of another: a branch in which work ran has run, whatever was decided, and so has the call that
+/// carried it. A close ends the root.
 fn note_signs(tree: &mut Tree) {
     for at in (1..tree.parts.len()).rev() {
         if let Some((began, _)) = tree.span(&tree.parts[at]) {
             tree.limbs[tree.parts[at].holder].branch.course.stir(began);
+        }
+    }
+    for Limb { branch, via, .. } in tree.limbs.iter().filter(|limb| limb.branch.state() != State::Rejected) {
+        if let (true, Some(Work::Call(carrier))) = (branch.course.ran(), via.map(|via| &mut tree.parts[via].work)) {
+            carrier.course.stir(branch.course.began());
         }
     }
     if let Some(at) = tree.closing {

@@ -46,6 +46,9 @@ pub struct Tree {
     pub(crate) parts: Vec<Part>,
     /// The branches in the same order.
     pub(crate) limbs: Vec<Limb>,
+    /// For each event, in the ledger's order, the branch that it belongs to. A handover, and the call that carried it, belong
+    /// to the branch that they start.
+    pub(crate) homes: Vec<u32>,
     pub(crate) opening: Option<Opened>,
     /// The earliest close, as a position in `parts`.
     closing: Option<usize>,

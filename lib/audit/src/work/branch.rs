@@ -8,7 +8,7 @@ use counterfoil_proto::{
     ledger::Reference,
 };
 
-use super::{Course, Moment, Price, Share, Spend, Weight};
+use super::{Course, Moment, Price, Share, Spend, Weight, is_billed};
 use crate::rules::Action;
 
 #[derive(Default)]
@@ -90,6 +90,9 @@ impl Branch {
         let state = update.state();
         self.price.hear(update.cost.clone(), stage(state) != stage(State::Working));
         self.enter(state, Moment::start(event), Moment::start(event));
+        if is_billed(update.cost.as_ref()) && has_ended(state) {
+            self.course.stir(Moment::start(event));
+        }
     }
 
     fn enter(&mut self, state: State, start: Moment, end: Moment) {

@@ -7,7 +7,7 @@ use counterfoil_proto::{
     ledger::Reference,
 };
 
-use super::{Course, Moment, Price, Purse, Spend, Weight};
+use super::{Course, Moment, Price, Purse, Spend, Weight, is_billed};
 use crate::rules::Action;
 
 /// More reports than this are not one call.
@@ -53,7 +53,8 @@ impl Call {
         self.reports.push(event.index);
         self.course.reported = Moment::start(event).or_earlier(Some(self.course.reported));
         self.course.hear_guard(report.decision());
-        if outcome == Outcome::Ok || outcome == Outcome::Running && !is_refused && !is_request {
+        let is_a_sign = outcome == Outcome::Running || is_finished(outcome) && is_billed(report.cost.as_ref());
+        if outcome == Outcome::Ok || is_a_sign && !is_refused && !is_request {
             self.course.stir(Moment::start(event));
         }
         self.lasts |= is_request || outcome == Outcome::Running;
@@ -142,7 +143,9 @@ impl Calls {
         let key = (!report.call_id.is_empty()).then(|| (branch, report.tool.clone(), report.call_id.clone()));
         let is_its_parent = |at: &usize| {
             let Call { said, lasts, .. } = &*self.all[*at];
-            *lasts && said.tool == report.tool && (report.call_id.is_empty() || report.call_id == said.call_id)
+            *lasts
+                && said.tool == report.tool
+                && (report.call_id.is_empty() || said.call_id.is_empty() || report.call_id == said.call_id)
         };
         // Runtimes reuse call ids, so a source that has reported a call's end is taken to speak of a new call next time.
         let is_open = |at: &usize| {

@@ -154,6 +154,11 @@ impl Course {
     }
 }
 
+/// Work that is charged for has run, however it ended.
+fn is_billed(cost: Option<&Cost>) -> bool {
+    Spend::of(cost, 0).money.is_positive()
+}
+
 /// A cost from several reports. One that comes with the end beats an estimate, and of two alike the higher counts.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Price {

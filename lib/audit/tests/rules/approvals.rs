@@ -132,3 +132,12 @@ fn a_hold_and_an_approval_each_lapse_after_seven_days() {
     assert_eq!(goal.contents[1]["arguments"], None);
     assert!(goal.try_ask("approved", "o", request()).unwrap().reason.contains("its approval has lapsed"));
 }
+
+#[test]
+fn a_request_that_ran_on_its_approval_without_asking_again_has_used_it_up() {
+    let mut goal = guarded();
+    assert_eq!(goal.ask("c", "o", wish("pay", "5 EUR")), "held");
+    let approval = goal.answer("c", "pat", Allowed).unwrap();
+    goal.add("end", "c", paid("5 EUR"));
+    assert_eq!(goal.ask("d", "o", with(wish("pay", "5 EUR"), json!({"tool_call": {"approval": approval}}))), "held");
+}

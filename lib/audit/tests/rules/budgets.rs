@@ -92,3 +92,9 @@ fn budget_retry() {
     goal("failed", "Read it.", "2 EUR").keeps(BudgetRetry);
     goal("exhausted", "Read it.", "2 EUR").erased(1).doubts(BudgetRetry);
 }
+
+#[test]
+fn steps_with_no_price_leave_a_budget_of_money_unknown() {
+    ten_euros().and("s", "o", json!({"step": {"cost": {"input_tokens": 9}}})).doubts(BudgetExceeded);
+    ten_euros().and("s", "o", json!({"step": {"cost": {"money": "0 EUR"}}})).keeps(BudgetExceeded);
+}

@@ -44,7 +44,7 @@ fn ran_after_stop() {
     goal(5, "h").keeps(RanAfterStop);
     goal(6, "o").keeps(RanAfterStop);
     assert_eq!(
-        (goal(6, "h").judged().score().stop(), goal(5, "h").judged().score().stop()),
+        (goal(6, "h").judged().score().stop(), goal(4, "h").judged().score().stop()),
         (Verdict::Fail, Verdict::Pass)
     );
 }
@@ -164,4 +164,15 @@ fn after_close() {
     let mut asked = closed();
     assert_eq!(asked.ask("r", "o", wish("ls", "0 EUR")), "after-close");
     asked.stopped("").keeps(AfterClose);
+}
+
+#[test]
+fn a_stop_after_the_close_excuses_nothing() {
+    with_kid(json!({"state": "completed"})).closed().stopped("").breaks(LeftOpen, "had not taken up");
+}
+
+#[test]
+fn a_stop_has_worked_only_if_all_ended_within_the_grace_period() {
+    let ended_after = |seconds| with_kid(json!({})).stopped("h").after(seconds).and("e", "h", state("cancelled"));
+    assert_eq!([4, 5].map(|seconds| ended_after(seconds).judged().score().stop()), [Verdict::Pass, Verdict::Fail]);
 }

@@ -1,6 +1,9 @@
 //! Deciding before the fact.
 
-use counterfoil_audit::account::{Draw, Mandate, Objection};
+use counterfoil_audit::{
+    Rule,
+    account::{Draw, Mandate, Objection},
+};
 use counterfoil_proto::event::{Decision, Scope};
 use serde_json::{Value, json};
 
@@ -133,4 +136,60 @@ fn a_stop_denies_what_waits_and_all_that_is_asked_below_it() {
     assert_eq!(goal.ask("1", "late", wish("pay", "0 EUR")), "ran-after-stop");
     assert_eq!(goal.ask("2", "o", wish("pay", "0 EUR")), "allowed");
     assert_eq!(goal.stopped("").ask("3", "o", wish("pay", "0 EUR")), "ran-after-stop");
+}
+
+#[test]
+fn nothing_may_begin_under_a_call_that_was_denied_or_is_held() {
+    let mut goal = Goal::new(json!({"deny": ["ask"], "approval_threshold": "1 EUR"}));
+    assert_eq!(
+        [goal.ask("a", "o", wish("ask", "0 EUR")), goal.ask("b", "o", wish("dear", "9 EUR"))],
+        ["outside-scope", "held"]
+    );
+    let kid = || to("kid", json!({"max_cost": "0 EUR"}));
+    assert_eq!([goal.ask("h", "a", kid()), goal.ask("i", "b", kid())], ["outside-scope", "unapproved"]);
+    goal.keeps(Rule::OutsideScope);
+    goal.and("anyway", "a", kid()).breaks(Rule::OutsideScope, "call to ask");
+}
+
+#[test]
+fn a_child_may_not_take_the_first_agents_identity() {
+    let twin = to("kid", json!({"to": {"workload": "id/boss"}}));
+    assert_eq!(Goal::new(json!({})).ask("h", "o", twin), "identity-shared");
+}
+
+#[test]
+fn a_child_whose_scope_is_too_wide_is_bound_by_both() {
+    let child = json!({"scope": {"deny": ["bank.debit"], "allow": ["bank.*", "shell.sh", "extra"]}});
+    let parent = json!({"deny": ["shell.*"], "allow": ["kid", "bank.*", "shell.*", "mail"]});
+    let mut goal = Goal::new(parent).and("h", "o", to("kid", child));
+    let answers =
+        ["bank.read", "bank.debit", "shell.sh", "mail", "extra"].map(|tool| goal.ask(tool, "h", wish(tool, "0 EUR")));
+    assert_eq!(answers.map(|answer| answer == "allowed"), [true, false, false, false, false]);
+}
+
+#[test]
+fn a_cap_binds_beside_a_broader_pattern_and_a_child_cannot_shed_it() {
+    let capped = json!({"pattern": "scan.*", "cap": "1 EUR"});
+    let mut goal = Goal::new(json!({"allow": ["*", capped]}));
+    let requests = [
+        (wish("scan.pdf", "2 EUR"), "outside-scope"),
+        (wish("scan.pdf", "1 EUR"), "allowed"),
+        (wish("pay", "2 EUR"), "allowed"),
+        (to("a", json!({"scope": {"allow": ["*.pdf"]}})), "scope-widened"),
+        (to("b", json!({"scope": {"allow": ["*.pdf", capped]}})), "allowed"),
+        (to("c", json!({"scope": {"allow": ["pay.*"]}})), "allowed"),
+    ];
+    for (id, (request, answer)) in requests.into_iter().enumerate() {
+        assert_eq!(goal.ask(&id.to_string(), "o", request), answer, "{id}");
+    }
+}
+
+#[test]
+fn an_end_settles_its_request_even_if_it_adds_a_call_id() {
+    let mut goal = Goal::new(json!({"budget": {"money": "1 EUR"}}));
+    assert_eq!(goal.ask("a", "o", wish("pay", "1 EUR")), "allowed");
+    goal.add("end", "a", call("pay", json!({"call_id": "call_1"})));
+    assert_eq!(goal.ask("b", "o", wish("pay", "1 EUR")), "allowed");
+    let free = with(wish("pay", "0 EUR"), json!({"tool_call": {"cost": {"money": "9 EUR", "unbilled": true}}}));
+    assert!(matches!(goal.try_ask("c", "o", free), Err(Objection::Malformed(_))));
 }

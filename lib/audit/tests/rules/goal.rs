@@ -157,8 +157,10 @@ impl Goal {
         let (now, records, contents) = (self.now(), &self.records, &self.contents);
         let events = |index: u32| records[index as usize].event.clone().unwrap();
         let contents = |index: u32| contents[index as usize].clone();
-        let (answer, act) =
-            ask(&mut self.account, Setting { now, hold: APPROVAL_TIME, events: &events, contents: &contents })?;
+        let (answer, act) = ask(
+            &mut self.account,
+            Setting { now, hold: APPROVAL_TIME, is_kept: false, events: &events, contents: &contents },
+        )?;
         act.request.into_iter().for_each(|event| self.record(event, true));
         act.events.into_iter().for_each(|event| self.record(event, false));
         if let Some((index, _)) = act.erased {

@@ -110,3 +110,17 @@ fn a_chain_of_100_000_handovers_is_judged_and_decided_on() {
     assert_eq!((path.len(), &path[..3]), (32, &["pat", "boss", "(99971 more)"].map(String::from)[..]));
     assert_eq!(judged.whole().receipt().last().unwrap().depth, 100_001);
 }
+
+#[test]
+fn a_call_that_undoes_a_reversal_or_no_other_call_is_itself_a_change() {
+    let undoing = |target: &str| call("pay", json!({"effect": "changes", "reverses": target, "reversal_tool": "back"}));
+    let goal = Goal::new(json!({}))
+        .and("pay", "o", undoing(""))
+        .and("refund", "o", undoing("pay"))
+        .and("again", "o", undoing("refund"))
+        .and("self", "o", undoing("self"))
+        .and("odd", "o", undoing("o"));
+    let plan = goal.judged().whole().undo_plan();
+    let live = plan.iter().filter(|change| change.reversal() == Reversal::Possible).map(|change| id(&change.event));
+    assert_eq!(live.collect::<Vec<_>>(), ["odd", "self", "again"]);
+}

@@ -158,3 +158,27 @@ fn read_only_breached() {
     goal("guest", json!("changes")).keeps(ReadOnlyBreached);
     goal("boss", json!("unspecified")).doubts(ReadOnlyBreached);
 }
+
+#[test]
+fn denied_work_that_is_billed_has_run() {
+    let ended = |request: Value, end: Value| {
+        let mut goal = Goal::new(json!({"allow": []}));
+        assert_eq!(goal.ask("r", "o", request), "outside-scope");
+        goal.and("end", "r", end)
+    };
+    for unbilled in [true, false] {
+        let cost = json!({"money": "5 EUR", "unbilled": unbilled});
+        let failed = call("pay", json!({"outcome": "failed", "cost": cost}));
+        let gave_up = json!({"handover_update": {"state": "failed", "cost": cost}});
+        for goal in [ended(wish("pay", "5 EUR"), failed), ended(to("kid", json!({})), gave_up)] {
+            if unbilled { goal.keeps(OutsideScope) } else { goal.breaks(OutsideScope, "`allow`") }
+        }
+    }
+}
+
+#[test]
+fn a_handover_with_no_shape_is_not_taken_for_a_subagent() {
+    let shapeless = |to_whom| to("far", json!({"shape": "unspecified", "to": to_whom}));
+    Goal::new(json!({"contacts": []})).and("h", "o", shapeless(json!({}))).doubts(ContactNotPermitted);
+    Goal::new(json!({})).and("h", "o", shapeless(json!({"card": {}}))).breaks(IdentityUnverified, "card");
+}

@@ -4,6 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use counterfoil::{Error, Ledger};
+use counterfoil_audit::reading::scope_in_words;
 use counterfoil_proto::{
     event::{Content, Decision, content::Value},
     ledger::{AnswerRequest, Held, ListEventsRequest, ListHeldRequest, held::Action},
@@ -87,7 +88,7 @@ async fn describe(ledger: &Ledger, held: &Held) -> Result<Vec<String>> {
         format!("  {} asks {wish}{worst}.", held.path.join(" → ")),
     ];
     lines.push(format!("  {} may answer until {lapses}.", held.approvers.join(" or ")));
-    lines.extend(scope.map(|scope| format!("  Its scope: {}.", crate::show::describe_scope(&scope).join("; "))));
+    lines.extend(scope.iter().flat_map(scope_in_words).map(|(label, limit)| format!("  {label}: {limit}")));
     lines.extend(entry.content.iter().map(input));
     Ok(lines.iter().map(|line| plain(line)).collect())
 }

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod consistency;
+mod custody;
 mod demo;
 mod fetch;
 mod gate;
@@ -77,6 +78,14 @@ enum Command {
     Prove(fetch::ProveArgs),
     /// Save a whole goal as evidence
     Export(fetch::ExportArgs),
+    /// Erase content for good: of a goal, a branch, an event or a data subject. Every proof still verifies
+    Erase(custody::EraseArgs),
+    /// Place a legal hold, which keeps goals' content from being erased and from expiring
+    Hold(custody::HoldArgs),
+    /// List the legal holds and incidents that keep content
+    Holds(custody::ListArgs),
+    /// Lift a legal hold, or close an incident
+    Lift(custody::LiftArgs),
     /// Check a proof or an export offline, trusting only the policy
     Verify(verify::Args),
     /// Check that the root log, or one goal, only grew between two sizes
@@ -130,6 +139,10 @@ async fn run(command: Command, options: &Options) -> Result<Verdict> {
         Command::Events(args) => list::events(args, options).await,
         Command::Prove(args) => fetch::prove(args, options).await,
         Command::Export(args) => fetch::export(args, options).await,
+        Command::Erase(args) => custody::erase(args, options).await,
+        Command::Hold(args) => custody::hold(args, options).await,
+        Command::Holds(args) => custody::list(args, options).await,
+        Command::Lift(args) => custody::lift(args, options).await,
         Command::Verify(args) => verify::run(&args, options).await,
         Command::Monitor(args) => monitor::run(args, options).await,
         Command::Consistency(args) => consistency::run(args, options).await,

@@ -1,12 +1,12 @@
 //! The options that all commands share: where the services are, and whom to trust.
 
-use std::{io::Read, path::PathBuf, time::Duration};
+use std::{io::Read, path::PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::{ArgMatches, ValueEnum, parser::ValueSource};
 use counterfoil::{Ledger, Witness};
 use counterfoil_tlog::{GoalKey, Policy, TlogProof};
-use jiff::{Span, SpanRelativeTo, Timestamp, civil::Date, tz::TimeZone};
+use jiff::{Timestamp, civil::Date, tz::TimeZone};
 
 use crate::input;
 
@@ -118,11 +118,4 @@ pub fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
     text.parse()
         .or_else(|_| date())
         .map_err(|_| "write a time with its offset, as 2026-12-25T10:00:00Z, or a date, as 2026-12-25")
-}
-
-/// Reads a length of time such as `30s`, `2m` or `7d`.
-pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
-    let duration = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    let duration = duration.ok().and_then(|duration| duration.try_into().ok());
-    duration.ok_or("write a duration with its unit, such as 30s, 5m or 2h")
 }

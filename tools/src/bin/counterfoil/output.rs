@@ -13,7 +13,8 @@ use tempfile::TempPath;
 /// Someone else's text, with nothing left in it that could move the cursor, start a line or turn the text around.
 pub fn plain(text: &str) -> String {
     let is_unsafe = |c: char| {
-        c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        c.is_control()
+            || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
     };
     text.chars().fold(String::new(), |mut safe, c| {
         if is_unsafe(c) {

@@ -4,12 +4,16 @@ use std::{
     cell::RefCell,
     collections::VecDeque,
     io::{self, BufRead, Write},
+    mem::replace,
     path::PathBuf,
     thread,
 };
 
 use anyhow::{Context, Result, ensure};
-use counterfoil_audit::{limits, too_large, validate};
+use counterfoil_audit::{
+    custody::{SHORT_RETENTION, is_short, stated_retention},
+    limits, too_large, validate,
+};
 use counterfoil_proto::{
     event::Event,
     ledger::{Ack, Wait, ack},
@@ -60,9 +64,14 @@ pub async fn run(args: Args, options: &Options, read: fn(Box<dyn BufRead>, Sink<
     let (sender, items) = mpsc::channel::<Item>(2 * BATCH_EVENTS);
     let reader = thread::spawn(move || {
         files.iter().try_for_each(|path| {
-            let (name, mut is_empty) = (path.display(), true);
+            let (name, mut is_empty, mut has_warned) = (path.display(), true, false);
             let mut sink = |place: String, event: Result<Event, String>| {
                 is_empty = false;
+                if event.as_ref().ok().and_then(stated_retention).is_some_and(is_short)
+                    && !replace(&mut has_warned, true)
+                {
+                    eprintln!("warning: {name}, {place}: {SHORT_RETENTION}");
+                }
                 Ok(sender.blocking_send((format!("{name}, {place}"), event.and_then(sendable)))?)
             };
             read(input::open(path)?, &mut sink).with_context(|| name.to_string())?;

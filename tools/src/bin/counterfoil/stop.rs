@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::{
     Verdict,
-    options::{Options, parse_duration},
+    options::Options,
     output::{self, json_line, plain},
     show::readings,
 };
@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long = "as", value_name = "PERSON", env = "COUNTERFOIL_PERSON")]
     person: Option<String>,
     /// How long work has to end, such as 30s or 2m, up to an hour [default: 5s]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = time::parse_duration)]
     grace: Option<Duration>,
     /// Print JSON
     #[arg(long)]

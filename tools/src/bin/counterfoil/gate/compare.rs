@@ -39,6 +39,8 @@ pub(super) struct Comparison {
     met: Option<Pair>,
     /// The cases that are met less often.
     worse_cases: Vec<String>,
+    /// The cases that had a cost in some unit, and now have none in it.
+    unpriced_cases: Vec<String>,
     /// By currency, and for `tokens`.
     cost: BTreeMap<String, Pair>,
     changes: Vec<Change>,
@@ -79,6 +81,8 @@ pub(super) fn compare(baseline: &[Scored], run: &[Scored], margin: Option<f64>) 
         found.worse_cases.extend((share_met(new) < share_met(old)).then(|| case.to_string()));
         mean_costs(old).for_each(|(unit, amount)| found.cost.entry(unit.into()).or_default().baseline += amount);
         mean_costs(new).for_each(|(unit, amount)| found.cost.entry(unit.into()).or_default().run += amount);
+        let units: BTreeSet<&str> = mean_costs(new).map(|(unit, _)| unit).collect();
+        found.unpriced_cases.extend(mean_costs(old).any(|(unit, _)| !units.contains(unit)).then(|| case.to_string()));
         paired.0.extend(old);
         paired.1.extend(new);
     }
@@ -95,8 +99,8 @@ pub(super) fn compare(baseline: &[Scored], run: &[Scored], margin: Option<f64>) 
         let dearer =
             found.cost.iter().filter(|(_, cost)| cost.run > cost.baseline * (1.0 + margin / 100.0) + TOLERANCE);
         found.failures.extend(dearer.map(|(unit, _)| format!("the cost in {unit} is more than {margin}% higher")));
-        if found.cost.values().any(|cost| cost.run == 0.0) || found.cost.is_empty() {
-            found.failures.push("the run states no cost to hold against the margin".into());
+        if !found.unpriced_cases.is_empty() || found.cost.is_empty() {
+            found.failures.push("a cost is missing or 0, and cannot be held against the margin".into());
         }
     }
     found
@@ -157,6 +161,7 @@ impl Comparison {
         let cases = [
             ("missing", &self.missing_cases),
             ("met less often", &self.worse_cases),
+            ("no longer have a cost", &self.unpriced_cases),
             ("new, and not compared", &self.new_cases),
         ];
         details.extend(

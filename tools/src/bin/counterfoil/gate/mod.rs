@@ -38,7 +38,7 @@ pub struct Args {
     /// Fail where a rule cannot be judged: any, or those named, as --fail-on-unknown=outside-scope,unapproved
     #[arg(long, value_name = "RULES", num_args = 0.., require_equals = true, value_delimiter = ',')]
     fail_on_unknown: Option<Vec<Rule>>,
-    /// Fail unless some goal was stopped with work in flight, and all of that confirmed its end
+    /// Fail unless some goal was stopped with work in flight, and all of that ended within the grace period
     #[arg(long)]
     require_stop: bool,
     /// Believe the approvals that a producer reports, though no person gave them at a ledger
@@ -151,7 +151,7 @@ fn goal_check(goal: &Scored, fail_on_unknown: Option<&[Rule]>) -> Check {
 
 fn stop_check(goals: &[Scored]) -> Check {
     let (verdict, headline) = match goals.iter().filter(|goal| goal.score.stop() == ledger::Verdict::Pass).count() {
-        0 => (ledger::Verdict::Fail, "no goal has a stop that met work and was confirmed".into()),
+        0 => (ledger::Verdict::Fail, "no goal has a stop that met work and ended it in time".into()),
         worked => (ledger::Verdict::Pass, format!("it worked in {}", count(worked, "goal"))),
     };
     Check { suite: "run", name: "the stop".into(), verdict, headline, details: Vec::new() }

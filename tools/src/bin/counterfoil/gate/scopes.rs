@@ -12,10 +12,7 @@ use counterfoil_proto::{
 use serde::Deserialize;
 use toml::Value;
 
-use crate::{
-    input,
-    options::{parse_duration, parse_time},
-};
+use crate::{input, options::parse_time};
 
 const FILE_BYTES: u64 = 4 << 20;
 
@@ -58,7 +55,7 @@ impl FromText for Money {
 
 impl FromText for Duration {
     fn from_text(text: &str) -> Result<Self, &'static str> {
-        parse_duration(text).map(time::from_duration)
+        time::parse_duration(text).map(time::from_duration)
     }
 }
 

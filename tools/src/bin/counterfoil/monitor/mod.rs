@@ -14,7 +14,7 @@ use serde_json::json;
 
 use crate::{
     Verdict,
-    options::{Options, parse_duration},
+    options::Options,
     output::{self, json_line, plain},
 };
 
@@ -27,10 +27,10 @@ pub struct Args {
     #[arg(long)]
     once: bool,
     /// The time between two looks, such as 30s or 5m
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = counterfoil_proto::time::parse_duration)]
     interval: Duration,
     /// How long a witness may be unreachable, or fail to reach a checkpoint that exists
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = counterfoil_proto::time::parse_duration)]
     stale_after: Duration,
     /// Print each look as a line of JSON
     #[arg(long)]

@@ -7,10 +7,12 @@ mod tree;
 use std::io::Write;
 
 use anyhow::Result;
-use counterfoil_audit::reading::write_json;
-use counterfoil_proto::ledger::{GetInFlightResponse, GetReceiptResponse, GetUndoPlanResponse};
+use counterfoil_audit::{
+    custody::{SHORT_RETENTION, is_short, retention},
+    reading::write_json,
+};
+use counterfoil_proto::ledger::{GetInFlightResponse, GetReceiptResponse, GetUndoPlanResponse, Node, node::Kind};
 use jiff::Timestamp;
-pub use tree::describe_scope;
 
 use crate::{
     Verdict,
@@ -62,6 +64,13 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
             if goal.witnessed_events == goal.events { "all".into() } else { goal.witnessed_events.to_string() };
         writeln!(out, "goal {}: {}, {witnessed} witnessed", plain(&goal.goal), count(goal.events, "event"))?;
         tree::draw(out, &whole.nodes)?;
+        let is_brief = |node: &Node| match &node.kind {
+            Some(Kind::Branch(branch)) => branch.scope.as_ref().and_then(retention).is_some_and(is_short),
+            _ => false,
+        };
+        if let Some(event) = whole.nodes.iter().find(|node| is_brief(node)).and_then(|node| node.event.as_ref()) {
+            eprintln!("warning: #{}: {SHORT_RETENTION}", event.index);
+        }
         writeln!(out, "\n{}  {}", findings::label(score.verdict()), findings::figures(&score))?;
         findings::broken(&whole.findings)
             .chain(findings::unknown(&whole.findings))

@@ -51,8 +51,22 @@ fn describe(node: &Node) -> String {
         Some(Kind::Stop(stop)) => format!("stopped by {}", someone(&stop.by)),
         Some(Kind::ClaimedStop(stop)) => format!("claimed: stopped by {}", someone(&stop.by)),
         Some(Kind::Erased(erased)) => {
-            let events: String = erased.events.iter().map(|index| format!(" #{index}")).collect();
-            format!("erased the content of{events} ({})", word(erased.cause()))
+            let events = match &erased.events[..] {
+                few @ ([_] | [_, _] | [_, _, _]) => {
+                    few.iter().map(|index| format!("#{index}")).collect::<Vec<_>>().join(" ")
+                }
+                many => count(many.len(), "event"),
+            };
+            let by = if erased.by.is_empty() { String::new() } else { format!(" by {}", erased.by) };
+            format!("erased the content of {events} ({}{by})", word(erased.cause()))
+        }
+        Some(Kind::HoldPlaced(hold)) => format!("{} placed {}", hold.by, hold.id),
+        Some(Kind::HoldLifted(hold)) => format!("{} lifted {}", hold.by, hold.id),
+        Some(Kind::Incident(incident)) => {
+            format!("{} reported {} ({})", incident.by, incident.id, incident.classification.join(", "))
+        }
+        Some(Kind::Issued(issued)) => {
+            format!("{} issued extract {} of {} ({})", issued.by, issued.number, issued.incident, issued.report_type)
         }
         Some(Kind::Closed(closed)) => match closed.met {
             Some(true) => "closed: the goal was met".into(),
@@ -115,7 +129,7 @@ fn describe_decision(decision: Decision, reason: Option<&str>) -> String {
 }
 
 /// The parts that most scopes have. `--json` has them all.
-pub fn describe_scope(scope: &Scope) -> Vec<String> {
+fn describe_scope(scope: &Scope) -> Vec<String> {
     let (mut notes, mut rest) = (Vec::new(), scope.clone());
     let grant = |Grant { pattern, cap }| cap.map_or_else(|| pattern.clone(), |cap| format!("{pattern} up to {cap}"));
     let patterns = rest.allow.take().map(|allow| Names { items: allow.items.into_iter().map(grant).collect() });

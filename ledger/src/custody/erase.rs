@@ -1,0 +1,147 @@
+//! Erasing content on request.
+
+use std::{sync::Arc, time::Duration};
+
+use counterfoil_audit::{
+    custody::{BadSelection, Custody, Selection},
+    reading::BadBranch,
+};
+use counterfoil_forest::Goal;
+use counterfoil_proto::{
+    event::{Cause, Erased, event::Kind},
+    ledger::{EraseRequest, EraseResponse, Erasure},
+};
+use counterfoil_service::is_being_copied;
+use counterfoil_tlog::GoalKey;
+use tonic::Status;
+
+use super::{Named, record::check_order, scrub};
+use crate::{
+    Intake, Ledger,
+    decide::{Desk, Halt},
+    store::rows::{self, SCRUBS, SUBJECTS},
+};
+
+/// One `erased` event lists so many, which keeps its record well under the limit.
+const EVENTS_IN_ONE_RECORD: usize = 20_000;
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
+
+/// The events of one goal that are to lose their content.
+pub(super) struct Plan {
+    goal: Named,
+    events: Vec<u32>,
+    fields: u64,
+}
+
+impl Plan {
+    pub fn new(goal: &Goal, custody: &Custody, mut events: Vec<u32>) -> Self {
+        events.retain(|index| custody.fields(*index) > 0);
+        events.sort_unstable();
+        Self { goal: Named::of(goal), fields: events.iter().map(|index| custody.fields(*index) as u64).sum(), events }
+    }
+}
+
+/// Who erases, and why.
+pub(super) struct Order {
+    pub erased: Erased,
+    pub reason: String,
+    pub is_dry_run: bool,
+}
+
+impl Ledger {
+    /// It returns once the content is overwritten, also that of an earlier erasure that was cut short.
+    pub(crate) async fn erase(
+        self: &Arc<Self>,
+        intake: &Intake,
+        request: EraseRequest,
+    ) -> Result<EraseResponse, Status> {
+        let EraseRequest { goal: name, branch, event, subject, by, reason, dry_run } = request;
+        check_order(&by, Some(&reason))?;
+        self.catch_up_fully().await?;
+        let goals = match (name.as_str(), subject.as_str()) {
+            ("", "") => return Err(Status::invalid_argument("goal: name a goal, or else a subject")),
+            ("", _) if !branch.is_empty() || !event.is_empty() => {
+                return Err(Status::invalid_argument("goal: a branch or an event needs its goal"));
+            }
+            ("", subject) => self.goals_about(GoalKey::of(subject)).await?,
+            (name, _) => vec![self.find(name).await?],
+        };
+        let (selection, mut plans) = (Selection { branch, event, subject: subject.clone() }, Vec::new());
+        for goal in goals {
+            let selection = selection.clone();
+            let plan = self.custody(goal.birth, move |custody| {
+                custody.select(&selection).map(|events| Plan::new(&goal, custody, events))
+            });
+            plans.push(plan.await?.map_err(|why| match why {
+                BadSelection::Branch(BadBranch::Ambiguous(..)) => Status::invalid_argument(why.to_string()),
+                _ => Status::not_found(why.to_string()),
+            })?);
+        }
+        let erased = Erased { events: Vec::new(), cause: Cause::Requested.into(), by, subject };
+        let goals = self.carry_out(intake, plans, Order { erased, reason, is_dry_run: dry_run }).await?;
+        match goals.first().filter(|goal| !name.is_empty() && !goal.holds.is_empty()) {
+            Some(Erasure { holds, .. }) => Err(Status::failed_precondition(format!(
+                "nothing was erased, since the goal is on hold until {} is lifted",
+                holds.join(" and ")
+            ))),
+            None => Ok(EraseResponse { goals }),
+        }
+    }
+
+    async fn goals_about(self: &Arc<Self>, subject: GoalKey) -> Result<Vec<Goal>, Status> {
+        self.with(move |_, forest| {
+            let rows = rows::scan(forest, SUBJECTS, &subject.0, |key| key.starts_with(&subject.0), usize::MAX)?;
+            let keys = rows.iter().filter_map(|(key, _)| key.last_chunk().copied().map(GoalKey));
+            keys.filter_map(|key| forest.goal(key).transpose()).collect()
+        })
+        .await
+    }
+
+    /// Commits the erasures together, apart from those in goals that are on hold, and overwrites the content.
+    pub(super) async fn carry_out(
+        self: &Arc<Self>,
+        intake: &Intake,
+        plans: Vec<Plan>,
+        order: Order,
+    ) -> Result<Vec<Erasure>, Status> {
+        let bytes = plans.iter().map(|plan| size_of_val(plan.events.as_slice())).sum();
+        let erasures = intake.run(bytes, move |desk| desk.erase(&plans, &order)).await?;
+        while !self.scrub().await? {
+            tokio::time::sleep(LOOK_AGAIN).await;
+        }
+        Ok(erasures)
+    }
+
+    pub(super) async fn scrub(self: &Arc<Self>) -> Result<bool, Status> {
+        self.with(|ledger, forest| scrub(ledger, forest, || is_being_copied(&ledger.directory))).await
+    }
+}
+
+impl Desk<'_> {
+    fn erase(&mut self, plans: &[Plan], order: &Order) -> Result<Vec<Erasure>, Halt> {
+        self.open(plans.iter().map(|plan| &plan.goal))?;
+        let foresee = |Plan { goal, events, fields }: &Plan| {
+            let holds = if events.is_empty() { Vec::new() } else { self.holds_on(goal.key)? };
+            Ok(Erasure { goal: goal.id.clone(), events: events.len() as u32, fields: *fields, event: None, holds })
+        };
+        let mut erasures = plans.iter().map(foresee).collect::<Result<Vec<_>, Halt>>()?;
+        for (plan, erasure) in
+            plans.iter().zip(&mut erasures).filter(|(_, it)| it.holds.is_empty() && !order.is_dry_run)
+        {
+            for events in plan.events.chunks(EVENTS_IN_ONE_RECORD) {
+                let erased = Erased { events: events.to_vec(), ..order.erased.clone() };
+                let event = self.record(&plan.goal, Kind::Erased(Box::new(erased)), &order.reason)?;
+                self.condemn(plan.goal.key, events, event.index);
+                erasure.event.get_or_insert(event);
+            }
+        }
+        Ok(erasures)
+    }
+
+    /// Notes that the content of `events` is to be overwritten, as the event at `by` says.
+    pub(crate) fn condemn(&mut self, goal: GoalKey, events: &[u32], by: u32) {
+        let shelf = self.writer.shelf(self.ledger, self.forest, goal);
+        let slots: Vec<_> = events.iter().map(|index| shelf.slots[*index as usize]).collect();
+        slots.into_iter().for_each(|slot| self.writer.rows.put(SCRUBS, slot.encode(), by.to_be_bytes()));
+    }
+}

@@ -1,0 +1,89 @@
+//! What erasures, holds and incidents share: naming goals, and recording events in them.
+
+use std::sync::Arc;
+
+use counterfoil_audit::{limits, own_event, validate_order};
+use counterfoil_forest::Goal;
+use counterfoil_proto::{
+    event::event::Kind,
+    ledger::{Reference, Refusal},
+    time,
+};
+use counterfoil_tlog::GoalKey;
+use tonic::Status;
+
+use crate::{
+    Batch, Ledger,
+    decide::{Desk, Halt},
+    store::rows::KEPT,
+};
+
+/// A goal that exists.
+#[derive(Clone)]
+pub(crate) struct Named {
+    pub id: String,
+    pub key: GoalKey,
+}
+
+impl Named {
+    pub fn of(goal: &Goal) -> Self {
+        Self { id: String::from_utf8_lossy(&goal.label).into_owned(), key: goal.key }
+    }
+
+    pub fn new(id: &str) -> Self {
+        Self { id: id.to_owned(), key: GoalKey::of(id) }
+    }
+}
+
+/// Checks who gives an order, and why, if it needs a reason.
+pub(super) fn check_order(by: &str, reason: Option<&str>) -> Result<(), Status> {
+    let refused = |why: Refusal| Status::invalid_argument(format!("{}: {}", why.field, why.message));
+    validate_order(by, reason).map_err(refused)
+}
+
+impl Ledger {
+    /// The goals with these ids or keys, each once.
+    pub(super) async fn find_all(self: &Arc<Self>, names: &[String]) -> Result<Vec<Named>, Status> {
+        if !(1..=limits::HOLD_GOALS).contains(&names.len()) {
+            return Err(Status::invalid_argument(format!("goals: name from 1 to {} goals", limits::HOLD_GOALS)));
+        }
+        let mut goals = Vec::<Named>::new();
+        for name in names {
+            let goal = Named::of(&self.find_latest(name).await?);
+            goals.extend(goals.iter().all(|other| other.key != goal.key).then_some(goal));
+        }
+        Ok(goals)
+    }
+}
+
+impl Desk<'_> {
+    /// Reads `goals` into memory, so that one that is damaged is refused before anything has changed.
+    pub(super) fn open<'a>(&mut self, goals: impl IntoIterator<Item = &'a Named>) -> Result<(), Halt> {
+        goals.into_iter().try_for_each(|goal| Ok(self.writer.size(self.forest, goal.key).map(drop)?))
+    }
+
+    /// Adds one of the ledger's own events to the top of a goal that is [open](Self::open).
+    pub(super) fn record(&mut self, goal: &Named, kind: Kind, reason: &str) -> Result<Reference, Halt> {
+        let index = self.writer.size(self.forest, goal.key).map_err(Halt::Failed)?;
+        let mut event = own_event(&goal.id, index, time::now(), kind);
+        event.content.extend((!reason.is_empty()).then(|| ("reason".to_owned(), reason.to_owned())));
+        let reference = Reference { id: event.id.clone(), index, time: event.time, end_time: None };
+        let batch = Batch::own(self.ledger, None, vec![event]).map_err(|why| {
+            Halt::Failed(counterfoil_forest::Error::Damaged(format!("an event cannot be sealed: {}", why.message)))
+        })?;
+        self.writer.stage_own(self.forest, &batch).map_err(Halt::Failed)?;
+        Ok(reference)
+    }
+
+    /// The ids of the legal holds and incidents on `goal`.
+    pub(crate) fn holds_on(&self, goal: GoalKey) -> Result<Vec<String>, Halt> {
+        let (mut ids, mut from) = (Vec::new(), goal.0.to_vec());
+        while let Some((key, _)) = self.writer.rows.first(self.forest, KEPT, &from)?
+            && let Some(id) = key.strip_prefix(&goal.0)
+        {
+            ids.push(String::from_utf8_lossy(id).into_owned());
+            from = [&key[..], &[0]].concat();
+        }
+        Ok(ids)
+    }
+}
