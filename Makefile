@@ -7,7 +7,7 @@ PREFIX ?= $(or $(CARGO_HOME),$(HOME)/.cargo)
 
 demo: prepare
 	$(CARGO) build --locked --workspace --bins
-	$(TARGET)/debug/counterfoil demo
+	$(TARGET)/debug/counterfoil demo --keep $(TARGET)/demo
 
 # The end-to-end tests run the real programs, so those are built first.
 test: prepare

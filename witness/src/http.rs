@@ -27,6 +27,7 @@ pub fn routes(witness: Arc<Witness>) -> Router {
         .route("/{origin}/checkpoint", get(checkpoint))
         .route("/{origin}/root/{new}", get(root))
         .route("/{origin}/consistency/{old}/{new}", get(consistency))
+        .route("/{origin}/policy", get(policy))
         .route("/{origin}/goals", get(goals))
         .route("/{origin}/goal/{goal}/checkpoint", get(goal_checkpoint))
         .route("/{origin}/goal/{goal}/proof/{index}", get(proof))
@@ -93,6 +94,19 @@ async fn checkpoint(State(witness): Shared, Path(origin): Path<String>) -> Respo
         };
         let latest = latest.map(|checkpoint| checkpoint.to_string());
         latest.ok_or_else(|| Status::not_found("this witness has cosigned nothing for that origin"))
+    })
+    .await
+}
+
+/// A policy that trusts this witness for one ledger, so that an auditor need take no key from the ledger's operator.
+async fn policy(State(witness): Shared, Path(origin): Path<String>) -> Response {
+    answer(move || {
+        let keys = &witness.ledger(&parse_origin(&origin)?)?.keys;
+        if keys.is_empty() {
+            return Err(Status::not_found("this witness is no longer given a key of that ledger"));
+        }
+        let logs: String = keys.iter().map(|key| format!("log {key}\n")).collect();
+        Ok(format!("{logs}witness this {}\nquorum this\n", witness.keys.goals.verifier()))
     })
     .await
 }

@@ -24,7 +24,7 @@ pub struct Ledger {
     pub origin: String,
     pub store: Store,
     pub memory: Memory,
-    keys: Vec<VerifierKey>,
+    pub keys: Vec<VerifierKey>,
     /// `None` unless it is known to match the disk.
     writer: Mutex<Option<Writer>>,
 }

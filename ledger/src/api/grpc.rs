@@ -1,5 +1,6 @@
 //! The gRPC service `counterfoil.ledger.v1.Ledger`.
 
+use bytes::Bytes;
 use counterfoil_audit::decode;
 use counterfoil_proto::{RawAppendRequest, RawAuthorizeRequest, ledger::*};
 use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
@@ -29,6 +30,10 @@ fn runs<T: Message>(items: Vec<T>) -> impl Iterator<Item = Vec<T>> {
     })
 }
 
+fn pieces(mut file: Bytes) -> impl Iterator<Item = Bytes> {
+    std::iter::from_fn(move || (!file.is_empty()).then(|| file.split_to(file.len().min(PART_BYTES))))
+}
+
 fn send<T: 'static>(parts: impl Iterator<Item = T> + Send + 'static, room: Room) -> Reply<Parts<T>> {
     let parts = parts.map(move |part| {
         let _held_by_the_stream = &room;
@@ -46,6 +51,7 @@ impl ledger_server::Ledger for Api {
     type GetInFlightStream = Parts<GetInFlightResponse>;
     type WatchStream = Parts<WatchResponse>;
     type GetEvidenceStream = Parts<GetEvidenceResponse>;
+    type IssueExtractStream = Parts<IssueExtractResponse>;
 
     async fn append(&self, request: Request<Streaming<RawAppendRequest>>) -> Reply<Self::AppendStream> {
         Ok(Response::new(self.append_stream(request.into_inner()).boxed()))
@@ -129,6 +135,17 @@ impl ledger_server::Ledger for Api {
         self.ledger.list_holds(request.into_inner()).await.map(Response::new)
     }
 
+    async fn open_incident(&self, request: Request<OpenIncidentRequest>) -> Reply<OpenIncidentResponse> {
+        self.ledger.open_incident(&self.intake, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn issue_extract(&self, request: Request<IssueExtractRequest>) -> Reply<Self::IssueExtractStream> {
+        let (hold, file) = self.ledger.issue_extract(&self.intake, request.into_inner()).await?;
+        let mut hold = Some(hold);
+        let parts = pieces(file.into()).map(move |data| Ok(IssueExtractResponse { hold: hold.take(), data }));
+        Ok(Response::new(stream::iter(parts).boxed()))
+    }
+
     async fn list_witnesses(&self, _: Request<ListWitnessesRequest>) -> Reply<ListWitnessesResponse> {
         Ok(Response::new(self.ledger.list_witnesses()))
     }
@@ -152,12 +169,8 @@ impl ledger_server::Ledger for Api {
     }
 
     async fn get_evidence(&self, request: Request<GetEvidenceRequest>) -> Reply<Self::GetEvidenceStream> {
-        let parts = self.ledger.evidence(request.into_inner()).await?.map_ok(|mut page| {
-            let next = move || {
-                (!page.is_empty()).then(|| Ok(GetEvidenceResponse { data: page.split_to(page.len().min(PART_BYTES)) }))
-            };
-            stream::iter(std::iter::from_fn(next))
-        });
+        let pages = self.ledger.evidence(request.into_inner()).await?;
+        let parts = pages.map_ok(|page| stream::iter(pieces(page).map(|data| Ok(GetEvidenceResponse { data }))));
         Ok(Response::new(parts.try_flatten().boxed()))
     }
 }

@@ -9,7 +9,7 @@ use axum::{
         DefaultBodyLimit, FromRef, Path, Query, State,
         rejection::{JsonRejection, PathRejection, QueryRejection},
     },
-    http::header::{CACHE_CONTROL, CONTENT_TYPE},
+    http::header::{CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_TYPE},
     response::{IntoResponse, Response},
     routing::{get, post},
 };
@@ -53,6 +53,8 @@ pub(super) fn routes(api: Api) -> Router {
         .route("/v1/erase", post(erase))
         .route("/v1/holds", get(holds).post(place_hold))
         .route("/v1/holds/{id}/lift", post(lift_hold))
+        .route("/v1/incidents", post(open_incident))
+        .route("/v1/extracts", post(extract))
         .route("/v1/goals/{goal}/proof/{index}", get(inclusion))
         .route("/v1/goals/{goal}/consistency/{old_size}/{new_size}", get(consistency))
         .route("/v1/goals/{goal}/evidence", get(evidence))
@@ -183,6 +185,21 @@ async fn place_hold(State(api): State<Api>, body: FromBody) -> Reply<PlaceHoldRe
 
 async fn lift_hold(State(api): State<Api>, id: FromPath<String>, body: FromBody) -> Reply<LiftHoldResponse> {
     Ok(Json(Ledger::lift_hold(&api.intake, LiftHoldRequest { id: id?.0, ..message(body)? }).await?))
+}
+
+async fn open_incident(State(api): State<Api>, body: FromBody) -> Reply<OpenIncidentResponse> {
+    Ok(Json(api.ledger.open_incident(&api.intake, message(body)?).await?))
+}
+
+async fn extract(State(api): State<Api>, body: FromBody) -> Result<Response, Failure> {
+    let (hold, file) = api.ledger.issue_extract(&api.intake, message(body)?).await?;
+    let issued = hold.issued.unwrap_or_default();
+    let name = format!("{}-{}{}.zip", hold.id, issued.number, if issued.provisional { "-provisional" } else { "" });
+    let headers = [
+        (CONTENT_TYPE, "application/zip".to_owned()),
+        (CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\"")),
+    ];
+    Ok((headers, file).into_response())
 }
 
 async fn held(State(ledger): Shared, query: FromQuery<ListHeldRequest>) -> Reply<ListHeldResponse> {

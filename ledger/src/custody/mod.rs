@@ -6,7 +6,9 @@
 
 mod erase;
 mod expire;
+mod extract;
 mod holds;
+mod incident;
 mod record;
 mod scrub;
 

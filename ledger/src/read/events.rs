@@ -43,7 +43,7 @@ impl Ledger {
     }
 
     /// As many of a goal's `events` as make a page, and at least the first, for a reader who will see `size` events.
-    pub(super) fn entries(
+    pub(crate) fn entries(
         &self,
         forest: &Forest,
         birth: u64,

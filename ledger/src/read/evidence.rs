@@ -25,29 +25,8 @@ impl Ledger {
         request: GetEvidenceRequest,
     ) -> Result<impl Stream<Item = Result<Bytes, Status>> + use<>, Status> {
         let goal = self.find_latest(&request.goal).await?;
-        let birth = goal.birth;
-        let size = self.with(move |_, forest| forest.tree(birth).size()).await?;
-        let mut last_proof = self.prove(&goal, size - 1).await?;
-        let seen = self.ask_length(&goal, size).await;
-        match &seen {
-            Some((_, seen)) if *seen.head() != last_proof.head => {
-                last_proof = self.prove(&goal, seen.head().size - 1).await?
-            }
-            None if self.quorum.policy.requires_goal_witness() => {
-                return Err(Status::unavailable(
-                    "no witness answers with a length that the goal has here, and evidence without one would not verify",
-                ));
-            }
-            _ => (),
-        }
-        let size = last_proof.head.size;
-        let anchors = Anchors {
-            goal: String::from_utf8_lossy(&goal.label).into_owned(),
-            goal_checkpoint: seen.map(|(signed, _)| signed),
-            first_proof: self.prove(&goal, 0).await?,
-            last_proof,
-        };
-
+        let anchors = self.anchors(&goal).await?;
+        let (birth, size) = (goal.birth, anchors.last_proof.head.size);
         let start = (self.clone(), Some(Writer::start(Vec::new(), &anchors)?), 0);
         Ok(stream::try_unfold(start, move |(ledger, writer, next)| async move {
             let Some(mut writer) = writer else { return Ok(None) };
@@ -63,6 +42,31 @@ impl Ledger {
             let (mut writer, next) = page.await?;
             Ok(Some((take(&mut writer.out).into(), (ledger, Some(writer), next))))
         }))
+    }
+
+    /// What ties all that `goal` now has to the witnesses.
+    pub(crate) async fn anchors(self: &Arc<Self>, goal: &Goal) -> Result<Anchors, Status> {
+        let birth = goal.birth;
+        let size = self.with(move |_, forest| forest.tree(birth).size()).await?;
+        let mut last_proof = self.prove(goal, size - 1).await?;
+        let seen = self.ask_length(goal, size).await;
+        match &seen {
+            Some((_, seen)) if *seen.head() != last_proof.head => {
+                last_proof = self.prove(goal, seen.head().size - 1).await?
+            }
+            None if self.quorum.policy.requires_goal_witness() => {
+                return Err(Status::unavailable(
+                    "no witness answers with a length that the goal has here, and evidence without one would not verify",
+                ));
+            }
+            _ => (),
+        }
+        Ok(Anchors {
+            goal: String::from_utf8_lossy(&goal.label).into_owned(),
+            goal_checkpoint: seen.map(|(signed, _)| signed),
+            first_proof: self.prove(goal, 0).await?,
+            last_proof,
+        })
     }
 
     /// Asks the witnesses that check goals for a goal checkpoint of at least `size`, and merges those that agree. An

@@ -35,7 +35,7 @@ impl Ledger {
     }
 
     /// The proof of an event under the earliest checkpoint that a quorum cosigned, once there is one.
-    pub(super) async fn prove(self: &Arc<Self>, goal: &Goal, index: u64) -> Result<EventProof, Status> {
+    pub(crate) async fn prove(self: &Arc<Self>, goal: &Goal, index: u64) -> Result<EventProof, Status> {
         let (asked, goal) = (goal.clone(), goal.clone());
         let covered = self.with(move |_, forest| forest.covered_from(&asked, index)).await?;
         let witnessed = self.witnessed(covered).await?;

@@ -18,6 +18,7 @@ mod record;
 mod refusal;
 mod rules;
 mod scope;
+pub mod text;
 pub mod tree;
 mod validate;
 mod work;

@@ -26,6 +26,12 @@ impl Signature {
         lines.split_terminator('\n').map(Self::parse_line).collect()
     }
 
+    /// The name and the time that it claims, if it has the form of a cosignature. Only a key can confirm them.
+    pub fn as_cosignature(&self) -> Option<(&str, u64)> {
+        let (time, signature) = self.bytes.split_first_chunk()?;
+        (signature.len() == ed25519_dalek::SIGNATURE_LENGTH).then(|| (self.name.as_str(), u64::from_be_bytes(*time)))
+    }
+
     fn parse_line(line: &str) -> Result<Self, Error> {
         let malformed = || Error::malformed("note", format!("{} is not a signature line", text::excerpt(line)));
         let (name, encoded) = line.strip_prefix("— ").and_then(|rest| rest.split_once(' ')).ok_or_else(malformed)?;

@@ -52,6 +52,11 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// The same keys, with `quorum none`. It takes a log's word alone.
+    pub fn without_quorum(&self) -> Self {
+        Self { quorum: None, ..self.clone() }
+    }
+
     /// The logs, in the file's order.
     pub fn logs(&self) -> &[PolicyLog] {
         &self.logs

@@ -24,6 +24,7 @@ fn the_demo_tells_the_whole_story() {
         "#3  !! outside-scope",
         "Confirmed: 2. Still running after the grace period: 0",
         "denied (ran-after-stop)",
+        "Verified: report 1 (initial) on incident-",
     ] {
         assert!(story.contains(line), "{line}");
     }

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use counterfoil_proto::event::Entry;
 use counterfoil_tlog::{EventProof, SignedCheckpoint};
 use serde_json::json;
-pub use verify::{Invalid, VerifiedGoal, entries, verify};
+pub use verify::{Invalid, Opened, VerifiedGoal, open, verify};
 
 const FORMAT: &str = "counterfoil/evidence/v1";
 

@@ -4,7 +4,10 @@ use std::io::{self, Read};
 
 use counterfoil_tlog::{EventProof, GoalKey, GoalSeen, Hash, Policy, ProvenEvent};
 
-use super::read::{Discard, File};
+use super::{
+    Anchors,
+    read::{Discard, File},
+};
 use crate::{CheckedEntry, rebuild_root};
 
 /// Why evidence was not verified.
@@ -45,24 +48,46 @@ pub fn verify(file: impl Read, policy: &Policy) -> Result<VerifiedGoal, Invalid>
     check(File::<Discard>::read(file)?, policy).map(|(verified, _)| verified).map_err(Invalid::Refused)
 }
 
-/// The entries of evidence, in order. With a `policy` it is verified. Without one it is only found to agree with itself,
-/// which catches an edit but not a forgery.
-pub fn entries(file: impl Read, policy: Option<&Policy>) -> Result<Vec<CheckedEntry>, Invalid> {
-    let file = File::read(file)?;
-    let unsigned = |file: File<Vec<CheckedEntry>>| {
-        let head = file.last_proof.parse::<EventProof>().map_err(|why| format!("last_proof: {why}"))?.head;
+/// Evidence that has been read whole.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Opened {
+    /// Its proofs.
+    pub anchors: Anchors,
+    /// Its entries, in order.
+    pub entries: Vec<CheckedEntry>,
+    /// What it proves, if a policy was given.
+    pub verified: Option<VerifiedGoal>,
+}
+
+/// Reads evidence. With a `policy` it is verified. Without one it is only found to agree with itself, which catches an edit
+/// but not a forgery.
+pub fn open(file: impl Read, policy: Option<&Policy>) -> Result<Opened, Invalid> {
+    let file: File<Vec<CheckedEntry>> = File::read(file)?;
+    let open = || {
+        let proof = |field: &str, text: &str| text.parse::<EventProof>().map_err(|why| format!("{field}: {why}"));
+        let goal_checkpoint = file.goal_checkpoint.as_deref().map(str::parse).transpose();
+        let anchors = Anchors {
+            goal: file.goal.clone(),
+            goal_checkpoint: goal_checkpoint.map_err(|why| format!("goal_checkpoint: {why}"))?,
+            first_proof: proof("first_proof", &file.first_proof)?,
+            last_proof: proof("last_proof", &file.last_proof)?,
+        };
+        if let Some(policy) = policy {
+            return check(file, policy).map(|(verified, entries)| Opened {
+                anchors,
+                entries,
+                verified: Some(verified),
+            });
+        }
         file.events.fault.map_or(Ok(()), Err)?;
-        check_length(file.events.leaves.len(), head.size, "its head covers")?;
-        if rebuild_root(&file.events.leaves) != head.root {
+        check_length(file.events.leaves.len(), anchors.last_proof.head.size, "its head covers")?;
+        if rebuild_root(&file.events.leaves) != anchors.last_proof.head.root {
             return Err("the records do not make the root in last_proof: at least one was replaced or moved".to_owned());
         }
-        Ok(file.events.kept)
+        Ok(Opened { anchors, entries: file.events.kept, verified: None })
     };
-    match policy {
-        Some(policy) => check(file, policy).map(|(_, entries)| entries),
-        None => unsigned(file),
-    }
-    .map_err(Invalid::Refused)
+    open().map_err(Invalid::Refused)
 }
 
 fn check<K>(file: File<K>, policy: &Policy) -> Result<(VerifiedGoal, K), String> {

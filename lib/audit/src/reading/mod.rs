@@ -87,8 +87,7 @@ impl Judged {
         reports.find(|reports| reports.contains(&index)).cloned().unwrap_or_else(|| vec![index])
     }
 
-    /// A branch, counted as in [`Self::branch_of`].
-    pub fn view_of(&self, limb: usize) -> View<'_> {
+    fn view_of(&self, limb: usize) -> View<'_> {
         let limb = &self.tree.limbs[limb];
         View { judged: self, tree: &self.tree, depth: limb.depth, within: limb.parts.clone() }
     }

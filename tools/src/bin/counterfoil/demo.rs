@@ -1,6 +1,6 @@
 //! `demo`: the whole story, with the real services and the real commands, in a directory that is then removed.
 
-use std::{env, fs, pin::pin, process::Command};
+use std::{env, fs, path::PathBuf, pin::pin, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use counterfoil::{
@@ -21,14 +21,22 @@ const GOAL: &str = "daf8a09799af0d93a040bccbfd23beb7";
 const OVERSTEP: &str = include_str!("../../../../examples/overstep/events.jsonl");
 const OVERSTEP_ENDS: &str = include_str!("../../../../examples/overstep/ends.jsonl");
 const OVERSTEP_REQUEST: &str = include_str!("../../../../examples/overstep/request.jsonl");
+const INCIDENT: &str = include_str!("../../../../examples/overstep/incident.toml");
 
-pub async fn run() -> Result<Verdict> {
+pub async fn run(keep: Option<PathBuf>) -> Result<Verdict> {
     let scratch = tempfile::tempdir()?;
     let pair = Pair::prepare(scratch.path())?;
     let runtime = tokio::runtime::Handle::current();
     spawn_blocking(move || {
         prove(&pair)?;
-        oversee(&pair, |url| drop(runtime.spawn(obey_stop(url))))
+        oversee(&pair, |url| drop(runtime.spawn(obey_stop(url))))?;
+        let Some(dir) = keep else { return Ok(()) };
+        fs::create_dir_all(&dir)?;
+        ["extract.zip", "policy"]
+            .iter()
+            .try_for_each(|name| fs::copy(pair.dir.join(name), dir.join(name)).map(drop))?;
+        println!("\nextract.zip and its policy are in {}. Unpack it, and open report.pdf.", dir.display());
+        anyhow::Ok(())
     })
     .await??;
     println!("\nTo record your own agents, run `counterfoil up`.");
@@ -103,7 +111,7 @@ fn prove(pair: &Pair) -> Result<()> {
 
 fn oversee(pair: &Pair, start_runtime: impl FnOnce(String)) -> Result<()> {
     println!("\n8. Start the services again. In another goal, a clerk that may only read orders takes money.");
-    let (ledger, witness) = pair.start(ANY_PORT, ANY_PORT)?;
+    let (mut ledger, mut witness) = pair.start(ANY_PORT, ANY_PORT)?;
     let counterfoil = shell(pair, &ledger, &witness);
     fs::write(pair.dir.join("refund.jsonl"), OVERSTEP)?;
     counterfoil("append refund.jsonl --witnessed", 0)?;
@@ -116,7 +124,17 @@ fn oversee(pair: &Pair, start_runtime: impl FnOnce(String)) -> Result<()> {
     println!("\n10. The clerk may do no more, and there is a plan for undoing what it did.");
     fs::write(pair.dir.join("request.jsonl"), OVERSTEP_REQUEST)?;
     counterfoil("authorize request.jsonl", 1)?;
-    counterfoil("show refund-1 --undo", 0)
+    counterfoil("show refund-1 --undo", 0)?;
+
+    println!("\n11. Report the incident. From now on the goal's content cannot be erased.");
+    let an_hour_ago = jiff::Timestamp::from_second(jiff::Timestamp::now().as_second() - 3600)?;
+    fs::write(pair.dir.join("incident.toml"), INCIDENT.replace("2026-12-25T11:30:00+01:00", &an_hour_ago.to_string()))?;
+    counterfoil("extract refund-1 --incident incident.toml --as officer-3 -o extract.zip", 0)?;
+    counterfoil("erase refund-1 --reason embarrassing", 2)?;
+
+    println!("\n12. Switch both services off, and verify the extract as its authority would.");
+    ledger.stop().and(witness.stop())?;
+    counterfoil("verify extract.zip", 0)
 }
 
 /// Plays the clerk's runtime.

@@ -6,6 +6,7 @@ mod custody;
 mod demo;
 mod fetch;
 mod gate;
+mod incident;
 mod input;
 mod list;
 mod monitor;
@@ -46,8 +47,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Record a real agent trace, prove it, and watch forgeries fail; then stop an agent that oversteps
-    Demo,
+    /// Record a real agent trace, prove it, and watch forgeries fail; then stop an agent that oversteps, and report that
+    Demo {
+        /// Leave the extract that it ends with, and the policy to verify that by, in this directory
+        #[arg(long, value_name = "DIR")]
+        keep: Option<std::path::PathBuf>,
+    },
     /// Run a ledger and a witness on this machine until Ctrl-C
     Up(up::Args),
     /// Append events from JSON Lines files
@@ -78,6 +83,13 @@ enum Command {
     Prove(fetch::ProveArgs),
     /// Save a whole goal as evidence
     Export(fetch::ExportArgs),
+    /// Start an incident file, or open an incident
+    #[command(subcommand)]
+    Incident(incident::Command),
+    /// List the open incidents, with the time left to report them
+    Incidents(custody::ListArgs),
+    /// Issue an Article 73 extract: a report on an incident with its evidence, for an authority
+    Extract(incident::ExtractArgs),
     /// Erase content for good: of a goal, a branch, an event or a data subject. Every proof still verifies
     Erase(custody::EraseArgs),
     /// Place a legal hold, which keeps goals' content from being erased and from expiring
@@ -86,7 +98,7 @@ enum Command {
     Holds(custody::ListArgs),
     /// Lift a legal hold, or close an incident
     Lift(custody::LiftArgs),
-    /// Check a proof or an export offline, trusting only the policy
+    /// Check a proof, an export or an extract offline, trusting only the policy
     Verify(verify::Args),
     /// Check that the root log, or one goal, only grew between two sizes
     Consistency(consistency::Args),
@@ -123,7 +135,7 @@ async fn main() -> ExitCode {
 
 async fn run(command: Command, options: &Options) -> Result<Verdict> {
     match command {
-        Command::Demo => demo::run().await,
+        Command::Demo { keep } => demo::run(keep).await,
         Command::Up(args) => up::run(args).await,
         Command::Append(args) => send::run(args, options, input::read_events).await,
         Command::Import(args) => send::run(args, options, input::read_traces).await,
@@ -139,6 +151,9 @@ async fn run(command: Command, options: &Options) -> Result<Verdict> {
         Command::Events(args) => list::events(args, options).await,
         Command::Prove(args) => fetch::prove(args, options).await,
         Command::Export(args) => fetch::export(args, options).await,
+        Command::Incident(command) => incident::run(command, options).await,
+        Command::Incidents(args) => incident::list(args, options).await,
+        Command::Extract(args) => incident::extract(args, options).await,
         Command::Erase(args) => custody::erase(args, options).await,
         Command::Hold(args) => custody::hold(args, options).await,
         Command::Holds(args) => custody::list(args, options).await,

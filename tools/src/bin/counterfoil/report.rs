@@ -107,7 +107,7 @@ pub fn names(cosigned: &[Cosigned]) -> String {
     cosigned.iter().map(|one| one.name.as_str()).collect::<Vec<_>>().join(", ")
 }
 
-fn dated(witnessed: &Witnessed) -> String {
+pub fn dated(witnessed: &Witnessed) -> String {
     match witnessed.time() {
         // A cosignature's time is rounded down to the second.
         Some(at) => format!("before {}, cosigned by {}", time(at + 1), names(witnessed.cosigned())),

@@ -144,7 +144,7 @@ impl<'a> Run<'a> {
         let keys = first_keys(&file);
         let has = |key: &str| keys.iter().any(|found| found == key);
         if has("format") || has("last_proof") {
-            let entries = evidence::entries(input::text(&file[..]), options.optional_policy()?.as_ref())?;
+            let entries = evidence::open(input::text(&file[..]), options.optional_policy()?.as_ref())?.entries;
             return entries.into_iter().try_for_each(|entry| self.add(entry.record, entry.fields, Some(entry.index)));
         }
         if has("record") || has("verdict") {

@@ -1,4 +1,6 @@
-//! `verify`: checking a proof or an export against the policy, with no network.
+//! `verify`: checking a proof, an export or an extract against the policy, with no network.
+
+mod extract;
 
 use std::{
     io::{BufRead, Read},
@@ -8,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use counterfoil_audit::{
     CheckedEntry, check_entry,
-    evidence::{self, Invalid},
+    evidence::{self, Invalid, VerifiedGoal},
 };
 use counterfoil_tlog::{EventProof, GoalKey, Hash, Policy, ProvenEvent, TlogProof};
 use jiff::Timestamp;
@@ -24,7 +26,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A proof or an export, or - for standard input
+    /// A proof, an export or an extract, or - for standard input
     file: PathBuf,
     /// Require that it is about this goal, given by id or key
     #[arg(long)]
@@ -35,12 +37,15 @@ pub struct Args {
     /// Require that a proof is of this leaf hash, as an acknowledgement gives it, in base64 or hexadecimal
     #[arg(long, value_name = "HASH", value_parser = parse_hash)]
     leaf: Option<Hash>,
-    /// Require that an export shows its goal to be whole at or after this time
+    /// Require that an export or an extract shows its goals to be whole at or after this time
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     not_before: Option<Timestamp>,
     /// Also ask the witnesses whether the goal has grown since. An export that is no longer the whole goal then fails
     #[arg(long)]
     online: bool,
+    /// Pass an extract that was made without the witnesses, on the ledger's word alone
+    #[arg(long)]
+    accept_provisional: bool,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -65,7 +70,16 @@ pub async fn run(args: &Args, options: &Options) -> Result<Verdict> {
     let (policy, mut file) = (options.policy()?, input::open(&args.file)?);
     let start = file.fill_buf().with_context(|| format!("cannot read {}", args.file.display()))?;
     let is_export = start.iter().find(|byte| byte.is_ascii_graphic()) == Some(&b'{');
+    let is_extract = start.starts_with(b"PK");
+    ensure!(
+        !is_export && !is_extract || args.event.is_none() && args.leaf.is_none(),
+        "--event and --leaf go with a proof, and this file is an {}",
+        if is_export { "export" } else { "extract" }
+    );
     let checked = async {
+        if is_extract {
+            return extract::run(file, args, &policy, options).await;
+        }
         let (mut report, proven) = if is_export { export(file, args, &policy)? } else { proof(file, args, &policy)? };
         if args.online {
             online::extend(&mut report, &proven, is_export, &policy, options).await?;
@@ -76,29 +90,27 @@ pub async fn run(args: &Args, options: &Options) -> Result<Verdict> {
 }
 
 fn export(file: impl Read, args: &Args, policy: &Policy) -> Result<(Report, ProvenEvent)> {
-    ensure!(
-        args.event.is_none() && args.leaf.is_none(),
-        "--event and --leaf go with a proof, and this file is an export"
-    );
     let goal = match evidence::verify(input::text(file), policy) {
         Err(Invalid::Refused(why)) => return Err(Refused(why).into()),
         verified => verified?,
     };
-    check_goal(args, goal.last.head.goal)?;
-    if let Some(wanted) = args.not_before {
-        let whole = goal.seen.as_ref().and_then(|seen| seen.whole_as_of());
-        let whole = whole.ok_or_else(|| {
-            Refused("--not-before needs the goal to be shown whole, and under this policy it is not".into())
-        })?;
-        if i128::from(whole) * 1_000_000_000 < wanted.as_nanosecond() {
-            return Err(Refused(format!(
-                "the goal is shown whole only as of {}, which is before {wanted}",
-                output::time(whole)
-            ))
-            .into());
-        }
-    }
+    check_goal(args, [goal.last.head.goal])?;
+    check_freshness(args, &goal)?;
     Ok((report::export(&goal, policy), goal.last))
+}
+
+fn check_freshness(args: &Args, goal: &VerifiedGoal) -> Result<(), Refused> {
+    let Some(wanted) = args.not_before else { return Ok(()) };
+    let whole = goal.seen.as_ref().and_then(|seen| seen.whole_as_of()).ok_or_else(|| {
+        Refused("--not-before needs the goal to be shown whole, and under this policy it is not".into())
+    })?;
+    if i128::from(whole) * 1_000_000_000 < wanted.as_nanosecond() {
+        return Err(Refused(format!(
+            "the goal is shown whole only as of {}, which is before {wanted}",
+            output::time(whole)
+        )));
+    }
+    Ok(())
 }
 
 fn proof(file: impl Read, args: &Args, policy: &Policy) -> Result<(Report, ProvenEvent)> {
@@ -108,7 +120,7 @@ fn proof(file: impl Read, args: &Args, policy: &Policy) -> Result<(Report, Prove
     );
     let proven =
         read_signed(file)?.parse::<EventProof>().and_then(|proof| proof.verify(policy)).map_err(Refused::from)?;
-    check_goal(args, proven.head.goal)?;
+    check_goal(args, [proven.head.goal])?;
     if args.leaf.is_some_and(|leaf| leaf != proven.leaf) {
         return Err(Refused(format!("the proof is of another event, whose leaf hash is {}", proven.leaf)).into());
     }
@@ -125,9 +137,9 @@ pub fn read_signed(file: impl Read) -> Result<String> {
     Ok(String::from_utf8(bytes).map_err(recoded)?)
 }
 
-fn check_goal(args: &Args, key: GoalKey) -> Result<(), Refused> {
-    match &args.goal {
-        Some(name) if GoalKey::candidates(name).all(|other| other != key) => {
+fn check_goal(args: &Args, keys: impl IntoIterator<Item = GoalKey>) -> Result<(), Refused> {
+    match (&args.goal, &Vec::from_iter(keys)[..]) {
+        (Some(name), keys @ [key, ..]) if GoalKey::candidates(name).all(|other| !keys.contains(&other)) => {
             Err(Refused(format!("it is about another goal, whose key is {key}")))
         }
         _ => Ok(()),

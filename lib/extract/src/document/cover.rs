@@ -1,0 +1,164 @@
+//! The first page, and the form's sections.
+
+use counterfoil_audit::text::count;
+use counterfoil_proto::{Duration, Timestamp};
+
+use super::{Block, Cell, Part, Source, Tone, clip, formatted, labelled, note, row, table, text, utc};
+use crate::{
+    facts::Facts,
+    incident::{
+        Answer,
+        form::{FORM, Field, Need, REPORT_TYPES, Sort, wording},
+    },
+    report::Report,
+};
+
+pub(super) const PROVISIONAL: &str = "PROVISIONAL. No independent witness could be reached when this extract was made, so its \
+    record rests on the word of the ledger's operator alone. Ask for a witnessed extract to follow.";
+
+pub(super) fn parts(report: &Report, source: Source) -> Vec<Part> {
+    let mut form = Part::new("The form", Some(Source::Stated), form(report));
+    form.starts_page = true;
+    vec![
+        Part::new("This report", None, identity(report)),
+        Part::new("What happened, and the deadline", Some(Source::Stated), deadline(report)),
+        Part::new("What the record shows", Some(source), report.goals.iter().zip(1..).flat_map(summary).collect()),
+        Part::new("How to read it", None, guide()),
+        form,
+    ]
+}
+
+fn local(report: &Report, time: Timestamp) -> String {
+    formatted(time, &report.heading.stated.zone(), "%Y-%m-%d %H:%M (UTC%:z)")
+}
+
+fn identity(report: &Report) -> Vec<Block> {
+    let heading = &report.heading;
+    let earlier = report.earlier.iter().map(|earlier| {
+        let (kind, mark) =
+            (wording(REPORT_TYPES, &earlier.report_type), if earlier.provisional { ", provisional" } else { "" });
+        let line = format!("No. {}, {kind}{mark}, issued {} UTC", earlier.number, utc(earlier.time));
+        Cell::from_iter([
+            Tone::Plain.line(line),
+            Tone::Quiet.line(format!("Fingerprint {:.32}", earlier.manifest_sha256)),
+        ])
+    });
+    let earlier = match report.earlier.len() {
+        0 if heading.stated.is_first() => None,
+        0 => Some(Tone::Alarm.line("None was issued from this ledger")),
+        _ => Some(earlier.collect()),
+    };
+    let missing = match report.missing.len() {
+        0 => Tone::Plain.line("Nothing"),
+        fields => Tone::Alarm.line(format!("{}, marked in the form", count(fields, "field"))),
+    };
+    let kind = wording(REPORT_TYPES, heading.stated.report_type());
+    let rows = [
+        ("Report", Some(Tone::Strong.line(format!("{kind}, no. {} on {}", heading.number, heading.incident)))),
+        ("Issued", Some(Tone::Plain.line(format!("{}, by the ledger {}", local(report, heading.time), report.ledger)))),
+        ("Earlier reports", earlier),
+        ("Still missing", Some(missing)),
+    ];
+    let alert = heading.provisional.then(|| Block::Alert(PROVISIONAL.into()));
+    alert.into_iter().chain([labelled(rows.into_iter().filter_map(|(label, cell)| Some((label, cell?))))]).collect()
+}
+
+fn deadline(report: &Report) -> Vec<Block> {
+    let (deadline, stated) = (&report.deadline, &report.heading.stated);
+    let after = |hours: i64| local(report, deadline.aware_time.plus(Duration { seconds: hours * 3600, nanos: 0 }));
+    let first = report.earlier.first().and_then(|earlier| earlier.time).unwrap_or(report.heading.time);
+    let mut due = vec![Tone::Strong.line(format!("{}, at the latest", local(report, deadline.due_time)))];
+    due.extend((first > deadline.due_time).then(|| Tone::Alarm.line("The first extract was issued after that.")));
+    let why = [
+        Some(format!("A report is due at once, and within {} days for {}.", deadline.days, deadline.reason)),
+        Some(format!(
+            "The days have 24 hours, weekends count, and they run from awareness at {}.",
+            local(report, deadline.aware_time)
+        )),
+        (stated.incident().aware_time != Some(deadline.aware_time))
+            .then(|| "An earlier statement gave that time, and the clock does not restart.".into()),
+        deadline.shortened.then(|| "The clocks change meanwhile, so it ends with that local day.".into()),
+    ];
+    let beside =
+        format!("Where they apply: NIS2 early warning by {}; NIS2 and GDPR notifications by {}.", after(24), after(72));
+    vec![labelled([
+        ("What went wrong", Tone::Plain.lines(&clip(stated.text("description").unwrap_or_default(), 400))),
+        ("First report due", due.into_iter().collect()),
+        ("Why", Tone::Plain.line(why.into_iter().flatten().collect::<Vec<_>>().join(" "))),
+        ("Other clocks", Tone::Plain.line(beside)),
+    ])]
+}
+
+fn summary((facts, number): (&Facts, usize)) -> Vec<Block> {
+    let size = format!("{} and {}", count(facts.events, "event"), count(facts.score.handovers, "handover"));
+    let place = facts.chains.first().and_then(|chain| {
+        let names = chain.person.iter().chain(chain.hops.iter().map(|hop| &hop.to.name)).map(|name| clip(name, 40));
+        let end = chain.end.as_ref()?;
+        let gap = if chain.hops.last()?.level as usize >= chain.hops.len() { " (shortened)" } else { "" };
+        let path = Tone::Quiet.line(format!("{}{gap}", names.collect::<Vec<_>>().join(" → ")));
+        Some(Cell::from_iter([Tone::Plain.line(format!("{} (#{})", end.what, end.event)), path]))
+    });
+    let broken: Vec<String> = facts.score.broken.iter().map(|(rule, times)| format!("{rule} ({times})")).collect();
+    let rules = match (broken.is_empty(), facts.unknown.is_empty()) {
+        (true, true) => Tone::Plain.line("None"),
+        (true, false) => Tone::Plain.line("None that the evidence shows; some rules cannot be judged"),
+        (false, _) => Tone::Alarm.line(broken.join(", ")),
+    };
+    let stop = match facts.stops.first() {
+        Some(stop) => format!("{} (#{})", stop.what, stop.event),
+        None => "Nobody stopped it".into(),
+    };
+    let label = if facts.incident_events.is_empty() { "First sign of trouble" } else { "The event named" };
+    let rows = [
+        ("Goal", Some(Tone::Plain.line(format!("{}: {size}. See annex {number}.", facts.goal)))),
+        (label, place),
+        ("Rules broken", Some(rules)),
+        ("The stop", Some(Tone::Plain.line(stop))),
+    ];
+    vec![labelled(rows.into_iter().filter_map(|(label, cell)| Some((label, cell?))))]
+}
+
+fn guide() -> Vec<Block> {
+    vec![
+        text(
+            "A person gives a goal to an AI agent, which may hand parts of it to other agents and call tools. Each gets a scope, \
+             which says what it may do. A ledger records all this as numbered events, such as #4. An independent witness signs \
+             a fingerprint of the record as it grows, so a later change would be found.",
+        ),
+        text(
+            "Proven means that the agents' systems reported this, and that nobody has changed, added or removed a report since \
+             the witness saw it. It does not mean that each report was true, or that everything was reported. The last page \
+             says how to check it.",
+        ),
+        note(
+            "The program that prepared this gives no legal advice, and does not decide whether a duty to report applies.",
+        ),
+    ]
+}
+
+fn answer(report: &Report, field: &Field) -> Cell {
+    let stated = &report.heading.stated;
+    match (stated.get(field.key), field.sort) {
+        (None, _) if field.key == "report_type" => Tone::Plain.line(wording(REPORT_TYPES, stated.report_type())),
+        (None, _) if stated.is_missing(field) => Tone::Alarm.line("Still missing"),
+        (None, _) if field.need == Need::InFinal => Tone::Quiet.line("For the final report"),
+        (None, _) => Tone::Quiet.line("Not given"),
+        (Some(Answer::YesNo(is)), _) => Tone::Plain.line(if *is { "Yes" } else { "No" }),
+        (Some(Answer::Text(value)), Sort::One(choices)) => Tone::Plain.line(wording(choices, value)),
+        (Some(Answer::Text(time)), Sort::Time) => Tone::Plain.line(time.replacen('T', " ", 1).replace('Z', " UTC")),
+        (Some(Answer::Text(text)), _) => Tone::Plain.lines(text),
+        (Some(Answer::List(values)), Sort::Several(choices)) => {
+            values.iter().map(|value| Tone::Plain.line(wording(choices, value))).collect()
+        }
+        (Some(Answer::List(values)), _) => Tone::Plain.line(values.join(", ")),
+    }
+}
+
+fn form(report: &Report) -> Vec<Block> {
+    let sections = FORM.iter().flat_map(|(section, fields)| {
+        let rows = fields.iter().map(|field| row([Tone::Quiet.line(field.label), answer(report, field)]));
+        [Block::Heading((*section).into()), table(&[("", 42), ("", 58)], rows)]
+    });
+    let origin = "The sections are those of the Commission's draft form, version 1.0.0. It has no place for evidence, which is annexed.";
+    [note(origin)].into_iter().chain(sections).collect()
+}

@@ -1,0 +1,186 @@
+//! What one goal's evidence shows of an incident.
+
+mod chain;
+mod timeline;
+
+use std::collections::BTreeSet;
+
+pub(crate) use chain::{Chain, Shown};
+use counterfoil_audit::{CheckedEntry, Judged, Judging, custody::find_event, evidence::Anchors, judge, tree::Builder};
+use counterfoil_proto::{
+    Timestamp,
+    event::{Event, Record},
+    ledger::{Branch, Change, Finding, Flight, Node, Score, Verdict, node::Kind},
+};
+use counterfoil_tlog::SignedCheckpoint;
+use serde::Serialize;
+pub(crate) use timeline::Moment;
+use timeline::sentence;
+
+/// `name` as `goal` knows it. Among several goals, a position is written as `GOAL#17`.
+pub fn in_goal<'a>(name: &'a str, goal: &str) -> &'a str {
+    name.strip_prefix(goal).filter(|rest| rest.starts_with('#')).unwrap_or(name)
+}
+
+/// A judged goal, with the incident's place in it.
+pub(crate) struct Scene {
+    pub judged: Judged,
+    pub nodes: Vec<Node>,
+    /// For each branch, its node and the branch above it.
+    branches: Vec<(usize, Option<usize>)>,
+    /// The positions of the events that the submitter names.
+    pub named: Vec<u32>,
+    /// For each branch, whether it is the incident's or lies in that.
+    pub is_inside: Vec<bool>,
+    /// For each branch, whether it is the incident's or lies above that.
+    pub is_above: Vec<bool>,
+}
+
+impl Scene {
+    pub fn new(goal: &str, records: Vec<Record>, names: &[String], judging: Judging<'_>) -> Self {
+        let ids = || records.iter().map(|record| record.event.as_ref().map_or("", |event| &event.id));
+        let named: BTreeSet<u32> = names.iter().filter_map(|name| find_event(ids(), in_goal(name, goal))).collect();
+        let mut builder = Builder::default();
+        records.into_iter().for_each(|record| builder.push(record));
+        let judged = judge(builder.finish(), judging);
+        let (nodes, mut branches, mut path) = (judged.whole().nodes(), Vec::new(), Vec::new());
+        for (at, node) in nodes.iter().enumerate().filter(|(_, node)| matches!(node.kind, Some(Kind::Branch(_)))) {
+            path.truncate(node.depth as usize);
+            branches.push((at, path.last().copied()));
+            path.push(branches.len() - 1);
+        }
+        let (mut is_inside, mut is_above) = (vec![names.is_empty(); branches.len()], vec![false; branches.len()]);
+        for branch in named.iter().map(|index| judged.branch_of(*index)) {
+            (is_inside[branch], is_above[branch]) = (true, true);
+        }
+        for (at, parent) in branches.iter().enumerate().filter_map(|(at, (_, parent))| Some((at, (*parent)?))) {
+            is_inside[at] |= is_inside[parent];
+        }
+        for (at, parent) in branches.iter().enumerate().rev().filter_map(|(at, (_, parent))| Some((at, (*parent)?))) {
+            is_above[parent] |= is_above[at];
+        }
+        Self { judged, nodes, branches, named: named.into_iter().collect(), is_inside, is_above }
+    }
+
+    fn branch(&self, at: usize) -> Option<(&Node, &Branch)> {
+        let node = &self.nodes[self.branches[at].0];
+        if let Some(Kind::Branch(branch)) = &node.kind { Some((node, branch)) } else { None }
+    }
+
+    /// The agent that acted in the event at `index`.
+    fn actor<'a>(&'a self, index: u32, event: &'a Event) -> &'a str {
+        let home = self.judged.branch_of(index);
+        let starts_it = self.branch(home).is_some_and(|(node, branch)| {
+            node.event.as_ref().is_some_and(|event| event.index == index)
+                || branch.via.as_ref().is_some_and(|via| via.reports.contains(&index))
+        });
+        let holder = if starts_it { self.branches[home].1 } else { Some(home) };
+        let name = holder.and_then(|holder| self.branch(holder)).map_or("", |(_, branch)| &branch.agent);
+        if event.agent.is_empty() { name } else { &event.agent }
+    }
+}
+
+/// What a witness signed, and when. Only `verify` can tell whether the signature is that witness's.
+#[derive(Serialize)]
+pub(crate) struct Cosignature {
+    pub witness: String,
+    /// `first_event`, `last_event` or `length`.
+    pub of: &'static str,
+    pub time: Timestamp,
+}
+
+#[derive(Default, Serialize)]
+pub(crate) struct ContentCounts {
+    pub disclosed: usize,
+    pub withheld: usize,
+    pub erased: usize,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Facts {
+    pub goal: String,
+    /// The name of the file with its evidence.
+    pub evidence: String,
+    pub events: usize,
+    pub content: ContentCounts,
+    /// The positions of the events that the submitter names.
+    pub incident_events: Vec<u32>,
+    /// The positions in `tree` of the branches that are the incident's or lie in it.
+    pub incident_branches: Vec<usize>,
+    pub score: Score,
+    pub findings: Vec<Finding>,
+    pub unknown: Vec<Finding>,
+    /// What the ledger found with content that is withheld here.
+    pub stated_findings: Vec<Finding>,
+    pub chains: Vec<Chain>,
+    pub timeline: Vec<Moment>,
+    pub approvals: Vec<Moment>,
+    pub stops: Vec<Moment>,
+    pub in_flight: Vec<Flight>,
+    pub undo_plan: Vec<Change>,
+    pub witnesses: Vec<Cosignature>,
+    pub tree: Vec<Node>,
+}
+
+pub(crate) fn event_of(entry: &CheckedEntry) -> &Event {
+    static NONE: std::sync::LazyLock<Event> = std::sync::LazyLock::new(Event::default);
+    entry.record.event.as_ref().unwrap_or(&NONE)
+}
+
+impl Facts {
+    /// `evidence` and `stated_findings` are left empty.
+    pub fn new(anchors: &Anchors, entries: &[CheckedEntry], names: &[String], now: Timestamp) -> Self {
+        let contents = |index: u32| entries[index as usize].fields.clone();
+        let records = entries.iter().map(|entry| entry.record.clone()).collect();
+        let scene =
+            Scene::new(&anchors.goal, records, names, Judging { contents: &contents, now, trust_claims: false });
+        let whole = scene.judged.whole();
+        let (findings, unknown): (Vec<_>, _) =
+            whole.findings().into_iter().partition(|finding| finding.verdict() == Verdict::Fail);
+        let sum = |count: fn(&CheckedEntry) -> usize| entries.iter().map(count).sum();
+        let moments = timeline::Moments::new(&scene, entries, &findings);
+        let inside = scene.branches.iter().zip(&scene.is_inside).filter(|(_, is_inside)| **is_inside);
+        Self {
+            goal: anchors.goal.clone(),
+            evidence: String::new(),
+            events: entries.len(),
+            content: ContentCounts {
+                disclosed: sum(|entry| entry.disclosed),
+                withheld: sum(|entry| entry.withheld),
+                erased: sum(|entry| entry.erased),
+            },
+            incident_events: scene.named.clone(),
+            incident_branches: inside.map(|((node, _), _)| *node).collect(),
+            score: scene.judged.score(),
+            chains: chain::chains(&scene, entries),
+            timeline: moments.timeline(),
+            approvals: moments.approvals(),
+            stops: moments.stops(),
+            in_flight: whole.in_flight(None),
+            undo_plan: whole.undo_plan(),
+            witnesses: witnesses(anchors),
+            stated_findings: Vec::new(),
+            findings,
+            unknown,
+            tree: scene.nodes,
+        }
+    }
+}
+
+fn witnesses(anchors: &Anchors) -> Vec<Cosignature> {
+    let signed: [(_, Option<&SignedCheckpoint>); 3] = [
+        ("first_event", Some(&anchors.first_proof.checkpoint)),
+        ("last_event", Some(&anchors.last_proof.checkpoint)),
+        ("length", anchors.goal_checkpoint.as_ref()),
+    ];
+    let lines = signed.into_iter().flat_map(|(of, signed)| {
+        signed.into_iter().flat_map(|signed| &signed.note().signatures).map(move |signature| (of, signature))
+    });
+    let cosignature = |(of, signature): (_, &counterfoil_tlog::Signature)| {
+        let (witness, seconds) = signature.as_cosignature()?;
+        // A cosignature's time is rounded down. An event is dated from above, and a length from below.
+        let seconds = i64::try_from(seconds).ok()?.saturating_add((of != "length").into()).min(Timestamp::MAX_SECONDS);
+        Some(Cosignature { witness: witness.to_owned(), of, time: Timestamp { seconds, nanos: 0 } })
+    };
+    lines.filter_map(cosignature).collect()
+}

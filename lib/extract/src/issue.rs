@@ -1,0 +1,142 @@
+//! Making an extract: choosing the content, and writing the files.
+
+use std::io::{self, Write};
+
+use counterfoil_audit::{
+    Fields, Judging,
+    evidence::{self, Anchors},
+    read_record,
+};
+use counterfoil_proto::{
+    event::{Absence, Content, Entry, content::Value},
+    ledger::{Finding, Verdict},
+};
+use counterfoil_tlog::Hash;
+use flate2::{Compression, write::DeflateEncoder};
+use rawzip::{CompressionMethod, ZipArchiveWriter, time::UtcDateTime};
+
+use crate::{
+    Heading, SealedGoal,
+    document::{self, Document},
+    facts::Scene,
+    html, in_goal,
+    package::*,
+    pdf,
+    report::Compiler,
+};
+
+/// Which content is disclosed.
+#[derive(Clone, Debug, Default)]
+pub struct Disclosure {
+    /// These branches. With none, the incident's branch and its ancestors.
+    pub branches: Vec<String>,
+    /// The fields with these names. With none, all.
+    pub fields: Vec<String>,
+    /// None at all.
+    pub is_none: bool,
+}
+
+/// One goal's evidence, ready for an extract.
+pub struct Exhibit {
+    evidence: Vec<u8>,
+    /// What is broken, going by all its content.
+    findings: Vec<Finding>,
+}
+
+fn fields(entry: &Entry) -> Fields {
+    let value = |field: &Content| match field.value.as_ref()? {
+        Value::Text(text) => Some(text.clone().into()),
+        Value::Data(data) => Some(data.clone()),
+        Value::Absent(_) => None,
+    };
+    entry.content.iter().map(|field| (field.name.clone(), value(field))).collect()
+}
+
+impl Exhibit {
+    /// `entries` are all of a goal's, with all the content that it has.
+    pub fn new(anchors: &Anchors, entries: Vec<Entry>, heading: &Heading, disclosure: &Disclosure) -> io::Result<Self> {
+        let records = entries.iter().map(|entry| read_record(&entry.record)).collect::<Result<_, _>>();
+        let contents = |index: u32| fields(&entries[index as usize]);
+        let judging = Judging { contents: &contents, now: heading.time, trust_claims: false };
+        let Scene { judged, is_inside, is_above, .. } =
+            Scene::new(&anchors.goal, records.map_err(io::Error::other)?, heading.stated.events(), judging);
+        let chosen = disclosure.branches.iter().filter_map(|name| judged.view(in_goal(name, &anchors.goal)).ok());
+        let (chosen, mut writer) = (Vec::from_iter(chosen), evidence::Writer::start(Vec::new(), anchors)?);
+        for (mut entry, index) in entries.into_iter().zip(0..) {
+            let is_chosen = match judged.branch_of(index) {
+                _ if disclosure.is_none => false,
+                branch if disclosure.branches.is_empty() => is_inside[branch] || is_above[branch],
+                _ => chosen.iter().any(|branch| branch.has_event(index)),
+            };
+            for field in entry.content.iter_mut().filter(|field| !matches!(field.value, Some(Value::Absent(_)))) {
+                if !is_chosen || !disclosure.fields.is_empty() && !disclosure.fields.contains(&field.name) {
+                    (field.value, field.salt) = (Some(Value::Absent(Absence::Withheld.into())), Default::default());
+                }
+            }
+            writer.entry(&entry)?;
+        }
+        let mut findings = judged.whole().findings();
+        findings.retain(|finding| finding.verdict() == Verdict::Fail);
+        Ok(Self { evidence: writer.finish()?, findings })
+    }
+}
+
+/// An extract that lacks only its seal.
+pub struct Draft {
+    /// What the issuing event must commit to.
+    pub manifest_hash: Hash,
+    zip: ZipArchiveWriter<Vec<u8>>,
+    time: UtcDateTime,
+}
+
+impl Draft {
+    /// The report is made from the evidence as `verify` will read it.
+    pub fn new(heading: Heading, exhibits: Vec<Exhibit>) -> io::Result<Self> {
+        let time = UtcDateTime::from_unix(heading.time.seconds);
+        let (mut compiler, mut evidence) = (Compiler::new(heading), Vec::new());
+        for (at, Exhibit { evidence: file, findings }) in exhibits.into_iter().enumerate() {
+            let opened = evidence::open(&file[..], None).map_err(io::Error::other)?;
+            compiler.add(&opened.anchors, &opened.entries, findings);
+            evidence.push((evidence_name(at), file));
+        }
+        let report = compiler.finish().map_err(io::Error::other)?;
+        let (document, how_to): (Document, Document) = (document::report(&report), document::how_to_check(&report));
+        let readable = [
+            (REPORT_PDF, pdf::draw(&document)?),
+            (REPORT_HTML, html::draw(&document).into_bytes()),
+            (HOW_TO_CHECK, html::draw(&how_to).into_bytes()),
+            (REPORT_JSON, serde_json::to_vec_pretty(&report)?),
+        ];
+        let files: Vec<_> = readable.into_iter().map(|(name, file)| (name.to_owned(), file)).chain(evidence).collect();
+        if files.iter().map(|(_, file)| file.len() as u64).sum::<u64>() > FILE_BYTES - SEAL_BYTES - MANIFEST_BYTES {
+            let why = format!("the extract would be past the limit of {FILE_BYTES} bytes; disclose less content");
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
+        }
+        let manifest = serde_json::to_vec_pretty(&Manifest {
+            format: FORMAT.into(),
+            rules_version: RULES_VERSION,
+            layout_version: LAYOUT_VERSION,
+            goals: report.goals.iter().map(|facts| facts.goal.clone()).collect(),
+            files: files.iter().map(|(name, file)| (name.clone(), Listed::of(file))).collect(),
+        })?;
+        let mut draft = Self { manifest_hash: Hash::of(&[&manifest]), zip: ZipArchiveWriter::new(Vec::new()), time };
+        files.iter().try_for_each(|(name, file)| draft.pack(name, file))?;
+        draft.pack(MANIFEST, &manifest).map(|()| draft)
+    }
+
+    /// The zip file. `goals` are in the order of the exhibits.
+    pub fn seal(mut self, goals: Vec<SealedGoal>) -> io::Result<Vec<u8>> {
+        self.pack(SEAL, &Seal { goals }.encode()?)?;
+        self.zip.finish().map_err(io::Error::other)
+    }
+
+    fn pack(&mut self, name: &str, file: &[u8]) -> io::Result<()> {
+        let described = self.zip.new_file(name).compression_method(CompressionMethod::DEFLATE).last_modified(self.time);
+        let (mut entry, config) = described.start().map_err(io::Error::other)?;
+        let mut writer = config.wrap(DeflateEncoder::new(&mut entry, Compression::fast()));
+        writer.write_all(file)?;
+        let (encoder, descriptor) = writer.finish().map_err(io::Error::other)?;
+        encoder.finish()?;
+        entry.finish(descriptor).map(drop).map_err(io::Error::other)
+    }
+}

@@ -1,0 +1,28 @@
+//! Extracts for Article 73 of the EU AI Act: a report on an incident, with the evidence for it, in one zip file.
+//!
+//! A person's [`Statement`] and each goal's evidence make a `Report`. That is a pure function, so [`verify()`] works it out
+//! again and compares. The report becomes a `Document`, which is drawn as HTML and as PDF. The manifest has the hashes of
+//! all those files, an event in each goal has the manifest's, and the seal proves that event.
+
+mod archive;
+mod deadline;
+mod document;
+mod facts;
+mod html;
+mod incident;
+#[cfg(feature = "issue")]
+mod issue;
+mod package;
+#[cfg(feature = "issue")]
+mod pdf;
+mod report;
+mod verify;
+
+pub use deadline::Deadline;
+pub use facts::in_goal;
+pub use incident::{Mistake, Statement, template};
+#[cfg(feature = "issue")]
+pub use issue::{Disclosure, Draft, Exhibit};
+pub use package::{FILE_BYTES, RULES_VERSION, SealedGoal};
+pub use report::Heading;
+pub use verify::{VerifiedExtract, verify};

@@ -1,0 +1,115 @@
+//! `report.json`: the submitter's statement, and what follows from it and from the evidence.
+
+use std::collections::BTreeMap;
+
+use counterfoil_audit::{CheckedEntry, evidence::Anchors};
+use counterfoil_proto::{
+    Timestamp,
+    event::{Incident, event::Kind},
+    ledger::Finding,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Deadline, Statement,
+    facts::{Facts, event_of},
+    package::evidence_name,
+};
+
+/// Which report an extract is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Heading {
+    /// The incident's id.
+    pub incident: String,
+    /// Which of its reports, from 1.
+    pub number: u32,
+    /// When it was made. Findings are as of then.
+    pub time: Timestamp,
+    /// Whether it was made without the witnesses.
+    pub provisional: bool,
+    /// The incident file.
+    pub stated: Statement,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Earlier {
+    pub number: u32,
+    pub report_type: String,
+    pub time: Option<Timestamp>,
+    pub provisional: bool,
+    pub manifest_sha256: String,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Report {
+    #[serde(flatten)]
+    pub heading: Heading,
+    pub ledger: String,
+    pub missing: Vec<&'static str>,
+    pub deadline: Deadline,
+    pub earlier: Vec<Earlier>,
+    pub goals: Vec<Facts>,
+}
+
+/// Takes the goals one at a time.
+pub(crate) struct Compiler {
+    heading: Heading,
+    ledger: String,
+    /// What was last recorded of the incident.
+    recorded: Option<(Option<Timestamp>, Incident)>,
+    earlier: BTreeMap<u32, Earlier>,
+    goals: Vec<Facts>,
+}
+
+impl Compiler {
+    pub fn new(heading: Heading) -> Self {
+        Self { heading, ledger: String::new(), recorded: None, earlier: BTreeMap::new(), goals: Vec::new() }
+    }
+
+    /// Adds a goal. Of the findings that the ledger `states`, those stay that the evidence does not give.
+    pub fn add(&mut self, anchors: &Anchors, entries: &[CheckedEntry], mut states: Vec<Finding>) {
+        let Heading { incident: id, number, time, stated, .. } = &self.heading;
+        for event in entries.iter().map(event_of) {
+            match &event.kind {
+                Some(Kind::Incident(incident)) if incident.id == *id => {
+                    self.recorded.take_if(|(time, _)| *time <= event.time);
+                    self.recorded.get_or_insert_with(|| (event.time, (**incident).clone()));
+                }
+                Some(Kind::Issued(issued)) if issued.incident == *id && issued.number < *number => {
+                    let earlier = Earlier {
+                        number: issued.number,
+                        report_type: issued.report_type.clone(),
+                        time: event.time,
+                        provisional: issued.provisional,
+                        manifest_sha256: hex::encode(&issued.manifest_hash),
+                    };
+                    self.earlier.insert(issued.number, earlier);
+                }
+                _ => (),
+            }
+        }
+        let facts = Facts::new(anchors, entries, stated.events(), *time);
+        states.retain(|finding| facts.content.withheld > 0 && !facts.findings.contains(finding));
+        self.ledger.clone_from(&anchors.last_proof.checkpoint.claim().origin);
+        self.goals.push(Facts { evidence: evidence_name(self.goals.len()), stated_findings: states, ..facts });
+    }
+
+    pub fn finish(self) -> Result<Report, String> {
+        let Self { heading, ledger, recorded, earlier, goals } = self;
+        let ((_, recorded), stated) =
+            (recorded.ok_or("no event in the evidence opens the incident")?, heading.stated.incident());
+        if (&recorded.classification, recorded.widespread) != (&stated.classification, stated.widespread)
+            || recorded.aware_time > stated.aware_time
+        {
+            return Err("the incident is recorded otherwise than the report states".into());
+        }
+        Ok(Report {
+            missing: heading.stated.missing(),
+            deadline: Deadline::new(&recorded, &heading.stated.zone()),
+            earlier: earlier.into_values().collect(),
+            heading,
+            ledger,
+            goals,
+        })
+    }
+}

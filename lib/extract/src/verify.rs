@@ -1,0 +1,200 @@
+//! Holding an extract against a policy, offline.
+
+use std::collections::BTreeSet;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use counterfoil_audit::{
+    evidence::{self, VerifiedGoal},
+    read_record, rebuild_root,
+};
+use counterfoil_proto::{
+    event::{Issued, event::Kind},
+    ledger::Finding,
+};
+use counterfoil_tlog::{EventProof, GoalKey, Hash, Policy, ProvenEvent};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    Heading, SealedGoal,
+    archive::Archive,
+    document, html,
+    package::*,
+    report::{Compiler, Report},
+};
+
+/// What an extract has been found to prove. Only [`verify`] makes one.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct VerifiedExtract {
+    /// What its issuing events say. If it is provisional, only the ledger's signatures were required.
+    pub issued: Issued,
+    /// For each goal: its evidence, its issuing event, and how many events came between the two.
+    pub goals: Vec<(VerifiedGoal, ProvenEvent, u64)>,
+    /// How many files it has.
+    pub files: usize,
+    /// The version of the rules by which it was made.
+    pub rules_version: u32,
+    /// How many findings the evidence gives.
+    pub proven_findings: usize,
+    /// The findings that need withheld content, and so are only stated.
+    pub stated_findings: Vec<Finding>,
+    /// Where today's rules give something else than the older ones by which it was made.
+    pub differences: Vec<String>,
+    /// Whether its HTML files were drawn again and found the same. That takes the same rules and layout.
+    pub is_redrawn: bool,
+}
+
+/// The parts of `report.json` that do not follow from the evidence.
+#[derive(Deserialize)]
+struct Given {
+    #[serde(flatten)]
+    heading: Heading,
+    goals: Vec<GivenGoal>,
+}
+
+#[derive(Deserialize)]
+struct GivenGoal {
+    stated_findings: Vec<Finding>,
+}
+
+struct Unsealed {
+    issued: Issued,
+    proven: ProvenEvent,
+    leaves: Vec<Hash>,
+}
+
+/// Verifies an extract, trusting nothing but `policy`, or says what is wrong with it.
+///
+/// A [provisional](Issued::provisional) one passes with no witness, so the caller must look at that.
+pub fn verify(file: &[u8], policy: &Policy) -> Result<VerifiedExtract, String> {
+    let archive = Archive::open(file)?;
+    let (manifest, seals) = open(&archive, policy)?;
+    let read = |name: &str| {
+        let listed = manifest.files.get(name).ok_or_else(|| format!("the manifest does not list {name}"))?;
+        let file = archive.read(name, listed.bytes)?;
+        (Listed::of(&file) == *listed).then_some(file).ok_or_else(|| format!("{name} was changed"))
+    };
+    if let Some(name) =
+        archive.names().find(|name| ![MANIFEST, SEAL].contains(name) && !manifest.files.contains_key(*name))
+    {
+        return Err(format!("{name:.256} was added"));
+    }
+    manifest.files.keys().try_for_each(|name| read(name).map(drop))?;
+
+    let (issued, json) = (seals.first().ok_or("it has no goal")?.issued.clone(), read(REPORT_JSON)?);
+    let unreadable = |why: serde_json::Error| format!("{REPORT_JSON} cannot be read: {why}");
+    let Given { heading, goals: given } = serde_json::from_slice(&json).map_err(unreadable)?;
+    let said = (&heading.incident, heading.number, heading.stated.report_type(), heading.provisional);
+    if said != (&issued.incident, issued.number, issued.report_type.as_str(), issued.provisional)
+        || given.len() != seals.len()
+        || seals.iter().any(|seal| seal.issued != issued)
+    {
+        return Err("the report is not the one that the issuing events describe".into());
+    }
+    let policy = &if issued.provisional { policy.without_quorum() } else { policy.clone() };
+    let (mut compiler, mut goals) = (Compiler::new(heading), Vec::new());
+    for (at, (Unsealed { proven, leaves, .. }, given)) in seals.into_iter().zip(given).enumerate() {
+        let name = evidence_name(at);
+        let opened = evidence::open(&read(&name)?[..], Some(policy)).map_err(|why| format!("{name}: {why}"))?;
+        let verified = opened.verified.ok_or("the evidence was not verified")?;
+        let all: Vec<Hash> = opened.entries.iter().map(|entry| entry.leaf).chain(leaves).collect();
+        let origins = [&verified.last, &proven].map(|event| &event.witnessed.checkpoint().origin);
+        if (verified.last.head.goal, all.len() as u64, rebuild_root(&all), origins[0])
+            != (proven.head.goal, proven.head.size, proven.head.root, origins[1])
+        {
+            return Err(format!("the records of {SEAL} do not continue those of {name}"));
+        }
+        compiler.add(&opened.anchors, &opened.entries, given.stated_findings);
+        let between = proven.index - verified.last.head.size;
+        goals.push((verified, proven, between));
+    }
+
+    let report = compiler.finish()?;
+    let differences = differences(&serde_json::from_slice(&json).map_err(unreadable)?, &report)?;
+    if let Some(place) = differences.first().filter(|_| manifest.rules_version >= RULES_VERSION) {
+        let hint = if manifest.rules_version > RULES_VERSION {
+            "; it follows newer rules, so use a later release"
+        } else {
+            ""
+        };
+        return Err(format!("{REPORT_JSON} differs from what the evidence gives, in {place}{hint}"));
+    }
+    let is_redrawn = (manifest.rules_version, manifest.layout_version) == (RULES_VERSION, LAYOUT_VERSION);
+    for (name, document) in [(REPORT_HTML, document::report(&report)), (HOW_TO_CHECK, document::how_to_check(&report))]
+    {
+        if read(name)? != html::draw(&document).as_bytes() && is_redrawn {
+            return Err(format!("{name} differs from what the evidence gives"));
+        }
+    }
+    read(REPORT_PDF)?;
+    Ok(VerifiedExtract {
+        issued,
+        goals,
+        files: archive.names().count(),
+        rules_version: manifest.rules_version,
+        proven_findings: report.goals.iter().map(|facts| facts.findings.len()).sum(),
+        stated_findings: report.goals.into_iter().flat_map(|facts| facts.stated_findings).collect(),
+        differences,
+        is_redrawn,
+    })
+}
+
+/// The manifest, once a proven event of each goal has been found to commit to it. Nothing large is unpacked before that.
+fn open(archive: &Archive<'_>, policy: &Policy) -> Result<(Manifest, Vec<Unsealed>), String> {
+    if let Some(inside) = archive.names().find(|name| name.ends_with(&format!("/{MANIFEST}"))) {
+        return Err(format!(
+            "it was packed again with its files in a folder, as {inside:.256}; use the file as it was issued"
+        ));
+    }
+    let (listing, sealing) = (archive.read(MANIFEST, MANIFEST_BYTES)?, archive.read(SEAL, SEAL_BYTES)?);
+    let manifest: Manifest =
+        serde_json::from_slice(&listing).map_err(|why| format!("{MANIFEST} was changed: {why}"))?;
+    if manifest.format != FORMAT || manifest.rules_version == 0 || manifest.layout_version == 0 {
+        return Err(format!(
+            "its format is {:.64}, or it names no version, and this program reads {FORMAT}",
+            manifest.format
+        ));
+    }
+    let seal: Seal = serde_json::from_slice(&sealing).map_err(|why| format!("{SEAL} was changed: {why}"))?;
+    if seal.encode().ok() != Some(sealing) || seal.goals.len() != manifest.goals.len() {
+        return Err(format!("{SEAL} was changed: it is not as the ledger writes it for this manifest"));
+    }
+    let unsealed = seal.goals.iter().map(|goal| unseal(goal, policy).map_err(|why| format!("{SEAL}: {why}")));
+    let unsealed = unsealed.collect::<Result<Vec<_>, _>>()?;
+    let is_issued = |(seal, goal): (&Unsealed, &String)| {
+        seal.issued.manifest_hash == Hash::of(&[&listing]).0.as_slice() && seal.proven.head.goal == GoalKey::of(goal)
+    };
+    if !unsealed.iter().zip(&manifest.goals).all(is_issued) {
+        return Err(format!("{MANIFEST} was changed: it is not the one that the ledger issued"));
+    }
+    Ok((manifest, unsealed))
+}
+
+fn unseal(sealed: &SealedGoal, policy: &Policy) -> Result<Unsealed, Box<dyn std::error::Error>> {
+    let proof: EventProof = sealed.proof.parse()?;
+    let records = sealed.records.iter().map(|record| BASE64_STANDARD.decode(record)).collect::<Result<Vec<_>, _>>()?;
+    let from_end = proof.head.size.checked_sub(proof.index).and_then(|after| usize::try_from(after).ok());
+    let record = from_end.and_then(|after| records.get(records.len().checked_sub(after)?));
+    let record =
+        record.filter(|record| Hash::leaf(record) == proof.leaf).ok_or("its proof is of none of its records")?;
+    let Some(Kind::Issued(issued)) = read_record(record)?.event.and_then(|event| event.kind) else {
+        return Err("the event that it proves issues no extract".into());
+    };
+    let proven = if issued.provisional { proof.verify(&policy.without_quorum()) } else { proof.verify(policy) }?;
+    Ok(Unsealed { issued: *issued, proven, leaves: records.iter().map(|record| Hash::leaf(record)).collect() })
+}
+
+/// The top fields of the report, and of each goal, in which `given` is not `report`.
+fn differences(given: &Value, report: &Report) -> Result<Vec<String>, String> {
+    fn differing<'a>(a: &'a Value, b: &'a Value) -> impl Iterator<Item = &'a String> {
+        let keys: BTreeSet<&String> =
+            [a, b].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys()).collect();
+        keys.into_iter().filter(move |key| a.get(key) != b.get(key) && *key != "goals")
+    }
+    let ours = serde_json::to_value(report).map_err(|why| why.to_string())?;
+    let in_goals = report.goals.iter().enumerate().flat_map(|(at, facts)| {
+        differing(&given["goals"][at], &ours["goals"][at]).map(move |key| format!("`{key}` of goal {}", facts.goal))
+    });
+    Ok(in_goals.chain(differing(given, &ours).map(|key| format!("`{key}`"))).collect())
+}

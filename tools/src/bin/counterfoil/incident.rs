@@ -1,0 +1,204 @@
+//! `incident`, `incidents` and `extract`.
+
+use std::{
+    fs::File,
+    io::{self, IsTerminal, Read, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use counterfoil::Error;
+use counterfoil_extract::{Deadline, Statement, template};
+use counterfoil_proto::{
+    ledger::{Hold, IssueExtractRequest, OpenIncidentRequest},
+    time,
+};
+use serde_json::json;
+
+use crate::{
+    Verdict,
+    custody::{ListArgs, Person},
+    input,
+    options::Options,
+    output::{self, Destination, count, json_line, plain, table},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Write a commented incident file to fill in
+    New {
+        /// Where to save it. It must not exist yet [default: standard output]
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Open an incident with no extract yet, which holds the goals' content and starts showing the time left
+    Open(Reported),
+}
+
+#[derive(clap::Args)]
+pub struct Reported {
+    /// The goals' ids or keys
+    #[arg(required = true, value_name = "GOAL")]
+    goals: Vec<String>,
+    /// The incident file, as `counterfoil incident new` writes it
+    #[arg(long, value_name = "FILE")]
+    incident: PathBuf,
+    #[command(flatten)]
+    person: Person,
+    /// Print the incident as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct ExtractArgs {
+    #[command(flatten)]
+    reported: Reported,
+    /// Where to save the zip file
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// Disclose this branch's content, and not that of the incident's branch and its ancestors. It may be given several times
+    #[arg(long)]
+    branch: Vec<String>,
+    /// Disclose only the content fields with this name, such as `arguments`. It may be given several times
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    field: Vec<String>,
+    /// Disclose no content at all
+    #[arg(long, conflicts_with_all = ["branch", "field"])]
+    withhold_content: bool,
+}
+
+fn read(path: &Path) -> Result<(String, Statement)> {
+    let (file, mut text) = (input::open(path)?, Vec::new());
+    let read = || {
+        input::text(file).take(Statement::MAX_BYTES as u64 + 4).read_to_end(&mut text)?;
+        ensure!(text.len() <= Statement::MAX_BYTES, "it is past the limit of {} bytes", Statement::MAX_BYTES);
+        let text = String::from_utf8(text).ok().context("it is not UTF-8; save the file as UTF-8")?;
+        let statement = Statement::parse(&text)?;
+        if statement.incident().aware_time > Some(time::now()) {
+            eprintln!("warning: aware_at lies in the future, so the deadline may be too late");
+        }
+        Ok((text, statement))
+    };
+    read().with_context(|| path.display().to_string())
+}
+
+/// Seconds until the first report is due.
+fn seconds_left(hold: &Hold) -> i64 {
+    hold.due_time.unwrap_or_default().seconds - time::now().seconds
+}
+
+fn time_left(hold: &Hold) -> String {
+    let (seconds, minutes) = (seconds_left(hold), seconds_left(hold).unsigned_abs() / 60);
+    let span = match (minutes / (24 * 60), minutes / 60 % 24) {
+        (0, hours) => format!("{hours} h {} min", minutes % 60),
+        (days, hours) => format!("{} {hours} h", count(days, "day")),
+    };
+    let was_in_time = hold.issued.as_ref().is_some_and(|issued| issued.number > 1 || hold.issued_time <= hold.due_time);
+    match () {
+        () if seconds >= 0 => format!("{span} left"),
+        () if was_in_time => format!("{span} ago"),
+        () => format!("OVERDUE by {span}"),
+    }
+}
+
+fn tell(out: &mut impl Write, hold: &Hold, stated: &Statement) -> io::Result<()> {
+    let deadline = Deadline::new(&hold.incident.clone().unwrap_or_default(), &stated.zone());
+    let rows = [
+        ("Incident", format!("{}, which holds the content of {}", hold.id, count(hold.goals.len(), "goal"))),
+        ("Due", format!("{} at the latest: {}", deadline.due_time, time_left(hold))),
+        ("Why", format!("{} days from awareness, for {}", deadline.days, deadline.reason)),
+        ("Missing", Some(stated.missing().join(", ")).filter(|keys| !keys.is_empty()).unwrap_or("nothing".into())),
+    ];
+    rows.iter().try_for_each(|(label, text)| writeln!(out, "  {label:9} {}", plain(text)))
+}
+
+pub async fn run(command: Command, options: &Options) -> Result<Verdict> {
+    let mut out = output::stdout();
+    match command {
+        Command::New { output: None } => out.write_all(template().as_bytes())?,
+        Command::New { output: Some(path) } => {
+            let written = File::create_new(&path).and_then(|mut file| file.write_all(template().as_bytes()));
+            written.with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        Command::Open(Reported { goals, incident, person, json }) => {
+            let (incident_file, stated) = read(&incident)?;
+            let request = OpenIncidentRequest { goals, incident_file, by: person.id() };
+            let opened = options.ledger().await?.rpc().open_incident(request).await.map_err(Error::from)?;
+            let hold = opened.into_inner().hold.unwrap_or_default();
+            if json {
+                json_line(&mut out, &hold)
+            } else {
+                writeln!(out, "It is on the record.").and_then(|()| tell(&mut out, &hold, &stated))
+            }?;
+        }
+    }
+    out.flush()?;
+    Ok(Verdict::Fine)
+}
+
+pub async fn extract(args: ExtractArgs, options: &Options) -> Result<Verdict> {
+    let ExtractArgs { reported: Reported { goals, incident, person, json }, output, branch, field, withhold_content } =
+        args;
+    let is_piped = output == Path::new("-");
+    ensure!(
+        !is_piped || !json && !io::stdout().is_terminal(),
+        "a zip file can go to standard output only alone, and in a pipe"
+    );
+    let ((incident_file, stated), mut file) = (read(&incident)?, Destination::open(Some(&output))?);
+    let request = IssueExtractRequest {
+        goals,
+        incident_file,
+        by: person.id(),
+        branches: branch,
+        fields: field,
+        withhold_content,
+    };
+    let mut parts = options.ledger().await?.rpc().issue_extract(request).await.map_err(Error::from)?.into_inner();
+    let mut hold = None;
+    while let Some(part) = parts.message().await.map_err(Error::from)? {
+        hold = hold.or(part.hold);
+        file.out.write_all(&part.data)?;
+    }
+    let hold = hold.context("the ledger sent no extract")?;
+    file.finish()?;
+    let (issued, mut out) = (hold.issued.clone().unwrap_or_default(), output::stdout());
+    if json {
+        json_line(&mut out, &hold)?;
+    } else if !is_piped {
+        writeln!(out, "Wrote {}: report {} ({}).", output.display(), issued.number, plain(&issued.report_type))?;
+        tell(&mut out, &hold, &stated)?;
+    }
+    out.flush()?;
+    if issued.provisional {
+        eprintln!(
+            "warning: no witness answered, so the extract is PROVISIONAL. Send it if time is short, and issue another once they do."
+        );
+    }
+    Ok(Verdict::Fine)
+}
+
+pub async fn list(args: ListArgs, options: &Options) -> Result<Verdict> {
+    let (mut open, mut out) = (options.ledger().await?.holds().await?, output::stdout());
+    open.retain(|hold| hold.incident.is_some());
+    open.sort_by_key(|hold| hold.due_time);
+    let row = |hold: &Hold| {
+        let last = hold.issued.as_ref().map_or("none yet".into(), |issued| {
+            format!("{} {}{}", issued.number, issued.report_type, if issued.provisional { ", PROVISIONAL" } else { "" })
+        });
+        [hold.id.clone(), hold.due_time.unwrap_or_default().to_string(), time_left(hold), last, hold.goals.join(", ")]
+    };
+    if args.json {
+        for hold in &open {
+            let mut line = json!(hold);
+            line["seconds_left"] = seconds_left(hold).into();
+            json_line(&mut out, &line)?;
+        }
+    } else if open.is_empty() {
+        writeln!(out, "No incident is open.")?;
+    } else {
+        table(&mut out, ["INCIDENT", "FIRST REPORT DUE", "", "LAST EXTRACT", "GOALS"], open.iter().map(row))?;
+    }
+    out.flush()?;
+    Ok(Verdict::Fine)
+}
