@@ -88,10 +88,11 @@ impl Compiler {
                 _ => (),
             }
         }
-        let facts = Facts::new(anchors, entries, stated.events(), *time);
+        let mut facts = Facts::new(anchors, entries, stated.events(), *time);
         states.retain(|finding| facts.content.withheld > 0 && !facts.findings.contains(finding));
         self.ledger.clone_from(&anchors.last_proof.checkpoint.claim().origin);
-        self.goals.push(Facts { evidence: evidence_name(self.goals.len()), stated_findings: states, ..facts });
+        (facts.evidence, facts.stated_findings) = (evidence_name(self.goals.len()), states);
+        self.goals.push(facts);
     }
 
     pub fn finish(self) -> Result<Report, String> {

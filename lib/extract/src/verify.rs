@@ -112,14 +112,7 @@ pub fn verify(file: &[u8], policy: &Policy) -> Result<VerifiedExtract, String> {
 
     let report = compiler.finish()?;
     let differences = differences(&serde_json::from_slice(&json).map_err(unreadable)?, &report)?;
-    if let Some(place) = differences.first().filter(|_| manifest.rules_version >= RULES_VERSION) {
-        let hint = if manifest.rules_version > RULES_VERSION {
-            "; it follows newer rules, so use a later release"
-        } else {
-            ""
-        };
-        return Err(format!("{REPORT_JSON} differs from what the evidence gives, in {place}{hint}"));
-    }
+    excuse(&differences, manifest.rules_version, RULES_VERSION)?;
     let is_redrawn = (manifest.rules_version, manifest.layout_version) == (RULES_VERSION, LAYOUT_VERSION);
     for (name, document) in [(REPORT_HTML, document::report(&report)), (HOW_TO_CHECK, document::how_to_check(&report))]
     {
@@ -197,4 +190,20 @@ fn differences(given: &Value, report: &Report) -> Result<Vec<String>, String> {
         differing(&given["goals"][at], &ours["goals"][at]).map(move |key| format!("`{key}` of goal {}", facts.goal))
     });
     Ok(in_goals.chain(differing(given, &ours).map(|key| format!("`{key}`"))).collect())
+}
+
+/// A report may differ from what today's rules give only if it was made by older ones.
+fn excuse(differences: &[String], its_rules: u32, todays: u32) -> Result<(), String> {
+    let hint = if its_rules > todays { "; it follows newer rules, so use a later release" } else { "" };
+    let fault = |place| Err(format!("{REPORT_JSON} differs from what the evidence gives, in {place}{hint}"));
+    differences.first().filter(|_| its_rules >= todays).map_or(Ok(()), fault)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_older_rules_excuse_a_difference() {
+        let differences = ["`findings`".to_owned()];
+        assert_eq!([1, 2, 3].map(|its| super::excuse(&differences, its, 2).is_ok()), [true, false, false]);
+    }
 }

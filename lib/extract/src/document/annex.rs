@@ -1,29 +1,27 @@
 //! One goal's annex.
 
-use counterfoil_audit::{
-    reading::scope_in_words,
-    text::{count, plain},
-};
-use counterfoil_proto::ledger::{Change, Finding, Flight, Reaction, Reference, Reversal, flight::Work, node::Kind};
+use std::collections::BTreeSet;
 
-use super::{Block, Cell, Part, Row, Source, Tone, clip, labelled, note, picture, row, table, text, utc};
+use counterfoil_audit::{reading::scope_in_words, text::count};
+use counterfoil_proto::ledger::{Change, Flight, Reaction, Reference, Reversal, flight::Work, node::Kind};
+
+use super::{Block, Cell, Part, Row, Source, Tone, clip, findings, labelled, note, picture, row, table, text, utc};
 use crate::facts::{Chain, Facts, Moment, Shown};
 
 /// A list has so many rows, and says how many more `report.json` has.
 const ROWS: usize = 25;
-const OF_ONE_RULE: usize = 5;
 
 /// `names_events` says whether the submitter names any, in whichever goal.
 pub(super) fn parts(facts: &Facts, number: usize, source: Source, names_events: bool) -> Vec<Part> {
     let stated = (!facts.stated_findings.is_empty()).then(|| {
         let why = "The ledger finds these with content that this extract withholds. They can be checked once that is disclosed.";
-        ("Findings that need withheld content", Source::Stated, [vec![text(why)], findings(&facts.stated_findings)].into_iter().flatten().collect())
+        ("Findings that need withheld content", Source::Stated, [vec![text(why)], findings::list(facts, &facts.stated_findings)].into_iter().flatten().collect())
     });
     let sections = [
         Some(("Who handed what to whom", source, tree(facts, names_events))),
         Some(("Chain of authority", source, chains(facts))),
         Some(("Timeline", source, timeline(facts))),
-        Some(("Findings", source, rules(facts))),
+        Some(("Findings", source, findings::proven(facts))),
         stated,
         Some((
             "Approvals",
@@ -31,7 +29,7 @@ pub(super) fn parts(facts: &Facts, number: usize, source: Source, names_events: 
             moments(facts, &facts.approvals, "The record has no approval, and no request for one."),
         )),
         Some(("The stop, and what was in flight", source, stop(facts))),
-        Some(("What would have to be undone", source, undo(&facts.undo_plan))),
+        Some(("What would have to be undone", source, undo(facts))),
         Some(("Witnesses and evidence", source, witnesses(facts))),
     ];
     let part = |((title, source, blocks), at): ((&str, Source, Vec<Block>), usize)| Part {
@@ -41,7 +39,7 @@ pub(super) fn parts(facts: &Facts, number: usize, source: Source, names_events: 
     sections.into_iter().flatten().zip(1..).map(part).collect()
 }
 
-fn more(all: usize, shown: usize) -> Option<Block> {
+pub(super) fn more(all: usize, shown: usize) -> Option<Block> {
     (all > shown).then(|| note(format!("The file report.json has {} more.", all - shown)))
 }
 
@@ -50,7 +48,11 @@ fn position(event: Option<&Reference>) -> Cell {
 }
 
 fn broken(names: &[String]) -> Cell {
-    if names.is_empty() { Cell::default() } else { Tone::Alarm.line(format!("Breaks: {}", names.join(", "))) }
+    if names.is_empty() {
+        Cell::default()
+    } else {
+        Tone::Alarm.line(names.iter().map(|name| findings::meaning(name)).collect::<Vec<_>>().join("; "))
+    }
 }
 
 fn tree(facts: &Facts, names_events: bool) -> Vec<Block> {
@@ -174,44 +176,6 @@ fn timeline(facts: &Facts) -> Vec<Block> {
     ]
 }
 
-fn findings(all: &[Finding]) -> Vec<Block> {
-    let mut seen = std::collections::BTreeMap::<&str, usize>::new();
-    let shown = all
-        .iter()
-        .filter(|finding| *seen.entry(&finding.name).and_modify(|times| *times += 1).or_insert(1) <= OF_ONE_RULE);
-    let line = |finding: &Finding| {
-        let path = Tone::Quiet.line(finding.path.iter().map(|name| clip(name, 40)).collect::<Vec<_>>().join(" → "));
-        let what = [Tone::Plain.line(&finding.message), path].into_iter().collect();
-        row([position(finding.events.first()), Tone::Alarm.line(&finding.name), what])
-    };
-    let rows: Vec<Row> = shown.map(line).collect();
-    let more = more(all.len(), rows.len());
-    [table(&[("Event", 10), ("Rule", 27), ("What broke it", 63)], rows)].into_iter().chain(more).collect()
-}
-
-fn rules(facts: &Facts) -> Vec<Block> {
-    let mut blocks = vec![note(
-        "These are rules of good delegation, such as keeping to one's scope and budget. They are not rules of law.",
-    )];
-    blocks.extend(if facts.findings.is_empty() {
-        vec![text("The evidence shows no broken rule.")]
-    } else {
-        findings(&facts.findings)
-    });
-    let mut doubts = Vec::<(&str, Vec<&str>)>::new();
-    for Finding { message, name, .. } in &facts.unknown {
-        match doubts.iter_mut().find(|(known, _)| known == message) {
-            Some((_, rules)) => rules.push(name),
-            None => doubts.push((message, vec![name])),
-        }
-    }
-    if !doubts.is_empty() {
-        let rows = doubts.iter().map(|(why, rules)| row([Tone::Plain.line(why), Tone::Quiet.line(rules.join(", "))]));
-        blocks.extend([Block::Heading("What cannot be judged".into()), table(&[("Why not", 58), ("Rules", 42)], rows)]);
-    }
-    blocks
-}
-
 fn stop(facts: &Facts) -> Vec<Block> {
     let stoppers = match facts.tree.first().and_then(|root| root.kind.as_ref()) {
         Some(Kind::Branch(root)) => root.stoppers.as_ref().map(|names| clip(&names.items.join(", "), 400)),
@@ -251,7 +215,8 @@ fn stop(facts: &Facts) -> Vec<Block> {
     [text(could)].into_iter().chain(stops).chain([list]).chain(more(work.len(), ROWS)).collect()
 }
 
-fn undo(changes: &[Change]) -> Vec<Block> {
+fn undo(facts: &Facts) -> Vec<Block> {
+    let changes = &facts.undo_plan;
     if changes.is_empty() {
         return vec![text("No call is reported to have changed anything.")];
     }
@@ -268,11 +233,13 @@ fn undo(changes: &[Change]) -> Vec<Block> {
             remedy,
         ])
     };
-    let shown: Vec<Row> = changes
-        .chunk_by(|a, b| a.reversal == b.reversal)
-        .flat_map(|sort| sort.iter().take(ROWS / 2))
-        .map(line)
-        .collect();
+    let some = changes.chunk_by(|a, b| a.reversal == b.reversal).flat_map(|sort| {
+        let (inside, outside): (Vec<_>, Vec<_>) =
+            (0..sort.len()).partition(|at| facts.is_inside(sort[*at].event.as_ref()));
+        let chosen: BTreeSet<usize> = inside.into_iter().chain(outside).take(ROWS / 2).collect();
+        chosen.into_iter().map(|at| &sort[at])
+    });
+    let shown: Vec<Row> = some.map(line).collect();
     let more = more(changes.len(), shown.len());
     [table(&[("Event", 10), ("Call, newest first", 46), ("Remedy", 44)], shown)].into_iter().chain(more).collect()
 }
@@ -288,19 +255,14 @@ fn witnesses(facts: &Facts) -> Vec<Block> {
         row([Tone::Plain.line(clip(&signed.witness, 100)), Tone::Plain.line(what)])
     };
     let signed = match facts.witnesses.len() {
-        0 => Block::Alert(plain("No witness has signed any of this record.")),
+        0 => Block::Alert("No witness has signed any of this record.".into()),
         _ => table(&[("Witness", 36), ("What it signed (UTC)", 64)], facts.witnesses.iter().map(line)),
     };
-    let content = &facts.content;
-    let counts = format!(
-        "Fields disclosed: {}. Withheld: {}. Erased, on the record: {}.",
+    let (file, events, content) = (&facts.evidence, count(facts.events, "event"), &facts.content);
+    let evidence = format!(
+        "The file {file} has all {events}. Of their content fields, such as tasks, inputs and results, it discloses {}, \
+         withholds {}, and shows {} to have been erased.",
         content.disclosed, content.withheld, content.erased
     );
-    vec![
-        signed,
-        labelled([
-            ("Evidence", Tone::Plain.line(format!("{}, with all {}", facts.evidence, count(facts.events, "event")))),
-            ("Content, such as tasks, inputs and results", Tone::Plain.line(counts)),
-        ]),
-    ]
+    vec![text(evidence), signed]
 }

@@ -10,7 +10,10 @@ pub(super) fn part(report: &Report) -> Part {
     let heading = |title: &str| Block::Heading(title.into());
     let flag = if report.heading.provisional { " --accept-provisional" } else { "" };
     let files = [
-        ("report.pdf, report.html", "This report, twice."),
+        (
+            "report.pdf, report.html",
+            "This report, twice. The PDF gives a character that its font lacks by number, as [U+652F].",
+        ),
         (REPORT_JSON, "The same for programs, with the whole tree and every list in full."),
         (
             "evidence-1.json, …",

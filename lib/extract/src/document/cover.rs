@@ -3,17 +3,17 @@
 use counterfoil_audit::text::count;
 use counterfoil_proto::{Duration, Timestamp};
 
-use super::{Block, Cell, Part, Source, Tone, clip, formatted, labelled, note, row, table, text, utc};
+use super::{Block, Cell, Part, Source, Tone, clip, findings, formatted, labelled, note, row, table, text, utc};
 use crate::{
     facts::Facts,
     incident::{
         Answer,
-        form::{FORM, Field, Need, REPORT_TYPES, Sort, wording},
+        form::{FORM, Field, Need, REPORT_TYPES, Sort, fields, wording},
     },
     report::Report,
 };
 
-pub(super) const PROVISIONAL: &str = "PROVISIONAL. No independent witness could be reached when this extract was made, so its \
+pub(super) const PROVISIONAL: &str = "PROVISIONAL. No witness could be reached when this extract was made, so its \
     record rests on the word of the ledger's operator alone. Ask for a witnessed extract to follow.";
 
 pub(super) fn parts(report: &Report, source: Source) -> Vec<Part> {
@@ -29,7 +29,7 @@ pub(super) fn parts(report: &Report, source: Source) -> Vec<Part> {
 }
 
 fn local(report: &Report, time: Timestamp) -> String {
-    formatted(time, &report.heading.stated.zone(), "%Y-%m-%d %H:%M (UTC%:z)")
+    formatted(time, &report.heading.stated.zone(), "%Y-%m-%d %H:%M (UTC%:z)").replace("+00:00", "")
 }
 
 fn identity(report: &Report) -> Vec<Block> {
@@ -83,6 +83,10 @@ fn deadline(report: &Report) -> Vec<Block> {
         format!("Where they apply: NIS2 early warning by {}; NIS2 and GDPR notifications by {}.", after(24), after(72));
     vec![labelled([
         ("What went wrong", Tone::Plain.lines(&clip(stated.text("description").unwrap_or_default(), 400))),
+        (
+            "Classification",
+            fields().filter(|field| field.key == "classification").map(|field| answer(report, field)).collect(),
+        ),
         ("First report due", due.into_iter().collect()),
         ("Why", Tone::Plain.line(why.into_iter().flatten().collect::<Vec<_>>().join(" "))),
         ("Other clocks", Tone::Plain.line(beside)),
@@ -98,11 +102,15 @@ fn summary((facts, number): (&Facts, usize)) -> Vec<Block> {
         let path = Tone::Quiet.line(format!("{}{gap}", names.collect::<Vec<_>>().join(" → ")));
         Some(Cell::from_iter([Tone::Plain.line(format!("{} (#{})", end.what, end.event)), path]))
     });
-    let broken: Vec<String> = facts.score.broken.iter().map(|(rule, times)| format!("{rule} ({times})")).collect();
-    let rules = match (broken.is_empty(), facts.unknown.is_empty()) {
+    let broken = facts
+        .score
+        .broken
+        .iter()
+        .map(|(rule, times)| Tone::Alarm.line(format!("{} ({})", findings::meaning(rule), count(*times, "time"))));
+    let rules = match (facts.findings.is_empty(), facts.unknown.is_empty()) {
         (true, true) => Tone::Plain.line("None"),
         (true, false) => Tone::Plain.line("None that the evidence shows; some rules cannot be judged"),
-        (false, _) => Tone::Alarm.line(broken.join(", ")),
+        (false, _) => broken.collect(),
     };
     let stop = match facts.stops.first() {
         Some(stop) => format!("{} (#{})", stop.what, stop.event),
@@ -112,7 +120,7 @@ fn summary((facts, number): (&Facts, usize)) -> Vec<Block> {
     let rows = [
         ("Goal", Some(Tone::Plain.line(format!("{}: {size}. See annex {number}.", facts.goal)))),
         (label, place),
-        ("Rules broken", Some(rules)),
+        ("Findings", Some(rules)),
         ("The stop", Some(Tone::Plain.line(stop))),
     ];
     vec![labelled(rows.into_iter().filter_map(|(label, cell)| Some((label, cell?))))]
@@ -122,8 +130,8 @@ fn guide() -> Vec<Block> {
     vec![
         text(
             "A person gives a goal to an AI agent, which may hand parts of it to other agents and call tools. Each gets a scope, \
-             which says what it may do. A ledger records all this as numbered events, such as #4. An independent witness signs \
-             a fingerprint of the record as it grows, so a later change would be found.",
+             which says what it may do. A ledger records all this as numbered events, such as #4. A witness, which should be \
+             independent of the submitter, signs a fingerprint of the record as it grows, so a later change would be found.",
         ),
         text(
             "Proven means that the agents' systems reported this, and that nobody has changed, added or removed a report since \

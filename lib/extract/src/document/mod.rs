@@ -3,6 +3,7 @@
 mod annex;
 mod checking;
 mod cover;
+mod findings;
 pub(crate) mod picture;
 
 use counterfoil_audit::text::plain;

@@ -7,7 +7,7 @@ use counterfoil_proto::{
     ledger::{Node, node::Kind},
 };
 
-use super::{ALARM, ALARM_PAPER, Colour, INK, QUIET, RULE, clip};
+use super::{ALARM, ALARM_PAPER, Colour, INK, QUIET, RULE, clip, findings::meaning};
 use crate::facts::Facts;
 
 /// In points.
@@ -154,7 +154,8 @@ impl Layout<'_> {
             Some(sort.to_owned()),
             (node.depth as usize != shown_depth || indent > INDENTS).then(|| format!("level {}", node.depth)),
             standing,
-            (!node.findings.is_empty()).then(|| format!("breaks {}", node.findings.join(", "))),
+            (!node.findings.is_empty())
+                .then(|| node.findings.iter().map(|name| meaning(name).to_lowercase()).collect::<Vec<_>>().join("; ")),
         ];
         Item {
             indent,
@@ -253,9 +254,19 @@ fn strip(item: &Item, later: &[Item]) -> Vec<Shape> {
     }
     // No font is at hand when HTML is drawn, so widths are estimated, generously.
     let (mark, room) = (if item.is_named { 86.0 } else { 0.0 }, WIDTH - x - 14.0);
-    let fit = |text: &str, each: f32| clip(&plain(text), ((room - mark) / each) as usize);
-    let (title, detail) = (fit(&item.title, 6.4), fit(&item.detail, 4.2));
-    let width = (title.chars().count() as f32 * 6.4).max(detail.chars().count() as f32 * 4.2).max(130.0) + 12.0;
+    let fit = |text: &str, each: f32| {
+        // Beyond the European scripts, the PDF may write a character as its number.
+        let widths = plain(text)
+            .chars()
+            .map(|c| if c >= '\u{590}' && c.is_alphabetic() { 6.5 * each } else { each })
+            .collect::<Vec<_>>();
+        let sums: Vec<f32> =
+            widths.iter().scan(0.0, |sum, width| Some(*sum + width).inspect(|next| *sum = *next)).collect();
+        let fitting = sums.partition_point(|sum| *sum <= room - mark);
+        (sums[..fitting].last().copied().unwrap_or_default(), clip(&plain(text), fitting))
+    };
+    let ((title_width, title), (detail_width, detail)) = (fit(&item.title, 6.4), fit(&item.detail, 4.2));
+    let width = title_width.max(detail_width).max(130.0) + 12.0;
     let edge = match () {
         () if item.is_named => (ALARM, 2.2),
         () if item.is_agent => (INK, 0.9),

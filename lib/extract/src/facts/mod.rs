@@ -10,7 +10,7 @@ use counterfoil_audit::{CheckedEntry, Judged, Judging, custody::find_event, evid
 use counterfoil_proto::{
     Timestamp,
     event::{Event, Record},
-    ledger::{Branch, Change, Finding, Flight, Node, Score, Verdict, node::Kind},
+    ledger::{Branch, Change, Finding, Flight, Node, Reference, Score, Verdict, node::Kind},
 };
 use counterfoil_tlog::SignedCheckpoint;
 use serde::Serialize;
@@ -120,6 +120,9 @@ pub(crate) struct Facts {
     pub undo_plan: Vec<Change>,
     pub witnesses: Vec<Cosignature>,
     pub tree: Vec<Node>,
+    /// For each event, whether it lies in the incident's branch.
+    #[serde(skip)]
+    inside: Vec<bool>,
 }
 
 pub(crate) fn event_of(entry: &CheckedEntry) -> &Event {
@@ -138,7 +141,7 @@ impl Facts {
         let (findings, unknown): (Vec<_>, _) =
             whole.findings().into_iter().partition(|finding| finding.verdict() == Verdict::Fail);
         let sum = |count: fn(&CheckedEntry) -> usize| entries.iter().map(count).sum();
-        let moments = timeline::Moments::new(&scene, entries, &findings);
+        let moments = timeline::Moments::new(&scene, entries);
         let inside = scene.branches.iter().zip(&scene.is_inside).filter(|(_, is_inside)| **is_inside);
         Self {
             goal: anchors.goal.clone(),
@@ -162,8 +165,13 @@ impl Facts {
             stated_findings: Vec::new(),
             findings,
             unknown,
+            inside: (0..entries.len() as u32).map(|index| scene.is_inside[scene.judged.branch_of(index)]).collect(),
             tree: scene.nodes,
         }
+    }
+
+    pub fn is_inside(&self, event: Option<&Reference>) -> bool {
+        event.and_then(|event| self.inside.get(event.index as usize)) == Some(&true)
     }
 }
 

@@ -9,7 +9,6 @@ use counterfoil_audit::{
 use counterfoil_proto::{
     Timestamp,
     event::{Approval, Cause, Decision, Event, Outcome, State, event::Kind},
-    ledger::Finding,
 };
 use serde::Serialize;
 
@@ -43,7 +42,7 @@ fn answer(approval: &Approval) -> String {
     };
     let what = match (approval.tool.as_str(), &approval.agent) {
         ("", Some(agent)) => format!("the handover to {:.80}", agent.name),
-        ("", None) => format!("the request {:.80}", approval.request),
+        ("", None) => format!("the request \"{:.80}\"", approval.request),
         (tool, _) => format!("the call to {tool:.80}"),
     };
     let most = approval.max_cost.as_ref().map(|most| format!(", for up to {most}")).unwrap_or_default();
@@ -52,7 +51,7 @@ fn answer(approval: &Approval) -> String {
 
 /// What `actor` did in `event`, or if `is_request` asked to do.
 pub(crate) fn sentence(event: &Event, actor: &str, is_request: bool) -> String {
-    let actor = or(actor, "An agent that is not named");
+    let (is_named, actor) = (!actor.is_empty(), or(actor, "An agent that is not named"));
     let ending = |outcome: Outcome, decision: Decision| match (outcome, decision) {
         (Outcome::Ok, Decision::Denied) => ": denied, and it succeeded",
         (_, Decision::Denied) => ": denied",
@@ -71,7 +70,7 @@ pub(crate) fn sentence(event: &Event, actor: &str, is_request: bool) -> String {
         Kind::ToolCall(call) if is_request => format!("{actor} asked to call {:.80}", call.tool),
         Kind::ToolCall(call) => format!("{actor} called {:.80}{}", call.tool, ending(call.outcome(), call.decision())),
         Kind::Handover(handover) if is_request => format!("{actor} asked to hand work to {}", name(&handover.to)),
-        Kind::Handover(handover) if actor == "An agent that is not named" => {
+        Kind::Handover(handover) if !is_named => {
             format!("{} was given work", name(&handover.to))
         }
         Kind::Handover(handover) => {
@@ -106,9 +105,9 @@ pub(crate) fn sentence(event: &Event, actor: &str, is_request: bool) -> String {
             let why = if decided.reason.is_empty() {
                 String::new()
             } else {
-                format!(": {}", decided.reason.trim_end_matches('.'))
+                format!(": {}", decided.reason.trim_end_matches('.').replace('`', "\""))
             };
-            format!("The ledger {} the request {:.80}{why}", word(decided.decision()), event.parent)
+            format!("The ledger {} the request \"{:.80}\"{why}", word(decided.decision()), event.parent)
         }
         Kind::Erased(erased) => {
             let why = match erased.cause() {
@@ -136,12 +135,9 @@ pub(super) struct Moments<'a> {
 }
 
 impl<'a> Moments<'a> {
-    pub fn new(scene: &'a Scene, entries: &'a [CheckedEntry], findings: &[Finding]) -> Self {
-        let mut broken = HashMap::<u32, Vec<String>>::new();
-        for (event, finding) in findings.iter().filter_map(|finding| Some((finding.events.first()?, finding))) {
-            let names = broken.entry(event.index).or_default();
-            names.extend((!names.contains(&finding.name)).then(|| finding.name.clone()));
-        }
+    pub fn new(scene: &'a Scene, entries: &'a [CheckedEntry]) -> Self {
+        let marked = scene.nodes.iter().filter(|node| !node.findings.is_empty());
+        let broken = marked.filter_map(|node| Some((node.event.as_ref()?.index, node.findings.clone()))).collect();
         let mut order: Vec<u32> = (0..entries.len() as u32).collect();
         order.sort_by_key(|index| event_of(&entries[*index as usize]).time);
         Self { scene, entries, broken, order }

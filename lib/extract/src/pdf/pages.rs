@@ -82,7 +82,8 @@ impl<'a> Pages<'a> {
         let source = self.end_bar();
         self.pages.push(Page::new());
         self.y = TOP;
-        source.into_iter().for_each(|source| self.start_bar(source, " (continued)"));
+        let title = self.outline.last().map(|(title, ..)| format!("   ·   {title}, continued")).unwrap_or_default();
+        source.into_iter().for_each(|source| self.start_bar(source, &title));
     }
 
     /// Turns the page unless `height` fits on it, and says whether it did.

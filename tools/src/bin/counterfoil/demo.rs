@@ -7,7 +7,7 @@ use counterfoil::{
     Ledger,
     local::{ANY_PORT, Pair, Service},
 };
-use counterfoil_proto::{event::Event, ledger::Wait};
+use counterfoil_proto::{event::Event, ledger::Wait, time};
 use futures_util::{TryStreamExt, stream};
 use serde_json::Value;
 use tokio::task::spawn_blocking;
@@ -122,7 +122,10 @@ fn oversee(pair: &Pair, start_runtime: impl FnOnce(String)) -> Result<()> {
     counterfoil("stop refund-1 --branch clerk --as user-17 --reason overstepped --grace 1m", 0)?;
 
     println!("\n10. The clerk may do no more, and there is a plan for undoing what it did.");
-    fs::write(pair.dir.join("request.jsonl"), OVERSTEP_REQUEST)?;
+    fs::write(
+        pair.dir.join("request.jsonl"),
+        OVERSTEP_REQUEST.replace("2026-12-25T10:00:06Z", &time::now().to_string()),
+    )?;
     counterfoil("authorize request.jsonl", 1)?;
     counterfoil("show refund-1 --undo", 0)?;
 
@@ -139,8 +142,9 @@ fn oversee(pair: &Pair, start_runtime: impl FnOnce(String)) -> Result<()> {
 
 /// Plays the clerk's runtime.
 async fn obey_stop(url: String) -> Result<()> {
-    let ends: Vec<Event> = OVERSTEP_ENDS.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
+    let mut ends: Vec<Event> = OVERSTEP_ENDS.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
     let ledger = Ledger::connect(&url).await?;
     pin!(ledger.watch("refund-1", 0)).try_next().await?;
+    ends.iter_mut().for_each(|end| end.time = Some(time::now()));
     Ok(ledger.append(stream::iter([ends]), Wait::Synced, |_, _| ()).await?)
 }

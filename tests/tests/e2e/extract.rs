@@ -1,0 +1,290 @@
+//! What an extract holds, and all that `verify` refuses.
+
+use std::{
+    fs,
+    io::{Read, Write},
+};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use counterfoil_audit::{Stamp, read_record, rebuild_root, seal};
+use counterfoil_proto::event::event::Kind;
+use counterfoil_tlog::{Checkpoint, EventProof, Hash, Head, SignerKey};
+use serde_json::{Value, json};
+
+use crate::world::*;
+
+pub const INCIDENT: &str =
+    "classification = ['property']\naware_at = 2026-12-25T10:00:00+01:00\ndescription = 'Paid twice.'\n";
+
+#[derive(Clone)]
+pub struct Unpacked(Vec<(String, Vec<u8>)>);
+
+impl Unpacked {
+    pub fn new(zip: &[u8]) -> Self {
+        let (archive, mut files) = (rawzip::ZipArchive::from_slice(zip).unwrap(), Vec::new());
+        let mut entries = archive.entries();
+        while let Some(entry) = entries.next_entry().unwrap() {
+            let (data, mut file) = (archive.get_entry(entry.wayfinder()).unwrap().data(), Vec::new());
+            flate2::read::DeflateDecoder::new(data).read_to_end(&mut file).unwrap();
+            files.push((String::from_utf8(entry.file_path().as_ref().to_vec()).unwrap(), file));
+        }
+        Self(files)
+    }
+
+    pub fn text(&self, name: &str) -> String {
+        String::from_utf8_lossy(&self.0.iter().find(|(known, _)| known == name).unwrap().1).into_owned()
+    }
+
+    pub fn json(&self, name: &str) -> Value {
+        serde_json::from_str(&self.text(name)).unwrap()
+    }
+
+    fn with(mut self, name: &str, file: impl Into<Vec<u8>>) -> Self {
+        self.0.retain(|(known, _)| known != name);
+        self.0.push((name.into(), file.into()));
+        self
+    }
+
+    fn packed(&self) -> Vec<u8> {
+        let mut zip = rawzip::ZipArchiveWriter::new(Vec::new());
+        for (name, file) in &self.0 {
+            let (mut entry, config) = zip.new_file(name.as_str()).start().unwrap();
+            let mut writer = config.wrap(&mut entry);
+            writer.write_all(file).unwrap();
+            let (_, descriptor) = writer.finish().unwrap();
+            entry.finish(descriptor).unwrap();
+        }
+        zip.finish().unwrap()
+    }
+
+    /// Each event's id, with what became of its first content field.
+    fn content(&self) -> String {
+        let state = |entry: &Value| {
+            let field = entry["content"].get(0)?;
+            Some(format!("{}:{}", entry["event"]["id"].as_str()?, field["absent"].as_str().unwrap_or("given")))
+        };
+        self.json("evidence-1.json")["events"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter_map(state)
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+
+    /// As a ledger would issue it that lies in these files, with a manifest and a seal to match.
+    fn issued_by(self, key: &SignerKey) -> Self {
+        let mut manifest = self.json("manifest.json");
+        for (name, file) in self.0.iter().filter(|(name, _)| !["manifest.json", "seal.json"].contains(&name.as_str())) {
+            manifest["files"][name] = json!({"bytes": file.len(), "sha256": Hash::of(&[file]).hex()});
+        }
+        let (manifest, sealed) = (manifest.to_string(), self.json("seal.json")["goals"][0].clone());
+        let decode = |record: &Value| BASE64_STANDARD.decode(record.as_str().unwrap()).unwrap();
+        let (mut event, mut record) = (read_record(&decode(&sealed["records"][0])).unwrap().event.unwrap(), Vec::new());
+        let Some(Kind::Issued(issued)) = &mut event.kind else { panic!("{event:?}") };
+        issued.manifest_hash = Hash::of(&[manifest.as_bytes()]).0.to_vec().into();
+        let leaf = seal(event, &Stamp::default(), &mut rand::rng(), &mut record, &mut Vec::new()).unwrap();
+
+        let evidence = self.json("evidence-1.json");
+        let before = evidence["events"].as_array().unwrap().iter().map(|entry| Hash::leaf(&decode(&entry["record"])));
+        let real: EventProof = sealed["proof"].as_str().unwrap().parse().unwrap();
+        let head = Head { root: rebuild_root(&before.chain([leaf]).collect::<Vec<_>>()), ..real.head };
+        let checkpoint = Checkpoint { origin: key.verifier().name().into(), size: 1, root: head.leaf() };
+        let checkpoint = checkpoint.sign(std::slice::from_ref(key));
+        let proof = EventProof { leaf, head, position: 0, log_path: Vec::new(), checkpoint, ..real };
+        let (record, proof) = (json!(BASE64_STANDARD.encode(record)), json!(proof.to_string()));
+        self.with("manifest.json", manifest)
+            .with("seal.json", format!(r#"{{"goals":[{{"records":[{record}],"proof":{proof}}}]}}"#))
+    }
+}
+
+impl World {
+    /// Issues `out.zip` for an incident file with `more` lines.
+    pub fn extract(&self, line: &str, more: &str) -> Unpacked {
+        self.write("incident.toml", format!("{INCIDENT}{more}"));
+        self.cli(&format!("extract {line} --incident incident.toml -o out.zip")).says(0, "Wrote out.zip");
+        Unpacked::new(&fs::read(self.pair.dir.join("out.zip")).unwrap())
+    }
+
+    fn verify(&self, files: &Unpacked, flags: &str) -> Ran {
+        self.write("changed.zip", files.packed());
+        self.cli(format!("verify changed.zip {flags}").trim_end())
+    }
+}
+
+/// `left` and `right` each pay more than is planned, and `left` has a child.
+fn forked(world: &World) {
+    let plan = json!({"intent": {"items": [{"action": "pay", "bounds": [{"argument": "n", "range": {"max": "1"}}]}]}});
+    let (to, pay) = (|name: &str| json!({"to": {"name": name}}), json!({"tool": "pay", "outcome": "ok"}));
+    let rows = [
+        (
+            "open",
+            "",
+            "opened",
+            json!({"person": "pat", "agent": {"name": "boss"}, "owner": "boss", "stoppers": ["pat"], "scope": plan}),
+        ),
+        ("left", "open", "handover", to("left")),
+        ("l", "left", "tool_call", pay.clone()),
+        ("below", "left", "handover", to("below")),
+        ("right", "open", "handover", to("right")),
+        ("r", "right", "tool_call", pay),
+    ];
+    let event = |(id, parent, kind, fields): (&str, &str, &str, Value)| {
+        let content = json!({"arguments": format!(r#"{{"n":2,"for":"secret-{id}"}}"#), "result": "done"});
+        let event = json!({"goal": "g", "id": id, "parent": parent, "time": "2026-12-25T08:00:00Z", kind: fields, "content": content});
+        serde_json::from_value(event).unwrap()
+    };
+    world.append(&rows.map(event));
+}
+
+#[test]
+fn it_verifies_with_both_services_off_by_the_policy_that_the_witness_serves() {
+    let mut world = World::new();
+    world.cli("append examples/overstep/events.jsonl").says(0, "");
+    let files = world.extract("refund-1", "events = ['debit']");
+    world.write("from-witness", ok(world.ask_witness("policy")));
+    world.cli("verify out.zip --online").says(0, "the goal has not grown");
+    world.ledger.stop().and(world.witness.stop()).unwrap();
+    world.cli("verify out.zip --policy from-witness --goal refund-1").says(0, "Verified: report 1 (initial)");
+    world.cli("verify out.zip --goal other").says(1, "another goal");
+    world.write("foreign", fs::read(World::new().pair.policy()).unwrap());
+    world.cli("verify out.zip --policy foreign").says(1, "REFUSED");
+
+    let (report, html) = (files.json("report.json"), files.text("report.html"));
+    let (chain, goal) = (&report["goals"][0]["chains"][0], &report["goals"][0]);
+    assert_eq!(
+        (&chain["person"], &chain["hops"][1]["scope"]["depth"], &chain["end"]["event"]),
+        (&json!("user-17"), &json!(0), &json!(3))
+    );
+    assert_eq!(
+        (&goal["findings"][0]["name"], &goal["undo_plan"][0]["reversal_tool"]),
+        (&json!("outside-scope"), &json!("bank.refund"))
+    );
+    for words in [
+        "2027-01-09 10:00 (UTC+01:00)",
+        "Still missing",
+        "THE INCIDENT",
+        "May use: orders.*",
+        "Had seen no later event",
+    ] {
+        assert!(html.contains(words), "{words}");
+    }
+    assert!(files.text("report.pdf").starts_with("%PDF-") && files.text("how-to-check.html").contains("/policy"));
+}
+
+#[test]
+fn any_file_that_is_changed_added_or_removed_is_refused() {
+    let world = World::new();
+    forked(&world);
+    let (first, files) = (world.extract("g", ""), world.extract("g", ""));
+    world.verify(&files, "").says(0, "Verified");
+    for (at, (name, file)) in files.0.iter().enumerate() {
+        let (mut flipped, mut without, mut twice) = (file.clone(), files.clone(), files.clone());
+        flipped[file.len() / 3] ^= 1;
+        without.0.remove(at);
+        twice.0.insert(0, (name.clone(), b"first".to_vec()));
+        let longer = files.clone().with(name, [&file[..], b"\n"].concat());
+        for changed in [files.clone().with(name, flipped), without, twice, longer] {
+            assert!(world.verify(&changed, "").says(1, "REFUSED").contains(name), "{name}");
+        }
+    }
+    world.verify(&files.clone().with("notes.txt", ""), "").says(1, "notes.txt was added");
+    world
+        .verify(&files.clone().with("seal.json", first.text("seal.json")), "")
+        .says(1, "not the one that the ledger issued");
+    let zip = files.packed();
+    world.write("cut.zip", &zip[..zip.len() / 2]);
+    world.cli("verify cut.zip").says(1, "not a whole zip file");
+}
+
+#[test]
+fn a_report_that_the_ledger_itself_doctored_is_refused() {
+    let world = World::new();
+    forked(&world);
+    let (files, key) =
+        (world.extract("g", "events = ['l']"), SignerKey::parse(world.read("ledger/keys").trim()).unwrap());
+    world.write("trusting", format!("log {}\nquorum none\n", key.verifier()));
+    let verify = |files: Unpacked| world.verify(&files.issued_by(&key), "--policy trusting");
+    verify(files.clone()).says(0, "Verified");
+    world.cli("verify changed.zip").says(1, "seal.json");
+    let edits = [
+        ("/goals/0/findings", json!([]), "in `findings` of goal g"),
+        ("/goals/0/tree/1/branch/agent", json!("other"), "in `tree` of goal g"),
+        ("/deadline/due_time", json!("2028-01-01T00:00:00Z"), "in `deadline`"),
+        ("/stated/classification", json!(["other"]), "recorded otherwise"),
+        ("/number", json!(2), "issuing events"),
+    ];
+    for (place, value, words) in edits {
+        let mut report = files.json("report.json");
+        *report.pointer_mut(place).unwrap() = value;
+        verify(files.clone().with("report.json", report.to_string())).says(1, words);
+    }
+    verify(files.clone().with("report.html", files.text("report.html").replace("Departed from", "Kept to")))
+        .says(1, "report.html differs");
+    let mut evidence = files.json("evidence-1.json");
+    evidence["events"][5]["content"][0]["absent"] = "erased".into();
+    verify(files.clone().with("evidence-1.json", evidence.to_string())).says(1, "no event records that erasure");
+}
+
+#[test]
+fn content_is_disclosed_only_where_chosen_and_a_finding_that_needs_more_is_only_stated() {
+    let world = World::new();
+    forked(&world);
+    world.cli("erase g --event right --reason asked").says(0, "");
+    let files = world.extract("g", "events = ['#2']");
+    assert_eq!(
+        files.content(),
+        "open:given left:given l:given below:given right:erased r:withheld counterfoil:erasure-6:given"
+    );
+    assert!(files.0.iter().all(|(name, _)| !files.text(name).contains("secret-r")));
+    let said = world.cli("verify out.zip").says(0, "1 proven, 1 stated and not proven");
+    assert!(said.contains("outside-intent needs withheld content: The call to pay by right"), "{said}");
+    assert!(files.text("report.html").contains("Findings that need withheld content"));
+
+    let given = |line: &str| world.extract(line, "").content().replace("counterfoil:", "").matches(":given").count();
+    assert_eq!(["g", "g --branch below", "g --field result", "g --withhold-content"].map(given), [6, 1, 0, 0]);
+    world.cli("verify out.zip").says(0, "0 proven, 2 stated");
+}
+
+#[test]
+fn markup_and_control_characters_stay_text() {
+    let world = World::new();
+    let hostile = r"</style></svg><script>alert(1)</script>&amp;\u202e\u001b Ωμέγα Жук é";
+    let events = world.read("examples/overstep/events.jsonl").replace("\"clerk\"", &format!("\"{hostile}\""));
+    world.write("events", events.replace("89.00", "<img src=x onerror=alert(1)>").replace("refund-1", "<i>g"));
+    world.cli("append events").says(0, "");
+    let html = world.extract("<i>g --as <b>who", "events = ['debit']\ncomments = '<iframe>'").text("report.html");
+    for markup in ["<script", "<img", "<iframe", "<i>", "<b>", "\u{202e}", "\u{1b}"] {
+        assert!(!html.contains(markup), "{markup}");
+    }
+    assert!(html.contains(r"&lt;script&gt;alert(1)&lt;/script&gt;&amp;amp;\u{202e}\u{1b} Ωμέγα Жук é"));
+    assert!(html.contains("&lt;img src=x") && html.matches("</style>").count() == 1);
+    world.cli("verify out.zip").says(0, "Verified");
+}
+
+#[test]
+fn a_trace_a_deep_chain_and_work_that_hangs_from_nothing_make_a_short_report() {
+    let world = World::new();
+    let link = |at: usize| {
+        let (id, parent) = (at.to_string(), at.checked_sub(1).map_or("lost".into(), |parent| parent.to_string()));
+        json!({"goal": "deep", "id": id, "parent": parent, "time": "2026-12-25T08:00:00Z", "handover": {"to": {"name": id}}})
+    };
+    world.append(
+        &(0..500).map(|at| serde_json::from_value(link(at)).unwrap()).chain(calls("deep", 0..500)).collect::<Vec<_>>(),
+    );
+    world.cli("import examples/pydantic-ai/traces.jsonl").says(0, "");
+    let trace = "daf8a09799af0d93a040bccbfd23beb7";
+    let html = world.extract(&format!("deep {trace}"), &format!("events = ['499', '{trace}#17']")).text("report.html");
+    assert!(html.contains("485 handovers more") && html.contains("payer called send_payment: it FAILED"));
+    assert!(html.matches("<rect").count() < 100 && html.matches("<tr").count() < 300);
+    world.cli("verify out.zip").says(0, "1001 events of goal deep");
+}
+
+/// If this fails, the same evidence gives another report: raise the version of the rules or of the layout.
+#[test]
+fn the_first_version_of_an_extract_still_verifies() {
+    let pinned = concat!(env!("CARGO_MANIFEST_DIR"), "/pinned");
+    let mut verify = counterfoil::local::program("counterfoil");
+    Ran::of(verify.args(["verify", "extract-v1.zip", "--policy", "extract-v1.policy"]).current_dir(pinned))
+        .says(0, "Verified");
+}
