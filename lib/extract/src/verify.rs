@@ -143,10 +143,11 @@ fn open(archive: &Archive<'_>, policy: &Policy) -> Result<(Manifest, Vec<Unseale
     let (listing, sealing) = (archive.read(MANIFEST, MANIFEST_BYTES)?, archive.read(SEAL, SEAL_BYTES)?);
     let manifest: Manifest =
         serde_json::from_slice(&listing).map_err(|why| format!("{MANIFEST} was changed: {why}"))?;
-    if manifest.format != FORMAT || manifest.rules_version == 0 || manifest.layout_version == 0 {
+    let Manifest { format, rules_version: rules, layout_version: layout, .. } = &manifest;
+    // To claim an unknown version must not be a way around the comparison.
+    if format != FORMAT || !(1..=RULES_VERSION).contains(rules) || !(1..=LAYOUT_VERSION).contains(layout) {
         return Err(format!(
-            "its format is {:.64}, or it names no version, and this program reads {FORMAT}",
-            manifest.format
+            "this release cannot check {format:.64} with rules {rules} and layout {layout}; use the latest"
         ));
     }
     let seal: Seal = serde_json::from_slice(&sealing).map_err(|why| format!("{SEAL} was changed: {why}"))?;
@@ -194,8 +195,7 @@ fn differences(given: &Value, report: &Report) -> Result<Vec<String>, String> {
 
 /// A report may differ from what today's rules give only if it was made by older ones.
 fn excuse(differences: &[String], its_rules: u32, todays: u32) -> Result<(), String> {
-    let hint = if its_rules > todays { "; it follows newer rules, so use a later release" } else { "" };
-    let fault = |place| Err(format!("{REPORT_JSON} differs from what the evidence gives, in {place}{hint}"));
+    let fault = |place| Err(format!("{REPORT_JSON} differs from what the evidence gives, in {place}"));
     differences.first().filter(|_| its_rules >= todays).map_or(Ok(()), fault)
 }
 
@@ -204,6 +204,6 @@ mod tests {
     #[test]
     fn only_older_rules_excuse_a_difference() {
         let differences = ["`findings`".to_owned()];
-        assert_eq!([1, 2, 3].map(|its| super::excuse(&differences, its, 2).is_ok()), [true, false, false]);
+        assert_eq!([1, 2].map(|its| super::excuse(&differences, its, 2).is_ok()), [true, false]);
     }
 }

@@ -221,6 +221,8 @@ fn a_report_that_the_ledger_itself_doctored_is_refused() {
     }
     verify(files.clone().with("report.html", files.text("report.html").replace("Departed from", "Kept to")))
         .says(1, "report.html differs");
+    let newer = files.text("manifest.json").replace("\"layout_version\": ", "\"layout_version\": 9");
+    verify(files.clone().with("manifest.json", newer)).says(1, "use the latest");
     let mut evidence = files.json("evidence-1.json");
     evidence["events"][5]["content"][0]["absent"] = "erased".into();
     verify(files.clone().with("evidence-1.json", evidence.to_string())).says(1, "no event records that erasure");

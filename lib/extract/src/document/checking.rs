@@ -14,7 +14,7 @@ pub(super) fn part(report: &Report) -> Part {
             "report.pdf, report.html",
             "This report, twice. The PDF gives a character that its font lacks by number, as [U+652F].",
         ),
-        (REPORT_JSON, "The same for programs, with the whole tree and every list in full."),
+        (REPORT_JSON, "The same for programs, with the whole tree and the lists that are shortened here."),
         (
             "evidence-1.json, …",
             "Every event of one goal, with the witnesses' signatures. Each content field is disclosed, or marked as withheld or erased.",
