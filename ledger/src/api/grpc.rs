@@ -1,5 +1,7 @@
 //! The gRPC service `counterfoil.ledger.v1.Ledger`.
 
+use std::mem::take;
+
 use bytes::Bytes;
 use counterfoil_audit::decode;
 use counterfoil_proto::{RawAppendRequest, RawAuthorizeRequest, ledger::*};
@@ -140,9 +142,9 @@ impl ledger_server::Ledger for Api {
     }
 
     async fn issue_extract(&self, request: Request<IssueExtractRequest>) -> Reply<Self::IssueExtractStream> {
-        let (hold, file) = self.ledger.issue_extract(&self.intake, request.into_inner()).await?;
-        let mut hold = Some(hold);
-        let parts = pieces(file.into()).map(move |data| Ok(IssueExtractResponse { hold: hold.take(), data }));
+        let mut whole = self.ledger.issue_extract(&self.intake, request.into_inner()).await?;
+        let parts =
+            pieces(take(&mut whole.data)).map(move |data| Ok(IssueExtractResponse { data, ..take(&mut whole) }));
         Ok(Response::new(stream::iter(parts).boxed()))
     }
 

@@ -192,7 +192,8 @@ async fn open_incident(State(api): State<Api>, body: FromBody) -> Reply<OpenInci
 }
 
 async fn extract(State(api): State<Api>, body: FromBody) -> Result<Response, Failure> {
-    let (hold, file) = api.ledger.issue_extract(&api.intake, message(body)?).await?;
+    let IssueExtractResponse { hold, data: file, .. } = api.ledger.issue_extract(&api.intake, message(body)?).await?;
+    let hold = hold.unwrap_or_default();
     let issued = hold.issued.unwrap_or_default();
     let name = format!("{}-{}{}.zip", hold.id, issued.number, if issued.provisional { "-provisional" } else { "" });
     let headers = [

@@ -36,7 +36,6 @@ pub(super) struct Plan {
 impl Plan {
     pub fn new(goal: &Goal, custody: &Custody, mut events: Vec<u32>) -> Self {
         events.retain(|index| custody.fields(*index) > 0);
-        events.sort_unstable();
         Self { goal: Named::of(goal), fields: events.iter().map(|index| custody.fields(*index) as u64).sum(), events }
     }
 }

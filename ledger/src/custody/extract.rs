@@ -1,6 +1,6 @@
 //! Issuing an extract: take the goals as the witnesses know them, write the files, record their manifest, and prove that.
 
-use std::{io, ops::Range, sync::Arc};
+use std::{collections::BTreeMap, io, ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use counterfoil_audit::{evidence::Anchors, limits};
@@ -8,7 +8,7 @@ use counterfoil_extract::{Disclosure, Draft, Exhibit, FILE_BYTES, Heading, Seale
 use counterfoil_forest::{Error, Forest, Goal};
 use counterfoil_proto::{
     event::{Entry, Issued, event::Kind},
-    ledger::{Hold, IssueExtractRequest},
+    ledger::{Hold, IssueExtractRequest, IssueExtractResponse},
     time,
 };
 use counterfoil_service::blocking;
@@ -27,18 +27,21 @@ use crate::{
 /// One extract is made at a time. That numbers them, and bounds their memory.
 static ISSUING: Mutex<()> = Mutex::const_new(());
 
+/// So many names of disclosed fields are counted for the answer.
+const NAMES: usize = 1000;
+
 fn unmade(error: io::Error) -> Status {
     let code = if error.kind() == io::ErrorKind::FileTooLarge { Code::ResourceExhausted } else { Code::Internal };
     Status::new(code, error.to_string())
 }
 
 impl Ledger {
-    /// The incident with this extract as its last, and the zip file.
+    /// All the parts of the answer as one.
     pub(crate) async fn issue_extract(
         self: &Arc<Self>,
         intake: &Intake,
         request: IssueExtractRequest,
-    ) -> Result<(Hold, Vec<u8>), Status> {
+    ) -> Result<IssueExtractResponse, Status> {
         let IssueExtractRequest { goals, incident_file, by, branches, fields, withhold_content } = request;
         if branches.len().max(fields.len()) > limits::LIST_ENTRIES || branches.iter().any(String::is_empty) {
             return Err(Status::invalid_argument(format!(
@@ -73,7 +76,7 @@ impl Ledger {
         heading: Heading,
         disclosure: &Disclosure,
         by: &str,
-    ) -> Result<(Hold, Vec<u8>), Status> {
+    ) -> Result<IssueExtractResponse, Status> {
         self.catch_up_fully().await?;
         let provisional = heading.provisional;
         let snapshots = try_join_all(hold.goals.iter().map(|id| self.snapshot(id, provisional))).await?;
@@ -83,6 +86,10 @@ impl Ledger {
             let entries = self.with(move |ledger, forest| ledger.all_entries(forest, &goal, 0..size, false)).await?;
             exhibits
                 .push(blocking(move || Exhibit::new(&anchors, entries, &heading, &disclosure).map_err(unmade)).await?);
+        }
+        let mut disclosed = BTreeMap::<String, u64>::new();
+        for (name, fields) in exhibits.iter().flat_map(|exhibit| &exhibit.disclosed).take(NAMES) {
+            *disclosed.entry(name.clone()).or_default() += fields;
         }
         let (number, report_type) = (heading.number, heading.stated.report_type().to_owned());
         let draft = blocking(move || Draft::new(heading, exhibits).map_err(unmade)).await?;
@@ -98,7 +105,8 @@ impl Ledger {
             .zip(events)
             .map(|((goal, anchors), event)| self.seal(goal, anchors.last_proof.head.size, event.into(), provisional));
         let seals = try_join_all(seals).await?;
-        Ok((hold, blocking(move || draft.seal(seals).map_err(unmade)).await?))
+        let data = blocking(move || draft.seal(seals).map_err(unmade)).await?.into();
+        Ok(IssueExtractResponse { hold: Some(hold), data, disclosed })
     }
 
     async fn snapshot(self: &Arc<Self>, id: &str, provisional: bool) -> Result<(Goal, Anchors), Status> {
@@ -172,7 +180,8 @@ impl Desk<'_> {
         self.open(goals)?;
         let record = |goal| self.record(goal, Kind::Issued(Box::new(issued.clone())), "").map(|event| event.index);
         let events = goals.iter().map(record).collect::<Result<_, _>>()?;
-        (hold.issued, hold.issued_time) = (Some(issued.clone()), Some(time::now()));
+        hold.issued = Some(issued.clone());
+        hold.first_issued_time.get_or_insert_with(time::now);
         self.keep(&hold);
         Ok((hold, events))
     }

@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use counterfoil_audit::{custody::Selection, limits};
+use counterfoil_audit::{
+    custody::{BadSelection, Selection},
+    limits,
+    reading::BadBranch,
+};
 use counterfoil_extract::{Deadline, Statement, in_goal};
 use counterfoil_proto::{
     event::{Incident, event::Kind},
@@ -46,38 +50,53 @@ impl Ledger {
         let goals = self.find_all(names).await?;
         let (asked, told) = (goals.clone(), stated.clone());
         let known = intake.run(0, move |desk| desk.find_incident(&asked, &told)).await?.unwrap_or_default();
-        let events = stated.events().iter().map(|name| Selection { event: name.clone(), ..Selection::default() });
-        let branches = branches.iter().map(|name| Selection { branch: name.clone(), ..Selection::default() });
-        self.find_each(&covered(&known, &goals)?, events.chain(branches).collect()).await?;
+        self.find_each(&covered(&known, &goals)?, &stated, branches).await?;
         intake.run(0, move |desk| desk.state_incident(&goals, &stated, &by)).await
     }
 
-    /// Checks that each of `wanted` is in one of `goals`.
-    async fn find_each(self: &Arc<Self>, goals: &[Named], wanted: Vec<Selection>) -> Result<(), Status> {
+    /// Checks that each event that is `stated`, and each of `branches`, is in one of `goals`.
+    async fn find_each(
+        self: &Arc<Self>,
+        goals: &[Named],
+        stated: &Statement,
+        branches: &[String],
+    ) -> Result<(), Status> {
+        let events = stated.events().iter().map(|name| Selection { event: name.clone(), ..Selection::default() });
+        let branches = branches.iter().map(|name| Selection { branch: name.clone(), ..Selection::default() });
+        let wanted: Vec<Selection> = events.chain(branches).collect();
         if goals.len() > 1 && wanted.iter().any(|it| it.event.starts_with('#') || it.branch.starts_with('#')) {
             return Err(Status::invalid_argument("with several goals, write a position as GOAL#17"));
         }
-        let mut faults: Vec<_> = wanted.into_iter().map(|selection| (selection, String::new())).collect();
-        for goal in goals {
-            if faults.is_empty() {
-                break;
-            }
+        let mut is_found = vec![false; wanted.len()];
+        for goal in goals.iter().filter(|_| !wanted.is_empty()) {
             let (id, birth) = (goal.id.clone(), self.find(&goal.key.to_string()).await?.birth);
-            let left = self.custody(birth, move |custody| {
-                let fault = |(selection, _): (Selection, String)| {
+            let asked = wanted.clone();
+            let found = self.custody(birth, move |custody| {
+                let look = |selection: &Selection| {
                     let [event, branch] =
                         [&selection.event, &selection.branch].map(|name| in_goal(name, &id).to_owned());
-                    let why = custody.select(&Selection { event, branch, ..Selection::default() }).err()?;
-                    Some((selection, why.to_string()))
+                    match custody.select(&Selection { event, branch, ..Selection::default() }) {
+                        Err(BadSelection::Branch(why @ BadBranch::Ambiguous(..))) => {
+                            Err(format!("in the goal {id}, {why}"))
+                        }
+                        found => Ok(found.is_ok()),
+                    }
                 };
-                faults.into_iter().filter_map(fault).collect()
+                asked.iter().map(look).collect::<Result<Vec<bool>, _>>()
             });
-            faults = left.await?;
+            let found = found.await?.map_err(Status::invalid_argument)?;
+            is_found.iter_mut().zip(found).for_each(|(is_found, here)| *is_found |= here);
         }
-        faults.first().map_or(Ok(()), |(selection, why)| {
-            let field = if selection.event.is_empty() { "branches" } else { "incident_file: events" };
-            Err(Status::invalid_argument(format!("{field}: {why}")))
-        })
+        let unfound = |(selection, _): (&Selection, _)| match selection.event.as_str() {
+            "" => format!("branches: there is no branch with the id, #position or agent {:?}", selection.branch),
+            name => format!("incident_file: {}", stated.unknown_event(name)),
+        };
+        wanted
+            .iter()
+            .zip(is_found)
+            .find(|(_, is_found)| !is_found)
+            .map(unfound)
+            .map_or(Ok(()), |why| Err(Status::invalid_argument(why)))
     }
 }
 
@@ -125,6 +144,9 @@ impl Desk<'_> {
         let mut incident = Incident { id: hold.id.clone(), by: by.to_owned(), ..stated.incident() };
         incident.aware_time =
             incident.aware_time.into_iter().chain(earlier.as_ref().and_then(|it| it.aware_time)).min();
+        let days = |incident: &Incident| Deadline::new(incident, &stated.zone()).days;
+        incident.earlier_days =
+            earlier.as_ref().map(days).filter(|earlier| *earlier < days(&incident)).map_or(0, u32::from);
         let is_news = earlier.is_none_or(|earlier| Incident { by: by.to_owned(), ..earlier } != incident);
         self.open(&goals)?;
         for goal in goals.iter().filter(|goal| is_news || !hold.goals.contains(&goal.id)) {

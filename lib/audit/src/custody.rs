@@ -1,6 +1,6 @@
 //! Which of a goal's content an erasure is about, and when each event's content expires.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use counterfoil_proto::{
     Duration, Timestamp,
@@ -132,15 +132,16 @@ impl Custody {
     pub fn select(&self, selection: &Selection) -> Result<Vec<u32>, BadSelection> {
         let Selection { branch, event, subject } = selection;
         let view = self.judged.view(branch)?;
-        let candidates = match event.as_str() {
+        let mut chosen: BTreeSet<u32> = match event.as_str() {
             "" => (0..).zip(&self.items).filter(|(_, item)| !item.is_reason).map(|(index, _)| index).collect(),
-            name => self.judged.reports(self.find(name).ok_or_else(|| BadSelection::Event(format!("{name:.256}")))?),
+            name => [self.find(name).ok_or_else(|| BadSelection::Event(format!("{name:.256}")))?].into(),
         };
-        let is_chosen = |index: &u32| {
-            let item = &self.items[*index as usize];
-            item.fields > 0 && view.has_event(*index) && (subject.is_empty() || item.subjects.contains(subject))
-        };
-        Ok(candidates.into_iter().filter(is_chosen).collect())
+        chosen.retain(|index| subject.is_empty() || self.items[*index as usize].subjects.contains(subject));
+        self.judged.add_reports(&mut chosen);
+        Ok(chosen
+            .into_iter()
+            .filter(|index| self.items[*index as usize].fields > 0 && view.has_event(*index))
+            .collect())
     }
 
     fn find(&self, name: &str) -> Option<u32> {

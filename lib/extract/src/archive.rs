@@ -11,6 +11,9 @@ use crate::FILE_BYTES;
 /// Each goal's evidence, and room for the other files.
 const FILES: usize = limits::HOLD_GOALS + 28;
 
+/// The most that may follow a file's data, which is too little for another file.
+const DESCRIPTOR_BYTES: u64 = 24;
+
 pub(crate) struct Archive<'a> {
     zip: ZipSliceArchive<&'a [u8]>,
     files: BTreeMap<String, (ZipArchiveEntryWayfinder, CompressionMethod)>,
@@ -20,7 +23,7 @@ impl<'a> Archive<'a> {
     pub fn open(bytes: &'a [u8]) -> Result<Self, String> {
         let broken = |why: rawzip::Error| format!("it is not a whole zip file: {why}");
         let (zip, mut files, mut unpacked) = (ZipArchive::from_slice(bytes).map_err(broken)?, BTreeMap::new(), 0_u64);
-        let mut entries = zip.entries();
+        let (mut entries, mut spans) = (zip.entries(), vec![(zip.directory_offset(), zip.end_offset())]);
         while let Some(entry) = entries.next_entry().map_err(broken)? {
             let name = String::from_utf8_lossy(entry.file_path().as_ref()).into_owned();
             unpacked = unpacked.saturating_add(entry.uncompressed_size_hint());
@@ -30,6 +33,17 @@ impl<'a> Archive<'a> {
             if files.insert(name.clone(), (entry.wayfinder(), entry.compression_method())).is_some() {
                 return Err(format!("a second file named {name:.256} was added"));
             }
+            let local = zip.get_entry(entry.wayfinder()).map_err(broken)?;
+            if local.local_header().file_path().as_ref() != name.as_bytes() {
+                return Err(format!("{name:.256} has a second name"));
+            }
+            spans.push((entry.local_header_offset(), local.compressed_data_range().1));
+        }
+        // Some programs unpack from the front, and would find a file there that the zip's directory does not list.
+        spans.extend([(0, 0), (bytes.len() as u64, bytes.len() as u64)]);
+        spans.sort_unstable();
+        if spans.windows(2).any(|pair| pair[1].0.checked_sub(pair[0].1).is_none_or(|gap| gap > DESCRIPTOR_BYTES)) {
+            return Err("something was added before, between or after its files".into());
         }
         Ok(Self { zip, files })
     }

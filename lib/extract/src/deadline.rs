@@ -36,6 +36,12 @@ impl Deadline {
             () if assumed => (15, "serious incidents in general, under Article 73(2); for \"other\" it is assumed"),
             () => (15, "harm to health, fundamental rights, property or the environment, under Article 73(2)"),
         };
+        let (days, reason, assumed) = match u8::try_from(incident.earlier_days) {
+            Ok(earlier) if (1..days).contains(&earlier) => {
+                (earlier, "the incident as it was classified earlier; a later report does not extend that", false)
+            }
+            _ => (days, reason, assumed),
+        };
         let aware_time = incident.aware_time.unwrap_or_default();
         let count = || {
             let aware = jiff::Timestamp::new(aware_time.seconds, aware_time.nanos)?;

@@ -1,6 +1,9 @@
 //! Making an extract: choosing the content, and writing the files.
 
-use std::io::{self, Write};
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
 
 use counterfoil_audit::{
     Fields, Judging,
@@ -8,7 +11,7 @@ use counterfoil_audit::{
     read_record,
 };
 use counterfoil_proto::{
-    event::{Absence, Content, Entry, content::Value},
+    event::{Absence, Content, Entry, content::Value, event::Kind},
     ledger::{Finding, Verdict},
 };
 use counterfoil_tlog::Hash;
@@ -38,6 +41,8 @@ pub struct Disclosure {
 
 /// One goal's evidence, ready for an extract.
 pub struct Exhibit {
+    /// How many fields of each name it discloses.
+    pub disclosed: BTreeMap<String, u64>,
     evidence: Vec<u8>,
     /// What is broken, going by all its content.
     findings: Vec<Finding>,
@@ -62,14 +67,22 @@ impl Exhibit {
             Scene::new(&anchors.goal, records.map_err(io::Error::other)?, heading.stated.events(), judging);
         let chosen = disclosure.branches.iter().filter_map(|name| judged.view(in_goal(name, &anchors.goal)).ok());
         let (chosen, mut writer) = (Vec::from_iter(chosen), evidence::Writer::start(Vec::new(), anchors)?);
+        let mut disclosed = BTreeMap::new();
         for (mut entry, index) in entries.into_iter().zip(0..) {
             let is_chosen = match judged.branch_of(index) {
                 _ if disclosure.is_none => false,
                 branch if disclosure.branches.is_empty() => is_inside[branch] || is_above[branch],
                 _ => chosen.iter().any(|branch| branch.has_event(index)),
             };
+            // Why something was erased or held is no part of the agents' work, and may be privileged.
+            let kind = entry.event.as_ref().and_then(|event| event.kind.as_ref());
+            let is_on_request = matches!(kind, Some(Kind::Erased(_) | Kind::HoldPlaced(_) | Kind::HoldLifted(_)));
+            let is_named =
+                |name: &String| disclosure.fields.contains(name) || disclosure.fields.is_empty() && !is_on_request;
             for field in entry.content.iter_mut().filter(|field| !matches!(field.value, Some(Value::Absent(_)))) {
-                if !is_chosen || !disclosure.fields.is_empty() && !disclosure.fields.contains(&field.name) {
+                if is_chosen && is_named(&field.name) {
+                    *disclosed.entry(field.name.clone()).or_default() += 1;
+                } else {
                     (field.value, field.salt) = (Some(Value::Absent(Absence::Withheld.into())), Default::default());
                 }
             }
@@ -77,7 +90,7 @@ impl Exhibit {
         }
         let mut findings = judged.whole().findings();
         findings.retain(|finding| finding.verdict() == Verdict::Fail);
-        Ok(Self { evidence: writer.finish()?, findings })
+        Ok(Self { evidence: writer.finish()?, findings, disclosed })
     }
 }
 
@@ -94,7 +107,7 @@ impl Draft {
     pub fn new(heading: Heading, exhibits: Vec<Exhibit>) -> io::Result<Self> {
         let time = UtcDateTime::from_unix(heading.time.seconds);
         let (mut compiler, mut evidence) = (Compiler::new(heading), Vec::new());
-        for (at, Exhibit { evidence: file, findings }) in exhibits.into_iter().enumerate() {
+        for (at, Exhibit { evidence: file, findings, .. }) in exhibits.into_iter().enumerate() {
             let opened = evidence::open(&file[..], None).map_err(io::Error::other)?;
             compiler.add(&opened.anchors, &opened.entries, findings);
             evidence.push((evidence_name(at), file));

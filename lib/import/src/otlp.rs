@@ -14,6 +14,7 @@ use crate::{ExportTraceServiceRequest, attributes::Attributes, genai};
 /// resource.
 pub const ORIGINAL: &str = "otlp";
 const GOAL: &str = "counterfoil.goal";
+const SUBJECT: &str = "counterfoil.subject";
 
 /// One result for each span of `request`, in order. Each is made when it is asked for.
 pub fn events(request: ExportTraceServiceRequest) -> impl Iterator<Item = Result<Event, Refusal>> {
@@ -45,6 +46,9 @@ fn event(original: &ResourceSpans) -> Result<Event, Refusal> {
         time: Some(time::from_nanos(span.start_time_unix_nano)),
         end_time: (span.end_time_unix_nano > 0).then(|| time::from_nanos(span.end_time_unix_nano)),
         source: resource.string("service.name"),
+        subjects: Vec::from_iter(
+            Attributes(&span.attributes).identifier(SUBJECT).or_else(|| resource.identifier(SUBJECT)),
+        ),
         binary_content: [(ORIGINAL.to_owned(), original.encode_to_vec().into())].into(),
         ..genai::describe(span)
     })

@@ -39,6 +39,13 @@ fn the_goal_is_the_spans_attribute_else_the_resources_else_the_trace() {
 }
 
 #[test]
+fn the_subject_is_the_spans_attribute_else_the_resources() {
+    let spans = [span("a", &[text("counterfoil.subject", "own")]), span("b", &[])];
+    let events = convert(&[text("counterfoil.subject", "shared")], &spans);
+    assert!(events.iter().flatten().flat_map(|event| &event.subjects).eq(["own", "shared"]));
+}
+
+#[test]
 fn a_failed_tool_span_keeps_its_data_in_content_and_its_original_whole() {
     let mut failed = span(
         "execute_tool pay",

@@ -35,7 +35,7 @@ fn family(goal: &str, scope: Value) -> Vec<Event> {
     let call = |tool: &str, outcome: &str| json!({"tool_call": {"tool": tool, "outcome": outcome}});
     let rows = [
         ("open", "", json!({"opened": {"agent": {"name": "boss"}, "person": "pat"}})),
-        ("own", "open", call("look", "running")),
+        ("own", "open", json!({"tool_call": {"tool": "look", "outcome": "running"}, "subjects": ["eve"]})),
         ("own-end", "own", call("look", "ok")),
         ("ask", "open", call("ask_kid", "ok")),
         ("kid", "ask", json!({"handover": {"to": {"name": "kid"}, "scope": scope}})),
@@ -114,6 +114,7 @@ fn a_branch_an_event_or_a_subject_is_erased_alone() {
         ["a", "b", "c"].map(|goal| world.kept(goal)),
         ["open own own-end", "open ask kid grandkid", "open own own-end ask kid grandkid other"]
     );
+    world.cli("erase a --subject eve --reason r --dry-run").says(0, "would erase 2 fields of 2 events");
     world.cli("erase --subject nobody --reason r").says(0, "No event names that subject");
     for (line, words) in [
         ("erase --reason r", "required"),
@@ -156,7 +157,7 @@ fn a_hold_blocks_erasure_until_each_one_is_lifted_on_the_record() {
     world.restart_ledger(&[]);
     world.cli("holds").says(0, "g, h");
     world.cli("erase g --reason r").says(2, &first);
-    world.cli(&format!("lift {first} --reason settled --as counsel")).says(0, "is lifted");
+    world.cli(&format!("lift {first} --reason settled --as counsel")).says(0, "no longer keeps the content of 2 goals");
     world.cli(&format!("lift {first} --reason settled")).says(2, "no hold or incident");
     world.cli("erase g --reason r").says(2, &second);
     world.cli("erase h --reason r").says(0, "erased 8 fields");

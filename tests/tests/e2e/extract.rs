@@ -193,6 +193,13 @@ fn any_file_that_is_changed_added_or_removed_is_refused() {
         .verify(&files.clone().with("seal.json", first.text("seal.json")), "")
         .says(1, "not the one that the ledger issued");
     let zip = files.packed();
+    let front = Unpacked(vec![("report.html".into(), b"FAKE".to_vec())]).packed();
+    let mut renamed = zip.clone();
+    renamed[30] ^= 1;
+    for (changed, words) in [([&front[..], &zip].concat(), "something was added"), (renamed, "a second name")] {
+        world.write("odd.zip", changed);
+        world.cli("verify odd.zip").says(1, words);
+    }
     world.write("cut.zip", &zip[..zip.len() / 2]);
     world.cli("verify cut.zip").says(1, "not a whole zip file");
 }
@@ -236,7 +243,7 @@ fn content_is_disclosed_only_where_chosen_and_a_finding_that_needs_more_is_only_
     let files = world.extract("g", "events = ['#2']");
     assert_eq!(
         files.content(),
-        "open:given left:given l:given below:given right:erased r:withheld counterfoil:erasure-6:given"
+        "open:given left:given l:given below:given right:erased r:withheld counterfoil:erasure-6:withheld"
     );
     assert!(files.0.iter().all(|(name, _)| !files.text(name).contains("secret-r")));
     let said = world.cli("verify out.zip").says(0, "1 proven, 1 stated and not proven");
@@ -244,8 +251,11 @@ fn content_is_disclosed_only_where_chosen_and_a_finding_that_needs_more_is_only_
     assert!(files.text("report.html").contains("Findings that need withheld content"));
 
     let given = |line: &str| world.extract(line, "").content().replace("counterfoil:", "").matches(":given").count();
-    assert_eq!(["g", "g --branch below", "g --field result", "g --withhold-content"].map(given), [6, 1, 0, 0]);
+    assert_eq!(["g", "g --branch below", "g --field result", "g --withhold-content"].map(given), [5, 1, 0, 0]);
     world.cli("verify out.zip").says(0, "0 proven, 2 stated");
+    let said =
+        world.cli("extract g --incident incident.toml -o out.zip --field reason,typo").says(0, "Discloses reason (1)");
+    assert!(said.contains("no field named \"typo\""), "{said}");
 }
 
 #[test]

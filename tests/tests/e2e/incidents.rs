@@ -26,7 +26,7 @@ fn an_incident_holds_its_goals_and_shows_the_time_left_until_it_is_closed() {
     world.write("now.toml", INCIDENT.replace("2026-12-25T10:00:00+01:00", &aware.to_string()));
     world.write("old.toml", INCIDENT.replace("2026", "2020"));
     (0..2).for_each(|_| drop(world.cli("incident open g --incident now.toml").says(0, "14 days 23 h left")));
-    world.cli("incident open h --incident old.toml").says(0, "OVERDUE");
+    (0..2).for_each(|_| drop(world.cli("extract h --incident old.toml -o late.zip").says(0, "OVERDUE")));
 
     world.restart_ledger(&[]);
     let open = world.cli("incidents --json").json_lines();
@@ -36,7 +36,7 @@ fn an_incident_holds_its_goals_and_shows_the_time_left_until_it_is_closed() {
     world.cli("erase g --reason r").says(2, id);
     world.cli(&format!("lift {id} --reason reported")).says(0, "");
     world.cli("erase g --reason r").says(0, "erased 3 fields");
-    assert!(!world.cli("incidents").says(0, "none yet").contains(id));
+    assert!(!world.cli("incidents").says(0, "2 initial").contains(id));
 }
 
 #[test]
@@ -56,11 +56,12 @@ fn later_reports_refer_to_earlier_ones_and_reclassifying_does_not_restart_the_cl
     let report = last.json("report.json");
     assert_eq!((&report["incident"], &report["number"]), (&first["incident"], &json!(3)));
     assert_eq!(report["earlier"][0]["manifest_sha256"], first["manifest_sha256"]);
+    assert_eq!(report["deadline"]["due_time"], "2027-01-04T09:00:00Z");
     assert!(last.text("report.html").contains("No. 2, Follow-up report"));
     world.cli("verify out.zip --goal g").says(0, "report 3 (final)");
 
     world.write("other.toml", INCIDENT.replace("12-25", "12-20"));
-    world.cli("incident open g --incident other.toml").says(0, "");
+    world.cli("incident open g --incident other.toml").says(0, "is open on the same goal");
     world.cli("extract g --incident late.toml -o x.zip").says(2, "several incidents fit");
     world.extract("g", &format!("report_type = 'final'\nincident = {}", first["incident"]));
 }
@@ -69,8 +70,9 @@ fn later_reports_refer_to_earlier_ones_and_reclassifying_does_not_restart_the_cl
 fn a_mistake_in_the_request_opens_nothing() {
     let world = with_goals();
     let cases = [
-        ("g", "events = ['nowhere']", "no event with the id or #position \"nowhere\""),
+        ("g", "events = ['nowhere']", "line 4: events: there is no event \"nowhere\""),
         ("g h", "events = ['#1']", "GOAL#17"),
+        ("g h", "events = ['h#e2']", "there is no event"),
         ("g --branch nobody", "", "no branch"),
         ("g missing", "", "no goal"),
         ("g", "incident = 'x'", "none with the id"),

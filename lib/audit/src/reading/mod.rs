@@ -8,7 +8,7 @@ mod score;
 mod undo;
 mod words;
 
-use std::ops::Range;
+use std::{collections::BTreeSet, ops::Range};
 
 use counterfoil_proto::{event::Scope, ledger::Finding};
 pub use json::write_json;
@@ -81,10 +81,13 @@ impl Judged {
         Some(&self.terms[branch]).filter(|terms| terms.is_known).map(Terms::scope)
     }
 
-    /// The positions of all the reports of the call that the event at `index` reports, or else just `index`.
-    pub(crate) fn reports(&self, index: u32) -> Vec<u32> {
-        let mut reports = self.tree.parts.iter().filter_map(Part::call).map(|call| &call.reports);
-        reports.find(|reports| reports.contains(&index)).cloned().unwrap_or_else(|| vec![index])
+    /// Adds to `events` the other reports of each call that one of them reports.
+    pub(crate) fn add_reports(&self, events: &mut BTreeSet<u32>) {
+        for call in self.tree.parts.iter().filter_map(Part::call) {
+            if call.reports.iter().any(|report| events.contains(report)) {
+                events.extend(&call.reports);
+            }
+        }
     }
 
     fn view_of(&self, limb: usize) -> View<'_> {

@@ -114,10 +114,11 @@ impl Attempt<'_> {
             }
         }
         (parsed.is_empty() || parsed.len() < given.len()).then(|| {
-            Breach::unknown(
-                Rule::OutsideIntent,
-                "A call has bounds, and no JSON object can be read from its `arguments`.",
-            )
+            let message = match given.contains(&None) {
+                true => "A call has bounds, and its `arguments` are withheld or erased.",
+                false => "A call has bounds, and no JSON object can be read from its `arguments`.",
+            };
+            Breach::unknown(Rule::OutsideIntent, message)
         })
     }
 

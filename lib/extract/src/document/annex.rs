@@ -15,7 +15,7 @@ const ROWS: usize = 25;
 pub(super) fn parts(facts: &Facts, number: usize, source: Source, names_events: bool) -> Vec<Part> {
     let stated = (!facts.stated_findings.is_empty()).then(|| {
         let why = "The ledger finds these with content that this extract withholds. They can be checked once that is disclosed.";
-        ("Findings that need withheld content", Source::Stated, [vec![text(why)], findings::list(facts, &facts.stated_findings)].into_iter().flatten().collect())
+        ("Findings that need withheld content", Source::StatedByLedger, [vec![text(why)], findings::list(facts, &facts.stated_findings)].into_iter().flatten().collect())
     });
     let sections = [
         Some(("Who handed what to whom", source, tree(facts, names_events))),
@@ -93,6 +93,7 @@ fn chain(facts: &Facts, chain: &Chain) -> Block {
             (clip(&hop.to.name, 80), hop.from.as_ref().or(chain.person.as_ref()).map(|name| clip(name, 80)));
         let who = match from {
             Some(person) if hop.from.is_none() => format!("The person {person} gave the goal to {to}"),
+            Some(agent) if agent.is_empty() => format!("{to} was given work"),
             Some(agent) => format!("{agent} handed work to {to}"),
             None if to.is_empty() => "The record names no agent here, and no person above".into(),
             None => format!("{to} began the work. The record names no person who gave it"),

@@ -96,7 +96,12 @@ fn deadline(report: &Report) -> Vec<Block> {
 fn summary((facts, number): (&Facts, usize)) -> Vec<Block> {
     let size = format!("{} and {}", count(facts.events, "event"), count(facts.score.handovers, "handover"));
     let place = facts.chains.first().and_then(|chain| {
-        let names = chain.person.iter().chain(chain.hops.iter().map(|hop| &hop.to.name)).map(|name| clip(name, 40));
+        let names = chain
+            .person
+            .iter()
+            .chain(chain.hops.iter().map(|hop| &hop.to.name))
+            .filter(|name| !name.is_empty())
+            .map(|name| clip(name, 40));
         let end = chain.end.as_ref()?;
         let gap = if chain.hops.last()?.level as usize >= chain.hops.len() { " (shortened)" } else { "" };
         let path = Tone::Quiet.line(format!("{}{gap}", names.collect::<Vec<_>>().join(" → ")));
@@ -121,6 +126,15 @@ fn summary((facts, number): (&Facts, usize)) -> Vec<Block> {
         ("Goal", Some(Tone::Plain.line(format!("{}: {size}. See annex {number}.", facts.goal)))),
         (label, place),
         ("Findings", Some(rules)),
+        (
+            "Stated, and not proven",
+            (!facts.stated_findings.is_empty()).then(|| {
+                Tone::Alarm.line(format!(
+                    "{} on content that is withheld here",
+                    count(facts.stated_findings.len(), "further finding")
+                ))
+            }),
+        ),
         ("The stop", Some(Tone::Plain.line(stop))),
     ];
     vec![labelled(rows.into_iter().filter_map(|(label, cell)| Some((label, cell?))))]

@@ -32,6 +32,7 @@ pub(crate) struct Document {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Source {
     Stated,
+    StatedByLedger,
     Proven,
     Unwitnessed,
 }
@@ -40,6 +41,7 @@ impl Source {
     pub fn label(self) -> &'static str {
         match self {
             Self::Stated => "STATED BY THE SUBMITTER, NOT PROVEN",
+            Self::StatedByLedger => "STATED BY THE LEDGER, NOT PROVEN",
             Self::Proven => "PROVEN BY THE EVIDENCE",
             Self::Unwitnessed => "FROM THE LEDGER, NOT YET WITNESSED",
         }
@@ -47,7 +49,7 @@ impl Source {
 
     pub fn colour(self) -> Colour {
         match self {
-            Self::Stated => [0x9a, 0x62, 0x00],
+            Self::Stated | Self::StatedByLedger => [0x9a, 0x62, 0x00],
             Self::Proven => [0x14, 0x55, 0x8f],
             Self::Unwitnessed => ALARM,
         }

@@ -13,12 +13,15 @@ use crate::facts::Facts;
 /// In points.
 pub(crate) const WIDTH: f32 = 480.0;
 pub(crate) const STRIP: f32 = 29.0;
-const INDENT: f32 = 18.0;
+const INDENT: f32 = 15.0;
 /// Deeper boxes are not indented further.
-const INDENTS: usize = 12;
+const INDENTS: usize = 14;
 const BOXES: usize = 32;
-/// A box brings so many of its ancestors with it.
-const ANCESTORS: usize = 10;
+/// In a deep tree, a box brings so many of its ancestors with it.
+const ANCESTORS: usize = 4;
+/// A tree that is deeper than this is drawn only near its top, and around the events that are named.
+const DEEP: u32 = 9;
+const NEAR_THE_TOP: u32 = 3;
 const WHITE: Colour = [0xff; 3];
 
 #[derive(Clone)]
@@ -112,12 +115,17 @@ impl Layout<'_> {
         };
         let mut order: Vec<_> = (0..tree.len()).filter(|at| is_drawn(&tree[*at])).map(|at| (rank(&at), at)).collect();
         order.sort_unstable();
-        let is_small = order.len() <= BOXES + BOXES / 2;
+        let (is_small, is_deep) = (order.len() <= BOXES + BOXES / 2, tree.iter().any(|node| node.depth > DEEP));
+        // With no event named, the first that went wrong stands in for one.
+        order
+            .retain(|((rank, _), at)| !is_deep || *rank == 0 || Some(*at) == centre || tree[*at].depth <= NEAR_THE_TOP);
         let (mut chosen, mut boxes, mut of_rank) = (vec![false; tree.len()], 0, [0; 7]);
         for ((rank, _), at) in order {
             of_rank[rank] += 1;
             if is_small || rank == 0 || boxes < BOXES && of_rank[rank] <= BOXES / 4 {
-                for at in std::iter::successors(Some(at), |at| self.parents[*at]).take(1 + ANCESTORS) {
+                for at in std::iter::successors(Some(at), |at| self.parents[*at])
+                    .take(1 + if is_deep { ANCESTORS } else { DEEP as usize })
+                {
                     boxes += usize::from(!std::mem::replace(&mut chosen[at], true));
                 }
             }
@@ -125,7 +133,7 @@ impl Layout<'_> {
         chosen
     }
 
-    fn item(&self, at: usize, indent: usize, shown_depth: usize) -> Item {
+    fn item(&self, at: usize, indent: usize, is_misplaced: bool) -> Item {
         let node = &self.facts.tree[at];
         let refused =
             |decision: Decision| matches!(decision, Decision::Held | Decision::Denied).then(|| word(decision));
@@ -152,10 +160,14 @@ impl Layout<'_> {
         let details = [
             node.event.as_ref().map(|event| format!("#{}", event.index)),
             Some(sort.to_owned()),
-            (node.depth as usize != shown_depth || indent > INDENTS).then(|| format!("level {}", node.depth)),
             standing,
             (!node.findings.is_empty())
                 .then(|| node.findings.iter().map(|name| meaning(name).to_lowercase()).collect::<Vec<_>>().join("; ")),
+            // The lines alone would put it under another agent.
+            self.parents[at]
+                .filter(|_| is_misplaced)
+                .and_then(|parent| self.facts.tree[parent].event.as_ref())
+                .map(|parent| format!("under #{}", parent.index)),
         ];
         Item {
             indent,
@@ -203,7 +215,13 @@ impl Layout<'_> {
             close(&mut open, &mut items, if chosen[at] { node.depth } else { node.depth.max(1) });
             if chosen[at] {
                 let indent = open.last().map_or(if at == 0 { top } else { 0 }, |(_, item, _)| items[*item].indent + 1);
-                items.push(self.item(at, indent, open.len()));
+                let skipped = open.last().map_or(0, |(depth, ..)| node.depth - depth - 1);
+                if skipped > 0 {
+                    let title = format!("through {} not shown", count(skipped, "agent"));
+                    items.push(Item { indent, title, is_fold: true, ..Item::default() });
+                }
+                let indent = indent + usize::from(skipped > 0);
+                items.push(self.item(at, indent, indent > INDENTS));
                 open.extend(is_branch(node).then_some((node.depth, items.len() - 1, [0; 2])));
             } else if let Some((.., hidden)) = open.last_mut() {
                 hidden[usize::from(!is_branch(node))] += 1;
@@ -224,6 +242,17 @@ pub(super) fn strips(facts: &Facts) -> Vec<Vec<Shape>> {
     };
     let items = Layout { facts, parents: facts.tree.iter().enumerate().map(parent).collect() }.items();
     (0..items.len()).map(|at| strip(&items[at], &items[at + 1..])).collect()
+}
+
+/// How much wider than a small letter `c` may be. Beyond the European scripts, the PDF may write it as its number.
+fn breadth(c: char) -> f32 {
+    match c {
+        '\u{590}'..='\u{1dff}' | '\u{2e80}'.. => 8.0,
+        'W' | 'M' | 'Ж' | 'Ш' | 'Щ' | 'Ю' | 'Ы' => 1.7,
+        'w' | 'm' | 'ж' | 'ш' | 'щ' | 'ю' => 1.4,
+        _ if c.is_uppercase() => 1.2,
+        _ => 1.0,
+    }
 }
 
 fn strip(item: &Item, later: &[Item]) -> Vec<Shape> {
@@ -255,11 +284,7 @@ fn strip(item: &Item, later: &[Item]) -> Vec<Shape> {
     // No font is at hand when HTML is drawn, so widths are estimated, generously.
     let (mark, room) = (if item.is_named { 86.0 } else { 0.0 }, WIDTH - x - 14.0);
     let fit = |text: &str, each: f32| {
-        // Beyond the European scripts, the PDF may write a character as its number.
-        let widths = plain(text)
-            .chars()
-            .map(|c| if c >= '\u{590}' && c.is_alphabetic() { 6.5 * each } else { each })
-            .collect::<Vec<_>>();
+        let widths = plain(text).chars().map(|c| each * breadth(c)).collect::<Vec<_>>();
         let sums: Vec<f32> =
             widths.iter().scan(0.0, |sum, width| Some(*sum + width).inspect(|next| *sum = *next)).collect();
         let fitting = sums.partition_point(|sum| *sum <= room - mark);

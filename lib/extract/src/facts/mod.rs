@@ -17,9 +17,13 @@ use serde::Serialize;
 pub(crate) use timeline::Moment;
 use timeline::sentence;
 
-/// `name` as `goal` knows it. Among several goals, a position is written as `GOAL#17`.
+/// `name` as `goal` knows it. `GOAL#17` is a position in that goal alone, and `GOAL#pay` an id or an agent there.
 pub fn in_goal<'a>(name: &'a str, goal: &str) -> &'a str {
-    name.strip_prefix(goal).filter(|rest| rest.starts_with('#')).unwrap_or(name)
+    match name.strip_prefix(goal).and_then(|rest| Some((rest, rest.strip_prefix('#')?))) {
+        Some((position, digits)) if digits.parse::<u32>().is_ok() => position,
+        Some((_, own)) if !own.is_empty() => own,
+        _ => name,
+    }
 }
 
 /// A judged goal, with the incident's place in it.

@@ -120,7 +120,9 @@ pub(crate) fn sentence(event: &Event, actor: &str, is_request: bool) -> String {
         Kind::HoldPlaced(hold) => format!("{:.80} placed the legal hold {:.80}", hold.by, hold.id),
         Kind::HoldLifted(hold) => format!("{:.80} lifted {:.80}", hold.by, hold.id),
         Kind::Incident(incident) => {
-            format!("{:.80} reported {:.80}, which holds all content", incident.by, incident.id)
+            let (classes, wide) =
+                (incident.classification.join(", "), if incident.widespread { ", widespread" } else { "" });
+            format!("{:.80} reported {:.80} ({classes:.200}{wide})", incident.by, incident.id)
         }
         Kind::Issued(issued) => format!("{:.80} issued report {} on {:.80}", issued.by, issued.number, issued.incident),
     }
@@ -196,8 +198,13 @@ impl<'a> Moments<'a> {
         let centre = [0, 2, 3].iter().find_map(|wanted| sorts.iter().position(|sort| sort == wanted)).unwrap_or(0);
         let mut turns: Vec<usize> = (0..sorts.len()).collect();
         turns.sort_by_key(|turn| turn.abs_diff(centre));
-        let mut seen = [0; 6];
+        let (mut seen, mut has_opening) = ([0; 6], false);
         let rank = |turn: usize| {
+            if matches!(self.kind(self.order[turn]), Some(Kind::Opened(_)))
+                && !std::mem::replace(&mut has_opening, true)
+            {
+                return (0, turn);
+            }
             seen[sorts[turn]] += 1;
             (if (1..4).contains(&sorts[turn]) && seen[sorts[turn]] > OF_ONE_SORT { 5 } else { sorts[turn] }, turn)
         };

@@ -40,7 +40,13 @@ pub(crate) enum Answer {
 
 /// The keys of an incident file that are filled in.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Statement(BTreeMap<String, Answer>);
+#[serde(transparent)]
+pub struct Statement {
+    answers: BTreeMap<String, Answer>,
+    /// The line of the key `events`.
+    #[serde(skip)]
+    events_line: Option<usize>,
+}
 
 fn scalar(value: &Value) -> Option<String> {
     match value {
@@ -129,7 +135,7 @@ impl Statement {
         for (key, value) in entries.into_iter().map(|(key, value)| (key.get_ref(), value)) {
             let field = fields().find(|field| field.key == key).ok_or_else(|| mistake(key, unknown_key(key)))?;
             let answer = field.read(value).map_err(|why| mistake(key, format!("{key}: {why}")))?;
-            statement.0.extend(answer.map(|answer| (key.clone(), answer)));
+            statement.answers.extend(answer.map(|answer| (key.clone(), answer)));
         }
         if let Some(field) = fields().find(|field| field.need == Need::Required && statement.get(field.key).is_none()) {
             return Err(mistake(field.key, format!("{} is required; {}", field.key, field.advice())));
@@ -137,11 +143,20 @@ impl Statement {
         let unplaced =
             || mistake("aware_at", format!("aware_at: the deadline needs its offset, or else time_zone; {TIME}"));
         statement.aware().ok_or_else(unplaced)?;
-        Ok(statement)
+        Ok(Self { events_line: mistake("events", String::new()).line, ..statement })
+    }
+
+    /// The mistake of naming an event that no goal has.
+    pub fn unknown_event(&self, name: &str) -> Mistake {
+        let advice = "write an event's id, or its position as `show` prints it, such as \"#17\"";
+        Mistake {
+            line: self.events_line,
+            message: format!("events: there is no event {:?}; {advice}", format!("{name:.256}")),
+        }
     }
 
     pub(crate) fn get(&self, key: &str) -> Option<&Answer> {
-        self.0.get(key)
+        self.answers.get(key)
     }
 
     pub(crate) fn text(&self, key: &str) -> Option<&str> {
@@ -177,6 +192,7 @@ impl Statement {
             classification: self.list("classification").to_vec(),
             widespread: self.get("widespread") == Some(&Answer::YesNo(true)),
             aware_time: self.aware().map(Into::into),
+            earlier_days: 0,
         }
     }
 

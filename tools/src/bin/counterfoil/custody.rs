@@ -100,7 +100,7 @@ pub async fn hold(args: HoldArgs, options: &Options) -> Result<Verdict> {
     let HoldArgs { goals, order: Order { reason, person, json } } = args;
     let request = PlaceHoldRequest { goals, by: person.id(), reason };
     let placed = options.ledger().await?.rpc().place_hold(request).await.map_err(Error::from)?.into_inner();
-    confirm(&placed.hold.unwrap_or_default(), json, "keeps the content of", "until it is lifted")
+    confirm(&placed.hold.unwrap_or_default(), json, "keeps the content of", "from being erased, until it is lifted")
 }
 
 #[derive(clap::Args)]
@@ -115,7 +115,7 @@ pub async fn lift(args: LiftArgs, options: &Options) -> Result<Verdict> {
     let LiftArgs { id, order: Order { reason, person, json } } = args;
     let request = LiftHoldRequest { id, by: person.id(), reason };
     let lifted = options.ledger().await?.rpc().lift_hold(request).await.map_err(Error::from)?.into_inner();
-    confirm(&lifted.hold.unwrap_or_default(), json, "is lifted, and keeps the content of", "no longer")
+    confirm(&lifted.hold.unwrap_or_default(), json, "no longer keeps the content of", "from being erased")
 }
 
 fn confirm(hold: &Hold, json: bool, before: &str, after: &str) -> Result<Verdict> {

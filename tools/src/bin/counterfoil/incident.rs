@@ -1,13 +1,14 @@
 //! `incident`, `incidents` and `extract`.
 
 use std::{
+    collections::BTreeMap,
     fs::File,
     io::{self, IsTerminal, Read, Write},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
-use counterfoil::Error;
+use counterfoil::{Error, Ledger};
 use counterfoil_extract::{Deadline, Statement, template};
 use counterfoil_proto::{
     ledger::{Hold, IssueExtractRequest, OpenIncidentRequest},
@@ -94,7 +95,7 @@ fn time_left(hold: &Hold) -> String {
         (0, hours) => format!("{hours} h {} min", minutes % 60),
         (days, hours) => format!("{} {hours} h", count(days, "day")),
     };
-    let was_in_time = hold.issued.as_ref().is_some_and(|issued| issued.number > 1 || hold.issued_time <= hold.due_time);
+    let was_in_time = hold.first_issued_time.is_some_and(|time| Some(time) <= hold.due_time);
     match () {
         () if seconds >= 0 => format!("{span} left"),
         () if was_in_time => format!("{span} ago"),
@@ -113,6 +114,19 @@ fn tell(out: &mut impl Write, hold: &Hold, stated: &Statement) -> io::Result<()>
     rows.iter().try_for_each(|(label, text)| writeln!(out, "  {label:9} {}", plain(text)))
 }
 
+/// A first report with another `aware_at` opens a second incident, which may not be what was meant.
+async fn warn_of_others(ledger: &Ledger, hold: &Hold) {
+    let is_other = |other: &&Hold| {
+        other.incident.is_some() && other.id != hold.id && other.goals.iter().any(|goal| hold.goals.contains(goal))
+    };
+    for other in ledger.holds().await.iter().flatten().filter(is_other) {
+        let (id, left) = (plain(&other.id), time_left(other));
+        eprintln!(
+            "warning: {id} is open on the same goal ({left}). To report on that one, put incident = \"{id}\" in the file"
+        );
+    }
+}
+
 pub async fn run(command: Command, options: &Options) -> Result<Verdict> {
     let mut out = output::stdout();
     match command {
@@ -124,8 +138,10 @@ pub async fn run(command: Command, options: &Options) -> Result<Verdict> {
         Command::Open(Reported { goals, incident, person, json }) => {
             let (incident_file, stated) = read(&incident)?;
             let request = OpenIncidentRequest { goals, incident_file, by: person.id() };
-            let opened = options.ledger().await?.rpc().open_incident(request).await.map_err(Error::from)?;
+            let ledger = options.ledger().await?;
+            let opened = ledger.rpc().open_incident(request).await.map_err(Error::from)?;
             let hold = opened.into_inner().hold.unwrap_or_default();
+            warn_of_others(&ledger, &hold).await;
             if json {
                 json_line(&mut out, &hold)
             } else {
@@ -151,13 +167,15 @@ pub async fn extract(args: ExtractArgs, options: &Options) -> Result<Verdict> {
         incident_file,
         by: person.id(),
         branches: branch,
-        fields: field,
+        fields: field.clone(),
         withhold_content,
     };
-    let mut parts = options.ledger().await?.rpc().issue_extract(request).await.map_err(Error::from)?.into_inner();
-    let mut hold = None;
+    let ledger = options.ledger().await?;
+    let mut parts = ledger.rpc().issue_extract(request).await.map_err(Error::from)?.into_inner();
+    let (mut hold, mut disclosed) = (None, BTreeMap::new());
     while let Some(part) = parts.message().await.map_err(Error::from)? {
         hold = hold.or(part.hold);
+        disclosed.extend(part.disclosed);
         file.out.write_all(&part.data)?;
     }
     let hold = hold.context("the ledger sent no extract")?;
@@ -168,8 +186,18 @@ pub async fn extract(args: ExtractArgs, options: &Options) -> Result<Verdict> {
     } else if !is_piped {
         writeln!(out, "Wrote {}: report {} ({}).", output.display(), issued.number, plain(&issued.report_type))?;
         tell(&mut out, &hold, &stated)?;
+        let fields: Vec<String> = disclosed.iter().map(|(name, fields)| format!("{name} ({fields})")).collect();
+        writeln!(
+            out,
+            "  Discloses {}",
+            if fields.is_empty() { "no content".into() } else { plain(&fields.join(", ")) }
+        )?;
     }
     out.flush()?;
+    for name in field.iter().filter(|name| !disclosed.contains_key(*name)) {
+        eprintln!("warning: no field named {:?} was disclosed", plain(name));
+    }
+    warn_of_others(&ledger, &hold).await;
     if issued.provisional {
         eprintln!(
             "warning: no witness answered, so the extract is PROVISIONAL. Send it if time is short, and issue another once they do."

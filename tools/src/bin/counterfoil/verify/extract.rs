@@ -30,11 +30,10 @@ pub async fn run(file: impl Read, args: &Args, policy: &Policy, options: &Option
         return Err(Refused(why.into()).into());
     }
     check_goal(args, goals.iter().map(|(goal, ..)| goal.last.head.goal))?;
-    let applied = if issued.provisional { &policy.without_quorum() } else { policy };
     let (mut rows, mut each) = (overview(&extract), Vec::new());
     for (goal, sealed, between) in goals {
         check_freshness(args, goal)?;
-        let mut report = report::export(goal, applied);
+        let mut report = report::export(goal, policy);
         let since = if *between > 0 {
             format!("; {} came after the evidence was taken", count(*between, "event"))
         } else {
@@ -42,6 +41,12 @@ pub async fn run(file: impl Read, args: &Args, policy: &Policy, options: &Option
         };
         report.rows.push(("Issued", format!("{}{since}", report::dated(&sealed.witnessed))));
         report.json["events_before_seal"] = json!(between);
+        if issued.provisional {
+            report.rows.retain(|(label, _)| matches!(*label, "Ledger" | "Content"));
+            report
+                .rows
+                .push(("Witnesses", "none was required, so its times and its length are the ledger's own word".into()));
+        }
         if args.online {
             online::extend(&mut report, sealed, false, policy, options).await?;
         }

@@ -70,6 +70,8 @@ pub async fn run(args: &Args, options: &Options) -> Result<Verdict> {
     let (policy, mut file) = (options.policy()?, input::open(&args.file)?);
     let start = file.fill_buf().with_context(|| format!("cannot read {}", args.file.display()))?;
     let is_export = start.iter().find(|byte| byte.is_ascii_graphic()) == Some(&b'{');
+    let is_report = start.starts_with(b"%PDF") || start.starts_with(b"<!DOCTYPE html>");
+    ensure!(!is_report, "a report cannot be verified by itself; give the zip file that it came in");
     let is_extract = start.starts_with(b"PK");
     ensure!(
         !is_export && !is_extract || args.event.is_none() && args.leaf.is_none(),
