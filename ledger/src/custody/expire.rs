@@ -4,7 +4,7 @@
 //! that has grown notes the earliest time at which the new content could be due. At that time it reads the goal, erases
 //! what is due, and notes when to come back.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use bytes::Buf;
 use counterfoil_audit::custody::{SHORT_RETENTION, is_short};
@@ -63,23 +63,23 @@ fn shortest(forest: &Forest, goal: GoalKey) -> Result<Option<u64>, Error> {
 fn follow(forest: &Forest, default: Option<u64>, followed: Option<u64>) -> Result<(u64, bool), Error> {
     // Under another default, every goal is looked at again.
     let setting = default.unwrap_or(u64::MAX).to_be_bytes();
-    let stored =
-        || Ok::<_, Error>(forest.get(FOLLOWED, &[])?.and_then(|row| row.strip_prefix(&setting)?.try_get_u64().ok()));
-    let (start, size) = (followed.map_or_else(stored, |size| Ok(Some(size)))?.unwrap_or(0), forest.last_mark()?.size);
-    if start == size || default.is_none() && rows::scan(forest, RETAINED, &[], |_| true, 1)?.is_empty() {
+    let (row, size) = (forest.get(FOLLOWED, &[])?, forest.last_mark()?.size);
+    let stored = row.as_ref().map(|row| row.strip_prefix(&setting).and_then(|mut rest| rest.try_get_u64().ok()));
+    let (start, is_changed) = (followed.or(stored.flatten()).unwrap_or(0), stored == Some(None));
+    if start == size || !is_changed && default.is_none() && rows::scan(forest, RETAINED, &[], |_| true, 1)?.is_empty() {
         return Ok((size, false));
     }
-    let (end, mut mark, mut due) = (size.min(start + HEADS_AT_ONCE), forest.mark_at_or_before(start)?, BTreeMap::new());
+    let (end, mut mark, mut due) = (size.min(start + HEADS_AT_ONCE), forest.mark_at_or_before(start)?, BTreeSet::new());
     for ((head, _), position) in forest.heads(start..end)?.into_iter().zip(start..) {
         if position >= mark.size {
             mark = forest.mark_at_or_after(position + 1)?.unwrap_or(mark);
         }
         if let Some(retention) = shortest(forest, head.goal)?.into_iter().chain(default).min() {
-            due.insert(due_key(rounded(mark.time.saturating_add(retention), retention), head.goal), ());
+            due.insert(due_key(rounded(mark.time.saturating_add(retention), retention), head.goal));
         }
     }
     let mut batch = forest.batch();
-    due.keys().for_each(|key| batch.put(DUE, key, &[]));
+    due.iter().for_each(|key| batch.put(DUE, key, &[]));
     batch.put(FOLLOWED, &[], &[setting, end.to_be_bytes()].concat());
     forest.write(batch).map(|()| (end, end < size))
 }

@@ -216,7 +216,8 @@ impl Layout<'_> {
             if chosen[at] {
                 let indent = open.last().map_or(if at == 0 { top } else { 0 }, |(_, item, _)| items[*item].indent + 1);
                 let skipped = open.last().map_or(0, |(depth, ..)| node.depth - depth - 1);
-                if skipped > 0 {
+                if let Some((.., [handovers, _])) = open.last_mut().filter(|_| skipped > 0) {
+                    *handovers = handovers.saturating_sub(skipped as usize);
                     let title = format!("through {} not shown", count(skipped, "agent"));
                     items.push(Item { indent, title, is_fold: true, ..Item::default() });
                 }
