@@ -9,11 +9,12 @@ use prost::Message;
 use tonic::Status;
 
 use super::Api;
+use crate::decide::refused;
 
 impl Api {
     pub(super) async fn decide(&self, event: Result<Event, Refusal>) -> Result<AuthorizeResponse, Status> {
         let event = event.and_then(|event| validate(&event).map(|()| event));
-        let event = event.map_err(|why| Status::invalid_argument(format!("{}: {}", why.field, why.message)))?;
+        let event = event.map_err(refused)?;
         self.intake.run(event.encoded_len(), move |desk| desk.authorize(&event)).await
     }
 

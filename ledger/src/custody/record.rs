@@ -4,17 +4,13 @@ use std::sync::Arc;
 
 use counterfoil_audit::{limits, own_event, validate_order};
 use counterfoil_forest::Goal;
-use counterfoil_proto::{
-    event::event::Kind,
-    ledger::{Reference, Refusal},
-    time,
-};
+use counterfoil_proto::{event::event::Kind, ledger::Reference, time};
 use counterfoil_tlog::GoalKey;
 use tonic::Status;
 
 use crate::{
     Batch, Ledger,
-    decide::{Desk, Halt},
+    decide::{Desk, Halt, refused},
     store::rows::KEPT,
 };
 
@@ -37,7 +33,6 @@ impl Named {
 
 /// Checks who gives an order, and why, if it needs a reason.
 pub(super) fn check_order(by: &str, reason: Option<&str>) -> Result<(), Status> {
-    let refused = |why: Refusal| Status::invalid_argument(format!("{}: {}", why.field, why.message));
     validate_order(by, reason).map_err(refused)
 }
 

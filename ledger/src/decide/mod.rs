@@ -20,7 +20,7 @@ use counterfoil_forest::{Error, Forest};
 use counterfoil_proto::{
     Duration,
     event::Event,
-    ledger::{AnswerRequest, AnswerResponse, AuthorizeResponse, StopRequest, StopResponse},
+    ledger::{AnswerRequest, AnswerResponse, AuthorizeResponse, Refusal, StopRequest, StopResponse},
     time,
 };
 use counterfoil_service::store_status;
@@ -63,6 +63,11 @@ impl Office {
             next_lapse: 0,
         })
     }
+}
+
+/// The answer to a request that is not well formed.
+pub(crate) fn refused(why: Refusal) -> Status {
+    Status::invalid_argument(Objection::from(why).to_string())
 }
 
 /// Why an errand has no answer.

@@ -36,6 +36,11 @@ pub fn stated_retention(event: &Event) -> Option<Duration> {
     })
 }
 
+/// Whether the content of `event` is the reason for an erasure or a hold.
+pub fn explains_custody(event: &Event) -> bool {
+    matches!(event.kind, Some(Kind::Erased(_) | Kind::HoldPlaced(_) | Kind::HoldLifted(_)))
+}
+
 struct Item {
     id: String,
     received: Timestamp,
@@ -74,7 +79,7 @@ impl Inventory {
             subjects: std::mem::take(&mut event.subjects),
             fields: record.commitments.len(),
             is_erased: false,
-            is_reason: matches!(event.kind, Some(Kind::Erased(_) | Kind::HoldPlaced(_) | Kind::HoldLifted(_))),
+            is_reason: explains_custody(event),
         });
         self.builder.push(record);
     }

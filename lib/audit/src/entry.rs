@@ -45,6 +45,16 @@ pub fn entry(index: u32, size: u64, leaf: &[u8], content: Option<&[u8]>) -> Resu
     })
 }
 
+/// The content that `entry` gives, taken as it is. [`check_entry`] checks it too.
+pub fn fields_in(entry: &Entry) -> Fields {
+    let value = |field: &Content| match field.value.as_ref()? {
+        Value::Text(text) => Some(text.clone().into()),
+        Value::Data(data) => Some(data.clone()),
+        Value::Absent(_) => None,
+    };
+    entry.content.iter().map(|field| (field.name.clone(), value(field))).collect()
+}
+
 fn disclose(field: &Commitment, (salt, value): Field<'_>) -> Result<Content, BadRecord> {
     check_opening(field, salt, value)?;
     let value = if field.binary {

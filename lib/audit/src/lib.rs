@@ -24,7 +24,7 @@ mod validate;
 mod work;
 
 pub use decode::decode;
-pub use entry::{CheckedEntry, check_entry, entry};
+pub use entry::{CheckedEntry, check_entry, entry, fields_in};
 pub use judge::{Judged, Judging, judge};
 pub use rebuild::rebuild_root;
 pub use record::{BadRecord, Sealed, Stamp, commitment, read_record, seal};

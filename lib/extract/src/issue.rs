@@ -6,12 +6,13 @@ use std::{
 };
 
 use counterfoil_audit::{
-    Fields, Judging,
+    Judging,
+    custody::explains_custody,
     evidence::{self, Anchors},
-    read_record,
+    fields_in, read_record,
 };
 use counterfoil_proto::{
-    event::{Absence, Content, Entry, content::Value, event::Kind},
+    event::{Absence, Entry, content::Value},
     ledger::{Finding, Verdict},
 };
 use counterfoil_tlog::Hash;
@@ -48,20 +49,11 @@ pub struct Exhibit {
     findings: Vec<Finding>,
 }
 
-fn fields(entry: &Entry) -> Fields {
-    let value = |field: &Content| match field.value.as_ref()? {
-        Value::Text(text) => Some(text.clone().into()),
-        Value::Data(data) => Some(data.clone()),
-        Value::Absent(_) => None,
-    };
-    entry.content.iter().map(|field| (field.name.clone(), value(field))).collect()
-}
-
 impl Exhibit {
     /// `entries` are all of a goal's, with all the content that it has.
     pub fn new(anchors: &Anchors, entries: Vec<Entry>, heading: &Heading, disclosure: &Disclosure) -> io::Result<Self> {
         let records = entries.iter().map(|entry| read_record(&entry.record)).collect::<Result<_, _>>();
-        let contents = |index: u32| fields(&entries[index as usize]);
+        let contents = |index: u32| fields_in(&entries[index as usize]);
         let judging = Judging { contents: &contents, now: heading.time, trust_claims: false };
         let Scene { judged, is_inside, is_above, .. } =
             Scene::new(&anchors.goal, records.map_err(io::Error::other)?, heading.stated.events(), judging);
@@ -75,8 +67,7 @@ impl Exhibit {
                 _ => chosen.iter().any(|branch| branch.has_event(index)),
             };
             // Why something was erased or held is no part of the agents' work, and may be privileged.
-            let kind = entry.event.as_ref().and_then(|event| event.kind.as_ref());
-            let is_on_request = matches!(kind, Some(Kind::Erased(_) | Kind::HoldPlaced(_) | Kind::HoldLifted(_)));
+            let is_on_request = entry.event.as_ref().is_some_and(explains_custody);
             let is_named =
                 |name: &String| disclosure.fields.contains(name) || disclosure.fields.is_empty() && !is_on_request;
             for field in entry.content.iter_mut().filter(|field| !matches!(field.value, Some(Value::Absent(_)))) {

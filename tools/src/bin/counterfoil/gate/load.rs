@@ -11,10 +11,10 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use counterfoil::{Error, Ledger};
 use counterfoil_audit::{
-    Fields, Judging, check_entry, evidence, fields_of, judge, read_record, tree::Builder, validate,
+    Fields, Judging, check_entry, evidence, fields_in, fields_of, judge, read_record, tree::Builder, validate,
 };
 use counterfoil_proto::{
-    event::{Event, Record, Scope, content::Value},
+    event::{Event, Record, Scope},
     ledger::{ListEventsRequest, Verdict},
     time,
 };
@@ -211,14 +211,8 @@ impl<'a> Run<'a> {
                 // The next page comes while this one is read.
                 asked = Some(page.next_page_token).filter(|token| !token.is_empty()).map(ask);
                 for entry in page.entries {
-                    let value = |value| match value {
-                        Some(Value::Text(text)) => Some(text.into()),
-                        Some(Value::Data(data)) => Some(data),
-                        _ => None,
-                    };
+                    goal.add(read_record(&entry.record)?, fields_in(&entry), entry.index)?;
                     goal.id = entry.event.unwrap_or_default().goal;
-                    let fields = entry.content.into_iter().map(|field| (field.name, value(field.value))).collect();
-                    goal.add(read_record(&entry.record)?, fields, entry.index)?;
                 }
             }
             if fetched.insert(goal.id.clone()) {
