@@ -2,7 +2,7 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, atomic::AtomicU64},
     time::Duration,
 };
 
@@ -68,6 +68,8 @@ pub struct Ledger {
     pub(crate) progress: watch::Sender<Progress>,
     /// The number of the last notice that is on disk.
     pub(crate) noticed: watch::Sender<u64>,
+    /// The last commit that may have erased content. Before any, it is one that makes the first look happen.
+    pub(crate) last_erasure: AtomicU64,
     pub(crate) directory: Directory,
 }
 
@@ -86,6 +88,7 @@ impl Ledger {
             store,
             progress: watch::Sender::default(),
             noticed: watch::Sender::default(),
+            last_erasure: AtomicU64::new(1),
             directory,
         };
         let witnessed = ledger.store.with(|forest| ledger.last_witnessed(forest))?;

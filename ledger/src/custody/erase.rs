@@ -1,6 +1,9 @@
 //! Erasing content on request.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use counterfoil_audit::{
     custody::{BadSelection, Custody, Selection},
@@ -139,6 +142,7 @@ impl Desk<'_> {
 
     /// Notes that the content of `events` is to be overwritten, as the event at `by` says.
     pub(crate) fn condemn(&mut self, goal: GoalKey, events: &[u32], by: u32) {
+        self.ledger.last_erasure.store(self.writer.committed() + 1, Ordering::SeqCst);
         let shelf = self.writer.shelf(self.ledger, self.forest, goal);
         let slots: Vec<_> = events.iter().map(|index| shelf.slots[*index as usize]).collect();
         slots.into_iter().for_each(|slot| self.writer.rows.put(SCRUBS, slot.encode(), by.to_be_bytes()));
