@@ -28,7 +28,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         ["branch", "message", "claimed_approval", "ignored_opening", "approval", "erased", "incident", "issued"];
     let nodes = nodes.map(|kind| format!(".counterfoil.ledger.v1.Node.kind.{kind}"));
     let boxed = kinds.iter().chain(&nodes).fold(common(), |builder, path| builder.boxed(path));
-    boxed.build_server(false).compile_fds(files.clone())?;
+    boxed.boxed(".counterfoil.event.v1.Event.traced").build_server(false).compile_fds(files.clone())?;
 
     // The server gets each event undecoded, so that it sees unknown fields, and refuses one bad event of a batch alone.
     let mut service = files.clone();

@@ -26,6 +26,11 @@ pub fn validate(event: &Event) -> Checked {
     if !event.parent.is_empty() {
         within("parent", identifier(&event.parent))?;
     }
+    if !event.span.is_empty() {
+        within("span", identifier(&event.span))?;
+    }
+    let opening = event.traced.as_ref().and_then(|traced| traced.opening.as_ref());
+    within("traced.opening", opening.map_or(Ok(()), |opened| optional("scope", &opened.scope, scope)))?;
     required("time", &event.time, timestamp)?;
     optional("end_time", &event.end_time, timestamp)?;
     content(event)?;
