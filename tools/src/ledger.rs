@@ -4,16 +4,17 @@ use std::{
     collections::VecDeque,
     error::Error as _,
     pin::pin,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use counterfoil_audit::limits;
+use counterfoil_audit::{limits, too_large, validate};
 use counterfoil_proto::{
     Timestamp,
     event::Event,
     ledger::{
         Ack, AppendRequest, AuthorizeRequest, AuthorizeResponse, Change, Charge, Flight, GetInFlightRequest,
-        GetReceiptRequest, GetTreeRequest, GetTreeResponse, GetUndoPlanRequest, Hold, ListHoldsRequest, Wait,
+        GetReceiptRequest, GetTreeRequest, GetTreeResponse, GetUndoPlanRequest, Hold, ListHoldsRequest, Refusal, Wait,
         WatchRequest, WatchResponse, ledger_client::LedgerClient,
     },
 };
@@ -42,24 +43,63 @@ fn is_passing(status: &Status) -> bool {
     status.code() == Code::Unavailable || status.source().is_some()
 }
 
+fn endpoint(url: &str) -> Result<Endpoint, Error> {
+    let endpoint = Endpoint::from_shared(url.to_owned()).map_err(|error| Error::unreachable("ledger", url, &error))?;
+    if !url.starts_with("http://") {
+        let why = "its URL must start with http://".into();
+        return Err(Error::Unreachable { service: "ledger", url: url.to_owned(), why });
+    }
+    Ok(endpoint.connect_timeout(Duration::from_secs(10)).http2_keep_alive_interval(Duration::from_secs(15)))
+}
+
 /// A connection to a ledger. It is cheap to clone.
 #[derive(Clone, Debug)]
-pub struct Ledger(LedgerClient<Channel>);
+pub struct Ledger {
+    rpc: LedgerClient<Channel>,
+    url: Arc<str>,
+}
 
 impl Ledger {
-    /// Connects to the ledger at `url`, such as `http://127.0.0.1:7420`.
+    /// The most events that a batch should have.
+    pub const BATCH_EVENTS: usize = 1000;
+    /// The most bytes that a batch of several events should have.
+    pub const BATCH_BYTES: usize = 2 << 20;
+
+    /// The ledger at `url`, such as `http://127.0.0.1:7420`. It is connected to when it is first needed.
+    pub fn new(url: &str) -> Result<Self, Error> {
+        Ok(Self::over(endpoint(url)?.connect_lazy(), url))
+    }
+
+    /// The same, but fails at once if it cannot be reached.
     pub async fn connect(url: &str) -> Result<Self, Error> {
-        let connect = async {
-            let endpoint = Endpoint::from_shared(url.to_owned())?.connect_timeout(Duration::from_secs(10));
-            endpoint.http2_keep_alive_interval(Duration::from_secs(15)).connect().await
-        };
-        let channel = connect.await.map_err(|error| Error::unreachable("ledger", url, &error))?;
-        Ok(Self(LedgerClient::new(channel).max_decoding_message_size(limits::REQUEST_BYTES)))
+        let channel = endpoint(url)?.connect().await.map_err(|error| Error::unreachable("ledger", url, &error))?;
+        Ok(Self::over(channel, url))
+    }
+
+    fn over(channel: Channel, url: &str) -> Self {
+        Self { rpc: LedgerClient::new(channel).max_decoding_message_size(limits::REQUEST_BYTES), url: url.into() }
     }
 
     /// The generated client, which has every call.
     pub fn rpc(&self) -> LedgerClient<Channel> {
-        self.0.clone()
+        self.rpc.clone()
+    }
+
+    /// Refuses an event that no request could hold. Sent to the ledger, it would end the stream.
+    pub fn fits(event: &Event) -> Result<(), Refusal> {
+        match event.encoded_len() {
+            size if size <= limits::REQUEST_BYTES - 2 * Self::BATCH_BYTES => Ok(()),
+            size => validate(event).and(Err(too_large("record", size, "bytes", limits::RECORD_BYTES))),
+        }
+    }
+
+    /// Tells a ledger that has gone away from one that answers with an error.
+    pub(crate) fn blame(&self, status: Status) -> Error {
+        if is_passing(&status) { Error::unreachable("ledger", &self.url, &status) } else { status.into() }
+    }
+
+    pub(crate) fn silence(&self, waited: Duration) -> Error {
+        Error::Unreachable { service: "ledger", url: self.url.to_string(), why: format!("no answer in {waited:?}") }
     }
 
     /// Appends `batches` in order, and gives `answered` each with its acknowledgements. If the ledger goes away, what
@@ -124,7 +164,7 @@ impl Ledger {
             match self.rpc().authorize(AuthorizeRequest { event: Some(request.clone()) }).await {
                 Err(status) if is_passing(&status) && start.elapsed() < PATIENCE => (),
                 Err(status) if status.code() == Code::Aborted && start.elapsed() < ANCESTOR_PATIENCE => (),
-                answer => return Ok(answer?.into_inner()),
+                answer => return Ok(answer.map_err(|status| self.blame(status))?.into_inner()),
             }
             tokio::time::sleep(PAUSE).await;
         }

@@ -1,14 +1,44 @@
 //! Clients for a Counterfoil ledger and witness. The `counterfoil` command is built on them.
 //!
-//! Nothing that a client fetches is trusted. Verify it with [`counterfoil_tlog::Policy`] and
-//! [`counterfoil_audit::evidence::verify`].
+//! A runtime uses [`Client`], which records in the background, asks first where it should, and hears of stops:
+//!
+//! ```no_run
+//! use counterfoil::{Client, Context, Ledger, event::{Outcome, ToolCall, event::Kind}};
+//!
+//! # async fn pay() -> String { String::new() }
+//! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
+//! let client = Client::new(Ledger::new("http://127.0.0.1:7420")?, |trouble| eprintln!("{trouble}"));
+//! let call = Kind::ToolCall(ToolCall { tool: "bank.transfer".into(), ..ToolCall::default() });
+//! let work = client.ask(Context::new("invoice-1001").event(call)).await?;
+//! tokio::select! {
+//!     result = pay() => work.end(Outcome::Ok, [("result", result)]),
+//!     () = work.stopped() => work.end(Outcome::Cancelled, []),
+//! }
+//! if let Err(events) = client.close(std::time::Duration::from_secs(10)).await {
+//!     eprintln!("{} events did not reach the ledger", events.len());
+//! }
+//! # Ok(()) }
+//! ```
+//!
+//! [`Ledger`] and [`Witness`] have the calls themselves. Nothing that they fetch is trusted. Verify it with
+//! [`counterfoil_tlog::Policy`] and [`counterfoil_audit::evidence::verify`].
 
+mod client;
+mod context;
 mod error;
 mod ledger;
 #[doc(hidden)]
 pub mod local;
+mod notices;
+mod recorder;
 mod witness;
+mod work;
 
+pub use client::{Client, Refused};
+pub use context::Context;
+pub use counterfoil_proto::event;
 pub use error::Error;
 pub use ledger::Ledger;
+pub use recorder::Trouble;
 pub use witness::{Witness, WitnessedGoal, WitnessedGoals};
+pub use work::Work;

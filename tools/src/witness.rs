@@ -43,7 +43,8 @@ pub struct Witness {
 impl Witness {
     /// The witness at `url`, asked about the ledger named `origin`.
     pub fn new(url: &str, origin: &str) -> Result<Self, Error> {
-        let client = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+        let client =
+            reqwest::Client::builder().tls_certs_only([]).no_proxy().redirect(reqwest::redirect::Policy::none());
         let client = client
             .timeout(Duration::from_secs(10))
             .build()

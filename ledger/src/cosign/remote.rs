@@ -105,6 +105,7 @@ pub(crate) async fn goal_checkpoint(url: &str, origin: &str, goal: GoalKey) -> R
 /// A witness is reached where the policy says, and cannot send the ledger elsewhere.
 fn http_client() -> reqwest::Result<reqwest::Client> {
     reqwest::Client::builder()
+        .tls_certs_only([])
         .no_proxy()
         .redirect(redirect::Policy::none())
         .connect_timeout(CONNECT)

@@ -29,11 +29,13 @@ pub fn retention(scope: &Scope) -> Option<Duration> {
 
 /// The retention that an opening or a handover states.
 pub fn stated_retention(event: &Event) -> Option<Duration> {
-    retention(match event.kind.as_ref()? {
-        Kind::Opened(opened) => opened.scope.as_ref()?,
-        Kind::Handover(handover) => handover.scope.as_ref()?,
-        _ => return None,
-    })
+    let stated = match event.kind.as_ref()? {
+        Kind::Opened(opened) => opened.scope.as_ref(),
+        Kind::Handover(handover) => handover.scope.as_ref(),
+        _ => None,
+    };
+    let traced = event.traced.iter().flat_map(|it| it.scope.iter().chain(it.opening.iter().flat_map(|it| &it.scope)));
+    stated.into_iter().chain(traced).filter_map(retention).min_by_key(|kept| kept.seconds)
 }
 
 /// Whether the content of `event` is the reason for an erasure or a hold.

@@ -29,8 +29,10 @@ pub fn validate(event: &Event) -> Checked {
     if !event.span.is_empty() {
         within("span", identifier(&event.span))?;
     }
-    let opening = event.traced.as_ref().and_then(|traced| traced.opening.as_ref());
-    within("traced.opening", opening.map_or(Ok(()), |opened| optional("scope", &opened.scope, scope)))?;
+    optional("traced", &event.traced, |traced| {
+        optional("scope", &traced.scope, scope)?;
+        optional("opening", &traced.opening, |opened| optional("scope", &opened.scope, scope))
+    })?;
     required("time", &event.time, timestamp)?;
     optional("end_time", &event.end_time, timestamp)?;
     content(event)?;
@@ -237,7 +239,8 @@ fn is_fraction(nanos: i32) -> bool {
     (0..1_000_000_000).contains(&nanos)
 }
 
-pub(crate) fn identifier(text: &str) -> Checked {
+/// Checks the id of a goal or an event.
+pub fn identifier(text: &str) -> Checked {
     named(text)?;
     at_most(text.len(), "bytes", limits::ID_BYTES)?;
     ensure(!text.bytes().any(|byte| byte.is_ascii_control()), "must not hold a control character")

@@ -50,7 +50,6 @@ pub(crate) fn describe(span: &Span) -> Event {
             model: attributes.string("gen_ai.request.model"),
             outcome,
             cost: tokens(attributes),
-            ..Step::default()
         }),
     };
 

@@ -88,7 +88,7 @@ pub fn append(url: &str, events: &[Event], batch: usize, wait: Wait) -> Vec<Ack>
 }
 
 pub fn http() -> reqwest::Client {
-    reqwest::Client::builder().no_proxy().build().unwrap()
+    reqwest::Client::builder().tls_certs_only([]).no_proxy().build().unwrap()
 }
 
 pub fn send(request: reqwest::RequestBuilder) -> (u16, Vec<u8>) {

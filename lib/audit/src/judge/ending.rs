@@ -57,10 +57,17 @@ fn people(tree: &Tree, findings: &mut Findings) {
         return findings.add(0, [Rule::NoOwner, Rule::ResultNotFromOwner, Rule::NoStopper].map(doubt));
     };
     let agents: HashSet<&str> = tree.agents().collect();
-    if opened.stoppers.iter().all(|name| name.is_empty() || agents.contains(name.as_str())) {
+    // What a trace does not say is not known to be missing.
+    let is_traced = tree.limbs[0].origin != Origin::Opening;
+    if is_traced && opened.stoppers.is_empty() {
+        findings.add(0, [Breach::unknown(Rule::NoStopper, "No span has the attribute `counterfoil.stoppers`.")]);
+    } else if opened.stoppers.iter().all(|name| name.is_empty() || agents.contains(name.as_str())) {
         findings.add(0, [Breach::broken(Rule::NoStopper, "The opening names no person who can stop the goal.")]);
     }
-    if opened.owner.is_empty() {
+    if is_traced && opened.owner.is_empty() {
+        let doubt = |rule| Breach::unknown(rule, "No span has the attribute `counterfoil.owner`.");
+        return findings.add(0, [Rule::NoOwner, Rule::ResultNotFromOwner].map(doubt));
+    } else if opened.owner.is_empty() {
         return findings
             .add(0, [Breach::broken(Rule::NoOwner, "The opening names nobody to stand behind the answer.")]);
     }
@@ -133,7 +140,7 @@ fn left_open(tree: &Tree, at: usize, closed: Timestamp) -> Option<Breach> {
         _ if branch.course.ended.is_none_or(|ended| ended.time > closed) => broken("had not finished"),
         State::Returned | State::Delivered => None,
         _ if branch.gave_up || branch.is_exhausted || is_carried_back => None,
-        State::Completed if tree.close().is_some() => {
+        State::Completed if tree.close().is_some() && !limb.is_traced => {
             broken("had finished, and its parent had not taken up the result")
         }
         _ => Some(Breach::unknown(Rule::LeftOpen, "Nothing says whether a parent took up its child's result.")),

@@ -46,7 +46,7 @@ impl View<'_> {
     fn branch(&self, part: &Part, at: usize) -> Branch {
         let (tree, totals) = (self.tree, &self.judged.totals);
         let (limb, branch) = (&tree.limbs[at], &tree.limbs[at].branch);
-        let opened = tree.opening.as_ref().filter(|_| limb.origin == Origin::Opening);
+        let opened = tree.opening.as_ref().filter(|_| at == 0);
         let derived = branch.course.ruling().and_then(|decided| decided.scope.as_ref());
         Branch {
             agent: branch.name().to_owned(),
@@ -63,6 +63,8 @@ impl View<'_> {
             cycle_at: limb.cycle_at.clone(),
             cost: Some(Totals::weight(tree, totals, part).spent.amount()),
             reason: reason(&branch.course),
+            inferred: said(limb.inferred.into()),
+            hand_back: said(limb.origin == Origin::HandBack),
         }
     }
 

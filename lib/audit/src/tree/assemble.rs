@@ -9,7 +9,8 @@ use counterfoil_proto::event::{Agent, Opened, Outcome, State, event::Kind};
 
 use super::{
     Limb, Origin, Part, Tree, Work,
-    links::{Holder, Place, order, places},
+    infer::{Inferred, infer},
+    links::{Holder, Place, order, parents, places},
 };
 use crate::work::{Branch, Calls, Fact, Moment, is_finished};
 
@@ -44,17 +45,24 @@ struct Assembly {
     homes: Vec<u32>,
     /// The ends of running steps, by their facts.
     step_ends: HashMap<usize, Moment>,
+    inferred: HashMap<usize, Inferred>,
 }
 
-pub(super) fn assemble(facts: Vec<Fact>, opening: Option<usize>) -> Tree {
-    let places = places(&facts, opening);
+pub(super) fn assemble(mut facts: Vec<Fact>, opening: Option<usize>) -> Tree {
+    let mut parents = parents(&facts, opening);
+    let inferences = infer(&mut facts, &mut parents, opening);
+    let places = places(&facts, &parents, opening);
     let mut order = order(&facts, &places);
     order.retain(|at| Some(*at) != opening);
-    let mut assembly = Assembly { homes: vec![0; facts.len()], facts, ..Assembly::default() };
-    let opening = assembly.open(opening);
+    let (homes, inferred) = (vec![0; facts.len()], inferences.handovers);
+    let mut assembly = Assembly { homes, inferred, facts, ..Assembly::default() };
+    let mut opening = assembly.open(opening);
     assembly.fill(&order, &places);
     if opening.is_none() {
         assembly.promote_sole_agent(&order);
+        opening = inferences.opening;
+        let root = &mut assembly.boughs[assembly.tops[0]].limb.branch.said;
+        root.scope = root.scope.take().or_else(|| opening.as_ref()?.scope.clone());
     }
     assembly.name_tops();
     assembly.link_reversals();
@@ -81,11 +89,16 @@ impl Assembly {
                 Holder::Missing(at) => bough.limb.missing_parent = Some(self.facts[at].parent.clone()),
                 Holder::Cycle(at) => bough.limb.cycle_at = Some(self.facts[at].event.id.clone()),
                 Holder::Handover(at) => {
-                    let Fact { event, is_asked, kind: Some(Kind::Handover(said)), .. } = &mut self.facts[at] else {
+                    let Fact { event, is_asked, traced, kind: Some(Kind::Handover(said)), .. } = &mut self.facts[at]
+                    else {
                         unreachable!("only a handover is such a holder")
                     };
-                    bough.limb.branch = Branch::new(event, *is_asked, take(&mut **said));
-                    (bough.limb.origin, bough.fact) = (Origin::Handover, Some(at));
+                    let Inferred { how, is_back, until } = self.inferred.get(&at).copied().unwrap_or_default();
+                    let mut branch = Branch::new(event, *is_asked, take(&mut **said));
+                    branch.course.ended.iter_mut().for_each(|ended| ended.time = until.unwrap_or(ended.time));
+                    let origin = if is_back { Origin::HandBack } else { Origin::Handover };
+                    bough.limb = Limb { branch, origin, inferred: how, is_traced: traced.is_some(), ..Limb::default() };
+                    bough.fact = Some(at);
                 }
             }
             self.tops.extend(bough.fact.is_none().then_some(self.boughs.len()));
@@ -159,6 +172,10 @@ impl Assembly {
             }
             _ => return,
         };
+        // A handover that names its giver is not the top.
+        if self.boughs[agent].fact.is_some_and(|at| !self.facts[at].agent.is_empty()) {
+            return;
+        }
         for top in [self.tops[0], holder] {
             let Bough { limb, children, .. } = take(&mut self.boughs[top]);
             let root = &mut self.boughs[agent];

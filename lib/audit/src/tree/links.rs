@@ -17,6 +17,9 @@ pub(super) enum Holder {
     Cycle(usize),
 }
 
+/// Each fact's parent, or else the branch that it hangs from.
+pub(super) type Parents = [Result<usize, Holder>];
+
 /// Where an event lies.
 #[derive(Clone, Copy)]
 pub(super) struct Place {
@@ -30,7 +33,7 @@ pub(super) struct Place {
 }
 
 /// Orders events by what their producers said, and not by their arrival.
-fn rank(fact: &Fact) -> (Option<Timestamp>, &str) {
+pub(super) fn rank(fact: &Fact) -> (Option<Timestamp>, &str) {
     (fact.event.time, &fact.event.id)
 }
 
@@ -42,8 +45,7 @@ pub(super) fn order(facts: &[Fact], places: &[Place]) -> Vec<usize> {
 }
 
 /// The place of every fact.
-pub(super) fn places(facts: &[Fact], opening: Option<usize>) -> Vec<Place> {
-    let parents = parents(facts, opening);
+pub(super) fn places(facts: &[Fact], parents: &Parents, opening: Option<usize>) -> Vec<Place> {
     let mut places: Vec<Option<Place>> = vec![None; facts.len()];
     let mut waiting = Vec::new();
     for start in 0..facts.len() {
@@ -73,16 +75,21 @@ pub(super) fn places(facts: &[Fact], opening: Option<usize>) -> Vec<Place> {
     places.into_iter().flatten().collect()
 }
 
-/// Each fact's parent, or else the branch that it hangs from. Cycles are cut at their earliest event.
-fn parents(facts: &[Fact], opening: Option<usize>) -> Vec<Result<usize, Holder>> {
+/// The parents that the facts name.
+pub(super) fn parents(facts: &[Fact], opening: Option<usize>) -> Box<Parents> {
     let by_id: HashMap<&str, usize> = facts.iter().enumerate().map(|(at, fact)| (fact.event.id.as_str(), at)).collect();
     let mut missing = HashMap::new();
     let link = |at: usize| match facts[at].parent.as_str() {
         parent if parent.is_empty() || opening == Some(at) => Err(Holder::Root),
         parent => by_id.get(parent).copied().ok_or_else(|| Holder::Missing(*missing.entry(parent).or_insert(at))),
     };
-    let mut parents: Vec<_> = (0..facts.len()).map(link).collect();
+    let mut parents: Box<_> = (0..facts.len()).map(link).collect();
+    cut_cycles(facts, &mut parents);
+    parents
+}
 
+/// Cuts each cycle at its earliest event.
+pub(super) fn cut_cycles(facts: &[Fact], parents: &mut Parents) {
     let mut reached_from = vec![None; facts.len()];
     for start in 0..facts.len() {
         let mut next = Some(start);
@@ -96,5 +103,4 @@ fn parents(facts: &[Fact], opening: Option<usize>) -> Vec<Result<usize, Holder>>
             parents[earliest] = Err(Holder::Cycle(earliest));
         }
     }
-    parents
 }

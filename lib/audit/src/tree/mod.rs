@@ -2,6 +2,7 @@
 //! came first, does not depend on the order in which they arrived. Nothing here recurses, so any depth is safe.
 
 mod assemble;
+mod infer;
 mod links;
 mod part;
 
@@ -103,7 +104,9 @@ impl Tree {
     /// When the work of `part` began, and when it ended. `None` if it is no work, or did not run.
     pub(crate) fn span(&self, part: &Part) -> Option<(Moment, Option<Moment>)> {
         let course = match &part.work {
-            Work::Branch(limb) if self.limbs[*limb].origin == Origin::Gathered => return None,
+            Work::Branch(limb) if matches!(self.limbs[*limb].origin, Origin::Gathered | Origin::HandBack) => {
+                return None;
+            }
             Work::Branch(limb) => &self.limbs[*limb].branch.course,
             Work::Call(call) => &call.course,
             Work::Step(_, ended) => return Some((part.moment(), *ended)),

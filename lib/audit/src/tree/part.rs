@@ -3,7 +3,7 @@
 use counterfoil_proto::{
     Timestamp,
     event::{Approval, HandoverUpdate, Step, Stop, event::Kind},
-    ledger::Reference,
+    ledger::{Inference, Reference},
 };
 
 use crate::work::{Branch, Call, Moment};
@@ -81,6 +81,8 @@ impl Part {
 pub(crate) enum Origin {
     Opening,
     Handover,
+    /// A handoff to an agent above it. It holds no work, which goes on in that agent's own branch.
+    HandBack,
     /// The one handover at the top of a goal that has no opening, as a trace has none.
     Promoted,
     /// No event: it gathers those that hang from the same place.
@@ -93,6 +95,10 @@ pub(crate) enum Origin {
 pub(crate) struct Limb {
     pub branch: Branch,
     pub origin: Origin,
+    /// Whether it was read from a trace or a log.
+    pub is_traced: bool,
+    /// How its giver was found, if no parent links lead there.
+    pub inferred: Inference,
     /// The positions of its part and of all that lies in it.
     pub parts: std::ops::Range<usize>,
     /// The branch above it. The root lies in itself.

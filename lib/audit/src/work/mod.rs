@@ -12,7 +12,7 @@ pub(crate) use branch::{Branch, given_scope, share_of};
 pub(crate) use call::{Call, Calls, is_finished};
 use counterfoil_proto::{
     Timestamp,
-    event::{Cost, Decided, Decision, Record, event::Kind},
+    event::{Cost, Decided, Decision, Record, Traced, event::Kind},
     ledger::Reference,
 };
 pub(crate) use days::{Dailies, Diary, start_of_day};
@@ -28,6 +28,8 @@ pub(crate) struct Fact {
     pub submitter: String,
     pub received: Timestamp,
     pub is_asked: bool,
+    pub span: String,
+    pub traced: Option<Box<Traced>>,
     pub kind: Option<Kind>,
 }
 
@@ -42,6 +44,8 @@ impl Fact {
             submitter: record.submitter,
             received: record.received_time.unwrap_or_default(),
             is_asked: record.asked,
+            span: event.span,
+            traced: event.traced,
             kind: event.kind,
         }
     }

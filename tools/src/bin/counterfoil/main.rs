@@ -13,6 +13,7 @@ mod monitor;
 mod online;
 mod options;
 mod output;
+mod proxy;
 mod report;
 mod runtime;
 mod send;
@@ -59,6 +60,9 @@ enum Command {
     Append(send::Args),
     /// Append the spans of OTLP trace files, in JSON or protobuf
     Import(send::Args),
+    /// Record, enforce and stop the work of an MCP server or an A2A agent, with no change to it
+    #[command(subcommand)]
+    Proxy(proxy::Command),
     /// List goals, from the ledger or from the witness
     Goals(list::GoalsArgs),
     /// Show who handed what to whom in a goal and what broke a rule, or its receipt, undo plan or work in flight
@@ -139,6 +143,7 @@ async fn run(command: Command, options: &Options) -> Result<Verdict> {
         Command::Up(args) => up::run(args).await,
         Command::Append(args) => send::run(args, options, input::read_events).await,
         Command::Import(args) => send::run(args, options, input::read_traces).await,
+        Command::Proxy(command) => proxy::run(command, options).await,
         Command::Goals(args) => list::goals(args, options).await,
         Command::Show(args) => show::run(args, options).await,
         Command::Gate(args) => gate::run(args, options).await,

@@ -58,6 +58,11 @@ impl Options {
         Ok(Ledger::connect(&self.ledger).await?)
     }
 
+    /// The ledger, which need not be there yet.
+    pub fn lazy_ledger(&self) -> Result<Ledger> {
+        Ok(Ledger::new(&self.ledger)?)
+    }
+
     pub fn optional_policy(&self) -> Result<Option<Policy>> {
         let Some(path) = &self.policy else { return Ok(None) };
         let read = || {

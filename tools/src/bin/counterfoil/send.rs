@@ -10,10 +10,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use counterfoil_audit::{
-    custody::{SHORT_RETENTION, is_short, stated_retention},
-    limits, too_large, validate,
-};
+use counterfoil::Ledger;
+use counterfoil_audit::custody::{SHORT_RETENTION, is_short, stated_retention};
 use counterfoil_proto::{
     event::Event,
     ledger::{Ack, Wait, ack},
@@ -33,8 +31,6 @@ use crate::{
     output::{count, json_line, plain},
 };
 
-const BATCH_EVENTS: usize = 1000;
-const BATCH_BYTES: usize = 2 << 20;
 const GOALS_NAMED: usize = 10;
 
 #[derive(clap::Args)]
@@ -61,7 +57,7 @@ pub async fn run(args: Args, options: &Options, read: fn(Box<dyn BufRead>, Sink<
         .filter(|path| **path != *"-")
         .try_for_each(|path| path.metadata().map(drop).with_context(|| format!("cannot read {}", path.display())))?;
     let ledger = options.ledger().await?;
-    let (sender, items) = mpsc::channel::<Item>(2 * BATCH_EVENTS);
+    let (sender, items) = mpsc::channel::<Item>(2 * Ledger::BATCH_EVENTS);
     let reader = thread::spawn(move || {
         files.iter().try_for_each(|path| {
             let (name, mut is_empty, mut has_warned) = (path.display(), true, false);
@@ -82,7 +78,7 @@ pub async fn run(args: Args, options: &Options, read: fn(Box<dyn BufRead>, Sink<
 
     let tally = RefCell::new(Tally::new(json)?);
     let batches = ReceiverStream::new(items)
-        .ready_chunks(BATCH_EVENTS)
+        .ready_chunks(Ledger::BATCH_EVENTS)
         .flat_map(|items| stream::iter(tally.borrow_mut().batches(items)));
     let wait = if witnessed { Wait::Witnessed } else { Wait::Synced };
     let sent = ledger.append(batches, wait, |events, acks| tally.borrow_mut().answered(events, acks)).await;
@@ -92,15 +88,8 @@ pub async fn run(args: Args, options: &Options, read: fn(Box<dyn BufRead>, Sink<
     Ok(verdict?)
 }
 
-/// An event that no request could hold must be refused here, or it would end the stream.
 fn sendable(event: Event) -> Result<Event, String> {
-    let (size, limit) = (event.encoded_len(), limits::REQUEST_BYTES - 2 * BATCH_BYTES);
-    if size > limit {
-        return Err(input::describe(
-            &validate(&event).err().unwrap_or_else(|| too_large("record", size, "bytes", limits::RECORD_BYTES)),
-        ));
-    }
-    Ok(event)
+    Ledger::fits(&event).map(|()| event).map_err(|refusal| input::describe(&refusal))
 }
 
 struct Tally {
@@ -140,7 +129,7 @@ impl Tally {
                     self.places.push_back(place);
                     bytes += event.encoded_len();
                     match batches.last_mut() {
-                        Some(batch) if bytes <= BATCH_BYTES => batch.push(event),
+                        Some(batch) if bytes <= Ledger::BATCH_BYTES => batch.push(event),
                         _ => {
                             bytes = event.encoded_len();
                             batches.push(vec![event]);

@@ -97,6 +97,10 @@ fn describe_branch(branch: &Branch, is_handover: bool) -> String {
         Outcome::Ok | Outcome::Unspecified => format!("via {}", call.tool),
         outcome => format!("via {}, {}", call.tool, word(outcome)),
     }));
+    notes.extend(branch.inferred.map(|_| format!("inferred by {}", word(branch.inferred()))));
+    if branch.hand_back() {
+        return with_notes(format!("→ back to {}", branch.agent), &notes);
+    }
     notes.extend(branch.decision.map(|_| describe_decision(branch.decision(), branch.reason.as_deref())));
     notes.extend(branch.state.map(|_| word(branch.state())));
     notes.extend((branch.steps > 0).then(|| count(branch.steps, "step")));

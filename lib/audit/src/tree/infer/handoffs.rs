@@ -1,0 +1,163 @@
+//! Handoffs. The agent that takes over runs beside the one that passed control, and not below it, so the two are matched
+//! by name where the handoff gives one, and else by time.
+
+use std::{collections::HashMap, iter::successors};
+
+use counterfoil_proto::{
+    event::{Outcome, State, event::Kind},
+    ledger::Inference,
+};
+
+use super::Trace;
+use crate::tree::links::cut_cycles;
+
+/// Control is handed back across at most so many agents.
+const CHAIN: usize = 256;
+
+/// The run, call or workflow that several runs lie in. `None` is the top of the goal.
+type Circle = Option<usize>;
+
+/// A handoff that no run has taken up.
+#[derive(Clone, Copy)]
+struct Offer {
+    handoff: usize,
+    giver: usize,
+}
+
+#[derive(Default)]
+struct Relay {
+    /// The latest offer to each agent. The empty name stands for whoever runs next.
+    offers: HashMap<(Circle, String), Offer>,
+    is_taken: Vec<bool>,
+    /// The run that began last in each circle.
+    latest: HashMap<Circle, usize>,
+    /// The earliest run in each circle that had not ended when the latest began.
+    running: HashMap<Circle, usize>,
+    /// The run that began last under each fact.
+    latest_under: HashMap<usize, usize>,
+    /// For a run that was handed control, the one that gave it.
+    givers: HashMap<usize, usize>,
+    /// For a run that continues an earlier one, that one.
+    continued: HashMap<usize, usize>,
+    /// Each run with its giver, in order of time.
+    links: Vec<(usize, usize)>,
+}
+
+impl Relay {
+    fn original(&self, run: usize) -> usize {
+        self.continued.get(&run).copied().unwrap_or(run)
+    }
+
+    /// The run, and those through which control came to it.
+    fn chain(&self, run: usize) -> impl Iterator<Item = usize> {
+        successors(Some(self.original(run)), |run| self.givers.get(run).copied()).take(CHAIN)
+    }
+}
+
+impl Trace<'_> {
+    /// The agent that the fact passes control to, if it does. The name is empty if it is not known.
+    fn handoff(&self, at: usize) -> Option<&str> {
+        let outcome = match self.facts[at].kind.as_ref()? {
+            Kind::ToolCall(call) => call.outcome(),
+            Kind::Step(step) => step.outcome(),
+            _ => return None,
+        };
+        self.traced(at)?.handoff.as_ref().filter(|_| outcome != Outcome::Failed).map(|handoff| handoff.to.as_str())
+    }
+
+    pub(super) fn follow_handoffs(&mut self) {
+        let holders = self.nearest(|at| self.agent(at).is_some());
+        let circles = self.nearest(|at| self.is_work(at) || self.workflow(at).is_some());
+        let mut relay = Relay { is_taken: vec![false; self.facts.len()], ..Relay::default() };
+        let mut is_met = vec![false; self.facts.len()];
+        for at in self.in_order(|at| self.run(at).is_some() || self.handoff(at).is_some()) {
+            if let Some(to) = self.handoff(at) {
+                // A workflow's own message follows the giver's run, beside it.
+                let beside =
+                    self.parent(at).filter(|_| self.tool(at).is_none()).and_then(|up| relay.latest_under.get(&up));
+                if let Some(giver) = beside.copied().or(holders[at]).filter(|giver| is_met[*giver]) {
+                    for circle in [Some(giver), circles[giver]] {
+                        relay.offers.insert((circle, to.to_owned()), Offer { handoff: at, giver });
+                    }
+                }
+                continue;
+            }
+            is_met[at] = true;
+            self.parent(at).map(|up| relay.latest_under.insert(up, at));
+            self.arrive(at, circles[at], &mut relay);
+            relay.latest.insert(circles[at], at);
+        }
+
+        for at in 0..self.facts.len() {
+            self.parents[at] = self.parents[at].map(|up| relay.original(up));
+        }
+        for &(run, giver) in relay.links.iter().rev() {
+            self.prolong(giver, run);
+        }
+        cut_cycles(self.facts, self.parents);
+    }
+
+    /// Finds out how control came to `run`.
+    fn arrive(&mut self, run: usize, circle: Circle, relay: &mut Relay) {
+        let name = self.agent(run).unwrap_or_default().to_owned();
+        let named = relay.offers.remove(&(circle, name.clone())).map(|offer| (offer, Inference::Name));
+        let unnamed = relay.offers.remove(&(circle, String::new())).map(|offer| (offer, Inference::Time));
+        let offer = named.into_iter().chain(unnamed).find(|(offer, _)| !relay.is_taken[offer.handoff]);
+        let earlier = |relay: &Relay, from: usize| relay.chain(from).find(|at| self.agent(*at) == Some(&name));
+
+        if let Some((Offer { handoff, giver }, how)) = offer {
+            relay.is_taken[handoff] = true;
+            let original = earlier(relay, giver);
+            self.link(run, handoff, giver, how, relay);
+            if let Some(original) = original {
+                self.handovers.entry(run).or_default().is_back = true;
+                self.resume(run, original, giver, relay);
+            }
+            return;
+        }
+        let Some(&previous) = relay.latest.get(&circle) else {
+            relay.running.insert(circle, run);
+            return;
+        };
+        // A workflow that is named after its first agent has no will of its own: its agents passed control themselves.
+        let top = relay.chain(previous).last().unwrap_or(previous);
+        let is_relay = circle.and_then(|at| self.workflow(at)).is_some_and(|name| self.agent(top) == Some(name));
+        let was_left = |at: &usize| is_relay || *at != relay.original(previous);
+        if let Some(original) = earlier(relay, previous).filter(was_left) {
+            self.resume(run, original, previous, relay);
+            self.silence(run);
+        } else if is_relay {
+            let is_running = |at: &usize| self.facts[*at].event.end_time > self.facts[run].event.time;
+            let giver = relay.running.get(&circle).copied().filter(is_running).unwrap_or(previous);
+            self.link(run, giver, giver, Inference::Time, relay);
+        }
+        let has_ended = |at: &usize| self.facts[*at].event.end_time <= self.facts[run].event.time;
+        if relay.running.get(&circle).is_none_or(has_ended) {
+            relay.running.insert(circle, run);
+        }
+    }
+
+    fn link(&mut self, run: usize, under: usize, giver: usize, how: Inference, relay: &mut Relay) {
+        // A giver's own message lies beside it, and carries nothing.
+        self.parents[run] = Ok(if self.tool(under).is_some() { under } else { giver });
+        self.handovers.entry(run).or_default().how = how;
+        relay.givers.insert(run, relay.original(giver));
+        relay.links.push((run, relay.original(giver)));
+    }
+
+    /// `run` is more of `original`'s work, and the agents from `last` up to that have returned.
+    fn resume(&mut self, run: usize, original: usize, last: usize, relay: &mut Relay) {
+        let state = self.run(run).map_or(State::Completed, |run| run.state());
+        let returned = relay.chain(last).take_while(|at| *at != original).map(|at| (at, State::Returned));
+        for (at, state) in returned.chain([(original, state)]).collect::<Vec<_>>() {
+            if let Some(Kind::Handover(handover)) = &mut self.facts[at].kind
+                && (at == original || handover.state() == State::Completed)
+            {
+                handover.set_state(state);
+            }
+        }
+        relay.continued.insert(run, original);
+        relay.links.pop_if(|(taker, _)| *taker == run);
+        relay.links.push((run, original));
+    }
+}

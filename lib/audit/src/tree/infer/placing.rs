@@ -1,0 +1,53 @@
+//! Events whose place is finer than their `parent` says.
+
+use std::collections::HashMap;
+
+use counterfoil_proto::{
+    event::{Decision, event::Kind},
+    ledger::Inference,
+};
+
+use super::Trace;
+use crate::tree::links::{Holder, cut_cycles};
+
+impl Trace<'_> {
+    /// Puts an event under the span that it names, if that has arrived. It never leaves the branch that its producer
+    /// stated, in which the ledger may have decided on it.
+    pub(super) fn place_under_spans(&mut self) {
+        if self.facts.iter().all(|fact| fact.span.is_empty()) {
+            return;
+        }
+        let is_stated = |at| self.agent(at).is_some() && self.traced(at).is_none() && self.opening != Some(at);
+        let stated = self.nearest(is_stated);
+        let by_id: HashMap<&str, usize> = self.facts.iter().map(|fact| fact.event.id.as_str()).zip(0..).collect();
+        let moves = (0..self.facts.len()).filter_map(|at| {
+            let span = *by_id.get(self.facts[at].span.as_str())?;
+            let there = if is_stated(span) { Some(span) } else { stated[span] };
+            let is_placed = matches!(self.parents[at], Ok(_) | Err(Holder::Root)) && self.opening != Some(at);
+            let is_work = self.is_work(at) || matches!(self.facts[at].kind, Some(Kind::Step(_)));
+            (is_placed && is_work && stated[at].is_none_or(|_| stated[at] == there)).then_some((at, span))
+        });
+        for (at, span) in moves.collect::<Vec<_>>() {
+            self.parents[at] = Ok(span);
+        }
+        cut_cycles(self.facts, self.parents);
+    }
+
+    /// A log names only the agent that acted. Its line lies in the branch that this agent was last given.
+    pub(super) fn place_by_agent(&mut self) {
+        let is_loose = |at| self.traced(at).is_some_and(|it| it.by_agent) && self.parents[at] == Err(Holder::Root);
+        let mut latest: HashMap<String, usize> = HashMap::new();
+        for at in self.in_order(is_loose) {
+            if let Some(&branch) = latest.get(&self.facts[at].agent) {
+                self.parents[at] = Ok(branch);
+                if self.run(at).is_some() {
+                    self.handovers.entry(at).or_default().how = Inference::Name;
+                }
+            }
+            let is_given = self.run(at).is_some_and(|run| run.decision() != Decision::Denied);
+            if let Some(name) = self.agent(at).filter(|_| is_given) {
+                latest.insert(name.to_owned(), at);
+            }
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! What the client meets: the agent's card, and a JSON-RPC endpoint that turns each new task into a handover.
+
+use std::{
+    collections::HashMap,
+    num::NonZeroUsize,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use axum::{
+    Json, Router,
+    extract::{DefaultBodyLimit, State},
+    http::{HeaderMap, HeaderValue, StatusCode, header::HOST},
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+use counterfoil::{Refused, Work};
+use counterfoil_proto::event::{self, Handover, Shape, event::Kind};
+use lru::LruCache;
+use prost::bytes::Bytes;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use super::{
+    card,
+    follow::Followed,
+    relay::{Relay, error},
+    remote::{CARD_PATH, Known, Remote, end_to_end},
+    task::Task,
+};
+use crate::proxy::{Keeper, MESSAGE_BYTES, warn};
+
+const PARSE_ERROR: i32 = -32700;
+const METHOD_NOT_FOUND: i32 = -32601;
+const INVALID_PARAMS: i32 = -32602;
+const INTERNAL_ERROR: i32 = -32603;
+/// In the range that JSON-RPC leaves to applications.
+const REFUSED: i32 = 4030;
+/// So many ended tasks are remembered, in case their results are fetched later.
+const ENDED_KEPT: NonZeroUsize = NonZeroUsize::new(10_000).expect("not zero");
+
+pub struct Front {
+    pub keeper: Keeper,
+    remote: Arc<Remote>,
+    /// The address that the card gives, if the `Host` of its reader is not it.
+    public_url: Option<String>,
+    tasks: Mutex<Tasks>,
+}
+
+struct Tasks {
+    /// By the id of the handover, since a task has none of its own at first.
+    open: HashMap<String, Arc<Followed>>,
+    ended: LruCache<String, Arc<Followed>>,
+}
+
+fn joined(headers: &HeaderMap, name: &str) -> String {
+    headers.get_all(name).iter().filter_map(|value| value.to_str().ok()).collect::<Vec<_>>().join(",")
+}
+
+/// Protobuf's JSON has two spellings of each field.
+fn field<'a>(object: &'a Value, camel: &str, snake: &str) -> &'a Value {
+    object.get(camel).unwrap_or(&object[snake])
+}
+
+impl Front {
+    pub fn new(keeper: Keeper, remote: Remote, public_url: Option<String>) -> Arc<Self> {
+        let tasks = Mutex::new(Tasks { open: HashMap::new(), ended: LruCache::new(ENDED_KEPT) });
+        Arc::new(Self { keeper, remote: Arc::new(remote), public_url, tasks })
+    }
+
+    pub fn routes(self: Arc<Self>) -> Router {
+        let routes = Router::new().route(CARD_PATH, get(serve_card)).route("/", post(serve_request));
+        routes.layer(DefaultBodyLimit::max(MESSAGE_BYTES)).with_state(self)
+    }
+
+    pub fn open_tasks(&self) -> usize {
+        self.tasks().open.len()
+    }
+
+    fn tasks(&self) -> MutexGuard<'_, Tasks> {
+        self.tasks.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn find(&self, id: &Value) -> Option<Arc<Followed>> {
+        let (id, tasks) = (id.as_str()?, self.tasks());
+        let open = tasks.open.values().find(|followed| followed.task.borrow().id.as_deref() == Some(id));
+        open.or_else(|| tasks.ended.peek(id)).cloned()
+    }
+
+    fn url(&self, headers: &HeaderMap) -> String {
+        self.public_url.clone().unwrap_or_else(|| format!("http://{}/", joined(headers, HOST.as_str())))
+    }
+
+    async fn hand_over(&self, known: &Known, headers: &HeaderMap, message: &Value) -> Result<Work, String> {
+        let place = self.keeper.place(&joined(headers, "traceparent"), &joined(headers, "baggage"));
+        let mut event = place.event(Kind::Handover(Box::new(Handover {
+            to: Some(known.agent.clone()),
+            shape: Shape::Remote.into(),
+            max_cost: self.keeper.terms.max_cost.clone(),
+            ..Handover::default()
+        })));
+        event.source = "counterfoil proxy a2a".into();
+        event.content.insert("task".into(), message.to_string());
+        match &known.doubt {
+            Some(doubt) => Err(self.keeper.client.refuse(event, doubt.clone())),
+            None => self.keeper.admit(event).await.map_err(|why| why.to_string()),
+        }
+    }
+
+    fn follow(self: &Arc<Self>, task: Task, headers: HeaderMap, tenant: Value) -> Arc<Followed> {
+        let key = task.work.event().id.clone();
+        let followed =
+            Arc::new(Followed { task: watch::Sender::new(task), headers: watch::Sender::new(headers), tenant });
+        self.tasks().open.insert(key.clone(), followed.clone());
+        let (front, own) = (self.clone(), followed.clone());
+        tokio::spawn(async move {
+            own.follow(&front.remote).await;
+            own.headers.send_replace(HeaderMap::new());
+            let (mut tasks, id) = (front.tasks(), own.task.borrow().id.clone());
+            tasks.open.remove(&key);
+            id.map(|id| tasks.ended.put(id, own));
+        });
+        followed
+    }
+
+    /// `SendMessage` and `SendStreamingMessage`.
+    async fn send(self: Arc<Self>, mut relay: Relay, mut headers: HeaderMap, mut request: Value) -> Response {
+        let (params, id) = (&request["params"], &relay.id);
+        if !params["message"].is_object() {
+            return error(id, INVALID_PARAMS, "params.message is required.");
+        }
+        let known = match self.remote.known().await {
+            Ok(known) => known,
+            Err(why) => return error(id, INTERNAL_ERROR, &format!("{why:#}")),
+        };
+        let task_id = field(&params["message"], "taskId", "task_id");
+        let admitted = match self.find(task_id) {
+            Some(followed) if followed.task.borrow().work.is_stopped() => Err(Refused::Stopped.to_string()),
+            Some(followed) => known.doubt.clone().map_or(Ok(followed), Err).inspect(|followed| {
+                followed.headers.send_replace(headers.clone());
+                let task = followed.task.borrow();
+                task.work.update(event::State::Unspecified, [("input", params["message"].to_string())]);
+            }),
+            None => self.hand_over(&known, &headers, &params["message"]).await.map(|work| {
+                let id = task_id.as_str().filter(|id| !id.is_empty()).map(str::to_owned);
+                self.follow(Task::new(work, id), headers.clone(), params["tenant"].clone())
+            }),
+        };
+        let followed = match admitted {
+            Ok(followed) => followed,
+            Err(why) => {
+                let why = format!("Counterfoil refused the message to {}. {why}", known.agent.name);
+                warn(&why);
+                return error(id, REFUSED, &why);
+            }
+        };
+        descend(&mut headers, &followed.task.borrow().work);
+
+        // An agent that answers only at the end gives no id by which to cancel the task before that.
+        let configuration = &params["configuration"];
+        let is_blocking = field(configuration, "returnImmediately", "return_immediately") != true;
+        if request["method"] == "SendMessage" && is_blocking && followed.task.borrow().id.is_none() {
+            relay.waits = Some(field(configuration, "historyLength", "history_length").clone());
+            let mut configuration = configuration.as_object().cloned().unwrap_or_default();
+            configuration.remove("return_immediately");
+            configuration.insert("returnImmediately".into(), true.into());
+            request["params"]["configuration"] = configuration.into();
+        }
+        Relay { followed: Some(followed), is_message: true, ..relay }.pass(headers, request.to_string().into()).await
+    }
+}
+
+/// Puts what the agent traces or records under the handover, where the client passed its own place on.
+fn descend(headers: &mut HeaderMap, handover: &Work) {
+    let (place, baggage) = (handover.context(), joined(headers, "baggage"));
+    let traceparent = place.traceparent().filter(|_| headers.contains_key("traceparent"));
+    let baggage = baggage.contains("counterfoil.").then(|| place.baggage(&baggage));
+    for (name, value) in [("traceparent", traceparent), ("baggage", baggage)] {
+        value.and_then(|value| HeaderValue::try_from(value).ok()).map(|value| headers.insert(name, value));
+    }
+}
+
+async fn serve_card(State(front): State<Arc<Front>>, headers: HeaderMap) -> Response {
+    match front.remote.known().await {
+        Ok(known) => match &known.doubt {
+            Some(doubt) => (StatusCode::BAD_GATEWAY, doubt.clone()).into_response(),
+            None => Json(card::redirected(&known.card, &front.url(&headers))).into_response(),
+        },
+        Err(why) => (StatusCode::BAD_GATEWAY, format!("{why:#}")).into_response(),
+    }
+}
+
+async fn serve_request(State(front): State<Arc<Front>>, headers: HeaderMap, body: Bytes) -> Response {
+    let request = match serde_json::from_slice::<serde_json::Map<_, _>>(&body) {
+        Ok(request) => Value::Object(request),
+        Err(why) => return error(&Value::Null, PARSE_ERROR, &format!("It is not one JSON-RPC request: {why}")),
+    };
+    let (url, headers, id) = (front.url(&headers), end_to_end(headers), request["id"].clone());
+    let relay = Relay { remote: front.remote.clone(), followed: None, id: id.clone(), is_message: false, waits: None };
+    // What is passed on is what was read, so that the agent cannot read it otherwise.
+    let body = || Bytes::from(request.to_string());
+    match request["method"].as_str().unwrap_or_default() {
+        "SendMessage" | "SendStreamingMessage" => front.send(relay, headers, request).await,
+        "GetTask" | "CancelTask" | "SubscribeToTask" => {
+            Relay { followed: front.find(&request["params"]["id"]), ..relay }.pass(headers, body()).await
+        }
+        method @ "GetExtendedAgentCard" => {
+            let params = request.get("params").cloned().unwrap_or(json!({}));
+            match front.remote.call(&headers, method, params).await {
+                Ok(mut answer) => {
+                    answer["id"] = id;
+                    answer.get_mut("result").into_iter().for_each(|card| *card = card::redirected(card, &url));
+                    Json(answer).into_response()
+                }
+                Err(why) => error(&id, INTERNAL_ERROR, &format!("Counterfoil got no answer from the agent: {why:#}")),
+            }
+        }
+        method if method == "ListTasks" || method.contains("TaskPushNotificationConfig") => {
+            relay.pass(headers, body()).await
+        }
+        _ => error(&id, METHOD_NOT_FOUND, "Counterfoil passes on only the methods of A2A 1.0, such as SendMessage."),
+    }
+}

@@ -1,0 +1,189 @@
+//! Passing one request to the remote agent and its answer back, and telling the task what is in it.
+
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use anyhow::Result;
+use axum::{
+    Json,
+    body::Body,
+    http::{HeaderMap, header::CONTENT_TYPE},
+    response::{IntoResponse, Response},
+};
+use counterfoil_proto::event::State;
+use futures_util::{StreamExt, TryStreamExt};
+use prost::bytes::Bytes;
+use serde_json::{Value, json};
+use sse_stream::SseByteStream;
+use tokio::sync::{mpsc, oneshot};
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::{
+    follow::Followed,
+    remote::{Remote, body, end_to_end},
+    task::{Task, is_at_rest},
+};
+use crate::proxy::{MESSAGE_BYTES, pauses, warn};
+
+const INTERNAL_ERROR: i32 = -32603;
+/// So many looks in a row may fail before a waiting client is told.
+const FAILED_LOOKS: usize = 5;
+
+pub fn error(id: &Value, code: i32, message: &str) -> Response {
+    Json(json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}})).into_response()
+}
+
+pub struct Relay {
+    pub remote: Arc<Remote>,
+    /// The task that the request is about, if that is one of the proxy's.
+    pub followed: Option<Arc<Followed>>,
+    pub id: Value,
+    /// Whether it sends a message.
+    pub is_message: bool,
+    /// If the client waits for the task's end and the agent was not asked to, the `historyLength` that it wants.
+    pub waits: Option<Value>,
+}
+
+impl Relay {
+    /// The work goes on if the client leaves, since the task does too.
+    pub async fn pass(self, headers: HeaderMap, request: Bytes) -> Response {
+        let ((reply, replied), id) = (oneshot::channel(), self.id.clone());
+        tokio::spawn(async move {
+            self.tell(|task| task.streams += usize::from(self.is_message));
+            let mut reply = Some(reply);
+            if let Err(why) = self.exchange(headers, request, &mut reply).await {
+                let is_unsent = why.downcast_ref().is_some_and(reqwest::Error::is_connect);
+                let why = format!("Counterfoil got no answer from the agent: {why:#}");
+                warn(&why);
+                self.fail(is_unsent.then_some(State::Failed), why.clone());
+                reply.map(|reply| reply.send(error(&self.id, INTERNAL_ERROR, &why)));
+            }
+            self.tell(|task| task.streams -= usize::from(self.is_message));
+        });
+        replied.await.unwrap_or_else(|_| error(&id, INTERNAL_ERROR, "Counterfoil is stopping."))
+    }
+
+    fn tell(&self, news: impl FnOnce(&mut Task)) {
+        if let Some(followed) = &self.followed {
+            followed.task.send_modify(news);
+        }
+    }
+
+    fn fail(&self, state: Option<State>, why: String) {
+        if self.is_message {
+            self.tell(|task| task.fail(state, why));
+        }
+    }
+
+    fn hear(&self, response: &Value) {
+        match response.get("error").filter(|error| !error.is_null()) {
+            Some(error) if error["code"] == INTERNAL_ERROR => self.fail(Some(State::Failed), error.to_string()),
+            Some(error) => self.fail(Some(State::Rejected), error.to_string()),
+            None => self.tell(|task| task.hear(&response["result"])),
+        }
+    }
+
+    async fn exchange(
+        &self,
+        headers: HeaderMap,
+        request: Bytes,
+        reply: &mut Option<oneshot::Sender<Response>>,
+    ) -> Result<()> {
+        let response = self.remote.post(headers, request).await?;
+        let (status, headers) = (response.status(), end_to_end(response.headers().clone()));
+        if headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {
+            let (chunks, stream) = mpsc::channel(16);
+            let stream = Body::from_stream(ReceiverStream::new(stream));
+            reply.take().map(|reply| reply.send((status, headers, stream).into_response()));
+            self.stream(response, chunks).await?;
+        } else {
+            let mut bytes = body(response, MESSAGE_BYTES).await?;
+            let answer: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+            if answer.get("result").or(answer.get("error")).is_some() {
+                self.hear(&answer);
+            } else {
+                self.fail(status.is_client_error().then_some(State::Rejected), format!("The agent answers {status}."));
+            }
+            let has_client = |reply: &Option<oneshot::Sender<_>>| reply.as_ref().is_some_and(|it| !it.is_closed());
+            if let (Some(history), Some(task)) = (&self.waits, answer["result"].get("task"))
+                && !is_at_rest(task)
+                && let Some(answer) = self.await_rest(history, || has_client(reply)).await?
+            {
+                bytes = answer.to_string().into();
+            }
+            if has_client(reply) {
+                self.tell(Task::passed_on);
+            }
+            reply.take().map(|reply| reply.send((status, headers, bytes).into_response()));
+        }
+        self.tell(|task| {
+            if task.id.is_none() && !task.is_over() {
+                task.fail(None, "The agent's answer names no task.".into());
+            }
+        });
+        Ok(())
+    }
+
+    /// The answer that the agent would have given to a client that waits, unless that client leaves.
+    async fn await_rest(&self, history: &Value, has_client: impl Fn() -> bool) -> Result<Option<Value>> {
+        let Some(followed) = &self.followed else { return Ok(None) };
+        let (mut pause, mut failures) = (pauses(Duration::from_secs(1)), 0);
+        while has_client() {
+            tokio::time::sleep(pause()).await;
+            let answer = match followed.ask(&self.remote, "GetTask", history).await {
+                Ok(answer) => answer,
+                Err(why) if failures == FAILED_LOOKS => return Err(why),
+                Err(_) => {
+                    failures += 1;
+                    continue;
+                }
+            };
+            if let Some(error) = answer.get("error") {
+                return Ok(Some(json!({"jsonrpc": "2.0", "id": self.id, "error": error})));
+            }
+            failures = 0;
+            self.hear(&answer);
+            if is_at_rest(&answer["result"]) {
+                return Ok(Some(json!({"jsonrpc": "2.0", "id": self.id, "result": {"task": answer["result"]}})));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The client gets the bytes as they come. If it leaves, only a stream that the task depends on is read on.
+    async fn stream(&self, response: reqwest::Response, client: mpsc::Sender<io::Result<Bytes>>) -> Result<()> {
+        let unparsed = AtomicUsize::new(0);
+        let chunks = response.bytes_stream().map_err(|why| io::Error::other(why.without_url())).and_then(|chunk| {
+            let (client, size) = (&client, unparsed.fetch_add(chunk.len(), Relaxed));
+            async move {
+                if size > MESSAGE_BYTES {
+                    return Err(io::Error::other(format!("an event is past the limit of {MESSAGE_BYTES} bytes")));
+                }
+                drop(client.send(Ok(chunk.clone())).await);
+                Ok(chunk)
+            }
+        });
+        let mut events = SseByteStream::new(chunks.boxed());
+        while let Some(event) = events.next().await {
+            if let Err(why) = &event {
+                drop(client.send(Err(io::Error::other(why.to_string()))).await);
+            }
+            unparsed.store(0, Relaxed);
+            if let Some(response) = event?.data.and_then(|data| serde_json::from_str(&data).ok()) {
+                self.hear(&response);
+            }
+            if !client.is_closed() {
+                self.tell(Task::passed_on);
+            } else if !self.is_message || self.followed.as_ref().is_none_or(|it| it.task.borrow().is_over()) {
+                break;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,176 @@
+//! A runtime's side of the ledger: recording in the background, asking first, and hearing of stops.
+
+use std::{
+    num::NonZeroUsize,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use counterfoil_proto::event::{Decided, Decision, Event, Outcome, State, event::Kind};
+use lru::LruCache;
+use tokio::{runtime::Handle, time::timeout};
+use tokio_util::task::TaskTracker;
+
+use crate::{Error, Ledger, Trouble, Work, notices::Notices, recorder::Recorder, work::fit};
+
+/// How long a request waits for the ledger.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// So many goals are still followed when their work is over, so that new work there meets an earlier stop at once.
+const GOALS_FOLLOWED: NonZeroUsize = NonZeroUsize::new(32).expect("not zero");
+
+/// Why work may not begin.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refused {
+    /// The ledger denies it.
+    #[error("{} ({})", .0.reason, .0.rule)]
+    Denied(Box<Decided>),
+    /// Its goal or its branch has been stopped.
+    #[error("A person has stopped this work.")]
+    Stopped,
+    /// The ledger gave no decision.
+    #[error("It could not be authorized: {0}")]
+    Undecided(Error),
+}
+
+/// Records work as it happens. It is cheap to clone, and needs a Tokio runtime.
+#[derive(Clone)]
+pub struct Client(Arc<Shared>);
+
+struct Shared {
+    ledger: Ledger,
+    recorder: Recorder,
+    goals: Mutex<LruCache<String, Arc<Notices>>>,
+    withdrawals: TaskTracker,
+    runtime: Handle,
+}
+
+impl Client {
+    /// `tell` hears of each event that the ledger refuses, and of each time that it cannot be reached.
+    pub fn new(ledger: Ledger, tell: impl Fn(Trouble) + Send + Sync + 'static) -> Self {
+        Self(Arc::new(Shared {
+            recorder: Recorder::start(ledger.clone(), Arc::new(tell)),
+            ledger,
+            goals: Mutex::new(LruCache::new(GOALS_FOLLOWED)),
+            withdrawals: TaskTracker::new(),
+            runtime: Handle::current(),
+        }))
+    }
+
+    /// Queues an event. It is sent with others, and again after a reconnect, for as long as it takes.
+    pub fn record(&self, mut event: Event) {
+        fit(&mut event);
+        self.0.recorder.record(event);
+    }
+
+    /// Records that a goal, a handover or a call begins, without asking the ledger. It waits while 64 MiB are queued.
+    pub async fn begin(&self, mut event: Event) -> Result<Work, Refused> {
+        self.0.recorder.room().await;
+        let work = self.work(&event);
+        if work.is_stopped() {
+            return Err(self.refuse(event, Refused::Stopped));
+        }
+        match &mut event.kind {
+            Some(Kind::ToolCall(call)) => call.set_outcome(Outcome::Running),
+            Some(Kind::Handover(handover)) if handover.state() == State::Unspecified => {
+                handover.set_state(State::Admitted);
+            }
+            _ => (),
+        }
+        self.record(event);
+        Ok(work)
+    }
+
+    /// Asks whether a handover or a call may begin, and waits for a person if it is held. It is refused if the ledger
+    /// does not answer within 5 seconds. If it is refused so, or this future is dropped, the request is withdrawn.
+    pub async fn ask(&self, mut event: Event) -> Result<Work, Refused> {
+        fit(&mut event);
+        let work = self.work(&event);
+        let mut pending = Pending(self, Some((event.clone(), work.clone())));
+        let mut pause = Duration::ZERO;
+        let answer = loop {
+            let answer = timeout(PATIENCE, self.decide(&event)).await;
+            match answer.map_err(|_| Refused::Undecided(self.0.ledger.silence(PATIENCE)))? {
+                Ok(decided) if decided.decision() == Decision::Held => {
+                    work.notices.until(|heard| heard.answered.contains(&event.id)).await;
+                    tokio::time::sleep(std::mem::replace(&mut pause, Duration::from_secs(1))).await;
+                }
+                answer => break answer,
+            }
+        };
+        pending.1 = None;
+        match answer {
+            Ok(decided) if decided.decision() == Decision::Allowed => {
+                let mut work = work;
+                work.scope = decided.scope.map(Arc::new);
+                Ok(work)
+            }
+            Ok(decided) => Err(Refused::Denied(Box::new(decided))),
+            Err(error) => Err(self.refuse(event, Refused::Undecided(error))),
+        }
+    }
+
+    /// Records that the runtime itself refuses a handover or a call, and why.
+    pub fn refuse<E: std::fmt::Display>(&self, mut event: Event, why: E) -> E {
+        match &mut event.kind {
+            Some(Kind::ToolCall(call)) => call.set_decision(Decision::Denied),
+            Some(Kind::Handover(handover)) => handover.set_decision(Decision::Denied),
+            _ => return why,
+        }
+        event.content.insert("error".into(), why.to_string());
+        self.record(event);
+        why
+    }
+
+    /// Waits until the ledger has answered all that was recorded so far.
+    pub async fn flush(&self) {
+        self.0.recorder.flush().await;
+    }
+
+    /// Flushes for at most `patience`. The error holds the events with no answer, which are safe to send again.
+    pub async fn close(&self, patience: Duration) -> Result<(), Vec<Event>> {
+        self.0.withdrawals.close();
+        let settled = async {
+            self.0.withdrawals.wait().await;
+            self.flush().await;
+        };
+        drop(timeout(patience, settled).await);
+        Some(self.0.recorder.unanswered()).filter(|events| !events.is_empty()).map_or(Ok(()), Err)
+    }
+
+    async fn decide(&self, request: &Event) -> Result<Decided, Error> {
+        // The events above the request may still be in the queue.
+        self.flush().await;
+        Ok(self.0.ledger.authorize(request).await?.decided.unwrap_or_default())
+    }
+
+    fn work(&self, event: &Event) -> Work {
+        let follow = || Arc::new(Notices::follow(self.0.ledger.clone(), event.goal.clone()));
+        let mut goals = self.0.goals.lock().unwrap_or_else(PoisonError::into_inner);
+        Work::new(self.clone(), event, goals.get_or_insert_ref(&event.goal, follow).clone())
+    }
+}
+
+/// A request that the ledger may have, and that nobody will act on if this is dropped.
+struct Pending<'a>(&'a Client, Option<(Event, Work)>);
+
+impl Drop for Pending<'_> {
+    /// Only asking again tells whether the request was recorded, and with it a reservation.
+    fn drop(&mut self) {
+        let (client, Some((request, work))) = (self.0.clone(), self.1.take()) else { return };
+        let withdraw = async move {
+            let answer = loop {
+                match client.decide(&request).await {
+                    Err(Error::Unreachable { .. }) => (),
+                    answer => break answer,
+                }
+            };
+            match answer {
+                Ok(decided) if decided.decision() == Decision::Denied => (),
+                Ok(_) => work.end(Outcome::Cancelled, [("error", "It was withdrawn before it began.".to_owned())]),
+                Err(error) => drop(client.refuse(request, Refused::Undecided(error))),
+            }
+        };
+        self.0.0.withdrawals.spawn_on(withdraw, &self.0.0.runtime);
+    }
+}

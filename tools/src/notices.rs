@@ -1,0 +1,48 @@
+//! What the ledger has announced for one goal.
+
+use std::{collections::HashSet, pin::pin, time::Duration};
+
+use counterfoil_proto::ledger::watch_response::Notice;
+use futures_util::TryStreamExt;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::Ledger;
+
+#[derive(Default)]
+pub(crate) struct Heard {
+    /// The ids of the stopped branches. The empty one stands for the whole goal.
+    pub stopped: HashSet<String>,
+    /// The ids of the requests that are held no longer.
+    pub answered: HashSet<String>,
+}
+
+/// Follows the goal until it is dropped.
+pub(crate) struct Notices {
+    pub heard: watch::Receiver<Heard>,
+    _follower: AbortOnDropHandle<()>,
+}
+
+impl Notices {
+    pub fn follow(ledger: Ledger, goal: String) -> Self {
+        let (hear, heard) = watch::channel(Heard::default());
+        let follower = async move {
+            loop {
+                let mut notices = pin!(ledger.watch(&goal, 0));
+                while let Ok(Some(notice)) = notices.try_next().await {
+                    hear.send_modify(|heard| match notice.notice {
+                        Some(Notice::Stop(stop)) => heard.stopped.extend(stop.below.into_iter().chain([stop.branch])),
+                        Some(Notice::Answered(request)) => drop(heard.answered.insert(request)),
+                        None => (),
+                    });
+                }
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        };
+        Self { heard, _follower: AbortOnDropHandle::new(tokio::spawn(follower)) }
+    }
+
+    pub async fn until(&self, holds: impl Fn(&Heard) -> bool) {
+        drop(self.heard.clone().wait_for(holds).await);
+    }
+}

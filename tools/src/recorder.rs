@@ -1,0 +1,143 @@
+//! Sending events in the background. Each is stored, or refused aloud, or handed back at the close.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use counterfoil_proto::{
+    event::Event,
+    ledger::{Ack, AppendRequest, Refusal, ack},
+};
+use prost::Message;
+use tokio::sync::watch;
+use tonic::Status;
+
+use crate::{Error, Ledger};
+
+/// New work waits while this much is unanswered.
+const QUEUE_BYTES: usize = 64 << 20;
+const PAUSE: Duration = Duration::from_millis(200);
+
+/// What a [`Client`](crate::Client) has to say about events that it was given.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Trouble {
+    /// The ledger will not take this event.
+    #[error("the ledger refuses the event {}: {}: {}", .0.id, .1.field, .1.message)]
+    Refused(Box<Event>, Refusal),
+    /// The ledger has stopped taking events. They are kept, and sent again until it does.
+    #[error("events are waiting, and will be sent again: {0}")]
+    Delayed(Error),
+}
+
+#[derive(Default)]
+struct Queue {
+    /// What has no answer yet, oldest first.
+    events: VecDeque<Event>,
+    bytes: usize,
+    answered: u64,
+}
+
+pub(crate) struct Recorder {
+    queue: Arc<watch::Sender<Queue>>,
+    tell: Arc<dyn Fn(Trouble) + Send + Sync>,
+    /// The sender goes on until this is dropped and the queue is empty.
+    _open: Arc<()>,
+}
+
+impl Recorder {
+    pub fn start(ledger: Ledger, tell: Arc<dyn Fn(Trouble) + Send + Sync>) -> Self {
+        let (queue, open) = (Arc::new(watch::Sender::default()), Arc::new(()));
+        tokio::spawn(send(ledger, queue.clone(), tell.clone(), Arc::downgrade(&open)));
+        Self { queue, tell, _open: open }
+    }
+
+    pub fn record(&self, event: Event) {
+        match Ledger::fits(&event) {
+            Err(refusal) => (self.tell)(Trouble::Refused(Box::new(event), refusal)),
+            Ok(()) => self.queue.send_modify(|queue| {
+                queue.bytes += event.encoded_len();
+                queue.events.push_back(event);
+            }),
+        }
+    }
+
+    pub async fn room(&self) {
+        drop(self.queue.subscribe().wait_for(|queue| queue.bytes < QUEUE_BYTES).await);
+    }
+
+    pub async fn flush(&self) {
+        let mut queue = self.queue.subscribe();
+        let given = {
+            let now = queue.borrow();
+            now.answered + now.events.len() as u64
+        };
+        drop(queue.wait_for(|queue| queue.answered >= given).await);
+    }
+
+    pub fn unanswered(&self) -> Vec<Event> {
+        self.queue.borrow().events.iter().cloned().collect()
+    }
+}
+
+impl Queue {
+    fn batch(&self) -> Vec<Event> {
+        let mut bytes = 0;
+        let has_room = |event: &&Event| {
+            let is_first = bytes == 0;
+            bytes += event.encoded_len();
+            is_first || bytes <= Ledger::BATCH_BYTES
+        };
+        self.events.iter().take(Ledger::BATCH_EVENTS).take_while(has_room).cloned().collect()
+    }
+}
+
+async fn send(
+    ledger: Ledger,
+    queue: Arc<watch::Sender<Queue>>,
+    tell: Arc<dyn Fn(Trouble) + Send + Sync>,
+    open: Weak<()>,
+) {
+    let (mut changes, mut is_delayed) = (queue.subscribe(), false);
+    loop {
+        let events = changes.borrow_and_update().batch();
+        if events.is_empty() {
+            if open.strong_count() == 0 {
+                return;
+            }
+            drop(tokio::time::timeout(Duration::from_secs(5), changes.changed()).await);
+            continue;
+        }
+        let acks = match append(&ledger, events).await {
+            Ok(acks) => acks,
+            Err(status) => {
+                if !std::mem::replace(&mut is_delayed, true) {
+                    tell(Trouble::Delayed(ledger.blame(status)));
+                }
+                tokio::time::sleep(PAUSE).await;
+                continue;
+            }
+        };
+        is_delayed = false;
+        // A refusal is told before a flush can return.
+        for (at, ack) in acks.iter().enumerate() {
+            if let Some(ack::Result::Refusal(refusal)) = &ack.result {
+                let event = Box::new(queue.borrow().events[at].clone());
+                tell(Trouble::Refused(event, refusal.clone()));
+            }
+        }
+        queue.send_modify(|queue| {
+            queue.bytes -= queue.events.drain(..acks.len()).map(|event| event.encoded_len()).sum::<usize>();
+            queue.answered += acks.len() as u64;
+        });
+    }
+}
+
+async fn append(ledger: &Ledger, events: Vec<Event>) -> Result<Vec<Ack>, Status> {
+    let (sent, request) = (events.len(), AppendRequest { events, ..AppendRequest::default() });
+    let response = ledger.rpc().append(tokio_stream::once(request)).await?.into_inner().message().await?;
+    let acks = response.map(|response| response.acks).filter(|acks| acks.len() == sent);
+    acks.ok_or_else(|| Status::internal("a response does not fit its request"))
+}

@@ -1,0 +1,103 @@
+//! One goal, handover or call that has begun.
+
+use std::sync::Arc;
+
+use counterfoil_audit::limits;
+use counterfoil_proto::event::{Event, HandoverUpdate, Outcome, Scope, State, ToolCall, event::Kind};
+
+use crate::{
+    Client, Context,
+    notices::{Heard, Notices},
+};
+
+/// Work that has begun. It counts as running until its end is reported, even if this is dropped.
+#[derive(Clone)]
+pub struct Work {
+    client: Client,
+    /// The event that began it, without its content.
+    event: Arc<Event>,
+    pub(crate) notices: Arc<Notices>,
+    pub(crate) scope: Option<Arc<Scope>>,
+}
+
+/// Content that is past the ledger's limit would lose the whole event. The largest fields give way, and the field
+/// `omitted` says so.
+pub(crate) fn fit(event: &mut Event) {
+    let binary: usize = event.binary_content.values().map(|data| data.len()).sum();
+    while binary + event.content.values().map(String::len).sum::<usize>() > limits::CONTENT_BYTES {
+        let fields = event.content.iter().filter(|(name, _)| *name != "omitted");
+        let Some((size, name)) = fields.map(|(name, text)| (text.len(), name.clone())).max() else { return };
+        event.content.remove(&name);
+        let note = format!("{name}: {size} bytes, and one event may have {}\n", limits::CONTENT_BYTES);
+        event.content.entry("omitted".into()).or_default().push_str(&note);
+    }
+}
+
+impl Work {
+    pub(crate) fn new(client: Client, event: &Event, notices: Arc<Notices>) -> Self {
+        let event = Event { content: Default::default(), binary_content: Default::default(), ..event.clone() };
+        Self { client, event: Arc::new(event), notices, scope: None }
+    }
+
+    /// The event that began it, without its content.
+    pub fn event(&self) -> &Event {
+        &self.event
+    }
+
+    /// For a handover that the ledger allowed, the child's scope with all that it inherits.
+    pub fn scope(&self) -> Option<&Scope> {
+        self.scope.as_deref()
+    }
+
+    /// The place of work that is done for this work.
+    pub fn context(&self) -> Context {
+        let Event { goal, id, parent, kind, .. } = &*self.event;
+        let branch = if matches!(kind, Some(Kind::ToolCall(_) | Kind::Step(_))) { parent } else { id };
+        Context { goal: goal.clone(), branch: branch.clone(), span: id.clone() }
+    }
+
+    /// A new event right under this work, for [`Client::record`].
+    pub fn report<'a>(&self, kind: Kind, content: impl IntoIterator<Item = (&'a str, String)>) -> Event {
+        Event {
+            source: self.event.source.clone(),
+            agent: self.event.agent.clone(),
+            subjects: self.event.subjects.clone(),
+            content: content.into_iter().map(|(name, text)| (name.to_owned(), text)).collect(),
+            ..Context { branch: self.event.id.clone(), ..self.context() }.event(kind)
+        }
+    }
+
+    /// Records the end of a call or a handover, with content such as `result` or `error`.
+    pub fn end<'a>(&self, outcome: Outcome, content: impl IntoIterator<Item = (&'a str, String)>) {
+        if let Some(Kind::ToolCall(call)) = &self.event.kind {
+            let end = ToolCall { tool: call.tool.clone(), outcome: outcome.into(), ..ToolCall::default() };
+            return self.client.record(self.report(Kind::ToolCall(end), content));
+        }
+        let state = match outcome {
+            Outcome::Ok => State::Returned,
+            Outcome::Cancelled => State::Cancelled,
+            _ => State::Failed,
+        };
+        self.update(state, content);
+    }
+
+    /// Records a handover's new state.
+    pub fn update<'a>(&self, state: State, content: impl IntoIterator<Item = (&'a str, String)>) {
+        let update = HandoverUpdate { state: state.into(), ..HandoverUpdate::default() };
+        self.client.record(self.report(Kind::HandoverUpdate(update), content));
+    }
+
+    fn is_stopped_in(&self, heard: &Heard) -> bool {
+        ["", &self.event.id, &self.event.parent, &self.event.span].into_iter().any(|id| heard.stopped.contains(id))
+    }
+
+    /// Whether a stop has reached it.
+    pub fn is_stopped(&self) -> bool {
+        self.is_stopped_in(&self.notices.heard.borrow())
+    }
+
+    /// Waits until a stop reaches it. End the work then, and report that.
+    pub async fn stopped(&self) {
+        self.notices.until(|heard| self.is_stopped_in(heard)).await;
+    }
+}
