@@ -1,0 +1,47 @@
+"""Record, authorize and stop the work of AI agents, with the Counterfoil ledger that COUNTERFOIL_LEDGER names."""
+
+from ._agent import Agent, Card
+from ._block import Block
+from ._carry import environ, headers, resume
+from ._client import Client, flush
+from ._errors import Denied, Error, Held, NoGoal, QueueFull, Refused, Stopped, Undelivered, Unreachable
+from ._goal import Goal, goal
+from ._handover import Handover, handover
+from ._money import Money
+from ._scope import Budget, DataPolicy, Range, Scope
+from ._step import step
+from ._tool_call import tool_call
+from ._work import Work, current
+
+__all__ = [
+    "Agent",
+    "Block",
+    "Budget",
+    "Card",
+    "Client",
+    "DataPolicy",
+    "Denied",
+    "Error",
+    "Goal",
+    "Handover",
+    "Held",
+    "Money",
+    "NoGoal",
+    "QueueFull",
+    "Range",
+    "Refused",
+    "Scope",
+    "Stopped",
+    "Undelivered",
+    "Unreachable",
+    "Work",
+    "current",
+    "environ",
+    "flush",
+    "goal",
+    "handover",
+    "headers",
+    "resume",
+    "step",
+    "tool_call",
+]

@@ -1,0 +1,109 @@
+"""Asking the ledger before a handover or a tool call. Whatever is not a clear yes refuses the work."""
+
+import time
+
+import grpc
+
+from ._content import CONTENT_BYTES, size
+from ._errors import Denied, Held, Refused, Unreachable
+from ._rpc import PAUSE, code, details
+from ._waiting import Signal, Waiter
+from ._work import Work
+from .event.v1 import event_pb2
+from .event.v1.event_pb2 import Cost, Decided, Event
+from .ledger.v1.authority_pb2 import AuthorizeRequest
+
+# The ledger has recorded nothing, and would say the same again.
+_FINAL = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.OUT_OF_RANGE, grpc.StatusCode.ALREADY_EXISTS)
+
+
+class _Unfit(Exception):
+    """The ledger does not take the request."""
+
+
+async def authorize(work: Work, request: Event, waiter: Waiter) -> None:
+    """Returns if `work` may go ahead. Otherwise it raises, and leaves nothing running or reserved."""
+    if not waiter.can_wait:
+        raise RuntimeError(
+            "Asking the ledger here would block the event loop. "
+            "Use `async with`, decorate an `async def`, or call this through asyncio.to_thread."
+        )
+    if size(request) > CONTENT_BYTES:
+        _withdraw(work, request)
+        raise Refused("The input is larger than the ledger takes, so it cannot be judged.")
+    try:
+        decided = await _decision(work, request, waiter)
+    except _Unfit as error:
+        raise Refused(f"The ledger does not take the request: {error}") from None
+    except BaseException:
+        _withdraw(work, request)
+        raise
+    if decided.decision == event_pb2.DECISION_ALLOWED:
+        return
+    if decided.rule == "ran-after-stop":
+        # The denial has overtaken the notice. Whichever branch was stopped, the one that asked lies in it.
+        asker = [branch for branch in work._inside.branches if branch != work.id][-1]
+        work._link.notices.stop(work.goal, [asker])
+        work.check()
+    raise Denied(decided.rule, decided.reason)
+
+
+async def _decision(work: Work, request: Event, waiter: Waiter) -> Decided:
+    give_up = None
+    while True:
+        with work._link.notices.expect(work.goal, work.id) as answered:
+            decided = await _ask(work, request, waiter)
+            if decided.decision != event_pb2.DECISION_HELD:
+                return decided
+            give_up = give_up or time.monotonic() + work._inside.approval_timeout
+            await waiter.wait(give_up - time.monotonic(), answered, work._stop)
+            work.check()
+            if not answered.is_set:
+                raise Held(decided.reason, tuple(decided.approvers))
+
+
+async def _ask(work: Work, request: Event, waiter: Waiter) -> Decided:
+    link = work._link
+    deadline = time.monotonic() + link.patience
+    # The decision needs the events above the request, and the ends that have freed parts of a budget.
+    await link.outbox.drain(waiter, deadline)
+    problem = link.outbox.problem or "it did not answer"
+    while (left := deadline - time.monotonic()) > 0:
+        work.check()
+        call, done = link.rpc.authorize.future(AuthorizeRequest(event=request), timeout=left), Signal()
+        call.add_done_callback(lambda _, done=done: done.set())  # type: ignore[misc]
+        try:
+            await waiter.wait(left, done, work._stop)
+            work.check()
+            if done.is_set:
+                return call.result().decided
+        except grpc.RpcError as error:
+            if code(error) in _FINAL:
+                raise _Unfit(details(error)) from None
+            if code(error) != grpc.StatusCode.DEADLINE_EXCEEDED:
+                problem = details(error)
+            await waiter.wait(PAUSE, work._stop)
+        finally:
+            call.cancel()
+    raise Unreachable(f"The ledger at {link.rpc.url} gave no decision within {link.patience:g} s: {problem}")
+
+
+def _withdraw(work: Work, request: Event) -> None:
+    """Ends a request that the ledger may or may not have, and may have allowed.
+
+    It is appended under its own id, as denied by the client. If the ledger has the request, that is a conflict and
+    changes nothing. If not, it records the refusal, and a request that is still on its way becomes the conflict. Either
+    way the end has its parent, and frees what was reserved.
+    """
+    refusal, end = Event(), work._inside.event()
+    refusal.CopyFrom(request)
+    if request.HasField("tool_call"):
+        refusal.tool_call.decision = event_pb2.DECISION_DENIED
+        end.tool_call.tool, end.tool_call.outcome = request.tool_call.tool, event_pb2.OUTCOME_CANCELLED
+        end.tool_call.cost.CopyFrom(Cost(unbilled=True))
+    else:
+        refusal.handover.decision = event_pb2.DECISION_DENIED
+        end.handover_update.state = event_pb2.STATE_CANCELLED
+        end.handover_update.cost.CopyFrom(Cost(unbilled=True))
+    work._link.outbox.put(refusal, may_conflict=True)
+    work._link.outbox.put(end)

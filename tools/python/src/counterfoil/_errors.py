@@ -1,0 +1,66 @@
+"""What the client raises. A mistake in its use is a plain TypeError, ValueError or RuntimeError instead."""
+
+import logging
+
+# With no handler of its own, so that warnings reach stderr in a program that sets up no logging.
+log = logging.getLogger("counterfoil")
+
+
+class Error(Exception):
+    """The base of the client's exceptions."""
+
+
+class Refused(Error):
+    """The work may not begin, and its block has not run."""
+
+
+class Denied(Refused):
+    """The ledger denied the request. `rule` names the finding that going ahead would raise."""
+
+    def __init__(self, rule: str, reason: str) -> None:
+        super().__init__(rule, reason)
+        self.rule = rule
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"{self.rule}: {self.reason}"
+
+
+class Held(Refused):
+    """None of the `approvers` answered within `approval_timeout`, and the request was called off."""
+
+    def __init__(self, reason: str, approvers: tuple[str, ...]) -> None:
+        super().__init__(reason, approvers)
+        self.reason = reason
+        self.approvers = approvers
+
+    def __str__(self) -> str:
+        return f"{self.reason} No answer came in time from {' or '.join(self.approvers)}."
+
+
+class Unreachable(Refused):
+    """The ledger gave no decision in time."""
+
+
+class QueueFull(Refused):
+    """So many events wait for the ledger that this work could not be recorded."""
+
+
+class NoGoal(Refused):
+    """There is no goal to which the work could belong."""
+
+
+class Stopped(Error):
+    """A person stopped the goal, or a branch in which this work lies."""
+
+
+class Undelivered(Error):
+    """Some events are not in the ledger: `waiting` may still get there, and `lost` never will."""
+
+    def __init__(self, message: str, waiting: int, lost: int) -> None:
+        super().__init__(message, waiting, lost)
+        self.waiting = waiting
+        self.lost = lost
+
+    def __str__(self) -> str:
+        return str(self.args[0])

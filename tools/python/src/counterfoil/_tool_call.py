@@ -1,0 +1,81 @@
+"""An agent's use of a tool."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Literal
+
+from ._authorize import authorize
+from ._block import Block, Invocation, require_parentheses
+from ._content import content, describe, well_formed
+from ._money import Money, encode_money
+from ._priced import Priced, outcome, stated
+from ._spans import foreign_span
+from ._waiting import Waiter
+from ._work import Place, Work, current
+from .event.v1.event_pb2 import OUTCOME_RUNNING, Event, ToolCall
+
+
+class _Call(Priced):
+    def __init__(self, inside: Place, start: Event, price: Money | None) -> None:
+        super().__init__(inside, start.id, price)
+        self._start = start
+
+    async def _begin(self, waiter: Waiter) -> None:
+        if self._inside.enforce:
+            await authorize(self, self._start, waiter)
+        else:
+            self._link.outbox.put(self._start)
+
+    def _end(self, error: BaseException | None) -> None:
+        call = ToolCall(tool=self._start.tool_call.tool, outcome=outcome(error), cost=self._cost())
+        said = content(result=self.result, error=describe(error))
+        self._link.outbox.put(self._inside.event(tool_call=call, content=said))
+
+
+def tool_call(
+    tool: str = "",
+    *,
+    arguments: object = None,
+    cost: Money | None = None,
+    max_cost: Money | None = None,
+    effect: Literal["reads", "changes"] | None = None,
+    reversal_tool: str = "",
+    reverses: str = "",
+    capability: str = "",
+    call_id: str = "",
+    enforce: bool | None = None,
+    approval_timeout: float | None = None,
+    omit: Collection[str] = (),
+) -> Block[Work]:
+    """A call of `tool`. Give its `cost` if that is known beforehand, or else its `max_cost` and `charge` it later.
+
+    `reversal_tool` would undo it, and `reverses` is the id of a call that it undoes. `enforce` and `approval_timeout`
+    are inherited unless given, and hold for all inside. As a decorator, it takes the function's name, and its arguments
+    less those in `omit`.
+    """
+    require_parentheses(tool)
+
+    def make(invocation: Invocation) -> Work:
+        if not (name := tool or invocation.name):
+            raise ValueError("The tool needs a name. Only a decorator can take it from its function.")
+        call = ToolCall(
+            tool=well_formed(name),
+            outcome=OUTCOME_RUNNING,
+            call_id=well_formed(call_id),
+            cost=stated(cost),
+            effect=effect and f"EFFECT_{effect}".upper(),
+            reversal_tool=reversal_tool,
+            reverses=reverses,
+            max_cost=encode_money(max_cost),
+            capability=capability,
+        )
+        place = current()._inside
+        if place.tool == call.tool:
+            # Under a running call of the same tool, the ledger would take this for another report of that call.
+            place = replace(place, parent=place.branches[-1])
+        inside = place.inside(tool=call.tool, enforce=enforce, approval_timeout=approval_timeout)
+        said = content(arguments=invocation.arguments if arguments is None else arguments)
+        start = place.event(inside.parent, tool_call=call, content=said, span=foreign_span(place.parent))
+        return _Call(inside, start, cost)
+
+    return Block(make, omit)

@@ -1,0 +1,63 @@
+"""A stand-in for the network between the client and a ledger, which loses what a test tells it to."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+
+SERVICE = "counterfoil.ledger.v1.Ledger"
+
+
+class Relay:
+    def __init__(self, ledger):
+        self.lost_acks = 0
+        self.lost_decisions = 0
+        self.loses_requests = False
+        self.loses_notices = False
+        self.has_lost = threading.Event()
+        self._channel = grpc.insecure_channel(ledger.url.removeprefix("http://"), [("grpc.enable_http_proxy", 0)])
+        handlers = {
+            "Append": grpc.stream_stream_rpc_method_handler(self._append),
+            "Authorize": grpc.unary_unary_rpc_method_handler(self._authorize),
+            "Watch": grpc.unary_stream_rpc_method_handler(self._watch),
+        }
+        self._server = grpc.server(ThreadPoolExecutor(8), [grpc.method_handlers_generic_handler(SERVICE, handlers)])
+        self.url = f"http://127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
+
+    def __enter__(self):
+        self._server.start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.stop(0).wait()
+        self._channel.close()
+
+    def _lose(self, context):
+        self.has_lost.set()
+        context.abort(grpc.StatusCode.UNAVAILABLE, "lost on the way")
+
+    def _append(self, requests, context):
+        for response in self._channel.stream_stream(f"/{SERVICE}/Append")(requests):
+            if self.lost_acks:
+                self.lost_acks -= 1
+                self._lose(context)
+            yield response
+
+    def _authorize(self, request, context):
+        if self.loses_requests:
+            self._lose(context)
+        response = self._channel.unary_unary(f"/{SERVICE}/Authorize")(request)
+        if self.lost_decisions:
+            self.lost_decisions -= 1
+            self._lose(context)
+        return response
+
+    def _watch(self, request, context):
+        if self.loses_notices:
+            self._lose(context)
+        notices = self._channel.unary_stream(f"/{SERVICE}/Watch")(request)
+        context.add_callback(notices.cancel)
+        try:
+            yield from notices
+        except grpc.RpcError as error:
+            context.abort(error.code(), error.details())

@@ -1,0 +1,176 @@
+import asyncio
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import counterfoil
+from cast import agent, eur, goal, guarded
+from counterfoil import Client, Scope
+from relay import Relay
+from services import LIMIT
+
+KINDS = {
+    "call": lambda **options: counterfoil.tool_call("buy", **options),
+    "handover": lambda **options: counterfoil.handover(agent("buyer"), **options),
+}
+each_kind = pytest.mark.parametrize("work", KINDS.values(), ids=KINDS)
+
+
+def enter(block):
+    with block:
+        pytest.fail("the block ran")
+
+
+def spend_ten():
+    """It is allowed only if nothing is spent or reserved."""
+    for _ in range(2):
+        with counterfoil.tool_call("rest", cost=eur(5)):
+            pass
+
+
+def test_a_denied_call_does_not_run(ledger):
+    with guarded() as top, pytest.raises(counterfoil.Denied, match=r"bank\.debit") as raised:
+        enter(counterfoil.tool_call("bank.debit", cost=eur(0)))
+    assert raised.value.rule == "outside-scope"
+    assert ledger.tree(top.goal)["tree"]["calls"][0]["decision"] == "denied"
+    assert ledger.findings(top.goal) == []
+
+
+def test_enforcement_can_be_chosen_for_one_branch(ledger):
+    with goal(scope=Scope(deny=["bank.*"])) as top:
+        with counterfoil.handover(agent("clerk"), enforce=True), pytest.raises(counterfoil.Denied):
+            enter(counterfoil.tool_call("bank.debit"))
+        with counterfoil.tool_call("bank.debit"):
+            pass
+    assert ledger.findings(top.goal) == ["outside-scope"]
+
+
+def test_an_end_frees_its_reservation_before_the_next_request(ledger):
+    with guarded() as top:
+        for _ in range(30):
+            with counterfoil.tool_call("buy", max_cost=eur(5)) as call:
+                call.charge(eur("0.1"))
+    assert [call["decision"] for call in ledger.tree(top.goal)["tree"]["calls"]] == ["allowed"] * 30
+
+
+@each_kind
+def test_a_held_request_goes_ahead_once_it_is_approved(ledger, work):
+    with guarded() as top, ThreadPoolExecutor() as pool:
+        pool.submit(lambda: ledger.answer(top.goal, ledger.held(top.goal), "allowed"))
+        with work(max_cost=eur(6)):
+            assert any("answered" in event for event in ledger.events(top.goal))
+    assert ledger.findings(top.goal) == []
+
+
+def test_a_rejected_request_is_denied(ledger):
+    with guarded() as top, ThreadPoolExecutor() as pool:
+        pool.submit(lambda: ledger.answer(top.goal, ledger.held(top.goal), "denied"))
+        with pytest.raises(counterfoil.Denied, match="user-17 rejected it"):
+            enter(counterfoil.tool_call("buy", cost=eur(6)))
+
+
+@each_kind
+def test_a_wait_that_times_out_leaves_nothing_behind(ledger, work):
+    with guarded(approval_timeout=0.01) as top:
+        with pytest.raises(counterfoil.Held) as raised:
+            enter(work(cost=eur(6), max_cost=eur(6)))
+        ledger.answer(top.goal, ledger.held(top.goal), "allowed")
+        spend_ten()
+    assert raised.value.approvers == ("user-17",)
+    assert (ledger.running(top.goal), ledger.findings(top.goal)) == ([], [])
+    counterfoil.flush()
+
+
+def test_the_loop_runs_while_a_request_is_held(ledger):
+    @counterfoil.tool_call(cost=eur(6))
+    async def buy():
+        return "bought"
+
+    async def main():
+        async with guarded() as top:
+            approved = asyncio.create_task(buy())
+            ledger.answer(top.goal, await asyncio.to_thread(ledger.held, top.goal), "allowed")
+            return await approved
+
+    assert asyncio.run(main()) == "bought"
+
+
+def test_a_plain_with_will_not_block_the_loop(ledger):
+    async def main():
+        async with guarded():
+            with pytest.raises(RuntimeError, match="async with"):
+                enter(counterfoil.tool_call("buy", cost=eur(1)))
+
+    asyncio.run(main())
+
+
+def test_a_lost_decision_is_asked_for_again(ledger):
+    with Relay(ledger) as relay, Client(relay.url, patience=LIMIT) as client, guarded(client=client) as top:
+        relay.lost_decisions = 2
+        spend_ten()
+    assert relay.lost_decisions == 0
+    assert len(ledger.tree(top.goal)["tree"]["calls"]) == 2
+
+
+@each_kind
+@pytest.mark.parametrize("has_arrived", [True, False])
+def test_a_request_cancelled_without_its_decision_leaves_nothing_behind(ledger, work, has_arrived):
+    @work(cost=eur(5), max_cost=eur(5))
+    async def buy():
+        pytest.fail("the block ran")
+
+    async def main(relay, client):
+        async with guarded(client=client) as top:
+            relay.lost_decisions, relay.loses_requests = math.inf, not has_arrived
+            task = asyncio.create_task(buy())
+            await asyncio.to_thread(relay.has_lost.wait)
+            task.cancel()
+            await asyncio.wait([task])
+            await asyncio.to_thread(client.flush)
+            relay.lost_decisions, relay.loses_requests = 0, False
+            await asyncio.to_thread(spend_ten)
+        return top
+
+    with Relay(ledger) as relay, Client(relay.url, patience=LIMIT) as client:
+        top = asyncio.run(main(relay, client))
+    tree = ledger.tree(top.goal)["tree"]
+    (abandoned,) = [each for each in tree["calls"] + tree["handovers"] if each.get("tool") != "rest"]
+    assert abandoned["decision"] == ("allowed" if has_arrived else "denied")
+    assert abandoned.get("outcome", abandoned.get("state")) == "cancelled"
+    assert (ledger.running(top.goal), ledger.findings(top.goal)) == ([], [])
+
+
+def test_work_is_refused_while_the_ledger_is_away_and_that_is_recorded(own_ledger):
+    with Client(patience=0.5) as client:
+        with guarded(client=client) as top:
+            own_ledger.halt()
+            with pytest.raises(counterfoil.Unreachable, match=own_ledger.url):
+                enter(counterfoil.tool_call("buy", cost=eur(1)))
+        own_ledger.start()
+        client.flush(LIMIT)
+    assert [call["decision"] for call in own_ledger.tree(top.goal)["tree"]["calls"]] == ["denied"]
+    assert own_ledger.findings(top.goal) == []
+
+
+def test_a_held_request_outlasts_a_restart(own_ledger):
+    def restart_and_approve():
+        request = own_ledger.held(top.goal)
+        own_ledger.halt()
+        own_ledger.start()
+        own_ledger.answer(top.goal, request, "allowed")
+
+    with Client(patience=LIMIT) as client, guarded(client=client) as top, ThreadPoolExecutor() as pool:
+        pool.submit(restart_and_approve)
+        with counterfoil.tool_call("buy", cost=eur(6)):
+            pass
+    assert [call["outcome"] for call in own_ledger.tree(top.goal)["tree"]["calls"]] == ["ok"]
+
+
+def test_a_request_that_cannot_be_judged_is_refused(ledger):
+    with guarded() as top:
+        with pytest.raises(counterfoil.Refused, match="larger than"):
+            enter(counterfoil.tool_call("buy", arguments="x" * (17 << 20), cost=eur(1)))
+        with pytest.raises(counterfoil.Refused, match="must not be empty"):
+            enter(counterfoil.handover("clerk", scope=Scope(allow=[""])))
+    assert (ledger.running(top.goal), ledger.findings(top.goal)) == ([], [])
