@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
+from services import eventually
+
 SERVICE = "counterfoil.ledger.v1.Ledger"
 
 
@@ -14,6 +16,8 @@ class Relay:
         self.lost_decisions = 0
         self.loses_requests = False
         self.loses_notices = False
+        self.is_silent_at_first = False
+        self._first_peer = {}
         self.has_lost = threading.Event()
         self._channel = grpc.insecure_channel(ledger.url.removeprefix("http://"), [("grpc.enable_http_proxy", 0)])
         handlers = {
@@ -21,7 +25,9 @@ class Relay:
             "Authorize": grpc.unary_unary_rpc_method_handler(self._authorize),
             "Watch": grpc.unary_stream_rpc_method_handler(self._watch),
         }
-        self._server = grpc.server(ThreadPoolExecutor(8), [grpc.method_handlers_generic_handler(SERVICE, handlers)])
+        health = {"Check": grpc.unary_unary_rpc_method_handler(lambda _, context: self._hear(context) or b"")}
+        services = map(grpc.method_handlers_generic_handler, (SERVICE, "grpc.health.v1.Health"), (handlers, health))
+        self._server = grpc.server(ThreadPoolExecutor(8), list(services))
         self.url = f"http://127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
 
     def __enter__(self):
@@ -36,7 +42,13 @@ class Relay:
         self.has_lost.set()
         context.abort(grpc.StatusCode.UNAVAILABLE, "lost on the way")
 
+    def _hear(self, context):
+        if self.is_silent_at_first and self._first_peer.setdefault("peer", context.peer()) == context.peer():
+            eventually(lambda: not context.is_active())
+            self._lose(context)
+
     def _append(self, requests, context):
+        self._hear(context)
         for response in self._channel.stream_stream(f"/{SERVICE}/Append")(requests):
             if self.lost_acks:
                 self.lost_acks -= 1
@@ -53,6 +65,7 @@ class Relay:
         return response
 
     def _watch(self, request, context):
+        self._hear(context)
         if self.loses_notices:
             self._lose(context)
         notices = self._channel.unary_stream(f"/{SERVICE}/Watch")(request)

@@ -178,3 +178,12 @@ def test_a_stop_arrives_after_a_restart(own_ledger):
         own_ledger.start()
         own_ledger.stop(second.goal)
         assert eventually(lambda: second.stopped)
+
+
+def test_events_and_stops_find_a_way_round_a_silent_connection(ledger):
+    with Relay(ledger) as relay, Client(relay.url, patience=LIMIT) as client:
+        relay.is_silent_at_first = True
+        with goal(client=client) as top:
+            client.flush()
+            ledger.stop(top.goal)
+            assert eventually(lambda: top.stopped)

@@ -70,7 +70,7 @@ async def _ask(work: Work, request: Event, waiter: Waiter) -> Decided:
     problem = link.outbox.problem or "it did not answer"
     while (left := deadline - time.monotonic()) > 0:
         work.check()
-        call, done = link.rpc.authorize.future(AuthorizeRequest(event=request), timeout=left), Signal()
+        call, done = link.rpc.authorize(AuthorizeRequest(event=request), left), Signal()
         call.add_done_callback(lambda _, done=done: done.set())  # type: ignore[misc]
         try:
             await waiter.wait(left, done, work._stop)

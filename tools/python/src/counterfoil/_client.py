@@ -41,9 +41,8 @@ class Link:
 
     def close(self) -> None:
         self.outbox.close()
-        self.notices.close()
         self.rpc.close()
-        for thread in (self.outbox.thread, *self.notices.threads):
+        for thread in (self.rpc.thread, self.outbox.thread, *self.notices.threads):
             thread.join(1)
 
 

@@ -5,7 +5,6 @@ One stream serves all goals. It starts from the first notice, so a stop is known
 
 import contextlib
 import threading
-import time
 from collections.abc import Callable, Collection, Iterator
 
 import grpc
@@ -13,11 +12,12 @@ import grpc
 from ._errors import log
 from ._rpc import PAUSE, Rpc, code, details
 from ._waiting import Signal, Waiter
-from .ledger.v1.authority_pb2 import WatchRequest, WatchResponse
+from .ledger.v1.authority_pb2 import WatchResponse
 
 # What a notice has in place of a branch.
 WHOLE_GOAL = ""
 _GOALS_REMEMBERED = 100_000
+_PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 
 class Notices:
@@ -29,7 +29,6 @@ class Notices:
         self._followers: dict[str, dict[Signal, Collection[str]]] = {}
         self._expected: dict[tuple[str, str], Signal] = {}
         self._caught_up = Signal()
-        self._closed = threading.Event()
         self.threads = [
             threading.Thread(target=run, name="counterfoil-notices", daemon=True) for run in (self._run, self._probe)
         ]
@@ -74,23 +73,20 @@ class Notices:
         """Waits until the stops from before this client began are known, unless the ledger is away."""
         await waiter.wait(seconds, self._caught_up)
 
-    def close(self) -> None:
-        self._closed.set()
-
     def _run(self) -> None:
         has_warned = False
-        while not self._closed.is_set():
+        while not self._rpc.closed.is_set():
             try:
-                for notice in self._rpc.watch(WatchRequest(after=self._after), wait_for_ready=True):
+                for notice in self._rpc.watch(self._after):
                     self._take(notice)
             except Exception as error:
                 if code(error) == grpc.StatusCode.OUT_OF_RANGE:
                     # The ledger was restored from a backup, and numbers its notices anew.
                     self._after = 0
-                elif not has_warned and not self._closed.is_set() and code(error) != grpc.StatusCode.UNAVAILABLE:
+                elif not has_warned and not self._rpc.closed.is_set() and code(error) not in _PASSING:
                     has_warned = True
                     log.warning("No stops arrive from %s until it can be watched: %s", self._rpc.url, details(error))
-            self._closed.wait(PAUSE)
+            self._rpc.closed.wait(PAUSE)
 
     def _take(self, notice: WatchResponse) -> None:
         if notice.HasField("stop"):
@@ -101,13 +97,13 @@ class Notices:
 
     def _probe(self) -> None:
         """The stream does not mark where the past ends, but the ledger refuses to watch from a number yet to come."""
-        while not self._closed.is_set():
+        timeout = PAUSE
+        while not self._rpc.closed.is_set():
             try:
-                stream = self._rpc.watch(WatchRequest(after=self._after + 1), timeout=2 * PAUSE)
-                next(stream, None)
-                stream.cancel()
-                time.sleep(PAUSE / 10)
+                next(self._rpc.watch(self._after + 1, timeout), None)
+                self._rpc.closed.wait(PAUSE / 10)
             except Exception as error:
                 if code(error) != grpc.StatusCode.DEADLINE_EXCEEDED:
                     break
+                timeout = min(2 * timeout, 5)
         self._caught_up.set()

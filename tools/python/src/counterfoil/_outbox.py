@@ -111,7 +111,7 @@ class Outbox:
         while batch := self._next_batch():
             request = AppendRequest(events=[Event.FromString(letter.data) for letter in batch])
             try:
-                (response,) = self._rpc.append(iter([request]), timeout=_BATCH_SECONDS)
+                response = self._rpc.append(request, _BATCH_SECONDS)
                 answers = list(zip(batch, request.events, response.acks, strict=True))
             except Exception as error:
                 self._fail(details(error))
