@@ -1,18 +1,27 @@
-.PHONY: demo test crash fuzz lint bench install prepare
+.PHONY: demo test test-python crash fuzz lint lint-python bench install prepare prepare-python
 
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 PROGRAMS := counterfoil counterfoil-ledger counterfoil-witness
 PREFIX ?= $(or $(CARGO_HOME),$(HOME)/.cargo)
+VENV := .deps/python/bin
+PYTEST = COUNTERFOIL_BIN="$${COUNTERFOIL_BIN:-$(abspath $(TARGET))/debug}" \
+	$(VENV)/pytest -c tools/python/pyproject.toml --rootdir . tools/python/tests $(wildcard tests/proxies)
 
 demo: prepare
 	$(CARGO) build --locked --workspace --bins
 	$(TARGET)/debug/counterfoil demo --keep $(TARGET)/demo
 
 # The end-to-end tests run the real programs, so those are built first.
-test: prepare
+test: prepare prepare-python
 	$(CARGO) build --locked --workspace --bins
 	$(CARGO) test --locked --workspace
+	$(PYTEST)
+
+# COUNTERFOIL_BIN names a folder with programs that are built already.
+test-python: prepare-python $(if $(COUNTERFOIL_BIN),,prepare)
+	$(if $(COUNTERFOIL_BIN),,$(CARGO) build --locked --workspace --bins)
+	$(PYTEST)
 
 # Kills the services KILLS times (500) under load. SEED repeats a run's choices.
 crash: prepare
@@ -22,11 +31,16 @@ crash: prepare
 fuzz:
 	bash tests/fuzz/run $(SECONDS_EACH)
 
-lint: prepare
+lint: prepare lint-python
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(CARGO) fmt --manifest-path tests/fuzz/Cargo.toml --check
 	$(CARGO) clippy --manifest-path tests/fuzz/Cargo.toml --target-dir $(TARGET) -- -D warnings
+
+lint-python: prepare-python
+	$(VENV)/ruff check
+	$(VENV)/ruff format --check
+	cd tools/python && ../../$(VENV)/mypy --strict src
 
 bench: prepare
 	$(CARGO) build --locked --release --workspace --bins
@@ -40,3 +54,6 @@ install: prepare
 
 prepare:
 	@bash tools/setup/prepare.sh
+
+prepare-python:
+	@bash tools/setup/python.sh
