@@ -1,4 +1,4 @@
-.PHONY: demo test test-python crash fuzz lint lint-python bench install prepare prepare-python
+.PHONY: demo test test-python frameworks crash fuzz lint lint-python bench install prepare prepare-python
 
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
@@ -22,6 +22,11 @@ test: prepare prepare-python
 test-python: prepare-python $(if $(COUNTERFOIL_BIN),,prepare)
 	$(if $(COUNTERFOIL_BIN),,$(CARGO) build --locked --workspace --bins)
 	$(PYTEST)
+
+frameworks: prepare
+	$(CARGO) build --locked --workspace --bins
+	bash tests/frameworks/run $(TARGET)/traces
+	TRACES=$(abspath $(TARGET))/traces $(CARGO) test --locked --workspace --test e2e traces::
 
 # Kills the services KILLS times (500) under load. SEED repeats a run's choices.
 crash: prepare

@@ -106,3 +106,15 @@ pub fn parse_duration(text: &str) -> Result<std::time::Duration, &'static str> {
     let duration = duration.ok().and_then(|duration| duration.try_into().ok());
     duration.ok_or("write a duration with its unit, such as 30s, 5m, 2h or 7d")
 }
+
+/// Reads a time with its offset, or a date, which means the start of that day in UTC.
+pub fn parse_time(text: &str) -> Result<jiff::Timestamp, &'static str> {
+    let date = || {
+        jiff::civil::Date::strptime("%Y-%m-%d", text)?
+            .to_zoned_datetime(jiff::tz::TimeZone::UTC)
+            .map(|start| start.timestamp())
+    };
+    text.parse()
+        .or_else(|_| date())
+        .map_err(|_| "write a time with its offset, as 2026-12-25T10:00:00Z, or a date, as 2026-12-25")
+}

@@ -1,10 +1,12 @@
 """What the scenarios share: a note of what really happened, and a copy of the spans that say so.
 
 A scenario runs as `python tests/frameworks/run_FRAMEWORK.py SCENARIO DIR`. It leaves `truth.json` and `NNN.binpb.gz`,
-its export requests, in DIR. With OTEL_EXPORTER_OTLP_ENDPOINT set, it also sends them there.
+its export requests, in DIR.
 """
 
+import contextlib
 import gzip
+import itertools
 import json
 import os
 import subprocess
@@ -13,7 +15,6 @@ from pathlib import Path
 
 from opentelemetry import propagate, trace
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
-from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
@@ -54,9 +55,10 @@ class Files(SpanExporter):
         # Stack traces name local folders. The same length keeps the protobuf whole.
         for path in (sys.prefix, sys.base_prefix, str(ROOT)):
             request = request.replace(path.encode(), b"/" + b"_" * (len(path.encode()) - 1))
-        folder = Path(sys.argv[2])
-        (folder / f"{len(list(folder.glob('*.gz'))):03}.binpb.gz").write_bytes(gzip.compress(request, mtime=0))
-        return SpanExportResult.SUCCESS
+        for number in itertools.count():
+            with contextlib.suppress(FileExistsError), open(f"{sys.argv[2]}/{number:03}.binpb.gz", "xb") as file:
+                file.write(gzip.compress(request, mtime=0))
+                return SpanExportResult.SUCCESS
 
 
 def main(instrument, scenarios, parts=()):
@@ -67,9 +69,7 @@ def main(instrument, scenarios, parts=()):
     folder, parent = Path(sys.argv[2]), os.environ.get("SCENARIO_PARENT")
     folder.mkdir(parents=True, exist_ok=bool(parent))
     provider = TracerProvider(resource=Resource.create({"service.name": "worker" if parent else "desk"}))
-    live = [OTLPSpanExporter()] if "OTEL_EXPORTER_OTLP_ENDPOINT" in os.environ else []
-    for exporter in [Files(), *live]:
-        provider.add_span_processor(BatchSpanProcessor(exporter, max_export_batch_size=BATCH))
+    provider.add_span_processor(BatchSpanProcessor(Files(), max_export_batch_size=BATCH))
     trace.set_tracer_provider(provider)
     instrument(provider)
 

@@ -94,7 +94,7 @@ def agent(name, *turns, tools=(), **options):
         return "Archived."
 
     def pay(invoice: str):
-        harness.called(name, "pay", "error")
+        harness.called(name, "pay", "failed")
         raise RuntimeError("the bank is closed")
 
     return Agent(client=Scripted(name, turns), name=name, tools=[look_up, archive, pay, *tools], **options)

@@ -67,7 +67,7 @@ def archive(invoice: str, tool_context):
 
 def pay(invoice: str, tool_context):
     """Pays an invoice."""
-    harness.called(tool_context.agent_name, "pay", "error")
+    harness.called(tool_context.agent_name, "pay", "failed")
     raise RuntimeError("the bank is closed")
 
 

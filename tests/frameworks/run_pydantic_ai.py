@@ -104,7 +104,8 @@ def pipeline():
         await agent(name, [work(name, tool)]).run(GOAL)
 
     async def flow():
-        with trace.get_tracer("desk").start_as_current_span("invoices"):
+        workflow = {"gen_ai.operation.name": "invoke_workflow"}
+        with trace.get_tracer("desk").start_as_current_span("invoke_workflow invoices", attributes=workflow):
             await run("researcher", "search_vendor")
             await asyncio.gather(run("payer", "send_payment"), run("auditor", "read_books"))
 

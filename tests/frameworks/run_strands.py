@@ -79,7 +79,7 @@ def archive(invoice: str, tool_context):
 @tool(context=True)
 def pay(invoice: str, tool_context):
     """Pays an invoice."""
-    harness.called(tool_context.agent.name, "pay", "error")
+    harness.called(tool_context.agent.name, "pay", "failed")
     raise RuntimeError("the bank is closed")
 
 

@@ -53,12 +53,16 @@ impl Api {
         let (request, turn) =
             blocking(move || Ok((read(&body).map_err(|why| Status::invalid_argument(why.to_string()))?, turn))).await?;
         let (mut events, mut parts) = (counterfoil_import::events(request).peekable(), Vec::new());
+        let mut warning = None;
         while events.peek().is_some() {
             let mut batch = Batch::new(&self.ledger, 0, 0);
             while batch.bytes() < PART_BYTES
                 && let Some(event) = events.next()
             {
-                batch.push(event);
+                batch.push(event.map(|imported| {
+                    warning = warning.take().or(imported.warning);
+                    imported.event
+                }));
             }
             parts.push(self.intake.submit(batch).await);
         }
@@ -77,7 +81,11 @@ impl Api {
                 }
             }
         }
-        Ok(ExportTraceServiceResponse { partial_success: (partial.rejected_spans > 0).then_some(partial) })
+        // With no span rejected, OTLP takes the message for a warning.
+        if let (0, Some(warning)) = (partial.rejected_spans, warning) {
+            partial.error_message = format!("every span is recorded, but {warning}");
+        }
+        Ok(ExportTraceServiceResponse { partial_success: Some(partial).filter(|it| !it.error_message.is_empty()) })
     }
 }
 

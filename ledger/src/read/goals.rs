@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use counterfoil_audit::tree::is_plain_span;
 use counterfoil_forest::{self as forest, Error, Forest, Listing};
 use counterfoil_proto::{
     ledger::{GetGoalResponse, Goal, ListGoalsRequest, ListGoalsResponse, Order},
@@ -9,8 +10,25 @@ use counterfoil_proto::{
 };
 use tonic::Status;
 
-use super::search::is_search;
+use super::{judged::records, search::is_search};
 use crate::Ledger;
+
+/// Most goals show what they are in their first event, so ever more are read only while all are plain. A goal with more
+/// events than the last of these is listed.
+const LOOKS: [u32; 3] = [1, 32, 4096];
+
+fn is_plain_trace(forest: &Forest, birth: u64, events: u32) -> Result<bool, Error> {
+    for look in LOOKS {
+        let mut is_plain = true;
+        records(forest, birth, look.min(events), |record| {
+            is_plain &= record.event.is_some_and(|it| is_plain_span(&it))
+        })?;
+        if !is_plain || look >= events {
+            return Ok(is_plain);
+        }
+    }
+    Ok(false)
+}
 
 impl Ledger {
     pub(crate) async fn list_goals(self: &Arc<Self>, request: ListGoalsRequest) -> Result<ListGoalsResponse, Status> {
@@ -30,8 +48,14 @@ impl Ledger {
                 page_size: request.page_size,
                 page_token: &request.page_token,
             })?;
-            let described = goals.into_iter().map(|found| ledger.describe(forest, &found).map(|goal| (found, goal)));
-            Ok((described.collect::<Result<Vec<_>, _>>()?, next_page_token))
+            let mut listed = Vec::with_capacity(goals.len());
+            for found in goals {
+                let goal = ledger.describe(forest, &found)?;
+                if request.with_plain_traces || !is_plain_trace(forest, found.birth, goal.events)? {
+                    listed.push((found, goal));
+                }
+            }
+            Ok((listed, next_page_token))
         });
         let (goals, next_page_token) = page.await?;
         if is_search(&filters) {

@@ -36,7 +36,12 @@ pub(super) async fn room_for(events: u32) -> Result<Room, Status> {
 }
 
 /// Gives `each` the first `events` records of the goal born at `birth`, and returns their slots.
-fn records(forest: &Forest, birth: u64, events: u32, mut each: impl FnMut(Record)) -> Result<Vec<Slot>, Error> {
+pub(super) fn records(
+    forest: &Forest,
+    birth: u64,
+    events: u32,
+    mut each: impl FnMut(Record),
+) -> Result<Vec<Slot>, Error> {
     let (mut records, mut hashes) = (journal::Reader::new(forest), forest.tree(birth));
     let slots = Slot::read(&mut hashes, 0..events.into())?;
     for (slot, index) in slots.iter().zip(0..) {

@@ -31,7 +31,7 @@ pub use record::{BadRecord, Sealed, Stamp, commitment, read_record, seal};
 pub use refusal::{conflict, malformed, too_large};
 pub use rules::{Contents, Fields, Rule, approval::APPROVAL_TIME, fields_of};
 pub use scope::matches;
-pub use validate::{identifier, own_event, validate, validate_order, validate_scope};
+pub use validate::{identifier, own_event, validate, validate_money, validate_order, validate_scope};
 
 /// Protobuf's default values mean that nothing was said.
 fn said<T: Default + PartialEq>(value: T) -> Option<T> {

@@ -220,6 +220,11 @@ fn cost(cost: &Cost) -> Checked {
     optional("money", &cost.money, money)
 }
 
+/// Checks an amount of money by itself.
+pub fn validate_money(given: &Money) -> Checked {
+    money(given)
+}
+
 fn money(money: &Money) -> Checked {
     within("micros", ensure(money.micros >= 0, "must not be negative"))?;
     let code = money.currency.as_bytes();

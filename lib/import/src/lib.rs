@@ -1,13 +1,39 @@
-//! Outside formats as Counterfoil events, with no I/O. Today that is OTLP traces in the OpenTelemetry GenAI convention.
+//! Outside formats as Counterfoil events, with no I/O: OTLP traces in the GenAI and OpenInference conventions, the audit
+//! log of the Agent Governance Toolkit, and scopes as people write them.
 //!
-//! Each span becomes one event, with no look at any other span. So batches may arrive in any order or twice, and who
+//! Each span or entry becomes one event, with no look at any other. So batches may arrive in any order or twice, and who
 //! delegated to whom is worked out when the tree is read.
 
 mod attributes;
+mod frameworks;
 mod genai;
+mod governance;
+mod json;
+mod labels;
+mod openinference;
 mod otlp;
+mod reading;
 mod request;
+pub mod scopes;
 
+use counterfoil_proto::event::Event;
+pub use json::{Sink, read_json};
 pub use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 pub use otlp::{ORIGINAL, events};
 pub use request::{BadRequest, from_json, from_protobuf};
+
+/// An event that was made from something else.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Imported {
+    /// The event.
+    pub event: Event,
+    /// What could not be understood, and is kept only as content.
+    pub warning: Option<String>,
+}
+
+impl From<Event> for Imported {
+    fn from(event: Event) -> Self {
+        Self { event, warning: None }
+    }
+}

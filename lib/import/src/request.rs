@@ -5,12 +5,13 @@
 use std::sync::LazyLock;
 
 use base64::prelude::*;
+use bigdecimal::{BigDecimal, ToPrimitive};
 use prost::{
     Message,
     encoding::{DecodeContext, WireType, decode_key, skip_field},
 };
 use prost_reflect::{DescriptorPool, DeserializeOptions, DynamicMessage, Kind, MessageDescriptor};
-use serde_json::Value;
+use serde_json::{Number, Value};
 
 use crate::ExportTraceServiceRequest;
 
@@ -64,36 +65,53 @@ pub fn from_json(json: &[u8]) -> Result<ExportTraceServiceRequest, BadRequest> {
         return Err(BadRequest::TooLarge(MAX_MESSAGES, "JSON objects and lists"));
     }
     let mut request: Value = serde_json::from_slice(json).map_err(malformed)?;
-    recode_ids(&mut request);
+    respell(&mut request);
     // OTLP tells receivers to ignore fields that they do not know.
     let options = DeserializeOptions::new().deny_unknown_fields(false);
-    from_protobuf(
-        &DynamicMessage::deserialize_with_options(REQUEST.clone(), request, &options)
-            .map_err(malformed)?
-            .encode_to_vec(),
-    )
+    let mut track = serde_path_to_error::Track::new();
+    let request = serde_path_to_error::Deserializer::new(request, &mut track);
+    let request = DynamicMessage::deserialize_with_options(REQUEST.clone(), request, &options);
+    from_protobuf(&request.map_err(|why| malformed(format!("{}: {why}", track.path())))?.encode_to_vec())
 }
 
-/// OTLP's JSON differs from protobuf's in one thing: ids are hexadecimal and not base64.
-fn recode_ids(value: &mut Value) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(recode_ids),
-        Value::Object(fields) => {
-            for (name, field) in fields {
-                match (name.as_str(), field) {
-                    (
-                        "traceId" | "spanId" | "parentSpanId" | "trace_id" | "span_id" | "parent_span_id",
-                        Value::String(id),
-                    ) => {
-                        // One byte is no id's length, so the span is then refused alone.
-                        *id = BASE64_STANDARD.encode(hex::decode(&id).unwrap_or_else(|_| vec![1]));
-                    }
-                    (_, field) => recode_ids(field),
+/// OTLP's JSON differs from protobuf's in one thing: ids are hexadecimal and not base64. And protobuf's allows a whole
+/// number to be written as 3.0 or "1e3", which the decoder does not.
+fn respell(value: &mut Value) {
+    let fields = match value {
+        Value::Array(items) => return items.iter_mut().for_each(respell),
+        Value::Object(fields) => fields,
+        _ => return,
+    };
+    for (name, field) in fields {
+        match (name.as_str(), field) {
+            ("traceId" | "spanId" | "parentSpanId" | "trace_id" | "span_id" | "parent_span_id", Value::String(id)) => {
+                // One byte is no id's length, so the span is then refused alone.
+                *id = BASE64_STANDARD.encode(hex::decode(&id).unwrap_or_else(|_| vec![1]));
+            }
+            (name, field @ (Value::Number(_) | Value::String(_))) if is_whole(name) => {
+                let text = field.as_str().map_or_else(|| field.to_string(), str::to_owned);
+                if let Some(number) = text.contains(['.', 'e', 'E']).then(|| whole(&text)).flatten() {
+                    *field = number;
                 }
             }
+            (_, field) => respell(field),
         }
-        _ => (),
     }
+}
+
+fn is_whole(field: &str) -> bool {
+    matches!(field, "intValue" | "int_value" | "flags" | "kind" | "code")
+        || ["Nano", "_nano", "Count", "_count"].iter().any(|end| field.ends_with(end))
+}
+
+fn whole(text: &str) -> Option<Value> {
+    // The float keeps a huge exponent from being worked out.
+    let near = text.parse::<f64>().ok().filter(|near| text.len() < 100 && near.abs() < 2e19)?;
+    if near.abs() < 1.0 {
+        return (near == 0.0).then(|| 0.into());
+    }
+    let exact = text.parse::<BigDecimal>().ok().filter(BigDecimal::is_integer)?;
+    Number::from_i128(exact.to_i128()?).map(Value::Number)
 }
 
 #[derive(Default)]

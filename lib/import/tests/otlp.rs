@@ -18,7 +18,8 @@ fn span(name: &str, attributes: &[Value]) -> Value {
 
 fn convert(resource: &[Value], spans: &[Value]) -> Vec<Result<Event, Refusal>> {
     let request = json!({"resourceSpans": [{"resource": {"attributes": resource}, "scopeSpans": [{"spans": spans}]}]});
-    let events: Vec<_> = events(from_json(request.to_string().as_bytes()).expect("a request")).collect();
+    let events: Vec<_> =
+        events(from_json(request.to_string().as_bytes()).expect("a request")).map(|read| Ok(read?.event)).collect();
     events.iter().flatten().for_each(|event| counterfoil_audit::validate(event).expect("well formed"));
     events
 }
@@ -101,6 +102,17 @@ fn every_lawful_spelling_gives_the_same_event() {
         "attributes": attributes(json!("1.5")), "parentSpanId": null, "links": null, "addedLater": {"a": 1},
     });
     assert_eq!(one(plain), one(other));
+    let whole = |time: Value, number: Value| {
+        let attributes = json!([{"key": "n", "value": {"intValue": number}}]);
+        one(
+            json!({"traceId": TRACE, "spanId": "00000000000000a1", "startTimeUnixNano": time, "attributes": attributes}),
+        )
+    };
+    let plain = whole(json!("1700000000000000001"), json!("-3000"));
+    assert_eq!(whole(json!(1_700_000_000_000_000_001_u64), json!(-3000.0)), plain);
+    assert_eq!(whole(json!("1.700000000000000001e18"), json!("-3E3")), plain);
+    let fraction = br#"{"resourceSpans": [{"scopeSpans": [{"spans": [{"flags": 1.5}]}]}]}"#;
+    assert!(from_json(fraction).unwrap_err().to_string().contains("spans[0].flags"));
     let results = convert(&[], &[json!({"traceId": TRACE, "spanId": "00000000000000a1", "parentSpanId": "not hex"})]);
     assert_eq!(results[0].as_ref().unwrap_err().field, "parent_span_id");
 }
@@ -120,4 +132,60 @@ fn a_request_of_countless_empty_spans_is_refused_before_it_is_decoded() {
     let request = |spans: usize| field(0x0a, field(0x12, [0x12, 0].repeat(spans)));
     assert_eq!(events(from_protobuf(&request(3)).unwrap()).count(), 3);
     assert!(from_protobuf(&request(8_000_000)).unwrap_err().to_string().contains("limit of 100000 spans"));
+}
+
+#[test]
+fn structured_arguments_become_json_and_only_a_model_call_has_tokens() {
+    let amount = json!({"kvlistValue": {"values": [{"key": "amount", "value": {"intValue": 12}}]}});
+    let tokens = json!({"key": "gen_ai.usage.input_tokens", "value": {"doubleValue": 7}});
+    let of = |operation| {
+        let arguments = json!({"key": "gen_ai.tool.call.arguments", "value": amount});
+        one(span("", &[text("gen_ai.operation.name", operation), arguments, tokens.clone()]))
+    };
+    assert_eq!(of("execute_tool")["content"]["arguments"], r#"{"amount":12}"#);
+    assert_eq!(of("chat")["step"]["cost"], json!({"input_tokens": "7"}));
+    assert_eq!(of("invoke_agent")["handover"]["cost"], Value::Null);
+}
+
+#[test]
+fn openinference_needs_no_known_framework() {
+    let of = |name, kind, more: &[Value]| one(span(name, &[&[text("openinference.span.kind", kind)], more].concat()));
+    assert_eq!(of("run", "AGENT", &[text("agent.name", "clerk")])["handover"]["to"]["name"], "clerk");
+    assert_eq!(of("Clerk.run", "AGENT", &[])["traced"]["workflow"], "Clerk.run");
+    let call = of("search", "TOOL", &[text("input.value", "{}"), text("output.value", "__REDACTED__")]);
+    assert_eq!((&call["tool_call"]["tool"], &call["content"]), (&json!("search"), &json!({"arguments": "{}"})));
+    let model = of("x", "LLM", &[text("llm.model_name", "m"), text("llm.token_count.completion", "5")]);
+    assert_eq!(
+        model["step"],
+        json!({"operation": "chat", "model": "m", "outcome": "ok", "cost": {"output_tokens": "5"}})
+    );
+}
+
+#[test]
+fn a_call_that_waits_for_approval_is_held_and_not_done() {
+    let attributes =
+        [text("gen_ai.operation.name", "execute_tool"), text("pydantic_ai.tool.deferral.name", "ApprovalRequired")];
+    let spans = json!({"scope": {"name": "pydantic-ai"}, "spans": [span("execute_tool pay", &attributes)]});
+    let request = from_json(json!({"resourceSpans": [{"scopeSpans": [spans]}]}).to_string().as_bytes()).unwrap();
+    let event = events(request).next().unwrap().unwrap().event;
+    assert_eq!(json!(event)["tool_call"], json!({"tool": "pay", "decision": "held"}));
+}
+
+#[test]
+fn the_governance_toolkits_own_middleware_is_understood() {
+    let kind = |event_type: &str, action: &str, outcome: &str| {
+        let entry = json!({
+            "entry_id": "e", "timestamp": "2026-12-25T10:00:00+00:00", "agent_did": "did:web:a", "event_type": event_type,
+            "action": action, "outcome": outcome, "data": {"tool": "pay"},
+        });
+        let mut read = Vec::new();
+        counterfoil_import::read_json(&entry.to_string(), &mut |_, _, event| event.map(|it| read.push(it))).unwrap();
+        assert_eq!((&*read[0].event.goal, &*read[0].event.agent), ("governance-2026-12-25", "did:web:a"));
+        (json!(read[0].event)["tool_call"].take(), read[0].warning.is_some())
+    };
+    assert_eq!(kind("tool_blocked", "deny", "success"), (json!({"tool": "pay", "decision": "denied"}), false));
+    assert_eq!(kind("tool_invocation", "start", "success").0["outcome"], "running");
+    assert_eq!(kind("tool_invocation", "complete", " Failure").0["outcome"], "failed");
+    assert_eq!(kind("tool_invocation", "pay", "fine"), (json!({"tool": "pay"}), true));
+    assert_eq!(kind("policy_evaluation", "pay", "success").0, Value::Null);
 }

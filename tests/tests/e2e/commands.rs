@@ -125,7 +125,7 @@ fn a_command_that_cannot_do_its_job_says_why_and_exits_with_2() {
         ("append pretty", "on a line of its own"),
         ("append trace", "use `counterfoil import`"),
         ("append empty", "holds nothing to append"),
-        ("import policy", "not OTLP in JSON"),
+        ("import policy", "neither JSON nor an OTLP request"),
         ("show b", "no goal with the id or key \"b\""),
         ("prove a 7 -o kept", "the goal has 1 events"),
         ("export b -o kept", "no goal"),

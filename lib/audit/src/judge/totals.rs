@@ -1,6 +1,6 @@
 //! Adding up what lies in each branch.
 
-use counterfoil_proto::Timestamp;
+use counterfoil_proto::{Timestamp, event::Outcome};
 
 use crate::{
     tree::{Origin, Part, Tree, Work},
@@ -54,9 +54,12 @@ pub(super) fn add_up(tree: &Tree) -> Vec<Totals> {
             let (weight, holder) = (Totals::weight(tree, &totals, part), &mut totals[part.holder]);
             holder.below.replace(&Weight::default(), &weight);
             (holder.last_end, holder.last_seen) = (holder.last_end.max(last_end), holder.last_seen.max(last_seen));
-            if let Work::Step(..) = part.work {
+            if let Work::Step(step, ended) = &part.work {
                 holder.steps += &weight.spent;
-                holder.step_count += 1;
+                // One whose end is reported by itself is counted there.
+                let is_ended_later =
+                    step.outcome() == Outcome::Running && part.event.end_time.is_none() && ended.is_some();
+                holder.step_count += u32::from(!is_ended_later);
             }
         }
     }

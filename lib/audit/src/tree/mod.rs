@@ -10,12 +10,18 @@ use std::collections::BTreeMap;
 
 use counterfoil_proto::{
     Timestamp,
-    event::{Closed, Opened, Record, Scope, event::Kind},
+    event::{Closed, Event, Opened, Record, Scope, Traced, event::Kind},
     ledger::{Phase, Reference, Summary},
 };
 pub(crate) use part::{Limb, Origin, Part, Voucher, Work};
 
 use crate::work::{Fact, Moment};
+
+/// Whether `event` is a span that says nothing of any agent or tool. A goal of these alone has no tree to speak of.
+pub fn is_plain_span(event: &Event) -> bool {
+    let is_plain = |traced: &Traced| traced.workflow.is_empty() && traced.graph.as_ref().is_none_or(|it| it.level == 0);
+    matches!(event.kind, Some(Kind::Step(_))) && event.agent.is_empty() && event.traced.as_deref().is_some_and(is_plain)
+}
 
 /// Collects a goal's records.
 #[derive(Default)]

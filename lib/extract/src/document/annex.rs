@@ -94,6 +94,7 @@ fn chain(facts: &Facts, chain: &Chain) -> Block {
         let who = match from {
             Some(person) if hop.from.is_none() => format!("The person {person} gave the goal to {to}"),
             Some(agent) if agent.is_empty() => format!("{to} was given work"),
+            Some(agent) if hop.is_inferred => format!("{agent} handed work to {to}, as inferred from names and times"),
             Some(agent) => format!("{agent} handed work to {to}"),
             None if to.is_empty() => "The record names no agent here, and no person above".into(),
             None => format!("{to} began the work. The record names no person who gave it"),

@@ -140,7 +140,12 @@ impl Layout<'_> {
         let (title, sort, standing) = match &node.kind {
             Some(Kind::Branch(branch)) => {
                 let name = if branch.agent.is_empty() { "(no agent named)" } else { &branch.agent };
-                let sort = if node.depth == 0 && at > 0 { "work whose place is not recorded" } else { "agent" };
+                let sort = match () {
+                    () if node.depth == 0 && at > 0 => "work whose place is not recorded",
+                    () if branch.hand_back() => "handed back, inferred",
+                    () if branch.inferred.is_some() => "agent, inferred",
+                    () => "agent",
+                };
                 (name.to_owned(), sort, refused(branch.decision()).or(branch.state.map(|_| word(branch.state()))))
             }
             Some(Kind::Call(call)) => {

@@ -33,6 +33,8 @@ pub(crate) struct Hop {
     pub level: u32,
     pub from: Option<String>,
     pub to: Agent,
+    /// Whether no report says who gave it, so that `from` was worked out from names and times.
+    pub is_inferred: bool,
     pub event: Option<u32>,
     pub time: Option<Timestamp>,
     /// What is in force there, with all that it inherits. Absent if that is not known.
@@ -131,6 +133,7 @@ fn chain(scene: &Scene, entries: &[CheckedEntry], branch: usize, end: Option<End
             level: node.depth,
             from: scene.branches[*at].1.and_then(|parent| Some(scene.branch(parent)?.1.agent.clone())),
             to: stated.unwrap_or_else(|| Agent { name: branch.agent.clone(), ..Agent::default() }),
+            is_inferred: branch.inferred.is_some(),
             event: event.map(|event| event.index),
             time: event.and_then(|event| event.time),
             scope: scene.judged.scope_in(*at),

@@ -1,4 +1,4 @@
-//! Reading events and traces from files.
+//! Reading text and events from files.
 
 use std::{
     fs::File,
@@ -9,10 +9,9 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use counterfoil_proto::{event::Event, from_json, ledger::Refusal};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use serde_json::value::RawValue;
 
-/// The longest line of JSON, and the largest protobuf file.
-const PIECE_BYTES: u64 = 256 << 20;
+/// The longest line, and the largest file that is read as one piece.
+pub const PIECE_BYTES: u64 = 256 << 20;
 
 /// Takes what was read at a place such as `line 3`: an event, or why it is none.
 pub type Sink<'a> = &'a mut dyn FnMut(String, Result<Event, String>) -> Result<()>;
@@ -61,7 +60,9 @@ pub fn read_events(file: Box<dyn BufRead>, sink: Sink<'_>) -> Result<()> {
                 "each event must be on a line of its own, as `jq -c` writes them"
             );
             ensure!(!line.contains(&b'\r'), "its lines end in CR alone; save it with LF or CR LF");
-            ensure!(!why.contains("`resourceSpans`"), "this is an OTLP trace; use `counterfoil import`");
+            let is_foreign =
+                ["`resourceSpans`", "`specversion`", "`agent_did`", "`action`"].iter().any(|key| why.contains(key));
+            ensure!(!is_foreign, "this is a trace or an audit log; use `counterfoil import`");
         }
         sink(format!("line {number}"), event)
     })
@@ -69,33 +70,4 @@ pub fn read_events(file: Box<dyn BufRead>, sink: Sink<'_>) -> Result<()> {
 
 fn parse_event(line: &[u8]) -> Result<Event, String> {
     from_json(str::from_utf8(line).map_err(|_| "it is not UTF-8; save the file as UTF-8")?)
-}
-
-/// A request in protobuf starts with field 1 and soon has a field 2, whose tag is a byte that JSON cannot hold.
-pub fn is_protobuf(start: &[u8]) -> bool {
-    start.starts_with(&[0x0a]) && start.contains(&0x12)
-}
-
-/// OTLP export requests: one in protobuf, or any number in JSON.
-pub fn read_traces(mut file: Box<dyn BufRead>, sink: Sink<'_>) -> Result<()> {
-    let mut spans = 0;
-    let mut take = |request| {
-        counterfoil_import::events(request).try_for_each(|event| {
-            spans += 1;
-            sink(format!("span {spans}"), event.map_err(|refusal| describe(&refusal)))
-        })
-    };
-    if is_protobuf(file.fill_buf()?) {
-        let mut bytes = Vec::new();
-        ensure!(
-            (file.take(PIECE_BYTES).read_to_end(&mut bytes)? as u64) < PIECE_BYTES,
-            "it is past the limit of {PIECE_BYTES} bytes"
-        );
-        return take(counterfoil_import::from_protobuf(&bytes)?);
-    }
-    for (request, number) in serde_json::Deserializer::from_reader(text(file)).into_iter::<Box<RawValue>>().zip(1..) {
-        let request = request.context("it is not OTLP in JSON")?;
-        take(counterfoil_import::from_json(request.get().as_bytes()).with_context(|| format!("JSON value {number}"))?)?;
-    }
-    Ok(())
 }

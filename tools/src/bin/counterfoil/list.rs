@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Verdict,
-    options::{Options, Source, parse_time},
+    options::{Options, Source},
     output::{self, json_line, plain},
 };
 
@@ -20,10 +20,10 @@ const PAGE_SIZE: u32 = 1000;
 #[derive(clap::Args, Default, PartialEq)]
 pub struct Filter {
     /// Only goals first seen at or after this time
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = counterfoil_proto::time::parse_time)]
     since: Option<Timestamp>,
     /// Only goals first seen before this time
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = counterfoil_proto::time::parse_time)]
     until: Option<Timestamp>,
     /// Only goals that this person gave
     #[arg(long)]
@@ -96,6 +96,9 @@ pub struct GoalsArgs {
     /// Also give each goal's state, person and first agent
     #[arg(long)]
     long: bool,
+    /// Also list traces that show no agent and no tool call
+    #[arg(long)]
+    all: bool,
     /// List the newest first
     #[arg(long)]
     newest: bool,
@@ -139,11 +142,16 @@ pub async fn goals(args: GoalsArgs, options: &Options) -> Result<Verdict> {
         from_witness(&args, options, &mut print).await?;
     } else {
         let order = if args.newest { Order::Newest } else { Order::Oldest }.into();
-        let request = ListGoalsRequest { order, with_summary: args.long, ..ListGoalsRequest::default() };
+        let request = ListGoalsRequest {
+            order,
+            with_summary: args.long,
+            with_plain_traces: args.all,
+            ..ListGoalsRequest::default()
+        };
         args.filter.each(&options.ledger().await?, request, |goal| Ok(print(serde_json::to_value(goal)?)?)).await?;
     }
     if listed == 0 && !args.json {
-        eprintln!("No goals.");
+        eprintln!("No goals.{}", if args.all { "" } else { " Traces with no agent in them are listed with --all." });
     }
     out.flush()?;
     Ok(Verdict::Fine)

@@ -6,6 +6,7 @@ mod custody;
 mod demo;
 mod fetch;
 mod gate;
+mod import;
 mod incident;
 mod input;
 mod list;
@@ -58,7 +59,7 @@ enum Command {
     Up(up::Args),
     /// Append events from JSON Lines files
     Append(send::Args),
-    /// Append the spans of OTLP trace files, in JSON or protobuf
+    /// Append OTLP traces, in JSON or protobuf, and audit logs of the Agent Governance Toolkit
     Import(send::Args),
     /// Record, enforce and stop the work of an MCP server or an A2A agent, with no change to it
     #[command(subcommand)]
@@ -142,7 +143,7 @@ async fn run(command: Command, options: &Options) -> Result<Verdict> {
         Command::Demo { keep } => demo::run(keep).await,
         Command::Up(args) => up::run(args).await,
         Command::Append(args) => send::run(args, options, input::read_events).await,
-        Command::Import(args) => send::run(args, options, input::read_traces).await,
+        Command::Import(args) => send::run(args, options, import::read).await,
         Command::Proxy(command) => proxy::run(command, options).await,
         Command::Goals(args) => list::goals(args, options).await,
         Command::Show(args) => show::run(args, options).await,

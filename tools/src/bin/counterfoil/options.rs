@@ -6,7 +6,6 @@ use anyhow::{Context, Result, bail};
 use clap::{ArgMatches, ValueEnum, parser::ValueSource};
 use counterfoil::{Ledger, Witness};
 use counterfoil_tlog::{GoalKey, Policy, TlogProof};
-use jiff::{Timestamp, civil::Date, tz::TimeZone};
 
 use crate::input;
 
@@ -115,12 +114,4 @@ pub async fn goal_key(witness: &Witness, name: &str) -> Result<GoalKey, counterf
         Ok(key) if witness.checkpoint(Some(key)).await?.claim().size > 0 => Ok(key),
         _ => Ok(GoalKey::of(name)),
     }
-}
-
-/// Reads a time with its offset, or a date, which means the start of that day in UTC.
-pub fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
-    let date = || Date::strptime("%Y-%m-%d", text)?.to_zoned_datetime(TimeZone::UTC).map(|start| start.timestamp());
-    text.parse()
-        .or_else(|_| date())
-        .map_err(|_| "write a time with its offset, as 2026-12-25T10:00:00Z, or a date, as 2026-12-25")
 }

@@ -5,7 +5,7 @@ use std::{
     collections::VecDeque,
     io::{self, BufRead, Write},
     mem::replace,
-    path::PathBuf,
+    path::{Path, PathBuf},
     thread,
 };
 
@@ -52,10 +52,8 @@ type Item = (String, Result<Event, String>);
 pub async fn run(args: Args, options: &Options, read: fn(Box<dyn BufRead>, Sink<'_>) -> Result<()>) -> Result<Verdict> {
     let Args { files, witnessed, json } = args;
     // A mistyped name is found before anything is sent.
-    files
-        .iter()
-        .filter(|path| **path != *"-")
-        .try_for_each(|path| path.metadata().map(drop).with_context(|| format!("cannot read {}", path.display())))?;
+    let progress = progress(files.iter().map(|path| size(path)).sum::<Result<_>>()?)?;
+    let bar = progress.clone();
     let ledger = options.ledger().await?;
     let (sender, items) = mpsc::channel::<Item>(2 * Ledger::BATCH_EVENTS);
     let reader = thread::spawn(move || {
@@ -70,13 +68,13 @@ pub async fn run(args: Args, options: &Options, read: fn(Box<dyn BufRead>, Sink<
                 }
                 Ok(sender.blocking_send((format!("{name}, {place}"), event.and_then(sendable)))?)
             };
-            read(input::open(path)?, &mut sink).with_context(|| name.to_string())?;
+            read(Box::new(bar.wrap_read(input::open(path)?)), &mut sink).with_context(|| name.to_string())?;
             ensure!(!is_empty, "{name} holds nothing to append");
             Ok(())
         })
     });
 
-    let tally = RefCell::new(Tally::new(json)?);
+    let tally = RefCell::new(Tally::new(json, progress));
     let batches = ReceiverStream::new(items)
         .ready_chunks(Ledger::BATCH_EVENTS)
         .flat_map(|items| stream::iter(tally.borrow_mut().batches(items)));
@@ -86,6 +84,25 @@ pub async fn run(args: Args, options: &Options, read: fn(Box<dyn BufRead>, Sink<
     sent.context("not all was sent; it is safe to run the same command again")?;
     reader.join().ok().context("the reader failed")??;
     Ok(verdict?)
+}
+
+/// `None` for a pipe.
+fn size(path: &Path) -> Result<Option<u64>> {
+    if path == "-" {
+        return Ok(None);
+    }
+    let found = path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(!found.is_dir(), "{} is a directory; name the files in it", path.display());
+    Ok(found.is_file().then_some(found.len()))
+}
+
+/// Shown on standard error, if that is a terminal.
+fn progress(bytes: Option<u64>) -> Result<ProgressBar> {
+    let (bar, template) = match bytes {
+        Some(bytes) => (ProgressBar::new(bytes), "{wide_bar} {bytes} of {total_bytes}, {eta} left {msg}"),
+        None => (ProgressBar::no_length(), "{spinner} {bytes} {msg}"),
+    };
+    Ok(bar.with_style(ProgressStyle::with_template(template)?))
 }
 
 fn sendable(event: Event) -> Result<Event, String> {
@@ -106,18 +123,9 @@ struct Tally {
 }
 
 impl Tally {
-    fn new(json: bool) -> Result<Self> {
-        let progress =
-            ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{spinner} {human_pos} events")?);
-        Ok(Self {
-            places: VecDeque::new(),
-            appended: 0,
-            resent: 0,
-            refused: 0,
-            goals: Vec::new(),
-            json: json.then_some(Ok(())),
-            progress,
-        })
+    fn new(json: bool, progress: ProgressBar) -> Self {
+        let (places, goals, json) = (VecDeque::new(), Vec::new(), json.then_some(Ok(())));
+        Self { places, appended: 0, resent: 0, refused: 0, goals, json, progress }
     }
 
     fn batches(&mut self, items: Vec<Item>) -> Vec<Vec<Event>> {
@@ -142,7 +150,6 @@ impl Tally {
     }
 
     fn answered(&mut self, events: Vec<Event>, acks: Vec<Ack>) {
-        self.progress.inc(acks.len() as u64);
         let mut lines = Vec::new();
         for (event, ack) in events.into_iter().zip(acks) {
             let place = self.places.pop_front().unwrap_or_default();
@@ -162,6 +169,7 @@ impl Tally {
                 None => self.refuse(&place, "the ledger's answer is of a kind that this version does not know"),
             }
         }
+        self.progress.set_message(format!("({} stored)", count(self.appended + self.resent, "event")));
         self.json = self.json.take().map(|so_far| so_far.and_then(|()| io::stdout().write_all(&lines)));
     }
 

@@ -13,6 +13,13 @@ use crate::tree::links::cut_cycles;
 
 /// Control is handed back across at most so many agents.
 const CHAIN: usize = 256;
+/// So many steps above a run may be the node that it was handed control as.
+const NODES: usize = 8;
+
+/// A name as it is spelt inside a tool's name.
+fn plain(name: &str) -> String {
+    name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "_")
+}
 
 /// The run, call or workflow that several runs lie in. `None` is the top of the goal.
 type Circle = Option<usize>;
@@ -77,7 +84,7 @@ impl Trace<'_> {
                     self.parent(at).filter(|_| self.tool(at).is_none()).and_then(|up| relay.latest_under.get(&up));
                 if let Some(giver) = beside.copied().or(holders[at]).filter(|giver| is_met[*giver]) {
                     for circle in [Some(giver), circles[giver]] {
-                        relay.offers.insert((circle, to.to_owned()), Offer { handoff: at, giver });
+                        relay.offers.insert((circle, plain(to)), Offer { handoff: at, giver });
                     }
                 }
                 continue;
@@ -100,7 +107,13 @@ impl Trace<'_> {
     /// Finds out how control came to `run`.
     fn arrive(&mut self, run: usize, circle: Circle, relay: &mut Relay) {
         let name = self.agent(run).unwrap_or_default().to_owned();
-        let named = relay.offers.remove(&(circle, name.clone())).map(|offer| (offer, Inference::Name));
+        // In a graph a handoff names a node, and the agent in it may have another name.
+        let nodes =
+            successors(self.parent(run), |at| self.parent(*at)).take_while(|at| Some(*at) != circle).take(NODES);
+        let names = nodes.filter_map(|at| Some(self.traced(at)?.graph.as_ref()?.name.as_str()));
+        let named =
+            [name.as_str()].into_iter().chain(names).find_map(|name| relay.offers.remove(&(circle, plain(name))));
+        let named = named.map(|offer| (offer, Inference::Name));
         let unnamed = relay.offers.remove(&(circle, String::new())).map(|offer| (offer, Inference::Time));
         let offer = named.into_iter().chain(unnamed).find(|(offer, _)| !relay.is_taken[offer.handoff]);
         let earlier = |relay: &Relay, from: usize| relay.chain(from).find(|at| self.agent(*at) == Some(&name));

@@ -55,6 +55,8 @@ pub(super) fn infer(facts: &mut [Fact], parents: &mut Parents, opening: Option<u
     trace.place_by_agent();
     trace.drop_repeated_calls();
     trace.drop_repeated_tokens();
+    trace.find_graphs();
+    trace.find_agents();
     trace.fold_runs(|holder| holder.traced.is_some());
     trace.follow_handoffs();
     trace.promote_workflows();
@@ -140,6 +142,9 @@ impl Trace<'_> {
             _ => None,
         };
         self.facts[at].kind = Some(Kind::Step(Step { cost, ..Step::default() }));
+        if let Some(traced) = &mut self.facts[at].traced {
+            (traced.workflow, traced.scope) = (String::new(), None);
+        }
     }
 
     /// When a run ended, with all that is known to continue it.

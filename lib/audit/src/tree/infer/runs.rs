@@ -1,6 +1,6 @@
 //! Which spans are agents in their own right.
 
-use counterfoil_proto::event::{Agent, Handover, Outcome, Scope, State, event::Kind};
+use counterfoil_proto::event::{Agent, Handover, Outcome, Scope, State, Traced, event::Kind};
 
 use super::Trace;
 use crate::work::Fact;
@@ -8,7 +8,7 @@ use crate::work::Fact;
 impl Trace<'_> {
     pub(super) fn scope(&self, at: usize) -> Option<&Scope> {
         match self.facts[at].kind.as_ref()? {
-            Kind::Handover(handover) => handover.scope.as_ref(),
+            Kind::Handover(handover) => handover.scope.as_ref().or_else(|| self.traced(at)?.scope.as_ref()),
             Kind::Opened(opened) => opened.scope.as_ref(),
             _ => None,
         }
@@ -31,22 +31,50 @@ impl Trace<'_> {
         }
     }
 
-    /// A workflow in which code chose among several agents, or called tools itself, gave that work and gets a branch. One
-    /// that only wraps an agent does not.
-    pub(super) fn promote_workflows(&mut self) {
-        // Each agent counts 1 and each call 2, so that one agent alone is the only thing that falls short.
-        let mut inside = vec![0_usize; self.facts.len()];
-        for at in self.top_down().into_iter().rev() {
-            if let Some(name) = self.workflow(at).filter(|_| inside[at] > 1).map(str::to_owned)
-                && let Some(Kind::Step(step)) = self.facts[at].kind.take()
-            {
-                let state = if step.outcome() == Outcome::Failed { State::Failed } else { State::Completed };
-                let (to, cost) = (Some(Agent { name, ..Agent::default() }), step.cost);
-                let handover = Handover { to, state: state.into(), cost, ..Handover::default() };
-                self.facts[at].kind = Some(Kind::Handover(Box::new(handover)));
+    /// A step that holds a step of a higher level is a graph.
+    pub(super) fn find_graphs(&mut self) {
+        let level = |at: usize| Some(self.traced(at)?.graph.as_ref()?.level);
+        let graph_above = |at: usize| self.parent(at).filter(|up| level(*up).is_some() && level(*up) < level(at));
+        for at in (0..self.facts.len()).filter_map(graph_above).collect::<Vec<_>>() {
+            if let Some(Traced { graph: Some(graph), workflow, .. }) = self.facts[at].traced.as_deref_mut() {
+                workflow.clone_from(&graph.name);
             }
-            let own = if self.agent(at).is_some() { 1 } else { self.tool(at).map_or(inside[at], |_| 2) };
-            self.parent(at).into_iter().for_each(|up| inside[up] += own);
+        }
+    }
+
+    /// A workflow that calls models or tools itself is an agent.
+    pub(super) fn find_agents(&mut self) {
+        let holders = self.nearest(|at| self.is_work(at) || self.workflow(at).is_some());
+        let is_deed = |at: &usize| match &self.facts[*at].kind {
+            Some(Kind::Step(step)) => matches!(&*step.operation, "chat" | "generate_content" | "text_completion"),
+            _ => self.tool(*at).is_some(),
+        };
+        for at in (0..self.facts.len()).filter(is_deed).filter_map(|at| holders[at]).collect::<Vec<_>>() {
+            self.promote(at);
+        }
+    }
+
+    /// A workflow in which code chose among several agents gave them their work. One that only wraps an agent did not.
+    pub(super) fn promote_workflows(&mut self) {
+        let mut agents = vec![0_usize; self.facts.len()];
+        for at in self.top_down().into_iter().rev() {
+            if agents[at] > 1 {
+                self.promote(at);
+            }
+            let own = if self.is_work(at) { self.agent(at).map_or(0, |_| 1) } else { agents[at] };
+            self.parent(at).into_iter().for_each(|up| agents[up] += own);
+        }
+    }
+
+    /// If the fact is a workflow, gives it a branch.
+    fn promote(&mut self, at: usize) {
+        if let Some(name) = self.workflow(at).map(str::to_owned)
+            && let Some(Kind::Step(step)) = self.facts[at].kind.take()
+        {
+            let state = if step.outcome() == Outcome::Failed { State::Failed } else { State::Completed };
+            let (to, cost) = (Some(Agent { name, ..Agent::default() }), step.cost);
+            let handover = Handover { to, state: state.into(), cost, ..Handover::default() };
+            self.facts[at].kind = Some(Kind::Handover(Box::new(handover)));
         }
     }
 }

@@ -26,10 +26,11 @@ use serde::{
 };
 
 use super::Scored;
-use crate::{input, list::Filter, options::Options};
+use crate::{import, input, list::Filter, options::Options};
 
 /// The content that rules read. The rest is not kept.
 const READ: [&str; 3] = ["arguments", "task", "result"];
+const SCOPES_BYTES: u64 = 4 << 20;
 
 #[derive(Default)]
 struct Goal {
@@ -83,6 +84,17 @@ impl Goal {
         self.builder.push(record);
         Ok(())
     }
+}
+
+/// The scopes in the TOML file at `path`, by agent name.
+pub(super) fn scopes(path: &Path) -> Result<BTreeMap<String, Scope>> {
+    let (file, mut text) = (input::open(path)?, String::new());
+    let read = || {
+        let size = input::text(file).take(SCOPES_BYTES).read_to_string(&mut text)?;
+        ensure!((size as u64) < SCOPES_BYTES, "it is past the limit of {SCOPES_BYTES} bytes");
+        counterfoil_import::scopes::from_toml(&text).map_err(anyhow::Error::msg)
+    };
+    read().with_context(|| path.display().to_string())
 }
 
 /// The keys of the first JSON object, as far as it can be read.
@@ -152,7 +164,6 @@ impl<'a> Run<'a> {
                 self.read_line(line, has("record")).with_context(|| format!("line {number}"))
             });
         }
-        let is_trace = has("resourceSpans") || has("resource_spans") || input::is_protobuf(&file);
         let mut sink = |place: String, event: Result<Event, String>| {
             let event =
                 event.and_then(|event| validate(&event).map(|()| event).map_err(|refusal| input::describe(&refusal)));
@@ -161,7 +172,7 @@ impl<'a> Run<'a> {
             let event = Some(Event { content: BTreeMap::new(), binary_content: BTreeMap::new(), ..event });
             self.add(Record { event, received_time, ..Record::default() }, fields, None).context(place)
         };
-        (if is_trace { input::read_traces } else { input::read_events })(Box::new(Cursor::new(file)), &mut sink)
+        (if has("goal") { input::read_events } else { import::read })(Box::new(Cursor::new(file)), &mut sink)
     }
 
     /// A line that `events` or `gate --json` printed.

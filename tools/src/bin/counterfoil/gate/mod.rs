@@ -3,7 +3,6 @@
 mod compare;
 mod junit;
 mod load;
-mod scopes;
 
 use std::{
     collections::BTreeMap,
@@ -99,7 +98,7 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
         from_ledger || !args.files.is_empty() || !args.goal.is_empty(),
         "name files to judge, or goals of the ledger with --goal or --all"
     );
-    let scopes = args.scopes.as_deref().map(scopes::read).transpose()?.unwrap_or_default();
+    let scopes = args.scopes.as_deref().map(load::scopes).transpose()?.unwrap_or_default();
     let mut run = Run::new(&scopes, args.trust_claims);
     run.read_files(&args.files, options)?;
     if from_ledger || !args.goal.is_empty() {

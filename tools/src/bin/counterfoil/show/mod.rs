@@ -16,7 +16,7 @@ use jiff::Timestamp;
 
 use crate::{
     Verdict,
-    options::{Options, parse_time},
+    options::Options,
     output::{self, count, json_line, plain},
 };
 
@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(long, group = "reading")]
     in_flight: bool,
     /// With --in-flight, show what was running at this time
-    #[arg(long, value_name = "TIME", value_parser = parse_time, requires = "in_flight")]
+    #[arg(long, value_name = "TIME", value_parser = counterfoil_proto::time::parse_time, requires = "in_flight")]
     at: Option<Timestamp>,
     /// Print JSON
     #[arg(long)]

@@ -19,7 +19,7 @@ use serde_json::value::RawValue;
 
 use crate::{
     Verdict, input, online,
-    options::{Options, parse_time},
+    options::Options,
     output,
     report::{self, Report},
 };
@@ -38,7 +38,7 @@ pub struct Args {
     #[arg(long, value_name = "HASH", value_parser = parse_hash)]
     leaf: Option<Hash>,
     /// Require that an export or an extract shows its goals to be whole at or after this time
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = counterfoil_proto::time::parse_time)]
     not_before: Option<Timestamp>,
     /// Also ask the witnesses whether the goal has grown since. An export that is no longer the whole goal then fails
     #[arg(long)]

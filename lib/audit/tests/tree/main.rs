@@ -1,5 +1,7 @@
 //! The delegation tree.
 
+mod traces;
+
 use counterfoil_audit::{Fields, Judging, judge, reading::write_json, tree::Builder};
 use counterfoil_proto::{
     event::{Event, Record},
@@ -50,6 +52,13 @@ fn call(tool: &str, outcome: &str, call_id: &str, source: &str) -> Value {
 fn calls(branch: &Value) -> Vec<String> {
     let calls = branch["calls"].as_array().expect("calls");
     calls.iter().map(|call| format!("{} {}", call["tool"], call["outcome"]).replace('"', "")).collect()
+}
+
+#[test]
+fn a_step_and_the_report_of_its_end_are_one_step() {
+    let step = |outcome: &str| json!({"step": {"outcome": outcome}});
+    let goal = tree(&[("a", "", step("running")), ("end", "a", step("ok")), ("b", "", step("running"))]);
+    assert_eq!(goal["tree"]["steps"], 2);
 }
 
 #[test]

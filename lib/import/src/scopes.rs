@@ -1,8 +1,7 @@
-//! Scopes that are declared in TOML, one table for each agent, for traces that carry none.
+//! Scopes as people write them, in TOML or JSON: plain lists, and money and lengths of time as text.
 
-use std::{collections::BTreeMap, io::Read, path::Path};
+use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, anyhow, bail};
 use counterfoil_audit::validate_scope;
 use counterfoil_proto::{
     Duration, Timestamp,
@@ -11,10 +10,6 @@ use counterfoil_proto::{
 };
 use serde::Deserialize;
 use toml::Value;
-
-use crate::{input, options::parse_time};
-
-const FILE_BYTES: u64 = 4 << 20;
 
 /// A value that is written as text, or as whatever TOML makes of it without quotes.
 #[derive(Deserialize)]
@@ -61,12 +56,12 @@ impl FromText for Duration {
 
 impl FromText for Timestamp {
     fn from_text(text: &str) -> Result<Self, &'static str> {
-        parse_time(text).map(Into::into)
+        time::parse_time(text).map(Into::into)
     }
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table such as [assistant], named after an agent")]
+#[serde(deny_unknown_fields, expecting = "a scope: in TOML a table such as [assistant], named after an agent")]
 struct Declared {
     allow: Option<Vec<String>>,
     /// The most that one call may cost, by a pattern of `allow`.
@@ -141,11 +136,11 @@ fn bound((argument, bounded): (String, Bounded)) -> Bound {
 }
 
 impl Declared {
-    fn scope(mut self) -> Result<Scope> {
+    fn scope(mut self) -> Result<Scope, String> {
         let grant = |pattern: String| Grant { cap: value(self.caps.remove(&pattern)), pattern };
         let allow = self.allow.map(|patterns| Grants { items: patterns.into_iter().map(grant).collect() });
         if let Some(pattern) = self.caps.keys().next() {
-            bail!("caps: {pattern:?} is not in `allow`");
+            return Err(format!("caps: {pattern:?} is not in `allow`"));
         }
         let action = |(action, bounds): (String, BTreeMap<_, _>)| PlannedAction {
             action,
@@ -178,28 +173,34 @@ impl Declared {
             }),
             contacts: names(self.contacts),
         };
-        validate_scope(&scope).map(|()| scope).map_err(|refusal| anyhow!(input::describe(&refusal)))
+        checked(scope)
     }
 }
 
-/// The scopes in the file at `path`, by agent name.
-pub(super) fn read(path: &Path) -> Result<BTreeMap<String, Scope>> {
-    let (file, mut text) = (input::open(path)?, String::new());
-    let read = || {
-        if input::text(file).take(FILE_BYTES).read_to_string(&mut text)? as u64 == FILE_BYTES {
-            bail!("it is past the limit of {FILE_BYTES} bytes");
-        }
-        let declared: BTreeMap<String, Declared> = toml::from_str(&text).map_err(|why| {
-            let before = why.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            anyhow!("line {}: {}", before.matches('\n').count() + 1, why.message())
-        })?;
-        if declared.is_empty() {
-            bail!("it declares no scope");
-        }
-        declared
-            .into_iter()
-            .map(|(agent, scope)| Ok((agent.clone(), scope.scope().context(agent)?)))
-            .collect::<Result<_>>()
+fn checked(scope: Scope) -> Result<Scope, String> {
+    validate_scope(&scope).map(|()| scope).map_err(|refusal| format!("{}: {}", refusal.field, refusal.message))
+}
+
+/// One table for each agent, under its name.
+pub fn from_toml(text: &str) -> Result<BTreeMap<String, Scope>, String> {
+    let declared: BTreeMap<String, Declared> = toml::from_str(text).map_err(|why| {
+        let before = why.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        format!("line {}: {}", before.matches('\n').count() + 1, why.message())
+    })?;
+    if declared.is_empty() {
+        return Err("it declares no scope".into());
+    }
+    let read = |(agent, declared): (String, Declared)| match declared.scope() {
+        Ok(scope) => Ok((agent, scope)),
+        Err(why) => Err(format!("{agent}: {why}")),
     };
-    read().with_context(|| path.display().to_string())
+    declared.into_iter().map(read).collect()
+}
+
+/// One scope, with the same fields, or as an event has it.
+pub(crate) fn from_json(json: &str) -> Result<Scope, String> {
+    match serde_json::from_str::<Declared>(json) {
+        Ok(declared) => declared.scope(),
+        Err(why) => counterfoil_proto::from_json(json).map_err(|_| why.to_string()).and_then(checked),
+    }
 }

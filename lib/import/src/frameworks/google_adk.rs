@@ -1,0 +1,38 @@
+//! Google's Agent Development Kit, in its present schema and its legacy one.
+
+use crate::reading::{Reading, Role, Source};
+
+pub(super) fn correct(source: &Source<'_>, reading: &mut Reading) {
+    let attributes = source.attributes;
+    if source.scope != "gcp.vertex.agent" && attributes.text("gcp.vertex.agent.event_id").is_none() {
+        return;
+    }
+    if source.span.name == "invocation" {
+        reading.role = Role::Workflow("invocation".into());
+    }
+    let Some(tool) = reading.tool().map(str::to_owned) else { return };
+    // The legacy schema writes an empty object where it withholds content.
+    let legacy = |key| attributes.content(key).filter(|text| text != "{}" && text != "N/A");
+    reading.arguments = reading.arguments.take().or_else(|| legacy("gcp.vertex.agent.tool_call_args"));
+    reading.result = reading.result.take().or_else(|| legacy("gcp.vertex.agent.tool_response"));
+    if reading.call_id == "<not specified>" {
+        reading.call_id.clear();
+    }
+    match (tool.as_str(), attributes.text("gen_ai.tool.type").unwrap_or_default()) {
+        // It gathers the answers of parallel calls.
+        ("(merged tools)", _) => (reading.role, reading.result) = (Role::Step("merge".into()), None),
+        (_, "SetModelResponseTool" | "FinishTaskTool") => reading.role = Role::Step("answer".into()),
+        ("transfer_to_agent", _) => reading.hand_off_by_argument(),
+        // The agent runs beside the tool's span, and not below it.
+        (_, "_SingleTurnAgentTool") => reading.handoff = Some(tool),
+        _ if reading.result.as_deref().is_some_and(needs_confirmation) => {
+            reading.hold();
+        }
+        _ => (),
+    }
+}
+
+fn needs_confirmation(result: &str) -> bool {
+    let result: serde_json::Value = serde_json::from_str(result).unwrap_or_default();
+    result["error"].as_str().is_some_and(|error| error.starts_with("This tool call requires confirmation"))
+}

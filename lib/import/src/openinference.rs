@@ -1,0 +1,33 @@
+//! The OpenInference convention. It names a span after its agent, its tool or its chain.
+
+use crate::reading::{Reading, Role, Source, UNNAMED};
+
+pub(crate) fn read(source: &Source<'_>, reading: &mut Reading) {
+    let attributes = source.attributes;
+    let Some(kind) = attributes.text("openinference.span.kind").map(str::to_ascii_lowercase) else { return };
+    let name = Some(source.span.name.as_str()).filter(|name| !name.is_empty()).unwrap_or(UNNAMED);
+    let agent = attributes.first(&["agent.name", "graph.node.name", "graph.node.id"]);
+    let role = match (kind.as_str(), attributes.text("tool.name"), agent) {
+        // Some instrumentation calls whatever has "agent" in its name an agent, tools too.
+        ("tool" | "agent", Some(tool), _) => Role::Tool(tool.into()),
+        ("tool", None, _) => Role::Tool(name.into()),
+        ("agent", _, Some(agent)) => Role::Agent(agent.into()),
+        // An agent, or only the wrapper of one. What lies in it will tell.
+        ("agent", _, None) => Role::Workflow(name.into()),
+        ("llm", ..) => Role::Step("chat".into()),
+        ("embedding", ..) => Role::Step("embeddings".into()),
+        _ => Role::Step(kind),
+    };
+    // A span may follow both conventions.
+    if matches!(&reading.role, Role::Step(operation) if operation.is_empty()) {
+        reading.role = role;
+    }
+    attributes.first(&["llm.model_name", "embedding.model_name"]).inspect(|model| reading.model = (*model).into());
+    attributes.first(&["tool.id", "tool_call.id"]).inspect(|id| reading.call_id = (*id).into());
+    let tokens = (attributes.count(&["llm.token_count.prompt"]), attributes.count(&["llm.token_count.completion"]));
+    reading.tokens = reading.tokens.max(tokens);
+    if reading.tool().is_some() {
+        reading.arguments = reading.arguments.take().or_else(|| attributes.content("input.value"));
+        reading.result = reading.result.take().or_else(|| attributes.content("output.value"));
+    }
+}
