@@ -9,7 +9,7 @@ use lru::LruCache;
 use serde_json::{Value, value::RawValue};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::message::{Dialect, Message, Report, Target, cancellation};
+use super::message::{Dialect, Message, Report, Target, cancellation, is_error};
 
 const STOPPED: &str = "Counterfoil cancelled this call, because a person stopped the work.";
 /// So many cancelled calls are remembered, in case the server answers them after all.
@@ -75,7 +75,7 @@ fn content(name: &'static str, json: &RawValue) -> Option<(&'static str, String)
 }
 
 fn outcome_of(result: &RawValue) -> Outcome {
-    if Report::read(result).is_error == Some(true) { Outcome::Failed } else { Outcome::Ok }
+    if is_error(result) { Outcome::Failed } else { Outcome::Ok }
 }
 
 impl Calls {
@@ -140,7 +140,12 @@ impl Calls {
             }
             (None, Some(id)) => match self.awaited.remove(&id.to_string()) {
                 Some(Awaited { call, method, is_clients }) => {
+                    let is_last = !is_clients && self.all.get(&call).is_some_and(|it| it.is_fetched_by(&method));
                     self.answered(call, &method, message);
+                    // The task has completed, whether or not the server still had its result.
+                    if is_last {
+                        self.end(call, Outcome::Ok, message.error.and_then(|error| content("error", error)));
+                    }
                     is_clients
                 }
                 None => self.answered_late(id, message),
@@ -190,7 +195,7 @@ impl Calls {
         match (task.status.as_deref(), task.result) {
             (Some("completed"), Some(result)) => self.end(number, outcome_of(result), content("result", result)),
             (Some("completed"), None) if !std::mem::replace(is_fetching, true) => {
-                let method = if dialect.keeps_results_apart() { "tasks/result" } else { "tasks/get" };
+                let method = dialect.result_method();
                 self.ask_about(number, method);
             }
             (Some("failed"), _) => self.end(number, Outcome::Failed, error),
@@ -239,7 +244,7 @@ impl Calls {
         }
     }
 
-    /// A server only acknowledges that a task is to be cancelled, and the client need not look again. So the proxy does.
+    /// A server only acknowledges a task's cancellation, and the client need not look again. So the proxy does.
     pub fn look_again(&mut self, number: u64) {
         let is_waiting = || self.awaited.values().any(|awaited| awaited.call == number && !awaited.is_clients);
         if self.all.get(&number).is_some_and(Call::is_called_off) && !is_waiting() {
@@ -303,6 +308,10 @@ fn is_own(id: &str) -> bool {
 impl Call {
     fn is_called_off(&self) -> bool {
         matches!(self.stage, Stage::Task { is_cancelled: true, .. })
+    }
+
+    fn is_fetched_by(&self, method: &str) -> bool {
+        matches!(self.stage, Stage::Task { is_fetching: true, .. }) && method == self.dialect.result_method()
     }
 }
 

@@ -64,7 +64,6 @@ pub struct Target {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report<'a> {
-    pub is_error: Option<bool>,
     pub result_type: Option<String>,
     pub request_state: Option<String>,
     #[serde(borrow)]
@@ -80,6 +79,16 @@ impl<'a> Report<'a> {
     pub fn read(json: &'a RawValue) -> Self {
         serde_json::from_str(json.get()).unwrap_or_default()
     }
+}
+
+/// Whether a tool's result reports a failure. A result may have any other fields, so this reads no more.
+pub fn is_error(result: &RawValue) -> bool {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Flag {
+        is_error: bool,
+    }
+    serde_json::from_str(result.get()).is_ok_and(|Flag { is_error }| is_error)
 }
 
 /// How one call wants to be spoken to.
@@ -139,8 +148,8 @@ impl Dialect {
         line(&json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}))
     }
 
-    /// Whether a completed task's result must be fetched by a request of its own.
-    pub fn keeps_results_apart(&self) -> bool {
-        self.meta.is_none()
+    /// The request that gives a completed task's result.
+    pub fn result_method(&self) -> &'static str {
+        if self.meta.is_some() { "tasks/get" } else { "tasks/result" }
     }
 }
