@@ -14,7 +14,7 @@ use crate::input;
 
 const KEY_FILE_BYTES: u64 = 1 << 20;
 const SIGNATURES_TRIED: usize = 16;
-/// What servers add for clients of version 0.3, after signing. The proxy neither reads nor serves it.
+/// What servers add at the top for clients of version 0.3, after signing. The proxy neither reads nor serves it.
 const EARLIER_FIELDS: [&str; 6] = [
     "url",
     "preferredTransport",
@@ -92,9 +92,8 @@ fn from_jwks(text: &str) -> Result<Vec<DecodingKey>> {
 /// What may have been signed. The specification keeps empty required fields, and the reference SDK drops all that is
 /// empty, so a signature is held against the card as served and against the card with nothing empty.
 fn payloads(card: &Value) -> Result<[Vec<u8>; 2]> {
-    let mut bare = without(card, &["signatures"]);
-    let served = serde_json_canonicalizer::to_vec(&bare)?;
-    bare = without(&bare, &EARLIER_FIELDS);
+    let served = serde_json_canonicalizer::to_vec(&without(card, &["signatures"]))?;
+    let mut bare = current(card);
     prune(&mut bare);
     Ok([served, serde_json_canonicalizer::to_vec(&bare)?])
 }
@@ -102,6 +101,27 @@ fn payloads(card: &Value) -> Result<[Vec<u8>; 2]> {
 fn without(card: &Value, fields: &[&str]) -> Value {
     let mut card = card.clone();
     card.as_object_mut().into_iter().for_each(|card| card.retain(|name, _| !fields.contains(&name.as_str())));
+    card
+}
+
+/// The card with no signatures, and with nothing for clients of version 0.3.
+fn current(card: &Value) -> Value {
+    let mut card = without(&without(card, &["signatures"]), &EARLIER_FIELDS);
+    for skill in card.get_mut("skills").and_then(Value::as_array_mut).into_iter().flatten() {
+        *skill = without(skill, &["security"]);
+    }
+    for extension in card.pointer_mut("/capabilities/extensions").and_then(Value::as_array_mut).into_iter().flatten() {
+        if extension["required"] == false {
+            *extension = without(extension, &["required"]);
+        }
+    }
+    let schemes = card.get_mut("securitySchemes").and_then(Value::as_object_mut).into_iter().flatten();
+    for scheme in schemes.filter_map(|(_, scheme)| scheme.as_object_mut()) {
+        // A scheme now has one field, named for its kind.
+        if scheme.keys().any(|name| name.ends_with("SecurityScheme")) {
+            scheme.retain(|name, _| name.ends_with("SecurityScheme"));
+        }
+    }
     card
 }
 
@@ -133,7 +153,7 @@ pub fn interface(card: &Value) -> Option<&Value> {
 pub fn redirected(card: &Value, url: &str) -> Value {
     let mut only = interface(card).cloned().unwrap_or(json!({"protocolBinding": "JSONRPC", "protocolVersion": "1.0"}));
     only["url"] = url.into();
-    let mut card = without(&without(card, &["signatures"]), &EARLIER_FIELDS);
+    let mut card = current(card);
     card.as_object_mut().map(|card| card.insert("supportedInterfaces".into(), json!([only])));
     card
 }

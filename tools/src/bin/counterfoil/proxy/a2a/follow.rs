@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use axum::http::HeaderMap;
+use counterfoil::Work;
 use counterfoil_proto::event::State;
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::sleep};
@@ -13,6 +14,8 @@ use crate::proxy::{pauses, warn};
 const TASK_NOT_FOUND: i64 = -32001;
 /// The longest pause between two looks at a task that nobody streams.
 const PAUSE: Duration = Duration::from_secs(5);
+/// The same after a stop.
+const PAUSE_WHILE_STOPPING: Duration = Duration::from_secs(1);
 /// The same while it waits for its client, who will bring the next news.
 const PAUSE_WHILE_WAITING: Duration = Duration::from_secs(60);
 
@@ -25,25 +28,35 @@ pub struct Followed {
 }
 
 impl Followed {
-    pub async fn ask(&self, remote: &Remote, method: &str, history: &Value) -> anyhow::Result<Value> {
+    /// The parameters of a request about the task.
+    pub fn params(&self, history: &Value) -> Value {
         let mut params = json!({"id": self.task.borrow().id, "tenant": self.tenant, "historyLength": history});
         params.as_object_mut().into_iter().for_each(|params| params.retain(|_, value| !value.is_null()));
-        let headers = self.headers.borrow().clone();
-        remote.call(&headers, method, params).await
+        params
     }
 
-    /// Returns when the task is over.
+    async fn ask(&self, remote: &Remote, method: &str, history: &Value) -> anyhow::Result<Value> {
+        let headers = self.headers.borrow().clone();
+        remote.call(&headers, method, self.params(history)).await
+    }
+
+    async fn until(&self, holds: fn(&Task) -> bool) {
+        drop(self.task.subscribe().wait_for(holds).await);
+    }
+
+    /// Returns when the task is over, and a cancellation that was under way has its answer.
     pub async fn follow(&self, remote: &Remote) {
-        let (work, mut task) = (self.task.borrow().work.clone(), self.task.subscribe());
-        drop(task.wait_for(|task| task.id.is_some() || task.is_over()).await);
-        let stop = async {
-            work.stopped().await;
-            // An agent may honour the cancellation and never answer it.
-            tokio::join!(self.cancel(remote), self.poll(remote, true));
+        let work = self.task.borrow().work.clone();
+        self.until(|task| task.id.is_some() || task.is_over()).await;
+        let over = || self.until(Task::is_over);
+        // An agent may honour the cancellation and never answer it, or tell of the end before it answers.
+        let cancelled = async {
+            tokio::select! { biased; () = over() => (), () = work.stopped() => self.cancel(remote).await }
         };
-        let followed = async { tokio::join!(self.poll(remote, false), stop) };
-        let over = async { drop(task.wait_for(Task::is_over).await) };
-        tokio::select! { biased; () = over => (), _ = followed => () }
+        let polled = async {
+            tokio::select! { biased; () = over() => (), () = self.poll(remote, &work) => () }
+        };
+        tokio::join!(cancelled, polled);
     }
 
     async fn cancel(&self, remote: &Remote) {
@@ -51,6 +64,7 @@ impl Followed {
         let answer = loop {
             match self.ask(remote, "CancelTask", &Value::Null).await {
                 Ok(answer) => break answer,
+                Err(_) if self.task.borrow().is_over() => return,
                 Err(why) if !std::mem::replace(&mut has_failed, true) => {
                     let why = format!("CancelTask did not get through, and is sent again: {why:#}");
                     warn(&why);
@@ -64,15 +78,32 @@ impl Followed {
         self.task.send_modify(|task| task.hear_with(&answer["result"], vec![("cancel_answer", said)]));
     }
 
-    async fn poll(&self, remote: &Remote, is_stopped: bool) {
-        let mut pause = pauses(if is_stopped { Duration::from_secs(1) } else { PAUSE });
+    /// The pauses grow, and start short again at a stop and at each message of the client's.
+    async fn poll(&self, remote: &Remote, work: &Work) {
+        let (mut messages, mut pause, mut is_stopped) = (self.headers.subscribe(), pauses(PAUSE_WHILE_WAITING), false);
         loop {
-            let is_waiting = !is_stopped && self.task.borrow().state == State::Waiting;
-            sleep(if is_waiting { PAUSE_WHILE_WAITING } else { pause() }).await;
-            if !is_stopped && self.task.borrow().streams > 0 {
+            let longest = match self.task.borrow().state {
+                _ if is_stopped => PAUSE_WHILE_STOPPING,
+                State::Waiting => PAUSE_WHILE_WAITING,
+                _ => PAUSE,
+            };
+            let is_due = tokio::select! {
+                () = sleep(pause().min(longest)) => true,
+                _ = messages.changed() => false,
+                () = work.stopped(), if !is_stopped => {
+                    is_stopped = true;
+                    false
+                }
+            };
+            if !is_due {
+                pause = pauses(PAUSE_WHILE_WAITING);
+            }
+            if !is_due || !is_stopped && self.task.borrow().streams > 0 {
                 continue;
             }
-            let Ok(answer) = self.ask(remote, "GetTask", &json!(0)).await else { continue };
+            // An answer that a message has overtaken is out of date.
+            let answer = self.ask(remote, "GetTask", &json!(0)).await;
+            let (Ok(answer), Ok(false)) = (answer, messages.has_changed()) else { continue };
             self.task.send_modify(|task| match &answer["error"] {
                 // An agent says the same to a caller whose credentials have run out, so this is no end.
                 error if error["code"] == TASK_NOT_FOUND => {

@@ -73,7 +73,7 @@ impl Front {
     }
 
     pub fn open_tasks(&self) -> usize {
-        self.tasks().open.len()
+        self.tasks().open.values().filter(|followed| !followed.task.borrow().is_over()).count()
     }
 
     fn tasks(&self) -> MutexGuard<'_, Tasks> {
@@ -136,8 +136,10 @@ impl Front {
         let admitted = match self.find(task_id) {
             Some(followed) if followed.task.borrow().work.is_stopped() => Err(Refused::Stopped.to_string()),
             Some(followed) => known.doubt.clone().map_or(Ok(followed), Err).inspect(|followed| {
-                followed.headers.send_replace(headers.clone());
                 let task = followed.task.borrow();
+                if !task.is_over() {
+                    followed.headers.send_replace(headers.clone());
+                }
                 task.work.update(event::State::Unspecified, [("input", params["message"].to_string())]);
             }),
             None => self.hand_over(&known, &headers, &params["message"]).await.map(|work| {

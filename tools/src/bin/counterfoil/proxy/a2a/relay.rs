@@ -13,11 +13,11 @@ use anyhow::Result;
 use axum::{
     Json,
     body::Body,
-    http::{HeaderMap, header::CONTENT_TYPE},
+    http::{HeaderMap, StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
 use counterfoil_proto::event::State;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{StreamExt, stream};
 use prost::bytes::Bytes;
 use serde_json::{Value, json};
 use sse_stream::SseByteStream;
@@ -26,7 +26,7 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use super::{
     follow::Followed,
-    remote::{Remote, body, end_to_end},
+    remote::{Redirect, Remote, body, end_to_end},
     task::{Task, is_at_rest},
 };
 use crate::proxy::{MESSAGE_BYTES, pauses, warn};
@@ -54,14 +54,18 @@ impl Relay {
     /// The work goes on if the client leaves, since the task does too.
     pub async fn pass(self, headers: HeaderMap, request: Bytes) -> Response {
         let ((reply, replied), id) = (oneshot::channel(), self.id.clone());
+        self.tell(|task| task.streams += usize::from(self.is_message));
         tokio::spawn(async move {
-            self.tell(|task| task.streams += usize::from(self.is_message));
             let mut reply = Some(reply);
             if let Err(why) = self.exchange(headers, request, &mut reply).await {
-                let is_unsent = why.downcast_ref().is_some_and(reqwest::Error::is_connect);
+                let state = match why.downcast_ref() {
+                    // Only this redirect says that the request was acted on.
+                    Some(&Redirect(status)) => (status != StatusCode::SEE_OTHER).then_some(State::Rejected),
+                    None => why.downcast_ref().is_some_and(reqwest::Error::is_connect).then_some(State::Failed),
+                };
                 let why = format!("Counterfoil got no answer from the agent: {why:#}");
                 warn(&why);
-                self.fail(is_unsent.then_some(State::Failed), why.clone());
+                self.fail(state, why.clone());
                 reply.map(|reply| reply.send(error(&self.id, INTERNAL_ERROR, &why)));
             }
             self.tell(|task| task.streams -= usize::from(self.is_message));
@@ -91,11 +95,11 @@ impl Relay {
 
     async fn exchange(
         &self,
-        headers: HeaderMap,
+        sent: HeaderMap,
         request: Bytes,
         reply: &mut Option<oneshot::Sender<Response>>,
     ) -> Result<()> {
-        let response = self.remote.post(headers, request).await?;
+        let response = self.remote.post(sent.clone(), request).await?;
         let (status, headers) = (response.status(), end_to_end(response.headers().clone()));
         if headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {
             let (chunks, stream) = mpsc::channel(16);
@@ -113,7 +117,7 @@ impl Relay {
             let has_client = |reply: &Option<oneshot::Sender<_>>| reply.as_ref().is_some_and(|it| !it.is_closed());
             if let (Some(history), Some(task)) = (&self.waits, answer["result"].get("task"))
                 && !is_at_rest(task)
-                && let Some(answer) = self.await_rest(history, || has_client(reply)).await?
+                && let Some(answer) = self.await_rest(&sent, history, || has_client(reply)).await?
             {
                 bytes = answer.to_string().into();
             }
@@ -131,12 +135,17 @@ impl Relay {
     }
 
     /// The answer that the agent would have given to a client that waits, unless that client leaves.
-    async fn await_rest(&self, history: &Value, has_client: impl Fn() -> bool) -> Result<Option<Value>> {
+    async fn await_rest(
+        &self,
+        headers: &HeaderMap,
+        history: &Value,
+        has_client: impl Fn() -> bool,
+    ) -> Result<Option<Value>> {
         let Some(followed) = &self.followed else { return Ok(None) };
         let (mut pause, mut failures) = (pauses(Duration::from_secs(1)), 0);
         while has_client() {
             tokio::time::sleep(pause()).await;
-            let answer = match followed.ask(&self.remote, "GetTask", history).await {
+            let answer = match self.remote.call(headers, "GetTask", followed.params(history)).await {
                 Ok(answer) => answer,
                 Err(why) if failures == FAILED_LOOKS => return Err(why),
                 Err(_) => {
@@ -156,18 +165,26 @@ impl Relay {
         Ok(None)
     }
 
-    /// The client gets the bytes as they come. If it leaves, only a stream that the task depends on is read on.
+    /// The client gets each chunk as it came, once the task has heard what is in it. If it leaves, only a stream that
+    /// the task depends on is read on.
     async fn stream(&self, response: reqwest::Response, client: mpsc::Sender<io::Result<Bytes>>) -> Result<()> {
-        let unparsed = AtomicUsize::new(0);
-        let chunks = response.bytes_stream().map_err(|why| io::Error::other(why.without_url())).and_then(|chunk| {
-            let (client, size) = (&client, unparsed.fetch_add(chunk.len(), Relaxed));
-            async move {
-                if size > MESSAGE_BYTES {
-                    return Err(io::Error::other(format!("an event is past the limit of {MESSAGE_BYTES} bytes")));
+        let (client, unparsed) = (&client, &AtomicUsize::new(0));
+        let is_needed = || self.is_message && self.followed.as_ref().is_some_and(|it| !it.task.borrow().is_over());
+        // The parser asks for a chunk only when it has given all the events of the one before.
+        let chunks = stream::try_unfold((response, None), |(mut response, heard)| async move {
+            match (heard, client.reserve().await) {
+                (Some(chunk), Ok(room)) => {
+                    self.tell(Task::passed_on);
+                    room.send(Ok(chunk));
                 }
-                drop(client.send(Ok(chunk.clone())).await);
-                Ok(chunk)
+                (_, Err(_)) if !is_needed() => return Ok(None),
+                _ => (),
             }
+            let chunk = response.chunk().await.map_err(|why| io::Error::other(why.without_url()))?;
+            if unparsed.fetch_add(chunk.as_ref().map_or(0, Bytes::len), Relaxed) > MESSAGE_BYTES {
+                return Err(io::Error::other(format!("an event is past the limit of {MESSAGE_BYTES} bytes")));
+            }
+            Ok(chunk.map(|chunk| (chunk.clone(), (response, Some(chunk)))))
         });
         let mut events = SseByteStream::new(chunks.boxed());
         while let Some(event) = events.next().await {
@@ -177,11 +194,6 @@ impl Relay {
             unparsed.store(0, Relaxed);
             if let Some(response) = event?.data.and_then(|data| serde_json::from_str(&data).ok()) {
                 self.hear(&response);
-            }
-            if !client.is_closed() {
-                self.tell(Task::passed_on);
-            } else if !self.is_message || self.followed.as_ref().is_none_or(|it| it.task.borrow().is_over()) {
-                break;
             }
         }
         Ok(())

@@ -38,6 +38,10 @@ pub struct Known {
     endpoint: Url,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("it answers with a redirect, which the proxy does not follow")]
+pub struct Redirect(pub StatusCode);
+
 /// Drops the headers that belong to one connection, or to one encoding of the body.
 pub fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
     let names = "connection keep-alive proxy-authorization proxy-connection te trailer transfer-encoding upgrade \
@@ -57,7 +61,7 @@ pub async fn body(mut response: Response, limit: usize) -> Result<Bytes> {
 
 fn direct(response: reqwest::Result<Response>) -> Result<Response> {
     let response = response.map_err(reqwest::Error::without_url)?;
-    ensure!(!response.status().is_redirection(), "it answers with a redirect, which the proxy does not follow");
+    ensure!(!response.status().is_redirection(), Redirect(response.status()));
     Ok(response)
 }
 
@@ -71,7 +75,7 @@ impl Remote {
     /// The card is fetched again every five minutes. While that fails, the last one stands.
     pub async fn known(&self) -> Result<Arc<Known>> {
         let mut known = self.known.lock().await;
-        let latest = match known.take() {
+        let latest = match known.clone() {
             Some((since, card)) if since.elapsed() < CARD_LIFE => (since, card),
             earlier => match (self.fetch().await.context(format!("cannot get the card of {}", self.url)), earlier) {
                 (Ok(card), _) => (Instant::now(), Arc::new(card)),
@@ -107,7 +111,8 @@ impl Remote {
         let interface = card::interface(&card).context("it lists no JSONRPC interface of version 1")?;
         // The card may choose a path below `--to`, and nothing else.
         let listed = interface["url"].as_str().and_then(|url| Url::parse(url).ok()).map(|url| self.at(url.path()));
-        let endpoint = listed.filter(|url| url.path().starts_with(&format!("{folder}/"))).unwrap_or(self.url.clone());
+        let is_below = |url: &Url| format!("{}/", url.path()).starts_with(&format!("{folder}/"));
+        let endpoint = listed.filter(is_below).unwrap_or(self.url.clone());
         let doubt = (!self.keys.is_empty()).then(|| self.keys.verify(&card).err()).flatten();
         Ok(Known {
             agent: card::agent(&card, url.as_str(), !self.keys.is_empty() && doubt.is_none())?,

@@ -11,6 +11,8 @@ pub struct Task {
     pub work: Work,
     /// The remote's id for it, which only its first answer gives.
     pub id: Option<String>,
+    /// Whether the agent has spoken of it. Until then, an id is only what the client's message named.
+    is_confirmed: bool,
     pub state: State,
     /// The id of the message in the last status that was recorded.
     last_message: Value,
@@ -43,8 +45,9 @@ pub fn is_at_rest(task: &Value) -> bool {
 
 impl Task {
     pub fn new(work: Work, id: Option<String>) -> Self {
-        let (last_message, artifacts, artifact_bytes, streams, is_lost) = Default::default();
-        Self { work, id, state: State::Admitted, last_message, artifacts, artifact_bytes, streams, is_lost }
+        let (is_confirmed, last_message, artifacts, artifact_bytes, streams, is_lost) = Default::default();
+        let state = State::Admitted;
+        Self { work, id, is_confirmed, state, last_message, artifacts, artifact_bytes, streams, is_lost }
     }
 
     pub fn is_over(&self) -> bool {
@@ -63,8 +66,8 @@ impl Task {
         let is_its_own = id.is_none() || self.id.is_none() || id == self.id.as_deref();
         let mut next = State::Unspecified;
         if is_its_own && !self.is_over() {
-            if let (None, Some(id)) = (&self.id, id) {
-                self.id = Some(id.to_owned());
+            if let (false, Some(id)) = (self.is_confirmed, id) {
+                (self.id, self.is_confirmed) = (Some(id.to_owned()), true);
                 content.push(("task_id", id.to_owned()));
             }
             next = self.advance(news, &mut content);
@@ -136,7 +139,9 @@ impl Task {
     /// A message was not taken. Before there is a task, that ends the handover in `state`, if it is certain that none
     /// was started.
     pub fn fail(&mut self, state: Option<State>, why: String) {
-        let state = state.filter(|_| self.id.is_none() && !self.is_over());
+        let state = state.filter(|_| !self.is_confirmed && !self.is_over());
+        // A later message that names the same id is a new handover.
+        self.id.take_if(|_| state.is_some());
         self.is_lost |= self.id.is_none();
         let next = self.enter(state.unwrap_or_default());
         self.work.update(next, [("error", why)]);
