@@ -1,0 +1,62 @@
+"""The proxies while the ledger is away."""
+
+import json
+import re
+
+import pytest
+
+from services import LIMIT, eventually
+
+from . import keys
+from .a2a_proxy import message
+from .goals import Goal, run
+from .mock_agent import CARD_PATH, task
+
+
+@pytest.fixture
+def goal(own_ledger):
+    return Goal(own_ledger).open()
+
+
+def test_work_goes_on_and_is_recorded_and_stopped_once_it_is_back(own_ledger, goal, mcp_proxy, a2a_proxy, agent):
+    agent.methods["CancelTask"] = task("CANCELED")
+    tools, remote = mcp_proxy("--goal", goal.id), a2a_proxy(agent.url, "--goal", goal.id)
+    tools.begin(1, "export")
+    goal.await_calls("running")
+    own_ledger.halt()
+    tools.complete(2, "search")
+    assert "task" in remote.submit()["result"]
+    eventually(lambda: all("will be sent again" in proxy.errors() for proxy in (tools, remote)))
+    own_ledger.start()
+    goal.await_calls("running", "ok")
+    goal.await_tasks("working")
+    goal.stop()
+    goal.await_calls("cancelled", "ok")
+    goal.await_tasks("cancelled")
+
+
+def test_enforced_work_is_refused_and_shown_as_never_begun(own_ledger, goal, mcp_proxy, a2a_proxy, agent, trusting):
+    agent.pages[CARD_PATH] = keys.signed(agent.card)
+    tools, remote = mcp_proxy("--enforce"), a2a_proxy(agent.url, "--enforce", *trusting)
+    own_ledger.halt()
+    tools.call(1, "pay", goal.carrier())
+    waiting = remote.start("SendMessage", goal.carrier(), message=message())
+    assert "could not be authorized" in tools.refusal(1)
+    assert "could not be authorized" in json.load(waiting.getresponse())["error"]["message"]
+    own_ledger.start()
+    goal.await_calls("cancelled")
+    goal.await_tasks("cancelled")
+    tools.complete(2, "pay", goal.carrier())
+    assert agent.received("SendMessage") == []
+
+
+def test_what_has_not_arrived_at_the_end_is_saved_for_append(own_ledger, goal, mcp_proxy):
+    own_ledger.halt()
+    proxy = mcp_proxy("--goal", goal.id)
+    proxy.complete(1, "search", arguments={"for": "acme"})
+    proxy.process.terminate()
+    assert proxy.process.wait(LIMIT) == 2
+    [saved] = re.findall("2 events did not reach the ledger.*`counterfoil append (.*)`", proxy.errors())
+    own_ledger.start()
+    assert run("append", saved).returncode == 0
+    assert ([call["outcome"] for call in goal.calls()], goal.content("arguments")) == (["ok"], ['{"for": "acme"}'])
