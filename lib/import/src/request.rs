@@ -88,9 +88,14 @@ fn respell(value: &mut Value) {
                 // One byte is no id's length, so the span is then refused alone.
                 *id = BASE64_STANDARD.encode(hex::decode(&id).unwrap_or_else(|_| vec![1]));
             }
+            // A name that the decoder does not know reads as no status, which would hide a failure.
+            ("code", field) if field.as_str().is_some_and(|code| code.trim().eq_ignore_ascii_case("error")) => {
+                *field = "STATUS_CODE_ERROR".into();
+            }
             (name, field @ (Value::Number(_) | Value::String(_))) if is_whole(name) => {
                 let text = field.as_str().map_or_else(|| field.to_string(), str::to_owned);
-                if let Some(number) = text.contains(['.', 'e', 'E']).then(|| whole(&text)).flatten() {
+                let is_odd = text.contains(['.', 'e', 'E']) || field.is_string() && matches!(name, "code" | "kind");
+                if let Some(number) = is_odd.then(|| whole(&text)).flatten() {
                     *field = number;
                 }
             }

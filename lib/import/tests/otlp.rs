@@ -118,6 +118,15 @@ fn every_lawful_spelling_gives_the_same_event() {
 }
 
 #[test]
+fn a_failure_is_seen_however_its_status_is_spelt() {
+    for code in [json!(2), json!("2"), json!(2.0), json!("STATUS_CODE_ERROR"), json!("Error")] {
+        let mut failed = span("chat", &[]);
+        failed["status"] = json!({"code": code});
+        assert_eq!(one(failed)["step"]["outcome"], "failed", "{code}");
+    }
+}
+
+#[test]
 fn an_error_type_is_a_failure_even_with_no_status() {
     assert_eq!(one(span("chat", &[text("error.type", "timeout")]))["step"]["outcome"], "failed");
 }
