@@ -6,12 +6,13 @@ use std::{
     time::Duration,
 };
 
+use counterfoil_audit::fit;
 use counterfoil_proto::event::{Decided, Decision, Event, Outcome, State, event::Kind};
 use lru::LruCache;
 use tokio::{runtime::Handle, time::timeout};
 use tokio_util::task::TaskTracker;
 
-use crate::{Error, Ledger, Trouble, Work, notices::Notices, recorder::Recorder, work::fit};
+use crate::{Error, Ledger, Trouble, Work, notices::Notices, recorder::Recorder};
 
 /// How long a request waits for the ledger.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -64,6 +65,7 @@ impl Client {
     }
 
     /// Records that a goal, a handover or a call begins, without asking the ledger. It waits while 64 MiB are queued.
+    /// A goal's first work may begin before an earlier stop is heard of, and is then [stopped](Work::stopped) at once.
     pub async fn begin(&self, mut event: Event) -> Result<Work, Refused> {
         self.0.recorder.room().await;
         let work = self.work(&event);
@@ -145,7 +147,8 @@ impl Client {
     }
 
     fn work(&self, event: &Event) -> Work {
-        let follow = || Arc::new(Notices::follow(self.0.ledger.clone(), event.goal.clone()));
+        let follow =
+            || Arc::new(Notices::follow(self.0.ledger.clone(), event.goal.clone(), self.0.recorder.tell.clone()));
         let mut goals = self.0.goals.lock().unwrap_or_else(PoisonError::into_inner);
         Work::new(self.clone(), event, goals.get_or_insert_ref(&event.goal, follow).clone())
     }

@@ -1,13 +1,13 @@
 //! What the ledger has announced for one goal.
 
-use std::{collections::HashSet, pin::pin, time::Duration};
+use std::{collections::HashSet, future::ready, time::Duration};
 
-use counterfoil_proto::ledger::watch_response::Notice;
+use counterfoil_proto::ledger::{WatchResponse, watch_response::Notice};
 use futures_util::TryStreamExt;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::Ledger;
+use crate::{Ledger, Trouble, recorder::Tell};
 
 #[derive(Default)]
 pub(crate) struct Heard {
@@ -24,17 +24,21 @@ pub(crate) struct Notices {
 }
 
 impl Notices {
-    pub fn follow(ledger: Ledger, goal: String) -> Self {
+    pub fn follow(ledger: Ledger, goal: String, tell: Tell) -> Self {
         let (hear, heard) = watch::channel(Heard::default());
         let follower = async move {
+            let mut tell = Some(tell);
             loop {
-                let mut notices = pin!(ledger.watch(&goal, 0));
-                while let Ok(Some(notice)) = notices.try_next().await {
+                let hear = |notice: WatchResponse| {
                     hear.send_modify(|heard| match notice.notice {
                         Some(Notice::Stop(stop)) => heard.stopped.extend(stop.below.into_iter().chain([stop.branch])),
                         Some(Notice::Answered(request)) => drop(heard.answered.insert(request)),
                         None => (),
                     });
+                    ready(Ok(()))
+                };
+                if let Err(error) = ledger.watch(&goal, 0).try_for_each(hear).await {
+                    tell.take().inspect(|tell| tell(Trouble::Deaf(goal.clone(), error)));
                 }
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }

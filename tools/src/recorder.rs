@@ -30,7 +30,15 @@ pub enum Trouble {
     /// The ledger has stopped taking events. They are kept, and sent again until it does.
     #[error("events are waiting, and will be sent again: {0}")]
     Delayed(Error),
+    /// The ledger refuses to tell of this goal's stops. It is asked again until it does.
+    #[error("stops of the goal {0} will not be heard: {1}")]
+    Deaf(String, Error),
+    /// The runtime ended with these events unanswered, and [`Client::close`](crate::Client::close) had not handed them back.
+    #[error("{} events did not reach the ledger; close the client before the program ends", .0.len())]
+    Lost(Vec<Event>),
 }
+
+pub(crate) type Tell = Arc<dyn Fn(Trouble) + Send + Sync>;
 
 #[derive(Default)]
 struct Queue {
@@ -38,19 +46,21 @@ struct Queue {
     events: VecDeque<Event>,
     bytes: usize,
     answered: u64,
+    /// How many events had been recorded when the unanswered ones were last handed back.
+    handed_back: u64,
 }
 
 pub(crate) struct Recorder {
     queue: Arc<watch::Sender<Queue>>,
-    tell: Arc<dyn Fn(Trouble) + Send + Sync>,
+    pub tell: Tell,
     /// The sender goes on until this is dropped and the queue is empty.
     _open: Arc<()>,
 }
 
 impl Recorder {
-    pub fn start(ledger: Ledger, tell: Arc<dyn Fn(Trouble) + Send + Sync>) -> Self {
+    pub fn start(ledger: Ledger, tell: Tell) -> Self {
         let (queue, open) = (Arc::new(watch::Sender::default()), Arc::new(()));
-        tokio::spawn(send(ledger, queue.clone(), tell.clone(), Arc::downgrade(&open)));
+        tokio::spawn(send(ledger, LastWord(queue.clone(), tell.clone()), Arc::downgrade(&open)));
         Self { queue, tell, _open: open }
     }
 
@@ -78,7 +88,23 @@ impl Recorder {
     }
 
     pub fn unanswered(&self) -> Vec<Event> {
+        self.queue.send_modify(|queue| queue.handed_back = queue.answered + queue.events.len() as u64);
         self.queue.borrow().events.iter().cloned().collect()
+    }
+}
+
+/// The sender's task owns this, and so it is dropped when the runtime ends.
+struct LastWord(Arc<watch::Sender<Queue>>, Tell);
+
+impl Drop for LastWord {
+    fn drop(&mut self) {
+        let queue = self.0.borrow();
+        let lost: Vec<Event> =
+            queue.events.iter().skip(queue.handed_back.saturating_sub(queue.answered) as usize).cloned().collect();
+        drop(queue);
+        if !lost.is_empty() {
+            (self.1)(Trouble::Lost(lost));
+        }
     }
 }
 
@@ -94,12 +120,8 @@ impl Queue {
     }
 }
 
-async fn send(
-    ledger: Ledger,
-    queue: Arc<watch::Sender<Queue>>,
-    tell: Arc<dyn Fn(Trouble) + Send + Sync>,
-    open: Weak<()>,
-) {
+async fn send(ledger: Ledger, last_word: LastWord, open: Weak<()>) {
+    let LastWord(queue, tell) = &last_word;
     let (mut changes, mut is_delayed) = (queue.subscribe(), false);
     loop {
         let events = changes.borrow_and_update().batch();

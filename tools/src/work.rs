@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use counterfoil_audit::limits;
-use counterfoil_proto::event::{Event, HandoverUpdate, Outcome, Scope, State, ToolCall, event::Kind};
+use counterfoil_proto::event::{Closed, Event, HandoverUpdate, Outcome, Scope, State, ToolCall, event::Kind};
 
 use crate::{
     Client, Context,
@@ -18,19 +17,6 @@ pub struct Work {
     event: Arc<Event>,
     pub(crate) notices: Arc<Notices>,
     pub(crate) scope: Option<Arc<Scope>>,
-}
-
-/// Content that is past the ledger's limit would lose the whole event. The largest fields give way, and the field
-/// `omitted` says so.
-pub(crate) fn fit(event: &mut Event) {
-    let binary: usize = event.binary_content.values().map(|data| data.len()).sum();
-    while binary + event.content.values().map(String::len).sum::<usize>() > limits::CONTENT_BYTES {
-        let fields = event.content.iter().filter(|(name, _)| *name != "omitted");
-        let Some((size, name)) = fields.map(|(name, text)| (text.len(), name.clone())).max() else { return };
-        event.content.remove(&name);
-        let note = format!("{name}: {size} bytes, and one event may have {}\n", limits::CONTENT_BYTES);
-        event.content.entry("omitted".into()).or_default().push_str(&note);
-    }
 }
 
 impl Work {
@@ -67,11 +53,15 @@ impl Work {
         }
     }
 
-    /// Records the end of a call or a handover, with content such as `result` or `error`.
+    /// Records the end of a call, a handover or a goal, with content such as `result` or `error`.
     pub fn end<'a>(&self, outcome: Outcome, content: impl IntoIterator<Item = (&'a str, String)>) {
         if let Some(Kind::ToolCall(call)) = &self.event.kind {
             let end = ToolCall { tool: call.tool.clone(), outcome: outcome.into(), ..ToolCall::default() };
             return self.client.record(self.report(Kind::ToolCall(end), content));
+        }
+        if let Some(Kind::Opened(_)) = &self.event.kind {
+            let closed = Closed { met: None, delivered: Some(outcome == Outcome::Ok) };
+            return self.client.record(self.report(Kind::Closed(closed), content));
         }
         let state = match outcome {
             Outcome::Ok => State::Returned,

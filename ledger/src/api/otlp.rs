@@ -1,9 +1,14 @@
 //! Receiving OpenTelemetry traces, over gRPC and over HTTP as protobuf or JSON.
 
+use std::io::Read as _;
+
 use axum::{
     Json, Router,
     extract::{DefaultBodyLimit, Request, State, rejection::BytesRejection},
-    http::{HeaderMap, StatusCode, header::CONTENT_TYPE},
+    http::{
+        HeaderMap, StatusCode,
+        header::{CONTENT_ENCODING, CONTENT_TYPE},
+    },
     response::{IntoResponse, Response},
     routing::post,
 };
@@ -12,6 +17,7 @@ use counterfoil_audit::limits;
 use counterfoil_import::{BadRequest, ExportTraceServiceRequest};
 use counterfoil_proto::ledger::ack;
 use counterfoil_service::{blocking, http_status};
+use flate2::bufread::MultiGzDecoder;
 use opentelemetry_proto::tonic::collector::trace::v1::{
     ExportTracePartialSuccess, ExportTraceServiceResponse, trace_service_server::SERVICE_NAME,
 };
@@ -24,7 +30,6 @@ use tonic::{
     server::Grpc,
 };
 use tonic_prost::ProstEncoder;
-use tower_http::decompression::RequestDecompressionLayer;
 
 use super::Api;
 use crate::Batch;
@@ -41,17 +46,19 @@ type Read = fn(&[u8]) -> Result<ExportTraceServiceRequest, BadRequest>;
 pub(super) fn routes(api: Api) -> Router {
     Router::new()
         .route("/v1/traces", post(over_http).layer(DefaultBodyLimit::max(limits::REQUEST_BYTES)))
-        .layer(RequestDecompressionLayer::new())
         .route(&format!("/{SERVICE_NAME}/Export"), post(over_grpc))
         .with_state(api)
 }
 
 impl Api {
     /// Records each span, and answers once all are synced.
-    async fn record(&self, body: Bytes, read: Read) -> Result<ExportTraceServiceResponse, Status> {
+    async fn record(&self, body: Bytes, is_packed: bool, read: Read) -> Result<ExportTraceServiceResponse, Status> {
         let turn = DECODED.acquire().await;
-        let (request, turn) =
-            blocking(move || Ok((read(&body).map_err(|why| Status::invalid_argument(why.to_string()))?, turn))).await?;
+        let decode = move || {
+            let body = if is_packed { unpack(&body)?.into() } else { body };
+            Ok((read(&body).map_err(|why| Status::invalid_argument(why.to_string()))?, turn))
+        };
+        let (request, turn) = blocking(decode).await?;
         let (mut events, mut parts) = (counterfoil_import::events(request).peekable(), Vec::new());
         let mut warning = None;
         while events.peek().is_some() {
@@ -89,6 +96,16 @@ impl Api {
     }
 }
 
+/// A gzip file may have several members, and a decoder that stops at the first would lose spans in silence.
+fn unpack(body: &[u8]) -> Result<Vec<u8>, Status> {
+    let (mut unpacked, limit) = (Vec::new(), limits::REQUEST_BYTES);
+    match std::io::Read::take(MultiGzDecoder::new(body), limit as u64 + 1).read_to_end(&mut unpacked) {
+        Ok(size) if size <= limit => Ok(unpacked),
+        Ok(_) => Err(Status::resource_exhausted(format!("the request is past the limit of {limit} bytes, unpacked"))),
+        Err(why) => Err(Status::invalid_argument(format!("the body is not gzip: {why}"))),
+    }
+}
+
 /// Hands a gRPC request over as it came. The generated server would decode it before any limit could apply.
 struct Undecoded;
 
@@ -118,7 +135,7 @@ impl Codec for Undecoded {
 
 async fn over_grpc(State(api): State<Api>, request: Request) -> impl IntoResponse {
     let export = tower::service_fn(|request: tonic::Request<Bytes>| async {
-        api.record(request.into_inner(), counterfoil_import::from_protobuf).await.map(tonic::Response::new)
+        api.record(request.into_inner(), false, counterfoil_import::from_protobuf).await.map(tonic::Response::new)
     });
     let mut grpc = Grpc::new(Undecoded)
         .accept_compressed(CompressionEncoding::Gzip)
@@ -137,7 +154,11 @@ async fn over_http(State(api): State<Api>, headers: HeaderMap, body: Result<Byte
     let kind =
         headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.split(';').next()).unwrap_or_default().trim();
     let is_json = kind.eq_ignore_ascii_case(JSON);
+    let coding = headers.get(CONTENT_ENCODING).map_or("identity", |it| it.to_str().unwrap_or("")).trim().to_lowercase();
     let recorded = async {
+        if coding != "gzip" && coding != "identity" {
+            return Err((StatusCode::UNSUPPORTED_MEDIA_TYPE, "the Content-Encoding must be gzip, or none".into()));
+        }
         if !is_json && !kind.eq_ignore_ascii_case(PROTOBUF) {
             return Err((StatusCode::UNSUPPORTED_MEDIA_TYPE, format!("the Content-Type must be {PROTOBUF} or {JSON}")));
         }
@@ -148,7 +169,9 @@ async fn over_http(State(api): State<Api>, headers: HeaderMap, body: Result<Byte
             status => (status, rejection.body_text()),
         })?;
         let read = if is_json { counterfoil_import::from_json } else { counterfoil_import::from_protobuf };
-        api.record(body, read).await.map_err(|status| (http_status(status.code()), status.message().to_owned()))
+        api.record(body, coding == "gzip", read)
+            .await
+            .map_err(|status| (http_status(status.code()), status.message().to_owned()))
     };
     match recorded.await {
         Ok(response) => encode(is_json, &response),

@@ -10,6 +10,7 @@ mod decode;
 mod difference;
 mod entry;
 pub mod evidence;
+mod fit;
 mod judge;
 pub mod limits;
 pub mod reading;
@@ -25,6 +26,7 @@ mod work;
 
 pub use decode::decode;
 pub use entry::{CheckedEntry, check_entry, entry, fields_in};
+pub use fit::fit;
 pub use judge::{Judged, Judging, judge};
 pub use rebuild::rebuild_root;
 pub use record::{BadRecord, Sealed, Stamp, commitment, read_record, seal};

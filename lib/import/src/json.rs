@@ -38,7 +38,9 @@ fn read_object<E>(json: &str, sink: Sink<'_, E>) -> Result<(), E> {
         };
     }
     if let Some(entries) = fields.get("entries").filter(|_| has("entry_count") || has("exported_at")) {
-        let entries: Vec<&RawValue> = serde_json::from_str(entries.get()).unwrap_or_default();
+        let Ok(entries) = serde_json::from_str::<Vec<&RawValue>>(entries.get()) else {
+            return sink(json, "", Err("entries: must be a list".into()));
+        };
         return entries.into_iter().try_for_each(|item| sink(item.get(), "", entry(item.get())));
     }
     let read = match () {

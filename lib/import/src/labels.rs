@@ -70,6 +70,11 @@ impl Labels {
         parse(&self.text(name)?).map_err(warn).ok()
     }
 
+    pub fn goal(&self, warning: Warning<'_>) -> Option<String> {
+        let parse = |id: &str| counterfoil_audit::identifier(id).map(|()| id.into()).map_err(|refusal| refusal.message);
+        self.parsed("goal", parse, warning)
+    }
+
     pub fn scope(&self, warning: Warning<'_>) -> Option<Scope> {
         self.parsed("scope", scopes::from_json, warning)
     }

@@ -6,14 +6,19 @@ pub(crate) fn read(source: &Source<'_>, reading: &mut Reading) {
     let attributes = source.attributes;
     let Some(kind) = attributes.text("openinference.span.kind").map(str::to_ascii_lowercase) else { return };
     let name = Some(source.span.name.as_str()).filter(|name| !name.is_empty()).unwrap_or(UNNAMED);
-    let agent = attributes.first(&["agent.name", "graph.node.name", "graph.node.id"]);
+    // A node's id may be random.
+    let agent = attributes
+        .first(&["agent.name", "graph.node.name"])
+        .or(attributes.text("graph.node.id").filter(|id| *id == name));
     let role = match (kind.as_str(), attributes.text("tool.name"), agent) {
         // Some instrumentation calls whatever has "agent" in its name an agent, tools too.
         ("tool" | "agent", Some(tool), _) => Role::Tool(tool.into()),
         ("tool", None, _) => Role::Tool(name.into()),
         ("agent", _, Some(agent)) => Role::Agent(agent.into()),
         // An agent, or only the wrapper of one. What lies in it will tell.
-        ("agent", _, None) => Role::Workflow(name.into()),
+        ("agent", _, None) => {
+            Role::Workflow(name.strip_suffix(".run").or(name.strip_suffix(".arun")).unwrap_or(name).into())
+        }
         ("llm", ..) => Role::Step("chat".into()),
         ("embedding", ..) => Role::Step("embeddings".into()),
         _ => Role::Step(kind),

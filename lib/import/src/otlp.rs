@@ -1,5 +1,6 @@
 //! One event for each span, with the original to keep.
 
+use counterfoil_audit::fit;
 use counterfoil_proto::{
     event::{Agent, Cost, Event, Handoff, Handover, Outcome, State, Step, ToolCall, Traced, event::Kind},
     ledger::{Reason, Refusal},
@@ -50,10 +51,10 @@ fn event(original: &ResourceSpans, shared: &Labels) -> Result<Imported, Refusal>
     let (reading, own) = (source.read(), Labels::of_span(&source));
     [&own, shared].into_iter().for_each(|labels| labels.check_names(&mut warning));
     let traced = traced(&reading, parent.is_empty(), &own, shared, &mut warning);
-    let event = Event {
+    let mut event = Event {
         id: format!("{trace}-{}", id("span_id", &span.span_id, 8)?),
         parent,
-        goal: own.text("goal").or_else(|| shared.text("goal")).unwrap_or(trace),
+        goal: own.goal(&mut warning).or_else(|| shared.goal(&mut warning)).unwrap_or(trace),
         time: Some(time::from_nanos(span.start_time_unix_nano)),
         end_time: (span.end_time_unix_nano > 0).then(|| time::from_nanos(span.end_time_unix_nano)),
         source: attributes(original).text("service.name").unwrap_or_default().into(),
@@ -62,6 +63,7 @@ fn event(original: &ResourceSpans, shared: &Labels) -> Result<Imported, Refusal>
         traced: Some(Box::new(traced)),
         ..describe(reading, &own, shared, &mut warning)
     };
+    fit(&mut event);
     Ok(Imported { event, warning })
 }
 
@@ -73,6 +75,7 @@ fn traced(reading: &Reading, is_top: bool, own: &Labels, shared: &Labels, warnin
     // A resource's labels would otherwise be in the record of every span.
     let unsaid = Labels::default();
     let for_goal = if is_top || name.is_some() { shared } else { &unsaid };
+    let (input_tokens, output_tokens) = reading.tokens;
     let by_name = |labels: &Labels, warning: Warning<'_>| labels.scope_of(name?, warning);
     Traced {
         handoff: reading.handoff.clone().map(|to| Handoff { to }),
@@ -80,14 +83,16 @@ fn traced(reading: &Reading, is_top: bool, own: &Labels, shared: &Labels, warnin
         workflow: if let Role::Workflow(name) = &reading.role { name.clone() } else { String::new() },
         scope: by_name(own, warning).or_else(|| by_name(shared, warning)).or_else(|| own.scope(warning)),
         graph: reading.graph.clone(),
+        usage: Some(Cost { input_tokens, output_tokens, ..Cost::default() })
+            .filter(|usage| name.is_some() && reading.graph.is_none() && *usage != Cost::default()),
         by_agent: false,
     }
 }
 
 /// The kind, the agent and the readable content.
 fn describe(reading: Reading, own: &Labels, shared: &Labels, warning: Warning<'_>) -> Event {
-    let Reading { role, mut agent, version, model, call_id, outcome, decision, tokens, .. } = reading;
-    // The tokens on any other span are the sum of those of model calls.
+    let Reading { role, mut agent, version, model, call_id, outcome, decision, tokens, is_mcp, .. } = reading;
+    // The tokens on any other span are as a rule the sum of those of model calls.
     let (input_tokens, output_tokens) = if matches!(role, Role::Step(_)) { tokens } else { (0, 0) };
     let cost = Cost { money: own.cost(warning), input_tokens, output_tokens, unbilled: false };
     let cost = Some(cost).filter(|cost| *cost != Cost::default());
@@ -103,6 +108,7 @@ fn describe(reading: Reading, own: &Labels, shared: &Labels, warning: Warning<'_
         Role::Tool(tool) => Kind::ToolCall(ToolCall {
             tool,
             call_id,
+            mcp: is_mcp,
             outcome: outcome.into(),
             decision: decision.into(),
             cost,

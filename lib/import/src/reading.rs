@@ -42,8 +42,9 @@ pub(crate) struct Reading {
     pub arguments: Option<String>,
     pub result: Option<String>,
     pub error: Option<String>,
-    /// The agent that control passes to. The name is empty if the span does not give it.
-    pub handoff: Option<String>,
+    /// The agents that control passes to. There are none if the span does not give them.
+    pub handoff: Option<Vec<String>>,
+    pub is_mcp: bool,
     pub graph: Option<Graph>,
 }
 
@@ -67,6 +68,7 @@ impl<'a> Source<'a> {
         let (agent, version, model, call_id, decision, tokens, arguments, result, handoff, graph) = Default::default();
         let mut reading = Reading {
             role: Role::Step(String::new()),
+            is_mcp: self.attributes.text("mcp.method.name").is_some(),
             outcome: if has_failed { Outcome::Failed } else { Outcome::Ok },
             error: message.or_else(thrown).filter(|_| has_failed).map(str::to_owned),
             agent,
@@ -89,8 +91,8 @@ impl<'a> Source<'a> {
         if let (Role::Tool(tool), None) = (&reading.role, &reading.handoff) {
             // By common custom. It counts only if an agent of that name runs next.
             let customs = ["transfer_to_", "transfer_back_to_", "handoff_to_"];
-            reading.handoff = customs.iter().find_map(|prefix| tool.strip_prefix(prefix)).map(str::to_owned);
-            reading.handoff.take_if(|to| to.is_empty());
+            let to = customs.iter().find_map(|prefix| tool.strip_prefix(prefix)).filter(|to| !to.is_empty());
+            reading.handoff = to.map(|to| vec![to.into()]);
         }
         reading
     }
@@ -106,9 +108,9 @@ impl Reading {
         (self.decision, self.outcome) = (Decision::Held, Outcome::Unspecified);
     }
 
-    /// The call passes control to the agent in its argument `agent_name`, or to the next if that is not recorded.
-    pub fn hand_off_by_argument(&mut self) {
+    /// The call passes control to the agent in this argument, or to the next if that is not recorded.
+    pub fn hand_off_by(&mut self, argument: &str) {
         let arguments: Option<Value> = self.arguments.as_ref().and_then(|json| serde_json::from_str(json).ok());
-        self.handoff = Some(arguments.as_ref().and_then(|it| it["agent_name"].as_str()).unwrap_or_default().into());
+        self.handoff = Some(arguments.iter().filter_map(|all| Some(all[argument].as_str()?.into())).collect());
     }
 }

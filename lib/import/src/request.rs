@@ -2,7 +2,7 @@
 //!
 //! An empty span takes two bytes on the wire and hundreds in memory, so messages are counted before they are decoded.
 
-use std::sync::LazyLock;
+use std::{borrow::Cow, sync::LazyLock};
 
 use base64::prelude::*;
 use bigdecimal::{BigDecimal, ToPrimitive};
@@ -60,11 +60,7 @@ pub fn from_protobuf(bytes: &[u8]) -> Result<ExportTraceServiceRequest, BadReque
 
 /// Reads a request in JSON, in any spelling that protobuf's JSON mapping allows.
 pub fn from_json(json: &[u8]) -> Result<ExportTraceServiceRequest, BadRequest> {
-    // Brackets inside strings count too, which only makes the limit stricter.
-    if json.iter().filter(|byte| matches!(byte, b'{' | b'[')).count() > MAX_MESSAGES {
-        return Err(BadRequest::TooLarge(MAX_MESSAGES, "JSON objects and lists"));
-    }
-    let mut request: Value = serde_json::from_slice(json).map_err(malformed)?;
+    let mut request: Value = serde_json::from_slice(&scan(json)?).map_err(malformed)?;
     respell(&mut request);
     // OTLP tells receivers to ignore fields that they do not know.
     let options = DeserializeOptions::new().deny_unknown_fields(false);
@@ -72,6 +68,28 @@ pub fn from_json(json: &[u8]) -> Result<ExportTraceServiceRequest, BadRequest> {
     let request = serde_path_to_error::Deserializer::new(request, &mut track);
     let request = DynamicMessage::deserialize_with_options(REQUEST.clone(), request, &options);
     from_protobuf(&request.map_err(|why| malformed(format!("{}: {why}", track.path())))?.encode_to_vec())
+}
+
+/// Counts objects and lists before any is built. And an exporter that cuts a long value short may leave half a surrogate
+/// pair, which is not worth its whole batch: that becomes U+FFFD.
+fn scan(json: &[u8]) -> Result<Cow<'_, [u8]>, BadRequest> {
+    let unit =
+        |at: usize| u16::from_str_radix(str::from_utf8(json.get(at..at + 6)?.strip_prefix(b"\\u")?).ok()?, 16).ok();
+    let (mut mended, mut at, mut is_text, mut brackets) = (Cow::Borrowed(json), 0, false, 0);
+    while let Some(byte) = json.get(at) {
+        match (byte, is_text) {
+            (b'"', _) => is_text = !is_text,
+            (b'{' | b'[', false) => brackets += 1,
+            (b'\\', true) => match (unit(at), unit(at + 6)) {
+                (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => at += 11,
+                (Some(0xd800..0xe000), _) => mended.to_mut()[at + 2..at + 6].copy_from_slice(b"fffd"),
+                _ => at += 1,
+            },
+            _ => (),
+        }
+        at += 1;
+    }
+    if brackets > MAX_MESSAGES { Err(BadRequest::TooLarge(MAX_MESSAGES, "JSON objects and lists")) } else { Ok(mended) }
 }
 
 /// OTLP's JSON differs from protobuf's in one thing: ids are hexadecimal and not base64. And protobuf's allows a whole

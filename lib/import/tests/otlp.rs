@@ -160,7 +160,7 @@ fn structured_arguments_become_json_and_only_a_model_call_has_tokens() {
 fn openinference_needs_no_known_framework() {
     let of = |name, kind, more: &[Value]| one(span(name, &[&[text("openinference.span.kind", kind)], more].concat()));
     assert_eq!(of("run", "AGENT", &[text("agent.name", "clerk")])["handover"]["to"]["name"], "clerk");
-    assert_eq!(of("Clerk.run", "AGENT", &[])["traced"]["workflow"], "Clerk.run");
+    assert_eq!(of("Clerk.run", "AGENT", &[])["traced"]["workflow"], "Clerk");
     let call = of("search", "TOOL", &[text("input.value", "{}"), text("output.value", "__REDACTED__")]);
     assert_eq!((&call["tool_call"]["tool"], &call["content"]), (&json!("search"), &json!({"arguments": "{}"})));
     let model = of("x", "LLM", &[text("llm.model_name", "m"), text("llm.token_count.completion", "5")]);
@@ -197,4 +197,16 @@ fn the_governance_toolkits_own_middleware_is_understood() {
     assert_eq!(kind("tool_invocation", "complete", " Failure").0["outcome"], "failed");
     assert_eq!(kind("tool_invocation", "pay", "fine"), (json!({"tool": "pay"}), true));
     assert_eq!(kind("policy_evaluation", "pay", "success").0, Value::Null);
+}
+
+#[test]
+fn a_span_is_kept_whatever_its_values_hold() {
+    let of =
+        |value: &str| span("", &[text("gen_ai.tool.call.result", value), text("counterfoil.goal", &"g".repeat(300))]);
+    let large = convert(&[], &[of(&"[".repeat(9 << 20))]).remove(0).unwrap();
+    assert_eq!((&*large.goal, large.content["result"].len()), (TRACE, 9 << 20));
+    assert!(large.content["omitted"].starts_with("otlp: "));
+    let request = json!({"resourceSpans": [{"scopeSpans": [{"spans": [of("\\ud83d HALF WHOLE")]}]}]}).to_string();
+    let request = from_json(request.replace("HALF", "\\ud83d").replace("WHOLE", "\\ud83d\\ude00").as_bytes()).unwrap();
+    assert_eq!(events(request).next().unwrap().unwrap().event.content["result"], "\\ud83d \u{fffd} \u{1f600}");
 }

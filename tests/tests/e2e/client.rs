@@ -136,3 +136,18 @@ fn a_stop_reaches_work_below_its_branch_in_another_client_and_no_other() {
     assert!(!auditor.is_stopped() && !goal.is_stopped());
     assert!(matches!(run(second.begin(tool(&carried, "pay"))), Err(Refused::Stopped)));
 }
+
+#[test]
+fn events_that_a_program_ends_without_are_told() {
+    let (runtime, lost) =
+        (tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(), Arc::new(Mutex::new(0)));
+    let told = lost.clone();
+    let tell =
+        move |trouble| *told.lock().unwrap() += if let Trouble::Lost(events) = trouble { events.len() } else { 0 };
+    // Nothing is sent, since the runtime gets no turn.
+    runtime.block_on(async {
+        Client::new(Ledger::new(&format!("http://{}", own_address())).unwrap(), tell).record(call("g", 0))
+    });
+    drop(runtime);
+    assert_eq!(*lost.lock().unwrap(), 1);
+}

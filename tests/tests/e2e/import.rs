@@ -66,7 +66,9 @@ fn a_bad_line_is_named_with_its_cause_and_the_rest_is_imported() {
     for part in ["line 3: it is not JSON: it is cut short", "line 4: ", "startTimeUnixNano", "line 5: it holds logs"] {
         assert!(said.contains(part), "{part} is not in {said}");
     }
-    world.write("fenced", format!("\n```json\n{}", good(1)));
+    world.write("fenced", format!("\n```json\n{{\n{}", &good(1)[1..]));
+    world.write("tail", [&good(5)[9..], &good(6)].join("\n"));
+    world.cli("import tail").says(1, "1 event appended, 0 already there, 1 refused");
     world.cli("import fenced").says(2, "line 2 starts with \"```json\"");
     world.cli("import examples").says(2, "examples is a directory");
 }

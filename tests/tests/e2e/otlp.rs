@@ -119,3 +119,14 @@ fn what_is_not_a_trace_request_is_refused_with_the_reason() {
     }
     assert_eq!(post(&world, "application/json", "{}").0, 200);
 }
+
+#[test]
+fn every_member_of_a_gzip_body_is_read() {
+    let (world, mut body) = (World::new(), Vec::new());
+    for batch in batches() {
+        GzEncoder::new(&mut body, Compression::fast()).write_all(&batch).unwrap();
+    }
+    let request = http().post(format!("{}/v1/traces", world.ledger.url)).header("content-encoding", "GZIP");
+    assert_eq!(send(request.header("content-type", "application/x-protobuf").body(body)), (200, vec![]));
+    assert_true_tree(&world);
+}

@@ -4,7 +4,7 @@ use std::mem::{replace, take};
 
 use counterfoil_proto::{
     Timestamp,
-    event::{Decision, Record, event::Kind},
+    event::{Decision, Record, Step, event::Kind},
     ledger::Reference,
 };
 
@@ -33,7 +33,17 @@ impl Account {
         if self.size == 0 {
             self.goal = record.event.as_ref().map(|event| event.goal.clone()).unwrap_or_default();
         }
-        let fact = Fact::new(self.size, record);
+        let mut fact = Fact::new(self.size, record);
+        if let Some(Kind::ToolCall(call)) = &mut fact.kind {
+            match fact.traced {
+                None => self.spans.extend((!fact.span.is_empty()).then(|| fact.span.clone())),
+                // The span around a call that a client reported comes after that report, and is no further action.
+                Some(_) if self.spans.remove(&fact.event.id) => {
+                    fact.kind = Some(Kind::Step(Step { cost: call.cost.take(), ..Step::default() }));
+                }
+                Some(_) => (),
+            }
+        }
         self.size += 1;
         let is_opening = self.opening.is_none() && matches!(fact.kind, Some(Kind::Opened(_)));
         let starts_branch = is_opening || matches!(fact.kind, Some(Kind::Handover(_)));

@@ -58,6 +58,8 @@ pub struct Account {
     /// The ledger's stops with their deadlines, by the id of the branch.
     stops: HashMap<String, (Reference, Timestamp)>,
     agents: HashSet<String>,
+    /// The spans that calls name as lying around them, until they arrive.
+    spans: HashSet<String>,
     /// The name of the first agent with each workload identity.
     workloads: HashMap<String, String>,
     /// The branches that ran out, by their parent and their agent.

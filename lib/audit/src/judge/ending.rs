@@ -20,7 +20,7 @@ pub(super) fn check(case: &Case<'_>, is_stopped: &[bool], findings: &mut Finding
     let tree = case.tree;
     people(tree, findings);
     for (at, limb) in tree.limbs.iter().enumerate() {
-        if let Some(breach) = orphan(limb) {
+        if let Some(breach) = orphan(limb, tree.limbs[0].branch.course.ended.is_some()) {
             // No event starts a branch that only gathers, so its first one shows it.
             let first = limb.parts.clone().nth(1).filter(|_| limb.origin == Origin::Gathered);
             findings.add_with(limb.parts.start, first, breach);
@@ -82,12 +82,15 @@ fn people(tree: &Tree, findings: &mut Findings) {
     }
 }
 
-fn orphan(limb: &Limb) -> Option<Breach> {
+fn orphan(limb: &Limb, has_goal_ended: bool) -> Option<Breach> {
     match (&limb.missing_parent, &limb.cycle_at) {
         (_, Some(id)) => Some(Breach::broken(Rule::Orphan, format!("The event {id} is its own ancestor."))),
         // A trace often starts under a span of the program around it, which is not exported.
         (Some(_), _) if limb.origin == Origin::Promoted => {
             Some(Breach::unknown(Rule::Orphan, "The top agent has a parent that is not in the goal."))
+        }
+        (Some(_), _) if limb.is_traced && !has_goal_ended => {
+            Some(Breach::unknown(Rule::Orphan, "Spans wait for their parents, which are sent only when they end."))
         }
         (Some(id), _) => {
             Some(Breach::broken(Rule::Orphan, format!("Events name the parent {id}, which has not arrived.")))

@@ -112,6 +112,8 @@ impl Assembly {
         for &at in order {
             let Place { holder, parent, under_call, .. } = places[at];
             let (bough, under) = (self.bough(holder), parent.and_then(|parent| call_of[parent]));
+            self.boughs[bough].limb.is_traced |=
+                matches!(holder, Holder::Missing(_)) && self.facts[at].traced.is_some();
             let Fact { event, source, is_asked, kind, .. } = &mut self.facts[at];
             let child = match kind {
                 Some(Kind::ToolCall(report)) => {

@@ -95,7 +95,7 @@ pub(crate) enum Origin {
 pub(crate) struct Limb {
     pub branch: Branch,
     pub origin: Origin,
-    /// Whether it was read from a trace or a log.
+    /// Whether it, or what it gathers, was read from a trace or a log.
     pub is_traced: bool,
     /// How its giver was found, if no parent links lead there.
     pub inferred: Inference,

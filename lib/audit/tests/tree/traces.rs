@@ -20,7 +20,12 @@ fn step(said: Value) -> Value {
 }
 
 fn handoff(to: &str) -> Value {
-    traced(call("transfer", "ok", "", ""), json!({"handoff": {"to": to}}))
+    traced(call("transfer", "ok", "", ""), json!({"handoff": {"to": Vec::from_iter(to.split_terminator(','))}}))
+}
+
+fn over_mcp(mut fields: Value) -> Value {
+    fields["tool_call"]["mcp"] = true.into();
+    fields
 }
 
 fn within(span: &str, mut fields: Value) -> Value {
@@ -50,7 +55,7 @@ fn a_call_that_a_framework_a_proxy_and_a_server_report_is_one_call_with_the_prox
         ("a", "", run("desk")),
         ("tool", "a", span_of("bank_pay", "ok")),
         ("send", "tool", step(json!({}))),
-        ("proxy", "", within("send", call("pay", "running", "", "proxy"))),
+        ("proxy", "", within("send", over_mcp(call("pay", "running", "", "proxy")))),
         ("server", "send", span_of("pay", "ok")),
         ("end", "proxy", call("pay", "failed", "", "proxy")),
     ];
@@ -65,10 +70,10 @@ fn a_call_that_was_tried_twice_is_two_and_another_tool_inside_is_its_own() {
         ("tool", "a", span_of("pay", "ok")),
         ("first", "tool", span_of("pay", "failed")),
         ("second", "tool", span_of("pay", "ok")),
-        ("other", "a", span_of("repay", "ok")),
+        ("other", "a", span_of("re_pay", "ok")),
         ("inner", "other", span_of("pay", "ok")),
     ];
-    assert_outline(&rows, "desk[pay failed, pay ok, repay ok, pay ok]");
+    assert_outline(&rows, "desk[pay failed, pay ok, re_pay ok, pay ok]");
 }
 
 #[test]
@@ -97,12 +102,87 @@ fn tokens_that_a_wrapper_repeats_count_once() {
 
 #[test]
 fn a_handoff_that_nobody_took_up_or_that_failed_stays_a_call() {
-    let failed = traced(call("transfer", "failed", "", ""), json!({"handoff": {"to": "payer"}}));
+    let failed = traced(call("transfer", "failed", "", ""), json!({"handoff": {"to": ["payer"]}}));
     let flow = ("w", "", step(json!({"workflow": "flow"})));
     let rows = |first| [flow.clone(), ("a", "w", run("desk")), ("t", "a", first), ("b", "w", run("payer"))];
     assert_outline(&rows(handoff("Payer")), "desk[payer[]]");
     assert_outline(&rows(handoff("bank")), "flow[desk[transfer ok], payer[]]");
     assert_outline(&rows(failed), "flow[desk[transfer failed], payer[]]");
+}
+
+#[test]
+fn a_merged_call_is_known_to_scopes_by_both_its_names_and_keeps_a_failure() {
+    let rows = |scope: Value| {
+        let mut aliased = within("own", call("orders.find", "ok", "", "client"));
+        aliased["tool_call"]["alias"] = "find_order".into();
+        [
+            ("a", "", traced(run("desk"), json!({"scope": scope}))),
+            ("tool", "a", span_of("github_list", "failed")),
+            ("server", "tool", over_mcp(span_of("list", "ok"))),
+            ("own", "a", span_of("find_order", "ok")),
+            ("client", "", aliased),
+        ]
+    };
+    let findings =
+        |scope| json!([0, 1].map(|at| tree(&rows(Value::clone(scope)))["tree"]["calls"][at]["findings"].take()));
+    let allow = json!({"allow": {"items": [{"pattern": "github_*"}, {"pattern": "orders.*"}]}});
+    assert_outline(&rows(allow.clone()), "desk[list failed, orders.find ok]");
+    assert_eq!(findings(&allow), json!([[], []]));
+    assert_eq!(findings(&json!({"deny": {"items": ["github_list"]}})), json!([["outside-scope"], []]));
+}
+
+#[test]
+fn an_agents_tokens_count_only_where_no_span_below_has_any() {
+    let agent = |name| traced(run(name), json!({"usage": {"input_tokens": 100}}));
+    let chat = traced(json!({"step": {"cost": {"input_tokens": 10}}}), json!({}));
+    let goal = tree(&[("a", "", agent("desk")), ("x", "a", chat), ("b", "a", agent("hosted"))]);
+    assert_eq!(goal["tree"]["cost"]["input_tokens"], "110");
+}
+
+#[test]
+fn handoffs_that_fan_out_or_run_side_by_side_each_get_their_run() {
+    let flow = ("w", "", step(json!({"workflow": "flow"})));
+    let fan = [
+        flow.clone(),
+        ("a", "w", run("desk")),
+        ("t", "a", handoff("x,x,y")),
+        ("b", "w", run("x")),
+        ("c", "w", run("y")),
+        ("d", "w", run("x")),
+    ];
+    assert_outline(&fan, "desk[x[], y[], x[]]");
+    let (one, two) = (("a", "w", run("one")), ("b", "w", run("two")));
+    let both = [
+        flow,
+        one,
+        two,
+        ("s", "a", handoff("x")),
+        ("t", "b", handoff("x")),
+        ("c", "w", run("x")),
+        ("d", "w", run("x")),
+    ];
+    assert_outline(&both, "flow[one[x[]], two[x[]]]");
+}
+
+#[test]
+fn a_coarse_or_slightly_slow_clock_loses_no_handoff() {
+    for (to, taker_start) in [("payer", 1000), ("", 1000), ("payer", 980)] {
+        let mut all = events(&[("z", "", run("desk")), ("y", "z", handoff(to)), ("x", "", run("payer"))]);
+        for (event, (start, end)) in all.iter_mut().zip([(970, 1000), (1000, 1000), (taker_start, 1020)]) {
+            [event.time, event.end_time] = [start, end].map(|ms: u64| Some(time::from_nanos(ms * 1_000_000)));
+        }
+        assert_eq!(nodes(all).iter().map(|node| node.depth).collect::<Vec<_>>(), [0, 1], "{to} {taker_start}");
+    }
+}
+
+#[test]
+fn spans_that_wait_for_their_parent_take_nothing_out_of_its_branch_and_are_no_finding_before_the_close() {
+    let call = within("tool", call("pay", "ok", "", "client"));
+    let mut rows = vec![("o", "", opened("desk")), ("tool", "run", span_of("pay", "ok")), ("c", "o", call)];
+    let goal = tree(&rows);
+    assert_eq!((outline(&goal["tree"]).as_str(), &goal["detached"][0]["findings"]), ("desk[pay ok]", &json!([])));
+    rows.push(("end", "o", json!({"closed": {}})));
+    assert_eq!(tree(&rows)["detached"][0]["findings"], json!(["orphan"]));
 }
 
 #[test]

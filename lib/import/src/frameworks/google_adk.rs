@@ -22,9 +22,9 @@ pub(super) fn correct(source: &Source<'_>, reading: &mut Reading) {
         // It gathers the answers of parallel calls.
         ("(merged tools)", _) => (reading.role, reading.result) = (Role::Step("merge".into()), None),
         (_, "SetModelResponseTool" | "FinishTaskTool") => reading.role = Role::Step("answer".into()),
-        ("transfer_to_agent", _) => reading.hand_off_by_argument(),
+        ("transfer_to_agent", _) => reading.hand_off_by("agent_name"),
         // The agent runs beside the tool's span, and not below it.
-        (_, "_SingleTurnAgentTool") => reading.handoff = Some(tool),
+        (_, "_SingleTurnAgentTool") => reading.handoff = Some(vec![tool]),
         _ if reading.result.as_deref().is_some_and(needs_confirmation) => {
             reading.hold();
         }

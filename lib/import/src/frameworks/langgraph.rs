@@ -46,12 +46,15 @@ pub(super) fn correct(source: &Source<'_>, reading: &mut Reading) {
         // It began, and has put a question to a person.
         reading.outcome = Outcome::Unspecified;
     }
-    reading.handoff = said("__handoff_destination").or_else(|| destination(&output)).map(str::to_owned);
+    let declared = said("__handoff_destination").map(|to| vec![to.into()]);
+    reading.handoff = declared.or(Some(destinations(&output)).filter(|all| !all.is_empty()));
 }
 
 /// `goto` is a node, or a list of nodes and of `Send(node='name', ...)` in Python's notation.
-fn destination(output: &Output) -> Option<&str> {
-    let first = output.goto.get(0).unwrap_or(&output.goto);
-    let text = first.as_str().or(first["node"].as_str()).filter(|_| !output.graph.is_null())?;
-    text.strip_prefix("Send(node='").map_or(Some(text), |rest| rest.split('\'').next())
+fn destinations(output: &Output) -> Vec<String> {
+    let node = |goto: &Value| {
+        let text = goto.as_str().or(goto["node"].as_str()).filter(|_| !output.graph.is_null())?;
+        text.strip_prefix("Send(node='").map_or(Some(text), |rest| rest.split('\'').next()).map(str::to_owned)
+    };
+    output.goto.as_array().map_or(std::slice::from_ref(&output.goto), |all| all).iter().filter_map(node).collect()
 }

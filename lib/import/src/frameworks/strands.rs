@@ -26,6 +26,6 @@ pub(super) fn correct(source: &Source<'_>, reading: &mut Reading) {
     if description.starts_with("IMPORTANT: This StructuredOutputTool") {
         reading.role = Role::Step("answer".into());
     } else if reading.tool() == Some("handoff_to_agent") {
-        reading.hand_off_by_argument();
+        reading.hand_off_by("agent_name");
     }
 }

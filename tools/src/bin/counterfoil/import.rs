@@ -104,7 +104,13 @@ impl Reader<'_> {
         if first.trim_ascii().first().is_some_and(|start| !matches!(start, b'{' | b'[')) {
             let line = 1 + first.trim_ascii_end().iter().filter(|byte| **byte == b'\n').count();
             let start = format!("{:.20}", String::from_utf8_lossy(first.trim_ascii()));
-            bail!("line {line} starts with {start:?}, so this is neither JSON nor an OTLP request in protobuf");
+            // JSON Lines may begin with a comment, or in the middle of a line.
+            let from = first.len();
+            file.by_ref().take(PIECE_BYTES).read_until(b'\n', &mut first)?;
+            ensure!(
+                first[from..].starts_with(b"{") && serde_json::from_slice::<&RawValue>(&first[from..]).is_ok(),
+                "line {line} starts with {start:?}, so this is neither JSON nor an OTLP request in protobuf"
+            );
         }
         input::lines(Cursor::new(first).chain(file), |number, line| self.values(line, number))
     }

@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 
-use counterfoil_proto::event::event::Kind;
+use counterfoil_proto::event::{Cost, Outcome, ToolCall, event::Kind};
 
 use super::Trace;
 
-/// Frameworks put a server's name in front of its tools' names.
-fn is_same_tool(outer: &str, inner: &str) -> bool {
-    outer.strip_suffix(inner).is_some_and(|prefix| prefix.is_empty() || prefix.ends_with(['_', '-', '.', '/', ':']))
+/// Frameworks put an MCP server's name in front of its tools' names.
+fn is_same_call(outer: &ToolCall, inner: &ToolCall) -> bool {
+    let is_prefix = |prefix: &str| prefix.is_empty() || inner.mcp && prefix.ends_with(['_', '-', '.', '/', ':']);
+    outer.tool == inner.alias || outer.tool.strip_suffix(&inner.tool).is_some_and(is_prefix)
 }
 
 impl Trace<'_> {
@@ -37,9 +38,12 @@ impl Trace<'_> {
         for at in self.top_down() {
             let stands = |up: usize| self.is_work(up) && !is_repeat[up];
             above[at] = self.parent(at).and_then(|up| if stands(up) { Some(up) } else { above[up] });
-            let is_same = |outer: &usize| self.tool(*outer).zip(self.tool(at)).is_some_and(|(a, b)| is_same_tool(a, b));
+            let is_same = |outer: &usize| self.call(*outer).zip(self.call(at)).is_some_and(|(a, b)| is_same_call(a, b));
             match above[at].filter(is_same) {
-                Some(outer) if is_span(self, outer) => repeated.push(outer),
+                Some(outer) if is_span(self, outer) => {
+                    self.inherit(at, outer);
+                    repeated.push(outer);
+                }
                 Some(_) if is_span(self, at) => {
                     is_repeat[at] = true;
                     repeated.push(at);
@@ -53,6 +57,37 @@ impl Trace<'_> {
             if self.tool(at).is_some() {
                 self.silence(at);
             }
+        }
+    }
+
+    /// Scopes still know the call by the name of the span that gives way, as its capability. And a span that says that it
+    /// succeeded does not hide the failure of one around it.
+    fn inherit(&mut self, inner: usize, outer: usize) {
+        let (Some(outer), is_span) = (self.call(outer).cloned(), self.traced(inner).is_some()) else { return };
+        let Some(Kind::ToolCall(inner)) = &mut self.facts[inner].kind else { return };
+        if is_span && outer.outcome() == Outcome::Failed {
+            inner.outcome = outer.outcome;
+        }
+        if inner.capability.is_empty() {
+            inner.capability = if outer.tool == inner.tool { outer.capability } else { outer.tool };
+        }
+    }
+
+    /// The tokens on an agent's span are as a rule the sum of those below it. A hosted agent has none below.
+    pub(super) fn count_agents_tokens(&mut self) {
+        let mut has_any = vec![false; self.facts.len()];
+        for at in self.top_down().into_iter().rev() {
+            let usage = self.traced(at).and_then(|traced| traced.usage.clone()).filter(|_| !has_any[at]);
+            let cost = match &mut self.facts[at].kind {
+                Some(Kind::Handover(run)) => &mut run.cost,
+                Some(Kind::Step(step)) => &mut step.cost,
+                _ => &mut None,
+            };
+            if let Some(usage) = usage {
+                *cost = Some(Cost { money: cost.take().and_then(|cost| cost.money), ..usage });
+            }
+            let own = has_any[at] || cost.as_ref().is_some_and(|cost| cost.input_tokens > 0 || cost.output_tokens > 0);
+            self.parent(at).into_iter().for_each(|up| has_any[up] |= own);
         }
     }
 

@@ -8,7 +8,10 @@ use counterfoil_proto::{
     ledger::Inference,
 };
 
-use super::Trace;
+use super::{
+    Trace,
+    offers::{Circle, Offer, Offers},
+};
 use crate::tree::links::cut_cycles;
 
 /// Control is handed back across at most so many agents.
@@ -16,32 +19,13 @@ const CHAIN: usize = 256;
 /// So many steps above a run may be the node that it was handed control as.
 const NODES: usize = 8;
 
-/// A name as it is spelt inside a tool's name.
-fn plain(name: &str) -> String {
-    name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "_")
-}
-
-/// The run, call or workflow that several runs lie in. `None` is the top of the goal.
-type Circle = Option<usize>;
-
-/// A handoff that no run has taken up.
-#[derive(Clone, Copy)]
-struct Offer {
-    handoff: usize,
-    giver: usize,
-}
-
 #[derive(Default)]
 struct Relay {
-    /// The latest offer to each agent. The empty name stands for whoever runs next.
-    offers: HashMap<(Circle, String), Offer>,
-    is_taken: Vec<bool>,
+    offers: Offers,
     /// The run that began last in each circle.
     latest: HashMap<Circle, usize>,
     /// The earliest run in each circle that had not ended when the latest began.
     running: HashMap<Circle, usize>,
-    /// The run that began last under each fact.
-    latest_under: HashMap<usize, usize>,
     /// For a run that was handed control, the one that gave it.
     givers: HashMap<usize, usize>,
     /// For a run that continues an earlier one, that one.
@@ -62,37 +46,60 @@ impl Relay {
 }
 
 impl Trace<'_> {
-    /// The agent that the fact passes control to, if it does. The name is empty if it is not known.
-    fn handoff(&self, at: usize) -> Option<&str> {
+    /// The agents that the fact passes control to, if it does. There are none if they are not known.
+    fn handoff(&self, at: usize) -> Option<&[String]> {
         let outcome = match self.facts[at].kind.as_ref()? {
             Kind::ToolCall(call) => call.outcome(),
             Kind::Step(step) => step.outcome(),
             _ => return None,
         };
-        self.traced(at)?.handoff.as_ref().filter(|_| outcome != Outcome::Failed).map(|handoff| handoff.to.as_str())
+        self.traced(at)?.handoff.as_ref().filter(|_| outcome != Outcome::Failed).map(|handoff| &handoff.to[..])
+    }
+
+    /// The runs by their start. A coarse clock makes ties, in which the outer run and then the one that ended first is earlier.
+    fn runs_in_order(&self) -> Vec<usize> {
+        let mut depths = vec![0_u32; self.facts.len()];
+        for at in self.top_down() {
+            depths[at] = self.parent(at).map_or(0, |up| depths[up] + u32::from(self.run(up).is_some()));
+        }
+        let mut runs = self.in_order(|at| self.run(at).is_some());
+        runs.sort_by_key(|at| (self.facts[*at].event.time, depths[*at], self.facts[*at].event.end_time));
+        runs
+    }
+
+    /// The handoffs of each giver. A workflow's own message follows the giver's run, beside it; any other lies in that run.
+    fn handoffs_by_giver(&self, runs: &[usize]) -> HashMap<usize, Vec<usize>> {
+        let (holders, mut under) = (self.nearest(|at| self.agent(at).is_some()), HashMap::<_, Vec<usize>>::new());
+        runs.iter().for_each(|run| under.entry(self.parent(*run)).or_default().push(*run));
+        let mut handoffs = HashMap::<_, Vec<usize>>::new();
+        for at in self.in_order(|at| self.handoff(at).is_some()) {
+            let beside =
+                under.get(&self.parent(at)).filter(|_| self.tool(at).is_none() && self.parent(at) != holders[at]);
+            let before = beside.and_then(|runs| {
+                runs[..runs.partition_point(|run| self.facts[*run].event.time <= self.facts[at].event.time)].last()
+            });
+            before.copied().or(holders[at]).into_iter().for_each(|giver| handoffs.entry(giver).or_default().push(at));
+        }
+        handoffs
     }
 
     pub(super) fn follow_handoffs(&mut self) {
-        let holders = self.nearest(|at| self.agent(at).is_some());
-        let circles = self.nearest(|at| self.is_work(at) || self.workflow(at).is_some());
-        let mut relay = Relay { is_taken: vec![false; self.facts.len()], ..Relay::default() };
-        let mut is_met = vec![false; self.facts.len()];
-        for at in self.in_order(|at| self.run(at).is_some() || self.handoff(at).is_some()) {
-            if let Some(to) = self.handoff(at) {
-                // A workflow's own message follows the giver's run, beside it.
-                let beside =
-                    self.parent(at).filter(|_| self.tool(at).is_none()).and_then(|up| relay.latest_under.get(&up));
-                if let Some(giver) = beside.copied().or(holders[at]).filter(|giver| is_met[*giver]) {
+        let (circles, runs) =
+            (self.nearest(|at| self.is_work(at) || self.workflow(at).is_some()), self.runs_in_order());
+        let (mut relay, mut handoffs) = (Relay::default(), self.handoffs_by_giver(&runs));
+        for giver in runs {
+            self.arrive(giver, circles[giver], &mut relay);
+            relay.latest.insert(circles[giver], giver);
+            for handoff in handoffs.remove(&giver).unwrap_or_default() {
+                let (named, time) =
+                    (self.handoff(handoff).unwrap_or_default(), self.facts[handoff].event.time.unwrap_or_default());
+                for (target, name) in named.iter().map(String::as_str).chain(named.is_empty().then_some("")).enumerate()
+                {
                     for circle in [Some(giver), circles[giver]] {
-                        relay.offers.insert((circle, plain(to)), Offer { handoff: at, giver });
+                        relay.offers.add(circle, name, Offer { handoff, target, giver, time });
                     }
                 }
-                continue;
             }
-            is_met[at] = true;
-            self.parent(at).map(|up| relay.latest_under.insert(up, at));
-            self.arrive(at, circles[at], &mut relay);
-            relay.latest.insert(circles[at], at);
         }
 
         for at in 0..self.facts.len() {
@@ -111,15 +118,15 @@ impl Trace<'_> {
         let nodes =
             successors(self.parent(run), |at| self.parent(*at)).take_while(|at| Some(*at) != circle).take(NODES);
         let names = nodes.filter_map(|at| Some(self.traced(at)?.graph.as_ref()?.name.as_str()));
-        let named =
-            [name.as_str()].into_iter().chain(names).find_map(|name| relay.offers.remove(&(circle, plain(name))));
-        let named = named.map(|offer| (offer, Inference::Name));
-        let unnamed = relay.offers.remove(&(circle, String::new())).map(|offer| (offer, Inference::Time));
-        let offer = named.into_iter().chain(unnamed).find(|(offer, _)| !relay.is_taken[offer.handoff]);
-        let earlier = |relay: &Relay, from: usize| relay.chain(from).find(|at| self.agent(*at) == Some(&name));
+        let names: Vec<&str> = [name.as_str()].into_iter().chain(names).collect();
+        let offer = relay.offers.take(circle, &names, self.facts[run].event.time.unwrap_or_default());
+        // With another scope it is not the same agent going on.
+        let is_same = |at: &usize| {
+            self.agent(*at) == Some(&name) && self.scope(run).is_none_or(|own| Some(own) == self.scope(*at))
+        };
+        let earlier = |relay: &Relay, from: usize| relay.chain(from).find(is_same);
 
-        if let Some((Offer { handoff, giver }, how)) = offer {
-            relay.is_taken[handoff] = true;
+        if let Some((Offer { handoff, giver, .. }, how)) = offer {
             let original = earlier(relay, giver);
             self.link(run, handoff, giver, how, relay);
             if let Some(original) = original {
@@ -135,7 +142,8 @@ impl Trace<'_> {
         // A workflow that is named after its first agent has no will of its own: its agents passed control themselves.
         let top = relay.chain(previous).last().unwrap_or(previous);
         let is_relay = circle.and_then(|at| self.workflow(at)).is_some_and(|name| self.agent(top) == Some(name));
-        let was_left = |at: &usize| is_relay || *at != relay.original(previous);
+        let has_ended = self.facts[previous].event.end_time <= self.facts[run].event.time;
+        let was_left = |at: &usize| is_relay || has_ended && *at != relay.original(previous);
         if let Some(original) = earlier(relay, previous).filter(was_left) {
             self.resume(run, original, previous, relay);
             self.silence(run);

@@ -5,6 +5,7 @@
 mod calls;
 mod handoffs;
 mod labels;
+mod offers;
 mod placing;
 mod runs;
 
@@ -12,7 +13,7 @@ use std::collections::HashMap;
 
 use counterfoil_proto::{
     Timestamp,
-    event::{Handover, Opened, Step, Traced, event::Kind},
+    event::{Handover, Opened, Step, ToolCall, Traced, event::Kind},
     ledger::Inference,
 };
 
@@ -55,6 +56,7 @@ pub(super) fn infer(facts: &mut [Fact], parents: &mut Parents, opening: Option<u
     trace.place_by_agent();
     trace.drop_repeated_calls();
     trace.drop_repeated_tokens();
+    trace.count_agents_tokens();
     trace.find_graphs();
     trace.find_agents();
     trace.fold_runs(|holder| holder.traced.is_some());
@@ -90,8 +92,12 @@ impl Trace<'_> {
         Some(agent.as_ref().map_or("", |agent| &agent.name))
     }
 
+    fn call(&self, at: usize) -> Option<&ToolCall> {
+        if let Some(Kind::ToolCall(call)) = &self.facts[at].kind { Some(call) } else { None }
+    }
+
     fn tool(&self, at: usize) -> Option<&str> {
-        if let Some(Kind::ToolCall(call)) = &self.facts[at].kind { Some(&call.tool) } else { None }
+        self.call(at).map(|call| call.tool.as_str())
     }
 
     /// Whether the fact starts a branch or is a call.

@@ -19,9 +19,15 @@ impl Trace<'_> {
         }
         let is_stated = |at| self.agent(at).is_some() && self.traced(at).is_none() && self.opening != Some(at);
         let stated = self.nearest(is_stated);
+        // Until the spans above a span have arrived, its place is less known than the event's own.
+        let mut is_rooted = vec![false; self.facts.len()];
+        for at in self.top_down() {
+            is_rooted[at] = self.parents[at].map_or_else(|top| top == Holder::Root, |up| is_rooted[up]);
+        }
         let by_id: HashMap<&str, usize> = self.facts.iter().map(|fact| fact.event.id.as_str()).zip(0..).collect();
         let moves = (0..self.facts.len()).filter_map(|at| {
-            let span = *by_id.get(self.facts[at].span.as_str())?;
+            let span =
+                *by_id.get(self.facts[at].span.as_str()).filter(|span| is_rooted[**span] || self.opening.is_none())?;
             let there = if is_stated(span) { Some(span) } else { stated[span] };
             let is_placed = matches!(self.parents[at], Ok(_) | Err(Holder::Root)) && self.opening != Some(at);
             let is_work = self.is_work(at) || matches!(self.facts[at].kind, Some(Kind::Step(_)));

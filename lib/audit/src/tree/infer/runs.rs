@@ -22,7 +22,10 @@ impl Trace<'_> {
             above[at] = self.parent(at).map_or(top, |up| if self.is_work(up) { Some(up) } else { above[up] });
             let Some(holder) = above[at].filter(|holder| is_wanted(&self.facts[*holder])) else { continue };
             let is_plain = self.run(at).is_some() && self.traced(at).is_some_and(|traced| !traced.by_agent);
+            let has_failed = |at| self.run(at).map(|run| run.state() == State::Failed);
+            let hides_failure = (has_failed(at), has_failed(holder)) == (Some(true), Some(false));
             if is_plain
+                && !hides_failure
                 && self.agent(at) == self.agent(holder)
                 && self.scope(at).is_none_or(|scope| Some(scope) == self.scope(holder))
             {

@@ -128,8 +128,12 @@ impl Session {
             return Ok(None);
         }
         let max_cost = self.keeper.terms.max_cost.clone();
-        let mut event =
-            place.event(Kind::ToolCall(ToolCall { tool: call.name.clone(), max_cost, ..Default::default() }));
+        let mut event = place.event(Kind::ToolCall(ToolCall {
+            tool: call.name.clone(),
+            max_cost,
+            mcp: true,
+            ..Default::default()
+        }));
         event.source = "counterfoil proxy mcp".into();
         event.content.insert("arguments".into(), arguments.into());
         if self.keeper.terms.goal.is_none() && place.goal == self.keeper.home.goal {
