@@ -54,6 +54,42 @@ def test_a_frameworks_spans_land_under_the_work(ledger, chosen):
     assert {event["id"]: event.get("parent") for event in ledger.events(top.goal)}[event_id(span)] == clerk.id
 
 
+@pytest.fixture
+def tool_span(ledger):
+    """Opens the span that a framework puts around a tool, and exports it to the ledger."""
+    otlp = pytest.importorskip("opentelemetry.exporter.otlp.proto.http.trace_exporter")
+    provider = TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(otlp.OTLPSpanExporter(f"{ledger.url}/v1/traces")))
+    yield lambda name: provider.get_tracer("framework").start_as_current_span(
+        f"execute_tool {name}", attributes={"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
+    )
+    provider.shutdown()
+
+
+@pytest.mark.parametrize("enforce", [False, True])
+@pytest.mark.parametrize("alias", ["", "lookup"])
+def test_a_call_and_its_span_of_another_name_are_one(ledger, tool_span, alias, enforce):
+    @counterfoil.tool_call("orders.find", alias=alias)
+    def find_order(): ...
+
+    with goal(scope=Scope(allow=["orders.*"]), enforce=enforce) as top, tool_span(alias or "find_order"):
+        find_order()
+    assert [call["tool"] for call in ledger.tree(top.goal)["tree"]["calls"]] == ["orders.find"]
+    assert ledger.findings(top.goal) == []
+
+
+def test_an_alias_does_not_hide_a_call_in_another_of_that_name(ledger):
+    @counterfoil.tool_call("index.search")
+    def search(): ...
+
+    tracer = TracerProvider().get_tracer("framework")
+    with goal() as top, counterfoil.tool_call("search"), tracer.start_as_current_span("query"):
+        search()
+    starts = [event["tool_call"] for event in ledger.events(top.goal) if "tool_call" in event]
+    assert not any("alias" in start for start in starts)
+    assert [call["tool"] for call in ledger.tree(top.goal)["tree"]["calls"]] == ["search", "index.search"]
+
+
 def test_headers_are_w3c_and_can_be_resumed(ledger):
     token = context.attach(baggage.set_baggage("tenant", "a b"))
     with goal(id="a b+c,d;é=%") as top, counterfoil.handover("clerk") as clerk, counterfoil.tool_call("ask") as ask:

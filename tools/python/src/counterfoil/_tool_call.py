@@ -35,6 +35,7 @@ class _Call(Priced):
 def tool_call(
     tool: str = "",
     *,
+    alias: str = "",
     arguments: object = None,
     cost: Money | None = None,
     max_cost: Money | None = None,
@@ -49,9 +50,10 @@ def tool_call(
 ) -> Block[Work]:
     """A call of `tool`. Give its `cost` if that is known beforehand, or else its `max_cost` and `charge` it later.
 
-    `reversal_tool` would undo it, and `reverses` is the id of a call that it undoes. `enforce` and `approval_timeout`
-    are inherited unless given, and hold for all inside. As a decorator, it takes the function's name, and its arguments
-    less those in `omit`.
+    `alias` is the name by which a framework knows the tool, so that its span counts as the same call. `reversal_tool`
+    would undo it, and `reverses` is the id of a call that it undoes. `enforce` and `approval_timeout` are inherited
+    unless given, and hold for all inside. As a decorator, it takes the function's name for `tool` or else for `alias`,
+    and its arguments less those in `omit`.
     """
     require_parentheses(tool)
 
@@ -70,6 +72,9 @@ def tool_call(
             capability=capability,
         )
         place = current()._inside
+        # An alias that names the call around this one would make the two count as one.
+        if (other := well_formed(alias or invocation.name)) not in (call.tool, place.tool):
+            call.alias = other
         if place.tool == call.tool:
             # Under a running call of the same tool, the ledger would take this for another report of that call.
             place = replace(place, parent=place.branches[-1])
