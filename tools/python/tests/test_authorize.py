@@ -96,13 +96,52 @@ def test_the_loop_runs_while_a_request_is_held(ledger):
     assert asyncio.run(main()) == "bought"
 
 
-def test_a_plain_with_will_not_block_the_loop(ledger):
-    async def main():
-        async with guarded():
-            with pytest.raises(RuntimeError, match="async with"):
-                enter(counterfoil.tool_call("buy", cost=eur(1)))
+def on_a_loop(function):
+    """Runs sync code on the thread of an event loop, as Google ADK and Jupyter do."""
 
-    asyncio.run(main())
+    async def main():
+        return function()
+
+    return asyncio.run(main())
+
+
+def test_sync_work_on_a_loop_gets_its_decision(ledger):
+    @guarded()
+    def run():
+        spend_ten()
+        with pytest.raises(counterfoil.Denied):
+            enter(counterfoil.tool_call("bank.debit", cost=eur(0)))
+        return counterfoil.current()
+
+    top = on_a_loop(run)
+    counterfoil.flush(LIMIT)
+    assert [call["decision"] for call in ledger.tree(top.goal)["tree"]["calls"]] == ["allowed", "allowed", "denied"]
+    assert ledger.findings(top.goal) == []
+
+
+@each_kind
+@pytest.mark.parametrize(("timeout", "said"), [(math.inf, "freeze the event loop"), (0.01, "No answer came in time")])
+def test_a_held_request_does_not_freeze_a_loop(ledger, work, timeout, said):
+    with guarded(approval_timeout=timeout) as top:
+        with pytest.raises(counterfoil.Held, match=said):
+            on_a_loop(lambda: enter(work(cost=eur(6), max_cost=eur(6))))
+        ledger.answer(top.goal, ledger.held(top.goal), "allowed")
+        spend_ten()
+    assert (ledger.running(top.goal), ledger.findings(top.goal)) == ([], [])
+
+
+def test_sync_work_on_a_loop_can_be_approved_within_its_timeout(ledger):
+    with guarded(approval_timeout=LIMIT) as top, ThreadPoolExecutor() as pool:
+        pool.submit(lambda: ledger.answer(top.goal, ledger.held(top.goal), "allowed"))
+        assert on_a_loop(counterfoil.tool_call("buy", cost=eur(6))(lambda: "bought")) == "bought"
+    assert ledger.findings(top.goal) == []
+
+
+def test_sync_work_on_a_loop_waits_no_longer_than_the_patience(ledger):
+    with Relay(ledger) as relay, Client(relay.url, patience=1) as client, guarded(client=client):
+        relay.loses_requests = True
+        with pytest.raises(counterfoil.Unreachable):
+            on_a_loop(lambda: enter(counterfoil.tool_call("buy", cost=eur(1))))
 
 
 def test_a_lost_decision_is_asked_for_again(ledger):

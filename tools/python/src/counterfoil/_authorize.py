@@ -1,5 +1,6 @@
 """Asking the ledger before a handover or a tool call. Whatever is not a clear yes refuses the work."""
 
+import math
 import time
 
 import grpc
@@ -7,7 +8,7 @@ import grpc
 from ._content import CONTENT_BYTES, size
 from ._errors import Denied, Held, Refused, Unreachable
 from ._rpc import PAUSE, code, details
-from ._waiting import Signal, Waiter
+from ._waiting import Blocking, Signal, Waiter
 from ._work import Work
 from .event.v1 import event_pb2
 from .event.v1.event_pb2 import Cost, Decided, Event
@@ -16,6 +17,11 @@ from .ledger.v1.authority_pb2 import AuthorizeRequest
 # The ledger has recorded nothing, and would say the same again.
 _FINAL = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.OUT_OF_RANGE, grpc.StatusCode.ALREADY_EXISTS)
 
+_WOULD_FREEZE = (
+    "Waiting for that here would freeze the event loop. "
+    "Use `async with`, decorate an `async def`, or give an `approval_timeout`."
+)
+
 
 class _Unfit(Exception):
     """The ledger does not take the request."""
@@ -23,11 +29,6 @@ class _Unfit(Exception):
 
 async def authorize(work: Work, request: Event, waiter: Waiter) -> None:
     """Returns if `work` may go ahead. Otherwise it raises, and leaves nothing running or reserved."""
-    if not waiter.can_wait:
-        raise RuntimeError(
-            "Asking the ledger here would block the event loop. "
-            "Use `async with`, decorate an `async def`, or call this through asyncio.to_thread."
-        )
     if size(request) > CONTENT_BYTES:
         _withdraw(work, request)
         raise Refused("The input is larger than the ledger takes, so it cannot be judged.")
@@ -49,12 +50,17 @@ async def authorize(work: Work, request: Event, waiter: Waiter) -> None:
 
 
 async def _decision(work: Work, request: Event, waiter: Waiter) -> Decided:
+    # Sync work on a loop's thread blocks the loop anyway, so it may block for its decision too, but never without end.
+    would_freeze = not waiter.can_wait and math.isinf(work._inside.approval_timeout)
+    waiter = waiter if waiter.can_wait else Blocking()
     give_up = None
     while True:
         with work._link.notices.expect(work.goal, work.id) as answered:
             decided = await _ask(work, request, waiter)
             if decided.decision != event_pb2.DECISION_HELD:
                 return decided
+            if would_freeze:
+                raise Held(decided.reason, tuple(decided.approvers), _WOULD_FREEZE)
             give_up = give_up or time.monotonic() + work._inside.approval_timeout
             await waiter.wait(give_up - time.monotonic(), answered, work._stop)
             work.check()

@@ -27,15 +27,19 @@ class Denied(Refused):
 
 
 class Held(Refused):
-    """None of the `approvers` answered within `approval_timeout`, and the request was called off."""
+    """None of the `approvers` answered while the request could wait, and it was called off."""
 
-    def __init__(self, reason: str, approvers: tuple[str, ...]) -> None:
-        super().__init__(reason, approvers)
+    def __init__(self, reason: str, approvers: tuple[str, ...], advice: str = "") -> None:
+        super().__init__(reason, approvers, advice)
         self.reason = reason
         self.approvers = approvers
+        self._advice = advice
 
     def __str__(self) -> str:
-        return f"{self.reason} No answer came in time from {' or '.join(self.approvers)}."
+        approvers = " or ".join(self.approvers)
+        if self._advice:
+            return f"{self.reason} It needs an answer from {approvers}. {self._advice}"
+        return f"{self.reason} No answer came in time from {approvers}."
 
 
 class Unreachable(Refused):
