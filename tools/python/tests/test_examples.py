@@ -2,13 +2,40 @@ import re
 import subprocess
 import sys
 
-from cast import run_python
+import pytest
+
+from cast import python, run_python
 from services import LIMIT, ROOT, eventually
 
 
-def test_the_manuals_first_example_passes(ledger):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)[1]
-    done = run_python(code)
+def example(word):
+    """The manual's first example with `word` in it."""
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    return next(code for code in examples if word in code)
+
+
+def test_the_manuals_smallest_example_has_no_finding(ledger):
+    done = run_python(example("import counterfoil"))
+    assert (done.returncode, done.stderr) == (0, "")
+    assert ledger.findings(done.stdout.strip()) == []
+
+
+def test_the_manuals_framework_example_is_stopped(ledger):
+    pytest.importorskip("pydantic_ai")
+    with subprocess.Popen(python(example("pydantic_ai")), stdout=subprocess.PIPE, text=True) as process:
+        try:
+            goal = process.stdout.readline().strip()
+            eventually(lambda: goal in str(ledger.get("goals")) and ledger.tree(goal)["tree"].get("calls"))
+            ledger.stop(goal)
+            assert process.communicate(timeout=LIMIT)[0] == "stopped\n"
+        finally:
+            process.kill()
+    assert [call["outcome"] for call in ledger.tree(goal)["tree"]["calls"]] == ["cancelled"]
+    assert ledger.findings(goal) == []
+
+
+def test_the_manuals_enforced_example_passes(ledger):
+    done = run_python(example("bank.debit"))
     assert (done.returncode, done.stderr) == (0, "")
     denial, goal = done.stdout.splitlines()
     assert denial.startswith("outside-scope: ")

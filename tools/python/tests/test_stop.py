@@ -56,6 +56,20 @@ def test_a_stopped_goal_cancels_its_tasks_and_raises_once(ledger, together):
     assert_confirmed(ledger, calls[0].goal)
 
 
+@pytest.mark.parametrize("enforce", [False, True])
+def test_an_async_tool_is_cancelled_under_a_plain_with(ledger, enforce):
+    async def main():
+        started = asyncio.Queue()
+        task = asyncio.create_task(hang(started))
+        await asyncio.to_thread(stop, ledger, await started.get())
+        await task
+
+    with pytest.raises(Stopped), goal(enforce=enforce) as top:
+        asyncio.run(main())
+    assert [call["outcome"] for call in ledger.tree(top.goal)["tree"]["calls"]] == ["cancelled"]
+    assert_confirmed(ledger, top.goal)
+
+
 def test_a_stopped_branch_ends_and_its_parent_goes_on(ledger):
     async def main():
         async with goal() as top:
