@@ -1,4 +1,4 @@
-.PHONY: demo test test-python frameworks crash fuzz lint lint-python bench install prepare prepare-python
+.PHONY: demo test test-python frameworks crash fuzz lint lint-python bench dist install prepare prepare-python
 
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
@@ -51,6 +51,9 @@ bench: prepare
 	$(CARGO) build --locked --release --workspace --bins
 	$(TARGET)/release/counterfoil-load --dir $(TARGET)
 	$(CARGO) bench --locked -p counterfoil-benches
+
+dist: prepare
+	bash tools/setup/dist.sh
 
 install: prepare
 	$(CARGO) build --locked --release --workspace --bins

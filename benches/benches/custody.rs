@@ -27,7 +27,7 @@ fn custody(criterion: &mut Criterion) {
     let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).expect("a directory");
     let services = Pair::prepare(scratch.path()).and_then(|pair| pair.start(ANY_PORT, ANY_PORT)).expect("services");
     let runtime = tokio::runtime::Runtime::new().expect("a runtime");
-    let ledger = runtime.block_on(Ledger::connect(&services.0.url)).expect("a connection");
+    let ledger = runtime.block_on(Ledger::connect(&services.0.url, Default::default())).expect("a connection");
     let append = |events: &mut dyn Iterator<Item = Event>| {
         runtime
             .block_on(ledger.append(stream::iter(events).chunks(1024), Wait::Witnessed, |_, _| ()))

@@ -101,7 +101,7 @@ impl Bench {
         let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).expect("a directory");
         let services = Pair::prepare(scratch.path()).and_then(|pair| pair.start(ANY_PORT, ANY_PORT)).expect("services");
         let runtime = Runtime::new().expect("a runtime");
-        let ledger = runtime.block_on(Ledger::connect(&services.0.url)).expect("a connection");
+        let ledger = runtime.block_on(Ledger::connect(&services.0.url, Default::default())).expect("a connection");
         Self { ledger, runtime, next_id: 10_000_000, services, scratch }
     }
 

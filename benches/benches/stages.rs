@@ -39,7 +39,8 @@ fn sealing(criterion: &mut Criterion) {
 fn committing(criterion: &mut Criterion) {
     let (scratch, mut workload) = (scratch(), Workload::new(0, OPEN_GOALS));
     counterfoil_ledger::init(scratch.path(), "bench.example").expect("a ledger");
-    let ledger = Ledger::open(scratch.path(), "quorum none".parse().expect("a policy")).expect("open");
+    let ledger =
+        Ledger::open(scratch.path(), "quorum none".parse().expect("a policy"), Default::default()).expect("open");
     let (intake, writer) = counterfoil_ledger::start(ledger.clone(), Tuning::DEFAULT).expect("a writer");
     let runtime = tokio::runtime::Builder::new_current_thread().build().expect("a runtime");
     let mut group = criterion.benchmark_group("commit");

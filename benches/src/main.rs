@@ -66,7 +66,7 @@ async fn main() -> Result<()> {
     let seconds = started.elapsed().as_secs_f64();
 
     let origin = pair.ledger_key.split('+').next().unwrap_or_default();
-    let witnessed = drive::witnessed_events(&Witness::new(&witness.url, origin)?).await?;
+    let witnessed = drive::witnessed_events(&Witness::new(&witness.url, origin, &Default::default())?).await?;
     ensure!(witnessed == events, "{events} events were acknowledged, and the witness has {witnessed}");
     let memory = [&ledger, &witness].map(peak_mebibytes);
     ensure!(ledger.stop()?.success() && witness.stop()?.success(), "a service did not stop cleanly");

@@ -37,7 +37,7 @@ pub struct Checked {
 /// Checks the ledger in `path`, and gives `report` each damage. It goes on after one wherever it can.
 pub fn check(path: &Path, bar: &ProgressBar, mut report: impl FnMut(&str)) -> Result<Checked> {
     let mut found = Checked::default();
-    let run = Ledger::open(path, "quorum none".parse()?).and_then(|ledger| {
+    let run = Ledger::open(path, "quorum none".parse()?, Default::default()).and_then(|ledger| {
         Ok(ledger.store.with(|forest| {
             let (records, content) = (journal::Reader::new(forest), content::Reader::new(&ledger.content));
             Checker { ledger: &ledger, forest, records, content, bar, report: &mut report, found: &mut found, heads: 0 }

@@ -11,12 +11,14 @@ use bytes::Buf;
 use counterfoil_forest::{Error, Forest, Mark, Store};
 use counterfoil_service::{Directory, blocking, store_status};
 use counterfoil_tlog::{Policy, SignerKey};
+use counterfoil_tls::ClientTls;
 use tokio::sync::watch;
 use tonic::Status;
 
 use crate::{
     cosign::{Hold, Quorum},
     directory::{CONTENT, DB, FORMAT},
+    metrics::Counts,
     store::Fingerprints,
 };
 
@@ -71,11 +73,14 @@ pub struct Ledger {
     /// The last commit that may have erased content. Before any, it is one that makes the first look happen.
     pub(crate) last_erasure: AtomicU64,
     pub(crate) directory: Directory,
+    /// How the witnesses are reached.
+    pub(crate) witness_tls: ClientTls,
+    pub(crate) counts: Counts,
 }
 
 impl Ledger {
     /// Opens and locks the ledger in `path`, whose checkpoints are to be cosigned as `policy` says.
-    pub fn open(path: &Path, policy: Policy) -> Result<Arc<Self>> {
+    pub fn open(path: &Path, policy: Policy, witness_tls: ClientTls) -> Result<Arc<Self>> {
         let (directory, keys) = (Directory::open(path, FORMAT)?, Directory::keys(path, FORMAT)?);
         let origin = keys.first().context("the keys file is empty")?.verifier().name().to_owned();
         let store = Store::open(&directory.join(DB))?;
@@ -90,6 +95,8 @@ impl Ledger {
             noticed: watch::Sender::default(),
             last_erasure: AtomicU64::new(1),
             directory,
+            witness_tls,
+            counts: Counts::default(),
         };
         let witnessed = ledger.store.with(|forest| ledger.last_witnessed(forest))?;
         ledger.progress.send_modify(|progress| progress.witnessed = witnessed);

@@ -1,14 +1,13 @@
 //! `counterfoil-ledger`: records agents' handovers and tool calls, and has witnesses cosign them.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
-use anyhow::Context;
-use clap::Parser;
-use counterfoil_ledger::{Checked, Ledger, Tuning};
+use clap::{Parser, Subcommand};
+use counterfoil_ledger::{Checked, Grant, Options, Settings};
+use counterfoil_service::{LogFormat, config, log};
 use counterfoil_tlog::VerifierKey;
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -33,18 +32,10 @@ enum Command {
         dir: PathBuf,
     },
     /// Accept events and answer questions
-    Serve {
-        /// The ledger's directory
-        dir: PathBuf,
-        /// The address for gRPC, HTTP and OTLP
-        #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7420")]
-        listen: String,
-        /// A tlog-policy file: the witnesses to ask, with their URLs, and the quorum
-        #[arg(long, value_name = "FILE", env = "COUNTERFOIL_POLICY")]
-        policy: PathBuf,
-        #[command(flatten)]
-        tuning: Tuning,
-    },
+    Serve(Box<Options>),
+    /// Make, list and revoke API tokens. The ledger may be running, and needs one from every caller once there is any
+    #[command(subcommand)]
+    Token(Token),
     /// Rebuild every hash from the stored records, and name any damage. The directory must not be being served
     Check {
         /// The ledger's directory, or a backup of it
@@ -70,19 +61,55 @@ enum Command {
         #[arg(value_name = "VKEY")]
         key: VerifierKey,
     },
+    /// Print the script by which a shell completes these commands
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Subcommand)]
+enum Token {
+    /// Print a new token, once. The ledger keeps only its hash
+    Create {
+        /// The ledger's directory
+        dir: PathBuf,
+        #[command(flatten)]
+        grant: Grant,
+        /// How long it lasts, such as 90d [default: until it is revoked]
+        #[arg(long, value_name = "DURATION", value_parser = counterfoil_proto::time::parse_duration)]
+        expires: Option<std::time::Duration>,
+    },
+    /// Print what each token may do, as JSON Lines
+    List {
+        /// The ledger's directory
+        dir: PathBuf,
+    },
+    /// Delete a token, which is refused from its next request on
+    Revoke {
+        /// The ledger's directory
+        dir: PathBuf,
+        /// The token's name
+        name: String,
+    },
 }
 
 fn main() -> ExitCode {
-    let command = Command::parse();
     counterfoil_service::run(|| {
+        let (command, file) = config::parse::<Command>(Settings::TABLES)?;
+        log(if let Command::Serve(options) = &command { options.network.log_format } else { Some(LogFormat::Text) });
         match command {
             Command::Init { dir, origin } => println!("{}", counterfoil_ledger::init(&dir, &origin)?),
             Command::Keys { dir } => counterfoil_ledger::public_keys(&dir)?.iter().for_each(|key| println!("{key}")),
-            Command::Serve { dir, listen, policy, tuning } => {
-                let read = || anyhow::Ok(fs::read_to_string(&policy)?.parse()?);
-                let policy = read().with_context(|| format!("cannot read the policy {}", policy.display()))?;
-                counterfoil_ledger::serve(Ledger::open(&dir, policy)?, &listen, tuning)?;
+            Command::Serve(options) => counterfoil_ledger::serve(&options, Settings::read(&file)?)?,
+            Command::Token(Token::Create { dir, grant, expires }) => {
+                println!("{}", counterfoil_ledger::create_token(&dir, grant, expires)?);
             }
+            Command::Token(Token::List { dir }) => {
+                counterfoil_ledger::list_tokens(&dir)?.iter().for_each(|it| println!("{it}"))
+            }
+            Command::Token(Token::Revoke { dir, name }) => counterfoil_ledger::revoke_token(&dir, &name)?,
+            Command::Completions { shell } => counterfoil_service::completions::<Command>(shell),
             Command::Check { dir } => return check(&dir),
             Command::Backup { dir, copy } => counterfoil_ledger::backup(&dir, &copy)?,
             Command::Rotate { dir } => println!("{}", counterfoil_ledger::rotate(&dir)?),

@@ -1,25 +1,92 @@
 //! Starting and stopping the service.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    fs,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use counterfoil_proto::time;
-use counterfoil_service::{offer_backups, stop_signal};
+use counterfoil_service::{Network, bind, offer_backups, stop_signal};
+use counterfoil_tls::ClientTls;
 
-use crate::{Ledger, Tuning, api::Api, cosign, custody, directory::DB, write};
+use crate::{Ledger, Settings, Tuning, access::Access, api::Api, cosign, custody, directory::DB, write};
 
 /// How long a stopping ledger waits for its last events to be witnessed.
 const LAST_COSIGNATURE: Duration = Duration::from_secs(5);
 
-/// Serves `ledger` on `address` until SIGTERM or SIGINT.
-pub fn serve(ledger: Arc<Ledger>, address: &str, tuning: Tuning) -> Result<()> {
+/// What `serve` is told.
+#[derive(clap::Args)]
+pub struct Options {
+    /// The ledger's directory
+    dir: PathBuf,
+    /// The address for gRPC, HTTP and OTLP. Any but loopback needs authentication and TLS
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7420")]
+    listen: String,
+    /// A tlog-policy file: the witnesses to ask, with their URLs, and the quorum
+    #[arg(long, value_name = "FILE", env = "COUNTERFOIL_POLICY")]
+    policy: PathBuf,
+    /// The authorities of the witnesses' certificates, in PEM [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    witness_ca: Option<PathBuf>,
+    /// The trust domain's bundle, in PEM, by which workloads' certificates are checked. It is read again when it changes
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_client_ca: Option<PathBuf>,
+    /// Listen beyond loopback without TLS, because a proxy in front provides it
+    #[arg(long)]
+    behind_tls_proxy: bool,
+    #[command(flatten)]
+    #[expect(missing_docs, reason = "a comment here would be the help's heading")]
+    pub network: Network,
+    #[command(flatten)]
+    tuning: Tuning,
+}
+
+impl Options {
+    /// The address as it was bound, since a name may stand for any.
+    fn check_exposure(&self, address: SocketAddr, access: &Access) -> Result<()> {
+        if address.ip().to_canonical().is_loopback() {
+            return Ok(());
+        }
+        ensure!(
+            access.is_on(),
+            "with no authentication the ledger listens only on loopback, and {address} is not. Make a token with \
+             `counterfoil-ledger token create {} --name NAME --role ROLE`, or put [[workload]] or [oidc] into the file of --config",
+            self.dir.display()
+        );
+        ensure!(
+            self.network.tls_cert.is_some() || self.behind_tls_proxy,
+            "on {address}, tokens and content would cross the network in the clear. Give --tls-cert and --tls-key, or \
+             --behind-tls-proxy"
+        );
+        Ok(())
+    }
+}
+
+fn policy(path: &Path) -> Result<counterfoil_tlog::Policy> {
+    let read = || anyhow::Ok(fs::read_to_string(path)?.parse()?);
+    read().with_context(|| format!("cannot read the policy {}", path.display()))
+}
+
+/// Serves until SIGTERM or SIGINT.
+pub fn serve(options: &Options, settings: Settings) -> Result<()> {
+    let access = Access::new(&options.dir, settings, options.tls_client_ca.is_some())?;
+    let (tls, tuning) = (options.network.tls(options.tls_client_ca.clone())?, options.tuning);
+    let witnesses =
+        options.witness_ca.clone().map_or(Ok(ClientTls::default()), |ca| ClientTls::default().trusting(ca, None))?;
+    let ledger = Ledger::open(&options.dir, policy(&options.policy)?, witnesses)?;
+    let runtime = tokio::runtime::Runtime::new()?;
+    let socket = runtime.block_on(bind(&options.listen))?;
+    options.check_exposure(socket.local_addr()?, &access)?;
+
     ledger.hold_for_start();
     // No backup can be under way. What is left stays noted, so a ledger whose disk fails still serves reads.
     if let Err(error) = ledger.store.with(|forest| custody::scrub(&ledger, forest, || false)) {
-        tracing::error!("an erasure cannot be finished yet: {error}");
+        tracing::error!(%error, "an erasure cannot be finished yet");
     }
     let (intake, writer) = write::start(ledger.clone(), tuning)?;
-    let runtime = tokio::runtime::Runtime::new()?;
     let served = runtime.block_on(async {
         let stopping = stop_signal()?;
         cosign::start(&ledger).await?;
@@ -30,7 +97,14 @@ pub fn serve(ledger: Arc<Ledger>, address: &str, tuning: Tuning) -> Result<()> {
             served.store.snapshot(&into.join(DB))
         });
         tokio::spawn(custody::keep(ledger.clone(), intake.clone(), tuning.retention.map(time::from_duration)));
-        Api::new(ledger.clone(), intake.clone(), stopping.clone()).server().serve(address, stopping).await?;
+        let api = Api {
+            ledger: ledger.clone(),
+            intake: intake.clone(),
+            access,
+            tls: tls.clone(),
+            stopping: stopping.clone(),
+        };
+        api.server().serve(socket, &options.network, tls, stopping).await?;
         ledger.within(LAST_COSIGNATURE, |progress| progress.witnessed.commit >= progress.committed).await;
         Ok(())
     });

@@ -15,7 +15,7 @@ pub enum Error {
         why: String,
     },
     /// The ledger answered with an error.
-    #[error("the ledger answers: {}", .0.message())]
+    #[error("{}", explain(.0))]
     Ledger(Status),
     /// The witness answered with an error.
     #[error("the witness answers: {message}")]
@@ -25,15 +25,33 @@ pub enum Error {
         /// What it said.
         message: String,
     },
+    /// A certificate, a key or a token cannot be read.
+    #[error(transparent)]
+    Credentials(#[from] counterfoil_tls::Error),
     /// The answer is not in the format that was asked for.
     #[error("the answer makes no sense: {0}")]
     Garbled(String),
 }
 
+/// A status with a cause was made on this side, from a broken connection.
+fn explain(status: &Status) -> String {
+    match std::iter::successors(std::error::Error::source(status), |&error| error.source()).last() {
+        Some(cause) => {
+            format!("the connection to the ledger failed: {cause}; if it uses TLS, check https:// and your certificate")
+        }
+        None => format!("the ledger answers: {}", status.message()),
+    }
+}
+
 impl Error {
     pub(crate) fn unreachable(service: &'static str, url: &str, error: &(dyn std::error::Error + 'static)) -> Self {
         let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-        let why = if url.starts_with("http://") { cause.to_string() } else { "its URL must start with http://".into() };
+        let why = match cause.to_string() {
+            _ if !url.contains("://") => "its URL must start with https:// or http://".into(),
+            why if why.contains("UnknownIssuer") => format!("{why}; give the authority of its certificate"),
+            why if why.contains("InvalidContentType") => format!("{why}; it does not speak TLS, so try http://"),
+            why => why,
+        };
         Self::Unreachable { service, url: url.to_owned(), why }
     }
 

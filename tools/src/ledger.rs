@@ -18,16 +18,18 @@ use counterfoil_proto::{
         WatchRequest, WatchResponse, ledger_client::LedgerClient,
     },
 };
+use counterfoil_tls::is_loopback;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream, stream::FusedStream};
 use prost::Message;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{
     Code, Status, Streaming,
+    service::interceptor::InterceptedService,
     transport::{Channel, Endpoint},
 };
 
-use crate::Error;
+use crate::{Credentials, Error};
 
 /// How much is sent ahead of its responses. It must cover a wait for the witnesses, even if the batches are small.
 const WINDOW_BYTES: usize = 16 << 20;
@@ -43,19 +45,27 @@ fn is_passing(status: &Status) -> bool {
     status.code() == Code::Unavailable || status.source().is_some()
 }
 
-fn endpoint(url: &str) -> Result<Endpoint, Error> {
-    let endpoint = Endpoint::from_shared(url.to_owned()).map_err(|error| Error::unreachable("ledger", url, &error))?;
-    if !url.starts_with("http://") {
-        let why = "its URL must start with http://".into();
-        return Err(Error::Unreachable { service: "ledger", url: url.to_owned(), why });
+/// The generated client, with the credentials.
+pub type Rpc = LedgerClient<InterceptedService<Channel, Credentials>>;
+
+fn endpoint(url: &str, credentials: &Credentials) -> Result<Endpoint, Error> {
+    let unusable = |why: &str| Error::Unreachable { service: "ledger", url: url.to_owned(), why: why.into() };
+    let endpoint = Endpoint::from_shared(url.to_owned()).map_err(|_| unusable("that is not a URL"))?;
+    match (endpoint.uri().scheme_str(), endpoint.uri().host().is_some_and(is_loopback)) {
+        (Some("http"), false) if credentials.token.is_some() => {
+            Err(unusable("a token is sent only over https://, or on loopback"))
+        }
+        (Some("http" | "https"), _) => {
+            Ok(endpoint.connect_timeout(Duration::from_secs(10)).http2_keep_alive_interval(Duration::from_secs(15)))
+        }
+        _ => Err(unusable("its URL must start with https:// or http://")),
     }
-    Ok(endpoint.connect_timeout(Duration::from_secs(10)).http2_keep_alive_interval(Duration::from_secs(15)))
 }
 
 /// A connection to a ledger. It is cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Ledger {
-    rpc: LedgerClient<Channel>,
+    rpc: Rpc,
     url: Arc<str>,
 }
 
@@ -66,22 +76,23 @@ impl Ledger {
     pub const BATCH_BYTES: usize = 2 << 20;
 
     /// The ledger at `url`, such as `http://127.0.0.1:7420`. It is connected to when it is first needed.
-    pub fn new(url: &str) -> Result<Self, Error> {
-        Ok(Self::over(endpoint(url)?.connect_lazy(), url))
+    pub fn new(url: &str, credentials: Credentials) -> Result<Self, Error> {
+        Ok(Self::over(credentials.tls.channel(&endpoint(url, &credentials)?), url, credentials))
     }
 
     /// The same, but fails at once if it cannot be reached.
-    pub async fn connect(url: &str) -> Result<Self, Error> {
-        let channel = endpoint(url)?.connect().await.map_err(|error| Error::unreachable("ledger", url, &error))?;
-        Ok(Self::over(channel, url))
+    pub async fn connect(url: &str, credentials: Credentials) -> Result<Self, Error> {
+        let channel = credentials.tls.connect(&endpoint(url, &credentials)?).await;
+        Ok(Self::over(channel.map_err(|error| Error::unreachable("ledger", url, &error))?, url, credentials))
     }
 
-    fn over(channel: Channel, url: &str) -> Self {
-        Self { rpc: LedgerClient::new(channel).max_decoding_message_size(limits::REQUEST_BYTES), url: url.into() }
+    fn over(channel: Channel, url: &str, credentials: Credentials) -> Self {
+        let rpc = LedgerClient::with_interceptor(channel, credentials);
+        Self { rpc: rpc.max_decoding_message_size(limits::REQUEST_BYTES), url: url.into() }
     }
 
     /// The generated client, which has every call.
-    pub fn rpc(&self) -> LedgerClient<Channel> {
+    pub fn rpc(&self) -> Rpc {
         self.rpc.clone()
     }
 

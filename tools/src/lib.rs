@@ -3,11 +3,12 @@
 //! A runtime uses [`Client`], which records in the background, asks first where it should, and hears of stops:
 //!
 //! ```no_run
-//! use counterfoil::{Client, Context, Ledger, event::{Outcome, ToolCall, event::Kind}};
+//! use counterfoil::{Client, Context, Credentials, Ledger, event::{Outcome, ToolCall, event::Kind}};
 //!
 //! # async fn pay() -> String { String::new() }
 //! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
-//! let client = Client::new(Ledger::new("http://127.0.0.1:7420")?, |trouble| eprintln!("{trouble}"));
+//! let ledger = Ledger::new("http://127.0.0.1:7420", Credentials::default())?;
+//! let client = Client::new(ledger, |trouble| eprintln!("{trouble}"));
 //! let call = Kind::ToolCall(ToolCall { tool: "bank.transfer".into(), ..ToolCall::default() });
 //! let work = client.ask(Context::new("invoice-1001").event(call)).await?;
 //! tokio::select! {
@@ -25,6 +26,7 @@
 
 mod client;
 mod context;
+mod credentials;
 mod error;
 mod ledger;
 #[doc(hidden)]
@@ -37,8 +39,10 @@ mod work;
 pub use client::{Client, Refused};
 pub use context::Context;
 pub use counterfoil_proto::event;
+pub use counterfoil_tls::ClientTls;
+pub use credentials::Credentials;
 pub use error::Error;
-pub use ledger::Ledger;
+pub use ledger::{Ledger, Rpc};
 pub use recorder::Trouble;
 pub use witness::{Witness, WitnessedGoal, WitnessedGoals};
 pub use work::Work;

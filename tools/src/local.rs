@@ -47,7 +47,7 @@ impl Service {
 
     /// Its `HOST:PORT`.
     pub fn address(&self) -> &str {
-        self.url.trim_start_matches("http://")
+        self.url.rsplit('/').next().unwrap_or_default()
     }
 
     /// Sends it a signal, unless it has ended.
@@ -119,10 +119,14 @@ impl Pair {
     /// Starts the witness, writes the policy and starts the ledger, which it returns first. They log only trouble.
     pub fn start(&self, ledger_address: &str, witness_address: &str) -> Result<(Service, Service)> {
         let level = env::var("RUST_LOG").unwrap_or_else(|_| "warn".into());
-        let witness = Service::start(self.witness(witness_address).env("RUST_LOG", &level))?;
+        let witness =
+            Service::start(self.witness(witness_address).args(["--log-format", "text"]).env("RUST_LOG", &level))?;
         let (ledger_key, witness_key, url) = (&self.ledger_key, &self.witness_keys[1], &witness.url);
         fs::write(self.policy(), format!("log {ledger_key}\nwitness local {witness_key} {url}\nquorum local\n"))?;
-        Ok((Service::start(self.ledger(ledger_address).env("RUST_LOG", &level))?, witness))
+        Ok((
+            Service::start(self.ledger(ledger_address).args(["--log-format", "text"]).env("RUST_LOG", &level))?,
+            witness,
+        ))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use counterfoil_tlog::{EventProof, GoalKey, Hash, SignedCheckpoint, parse_hash_lines};
+use counterfoil_tls::ClientTls;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -42,13 +43,9 @@ pub struct Witness {
 
 impl Witness {
     /// The witness at `url`, asked about the ledger named `origin`.
-    pub fn new(url: &str, origin: &str) -> Result<Self, Error> {
-        let client =
-            reqwest::Client::builder().tls_certs_only([]).no_proxy().redirect(reqwest::redirect::Policy::none());
-        let client = client
-            .timeout(Duration::from_secs(10))
-            .build()
-            .map_err(|error| Error::unreachable("witness", url, &error))?;
+    pub fn new(url: &str, origin: &str, tls: &ClientTls) -> Result<Self, Error> {
+        let client = tls.http().timeout(Duration::from_secs(10)).build();
+        let client = client.map_err(|error| Error::unreachable("witness", url, &error))?;
         Ok(Self { client, url: url.trim_end_matches('/').to_owned(), origin: Hash::of(&[origin.as_bytes()]) })
     }
 

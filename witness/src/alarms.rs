@@ -87,7 +87,7 @@ impl Alarms {
         let _raising = self.raising.lock().unwrap_or_else(PoisonError::into_inner);
         match self.keep(&alarm, push) {
             Ok(false) => return,
-            Ok(true) => tracing::error!("ALARM {}: {}: {}", alarm.id, alarm.origin, alarm.message),
+            Ok(true) => tracing::error!(alarm = alarm.id, origin = alarm.origin, "ALARM: {}", alarm.message),
             Err(error) => tracing::error!("ALARM, not stored ({error}): {}", serde_json::json!(alarm)),
         }
         self.count.fetch_add(1, Ordering::Relaxed);

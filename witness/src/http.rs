@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use axum::{
     Json, Router,
-    extract::{DefaultBodyLimit, Path, Query, State},
+    extract::{Path, Query, State},
     http::{StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
     routing::{get, post},
 };
 use counterfoil_forest::{Error, Listing, Order};
-use counterfoil_service::{blocking, gauges, http_status, store_status};
+use counterfoil_service::{blocking, http_status, store_status};
 use counterfoil_tlog::{AddCheckpoint, GoalKey, Hash, hash_lines};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -23,7 +23,7 @@ type Shared = State<Arc<Witness>>;
 
 pub fn routes(witness: Arc<Witness>) -> Router {
     Router::new()
-        .route("/add-checkpoint", post(add_checkpoint).layer(DefaultBodyLimit::max(1 << 20)))
+        .route("/add-checkpoint", post(add_checkpoint))
         .route("/{origin}/checkpoint", get(checkpoint))
         .route("/{origin}/root/{new}", get(root))
         .route("/{origin}/consistency/{old}/{new}", get(consistency))
@@ -35,7 +35,6 @@ pub fn routes(witness: Arc<Witness>) -> Router {
         .route("/{origin}/goal/{goal}/consistency/{old}/{new}", get(consistency))
         .route("/{origin}/alarms", get(alarms))
         .route("/{origin}/alarms/{id}/push", get(alarm_push))
-        .route("/metrics", get(metrics))
         .with_state(witness)
 }
 
@@ -44,8 +43,12 @@ async fn answer<T: IntoResponse + Send + 'static>(
 ) -> Response {
     match blocking(work).await {
         Ok(body) => body.into_response(),
-        Err(status) => (http_status(status.code()), format!("{}\n", status.message())).into_response(),
+        Err(status) => refuse(&status),
     }
+}
+
+pub fn refuse(status: &Status) -> Response {
+    (http_status(status.code()), format!("{}\n", status.message())).into_response()
 }
 
 /// Answers from the store of the ledger that `origin` names.
@@ -212,8 +215,4 @@ async fn alarm_push(State(witness): Shared, Path((origin, id)): Path<(String, St
         push.ok_or_else(|| Status::not_found("there is no such alarm, or it has no push"))
     })
     .await
-}
-
-async fn metrics(State(witness): Shared) -> impl IntoResponse {
-    gauges([("witness_alarms", "Attempts by a log to have another history cosigned", witness.alarms.count())])
 }

@@ -17,13 +17,17 @@ use std::{path::PathBuf, process::ExitCode, sync::Arc};
 
 use anyhow::Result;
 use clap::Parser;
-use counterfoil_service::{Server, backup, offer_backups, stop_signal};
+use counterfoil_service::{LogFormat, Network, Server, backup, bind, config, log, offer_backups, stop_signal};
 use counterfoil_witness_proto::{DESCRIPTORS, witness_server::SERVICE_NAME};
 
 use crate::{
     directory::Keys,
     witness::{Charge, Witness},
 };
+
+/// The largest push, which is also what gRPC allows by default, and the largest other request.
+const PUSH_BYTES: usize = 4 << 20;
+const REQUEST_BYTES: usize = 1 << 20;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -46,15 +50,7 @@ enum Command {
         dir: PathBuf,
     },
     /// Cosign checkpoints and serve proofs
-    Serve {
-        /// The witness's directory
-        dir: PathBuf,
-        /// The address for gRPC and HTTP
-        #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7421")]
-        listen: String,
-        #[command(flatten)]
-        charge: Charge,
-    },
+    Serve(Box<Options>),
     /// Copy the directory, even while it is served. The copy holds the private keys
     Backup {
         /// The witness's directory
@@ -67,15 +63,35 @@ enum Command {
         /// The witness's directory
         dir: PathBuf,
     },
+    /// Print the script by which a shell completes these commands
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(clap::Args)]
+struct Options {
+    /// The witness's directory
+    dir: PathBuf,
+    /// The address for gRPC and HTTP
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7421")]
+    listen: String,
+    #[command(flatten)]
+    charge: Charge,
+    #[command(flatten)]
+    network: Network,
 }
 
 fn main() -> ExitCode {
-    let command = Command::parse();
     counterfoil_service::run(|| {
+        let (command, _) = config::parse::<Command>(&[])?;
+        log(if let Command::Serve(options) = &command { options.network.log_format } else { Some(LogFormat::Text) });
         match command {
             Command::Init { dir, name } => print!("{}", directory::init(&dir, &name)?),
             Command::Keys { dir } => print!("{}", Keys::read(&dir)?),
-            Command::Serve { dir, listen, charge } => serve(Witness::open(&dir, charge)?, &listen)?,
+            Command::Serve(options) => serve(*options)?,
+            Command::Completions { shell } => counterfoil_service::completions::<Command>(shell),
             Command::Backup { dir, copy } => backup(&dir, directory::FORMAT, &copy)?,
             Command::Rekey { dir } => print!("{}", directory::rekey(&dir)?),
         }
@@ -84,16 +100,20 @@ fn main() -> ExitCode {
 }
 
 #[tokio::main]
-async fn serve(witness: Witness, address: &str) -> Result<()> {
-    let witness = Arc::new(witness);
-    let served = witness.clone();
+async fn serve(Options { dir, listen, charge, network }: Options) -> Result<()> {
+    let (tls, witness) = (network.tls(None)?, Arc::new(Witness::open(&dir, charge)?));
+    let (served, measured) = (witness.clone(), witness.clone());
     offer_backups(&witness.directory, move |into| served.snapshot(into));
     let server = Server {
         grpc: grpc::routes(witness.clone()),
         services: &[SERVICE_NAME],
         descriptors: vec![DESCRIPTORS],
         http: http::routes(witness.clone()),
-        trouble: move || witness.trouble(),
+        guard: Box::new(|routes| routes),
+        largest: |path| if path.ends_with("/Push") { PUSH_BYTES } else { REQUEST_BYTES },
+        refuse: |_, status| http::refuse(&status),
+        trouble: Arc::new(move || witness.trouble()),
+        measure: Arc::new(move |metrics| measured.measure(metrics)),
     };
-    server.serve(address, stop_signal()?).await
+    server.serve(bind(&listen).await?, &network, tls, stop_signal()?).await
 }

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use counterfoil_forest::{Error, Forest, Store, Table};
-use counterfoil_service::{Directory, sync_directory};
+use counterfoil_service::{Directory, Metrics, sync_directory};
 use counterfoil_tlog::{Hash, KeyKind, Note, Signature, VerifierKey, check_origin};
 use tonic::Status;
 
@@ -90,7 +90,7 @@ impl Witness {
         for (origin, is_ledger) in &origins {
             let (hash, memory) = (origin_hash(origin), Memory::read(&directory, origin)?);
             match memory.check_known() {
-                Ok(()) => tracing::info!("{origin} is served under /{}", hash.hex()),
+                Ok(()) => tracing::info!(%origin, route = format!("/{}", hash.hex()), "an origin is served"),
                 Err(why) => tracing::warn!("{origin}: {}", why.message()),
             }
             if *is_ledger {
@@ -112,6 +112,11 @@ impl Witness {
         self.ledgers
             .get(origin)
             .ok_or_else(|| Status::not_found("this witness does not follow that origin as a ledger"))
+    }
+
+    pub fn measure(&self, metrics: &mut Metrics) {
+        metrics.gauge("witness_alarms", "Attempts by a log to have another history cosigned", self.alarms.count());
+        metrics.gauge("witness_accepting", "Whether it can store and cosign", self.trouble().is_none().into());
     }
 
     pub fn trouble(&self) -> Option<String> {

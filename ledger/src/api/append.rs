@@ -12,7 +12,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
-use super::Api;
+use super::Call;
 use crate::{Batch, write::Pending};
 
 /// How many requests and events of one stream may be without a response. Past that, the stream is not read.
@@ -25,7 +25,7 @@ struct Open {
     _room: OwnedSemaphorePermit,
 }
 
-impl Api {
+impl Call {
     pub(super) fn append_stream(
         &self,
         mut requests: Streaming<RawAppendRequest>,
@@ -71,8 +71,11 @@ impl Api {
                 limits::BATCH_EVENTS
             )));
         }
+        self.access.recheck(&self.caller)?;
+        let bytes = events.iter().map(|event| event.len()).sum();
+        let _held = self.share.hold(bytes)?;
         let room = room.clone().acquire_many_owned(events.len() as u32).await.map_err(|_| stopping())?;
-        let mut batch = Batch::new(&self.ledger, events.len(), events.iter().map(|event| event.len()).sum());
+        let mut batch = Batch::new(&self.ledger, events.len(), bytes).of(&self.caller.sender);
         events.into_iter().for_each(|event| batch.push(decode(event)));
         Ok(Some(Open { pending: self.intake.submit(batch).await, wait, _room: room }))
     }

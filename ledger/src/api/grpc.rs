@@ -5,12 +5,12 @@ use std::mem::take;
 use bytes::Bytes;
 use counterfoil_audit::decode;
 use counterfoil_proto::{RawAppendRequest, RawAuthorizeRequest, ledger::*};
+use counterfoil_service::Held as Counted;
 use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Api;
-use crate::{Ledger, read::Room};
 
 /// A part of a stream is about this large, well under gRPC's usual limit of 4 MiB.
 const PART_BYTES: usize = 1 << 20;
@@ -36,9 +36,14 @@ fn pieces(mut file: Bytes) -> impl Iterator<Item = Bytes> {
     std::iter::from_fn(move || (!file.is_empty()).then(|| file.split_to(file.len().min(PART_BYTES))))
 }
 
-fn send<T: 'static>(parts: impl Iterator<Item = T> + Send + 'static, room: Room) -> Reply<Parts<T>> {
+/// Roughly the memory that `items` take.
+fn weight<T: Message>(items: &[T]) -> usize {
+    size_of_val(items) + 2 * items.iter().map(Message::encoded_len).sum::<usize>()
+}
+
+fn send<T: 'static>(parts: impl Iterator<Item = T> + Send + 'static, held: Counted) -> Reply<Parts<T>> {
     let parts = parts.map(move |part| {
-        let _held_by_the_stream = &room;
+        let _held_by_the_stream = &held;
         Ok(part)
     });
     Ok(Response::new(stream::iter(parts).boxed()))
@@ -56,7 +61,7 @@ impl ledger_server::Ledger for Api {
     type IssueExtractStream = Parts<IssueExtractResponse>;
 
     async fn append(&self, request: Request<Streaming<RawAppendRequest>>) -> Reply<Self::AppendStream> {
-        Ok(Response::new(self.append_stream(request.into_inner()).boxed()))
+        Ok(Response::new(self.call(request.extensions())?.append_stream(request.into_inner()).boxed()))
     }
 
     async fn list_goals(&self, request: Request<ListGoalsRequest>) -> Reply<ListGoalsResponse> {
@@ -68,41 +73,49 @@ impl ledger_server::Ledger for Api {
     }
 
     async fn list_events(&self, request: Request<ListEventsRequest>) -> Reply<ListEventsResponse> {
-        self.ledger.list_events(request.into_inner()).await.map(Response::new)
+        self.call(request.extensions())?.list_events(request.into_inner()).await.map(Response::new)
     }
 
     async fn get_tree(&self, request: Request<GetTreeRequest>) -> Reply<Self::GetTreeStream> {
+        let share = self.call(request.extensions())?.share;
         let GetTreeRequest { goal, branch } = request.into_inner();
-        let (GetTreeResponse { mut goal, nodes, mut score, findings }, room) = self.ledger.tree(&goal, branch).await?;
+        let GetTreeResponse { mut goal, nodes, mut score, findings } = self.ledger.tree(&goal, branch).await?;
+        let held = share.hold(weight(&nodes) + weight(&findings))?;
         let nodes = runs(nodes).map(move |nodes| GetTreeResponse {
             goal: goal.take(),
             nodes,
             score: score.take(),
             findings: vec![],
         });
-        send(nodes.chain(runs(findings).map(|findings| GetTreeResponse { findings, ..Default::default() })), room)
+        send(nodes.chain(runs(findings).map(|findings| GetTreeResponse { findings, ..Default::default() })), held)
     }
 
     async fn get_receipt(&self, request: Request<GetReceiptRequest>) -> Reply<Self::GetReceiptStream> {
+        let share = self.call(request.extensions())?.share;
         let GetReceiptRequest { goal, branch } = request.into_inner();
-        let (lines, room) = self.ledger.read(&goal, branch, |_, _, view| view.receipt()).await?;
-        send(runs(lines).map(|lines| GetReceiptResponse { lines }), room)
+        let lines = self.ledger.read(&goal, branch, |_, _, view| view.receipt()).await?;
+        let held = share.hold(weight(&lines))?;
+        send(runs(lines).map(|lines| GetReceiptResponse { lines }), held)
     }
 
     async fn get_undo_plan(&self, request: Request<GetUndoPlanRequest>) -> Reply<Self::GetUndoPlanStream> {
+        let share = self.call(request.extensions())?.share;
         let GetUndoPlanRequest { goal, branch } = request.into_inner();
-        let (changes, room) = self.ledger.read(&goal, branch, |_, _, view| view.undo_plan()).await?;
-        send(runs(changes).map(|changes| GetUndoPlanResponse { changes }), room)
+        let changes = self.ledger.read(&goal, branch, |_, _, view| view.undo_plan()).await?;
+        let held = share.hold(weight(&changes))?;
+        send(runs(changes).map(|changes| GetUndoPlanResponse { changes }), held)
     }
 
     async fn get_in_flight(&self, request: Request<GetInFlightRequest>) -> Reply<Self::GetInFlightStream> {
+        let share = self.call(request.extensions())?.share;
         let GetInFlightRequest { goal, branch, at } = request.into_inner();
-        let (work, room) = self.ledger.read(&goal, branch, move |_, _, view| view.in_flight(at)).await?;
-        send(runs(work).map(|work| GetInFlightResponse { work }), room)
+        let work = self.ledger.read(&goal, branch, move |_, _, view| view.in_flight(at)).await?;
+        let held = share.hold(weight(&work))?;
+        send(runs(work).map(|work| GetInFlightResponse { work }), held)
     }
 
     async fn authorize(&self, request: Request<RawAuthorizeRequest>) -> Reply<AuthorizeResponse> {
-        self.decide(decode(request.into_inner().event)).await.map(Response::new)
+        self.call(request.extensions())?.authorize(decode(request.into_inner().event)).await.map(Response::new)
     }
 
     async fn list_held(&self, request: Request<ListHeldRequest>) -> Reply<ListHeldResponse> {
@@ -110,27 +123,27 @@ impl ledger_server::Ledger for Api {
     }
 
     async fn answer(&self, request: Request<AnswerRequest>) -> Reply<AnswerResponse> {
-        self.take_answer(request.into_inner()).await.map(Response::new)
+        self.call(request.extensions())?.answer(request.into_inner()).await.map(Response::new)
     }
 
     async fn stop(&self, request: Request<StopRequest>) -> Reply<StopResponse> {
-        self.take_stop(request.into_inner()).await.map(Response::new)
+        self.call(request.extensions())?.stop(request.into_inner()).await.map(Response::new)
     }
 
     async fn watch(&self, request: Request<WatchRequest>) -> Reply<Self::WatchStream> {
-        Ok(Response::new(self.ledger.watch(request.into_inner(), self.stopping.clone())?.boxed()))
+        Ok(Response::new(self.call(request.extensions())?.watch(request.into_inner())?.boxed()))
     }
 
     async fn erase(&self, request: Request<EraseRequest>) -> Reply<EraseResponse> {
-        self.ledger.erase(&self.intake, request.into_inner()).await.map(Response::new)
+        self.call(request.extensions())?.erase(request.into_inner()).await.map(Response::new)
     }
 
     async fn place_hold(&self, request: Request<PlaceHoldRequest>) -> Reply<PlaceHoldResponse> {
-        self.ledger.place_hold(&self.intake, request.into_inner()).await.map(Response::new)
+        self.call(request.extensions())?.place_hold(request.into_inner()).await.map(Response::new)
     }
 
     async fn lift_hold(&self, request: Request<LiftHoldRequest>) -> Reply<LiftHoldResponse> {
-        Ledger::lift_hold(&self.intake, request.into_inner()).await.map(Response::new)
+        self.call(request.extensions())?.lift_hold(request.into_inner()).await.map(Response::new)
     }
 
     async fn list_holds(&self, request: Request<ListHoldsRequest>) -> Reply<ListHoldsResponse> {
@@ -138,18 +151,22 @@ impl ledger_server::Ledger for Api {
     }
 
     async fn open_incident(&self, request: Request<OpenIncidentRequest>) -> Reply<OpenIncidentResponse> {
-        self.ledger.open_incident(&self.intake, request.into_inner()).await.map(Response::new)
+        self.call(request.extensions())?.open_incident(request.into_inner()).await.map(Response::new)
     }
 
     async fn issue_extract(&self, request: Request<IssueExtractRequest>) -> Reply<Self::IssueExtractStream> {
-        let mut whole = self.ledger.issue_extract(&self.intake, request.into_inner()).await?;
-        let parts =
-            pieces(take(&mut whole.data)).map(move |data| Ok(IssueExtractResponse { data, ..take(&mut whole) }));
-        Ok(Response::new(stream::iter(parts).boxed()))
+        let call = self.call(request.extensions())?;
+        let mut whole = call.issue_extract(request.into_inner()).await?;
+        let held = call.share.hold(whole.data.len())?;
+        send(pieces(take(&mut whole.data)).map(move |data| IssueExtractResponse { data, ..take(&mut whole) }), held)
     }
 
     async fn list_witnesses(&self, _: Request<ListWitnessesRequest>) -> Reply<ListWitnessesResponse> {
         Ok(Response::new(self.ledger.list_witnesses()))
+    }
+
+    async fn get_status(&self, request: Request<GetStatusRequest>) -> Reply<GetStatusResponse> {
+        Ok(Response::new(self.call(request.extensions())?.status()))
     }
 
     async fn get_checkpoint(&self, _: Request<GetCheckpointRequest>) -> Reply<GetCheckpointResponse> {
@@ -171,7 +188,7 @@ impl ledger_server::Ledger for Api {
     }
 
     async fn get_evidence(&self, request: Request<GetEvidenceRequest>) -> Reply<Self::GetEvidenceStream> {
-        let pages = self.ledger.evidence(request.into_inner()).await?;
+        let pages = self.call(request.extensions())?.evidence(request.into_inner()).await?;
         let parts = pages.map_ok(|page| stream::iter(pieces(page).map(|data| Ok(GetEvidenceResponse { data }))));
         Ok(Response::new(parts.try_flatten().boxed()))
     }

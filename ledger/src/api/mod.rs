@@ -1,44 +1,63 @@
 //! The ledger on the network.
 
 mod append;
+mod call;
+mod disclose;
+mod failure;
 mod grpc;
 mod http;
-mod orders;
 mod otlp;
 
 use std::sync::Arc;
 
+use axum::{extract::DefaultBodyLimit, middleware::from_fn_with_state};
+use call::Call;
 use counterfoil_audit::limits;
 use counterfoil_proto::ledger::ledger_server::{self, LedgerServer};
 use counterfoil_service::Server;
+use counterfoil_tls::ServerTls;
+pub(crate) use failure::refuse;
 use opentelemetry_proto::tonic::collector::trace::v1::trace_service_server;
 use tokio_util::sync::CancellationToken;
 use tonic::{codec::CompressionEncoding::Gzip, service::Routes};
 
-use crate::{Intake, Ledger};
+use crate::{
+    Intake, Ledger,
+    access::{Access, guard},
+};
 
 #[derive(Clone)]
 pub(crate) struct Api {
-    ledger: Arc<Ledger>,
-    intake: Intake,
-    stopping: CancellationToken,
+    pub ledger: Arc<Ledger>,
+    pub intake: Intake,
+    pub access: Arc<Access>,
+    pub tls: Option<Arc<ServerTls>>,
+    pub stopping: CancellationToken,
+}
+
+/// Only a request that brings events may be large.
+fn largest(path: &str) -> usize {
+    let brings_events =
+        ["/Append", "/Authorize", "/Export", "/v1/authorize", "/v1/traces"].iter().any(|end| path.ends_with(end));
+    if brings_events { limits::REQUEST_BYTES } else { limits::ORDER_BYTES }
 }
 
 impl Api {
-    pub fn new(ledger: Arc<Ledger>, intake: Intake, stopping: CancellationToken) -> Self {
-        Self { ledger, intake, stopping }
-    }
-
-    pub fn server(self) -> Server<impl Fn() -> Option<String> + Clone + Send + Sync + 'static> {
+    pub fn server(self) -> Server {
         let native =
             LedgerServer::new(self.clone()).accept_compressed(Gzip).max_decoding_message_size(limits::REQUEST_BYTES);
-        let ledger = self.ledger.clone();
+        let (ledger, measured) = (self.ledger.clone(), self.ledger.clone());
+        let guard = from_fn_with_state((self.access.clone(), self.ledger.clone()), guard);
         Server {
             grpc: Routes::new(native),
             services: &[ledger_server::SERVICE_NAME, trace_service_server::SERVICE_NAME],
             descriptors: vec![counterfoil_proto::DESCRIPTORS, opentelemetry_proto::DESCRIPTORS],
-            http: http::routes(self.clone()).merge(otlp::routes(self)),
-            trouble: move || ledger.progress().trouble().map(str::to_owned),
+            http: http::routes().merge(otlp::routes()).layer(DefaultBodyLimit::disable()).with_state(self),
+            guard: Box::new(|routes| routes.layer(guard)),
+            largest,
+            refuse,
+            trouble: Arc::new(move || ledger.progress().trouble().map(str::to_owned)),
+            measure: Arc::new(move |metrics| measured.measure(metrics)),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::io::Read as _;
 
 use axum::{
     Json, Router,
-    extract::{DefaultBodyLimit, Request, State, rejection::BytesRejection},
+    extract::{Request, rejection::BytesRejection},
     http::{
         HeaderMap, StatusCode,
         header::{CONTENT_ENCODING, CONTENT_TYPE},
@@ -16,13 +16,12 @@ use bytes::{Buf, Bytes};
 use counterfoil_audit::limits;
 use counterfoil_import::{BadRequest, ExportTraceServiceRequest};
 use counterfoil_proto::ledger::ack;
-use counterfoil_service::{blocking, http_status};
+use counterfoil_service::blocking;
 use flate2::bufread::MultiGzDecoder;
 use opentelemetry_proto::tonic::collector::trace::v1::{
     ExportTracePartialSuccess, ExportTraceServiceResponse, trace_service_server::SERVICE_NAME,
 };
 use prost::Message;
-use serde::Serialize;
 use tokio::sync::Semaphore;
 use tonic::{
     Status,
@@ -31,10 +30,13 @@ use tonic::{
 };
 use tonic_prost::ProstEncoder;
 
-use super::Api;
+use super::{
+    Api, Call,
+    failure::{PROTOBUF, unread},
+    refuse,
+};
 use crate::Batch;
 
-const PROTOBUF: &str = "application/x-protobuf";
 const JSON: &str = "application/json";
 /// A large request goes to the writer in parts of this size.
 const PART_BYTES: usize = 4 << 20;
@@ -43,16 +45,14 @@ static DECODED: Semaphore = Semaphore::const_new(4);
 
 type Read = fn(&[u8]) -> Result<ExportTraceServiceRequest, BadRequest>;
 
-pub(super) fn routes(api: Api) -> Router {
-    Router::new()
-        .route("/v1/traces", post(over_http).layer(DefaultBodyLimit::max(limits::REQUEST_BYTES)))
-        .route(&format!("/{SERVICE_NAME}/Export"), post(over_grpc))
-        .with_state(api)
+pub(super) fn routes() -> Router<Api> {
+    Router::new().route("/v1/traces", post(over_http)).route(&format!("/{SERVICE_NAME}/Export"), post(over_grpc))
 }
 
-impl Api {
+impl Call {
     /// Records each span, and answers once all are synced.
-    async fn record(&self, body: Bytes, is_packed: bool, read: Read) -> Result<ExportTraceServiceResponse, Status> {
+    async fn export(&self, body: Bytes, is_packed: bool, read: Read) -> Result<ExportTraceServiceResponse, Status> {
+        let _held = self.share.hold(body.len())?;
         let turn = DECODED.acquire().await;
         let decode = move || {
             let body = if is_packed { unpack(&body)?.into() } else { body };
@@ -62,7 +62,7 @@ impl Api {
         let (mut events, mut parts) = (counterfoil_import::events(request).peekable(), Vec::new());
         let mut warning = None;
         while events.peek().is_some() {
-            let mut batch = Batch::new(&self.ledger, 0, 0);
+            let mut batch = Batch::new(&self.ledger, 0, 0).of(&self.caller.sender);
             while batch.bytes() < PART_BYTES
                 && let Some(event) = events.next()
             {
@@ -133,9 +133,9 @@ impl Codec for Undecoded {
     }
 }
 
-async fn over_grpc(State(api): State<Api>, request: Request) -> impl IntoResponse {
+async fn over_grpc(call: Call, request: Request) -> impl IntoResponse {
     let export = tower::service_fn(|request: tonic::Request<Bytes>| async {
-        api.record(request.into_inner(), false, counterfoil_import::from_protobuf).await.map(tonic::Response::new)
+        call.export(request.into_inner(), false, counterfoil_import::from_protobuf).await.map(tonic::Response::new)
     });
     let mut grpc = Grpc::new(Undecoded)
         .accept_compressed(CompressionEncoding::Gzip)
@@ -143,46 +143,28 @@ async fn over_grpc(State(api): State<Api>, request: Request) -> impl IntoRespons
     grpc.unary(export, request).await
 }
 
-/// `google.rpc.Status`, which OTLP/HTTP asks for as the body of a failure.
-#[derive(Clone, Message, Serialize)]
-struct Failure {
-    #[prost(string, tag = "2")]
-    message: String,
-}
-
-async fn over_http(State(api): State<Api>, headers: HeaderMap, body: Result<Bytes, BytesRejection>) -> Response {
+async fn over_http(call: Call, headers: HeaderMap, body: Result<Bytes, BytesRejection>) -> Response {
     let kind =
         headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.split(';').next()).unwrap_or_default().trim();
     let is_json = kind.eq_ignore_ascii_case(JSON);
     let coding = headers.get(CONTENT_ENCODING).map_or("identity", |it| it.to_str().unwrap_or("")).trim().to_lowercase();
+    if !is_json && !kind.eq_ignore_ascii_case(PROTOBUF) || coding != "gzip" && coding != "identity" {
+        let why = format!("the Content-Type must be {PROTOBUF} or {JSON}, and the Content-Encoding gzip or none");
+        let why = Status::invalid_argument(why);
+        return (StatusCode::UNSUPPORTED_MEDIA_TYPE, refuse(&headers, why)).into_response();
+    }
     let recorded = async {
-        if coding != "gzip" && coding != "identity" {
-            return Err((StatusCode::UNSUPPORTED_MEDIA_TYPE, "the Content-Encoding must be gzip, or none".into()));
-        }
-        if !is_json && !kind.eq_ignore_ascii_case(PROTOBUF) {
-            return Err((StatusCode::UNSUPPORTED_MEDIA_TYPE, format!("the Content-Type must be {PROTOBUF} or {JSON}")));
-        }
-        let body = body.map_err(|rejection| match rejection.status() {
-            status @ StatusCode::PAYLOAD_TOO_LARGE => {
-                (status, format!("the request is past the limit of {} bytes", limits::REQUEST_BYTES))
-            }
-            status => (status, rejection.body_text()),
-        })?;
-        let read = if is_json { counterfoil_import::from_json } else { counterfoil_import::from_protobuf };
-        api.record(body, coding == "gzip", read)
-            .await
-            .map_err(|status| (http_status(status.code()), status.message().to_owned()))
+        let body = body.map_err(|rejection| unread(&rejection, rejection.status(), rejection.body_text()))?;
+        call.export(
+            body,
+            coding == "gzip",
+            if is_json { counterfoil_import::from_json } else { counterfoil_import::from_protobuf },
+        )
+        .await
     };
     match recorded.await {
-        Ok(response) => encode(is_json, &response),
-        Err((status, message)) => (status, encode(is_json, &Failure { message })).into_response(),
-    }
-}
-
-fn encode(is_json: bool, message: &(impl Message + Serialize)) -> Response {
-    if is_json {
-        Json(message).into_response()
-    } else {
-        ([(CONTENT_TYPE, PROTOBUF)], message.encode_to_vec()).into_response()
+        Ok(response) if is_json => Json(response).into_response(),
+        Ok(response) => ([(CONTENT_TYPE, PROTOBUF)], response.encode_to_vec()).into_response(),
+        Err(status) => refuse(&headers, status),
     }
 }

@@ -127,7 +127,7 @@ impl Follower {
     fn alarm(&self, why: String) -> anyhow::Error {
         self.update(|standing| {
             if standing.shown.alarm.is_empty() {
-                tracing::error!("ALARM: witness {}: {why:?}", standing.shown.name);
+                tracing::error!(witness = standing.shown.name, ?why, "ALARM: a witness disputes the ledger's history");
             }
             standing.shown.alarm.clone_from(&why);
         });
@@ -139,8 +139,8 @@ impl Follower {
         self.update(|Standing { shown, was_tried }| {
             match problem.as_str() {
                 same if same == shown.problem => (),
-                "" => tracing::info!("witness {} is cosigning", shown.name),
-                why => tracing::warn!("witness {} is not cosigning: {why}", shown.name),
+                "" => tracing::info!(witness = shown.name, "a witness is cosigning"),
+                why => tracing::warn!(witness = shown.name, why, "a witness is not cosigning"),
             }
             (shown.problem, *was_tried) = (problem, true);
         });

@@ -31,7 +31,8 @@ pub(crate) async fn start(ledger: &Arc<Ledger>) -> Result<()> {
     }
     for (position, witness) in policy.witnesses().iter().enumerate() {
         if let Some(url) = &witness.url {
-            let remote = Remote::new(witness, url).with_context(|| format!("the URL of witness {}", witness.name))?;
+            let remote = Remote::new(witness, url, &ledger.witness_tls)
+                .with_context(|| format!("the URL of witness {}", witness.name))?;
             tokio::spawn(follow::follow(ledger.clone(), position, remote));
         }
     }

@@ -1,15 +1,16 @@
 //! The two ways to talk to a witness: a push over gRPC to one that checks goals, and `add-checkpoint` to any other.
 
-use std::{sync::Arc, time::Duration};
+use std::{error::Error as _, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
 use counterfoil_forest::{Error, Forest, Mark};
 use counterfoil_tlog::{AddCheckpoint, GoalKey, Hash, PolicyWitness, Signature, SignedCheckpoint, parse_decimal};
+use counterfoil_tls::ClientTls;
 use counterfoil_witness_proto::{
     Growth, MAX_PUSH_HEADS, MAX_PUSH_LEAVES, Position, PushRequest, push_response, witness_client::WitnessClient,
 };
-use reqwest::{StatusCode, redirect};
+use reqwest::StatusCode;
 use tokio::time::timeout;
 use tonic::{
     Code,
@@ -42,16 +43,13 @@ pub(super) enum Answer {
 }
 
 impl Remote {
-    pub fn new(witness: &PolicyWitness, url: &str) -> Result<Self> {
-        ensure!(
-            url.starts_with("http://"),
-            "it must start with http://; reach a witness that needs TLS through a local proxy"
-        );
+    pub fn new(witness: &PolicyWitness, url: &str, tls: &ClientTls) -> Result<Self> {
+        ensure!(url.starts_with("http://") || url.starts_with("https://"), "it must start with https:// or http://");
         let endpoint = Endpoint::from_shared(url.to_owned())?.connect_timeout(CONNECT);
         let grpc = witness
             .checks_goals()
-            .then(|| WitnessClient::new(endpoint.connect_lazy()).max_decoding_message_size(ANSWER_BYTES));
-        Ok(Self { url: url.trim_end_matches('/').to_owned(), http: http_client()?, grpc })
+            .then(|| WitnessClient::new(tls.channel(&endpoint)).max_decoding_message_size(ANSWER_BYTES));
+        Ok(Self { url: url.trim_end_matches('/').to_owned(), http: http_client(tls)?, grpc })
     }
 
     /// Asks a witness that is at `old` to cosign the checkpoint at `target`, or one on the way if that is too far.
@@ -69,7 +67,14 @@ impl Remote {
                 Err(status) if status.code() == Code::FailedPrecondition => {
                     Answer::Refused(status.message().to_owned())
                 }
-                Err(status) => bail!("{:?}: {:.300}", status.code(), status.message()),
+                Err(status) => {
+                    let causes = std::iter::successors(status.source(), |&error| error.source());
+                    bail!(
+                        "{:?}: {:.300}",
+                        status.code(),
+                        causes.last().map_or(status.message().into(), ToString::to_string)
+                    )
+                }
             };
             return Ok((mark, answer));
         }
@@ -94,23 +99,17 @@ impl Remote {
 }
 
 /// Asks the witness at `url` for the largest tree that it has seen for `goal`. The answer is not checked.
-pub(crate) async fn goal_checkpoint(url: &str, origin: &str, goal: GoalKey) -> Result<SignedCheckpoint> {
-    let (url, origin) = (url.trim_end_matches('/'), Hash::of(&[origin.as_bytes()]).hex());
-    match fetch(http_client()?.get(format!("{url}/{origin}/goal/{goal}/checkpoint"))).await? {
+pub(crate) async fn goal_checkpoint(ledger: &Ledger, url: &str, goal: GoalKey) -> Result<SignedCheckpoint> {
+    let (url, origin) = (url.trim_end_matches('/'), Hash::of(&[ledger.origin.as_bytes()]).hex());
+    match fetch(http_client(&ledger.witness_tls)?.get(format!("{url}/{origin}/goal/{goal}/checkpoint"))).await? {
         (StatusCode::OK, note) => Ok(note.parse()?),
         (status, why) => bail!("{status}: {:.200}", why.trim_end()),
     }
 }
 
 /// A witness is reached where the policy says, and cannot send the ledger elsewhere.
-fn http_client() -> reqwest::Result<reqwest::Client> {
-    reqwest::Client::builder()
-        .tls_certs_only([])
-        .no_proxy()
-        .redirect(redirect::Policy::none())
-        .connect_timeout(CONNECT)
-        .timeout(ANSWER)
-        .build()
+fn http_client(tls: &ClientTls) -> reqwest::Result<reqwest::Client> {
+    tls.http().connect_timeout(CONNECT).timeout(ANSWER).build()
 }
 
 async fn fetch(request: reqwest::RequestBuilder) -> Result<(StatusCode, String)> {

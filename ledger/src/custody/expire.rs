@@ -156,7 +156,7 @@ impl Ledger {
             let erased = Erased { cause: Cause::Expired.into(), ..Erased::default() };
             let order = Order { erased, reason: String::new(), is_dry_run: false };
             if self.carry_out(intake, vec![plan], order).await?.iter().any(|done| done.event.is_some()) && is_early {
-                tracing::warn!("content of the goal with the key {key} has expired after less than six months");
+                tracing::warn!(goal_key = %key, "content has expired after less than six months");
             }
         }
         Ok(next)

@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use counterfoil_audit::{limits, own_event, validate_order};
 use counterfoil_forest::Goal;
-use counterfoil_proto::{event::event::Kind, ledger::Reference, time};
+use counterfoil_proto::{
+    event::{Disclosed, event::Kind},
+    ledger::Reference,
+    time,
+};
 use counterfoil_tlog::GoalKey;
 use tonic::Status;
 
@@ -63,11 +67,17 @@ impl Desk<'_> {
         let mut event = own_event(&goal.id, index, time::now(), kind);
         event.content.extend((!reason.is_empty()).then(|| ("reason".to_owned(), reason.to_owned())));
         let reference = Reference { id: event.id.clone(), index, time: event.time, end_time: None };
-        let batch = Batch::own(self.ledger, None, vec![event]).map_err(|why| {
+        let batch = Batch::own(self.ledger, &self.sender, None, vec![event]).map_err(|why| {
             Halt::Failed(counterfoil_forest::Error::Damaged(format!("an event cannot be sealed: {}", why.message)))
         })?;
         self.writer.stage_own(self.forest, &batch).map_err(Halt::Failed)?;
         Ok(reference)
+    }
+
+    /// Records a disclosure in `goal`, and returns that event's position.
+    pub(crate) fn disclose(&mut self, goal: &Named, disclosed: Disclosed) -> Result<u32, Halt> {
+        self.open([goal])?;
+        Ok(self.record(goal, Kind::Disclosed(disclosed), "")?.index)
     }
 
     /// The ids of the legal holds and incidents on `goal`.

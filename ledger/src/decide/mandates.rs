@@ -7,7 +7,7 @@ use counterfoil_proto::time;
 use counterfoil_tlog::GoalKey;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Desk, Halt};
+use super::{Desk, Halt, mandate_of};
 use crate::store::rows::{DRAWS, GROWN, MANDATES};
 
 impl Desk<'_> {
@@ -21,7 +21,7 @@ impl Desk<'_> {
             let goal = GoalKey(goal.try_into().map_err(|_| Error::Damaged("a mandate's row names no goal".into()))?);
             // Only a goal's first opening counts, and a later one may have marked it.
             let new = self.consult(goal, |account, setting| {
-                (account.mandate().map(GoalKey::of) == Some(key)).then(|| account.draw(setting.now))
+                (mandate_of(account) == Some(key)).then(|| account.draw(setting.now))
             })?;
             if let Some(new) = new {
                 mandate.redraw(&self.load::<Draw>(DRAWS, goal)?, &new, time::now());

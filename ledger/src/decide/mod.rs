@@ -9,10 +9,11 @@ mod errand;
 mod lapse;
 mod mandates;
 
-use std::cell::RefCell;
+use std::{cell::RefCell, sync::Arc};
 
 use accounts::Accounts;
 use counterfoil_audit::{
+    Sender,
     account::{Account, Act, Objection, Setting},
     limits,
 };
@@ -34,7 +35,7 @@ use crate::{
     read::no_such_goal,
     store::{
         damaged,
-        rows::{HOLDS, NOTICES, hold_key},
+        rows::{HOLDS, NOTICES, hold_key, mandate_key},
     },
     write::Writer,
 };
@@ -65,9 +66,12 @@ impl Office {
     }
 }
 
-/// The answer to a request that is not well formed.
+/// The answer to a request that is not well formed, or not its sender's to make.
 pub(crate) fn refused(why: Refusal) -> Status {
-    Status::invalid_argument(Objection::from(why).to_string())
+    match Objection::from(why) {
+        Objection::Forbidden(why) => Status::permission_denied(why),
+        other => Status::invalid_argument(other.to_string()),
+    }
 }
 
 /// Why an errand has no answer.
@@ -106,6 +110,8 @@ pub(crate) struct Desk<'a> {
     pub forest: &'a Forest,
     pub writer: &'a mut Writer,
     pub office: &'a mut Office,
+    /// For whom the present errand is run.
+    pub sender: Arc<Sender>,
     /// How many more events may be read into accounts before the commit. A goal that is not in memory is read a part at a
     /// time, so that appends go on meanwhile.
     pub reading: usize,
@@ -115,7 +121,7 @@ impl Desk<'_> {
     pub fn authorize(&mut self, event: &Event) -> Result<AuthorizeResponse, Halt> {
         self.reading += OWN_READING;
         let key = GoalKey::of(&event.goal);
-        let (mandate, size) = self.consult(key, |account, _| (account.mandate().map(GoalKey::of), account.size()))?;
+        let (mandate, size) = self.consult(key, |account, _| (mandate_of(account), account.size()))?;
         let mandate = mandate.map(|mandate| self.count_draws(mandate)).transpose()?;
         let (response, act) =
             self.consult(key, |account, setting| account.authorize(event, mandate.as_ref(), setting))??;
@@ -166,13 +172,20 @@ impl Desk<'_> {
         };
         let answer = ask(
             account,
-            Setting { now: time::now(), hold: self.office.hold, is_kept, events: &events, contents: &contents },
+            Setting {
+                sender: &self.sender,
+                now: time::now(),
+                hold: self.office.hold,
+                is_kept,
+                events: &events,
+                contents: &contents,
+            },
         );
         failure.into_inner().map_or(Ok(answer), |error| Err(error.into()))
     }
 
     fn carry_out(&mut self, goal: GoalKey, act: Act) -> Result<(), Halt> {
-        let batch = Batch::own(self.ledger, act.request, act.events).map_err(Objection::from)?;
+        let batch = Batch::own(self.ledger, &self.sender, act.request, act.events).map_err(Objection::from)?;
         self.writer.stage_own(self.forest, &batch).map_err(Halt::Failed)?;
         if let Some((index, by)) = act.erased {
             self.condemn(goal, &[index], by);
@@ -192,4 +205,8 @@ impl Desk<'_> {
         }
         Ok(())
     }
+}
+
+fn mandate_of(account: &Account) -> Option<GoalKey> {
+    account.mandate().map(|name| mandate_key(account.group(), name))
 }

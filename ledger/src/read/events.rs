@@ -3,7 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use counterfoil_audit::entry;
-use counterfoil_forest::{Error, Forest, page_size};
+use counterfoil_forest::{Error, Forest, Goal, page_size};
 use counterfoil_proto::{
     event::Entry,
     ledger::{ListEventsRequest, ListEventsResponse},
@@ -14,14 +14,14 @@ use tonic::Status;
 use super::{PAGE_BYTES, bad_token};
 use crate::{
     Ledger,
-    store::{Slot, content, damaged, journal},
+    store::{Slot, content, damaged, journal, rows},
 };
 
 impl Ledger {
     pub(crate) async fn list_events(
         self: &Arc<Self>,
         request: ListEventsRequest,
-    ) -> Result<ListEventsResponse, Status> {
+    ) -> Result<(Goal, ListEventsResponse), Status> {
         let (goal, start) = match request.page_token.as_str() {
             "" => (self.find_latest(&request.goal).await?, u64::from(request.start)),
             token => {
@@ -34,10 +34,34 @@ impl Ledger {
             let wanted = start..size.min(start + page_size(request.page_size) as u64);
             let entries = ledger.entries(forest, goal.birth, wanted, u64::MAX, request.withhold_content)?;
             let next = start + entries.len() as u64;
-            Ok(ListEventsResponse {
-                entries,
-                next_page_token: if next < size { next.to_string() } else { String::new() },
-            })
+            let next_page_token = if next < size { next.to_string() } else { String::new() };
+            Ok((goal, ListEventsResponse { entries, next_page_token }))
+        })
+        .await
+    }
+
+    /// Gives those of `entries` their content that are requests waiting for a person. The rest of a page that this makes too
+    /// large stays as it is.
+    pub(crate) async fn with_held_input(
+        self: &Arc<Self>,
+        goal: Goal,
+        mut entries: Vec<Entry>,
+    ) -> Result<Vec<Entry>, Status> {
+        self.with(move |ledger, forest| {
+            let (held, mut bytes) = (rows::held_in(forest, goal.key)?, 0);
+            for entry in entries.iter_mut().filter(|entry| held.contains(&entry.index())) {
+                let index = u64::from(entry.index());
+                ledger
+                    .entries(forest, goal.birth, index..index + 1, u64::MAX, false)?
+                    .pop()
+                    .into_iter()
+                    .for_each(|whole| *entry = whole);
+                bytes += entry.encoded_len();
+                if bytes > PAGE_BYTES {
+                    break;
+                }
+            }
+            Ok(entries)
         })
         .await
     }

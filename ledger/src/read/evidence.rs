@@ -5,7 +5,6 @@ use std::{mem::take, sync::Arc, time::Duration};
 use bytes::Bytes;
 use counterfoil_audit::evidence::{Anchors, Writer};
 use counterfoil_forest::Goal;
-use counterfoil_proto::ledger::GetEvidenceRequest;
 use counterfoil_tlog::{GoalSeen, SignedCheckpoint};
 use futures_util::{Stream, StreamExt, stream};
 use tokio::time::{Instant, timeout_at};
@@ -20,11 +19,12 @@ const GRACE: Duration = Duration::from_secs(1);
 
 impl Ledger {
     /// The evidence file, in parts. It ends where the witnesses say that the goal ends, however fast that is growing.
+    /// Content is given for the first `disclosed` events.
     pub(crate) async fn evidence(
         self: &Arc<Self>,
-        request: GetEvidenceRequest,
+        goal: Goal,
+        disclosed: u64,
     ) -> Result<impl Stream<Item = Result<Bytes, Status>> + use<>, Status> {
-        let goal = self.find_latest(&request.goal).await?;
         let anchors = self.anchors(&goal).await?;
         let (birth, size) = (goal.birth, anchors.last_proof.head.size);
         let start = (self.clone(), Some(Writer::start(Vec::new(), &anchors)?), 0);
@@ -34,8 +34,8 @@ impl Ledger {
                 return Ok(Some((writer.finish()?.into(), (ledger, None, next))));
             }
             let page = ledger.with(move |ledger, forest| {
-                let entries =
-                    ledger.entries(forest, birth, next..size.min(next + 1000), size, request.withhold_content)?;
+                let end = size.min(next + 1000).min(if next < disclosed { disclosed } else { size });
+                let entries = ledger.entries(forest, birth, next..end, size, next >= disclosed)?;
                 entries.iter().try_for_each(|entry| writer.entry(entry))?;
                 Ok((writer, next + entries.len() as u64))
             });
@@ -101,7 +101,7 @@ impl Ledger {
     /// One witness's goal checkpoint, once it has reached `size`, and if it is one of the goal's heads.
     async fn ask_witness(self: &Arc<Self>, url: &str, goal: &Goal, size: u64) -> Option<SignedCheckpoint> {
         loop {
-            let signed = cosign::goal_checkpoint(url, &self.origin, goal.key).await.ok()?;
+            let signed = cosign::goal_checkpoint(self, url, goal.key).await.ok()?;
             let (claim, birth) = (signed.claim().clone(), goal.birth);
             if claim.size >= size {
                 let is_ours = self.with(move |_, forest| {

@@ -26,10 +26,8 @@ use crate::{
 /// All the trees in memory together may have as many events as the largest goal.
 static TREE_EVENTS: Semaphore = Semaphore::const_new(limits::GOAL_EVENTS);
 
-/// To be kept for as long as a tree is, in whatever form.
-pub(crate) type Room = SemaphorePermit<'static>;
-
-pub(super) async fn room_for(events: u32) -> Result<Room, Status> {
+/// The permit is to be kept for as long as the tree is. What is read from that then counts against its reader's share.
+pub(super) async fn room_for(events: u32) -> Result<SemaphorePermit<'static>, Status> {
     // The ledger's own events may take a goal past its limit.
     let events = events.min(limits::GOAL_EVENTS as u32);
     TREE_EVENTS.acquire_many(events).await.map_err(|why| Status::internal(why.to_string()))
@@ -65,14 +63,15 @@ impl Ledger {
         name: &str,
         branch: String,
         read: impl FnOnce(Goal, &Judged, View<'_>) -> T + Send + 'static,
-    ) -> Result<(T, Room), Status> {
+    ) -> Result<T, Status> {
         let found = self.find_latest(name).await?;
         let birth = found.birth;
         let goal = self.with(move |ledger, forest| ledger.describe(forest, &found)).await?;
         let room = room_for(goal.events).await?;
         let answer = self.with(move |ledger, forest| {
             let judged = ledger.judge(forest, birth, goal.events)?;
-            Ok(judged.view(&branch).map(|view| (read(goal, &judged, view), room)))
+            let _room = room;
+            Ok(judged.view(&branch).map(|view| read(goal, &judged, view)))
         });
         answer.await?.map_err(|why| match why {
             BadBranch::Unknown(_) => Status::not_found(why.to_string()),
@@ -97,7 +96,7 @@ impl Ledger {
     }
 
     /// All the parts of the answer to `GetTree` as one.
-    pub(crate) async fn tree(self: &Arc<Self>, name: &str, branch: String) -> Result<(GetTreeResponse, Room), Status> {
+    pub(crate) async fn tree(self: &Arc<Self>, name: &str, branch: String) -> Result<GetTreeResponse, Status> {
         self.read(name, branch, |goal, judged, view| GetTreeResponse {
             goal: Some(goal),
             nodes: view.nodes(),

@@ -12,7 +12,6 @@ use std::{sync::Arc, time::Duration};
 
 use counterfoil_forest::Goal;
 use counterfoil_tlog::GoalKey;
-pub(crate) use judged::Room;
 use tonic::Status;
 
 use crate::{Ledger, ledger::Point};

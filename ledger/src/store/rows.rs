@@ -1,7 +1,10 @@
 //! The tables by which requests are held, runtimes told, mandates kept and content erased. All in them follows from
 //! the journal. Times are nanoseconds since 1970, and integers are big-endian.
 
-use std::{collections::BTreeMap, ops::Bound};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
+};
 
 use counterfoil_forest::{Batch, Error, Forest, Table};
 use counterfoil_proto::{Duration, Timestamp, time};
@@ -13,7 +16,7 @@ pub(crate) const HOLDS: Table = Table::small(b'H');
 pub(crate) const NOTICES: Table = Table::small(b'N');
 /// A slot → the position (u32) of the event that erased its content, until that has been overwritten.
 pub(crate) const SCRUBS: Table = Table::small(b'E');
-/// Goal key → mandate key, which is the SHA-256 of the mandate's name.
+/// Goal key → [`mandate_key`].
 pub(crate) const MEMBERS: Table = Table::small(b'G');
 /// Mandate key, the slot of a new event → the key of a goal that has grown since its draw was counted.
 pub(crate) const GROWN: Table = Table::small(b'D');
@@ -48,6 +51,23 @@ pub(crate) fn due_key(time: u64, goal: GoalKey) -> Vec<u8> {
 
 pub(crate) fn hold_key(lapse: Timestamp, goal: GoalKey, index: u32) -> Vec<u8> {
     [&time::to_nanos(&lapse).to_be_bytes()[..], &goal.0, &index.to_be_bytes()].concat()
+}
+
+/// The positions of the requests that wait in `goal`.
+pub(crate) fn held_in(forest: &Forest, goal: GoalKey) -> Result<BTreeSet<u32>, Error> {
+    let (mut cursor, mut held) = (forest.cursor(HOLDS), BTreeSet::new());
+    let mut row = cursor.at_or_after(&time::now_nanos().to_be_bytes())?;
+    while let Some((key, _)) = row {
+        let index = key.get(8..).and_then(|rest| rest.strip_prefix(&goal.0)?.try_into().ok());
+        held.extend(index.map(u32::from_be_bytes));
+        row = cursor.forward()?;
+    }
+    Ok(held)
+}
+
+/// The key of a mandate. Each group of writers has its own names, so that none can draw on another's.
+pub(crate) fn mandate_key(group: &str, name: &str) -> GoalKey {
+    GoalKey::of(&format!("{group}\n{name}"))
 }
 
 /// Decodes a row that is a protobuf message.

@@ -103,7 +103,7 @@ impl Writer {
         for event in &batch.events {
             self.make_room(forest)?;
             outcomes.push(match event {
-                Ok(event) => self.place(forest, &mut stored, event, batch.sealed(event))?.map_err(Box::new),
+                Ok(event) => self.place(forest, &mut stored, event, batch)?.map_err(Box::new),
                 Err(refusal) => Err(refusal.clone()),
             });
         }
@@ -124,10 +124,22 @@ impl Writer {
         forest: &Forest,
         stored: &mut Stored<'_>,
         event: &Prepared,
-        sealed: Sealed<'_>,
+        batch: &Batch,
     ) -> Result<Result<Placed, Refusal>, Error> {
+        let (sealed, sender) = (batch.sealed(event), batch.sender());
         let new = || Ok(Tree::New { id: event_of(sealed.record)?.goal, first_seen: time::now_nanos() });
         let open = self.goals.open(forest, event.goal, new)?;
+        // Before the resends, whose answers would tell a stranger what the goal holds.
+        if let Some(first) = open.goal.slots.first().filter(|_| !sender.group.is_empty()) {
+            if open.goal.group.is_none() {
+                let group =
+                    stored.with(&self.draft, *first, |first| Ok(read_record(first.record).map_err(damaged)?.group))?;
+                open.goal.group = Some(group.into());
+            }
+            if let Err(refusal) = sender.check_group(open.goal.group.as_deref().unwrap_or_default()) {
+                return Ok(Err(refusal));
+            }
+        }
         for (index, slot) in open.goal.candidates(event.fingerprint) {
             let compare = |earlier: Sealed<'_>| {
                 Ok(match earlier.difference(&sealed).map_err(damaged)? {

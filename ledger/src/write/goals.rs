@@ -27,6 +27,8 @@ pub(super) struct OpenGoal {
     pub unpublished: Vec<Hash>,
     /// The key of the mandate that its first opening with one names.
     pub mandate: Option<GoalKey>,
+    /// The group of its first record, once a writer with a group has come to it.
+    pub group: Option<Box<str>>,
     /// Whether it is known to be marked as grown for that mandate.
     pub is_marked: bool,
     /// Positions in `slots`.
@@ -49,7 +51,8 @@ impl OpenGoal {
         };
         let (slots, by_fingerprint) = (Vec::with_capacity(stored.len()), HashTable::with_capacity(stored.len()));
         let mandate = forest.get(MEMBERS, &key.0)?.and_then(|row| row.try_into().ok()).map(GoalKey);
-        let mut goal = Self { tree, slots, unpublished: Vec::new(), mandate, is_marked: false, by_fingerprint };
+        let mut goal =
+            Self { tree, slots, unpublished: Vec::new(), mandate, group: None, is_marked: false, by_fingerprint };
         for slot in stored {
             goal.index(slot);
         }

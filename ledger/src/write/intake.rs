@@ -3,6 +3,7 @@
 use std::sync::{Arc, mpsc};
 
 use bytes::Bytes;
+use counterfoil_audit::Sender;
 use counterfoil_proto::ledger::{Ack, Refusal, Stored, ack};
 use counterfoil_tlog::Hash;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
@@ -44,12 +45,19 @@ pub(super) enum Job {
 pub struct Intake {
     jobs: mpsc::Sender<Job>,
     room: Arc<Semaphore>,
+    /// For whom errands are run.
+    sender: Arc<Sender>,
 }
 
 impl Intake {
     pub(super) fn new() -> (Self, mpsc::Receiver<Job>) {
         let (jobs, receiver) = mpsc::channel();
-        (Self { jobs, room: Arc::new(Semaphore::new(BYTES_IN_FLIGHT)) }, receiver)
+        (Self { jobs, room: Arc::new(Semaphore::new(BYTES_IN_FLIGHT)), sender: Arc::default() }, receiver)
+    }
+
+    /// The same way, for `sender`'s errands.
+    pub(crate) fn of(&self, sender: Arc<Sender>) -> Self {
+        Self { sender, ..self.clone() }
     }
 
     /// Queues `batch` once there is room. Batches are committed in the order in which this returns.
@@ -69,8 +77,10 @@ impl Intake {
         work: impl Fn(&mut Desk<'_>) -> Result<T, Halt> + Send + 'static,
     ) -> Result<T, Status> {
         let ((reply, answer), room) = (oneshot::channel(), self.room(bytes + ERRAND_BYTES).await);
+        let sender = self.sender.clone();
         let work = move |desk: &mut Desk<'_>| {
             let _held_by_the_errand = &room;
+            desk.sender.clone_from(&sender);
             work(desk)
         };
         drop(self.jobs.send(Job::Errand(errand(work, reply))));

@@ -1,8 +1,8 @@
 //! Validating and sealing a batch. All hashing of records and content happens here, before the writer's thread.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
-use counterfoil_audit::{Sealed, Stamp, custody::stated_retention, seal, validate};
+use counterfoil_audit::{Sealed, Sender, Stamp, custody::stated_retention, seal, validate};
 use counterfoil_proto::{
     Duration,
     event::{Event, event::Kind},
@@ -11,7 +11,10 @@ use counterfoil_proto::{
 };
 use counterfoil_tlog::{GoalKey, Hash};
 
-use crate::{Ledger, store::Fingerprints};
+use crate::{
+    Ledger,
+    store::{Fingerprints, rows::mandate_key},
+};
 
 /// Events that arrived together, each sealed or refused.
 pub struct Batch {
@@ -42,9 +45,9 @@ pub(super) struct Indexed {
 }
 
 impl Indexed {
-    fn of(event: &Event) -> Option<Box<Self>> {
+    fn of(event: &Event, group: &str) -> Option<Box<Self>> {
         let mandate = match &event.kind {
-            Some(Kind::Opened(opened)) if !opened.mandate.is_empty() => Some(GoalKey::of(&opened.mandate)),
+            Some(Kind::Opened(opened)) if !opened.mandate.is_empty() => Some(mandate_key(group, &opened.mandate)),
             _ => None,
         };
         let retention = stated_retention(event);
@@ -66,19 +69,39 @@ impl Batch {
         }
     }
 
+    /// The same batch, as `sender`'s.
+    pub(crate) fn of(mut self, sender: &Arc<Sender>) -> Self {
+        self.stamp.sender.clone_from(sender);
+        self
+    }
+
+    pub(super) fn sender(&self) -> &Sender {
+        &self.stamp.sender
+    }
+
     /// Adds an event, or the refusal of one that could not be read.
     pub fn push(&mut self, event: Result<Event, Refusal>) {
-        let prepared = event.and_then(|event| validate(&event).and_then(|()| self.prepare(event)));
+        let prepared = event.and_then(|event| {
+            validate(&event)?;
+            self.stamp.sender.check(&event)?;
+            self.prepare(event)
+        });
         self.events.push(prepared.map_err(Box::new));
     }
 
-    /// A valid `request` to go ahead, if there is one, and then the ledger's `own` events.
-    pub(crate) fn own(ledger: &Ledger, request: Option<Event>, own: Vec<Event>) -> Result<Self, Refusal> {
+    /// A valid `request` to go ahead, if there is one, and then the ledger's `own` events, which name `sender` as their cause.
+    pub(crate) fn own(
+        ledger: &Ledger,
+        sender: &Arc<Sender>,
+        request: Option<Event>,
+        own: Vec<Event>,
+    ) -> Result<Self, Refusal> {
         let mut batch = Self::new(ledger, own.len() + 1, 0);
-        for (event, asked) in
-            request.into_iter().map(|event| (event, true)).chain(own.into_iter().map(|event| (event, false)))
-        {
-            batch.stamp.asked = asked;
+        let cause = Arc::new(Sender { name: sender.name.clone(), ..Sender::default() });
+        let (request, own) =
+            (request.map(|event| (event, sender, true)), own.into_iter().map(|event| (event, &cause, false)));
+        for (event, sender, asked) in request.into_iter().chain(own) {
+            (batch.stamp.sender, batch.stamp.asked) = (sender.clone(), asked);
             let prepared = batch.prepare(event)?;
             batch.events.push(Ok(prepared));
         }
@@ -86,7 +109,7 @@ impl Batch {
     }
 
     fn prepare(&mut self, event: Event) -> Result<Prepared, Refusal> {
-        let indexed = Indexed::of(&event);
+        let indexed = Indexed::of(&event, &self.stamp.sender.group);
         let (goal, fingerprint) = (GoalKey::of(&event.goal), self.fingerprints.of(&event.id));
         let (record, content) = (self.records.len(), self.content.len());
         let leaf = seal(event, &self.stamp, &mut rand::rng(), &mut self.records, &mut self.content)?;

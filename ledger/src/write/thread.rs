@@ -135,12 +135,12 @@ impl State {
         let (Some((writer, office)), None) = (&mut self.writer, trouble) else {
             return Err(Status::unavailable(trouble.unwrap_or_default()));
         };
-        let (before, now) = (writer.published(), Instant::now());
+        let (before, last, now) = (writer.published(), writer.committed(), Instant::now());
         let committed = ledger.store.with(|forest| {
             let outcomes: Vec<Outcomes> =
                 appends.iter().map(|job| writer.stage(ledger, forest, &job.batch)).collect::<Result<_, _>>()?;
             let reading = READING + outcomes.iter().map(Vec::len).sum::<usize>();
-            let mut desk = Desk { ledger, forest, writer, office, reading };
+            let mut desk = Desk { ledger, forest, writer, office, reading, sender: Arc::default() };
             self.is_busy = desk.lapse()?;
             for errand in errands {
                 desk.writer.make_room(forest)?;
@@ -149,6 +149,17 @@ impl State {
             writer.commit(forest, now >= self.next_checkpoint || writer.unpublished() >= MAX_PUSH_LEAVES)?;
             Ok(outcomes)
         });
+        if let (Ok(outcomes), counts) = (&committed, &ledger.counts) {
+            let (all, placed) = (outcomes.iter().flatten(), outcomes.iter().flatten().flatten());
+            let (all, resent, placed) = (all.count(), placed.clone().filter(|it| it.resent).count(), placed.count());
+            counts.stored.inc_by((placed - resent) as u64);
+            counts.resent.inc_by(resent as u64);
+            counts.refused.inc_by((all - placed) as u64);
+            counts.bytes.inc_by(appends.iter().map(|job| job.batch.bytes() as u64).sum());
+            if writer.committed() != last {
+                counts.commit_seconds.observe(now.elapsed().as_secs_f64());
+            }
+        }
         if writer.published() != before {
             self.next_checkpoint = now + Duration::from_millis(self.tuning.checkpoint_interval);
         }
@@ -183,7 +194,7 @@ impl State {
     }
 
     fn fail(&mut self, error: &Error) -> Status {
-        tracing::error!("nothing can be appended: {error}");
+        tracing::error!(%error, "nothing can be appended");
         (self.writer, self.next_retry) = (None, Instant::now() + RETRY);
         self.ledger.progress.send_modify(|progress| progress.is_failing = true);
         Status::unavailable(self.ledger.progress().trouble().unwrap_or_default())

@@ -19,6 +19,7 @@ mod record;
 mod refusal;
 mod rules;
 mod scope;
+mod sender;
 pub mod text;
 pub mod tree;
 mod validate;
@@ -30,9 +31,10 @@ pub use fit::fit;
 pub use judge::{Judged, Judging, judge};
 pub use rebuild::rebuild_root;
 pub use record::{BadRecord, Sealed, Stamp, commitment, read_record, seal};
-pub use refusal::{conflict, malformed, too_large};
+pub use refusal::{conflict, forbidden, malformed, too_large};
 pub use rules::{Contents, Fields, Rule, approval::APPROVAL_TIME, fields_of};
 pub use scope::matches;
+pub use sender::Sender;
 pub use validate::{identifier, own_event, validate, validate_money, validate_order, validate_scope};
 
 /// Protobuf's default values mean that nothing was said.

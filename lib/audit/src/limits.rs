@@ -10,8 +10,10 @@ pub const CONTENT_FIELDS: usize = 256;
 pub const CONTENT_BYTES: usize = 16 << 20;
 /// Events in a batch.
 pub const BATCH_EVENTS: usize = counterfoil_proto::RawAppendRequest::MAX_EVENTS;
-/// Bytes in a request, after decompression.
+/// Bytes in a request that brings events, after decompression.
 pub const REQUEST_BYTES: usize = 32 << 20;
+/// Bytes in any other request.
+pub const ORDER_BYTES: usize = 2 << 20;
 /// Events in a goal.
 pub const GOAL_EVENTS: usize = 4_000_000;
 /// Entries in one list of a scope, or of what a peer accepts.

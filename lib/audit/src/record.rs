@@ -4,7 +4,7 @@
 //! the value. An erased field keeps its length. Its value is zeros, and its salt is `erased-field` and the position (u32)
 //! of the event that records the erasure.
 
-use std::mem::take;
+use std::{mem::take, sync::Arc};
 
 use bytes::{BufMut, Bytes};
 use counterfoil_proto::{
@@ -16,7 +16,7 @@ use counterfoil_tlog::Hash;
 use prost::Message;
 use rand::{CryptoRng, RngExt};
 
-use crate::{Fields, difference::first_difference, entry::check_opening, limits, too_large};
+use crate::{Fields, Sender, difference::first_difference, entry::check_opening, limits, too_large};
 
 const VERSION: u8 = 1;
 const ERASED: &[u8; 12] = b"erased-field";
@@ -31,8 +31,8 @@ pub struct BadRecord(pub(crate) String);
 pub struct Stamp {
     /// When it arrived.
     pub received_time: Timestamp,
-    /// Who sent it, if that was authenticated.
-    pub submitter: String,
+    /// Who sent it.
+    pub sender: Arc<Sender>,
     /// Whether it came as a request to go ahead.
     pub asked: bool,
 }
@@ -67,7 +67,9 @@ pub fn seal(
         event: Some(event),
         nonce: Bytes::copy_from_slice(&random.random::<[u8; 16]>()),
         received_time: Some(stamp.received_time),
-        submitter: stamp.submitter.clone(),
+        submitter: stamp.sender.name.clone(),
+        group: stamp.sender.group.clone(),
+        speaks_for: stamp.sender.agents.clone(),
         commitments,
         asked: stamp.asked,
     };

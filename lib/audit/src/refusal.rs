@@ -1,4 +1,4 @@
-//! The three sorts of refusal.
+//! The four sorts of refusal.
 
 use counterfoil_proto::ledger::{Reason, Refusal};
 
@@ -19,4 +19,9 @@ pub fn too_large(field: impl Into<String>, size: usize, unit: &str, limit: usize
 pub fn conflict(index: u32, differing: &str) -> Refusal {
     let message = format!("event {index} of the goal has this id, and differs in {differing}");
     Refusal { reason: Reason::Conflict.into(), ..malformed("id", message) }
+}
+
+/// The sender may not write what `field` says.
+pub fn forbidden(field: impl Into<String>, message: impl Into<String>) -> Refusal {
+    Refusal { reason: Reason::Forbidden.into(), ..malformed(field, message) }
 }

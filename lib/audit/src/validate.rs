@@ -62,7 +62,8 @@ pub fn validate(event: &Event) -> Checked {
             | Kind::HoldPlaced(_)
             | Kind::HoldLifted(_)
             | Kind::Incident(_)
-            | Kind::Issued(_),
+            | Kind::Issued(_)
+            | Kind::Disclosed(_),
         ) => Err(malformed("kind", "only the ledger itself records an event of this kind")),
         None => Err(malformed(
             "kind",
@@ -87,6 +88,7 @@ pub fn own_event(goal: &str, index: u32, now: Timestamp, kind: Kind) -> Event {
         Kind::Erased(_) => "erasure",
         Kind::Incident(_) => "incident",
         Kind::Issued(_) => "extract",
+        Kind::Disclosed(_) => "disclosure",
         _ => "hold",
     };
     let id = format!("{RESERVED_PREFIX}{name}-{index}");

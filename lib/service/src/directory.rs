@@ -3,7 +3,7 @@
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
     io::{self, ErrorKind, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
@@ -72,14 +72,9 @@ impl Directory {
         self.path.join(name)
     }
 
-    /// Replaces the file `name` durably, and whole or not at all. Only its owner can read it.
+    /// As [`replace`].
     pub fn write(&self, name: &str, text: &str) -> io::Result<()> {
-        let draft = self.join(&format!("{name}.new"));
-        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        file.write_all(text.as_bytes())?;
-        file.sync_all()?;
-        fs::rename(draft, self.join(name))?;
-        sync_directory(&self.path)
+        replace(&self.path, name, text)
     }
 
     /// Removes the file `name` durably, if it is there.
@@ -101,12 +96,25 @@ impl Directory {
     }
 }
 
+/// Replaces the file `name` in `directory` durably, and whole or not at all. Only its owner can read it.
+pub fn replace(directory: &Path, name: &str, text: &str) -> io::Result<()> {
+    let draft = directory.join(format!("{name}.new"));
+    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    // Written by root, it must still be the service's.
+    std::os::unix::fs::fchown(&file, Some(directory.metadata()?.uid()), None).ok();
+    file.write_all(text.as_bytes())?;
+    file.sync_all()?;
+    fs::rename(draft, directory.join(name))?;
+    sync_directory(directory)
+}
+
 /// Makes the names in a directory durable. Syncing a new file does not do that.
 pub fn sync_directory(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
 
-pub(crate) fn check_format(path: &Path, Format { program, version }: Format) -> Result<()> {
+/// Checks that `path` is a directory of this format.
+pub fn check_format(path: &Path, Format { program, version }: Format) -> Result<()> {
     let shown = path.display();
     let found = match fs::read_to_string(path.join("format")) {
         Err(error) if error.kind() == ErrorKind::NotFound => bail!("{shown} is not set up; run `{program} init` first"),

@@ -1,28 +1,42 @@
-//! What the ledger and the witness have in common as programs: a data directory, and one port for gRPC and HTTP.
+//! What the ledger and the witness have in common as programs: options, a data directory, and one port for gRPC and HTTP
+//! with its limits.
 
 mod backup;
+pub mod config;
 mod directory;
+mod listener;
+mod logs;
+mod meter;
 mod metrics;
+mod network;
+mod quota;
 mod server;
 mod status;
 
-use std::{io::IsTerminal, process::ExitCode};
+use std::process::ExitCode;
 
 pub use backup::{RESTORED, backup, is_being_copied, offer_backups};
-pub use directory::{Directory, Format, sync_directory};
-pub use metrics::gauges;
-pub use server::{Server, stop_signal};
-pub use status::{blocking, http_status, store_status};
-use tracing_subscriber::EnvFilter;
+pub use directory::{Directory, Format, check_format, replace, sync_directory};
+pub use listener::Connection;
+pub use logs::{LogFormat, log};
+pub use meter::Share;
+pub use metrics::Metrics;
+pub use network::Network;
+pub use quota::{Client, Held};
+pub use server::{Refuse, Server, bind, refusal, stop_signal};
+pub use status::{blocking, http_status, is_grpc, store_status};
 
-/// Runs a service's command with logging set up. A command that could not do its job exits with 2.
+/// Runs a service's command. One that could not do its job exits with 2.
 pub fn run(command: impl FnOnce() -> anyhow::Result<ExitCode>) -> ExitCode {
-    let filter = EnvFilter::builder().with_default_directive(tracing::Level::INFO.into()).from_env_lossy();
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
-    // A log on a full disk must not take the service down.
-    log.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false).init();
     command().unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         ExitCode::from(2)
     })
+}
+
+/// Prints the script by which `shell` completes the program's commands.
+pub fn completions<C: clap::Parser>(shell: clap_complete::Shell) {
+    let mut command = config::command::<C>();
+    let name = command.get_name().to_owned();
+    clap_complete::generate(shell, &mut command, name, &mut std::io::stdout());
 }

@@ -1,24 +1,47 @@
-//! One port for gRPC and HTTP, with health checks and reflection.
+//! One port for gRPC and HTTP, with health checks, metrics and reflection.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use axum::{
     Router,
-    http::{HeaderMap, StatusCode, header::CONTENT_TYPE},
+    http::{HeaderMap, StatusCode},
+    middleware::from_fn_with_state,
     response::{IntoResponse, Response},
     routing::get,
 };
+use counterfoil_tls::ServerTls;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
 };
 use tokio_util::sync::CancellationToken;
-use tonic::{Status, service::Routes, transport::server::TcpIncoming};
+use tonic::{Status, service::Routes};
 use tonic_health::ServingStatus;
 
-/// How long requests in flight get to finish after a signal.
-const DRAIN: Duration = Duration::from_secs(10);
+use crate::{
+    Metrics, Network, is_grpc,
+    listener::Listener,
+    meter::{Meter, meter},
+    quota::Quota,
+};
+
+/// Writes a service's refusal of an HTTP request with these headers.
+pub type Refuse = fn(&HeaderMap, Status) -> Response;
+
+/// The refusal of a request with these headers, in gRPC or as `refuse` writes it.
+pub fn refusal(headers: &HeaderMap, status: Status, refuse: Refuse) -> Response {
+    if is_grpc(headers) { status.into_http() } else { refuse(headers, status) }
+}
+
+/// Opens the port.
+pub async fn bind(address: &str) -> Result<TcpListener> {
+    // The usual soft limit of 1,024 files is less than the connections that are allowed.
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+}
 
 /// A token that is cancelled at SIGTERM or SIGINT.
 pub fn stop_signal() -> Result<CancellationToken> {
@@ -33,7 +56,7 @@ pub fn stop_signal() -> Result<CancellationToken> {
 }
 
 /// What a service answers.
-pub struct Server<F> {
+pub struct Server {
     /// Its gRPC services.
     pub grpc: Routes,
     /// Their full names.
@@ -42,36 +65,43 @@ pub struct Server<F> {
     pub descriptors: Vec<&'static [u8]>,
     /// Its HTTP routes.
     pub http: Router,
+    /// Puts around all routes what must see a request before it is counted.
+    pub guard: Box<dyn FnOnce(Router) -> Router + Send>,
+    /// The most that a body, or one gRPC message, may have at a path.
+    pub largest: fn(&str) -> usize,
+    /// How it words errors over HTTP.
+    pub refuse: Refuse,
     /// Says what keeps it from doing its job, if anything does.
-    pub trouble: F,
+    pub trouble: Arc<dyn Fn() -> Option<String> + Send + Sync>,
+    /// Adds its own metrics.
+    pub measure: Arc<dyn Fn(&mut Metrics) + Send + Sync>,
 }
 
-impl<F: Fn() -> Option<String> + Clone + Send + Sync + 'static> Server<F> {
-    /// Serves until `stopping`, and then until the requests in flight are done. Prints its URL once it listens.
-    pub async fn serve(self, address: &str, stopping: CancellationToken) -> Result<()> {
-        let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
-        let url = format!("http://{}", listener.local_addr()?);
-        let routes = self.routes()?;
+impl Server {
+    /// Serves until `stopping`, and then until the requests in flight are done. Prints its URL first.
+    pub async fn serve(
+        self,
+        socket: TcpListener,
+        network: &Network,
+        tls: Option<Arc<ServerTls>>,
+        stopping: CancellationToken,
+    ) -> Result<()> {
+        let url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, socket.local_addr()?);
+        let (stall, refuse) = (Duration::from_secs(network.stall_seconds.into()), self.refuse);
+        let connections = Quota::new("connections", "--max-connections", network.max_connections as usize);
+        let requests = Quota::new("requests in flight", "--max-requests", network.max_requests as usize);
+        let bytes = Quota::new("bytes in flight", "--max-mib-in-flight", (network.max_mib_in_flight as usize) << 20);
+        let listener = Arc::new(Listener { tls, connections, stall, refuse, stopping });
+        let limits = Arc::new(Meter { requests, bytes, stall, largest: self.largest, refuse });
+        let routes = self.routes(listener.clone(), limits)?;
         println!("listening on {url}");
-        let serving = tonic::transport::Server::builder()
-            .accept_http1(true)
-            .initial_stream_window_size(2 << 20)
-            .initial_connection_window_size(8 << 20)
-            .max_frame_size(1 << 18)
-            .http2_keepalive_interval(Some(Duration::from_secs(60)))
-            .add_routes(routes)
-            .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), stopping.cancelled());
-        tokio::select! {
-            served = serving => served?,
-            () = async { stopping.cancelled().await; tokio::time::sleep(DRAIN).await } => {
-                tracing::warn!("stopping with requests still in flight");
-            }
-        }
+        tracing::info!(url, version = env!("CARGO_PKG_VERSION"), "listening");
+        listener.serve(socket, routes).await;
         Ok(())
     }
 
-    fn routes(self) -> Result<Routes> {
-        let Self { grpc, services, descriptors, http, trouble } = self;
+    fn routes(self, listener: Arc<Listener>, limits: Arc<Meter>) -> Result<Router> {
+        let Self { grpc, services, descriptors, http, guard, trouble, measure, .. } = self;
         let (reporter, health) = tonic_health::server::health_reporter();
         let watched = trouble.clone();
         tokio::spawn(async move {
@@ -95,15 +125,51 @@ impl<F: Fn() -> Option<String> + Clone + Send + Sync + 'static> Server<F> {
         };
         let grpc =
             grpc.add_service(health).add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?);
-        let healthz = move || async move {
+        let ready = get(move || async move {
             trouble().map_or((StatusCode::OK, "ok\n".into()), |why| (StatusCode::SERVICE_UNAVAILABLE, why + "\n"))
-        };
-        Ok(grpc.into_axum_router().merge(http).route("/healthz", get(healthz)).fallback(unknown).into())
+        });
+        let measured = limits.clone();
+        let metrics = get(move || async move {
+            let mut metrics = shared_metrics(&listener, &measured);
+            measure(&mut metrics);
+            metrics
+        });
+        let probes =
+            Router::new().route("/healthz", ready.clone()).route("/readyz", ready).route("/livez", get("ok\n"));
+        let routes = grpc.into_axum_router().merge(http).route("/metrics", metrics).fallback(unknown);
+        // A probe is answered even when the limits are reached, or a busy service would be restarted.
+        Ok(guard(routes.layer(from_fn_with_state(limits, meter)).merge(probes)))
     }
 }
 
+fn shared_metrics(listener: &Listener, meter: &Meter) -> Metrics {
+    let quotas = [("connections", &listener.connections), ("requests", &meter.requests), ("bytes", &meter.bytes)];
+    let (mut metrics, counts) = (Metrics::new(), quotas.map(|(name, quota)| (name, quota.counts())));
+    metrics.gauges(
+        "in_flight",
+        "What is in use of each limit",
+        "limit",
+        counts.iter().map(|(name, it)| (*name, it.0 as u64)),
+    );
+    metrics.counters(
+        "limited",
+        "Refusals because of each limit",
+        "limit",
+        counts.iter().map(|(name, it)| (*name, it.1)),
+    );
+    if let Some(expiry) = listener.tls.as_ref().and_then(|tls| tls.expiry()?.duration_since(std::time::UNIX_EPOCH).ok())
+    {
+        metrics.gauge(
+            "certificate_expiry_timestamp_seconds",
+            "When the service's certificate expires",
+            expiry.as_secs(),
+        );
+    }
+    metrics
+}
+
 async fn unknown(headers: HeaderMap) -> Response {
-    if headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
+    if is_grpc(&headers) {
         Status::unimplemented("there is no such method here; check that the URL is that of the right service")
             .into_http()
     } else {

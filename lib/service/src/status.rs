@@ -1,6 +1,6 @@
 //! A gRPC status is the one kind of error that requests end in. HTTP routes translate it.
 
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode, header::CONTENT_TYPE};
 use counterfoil_forest::Error;
 use tonic::{Code, Status};
 
@@ -24,6 +24,7 @@ pub fn store_status(error: Error) -> Status {
 pub fn http_status(code: Code) -> StatusCode {
     match code {
         Code::InvalidArgument => StatusCode::BAD_REQUEST,
+        Code::Unauthenticated => StatusCode::UNAUTHORIZED,
         Code::PermissionDenied => StatusCode::FORBIDDEN,
         Code::NotFound | Code::OutOfRange => StatusCode::NOT_FOUND,
         Code::Aborted | Code::AlreadyExists => StatusCode::CONFLICT,
@@ -41,4 +42,9 @@ pub async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work)
         .await
         .map_err(|_| Status::internal("the request failed; see the service's log"))?
+}
+
+/// Whether the request with these headers is a gRPC call.
+pub fn is_grpc(headers: &HeaderMap) -> bool {
+    headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
 }

@@ -17,7 +17,7 @@ fn client(world: &World) -> (Client, Arc<Mutex<Vec<Trouble>>>) {
     let troubles = Arc::new(Mutex::new(Vec::new()));
     let heard = troubles.clone();
     let tell = move |trouble| heard.lock().unwrap().push(trouble);
-    (run(async { Client::new(Ledger::new(&world.ledger.url).unwrap(), tell) }), troubles)
+    (run(async { Client::new(Ledger::new(&world.ledger.url, Default::default()).unwrap(), tell) }), troubles)
 }
 
 fn event(place: &Context, kind: Value) -> Event {
@@ -146,7 +146,8 @@ fn events_that_a_program_ends_without_are_told() {
         move |trouble| *told.lock().unwrap() += if let Trouble::Lost(events) = trouble { events.len() } else { 0 };
     // Nothing is sent, since the runtime gets no turn.
     runtime.block_on(async {
-        Client::new(Ledger::new(&format!("http://{}", own_address())).unwrap(), tell).record(call("g", 0))
+        Client::new(Ledger::new(&format!("http://{}", own_address()), Default::default()).unwrap(), tell)
+            .record(call("g", 0))
     });
     drop(runtime);
     assert_eq!(*lost.lock().unwrap(), 1);

@@ -83,7 +83,10 @@ pub fn leaves(acks: &[Ack]) -> Vec<Hash> {
 
 pub fn append(url: &str, events: &[Event], batch: usize, wait: Wait) -> Vec<Ack> {
     let (batches, mut all) = (futures_util::stream::iter(events.chunks(batch).map(<[_]>::to_vec)), Vec::new());
-    run(async { Ledger::connect(url).await?.append(batches, wait, |_, acks| all.extend(acks)).await }).unwrap();
+    run(async {
+        Ledger::connect(url, Default::default()).await?.append(batches, wait, |_, acks| all.extend(acks)).await
+    })
+    .unwrap();
     all
 }
 
@@ -165,7 +168,7 @@ impl World {
     }
 
     pub fn client(&self) -> Ledger {
-        run(Ledger::connect(&self.ledger.url)).unwrap()
+        run(Ledger::connect(&self.ledger.url, Default::default())).unwrap()
     }
 
     pub fn append(&self, events: &[Event]) -> Vec<Ack> {

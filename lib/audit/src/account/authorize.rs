@@ -41,6 +41,9 @@ impl Account {
         setting: Setting<'_>,
     ) -> Result<(AuthorizeResponse, Act), Objection> {
         validate(event)?;
+        if self.size > 0 {
+            setting.sender.check_group(&self.group)?;
+        }
         let action = unbegun(event)?;
         self.add_up();
         let (known, mut act) = (self.events.get(&event.id).copied(), Act::default());
@@ -50,6 +53,10 @@ impl Account {
                 if self.opening.is_none() { "the goal's opening" } else { "its parent, or an event above that," };
             return Err(Objection::TooEarly(format!("{missing} has not arrived; append it and ask again")));
         };
+        // Whoever asks in a branch gets its scope.
+        if let Some(why) = setting.sender.objection(self.branches[above.branch].branch.name()) {
+            return Err(Objection::Forbidden(format!("parent: {why}, who holds that branch")));
+        }
         let cap = highest_cap(&self.branches[above.branch].terms, action).filter(|_| matches!(action, Action::Call(_)));
         let worst = action.worst().or_else(|| cap.map(|cap| Purse::of(Some(cap))));
         let request = Request { event, action, branch: above.branch, under: above.call, worst };

@@ -32,6 +32,7 @@ impl Account {
     pub fn feed(&mut self, record: Record) {
         if self.size == 0 {
             self.goal = record.event.as_ref().map(|event| event.goal.clone()).unwrap_or_default();
+            self.group.clone_from(&record.group);
         }
         let mut fact = Fact::new(self.size, record);
         if let Some(Kind::ToolCall(call)) = &mut fact.kind {

@@ -22,7 +22,7 @@ pub(crate) use holds::LAPSED;
 pub use mandate::{Draw, Mandate};
 
 use crate::{
-    Contents, limits, own_event,
+    Contents, Sender, limits, own_event,
     scope::Terms,
     too_large,
     work::{Branch, Calls, Course, Dailies, Diary, Fact, Weight},
@@ -32,6 +32,7 @@ use crate::{
 #[derive(Default)]
 pub struct Account {
     goal: String,
+    group: String,
     size: u32,
     opening: Option<Opened>,
     events: HashMap<String, Known>,
@@ -114,6 +115,8 @@ struct Given {
 /// What a decision depends on besides the goal's account.
 #[derive(Clone, Copy)]
 pub struct Setting<'a> {
+    /// Who asks.
+    pub sender: &'a Sender,
     /// The present.
     pub now: Timestamp,
     /// How long a request is held.
@@ -159,7 +162,7 @@ pub enum Objection {
     /// The goal has no such request or branch.
     #[error("{0}")]
     Unknown(String),
-    /// The person may not do that.
+    /// The person or the sender may not do that.
     #[error("{0}")]
     Forbidden(String),
     /// The request waits for no answer.
@@ -169,7 +172,12 @@ pub enum Objection {
 
 impl From<counterfoil_proto::ledger::Refusal> for Objection {
     fn from(refusal: counterfoil_proto::ledger::Refusal) -> Self {
-        Self::Malformed(format!("{}: {}", refusal.field, refusal.message))
+        let why = format!("{}: {}", refusal.field, refusal.message);
+        if refusal.reason() == counterfoil_proto::ledger::Reason::Forbidden {
+            Self::Forbidden(why)
+        } else {
+            Self::Malformed(why)
+        }
     }
 }
 
@@ -177,6 +185,11 @@ impl Account {
     /// How many records it has been fed.
     pub fn size(&self) -> u32 {
         self.size
+    }
+
+    /// The group of writers to which the goal belongs.
+    pub fn group(&self) -> &str {
+        &self.group
     }
 
     /// The life of the request or other work at `place`.
@@ -206,6 +219,7 @@ impl Account {
     fn notify(&self, act: &mut Act, event: &Reference, notice: Notice) {
         act.notices.push(WatchResponse {
             number: 0,
+            group: self.group.clone(),
             goal: self.goal.clone(),
             event: Some(event.clone()),
             notice: Some(notice),

@@ -1,6 +1,6 @@
 //! Whether each agent has an identity of its own, and is who its events say.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use counterfoil_proto::event::Shape;
 
@@ -8,7 +8,8 @@ use super::Findings;
 use crate::{
     Rule,
     rules::{Breach, handover::shared_identity},
-    tree::{Origin, Tree},
+    sender::speaks_for,
+    tree::{Claim, Origin, Tree},
 };
 
 pub(super) fn check(tree: &Tree, findings: &mut Findings) {
@@ -28,6 +29,18 @@ pub(super) fn check(tree: &Tree, findings: &mut Findings) {
             }
         } else if has_several && limb.branch.said.shape() != Shape::Remote {
             findings.add(limb.parts.start, [Breach::unknown(Rule::IdentityShared, "An agent states no `workload`.")]);
+        }
+    }
+    let mut told = HashSet::new();
+    for Claim { index, sender, patterns, limbs } in &tree.claims {
+        if !limbs.iter().any(|limb| speaks_for(patterns, tree.limbs[*limb].branch.name()))
+            && told.insert((limbs[0], sender))
+        {
+            let holder = tree.name(limbs[0]);
+            let message = format!(
+                "{sender:.128} wrote event {index} in the branch of {holder:.64}, and may not write as that agent."
+            );
+            findings.add(tree.limbs[limbs[0]].parts.start, [Breach::broken(Rule::IdentityUnverified, message)]);
         }
     }
     // A sender that is no agent of the goal is a gateway or a collector, and says nothing either way.

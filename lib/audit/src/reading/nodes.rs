@@ -104,6 +104,7 @@ fn other(kind: Kind) -> Option<node::Kind> {
         Kind::HoldPlaced(hold) => node::Kind::HoldPlaced(hold),
         Kind::HoldLifted(hold) => node::Kind::HoldLifted(hold),
         Kind::Incident(incident) => node::Kind::Incident(incident),
+        Kind::Disclosed(disclosed) => node::Kind::Disclosed(disclosed),
         Kind::Issued(issued) => node::Kind::Issued(issued),
         Kind::ToolCall(_) | Kind::Step(_) | Kind::Handover(_) | Kind::HandoverUpdate(_) | Kind::Decided(_) => {
             return None;

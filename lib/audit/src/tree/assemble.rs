@@ -8,7 +8,7 @@ use std::{
 use counterfoil_proto::event::{Agent, Opened, Outcome, State, event::Kind};
 
 use super::{
-    Limb, Origin, Part, Tree, Work,
+    Claim, Limb, Origin, Part, Tree, Work,
     infer::{Inferred, infer},
     links::{Holder, Place, order, parents, places},
 };
@@ -19,6 +19,8 @@ use crate::work::{Branch, Calls, Fact, Moment, is_finished};
 struct Bough {
     limb: Limb,
     fact: Option<usize>,
+    /// The bough that it lies in.
+    giver: usize,
     /// The call that carried it.
     via: Option<usize>,
     /// In order of time, each with its fact.
@@ -46,6 +48,8 @@ struct Assembly {
     /// The ends of running steps, by their facts.
     step_ends: HashMap<usize, Moment>,
     inferred: HashMap<usize, Inferred>,
+    /// They name boughs, until the limbs are laid out.
+    claims: Vec<Claim>,
 }
 
 pub(super) fn assemble(mut facts: Vec<Fact>, opening: Option<usize>) -> Tree {
@@ -114,6 +118,7 @@ impl Assembly {
             let (bough, under) = (self.bough(holder), parent.and_then(|parent| call_of[parent]));
             self.boughs[bough].limb.is_traced |=
                 matches!(holder, Holder::Missing(_)) && self.facts[at].traced.is_some();
+            self.note_claim(at, bough);
             let Fact { event, source, is_asked, kind, .. } = &mut self.facts[at];
             let child = match kind {
                 Some(Kind::ToolCall(report)) => {
@@ -143,6 +148,7 @@ impl Assembly {
                 }
                 Some(Kind::Handover(_)) => {
                     let child = self.bough(Holder::Handover(at));
+                    self.boughs[child].giver = bough;
                     carried.extend(under_call.map(|call| (child, call)));
                     Some(Child::Bough(child))
                 }
@@ -155,6 +161,20 @@ impl Assembly {
             self.boughs[bough].via = Some(call);
             self.calls.all[call].reports.iter().for_each(|report| self.homes[*report as usize] = bough as u32);
         }
+    }
+
+    /// A handover is its giver's word, an update that of either side, and other work that of the branch's holder. An
+    /// agent's span names its own agent, which was checked when it was written.
+    fn note_claim(&mut self, at: usize, bough: usize) {
+        let fact = &mut self.facts[at];
+        let speakers = match fact.kind {
+            _ if fact.speaks_for.is_empty() => return,
+            Some(Kind::Handover(_) | Kind::Step(_)) if fact.traced.is_some() => return,
+            Some(Kind::HandoverUpdate(_)) => [bough, self.boughs[bough].giver],
+            _ => [bough; 2],
+        };
+        let (index, sender, patterns) = (fact.event.index, fact.submitter.clone(), take(&mut fact.speaks_for));
+        self.claims.push(Claim { index, sender, patterns, limbs: speakers });
     }
 
     /// A trace has no opening. If all its work lies under one agent, that agent is the root.
@@ -261,7 +281,8 @@ impl Assembly {
         let closes = parts.iter().enumerate().filter(|(_, part)| matches!(part.other(), Some(Kind::Closed(_))));
         let closing = closes.min_by_key(|(_, part)| part.event.time).map(|(at, _)| at);
         let homes = self.homes.into_iter().map(|bough| limb_of[bough as usize]).collect();
-        Tree { parts, limbs, homes, opening, closing }
+        self.claims.iter_mut().for_each(|claim| claim.limbs = claim.limbs.map(|bough| limb_of[bough] as usize));
+        Tree { parts, limbs, homes, opening, closing, claims: self.claims }
     }
 }
 

@@ -13,7 +13,7 @@ use counterfoil_proto::{
     event::{Closed, Event, Opened, Record, Scope, Traced, event::Kind},
     ledger::{Phase, Reference, Summary},
 };
-pub(crate) use part::{Limb, Origin, Part, Voucher, Work};
+pub(crate) use part::{Claim, Limb, Origin, Part, Voucher, Work};
 
 use crate::work::{Fact, Moment};
 
@@ -57,6 +57,7 @@ pub struct Tree {
     /// to the branch that they start.
     pub(crate) homes: Vec<u32>,
     pub(crate) opening: Option<Opened>,
+    pub(crate) claims: Vec<Claim>,
     /// The earliest close, as a position in `parts`.
     closing: Option<usize>,
 }

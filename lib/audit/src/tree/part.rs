@@ -111,3 +111,12 @@ pub(crate) struct Limb {
     pub missing_parent: Option<String>,
     pub cycle_at: Option<String>,
 }
+
+/// An event whose sender may write only as some agents.
+pub(crate) struct Claim {
+    pub index: u32,
+    pub sender: String,
+    pub patterns: Vec<String>,
+    /// The branches for one of whose holders it speaks.
+    pub limbs: [usize; 2],
+}

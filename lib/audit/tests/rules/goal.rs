@@ -159,7 +159,14 @@ impl Goal {
         let contents = |index: u32| contents[index as usize].clone();
         let (answer, act) = ask(
             &mut self.account,
-            Setting { now, hold: APPROVAL_TIME, is_kept: false, events: &events, contents: &contents },
+            Setting {
+                sender: &Default::default(),
+                now,
+                hold: APPROVAL_TIME,
+                is_kept: false,
+                events: &events,
+                contents: &contents,
+            },
         )?;
         act.request.into_iter().for_each(|event| self.record(event, true));
         act.events.into_iter().for_each(|event| self.record(event, false));

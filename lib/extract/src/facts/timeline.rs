@@ -124,6 +124,7 @@ pub(crate) fn sentence(event: &Event, actor: &str, is_request: bool) -> String {
                 (incident.classification.join(", "), if incident.widespread { ", widespread" } else { "" });
             format!("{:.80} reported {:.80} ({classes:.200}{wide})", incident.by, incident.id)
         }
+        Kind::Disclosed(disclosed) => format!("Content was disclosed to {:.80}", disclosed.to),
         Kind::Issued(issued) => format!("{:.80} issued report {} on {:.80}", issued.by, issued.number, issued.incident),
     }
 }

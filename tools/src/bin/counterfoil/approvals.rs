@@ -101,7 +101,7 @@ pub struct AnswerArgs {
     request: String,
     /// Who answers, as an opaque id
     #[arg(long = "as", value_name = "PERSON", env = "COUNTERFOIL_PERSON")]
-    person: String,
+    person: Option<String>,
     /// Why. It is recorded as content
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
@@ -109,8 +109,14 @@ pub struct AnswerArgs {
 
 pub async fn answer(args: AnswerArgs, decision: Decision, options: &Options) -> Result<Verdict> {
     let AnswerArgs { goal, request, person, reason } = args;
-    let answer =
-        AnswerRequest { goal, request, by: person, decision: decision.into(), reason: reason.unwrap_or_default() };
+    anyhow::ensure!(person.is_some() || options.has_credential(), "say who you are, with --as PERSON or a token");
+    let answer = AnswerRequest {
+        goal,
+        request,
+        by: person.unwrap_or_default(),
+        decision: decision.into(),
+        reason: reason.unwrap_or_default(),
+    };
     let event = options.ledger().await?.rpc().answer(answer).await.map_err(Error::from)?.into_inner().event;
     let (verb, next) = match decision {
         Decision::Allowed => ("Approved", " It can go ahead once its runtime asks again."),

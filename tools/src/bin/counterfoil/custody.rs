@@ -21,8 +21,10 @@ pub struct Person {
 }
 
 impl Person {
-    pub fn id(self) -> String {
-        self.person.unwrap_or_else(|| format!("uid:{}", rustix::process::getuid().as_raw()))
+    /// A ledger that authenticates knows by itself.
+    pub fn id(self, options: &Options) -> String {
+        let own = || (!options.has_credential()).then(|| format!("uid:{}", rustix::process::getuid().as_raw()));
+        self.person.or_else(own).unwrap_or_default()
     }
 }
 
@@ -63,7 +65,7 @@ pub struct EraseArgs {
 pub async fn erase(args: EraseArgs, options: &Options) -> Result<Verdict> {
     let EraseArgs { goal, branch, event, subject, dry_run, order: Order { reason, person, json } } = args;
     let [goal, branch, event, subject] = [goal, branch, event, subject].map(Option::unwrap_or_default);
-    let request = EraseRequest { goal, branch, event, subject, by: person.id(), reason, dry_run };
+    let request = EraseRequest { goal, branch, event, subject, by: person.id(options), reason, dry_run };
     let response = options.ledger().await?.rpc().erase(request).await.map_err(Error::from)?.into_inner();
     let mut out = output::stdout();
     if json { json_line(&mut out, &response) } else { tell(&mut out, &response) }?;
@@ -98,7 +100,7 @@ pub struct HoldArgs {
 
 pub async fn hold(args: HoldArgs, options: &Options) -> Result<Verdict> {
     let HoldArgs { goals, order: Order { reason, person, json } } = args;
-    let request = PlaceHoldRequest { goals, by: person.id(), reason };
+    let request = PlaceHoldRequest { goals, by: person.id(options), reason };
     let placed = options.ledger().await?.rpc().place_hold(request).await.map_err(Error::from)?.into_inner();
     confirm(&placed.hold.unwrap_or_default(), json, "keeps the content of", "from being erased, until it is lifted")
 }
@@ -113,7 +115,7 @@ pub struct LiftArgs {
 
 pub async fn lift(args: LiftArgs, options: &Options) -> Result<Verdict> {
     let LiftArgs { id, order: Order { reason, person, json } } = args;
-    let request = LiftHoldRequest { id, by: person.id(), reason };
+    let request = LiftHoldRequest { id, by: person.id(options), reason };
     let lifted = options.ledger().await?.rpc().lift_hold(request).await.map_err(Error::from)?.into_inner();
     confirm(&lifted.hold.unwrap_or_default(), json, "no longer keeps the content of", "from being erased")
 }

@@ -49,7 +49,11 @@ fn shell<'a>(pair: &'a Pair, ledger: &Service, witness: &Service) -> impl Fn(&st
     move |line, expected| {
         println!("\n$ counterfoil {line}");
         let mut command = Command::new(env::current_exe()?);
-        command.args(line.split(' ')).current_dir(&pair.dir).envs(urls.clone()).env_remove("COUNTERFOIL_ORIGIN");
+        command.args(line.split(' ')).current_dir(&pair.dir);
+        // The user's own ledger and credentials have no part in this.
+        let theirs =
+            env::vars_os().map(|(name, _)| name).filter(|name| name.as_encoded_bytes().starts_with(b"COUNTERFOIL_"));
+        theirs.fold(&mut command, Command::env_remove).envs(urls.clone());
         let status = command.env("COUNTERFOIL_POLICY", pair.policy()).status()?;
         ensure!(
             status.code() == Some(expected),
@@ -143,7 +147,7 @@ fn oversee(pair: &Pair, start_runtime: impl FnOnce(String)) -> Result<()> {
 /// Plays the clerk's runtime.
 async fn obey_stop(url: String) -> Result<()> {
     let mut ends: Vec<Event> = OVERSTEP_ENDS.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
-    let ledger = Ledger::connect(&url).await?;
+    let ledger = Ledger::connect(&url, Default::default()).await?;
     pin!(ledger.watch("refund-1", 0)).try_next().await?;
     ends.iter_mut().for_each(|end| end.time = Some(time::now()));
     Ok(ledger.append(stream::iter([ends]), Wait::Synced, |_, _| ()).await?)

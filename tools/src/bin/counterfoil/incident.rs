@@ -137,7 +137,7 @@ pub async fn run(command: Command, options: &Options) -> Result<Verdict> {
         }
         Command::Open(Reported { goals, incident, person, json }) => {
             let (incident_file, stated) = read(&incident)?;
-            let request = OpenIncidentRequest { goals, incident_file, by: person.id() };
+            let request = OpenIncidentRequest { goals, incident_file, by: person.id(options) };
             let ledger = options.ledger().await?;
             let opened = ledger.rpc().open_incident(request).await.map_err(Error::from)?;
             let hold = opened.into_inner().hold.unwrap_or_default();
@@ -165,7 +165,7 @@ pub async fn extract(args: ExtractArgs, options: &Options) -> Result<Verdict> {
     let request = IssueExtractRequest {
         goals,
         incident_file,
-        by: person.id(),
+        by: person.id(options),
         branches: branch,
         fields: field.clone(),
         withhold_content,

@@ -19,6 +19,7 @@ mod report;
 mod runtime;
 mod send;
 mod show;
+mod status;
 mod stop;
 mod up;
 mod verify;
@@ -57,6 +58,8 @@ enum Command {
     },
     /// Run a ledger and a witness on this machine until Ctrl-C
     Up(up::Args),
+    /// Say whether all is well with the ledger and its witnesses, and exit with 1 if not
+    Status(status::Args),
     /// Append events from JSON Lines files
     Append(send::Args),
     /// Append OTLP traces, in JSON or protobuf, and audit logs of the Agent Governance Toolkit
@@ -109,6 +112,11 @@ enum Command {
     Consistency(consistency::Args),
     /// Follow the ledger and its witnesses, and exit with 1 on a split view, a rollback or a stale witness
     Monitor(monitor::Args),
+    /// Print the script by which a shell completes these commands
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 /// What a command that could do its job found.
@@ -142,6 +150,12 @@ async fn run(command: Command, options: &Options) -> Result<Verdict> {
     match command {
         Command::Demo { keep } => demo::run(keep).await,
         Command::Up(args) => up::run(args).await,
+        Command::Status(args) => status::run(&args, options).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "counterfoil", &mut script);
+            Ok(io::Write::write_all(&mut io::stdout(), &script).map(|()| Verdict::Fine)?)
+        }
         Command::Append(args) => send::run(args, options, input::read_events).await,
         Command::Import(args) => send::run(args, options, import::read).await,
         Command::Proxy(command) => proxy::run(command, options).await,

@@ -4,10 +4,17 @@ use std::{io::Read, path::PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::{ArgMatches, ValueEnum, parser::ValueSource};
-use counterfoil::{Ledger, Witness};
+use counterfoil::{ClientTls, Credentials, Ledger, Witness};
 use counterfoil_tlog::{GoalKey, Policy, TlogProof};
 
 use crate::input;
+
+/// It is no flag, since other users of a machine can read command lines.
+pub const TOKEN: &str = "COUNTERFOIL_TOKEN";
+
+fn token() -> Option<String> {
+    std::env::var(TOKEN).ok().filter(|token| !token.is_empty())
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Services and trust")]
@@ -30,6 +37,24 @@ pub struct Options {
     /// The ledger's name, by which a witness knows it [default: the policy's log]
     #[arg(long, global = true, value_name = "NAME", env = "COUNTERFOIL_ORIGIN")]
     origin: Option<String>,
+    /// A file with an API token or an OIDC token [default: the token in COUNTERFOIL_TOKEN]
+    #[arg(long, global = true, value_name = "FILE", env = "COUNTERFOIL_TOKEN_FILE")]
+    token_file: Option<PathBuf>,
+    /// The authorities of the ledger's certificate, in PEM [default: the system's]
+    #[arg(long, global = true, value_name = "FILE", env = "COUNTERFOIL_TLS_CA")]
+    tls_ca: Option<PathBuf>,
+    /// The SPIFFE id that the ledger's certificate must have, in place of its host name
+    #[arg(long, global = true, value_name = "ID", env = "COUNTERFOIL_TLS_SERVER_ID")]
+    tls_server_id: Option<String>,
+    /// A workload's own certificate, in PEM. It is read again when it changes
+    #[arg(long, global = true, value_name = "FILE", env = "COUNTERFOIL_TLS_CERT")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, global = true, value_name = "FILE", env = "COUNTERFOIL_TLS_KEY")]
+    tls_key: Option<PathBuf>,
+    /// The authorities of the witnesses' certificates, in PEM [default: the system's]
+    #[arg(long, global = true, value_name = "FILE", env = "COUNTERFOIL_WITNESS_CA")]
+    witness_ca: Option<PathBuf>,
     /// Whether the command line itself names a witness and no ledger.
     #[arg(skip)]
     pub names_only_witness: bool,
@@ -53,13 +78,47 @@ impl Options {
         self.witness.as_deref()
     }
 
+    pub fn ledger_url(&self) -> &str {
+        &self.ledger
+    }
+
+    fn credentials(&self) -> Result<Credentials> {
+        let tls = match (self.tls_ca.clone(), self.tls_server_id.clone()) {
+            (Some(authorities), id) => ClientTls::default().trusting(authorities, id)?,
+            (None, Some(_)) => bail!("--tls-server-id needs --tls-ca, the trust domain's bundle"),
+            (None, None) => ClientTls::default(),
+        };
+        let credentials = Credentials::new(match (self.tls_cert.clone(), self.tls_key.clone()) {
+            (Some(certificate), Some(key)) => tls.showing(certificate, key)?,
+            (None, None) => tls,
+            _ => bail!("give both --tls-cert and --tls-key, or neither"),
+        });
+        Ok(match (self.token_file.clone(), token()) {
+            (Some(file), _) => credentials.with_token_file(file)?,
+            (None, Some(token)) => credentials.with_token(token).context(TOKEN)?,
+            (None, None) => credentials,
+        })
+    }
+
+    /// Whether it shows the ledger anything that says who it is.
+    pub fn has_credential(&self) -> bool {
+        self.token_file.is_some() || self.tls_cert.is_some() || token().is_some()
+    }
+
     pub async fn ledger(&self) -> Result<Ledger> {
-        Ok(Ledger::connect(&self.ledger).await?)
+        Ok(Ledger::connect(&self.ledger, self.credentials()?).await?)
     }
 
     /// The ledger, which need not be there yet.
     pub fn lazy_ledger(&self) -> Result<Ledger> {
-        Ok(Ledger::new(&self.ledger)?)
+        Ok(Ledger::new(&self.ledger, self.credentials()?)?)
+    }
+
+    /// The witness at `url`, asked about the ledger named `origin`.
+    pub fn witness(&self, url: &str, origin: &str) -> Result<Witness> {
+        let tls =
+            self.witness_ca.clone().map_or(Ok(ClientTls::default()), |ca| ClientTls::default().trusting(ca, None))?;
+        Ok(Witness::new(url, origin, &tls)?)
     }
 
     pub fn optional_policy(&self) -> Result<Option<Policy>> {
@@ -104,7 +163,7 @@ impl Options {
             listed.filter_map(|witness| witness.url.as_deref()).filter(|url| Some(*url) != self.witness.as_deref());
         let mut urls: Vec<&str> = self.witness.as_deref().into_iter().chain(others).collect();
         urls.extend(urls.is_empty().then_some("http://127.0.0.1:7421"));
-        Ok(urls.into_iter().map(|url| Witness::new(url, origin)).collect::<Result<_, _>>()?)
+        urls.into_iter().map(|url| self.witness(url, origin)).collect()
     }
 }
 

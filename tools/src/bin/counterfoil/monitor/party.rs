@@ -37,7 +37,7 @@ impl<'a> Party<'a> {
                 .with_context(|| format!("the policy gives no URL for witness {}", witness.name))?;
             let safe_name = witness.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
             let stem = format!("{safe_name:.40}-{:.8}", Hash(*witness.key.public_key()).hex());
-            let source = Source::Witness(Witness::new(url, origin)?, &witness.key);
+            let source = Source::Witness(options.witness(url, origin)?, &witness.key);
             parties.push(Self { name: format!("witness {}", witness.name), stem, origin, source });
         }
         parties.push(Self {

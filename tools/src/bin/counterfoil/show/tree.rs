@@ -65,6 +65,10 @@ fn describe(node: &Node) -> String {
         Some(Kind::Incident(incident)) => {
             format!("{} reported {} ({})", incident.by, incident.id, incident.classification.join(", "))
         }
+        Some(Kind::Disclosed(disclosed)) => match disclosed.events.len() {
+            0 => format!("{} exported all content so far", disclosed.to),
+            events => format!("{} read the content of {}", disclosed.to, count(events as u64, "event")),
+        },
         Some(Kind::Issued(issued)) => {
             format!("{} issued extract {} of {} ({})", issued.by, issued.number, issued.incident, issued.report_type)
         }

@@ -26,7 +26,11 @@ use tokio::{
 };
 
 use super::{Keeper, Terms, signalled, warn};
-use crate::{Verdict, options::Options, output::count};
+use crate::{
+    Verdict,
+    options::{Options, TOKEN},
+    output::count,
+};
 
 /// How long the last steps may each take. Clients kill a server two seconds after SIGTERM.
 const HURRY: Duration = Duration::from_millis(600);
@@ -47,6 +51,8 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
     let (keeper, signalled) = (Keeper::new(args.terms, options)?, signalled()?);
     let mut command = Command::new(&args.server[0]);
     command.args(&args.server[1..]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    // The server is what is being watched, and must not write as the proxy.
+    command.env_remove(TOKEN);
     let server = command.spawn().with_context(|| format!("cannot start {}", args.server[0].display()))?;
     // A read of standard input cannot be called off, and would keep the runtime from ending.
     std::process::exit(match LocalSet::new().run_until(serve(keeper, server, signalled)).await {

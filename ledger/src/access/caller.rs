@@ -1,0 +1,112 @@
+//! Whoever made a request.
+
+use std::{sync::Arc, time::SystemTime};
+
+use counterfoil_audit::Sender;
+use counterfoil_tlog::Hash;
+use tonic::Status;
+
+use super::{
+    Role,
+    settings::Workload,
+    table::{READING, SEEING_CONTENT, Who},
+};
+
+#[derive(Debug, Default)]
+pub(crate) struct Caller {
+    /// Its name is empty for a caller who has not proven anything.
+    pub sender: Arc<Sender>,
+    /// The id by which scopes name the caller, if that is a person.
+    pub person: Option<String>,
+    pub roles: Vec<Role>,
+    /// Whether the ledger authenticates nobody, so that whoever reaches it may do anything.
+    pub is_unchecked: bool,
+    pub expiry: Option<SystemTime>,
+    /// The hash of its API token.
+    pub(super) token: Option<Hash>,
+    pub(super) has_certificate: bool,
+}
+
+/// The patterns as a record has them, where none stands for all.
+pub(super) fn patterns(agents: &[String]) -> Vec<String> {
+    if agents.iter().any(|pattern| pattern == "*") { Vec::new() } else { agents.to_vec() }
+}
+
+impl Caller {
+    pub(super) fn unchecked() -> Self {
+        Self { is_unchecked: true, ..Self::default() }
+    }
+
+    /// With no `entry`, it has no role.
+    pub(super) fn workload(id: &str, entry: Option<&Workload>, expiry: SystemTime) -> Self {
+        let own =
+            || entry.and_then(|it| it.agent.clone()).unwrap_or_else(|| id.rsplit('/').next().unwrap_or(id).into());
+        let gateway = entry.and_then(|entry| entry.gateway_for.as_deref());
+        let sender = Sender {
+            name: id.to_owned(),
+            group: entry.and_then(|entry| entry.group.clone()).unwrap_or_else(|| id.to_owned()),
+            agents: gateway.map_or_else(|| vec![own()], patterns),
+            is_agent: gateway.is_none(),
+        };
+        let roles = entry.map(|entry| entry.roles.clone()).unwrap_or_default();
+        Self { sender: Arc::new(sender), roles, expiry: Some(expiry), has_certificate: true, ..Self::default() }
+    }
+
+    fn has_any(&self, roles: &[Role]) -> bool {
+        self.is_unchecked || self.roles.iter().any(|role| roles.contains(role))
+    }
+
+    pub fn sees_content(&self) -> bool {
+        self.has_any(SEEING_CONTENT)
+    }
+
+    /// Nobody can answer a request whose input they have not seen.
+    pub fn sees_held_input(&self) -> bool {
+        self.has_any(&[Role::Overseer])
+    }
+
+    /// The one group whose goals it may hear of, unless it reads all.
+    pub fn only_group(&self) -> Option<String> {
+        (!self.has_any(READING)).then(|| self.sender.group.clone())
+    }
+
+    pub(super) fn check(&self, call: &str, who: Who) -> Result<(), Status> {
+        let name = &self.sender.name;
+        match who {
+            Who::Anyone => Ok(()),
+            _ if name.is_empty() => Err(Status::unauthenticated(
+                "this ledger needs a token or a client certificate; set COUNTERFOIL_TOKEN, or send `Authorization: Bearer TOKEN`",
+            )),
+            Who::Roles(roles) | Who::Person(roles) if !self.has_any(roles) => {
+                let list = |roles: &[Role]| roles.iter().map(Role::to_string).collect::<Vec<_>>().join(", ");
+                let own = if self.roles.is_empty() { "none".into() } else { list(&self.roles) };
+                Err(Status::permission_denied(format!(
+                    "{call} needs one of the roles {}, and {name} has {own}",
+                    list(roles)
+                )))
+            }
+            Who::Person(_) if self.person.is_none() => {
+                Err(Status::permission_denied(format!("{call} needs a person, and {name} is a workload")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn check_expiry(&self) -> Result<(), Status> {
+        match self.expiry.filter(|expiry| *expiry <= SystemTime::now()) {
+            // Clients retry this, and a new connection brings the new certificate.
+            Some(_) if self.has_certificate => Err(Status::unavailable("the certificate has expired; connect again")),
+            Some(_) => Err(Status::unauthenticated("the token has expired")),
+            None => Ok(()),
+        }
+    }
+
+    /// Who gives an order: the caller, and never someone else whom the request `names`.
+    pub fn by(&self, names: String) -> Result<String, Status> {
+        match self.person.as_ref().unwrap_or(&self.sender.name) {
+            _ if self.is_unchecked => Ok(names),
+            own if names.is_empty() || names == *own => Ok(own.clone()),
+            own => Err(Status::permission_denied(format!("by: you are {own}, and cannot act as {names:.64}"))),
+        }
+    }
+}

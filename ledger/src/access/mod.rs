@@ -1,0 +1,78 @@
+//! Who is calling, and what they may do. `table` decides for gRPC, HTTP and OTLP alike, and `guard` asks it of every
+//! request before any handler runs.
+
+mod caller;
+mod guard;
+mod oidc;
+mod settings;
+mod table;
+mod tokens;
+
+use std::{path::Path, sync::Arc};
+
+use anyhow::{Result, ensure};
+use axum::http::{HeaderMap, header::AUTHORIZATION};
+pub(crate) use caller::Caller;
+use counterfoil_service::Connection;
+pub(crate) use guard::guard;
+use oidc::Issuer;
+pub use settings::Settings;
+use settings::Workload;
+pub use table::Role;
+use tokens::Tokens;
+pub use tokens::{Grant, create_token, list_tokens, revoke_token};
+use tonic::Status;
+
+/// The ways in which callers prove who they are.
+pub(crate) struct Access {
+    workloads: Vec<Workload>,
+    trust_domain: String,
+    issuer: Option<Issuer>,
+    tokens: Tokens,
+}
+
+impl Access {
+    pub fn new(directory: &Path, settings: Settings, takes_certificates: bool) -> Result<Arc<Self>> {
+        let trust_domain = settings.check()?;
+        ensure!(
+            takes_certificates || settings.workload.is_empty(),
+            "[[workload]] needs `tls-client-ca`, the trust domain's bundle"
+        );
+        ensure!(
+            !takes_certificates || !settings.workload.is_empty(),
+            "`tls-client-ca` needs a [[workload]] in the file of --config"
+        );
+        let (issuer, tokens) = (settings.oidc.map(Issuer::new).transpose()?, Tokens::open(directory)?);
+        Ok(Arc::new(Self { workloads: settings.workload, trust_domain, issuer, tokens }))
+    }
+
+    /// Whether callers must prove who they are. The first API token switches that on, and nothing switches it off.
+    pub fn is_on(&self) -> bool {
+        !self.workloads.is_empty() || self.issuer.is_some() || self.tokens.are_used()
+    }
+
+    /// A token wins over a certificate, which may be that of a gateway between a person and the ledger.
+    async fn identify(&self, headers: &HeaderMap, connection: &Connection) -> Result<Option<Caller>, Status> {
+        if let Some(header) = headers.get(AUTHORIZATION) {
+            let token = header.to_str().ok().and_then(|text| text.trim().split_once(' '));
+            let Some((_, token)) = token.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
+                return Err(Status::unauthenticated("write the header as `Authorization: Bearer TOKEN`"));
+            };
+            return match (token.trim(), &self.issuer) {
+                (token, Some(issuer)) if !token.starts_with(tokens::PREFIX) => issuer.identify(token).await.map(Some),
+                (token, _) => self.tokens.identify(token).map(Some),
+            };
+        }
+        let Some(subject) = &connection.subject else { return Ok(None) };
+        let id = subject.spiffe_id.as_ref().filter(|id| id.starts_with(&self.trust_domain)).ok_or_else(|| {
+            Status::unauthenticated(format!("the certificate has no SPIFFE id under {}", self.trust_domain))
+        })?;
+        Ok(Some(Caller::workload(id, self.workloads.iter().find(|workload| workload.covers(id)), subject.expiry)))
+    }
+
+    /// Whether a caller who was let in still may be. A stream outlives the check at its start.
+    pub fn recheck(&self, caller: &Caller) -> Result<(), Status> {
+        caller.check_expiry()?;
+        caller.token.as_ref().map_or(Ok(()), |hash| self.tokens.find(hash).map(drop))
+    }
+}

@@ -1,0 +1,182 @@
+//! People's tokens, checked against the keys that their OpenID Connect issuer publishes.
+
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant, SystemTime},
+};
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use counterfoil_audit::{Sender, identifier};
+use counterfoil_tls::{ClientTls, is_loopback};
+use jsonwebtoken::{AlgorithmFamily, DecodingKey, Validation, errors::ErrorKind, jwk::Jwk};
+use reqwest::Url;
+use serde_json::Value;
+use tonic::Status;
+
+use super::{Caller, Role, settings::Oidc};
+
+/// A key that the issuer has withdrawn is accepted for at most so long, while the issuer can be reached.
+const KEYS_LIFE: Duration = Duration::from_secs(300);
+/// The least time between two fetches, whatever keys tokens name.
+const PAUSE: Duration = Duration::from_secs(2);
+const ANSWER_BYTES: usize = 1 << 20;
+/// By how much the two clocks may differ.
+const LEEWAY_SECONDS: u64 = 30;
+
+type Keys = Arc<Vec<(Option<String>, DecodingKey)>>;
+
+pub(super) struct Issuer {
+    settings: Oidc,
+    http: reqwest::Client,
+    /// With when they were last asked for.
+    keys: Mutex<(Option<Instant>, Keys)>,
+    fetching: tokio::sync::Mutex<()>,
+}
+
+fn trusted(url: &str) -> Result<Url> {
+    let url = Url::parse(url).with_context(|| format!("{url:.200} is not a URL"))?;
+    ensure!(url.scheme() == "https" || url.host_str().is_some_and(is_loopback), "{url} must start with https://");
+    Ok(url)
+}
+
+fn refused(why: &str) -> Status {
+    Status::unauthenticated(format!("the token {why}"))
+}
+
+impl Issuer {
+    pub fn new(settings: Oidc) -> Result<Self> {
+        trusted(&settings.issuer).context("[oidc] issuer")?;
+        ensure!(!settings.audience.is_empty(), "[oidc] audience must not be empty");
+        ensure!(!settings.roles.contains_key(&Role::Writer), "[oidc] cannot give the role writer; use an API token");
+        let tls = settings.ca.clone().map_or(Ok(ClientTls::default()), |ca| ClientTls::default().trusting(ca, None))?;
+        let http = tls.http().timeout(Duration::from_secs(5)).build()?;
+        Ok(Self { settings, http, keys: Mutex::default(), fetching: tokio::sync::Mutex::default() })
+    }
+
+    async fn get(&self, url: &str) -> Result<Value> {
+        let (mut response, mut body) = (self.http.get(trusted(url)?).send().await?.error_for_status()?, Vec::new());
+        while let Some(chunk) = response.chunk().await? {
+            body.extend_from_slice(&chunk);
+            ensure!(body.len() <= ANSWER_BYTES, "{url} is past the limit of {ANSWER_BYTES} bytes");
+        }
+        serde_json::from_slice(&body).with_context(|| format!("{url} is not JSON"))
+    }
+
+    async fn fetch(&self) -> Result<Keys> {
+        let issuer = &self.settings.issuer;
+        let about = self.get(&format!("{}/.well-known/openid-configuration", issuer.trim_end_matches('/'))).await?;
+        ensure!(about["issuer"] == *issuer, "it calls itself {}; write exactly that as `issuer`", about["issuer"]);
+        let set = self.get(about["jwks_uri"].as_str().context("it gives no jwks_uri")?).await?;
+        // Keycloak lists a key for encryption too.
+        let key = |json: &Value| {
+            let jwk: Jwk = serde_json::from_value(json.clone()).ok().filter(|_| json["use"] != "enc")?;
+            let key = DecodingKey::from_jwk(&jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac)?;
+            Some((jwk.common.key_id, key))
+        };
+        Ok(Arc::new(set["keys"].as_array().context("its key set has no `keys`")?.iter().filter_map(key).collect()))
+    }
+
+    fn known(&self) -> (Duration, Keys) {
+        let (asked, keys) = self.keys.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        (asked.map_or(Duration::MAX, |asked| asked.elapsed()), keys)
+    }
+
+    /// The issuer's keys, fetched again if they are old or lack `id`. Who has a known key never waits behind another's fetch.
+    async fn keys(&self, id: Option<&String>) -> Keys {
+        let (age, keys) = self.known();
+        let has_it = keys.iter().any(|(known, _)| id.is_none() || known.as_ref() == id);
+        let _turn = match self.fetching.try_lock() {
+            _ if has_it && age < KEYS_LIFE => return keys,
+            Err(_) if has_it => return keys,
+            Err(_) => self.fetching.lock().await,
+            Ok(turn) => turn,
+        };
+        let (age, keys) = self.known();
+        if age < PAUSE {
+            return keys;
+        }
+        let issuer = &self.settings.issuer;
+        let fetched =
+            self.fetch().await.inspect_err(|why| tracing::warn!(issuer, "cannot get the issuer's keys: {why:#}"));
+        let keys = fetched.unwrap_or(keys);
+        *self.keys.lock().unwrap_or_else(PoisonError::into_inner) = (Some(Instant::now()), keys.clone());
+        keys
+    }
+
+    async fn verify(&self, token: &str) -> Result<Value, Status> {
+        let header =
+            jsonwebtoken::decode_header(token).map_err(|_| refused("is neither an API token nor a signed JWT"))?;
+        let keys = self.keys(header.kid.as_ref()).await;
+        if keys.is_empty() {
+            return Err(Status::unavailable("the ledger cannot get the issuer's keys; its log says why"));
+        }
+        let mut rules = Validation::new(header.alg);
+        rules.set_issuer(&[&self.settings.issuer]);
+        rules.set_audience(&[&self.settings.audience]);
+        rules.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
+        (rules.leeway, rules.validate_nbf) = (LEEWAY_SECONDS, true);
+        let fitting = keys
+            .iter()
+            .filter(|(id, key)| key.family() == header.alg.family() && (header.kid.is_none() || *id == header.kid));
+        for (_, key) in fitting {
+            return Err(match jsonwebtoken::decode(token, key, &rules).map_err(|error| error.into_kind()) {
+                Ok(verified) => return Ok(verified.claims),
+                Err(ErrorKind::ExpiredSignature) => refused("has expired"),
+                Err(ErrorKind::ImmatureSignature) => refused("is not valid yet"),
+                Err(ErrorKind::InvalidIssuer) => refused(&format!("is not from the issuer {}", self.settings.issuer)),
+                Err(ErrorKind::InvalidAudience) => {
+                    refused(&format!("is not for the audience {}", self.settings.audience))
+                }
+                Err(ErrorKind::MissingRequiredClaim(claim)) => refused(&format!("lacks the claim {claim}")),
+                Err(_) => continue,
+            });
+        }
+        Err(refused("is not signed by a key of the issuer"))
+    }
+
+    pub async fn identify(&self, token: &str) -> Result<Caller, Status> {
+        let (claims, claim) = (self.verify(token).await?, self.settings.person_claim.as_deref().unwrap_or("sub"));
+        let text = |claim: &str| claims[claim].as_str().filter(|text| identifier(text).is_ok());
+        let id = if is_workload(&claims) { text("sub") } else { text(claim) };
+        let id = id.ok_or_else(|| refused(&format!("lacks the claim {claim}")))?;
+        if claim == "email" && claims["email_verified"] == false {
+            return Err(refused("has an email address that is not verified"));
+        }
+        let seconds = claims["exp"].as_f64().unwrap_or(0.0) as u64;
+        Ok(Caller {
+            sender: Arc::new(Sender { name: format!("oidc:{id}"), ..Sender::default() }),
+            person: (!is_workload(&claims)).then(|| id.to_owned()),
+            roles: self.roles(&claims),
+            expiry: SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds.saturating_add(LEEWAY_SECONDS))),
+            ..Caller::default()
+        })
+    }
+
+    /// A realm is shared with other services, whose `admin` is not the ledger's. So only the ledger's own client may name a
+    /// role without the prefix.
+    fn roles(&self, claims: &Value) -> Vec<Role> {
+        let has = |list: &Value, name: &str| {
+            list == name || list.as_array().is_some_and(|all| all.iter().any(|it| it == name))
+        };
+        let own = &claims["resource_access"][&self.settings.audience]["roles"];
+        let lists =
+            [own, &claims["realm_access"]["roles"], &claims[self.settings.roles_claim.as_deref().unwrap_or("roles")]];
+        let is_named = |name: &str| lists.iter().any(|list| has(list, name));
+        let is_held = |role: &&Role| match self.settings.roles.get(role) {
+            Some(names) => names.iter().any(|name| is_named(name)),
+            None => is_named(&format!("counterfoil-{role}")) || has(own, &role.to_string()),
+        };
+        Role::value_variants().iter().filter(|role| **role != Role::Writer).filter(is_held).copied().collect()
+    }
+}
+
+/// The signs by which issuers mark a token that a program got for itself: RFC 9068's, Keycloak's, Entra's and Auth0's.
+fn is_workload(claims: &Value) -> bool {
+    ["client_id", "azp", "cid"].iter().any(|client| claims[client] == claims["sub"])
+        || claims["preferred_username"].as_str().is_some_and(|name| name.starts_with("service-account-"))
+        || !claims["clientHost"].is_null()
+        || claims["idtyp"] == "app"
+        || !claims["oid"].is_null() && claims["oid"] == claims["sub"]
+        || claims["gty"] == "client-credentials"
+}

@@ -1,0 +1,96 @@
+//! The tables of the configuration file that say who may come in.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use counterfoil_audit::{identifier, matches};
+use counterfoil_service::config::File;
+use serde::Deserialize;
+
+use super::Role;
+
+/// Every record of a writer repeats its patterns.
+const PATTERNS: usize = 64;
+
+/// `[[workload]]` and `[oidc]`.
+#[derive(Default, Deserialize)]
+pub struct Settings {
+    #[serde(default)]
+    pub(super) workload: Vec<Workload>,
+    pub(super) oidc: Option<Oidc>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub(super) struct Workload {
+    /// A SPIFFE id, or a pattern of them. The first that fits counts.
+    id: String,
+    pub roles: Vec<Role>,
+    pub group: Option<String>,
+    pub agent: Option<String>,
+    pub gateway_for: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub(super) struct Oidc {
+    pub issuer: String,
+    pub audience: String,
+    /// The authorities of the issuer's certificate.
+    pub ca: Option<PathBuf>,
+    pub person_claim: Option<String>,
+    pub roles_claim: Option<String>,
+    /// The issuer's names for each role.
+    #[serde(default)]
+    pub roles: BTreeMap<Role, Vec<String>>,
+}
+
+/// Checks the names that a writer's records will have.
+pub(super) fn check_names(group: Option<&String>, agents: &[String]) -> Result<()> {
+    ensure!(agents.len() <= PATTERNS, "name up to {PATTERNS} agents, or use patterns with *");
+    let check = |name: &String| identifier(name).or_else(|why| bail!("the name {name:.64?} {}", why.message));
+    group.into_iter().chain(agents).try_for_each(check)
+}
+
+impl Workload {
+    pub fn covers(&self, id: &str) -> bool {
+        matches(&self.id, id)
+    }
+
+    /// Returns how the ids of its trust domain start.
+    fn check(&self) -> Result<String> {
+        let domain = self.id.strip_prefix("spiffe://").and_then(|rest| rest.split_once('/')).map(|(domain, _)| domain);
+        let domain = domain.filter(|domain| !domain.is_empty() && !domain.contains('*'));
+        let domain = domain.context("write it as spiffe://TRUST_DOMAIN/PATH, with * only in the path")?;
+        ensure!(self.agent.is_none() || self.gateway_for.is_none(), "give `agent` or `gateway-for`, and not both");
+        ensure!(self.agent.as_ref().is_none_or(|agent| !agent.contains('*')), "patterns belong in `gateway-for`");
+        ensure!(self.gateway_for.as_ref().is_none_or(|all| !all.is_empty()), "`gateway-for` names no agent");
+        check_names(self.group.as_ref(), self.gateway_for.as_deref().unwrap_or(self.agent.as_slice()))?;
+        Ok(format!("spiffe://{domain}/"))
+    }
+}
+
+impl Settings {
+    /// The tables that the file may have besides the options.
+    pub const TABLES: &[&str] = &["workload", "oidc"];
+
+    /// Reads them from `file`.
+    pub fn read(file: &File) -> Result<Self> {
+        let mut settings: Self = file.parse()?;
+        settings.oidc.iter_mut().flat_map(|oidc| &mut oidc.ca).for_each(|ca| *ca = file.resolve(ca));
+        Ok(settings)
+    }
+
+    /// Returns how the ids of the trust domain start. There is one, since any authority in the bundle can issue any id.
+    pub(super) fn check(&self) -> Result<String> {
+        let check = |workload: &Workload| workload.check().with_context(|| format!("the workload {}", workload.id));
+        let mut domains = self.workload.iter().map(check).collect::<Result<Vec<_>>>()?;
+        domains.dedup();
+        ensure!(
+            domains.len() <= 1,
+            "all workloads must be of one trust domain, and there are {}",
+            domains.join(" and ")
+        );
+        Ok(domains.pop().unwrap_or_default())
+    }
+}

@@ -1,0 +1,89 @@
+//! Who may make which call. What is not listed here is denied.
+
+use serde::{Deserialize, Serialize};
+
+/// What a caller is trusted with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    /// Appends events, asks, and hears of stops in its group's goals
+    Writer,
+    /// Reads every goal, without content
+    Auditor,
+    /// Reads every goal, with content
+    ContentAuditor,
+    /// Reads every goal and the input of held requests, approves and stops
+    Overseer,
+    /// Reads every goal with content, and deals with incidents, holds and erasure
+    Compliance,
+    /// All of these but writer
+    Admin,
+}
+
+impl std::fmt::Display for Role {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(clap::ValueEnum::to_possible_value(self).as_ref().map_or("", |value| value.get_name()))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Who {
+    /// It shows only what a witness shows to all.
+    Anyone,
+    /// Whoever has proven who they are, with or without a role.
+    Known,
+    Roles(&'static [Role]),
+    /// A person with one of the roles.
+    Person(&'static [Role]),
+}
+
+use Role::*;
+use Who::*;
+
+const WRITERS: Who = Roles(&[Writer]);
+pub(super) const READING: &[Role] = &[Auditor, ContentAuditor, Overseer, Compliance, Admin];
+const READERS: Who = Roles(READING);
+const OVERSEEING: &[Role] = &[Overseer, Admin];
+const CUSTODIANS: Who = Roles(&[Compliance, Admin]);
+/// Other readers get content as withheld.
+pub(super) const SEEING_CONTENT: &[Role] = &[ContentAuditor, Compliance, Admin];
+
+/// Each call by its gRPC method and its HTTP routes.
+const CALLS: &[(&[&str], Who)] = &[
+    (&["Ledger/Append"], WRITERS),
+    (&["TraceService/Export", "POST /v1/traces"], WRITERS),
+    (&["Ledger/Authorize", "POST /v1/authorize"], WRITERS),
+    // A writer hears only of its group's goals.
+    (&["Ledger/Watch"], Roles(&[Writer, Auditor, ContentAuditor, Overseer, Compliance, Admin])),
+    (&["Ledger/ListGoals", "GET /v1/goals"], READERS),
+    (&["Ledger/GetGoal", "GET /v1/goals/{goal}"], READERS),
+    (&["Ledger/ListEvents", "GET /v1/goals/{goal}/events"], READERS),
+    (&["Ledger/GetTree", "GET /v1/goals/{goal}/tree"], READERS),
+    (&["Ledger/GetReceipt", "GET /v1/goals/{goal}/receipt"], READERS),
+    (&["Ledger/GetUndoPlan", "GET /v1/goals/{goal}/undo-plan"], READERS),
+    (&["Ledger/GetInFlight", "GET /v1/goals/{goal}/in-flight"], READERS),
+    (&["Ledger/GetEvidence", "GET /v1/goals/{goal}/evidence"], READERS),
+    (&["Ledger/GetInclusionProof", "GET /v1/goals/{goal}/proof/{index}"], READERS),
+    (&["Ledger/GetConsistencyProof", "GET /v1/consistency/{old_size}/{new_size}"], READERS),
+    (&["GET /v1/goals/{goal}/consistency/{old_size}/{new_size}"], READERS),
+    (&["Ledger/ListHeld", "GET /v1/held"], READERS),
+    (&["Ledger/ListHolds", "GET /v1/holds"], READERS),
+    (&["Ledger/Answer", "POST /v1/goals/{goal}/answer"], Person(OVERSEEING)),
+    (&["Ledger/Stop", "POST /v1/goals/{goal}/stop"], Roles(OVERSEEING)),
+    (&["Ledger/Erase", "POST /v1/erase"], CUSTODIANS),
+    (&["Ledger/PlaceHold", "POST /v1/holds"], CUSTODIANS),
+    (&["Ledger/LiftHold", "POST /v1/holds/{id}/lift"], CUSTODIANS),
+    (&["Ledger/OpenIncident", "POST /v1/incidents"], CUSTODIANS),
+    (&["Ledger/IssueExtract", "POST /v1/extracts"], CUSTODIANS),
+    (&["Ledger/GetStatus", "GET /v1/status"], Known),
+    (&["Ledger/ListWitnesses", "GET /v1/witnesses"], Known),
+    (&["GET /metrics"], Known),
+    (&["ServerReflection/ServerReflectionInfo"], Known),
+    (&["Ledger/GetCheckpoint", "GET /v1/checkpoint"], Anyone),
+    (&["GET /log/checkpoint", "GET /log/tile/{*path}"], Anyone),
+    (&["Health/Check", "Health/Watch", "GET /healthz", "GET /readyz", "GET /livez"], Anyone),
+];
+
+pub(super) fn who_may(call: &str) -> Option<Who> {
+    CALLS.iter().find(|(names, _)| names.contains(&call)).map(|(_, who)| *who)
+}

@@ -1,0 +1,60 @@
+//! Giving out content. Who got which events' content is recorded in the goal, and synced, before any of it is sent. If
+//! that cannot be done, none is sent.
+
+use bytes::Bytes;
+use counterfoil_proto::{
+    event::{Disclosed, Entry, content::Value},
+    ledger::{GetEvidenceRequest, ListEventsRequest, ListEventsResponse},
+};
+use futures_util::Stream;
+use tonic::Status;
+
+use super::Call;
+use crate::custody::Named;
+
+fn shows_content(entry: &Entry) -> bool {
+    entry.content.iter().any(|field| matches!(field.value, Some(Value::Text(_) | Value::Data(_))))
+}
+
+impl Call {
+    pub async fn list_events(&self, mut request: ListEventsRequest) -> Result<ListEventsResponse, Status> {
+        let (is_wanted, sees_all) = (!request.withhold_content, self.caller.sees_content());
+        request.withhold_content |= !sees_all;
+        let (goal, mut page) = self.ledger.list_events(request).await?;
+        if is_wanted && !sees_all && self.caller.sees_held_input() {
+            page.entries = self.ledger.with_held_input(goal.clone(), page.entries).await?;
+        }
+        let events: Vec<u32> = page.entries.iter().filter(|entry| shows_content(entry)).map(Entry::index).collect();
+        if !events.is_empty() {
+            self.record(Named::of(&goal), events).await?;
+        }
+        Ok(page)
+    }
+
+    pub async fn evidence(
+        &self,
+        request: GetEvidenceRequest,
+    ) -> Result<impl Stream<Item = Result<Bytes, Status>> + use<>, Status> {
+        let goal = self.ledger.find_latest(&request.goal).await?;
+        let disclosed = match request.withhold_content || !self.caller.sees_content() {
+            true => 0,
+            false => self.record(Named::of(&goal), Vec::new()).await?,
+        };
+        self.ledger.catch_up().await;
+        self.ledger.evidence(goal, disclosed).await
+    }
+
+    /// Records the disclosure of `events`, or if there are none of all so far. Returns how many of the goal's first events
+    /// that covers. Where nobody is authenticated there is nobody to record.
+    async fn record(&self, goal: Named, events: Vec<u32>) -> Result<u64, Status> {
+        if self.caller.is_unchecked {
+            return Ok(u64::MAX);
+        }
+        let disclosed = Disclosed { to: self.caller.by(String::new())?, events };
+        let recorded = self.intake.run(0, move |desk| desk.disclose(&goal, disclosed.clone())).await;
+        recorded.map(u64::from).map_err(|why| {
+            let advice = "content is given out only once that is recorded, so ask without it";
+            Status::new(why.code(), format!("{}; {advice}", why.message()))
+        })
+    }
+}

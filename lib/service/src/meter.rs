@@ -1,0 +1,225 @@
+//! Holding each request to its client's share: of the requests in flight, and of the bytes that wait in memory on their
+//! way in or out.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use axum::{
+    body::{Body, Bytes, HttpBody},
+    extract::{Request, State},
+    http::{HeaderMap, header::CONTENT_LENGTH},
+    middleware::Next,
+    response::Response,
+};
+use http_body::Frame;
+use tokio::time::{Sleep, sleep};
+use tonic::Status;
+
+use crate::{Client, Connection, Held, Refuse, is_grpc, quota::Quota, server::refusal};
+
+/// A smaller part of a response is not counted.
+const COUNTED_BYTES: usize = 16 << 10;
+/// A gRPC message starts with a flag and its length.
+const PREFIX_BYTES: usize = 5;
+
+pub(crate) struct Meter {
+    pub requests: Arc<Quota>,
+    pub bytes: Arc<Quota>,
+    pub stall: Duration,
+    /// The most that a body, or one gRPC message, may have at this path.
+    pub largest: fn(&str) -> usize,
+    pub refuse: Refuse,
+}
+
+/// A request's way to its client's share of the bytes in flight.
+#[derive(Clone)]
+pub struct Share(Arc<Quota>, Client);
+
+impl Share {
+    /// For what a handler keeps in memory while it waits.
+    pub fn hold(&self, bytes: usize) -> Result<Held, Status> {
+        self.0.take(&self.1, bytes)
+    }
+}
+
+fn too_large(limit: usize) -> Status {
+    Status::resource_exhausted(format!("the request is past the limit of {limit} bytes"))
+}
+
+pub(crate) async fn meter(State(meter): State<Arc<Meter>>, mut request: Request, next: Next) -> Response {
+    let (limit, is_grpc) = ((meter.largest)(request.uri().path()), is_grpc(request.headers()));
+    let admit = |request: &Request| {
+        let (client, connection): (&Client, &Connection) = request
+            .extensions()
+            .get()
+            .zip(request.extensions().get())
+            .ok_or_else(|| Status::internal("no connection"))?;
+        let length = request.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+        if !is_grpc && length.is_some_and(|length: u64| length > limit as u64) {
+            return Err(too_large(limit));
+        }
+        Ok((
+            Share(meter.bytes.clone(), client.clone()),
+            Arc::new((meter.requests.take(client, 1)?, connection.activity())),
+        ))
+    };
+    let (share, turn) = match admit(&request) {
+        Ok(admitted) => admitted,
+        Err(status) => return refusal(request.headers(), status, meter.refuse),
+    };
+    request.extensions_mut().insert(share.clone());
+    let (held, stall, framing) = (share.0.open(&share.1), meter.stall, is_grpc.then(Framing::default));
+    let request = request.map(|body| Body::new(Incoming { body, held, read: 0, limit, framing, stall, waiting: None }));
+    // Bytes are counted until the connection has let go of them, which may be after the end of their body.
+    let count = move |frame: Frame<Bytes>| match frame.into_data() {
+        Ok(data) if data.len() >= COUNTED_BYTES => match share.hold(data.len()) {
+            Ok(held) => Ok(Frame::data(Bytes::from_owner(Outgoing { data, _held: (held, turn.clone()) }))),
+            Err(status) => Err(status),
+        },
+        Ok(data) => Ok(Frame::data(data)),
+        Err(trailers) => Ok(trailers),
+    };
+    next.run(request).await.map(|body| Body::new(Counted { body, count, is_grpc, is_cut: false }))
+}
+
+struct Outgoing<T> {
+    data: Bytes,
+    _held: T,
+}
+
+impl<T> AsRef<[u8]> for Outgoing<T> {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
+    }
+}
+
+/// A response, which is cut short if its client has left too much unread.
+struct Counted<F> {
+    body: Body,
+    count: F,
+    is_grpc: bool,
+    is_cut: bool,
+}
+
+impl<F: Fn(Frame<Bytes>) -> Result<Frame<Bytes>, Status> + Unpin> HttpBody for Counted<F> {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        if self.is_cut {
+            return Poll::Ready(None);
+        }
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        Poll::Ready(frame.map(|frame| {
+            (self.count)(frame?).or_else(|status| {
+                let mut trailers = HeaderMap::new();
+                self.is_cut = true;
+                let is_told = self.is_grpc && status.add_header(&mut trailers).is_ok();
+                if is_told { Ok(Frame::trailers(trailers)) } else { Err(axum::Error::new(status)) }
+            })
+        }))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> http_body::SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// Where a stream of gRPC messages stands.
+#[derive(Default)]
+struct Framing {
+    prefix: Vec<u8>,
+    /// How much of the message is still to come.
+    missing: usize,
+}
+
+impl Framing {
+    fn is_between_messages(&self) -> bool {
+        self.prefix.is_empty() && self.missing == 0
+    }
+
+    /// Returns whether a message ended in `data`.
+    fn follow(&mut self, mut data: &[u8], limit: usize) -> Result<bool, Status> {
+        let mut has_ended = false;
+        while !data.is_empty() {
+            let wanted = if self.missing > 0 { self.missing } else { PREFIX_BYTES - self.prefix.len() };
+            let part;
+            (part, data) = data.split_at(wanted.min(data.len()));
+            if self.missing > 0 {
+                self.missing -= part.len();
+            } else {
+                self.prefix.extend(part);
+            }
+            if let [_, a, b, c, d] = self.prefix[..] {
+                self.missing = u32::from_be_bytes([a, b, c, d]) as usize;
+                self.prefix.clear();
+            }
+            if self.missing > limit {
+                return Err(too_large(limit));
+            }
+            has_ended |= self.is_between_messages();
+        }
+        Ok(has_ended)
+    }
+}
+
+/// A request's body. A stream may be silent between its messages, and no request within one.
+struct Incoming {
+    body: Body,
+    held: Held,
+    read: usize,
+    limit: usize,
+    framing: Option<Framing>,
+    stall: Duration,
+    waiting: Option<Pin<Box<Sleep>>>,
+}
+
+impl Incoming {
+    fn count(&mut self, data: &[u8]) -> Result<(), Status> {
+        self.read += data.len();
+        let Some(framing) = &mut self.framing else {
+            return if self.read > self.limit { Err(too_large(self.limit)) } else { self.held.add(data.len()) };
+        };
+        if !framing.follow(data, self.limit)? {
+            return self.held.add(data.len());
+        }
+        // A whole message is its handler's to count.
+        self.held.release();
+        if framing.is_between_messages() { Ok(()) } else { self.held.add(data.len()) }
+    }
+}
+
+impl HttpBody for Incoming {
+    type Data = Bytes;
+    type Error = axum::BoxError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
+        let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) else {
+            if self.framing.as_ref().is_some_and(Framing::is_between_messages) {
+                return Poll::Pending;
+            }
+            let stall = self.stall;
+            ready!(self.waiting.get_or_insert_with(|| Box::pin(sleep(stall))).as_mut().poll(cx));
+            let why = format!("past a limit: a request may stall for {} s, by --stall-seconds", stall.as_secs());
+            return Poll::Ready(Some(Err(Status::unavailable(why).into())));
+        };
+        self.waiting = None;
+        Poll::Ready(frame.map(|frame| {
+            let frame = frame?;
+            frame.data_ref().map_or(Ok(()), |data| self.count(data))?;
+            Ok(frame)
+        }))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+}

@@ -1,0 +1,43 @@
+//! The options by which both services meet the network.
+
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::Result;
+use clap::value_parser;
+use counterfoil_tls::ServerTls;
+
+use crate::LogFormat;
+
+/// TLS, the log, and the limits that an operator may move. One client may have a quarter of each.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Network {
+    /// The service's certificate, with any intermediates, in PEM. It is read again when it changes
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// How the log is written [default: text on a terminal, else json]
+    #[arg(long, value_name = "FORMAT")]
+    pub log_format: Option<LogFormat>,
+    /// The most connections that may be open
+    #[arg(long, value_name = "N", default_value_t = 8192, value_parser = value_parser!(u32).range(1..))]
+    pub max_connections: u32,
+    /// The most requests and streams that may be in flight
+    #[arg(long, value_name = "N", default_value_t = 65_536, value_parser = value_parser!(u32).range(1..))]
+    pub max_requests: u32,
+    /// The most memory for requests and responses on their way
+    #[arg(long, value_name = "MIB", default_value_t = 1024, value_parser = value_parser!(u32).range(1..))]
+    pub max_mib_in_flight: u32,
+    /// How long a handshake or a request may be silent before it is whole
+    #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = value_parser!(u32).range(1..))]
+    pub stall_seconds: u32,
+}
+
+impl Network {
+    /// The service's TLS, if it has a certificate. `clients` has the authorities of clients' certificates.
+    pub fn tls(&self, clients: Option<PathBuf>) -> Result<Option<Arc<ServerTls>>> {
+        let files = self.tls_cert.clone().zip(self.tls_key.clone());
+        Ok(files.map(|(certificate, key)| ServerTls::new(certificate, key, clients)).transpose()?.map(Arc::new))
+    }
+}

@@ -1,0 +1,144 @@
+//! `status`: whether all is well, in one screen.
+
+use std::{io::Write, time::Duration};
+
+use anyhow::{Context, Result};
+use counterfoil::{Error, Ledger};
+use counterfoil_proto::{
+    Timestamp,
+    ledger::{GetStatusRequest, GetStatusResponse, Identity, ListHeldRequest, Witness},
+    time,
+};
+use serde::Serialize;
+use serde_json::json;
+use tokio::time::timeout;
+use tonic::Code;
+
+use crate::{
+    Verdict,
+    options::Options,
+    output::{self, count, json_line, plain},
+};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+/// A witness that is behind, and has cosigned nothing for so many seconds, is stuck.
+const STUCK: i64 = 60;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Check {
+    what: String,
+    ok: bool,
+    detail: String,
+}
+
+fn check(what: impl Into<String>, ok: bool, detail: impl Into<String>) -> Check {
+    Check { what: what.into(), ok, detail: detail.into() }
+}
+
+fn seconds_until(time: Timestamp) -> i64 {
+    time.seconds - time::now().seconds
+}
+
+fn witness(witness: &Witness) -> Check {
+    let (what, ago) = (format!("Witness {}", witness.name), witness.cosigned_time.map(|time| -seconds_until(time)));
+    let behind = format!("{} behind", count(witness.lag, "head"));
+    match ago {
+        _ if !witness.alarm.is_empty() => check(what, false, format!("ALARM: {}", witness.alarm)),
+        Some(ago) if witness.problem.is_empty() => {
+            check(what, witness.lag == 0 || ago < STUCK, format!("{behind}; last cosigned {} s ago", ago.max(0)))
+        }
+        _ => check(what, false, format!("{behind}; {}", witness.problem)),
+    }
+}
+
+fn caller(identity: Option<&Identity>) -> String {
+    let Some(Identity { name, roles, expiry_time, .. }) = identity else {
+        return "anyone: this ledger authenticates nobody, and listens only on loopback".into();
+    };
+    let until = expiry_time.map(|time| format!(", until {time}")).unwrap_or_default();
+    format!("{name}, with {}{until}", if roles.is_empty() { "no role".into() } else { roles.join(", ") })
+}
+
+fn own_word(status: &GetStatusResponse, url: &str) -> Vec<Check> {
+    let GetStatusResponse { origin, version, trouble, heads, witnessed_heads, .. } = status;
+    let about = format!("{origin} at {url}, version {version}");
+    let mut checks = vec![
+        check("Ledger", trouble.is_empty(), if trouble.is_empty() { about } else { format!("{about}: {trouble}") }),
+        check("Root log", true, format!("{}, of which a quorum has cosigned {witnessed_heads}", count(*heads, "head"))),
+    ];
+    checks.extend(status.witnesses.iter().map(witness));
+    let expiry = |time| check("Certificate", seconds_until(time) > 0, format!("expires {time}"));
+    checks.extend(status.certificate_expiry_time.map(expiry));
+    checks.push(check("You", true, caller(status.caller.as_ref())));
+    checks
+}
+
+/// What waits for a person. A caller whose role may not see that is shown nothing.
+async fn waiting(ledger: &Ledger) -> Result<Vec<Check>, Error> {
+    let held = match ledger.rpc().list_held(ListHeldRequest { page_size: 1000, ..Default::default() }).await {
+        Err(status) if status.code() == Code::PermissionDenied => return Ok(Vec::new()),
+        page => page?.into_inner(),
+    };
+    let more = if held.next_page_token.is_empty() { "" } else { " or more" };
+    let mut incidents = ledger.holds().await?;
+    incidents.retain(|hold| hold.incident.is_some());
+    let unreported = incidents.iter().filter(|hold| hold.issued.is_none()).filter_map(|hold| hold.due_time).min();
+    let due = unreported.map(|time| format!("; the next first report is due {time}")).unwrap_or_default();
+    Ok(vec![
+        check("Approvals", true, format!("{}{more} waiting", held.held.len())),
+        check(
+            "Incidents",
+            unreported.is_none_or(|time| seconds_until(time) > 0),
+            format!("{} open{due}", incidents.len()),
+        ),
+    ])
+}
+
+/// A ledger that cheats would not tell of the alarms that it caused, so the witnesses of a policy are asked themselves.
+async fn alarms(origin: &str, options: &Options) -> Result<Vec<Check>> {
+    if options.optional_policy()?.is_none() && options.witness_url().is_none() {
+        return Ok(Vec::new());
+    }
+    let mut checks = Vec::new();
+    for witness in options.witnesses_of(origin)? {
+        checks.push(match witness.alarms().await {
+            Ok(alarms) => check("Alarms", alarms.is_empty(), format!("{} at {}", alarms.len(), witness.url())),
+            Err(why) => check("Alarms", false, why.to_string()),
+        });
+    }
+    Ok(checks)
+}
+
+pub async fn run(args: &Args, options: &Options) -> Result<Verdict> {
+    let ask = async {
+        let ledger = options.ledger().await?;
+        let status = ledger.rpc().get_status(GetStatusRequest {}).await.map_err(Error::from)?.into_inner();
+        anyhow::Ok((status, waiting(&ledger).await?))
+    };
+    let (status, waiting) = timeout(PATIENCE, ask).await.context("the ledger does not answer")??;
+    let mut checks = own_word(&status, options.ledger_url());
+    checks.extend(alarms(&status.origin, options).await?.into_iter().chain(waiting));
+    let (mut out, wrong) = (output::stdout(), checks.iter().filter(|check| !check.ok).count());
+    if args.json {
+        json_line(&mut out, &json!({"ok": wrong == 0, "checks": checks, "ledger": status}))?;
+    } else {
+        let width = checks.iter().map(|check| check.what.chars().count()).max().unwrap_or(0);
+        for Check { what, ok, detail } in &checks {
+            writeln!(out, "{:5}  {:width$}  {}", if *ok { "ok" } else { "WRONG" }, plain(what), plain(detail))?;
+        }
+        writeln!(
+            out,
+            "\n{}",
+            if wrong == 0 { "All is well.".into() } else { format!("{} wrong.", count(wrong as u64, "thing")) }
+        )?;
+    }
+    out.flush()?;
+    Ok(if wrong == 0 { Verdict::Fine } else { Verdict::Wrong })
+}
