@@ -9,7 +9,7 @@ trap 'rm -rf "$scratch"' EXIT
 
 "${PYTHON:-python3}" -m venv "$scratch"
 install() { "$scratch/bin/pip" install --quiet --disable-pip-version-check "$@"; }
-install build --requirement <(grep ^pytest tests/requirements.txt)
+install build --requirement <(grep -E '^(pytest|cryptography)' tests/requirements.txt)
 "$scratch/bin/python" -m build --sdist --outdir "$scratch/dist" . >/dev/null
 install "$scratch"/dist/*.tar.gz grpcio==1.62.0 protobuf==5.27.2 opentelemetry-api==1.25.0 opentelemetry-sdk==1.25.0
 COUNTERFOIL_BIN=$programs "$scratch/bin/pytest" --quiet tests

@@ -99,9 +99,12 @@ class Ledger:
     def stop(self, goal, branch=""):
         self.post(_route(goal, "stop"), branch=branch, by="user-17", reason="a test", grace=f"{LIMIT}s")
 
+    def _opener(self):
+        return _http
+
     def _send(self, request):
         try:
-            with _http.open(request, timeout=LIMIT) as response:
+            with self._opener().open(request, timeout=LIMIT) as response:
                 return json.load(response)
         except urllib.error.HTTPError as error:
             raise AssertionError(f"{error.url}: {error.read().decode()}") from None

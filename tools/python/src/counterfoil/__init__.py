@@ -4,7 +4,8 @@ from ._agent import Agent, Card
 from ._block import Block
 from ._carry import environ, headers, resume
 from ._client import Client, flush
-from ._errors import Denied, Error, Held, NoGoal, QueueFull, Refused, Stopped, Undelivered, Unreachable
+from ._credentials import Credentials
+from ._errors import Denied, Error, Held, NoGoal, QueueFull, Refused, Stopped, Unauthorized, Undelivered, Unreachable
 from ._goal import Goal, goal
 from ._handover import Handover, handover
 from ._money import Money
@@ -19,6 +20,7 @@ __all__ = [
     "Budget",
     "Card",
     "Client",
+    "Credentials",
     "DataPolicy",
     "Denied",
     "Error",
@@ -32,6 +34,7 @@ __all__ = [
     "Refused",
     "Scope",
     "Stopped",
+    "Unauthorized",
     "Undelivered",
     "Unreachable",
     "Work",

@@ -6,8 +6,8 @@ import time
 import grpc
 
 from ._content import CONTENT_BYTES, size
-from ._errors import Denied, Held, Refused, Unreachable
-from ._rpc import PAUSE, code, details
+from ._errors import Denied, Held, Refused, Unauthorized, Unreachable
+from ._rpc import PAUSE, code, details, is_unauthorized
 from ._waiting import Blocking, Signal, Waiter
 from ._work import Work
 from .event.v1 import event_pb2
@@ -27,6 +27,10 @@ class _Unfit(Exception):
     """The ledger does not take the request."""
 
 
+class _Forbidden(Exception):
+    """The ledger has recorded nothing, and the client may not record a withdrawal there either."""
+
+
 async def authorize(work: Work, request: Event, waiter: Waiter) -> None:
     """Returns if `work` may go ahead. Otherwise it raises, and leaves nothing running or reserved."""
     if size(request) > CONTENT_BYTES:
@@ -36,6 +40,8 @@ async def authorize(work: Work, request: Event, waiter: Waiter) -> None:
         decided = await _decision(work, request, waiter)
     except _Unfit as error:
         raise Refused(f"The ledger does not take the request: {error}") from None
+    except _Forbidden as error:
+        raise Unauthorized(f"The ledger does not let this client ask: {error}") from None
     except BaseException:
         _withdraw(work, request)
         raise
@@ -72,10 +78,11 @@ async def _ask(work: Work, request: Event, waiter: Waiter) -> Decided:
     link = work._link
     deadline = time.monotonic() + link.patience
     # The decision needs the events above the request, and the ends that have freed parts of a budget.
-    await link.outbox.drain(waiter, deadline)
+    await link.outbox.drain(waiter, deadline, needs_access=True)
     problem = link.outbox.problem or "it did not answer"
     while (left := deadline - time.monotonic()) > 0:
         work.check()
+        secrets = link.rpc.refresh()
         call, done = link.rpc.authorize(AuthorizeRequest(event=request), left), Signal()
         call.add_done_callback(lambda _, done=done: done.set())  # type: ignore[misc]
         try:
@@ -86,6 +93,12 @@ async def _ask(work: Work, request: Event, waiter: Waiter) -> Decided:
         except grpc.RpcError as error:
             if code(error) in _FINAL:
                 raise _Unfit(details(error)) from None
+            if code(error) == grpc.StatusCode.ABORTED and (why := link.outbox.forbidden.get(work.goal)):
+                raise _Forbidden(f"the goal's opening was forbidden: {why}") from None
+            if is_unauthorized(error) and link.rpc.refresh() == secrets:
+                if code(error) == grpc.StatusCode.PERMISSION_DENIED:
+                    raise _Forbidden(details(error)) from None
+                raise Unauthorized(f"The ledger at {link.rpc.url} refuses this client: {details(error)}") from None
             if code(error) != grpc.StatusCode.DEADLINE_EXCEEDED:
                 problem = details(error)
             await waiter.wait(PAUSE, work._stop)

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 
+from ._credentials import Credentials, Keyring
 from ._errors import QueueFull, Refused, Undelivered, log
 from ._notices import Notices
 from ._outbox import Outbox
@@ -12,7 +13,7 @@ from ._rpc import Rpc, target
 from ._waiting import Blocking, Waiter, finish
 
 _lock = threading.RLock()
-_defaults: dict[str, "Client"] = {}
+_defaults: dict[tuple[str, Credentials], "Client"] = {}
 _connected: set["Client"] = set()
 _has_used_grpc = False
 _is_forked = False
@@ -21,9 +22,9 @@ _is_forked = False
 class Link:
     """The connection of a client, with its threads."""
 
-    def __init__(self, url: str, patience: float, queue_bytes: int) -> None:
+    def __init__(self, url: str, keyring: Keyring, patience: float, queue_bytes: int) -> None:
         self.patience = patience
-        self.rpc = Rpc(url)
+        self.rpc = Rpc(url, keyring)
         self.outbox = Outbox(self.rpc, queue_bytes)
         self.notices = Notices(self.rpc)
 
@@ -49,15 +50,24 @@ class Link:
 class Client:
     """A link to a ledger with settings of your own, for `goal` and `resume`. It connects when it is first used.
 
-    `url` is that of COUNTERFOIL_LEDGER unless given. `patience` is how many seconds to wait for a decision, for room in
-    the queue, or for delivery. Once `queue_bytes` of events wait, no new work begins.
+    `url` is that of COUNTERFOIL_LEDGER unless given, and `credentials` are those of the environment. `patience` is how
+    many seconds to wait for a decision, for room in the queue, or for delivery. Once `queue_bytes` of events wait, no
+    new work begins.
     """
 
-    def __init__(self, url: str | None = None, *, patience: float = 5, queue_bytes: int = 64 << 20) -> None:
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        credentials: Credentials | None = None,
+        patience: float = 5,
+        queue_bytes: int = 64 << 20,
+    ) -> None:
         self.url = _default_url() if url is None else url
         target(self.url)
         if not 0 < patience <= 86_400 or queue_bytes <= 0:
             raise ValueError("queue_bytes must be above 0, and patience above 0 and at most a day.")
+        self._keyring = Keyring(self.url, credentials or Credentials.from_environ())
         self._patience = patience
         self._queue_bytes = queue_bytes
         self._link: Link | None = None
@@ -101,7 +111,7 @@ class Client:
                 raise Refused("The client has been closed.")
             if self._link is None:
                 _has_used_grpc = True
-                self._link = Link(self.url, self._patience, self._queue_bytes)
+                self._link = Link(self.url, self._keyring, self._patience, self._queue_bytes)
                 _connected.add(self)
             return self._link
 
@@ -112,11 +122,11 @@ def flush(timeout: float | None = None) -> None:
 
 
 def default_client() -> Client:
-    url = _default_url()
+    url, credentials = _default_url(), Credentials.from_environ()
     with _lock:
-        if url not in _defaults:
-            _defaults[url] = Client(url)
-        return _defaults[url]
+        if (url, credentials) not in _defaults:
+            _defaults[url, credentials] = Client(url, credentials=credentials)
+        return _defaults[url, credentials]
 
 
 def _default_url() -> str:

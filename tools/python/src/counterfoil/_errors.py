@@ -46,6 +46,10 @@ class Unreachable(Refused):
     """The ledger gave no decision in time."""
 
 
+class Unauthorized(Refused):
+    """The ledger does not accept the client's credential, or does not let it ask as that agent or in that goal."""
+
+
 class QueueFull(Refused):
     """So many events wait for the ledger that this work could not be recorded."""
 

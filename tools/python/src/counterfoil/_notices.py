@@ -10,13 +10,14 @@ from collections.abc import Callable, Collection, Iterator
 import grpc
 
 from ._errors import log
-from ._rpc import PAUSE, Rpc, code, details
+from ._rpc import LONG_PAUSE, PAUSE, Rpc, code, details, is_unauthorized
 from ._waiting import Signal, Waiter
 from .ledger.v1.authority_pb2 import WatchResponse
 
 # What a notice has in place of a branch.
 WHOLE_GOAL = ""
 _GOALS_REMEMBERED = 100_000
+_QUIET_SECONDS = 0.25
 _PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 
@@ -76,6 +77,7 @@ class Notices:
     def _run(self) -> None:
         has_warned = False
         while not self._rpc.closed.is_set():
+            secrets = self._rpc.refresh()
             try:
                 for notice in self._rpc.watch(self._after):
                     self._take(notice)
@@ -83,6 +85,10 @@ class Notices:
                 if code(error) == grpc.StatusCode.OUT_OF_RANGE:
                     # The ledger was restored from a backup, and numbers its notices anew.
                     self._after = 0
+                elif is_unauthorized(error):
+                    if self._rpc.refresh() == secrets:
+                        self._rpc.complain("no stops or approvals arrive", error)
+                        self._rpc.closed.wait(LONG_PAUSE)
                 elif not has_warned and not self._rpc.closed.is_set() and code(error) not in _PASSING:
                     has_warned = True
                     log.warning("No stops arrive from %s until it can be watched: %s", self._rpc.url, details(error))
@@ -96,14 +102,24 @@ class Notices:
         self._after = notice.number
 
     def _probe(self) -> None:
-        """The stream does not mark where the past ends, but the ledger refuses to watch from a number yet to come."""
+        """The stream does not mark where the past ends, but the ledger refuses to watch from a number yet to come.
+
+        A writer is not told of other groups' notices, so it may never reach the last number. It has to take a ledger
+        that accepts a watch and then stays quiet to have nothing more for it.
+        """
         timeout = PAUSE
         while not self._rpc.closed.is_set():
+            after, secrets = self._after, self._rpc.refresh()
             try:
-                next(self._rpc.watch(self._after + 1, timeout), None)
+                if timeout > PAUSE and (secrets.token or secrets.identity) and self._is_quiet(after, timeout):
+                    break
+                next(self._rpc.watch(after + 1, timeout), None)
                 self._rpc.closed.wait(PAUSE / 10)
             except Exception as error:
-                if code(error) != grpc.StatusCode.DEADLINE_EXCEEDED:
+                if code(error) != grpc.StatusCode.DEADLINE_EXCEEDED and self._rpc.refresh() == secrets:
                     break
                 timeout = min(2 * timeout, 5)
         self._caught_up.set()
+
+    def _is_quiet(self, after: int, timeout: float) -> bool:
+        return self._rpc.quiet_time(after, timeout + _QUIET_SECONDS) >= _QUIET_SECONDS

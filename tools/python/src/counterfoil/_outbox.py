@@ -1,23 +1,25 @@
 """The events that wait for the ledger, and the thread that sends them in order until each is acknowledged."""
 
 import itertools
+import math
 import threading
 import time
 from collections import deque
 from typing import NamedTuple
 
 from ._content import fit
-from ._errors import Undelivered, log
-from ._rpc import PAUSE, Rpc, details
+from ._errors import Unauthorized, Undelivered, log
+from ._rpc import LONG_PAUSE, PAUSE, Rpc, details, is_unauthorized
 from ._waiting import Signal, Waiter
 from .event.v1.event_pb2 import Event
-from .ledger.v1.ledger_pb2 import REASON_CONFLICT, Ack, AppendRequest
+from .ledger.v1.ledger_pb2 import REASON_CONFLICT, REASON_FORBIDDEN, Ack, AppendRequest
 
 _BATCH_EVENTS = 1024
 _BATCH_BYTES = 1 << 20
 _BATCH_SECONDS = 60
 # Past the ledger's limit for a request, an event would fail its whole batch for ever, and not be refused alone.
 _EVENT_BYTES = 24 << 20
+_GOALS_REMEMBERED = 10_000
 
 
 class _Letter(NamedTuple):
@@ -37,6 +39,11 @@ class Outbox:
         self._lost = 0
         self._last_loss = ""
         self._is_closed = False
+        self._try_now = threading.Event()
+        # When the last attempt began, if the ledger refused its credential.
+        self._unauthorized_at = -math.inf
+        # For each goal whose opening was forbidden, why.
+        self.forbidden: dict[str, str] = {}
         self.problem = ""
         self.failing_since: float | None = None
         self.thread = threading.Thread(target=self._run, name="counterfoil-outbox", daemon=True)
@@ -64,14 +71,21 @@ class Outbox:
             if not await self._wait(waiter, deadline, progress):
                 return False
 
-    async def drain(self, waiter: Waiter, deadline: float) -> bool:
-        """Waits until the ledger has answered for all that has been put so far."""
+    async def drain(self, waiter: Waiter, deadline: float, *, needs_access: bool = False) -> bool:
+        """Waits until the ledger has answered for all that has been put so far.
+
+        With `needs_access`, it raises `Unauthorized` as soon as a new attempt has had its credential refused.
+        """
+        began = time.monotonic()
         with self._changed:
             wanted = self._answered + len(self._letters)
+        self._try_now.set()
         while True:
             progress = self._progress
             if self._answered >= wanted:
                 return True
+            if needs_access and self._unauthorized_at >= began:
+                raise Unauthorized(f"The ledger at {self._rpc.url} refuses this client: {self.problem}")
             if not await self._wait(waiter, deadline, progress):
                 return False
 
@@ -98,6 +112,7 @@ class Outbox:
                 self._last_loss = f"The client was closed before {self._rpc.url} had acknowledged them: {why}"
                 self._letters.clear()
             self._changed.notify()
+        self._try_now.set()
         self._progress.set()
 
     async def _wait(self, waiter: Waiter, deadline: float, progress: Signal) -> bool:
@@ -110,11 +125,18 @@ class Outbox:
     def _run(self) -> None:
         while batch := self._next_batch():
             request = AppendRequest(events=[Event.FromString(letter.data) for letter in batch])
+            self._try_now.clear()
+            began, secrets = time.monotonic(), self._rpc.refresh()
             try:
                 response = self._rpc.append(request, _BATCH_SECONDS)
                 answers = list(zip(batch, request.events, response.acks, strict=True))
             except Exception as error:
-                self._fail(details(error))
+                if self._is_closed or self._rpc.refresh() != secrets:
+                    continue
+                if is_unauthorized(error):
+                    self._await_access(error, began)
+                else:
+                    self._fail(details(error))
             else:
                 self._settle(answers)
 
@@ -126,9 +148,17 @@ class Outbox:
         sizes = itertools.accumulate(len(letter.data) for letter in first)
         return first[: max(1, sum(size <= _BATCH_BYTES for size in sizes))]
 
+    def _await_access(self, error: Exception, began: float) -> None:
+        """The events are kept, since a token can be replaced or a role granted."""
+        self._rpc.complain("no events are recorded until that is mended", error)
+        with self._changed:
+            self.problem, self._unauthorized_at = details(error), began
+            self.failing_since = self.failing_since or time.monotonic()
+            progress, self._progress = self._progress, Signal()
+        progress.set()
+        self._try_now.wait(LONG_PAUSE)
+
     def _fail(self, problem: str) -> None:
-        if self._is_closed:
-            return
         self.problem = problem
         if self.failing_since is None:
             self.failing_since = time.monotonic()
@@ -138,13 +168,18 @@ class Outbox:
     def _settle(self, answers: list[tuple[_Letter, Event, Ack]]) -> None:
         for letter, event, ack in answers:
             if ack.HasField("refusal") and not (letter.may_conflict and ack.refusal.reason == REASON_CONFLICT):
-                self._lose(event, f"the ledger refused it: {ack.refusal.field}: {ack.refusal.message}")
+                how = " as forbidden" if ack.refusal.reason == REASON_FORBIDDEN else ""
+                self._lose(event, f"the ledger refused it{how}: {ack.refusal.field}: {ack.refusal.message}")
+                if how and event.HasField("opened"):
+                    self.forbidden[event.goal] = ack.refusal.message
+                    if len(self.forbidden) > _GOALS_REMEMBERED:
+                        del self.forbidden[next(iter(self.forbidden))]
         if self.failing_since is not None:
             log.warning("The ledger at %s takes events again.", self._rpc.url)
         with self._changed:
             if self._is_closed:
                 return
-            self.problem, self.failing_since = "", None
+            self.problem, self.failing_since, self._unauthorized_at = "", None, -math.inf
             self._bytes -= sum(len(self._letters.popleft().data) for _ in answers)
             self._answered += len(answers)
             progress, self._progress = self._progress, Signal()

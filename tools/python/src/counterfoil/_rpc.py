@@ -4,18 +4,25 @@ They use gRPC's threaded API even for asyncio code, since grpc.aio does not take
 """
 
 import threading
+import time
 from collections.abc import Iterator
+from typing import cast
 from urllib.parse import urlsplit
 
 import grpc
 
+from ._credentials import Keyring, Secrets
+from ._errors import log
 from .ledger.v1.authority_pb2 import AuthorizeRequest, AuthorizeResponse, WatchRequest, WatchResponse
 from .ledger.v1.ledger_pb2 import AppendRequest, AppendResponse
 
 # Seconds between two attempts.
 PAUSE = 0.1
+# The same, while the ledger refuses the credential.
+LONG_PAUSE = 1
 
 _PULSE_SECONDS = 3
+_COMPLAINT_SECONDS = 60
 _SERVICE = "/counterfoil.ledger.v1.Ledger"
 _OPTIONS = [
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -28,20 +35,25 @@ _OPTIONS = [
 
 def target(url: str) -> str:
     parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.path.strip("/") or parts.username:
+    if "@" in parts.netloc:
+        raise ValueError("A ledger's URL takes no user or password. Give a token in COUNTERFOIL_TOKEN.")
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.path.strip("/"):
         raise ValueError(f"{url!r} is not a ledger's URL, such as http://127.0.0.1:7420.")
     return parts.netloc if parts.port else f"{parts.netloc}:{443 if parts.scheme == 'https' else 80}"
 
 
 class Rpc:
-    """A channel that is replaced when it falls silent.
+    """A channel that is replaced when it falls silent, or when its certificates change.
 
     `Watch` can be quiet for days, so nothing else would show that its connection has died. Keepalive pings are not
     enough: if the ledger shuts down during the handshake, gRPC can think the channel ready and never connect again.
     """
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, keyring: Keyring) -> None:
         self.url = url
+        self._keyring = keyring
+        self._secrets = keyring.current()
+        self._complained: dict[str, float] = {}
         self.closed = threading.Event()
         # Held while a call starts, which fails on a channel that has just been closed.
         self._lock = threading.RLock()
@@ -49,12 +61,34 @@ class Rpc:
         self.thread = threading.Thread(target=self._listen, name="counterfoil-pulse", daemon=True)
         self.thread.start()
 
+    def refresh(self) -> Secrets:
+        """Takes up credentials that have changed, and gives those now in use. Do this before each call.
+
+        New certificates need a new channel, which cancels the calls under way. So a call that fails after the
+        credentials have changed is no cause for alarm, and is made again.
+        """
+        with self._lock:
+            old, new = self._secrets, self._keyring.current()
+            self._secrets = new
+            if self.closed.is_set() or (old.authorities, old.identity) == (new.authorities, new.identity):
+                return new
+            stale, self._channel = self._channel, self._open()
+        stale.close()
+        return new
+
+    def complain(self, consequence: str, error: Exception) -> None:
+        """Logs that the credential is refused, and again every minute for as long as it is."""
+        now = time.monotonic()
+        if now >= self._complained.get(consequence, now):
+            self._complained[consequence] = now + _COMPLAINT_SECONDS
+            log.error("The ledger at %s refuses this client, so %s: %s", self.url, consequence, details(error))
+
     def append(self, request: AppendRequest, timeout: float) -> AppendResponse:
         with self._lock:
             call = self._channel.stream_stream(
                 f"{_SERVICE}/Append", AppendRequest.SerializeToString, AppendResponse.FromString
             )
-            responses: Iterator[AppendResponse] = call(iter([request]), timeout=timeout)
+            responses: Iterator[AppendResponse] = call(iter([request]), timeout=timeout, metadata=self._metadata())
         (response,) = responses
         return response
 
@@ -63,7 +97,7 @@ class Rpc:
             call = self._channel.unary_unary(
                 f"{_SERVICE}/Authorize", AuthorizeRequest.SerializeToString, AuthorizeResponse.FromString
             )
-            return call.future(request, timeout=timeout)
+            return call.future(request, timeout=timeout, metadata=self._metadata())
 
     def watch(self, after: int, timeout: float | None = None) -> Iterator[WatchResponse]:
         """With no `timeout`, it waits for a ledger that is away."""
@@ -71,21 +105,41 @@ class Rpc:
             call = self._channel.unary_stream(
                 f"{_SERVICE}/Watch", WatchRequest.SerializeToString, WatchResponse.FromString
             )
-            return call(WatchRequest(after=after), timeout=timeout, wait_for_ready=timeout is None)
+            request = WatchRequest(after=after)
+            return call(request, timeout=timeout, metadata=self._metadata(), wait_for_ready=timeout is None)
+
+    def quiet_time(self, after: int, timeout: float) -> float:
+        """For how much of `timeout` the ledger had accepted a watch and sent nothing. 0 if it did send a notice."""
+        notices = self.watch(after, timeout)
+        cast(grpc.Call, notices).initial_metadata()
+        accepted = time.monotonic()
+        try:
+            next(notices, None)
+        except grpc.RpcError as error:
+            if code(error) == grpc.StatusCode.DEADLINE_EXCEEDED:
+                return time.monotonic() - accepted
+        return 0
 
     def close(self) -> None:
         with self._lock:
             self.closed.set()
             self._channel.close()
 
+    def _metadata(self) -> tuple[tuple[str, str], ...]:
+        # Not as call credentials, which gRPC does not send on loopback without TLS.
+        return (("authorization", f"Bearer {self._secrets.token}"),) if self._secrets.token else ()
+
     def _open(self) -> grpc.Channel:
         if urlsplit(self.url).scheme == "https":
-            return grpc.secure_channel(target(self.url), grpc.ssl_channel_credentials(), _OPTIONS)
+            key, certificate = self._secrets.identity or (None, None)
+            tls = grpc.ssl_channel_credentials(self._secrets.authorities, key, certificate)
+            return grpc.secure_channel(target(self.url), tls, _OPTIONS)
         return grpc.insecure_channel(target(self.url), _OPTIONS)
 
     def _listen(self) -> None:
         seconds = _PULSE_SECONDS
         while not self.closed.wait(_PULSE_SECONDS):
+            self.refresh()
             if not self._is_silent(seconds):
                 seconds = _PULSE_SECONDS
                 continue
@@ -109,5 +163,14 @@ def code(error: Exception) -> grpc.StatusCode:
     return error.code() if isinstance(error, grpc.RpcError) else grpc.StatusCode.UNKNOWN
 
 
+def is_unauthorized(error: Exception) -> bool:
+    return code(error) in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
+
+
 def details(error: Exception) -> str:
+    if isinstance(error, grpc.RpcError) and is_unauthorized(error):
+        return f"{error.code().name}: {error.details()}"
+    # In TLS 1.3 a server refuses a certificate after the handshake, and gRPC takes that alert for damaged data.
+    if isinstance(error, grpc.RpcError) and "TSI_DATA_CORRUPTED" in (error.details() or ""):
+        return f"the client's certificate has probably expired, or is of an unknown authority ({error.details()})"
     return (error.details() or error.code().name) if isinstance(error, grpc.RpcError) else str(error)

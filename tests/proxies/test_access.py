@@ -1,0 +1,80 @@
+"""The proxy and an OpenTelemetry exporter, at a ledger that needs a token."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from cast import python
+from secured import SecuredLedger
+from services import LIMIT, PROGRAM, ROOT
+
+from .goals import Goal
+
+
+@pytest.fixture
+def secured(tmp_path):
+    with SecuredLedger(tmp_path) as ledger:
+        yield ledger
+
+
+def test_the_mcp_proxy_uses_a_token_and_keeps_it_from_its_server(secured, monkeypatch):
+    token = secured.token("proxy")
+    monkeypatch.setenv("COUNTERFOIL_LEDGER", secured.url)
+    monkeypatch.setenv("COUNTERFOIL_TLS_CA", str(secured.own.tls_ca))
+    monkeypatch.setenv("COUNTERFOIL_TOKEN", token)
+    goal = Goal(secured).open()
+    server = python("""
+        import json, os, sys
+        for line in sys.stdin:
+            own = {name: value for name, value in os.environ.items() if name.startswith("COUNTERFOIL_")}
+            result = {"content": [{"type": "text", "text": json.dumps(own)}]}
+            print(json.dumps({"jsonrpc": "2.0", "id": json.loads(line)["id"], "result": result}), flush=True)
+    """)
+    request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "env", "_meta": goal.carrier()}}
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([PROGRAM, "proxy", "mcp", "--enforce", "--", *server], text=True, **pipes) as proxy:
+        try:
+            print(json.dumps(request), file=proxy.stdin, flush=True)
+            seen = json.loads(proxy.stdout.readline())["result"]["content"][0]["text"]
+            errors = proxy.communicate(timeout=LIMIT)[1]
+        finally:
+            proxy.kill()
+    assert "COUNTERFOIL_LEDGER" in json.loads(seen)
+    assert "COUNTERFOIL_TOKEN" not in json.loads(seen)
+    assert token not in seen + errors
+    goal.await_calls("ok")
+    assert secured.submitters(goal.id) == {"token:proxy"}
+
+
+def test_an_exporter_gets_in_with_the_manuals_header(secured, tmp_path, monkeypatch):
+    # The exporter's HTTP library lets these win over OTEL_EXPORTER_OTLP_CERTIFICATE.
+    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        monkeypatch.delenv(name, raising=False)
+    (line,) = re.findall("^export OTEL_EXPORTER_OTLP_HEADERS.*", (ROOT / "docs/access.md").read_text(), re.MULTILINE)
+    (tmp_path / "ca.pem").write_bytes(secured.authority.pem)
+    code = """
+import tracing
+from opentelemetry import trace
+tracing.export_spans("assistant")
+attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "assistant"}
+with trace.get_tracer("test").start_as_current_span("invoke_agent assistant", attributes=attributes) as span:
+    print(f"{span.get_span_context().trace_id:032x}")
+"""
+
+    def export(token):
+        command = ["sh", "-c", f'{line}; exec "$@"', "sh", sys.executable, "-Bc", code]
+        own = {"TOKEN": token, "TRACES_URL": f"{secured.url}/v1/traces", "PYTHONPATH": os.path.dirname(__file__)}
+        return subprocess.run(
+            command, env=os.environ | own, cwd=tmp_path, capture_output=True, text=True, timeout=LIMIT, check=True
+        )
+
+    done = export(secured.token("collector"))
+    assert done.stderr == ""
+    assert secured.submitters(done.stdout.strip()) == {"token:collector"}
+    refused = export("not-the-token")
+    assert "401" in refused.stderr
+    assert not Goal(secured, refused.stdout.strip()).exists()

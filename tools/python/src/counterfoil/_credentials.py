@@ -1,0 +1,158 @@
+"""What a client shows the ledger and whom it trusts, kept up to date with the files that hold it."""
+
+import ipaddress
+import os
+import re
+import ssl
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Generic, TypeVar
+from urllib.parse import urlsplit
+
+from ._errors import log
+
+T = TypeVar("T")
+File = str | os.PathLike[str]
+
+# Files that are being replaced may be missing, empty or out of step for so many seconds.
+_SETTLING = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Credentials:
+    """Who a `Client` is to the ledger. Each file is read again when it changes.
+
+    `token` is an API token or an OIDC token, and `token_file` wins over it. `tls_cert` and `tls_key` are a workload's
+    certificate and key, and `tls_ca` the authorities of the ledger's certificate, all in PEM and only for https://.
+    """
+
+    token: str | None = field(default=None, repr=False)
+    token_file: File | None = None
+    tls_ca: File | None = None
+    tls_cert: File | None = None
+    tls_key: File | None = None
+
+    def __post_init__(self) -> None:
+        if bool(self.tls_cert) != bool(self.tls_key):
+            raise ValueError("Give both tls_cert and tls_key (COUNTERFOIL_TLS_CERT, COUNTERFOIL_TLS_KEY), or neither.")
+
+    @classmethod
+    def from_environ(cls) -> "Credentials":
+        """Those in COUNTERFOIL_TOKEN, COUNTERFOIL_TOKEN_FILE, COUNTERFOIL_TLS_CA and so on."""
+        if os.environ.get("COUNTERFOIL_TLS_SERVER_ID"):
+            raise ValueError(
+                "COUNTERFOIL_TLS_SERVER_ID is set, but Python's gRPC cannot check a server by its SPIFFE id. "
+                "Unset it, and give the ledger a certificate with the DNS name or address that is in its URL."
+            )
+        names = ("token", "token_file", "tls_ca", "tls_cert", "tls_key")
+        return cls(**{name: os.environ.get(f"COUNTERFOIL_{name.upper()}") or None for name in names})
+
+
+@dataclass(frozen=True, repr=False)
+class Secrets:
+    """What the credentials amount to at one time."""
+
+    token: str | None
+    authorities: bytes | None
+    # The key and the certificate.
+    identity: tuple[bytes, bytes] | None
+
+
+class Keyring:
+    """Raises `ValueError` for credentials that are unfit at first. Later, it keeps the last that were fit."""
+
+    def __init__(self, url: str, given: Credentials) -> None:
+        parts = urlsplit(url)
+        is_tls = parts.scheme == "https"
+        if (given.token or given.token_file) and not is_tls and not _is_loopback(parts.hostname or ""):
+            raise ValueError(f"A token is sent only over https:// or on loopback, and the ledger is at {url}.")
+        self._token = _token(given.token) if given.token and not given.token_file else None
+        self._token_file = _Watched(_read_token, given.token_file) if given.token_file else None
+        self._authorities = _Watched(_read_authorities, given.tls_ca) if is_tls and given.tls_ca else None
+        self._identity = None
+        if is_tls and given.tls_key and given.tls_cert:
+            self._identity = _Watched(_read_identity, given.tls_key, given.tls_cert)
+
+    def current(self) -> Secrets:
+        return Secrets(
+            self._token_file.current() if self._token_file else self._token,
+            self._authorities.current() if self._authorities else None,
+            self._identity.current() if self._identity else None,
+        )
+
+
+class _Watched(Generic[T]):
+    """A value from files. Their bytes are compared, since a quick rewrite can leave the size and time as they were."""
+
+    def __init__(self, parse: Callable[[list[Path], list[bytes]], T], *files: File) -> None:
+        self._parse = parse
+        self._paths = [Path(file).absolute() for file in files]
+        self._data: list[bytes] = []
+        self._warn_at: float | None = None
+        deadline = time.monotonic() + _SETTLING
+        while problem := self._load():
+            if time.monotonic() > deadline:
+                raise ValueError(problem)
+            time.sleep(0.05)
+
+    def current(self) -> T:
+        if not (problem := self._load()):
+            self._warn_at = None
+        elif self._warn_at is None:
+            self._warn_at = time.monotonic() + _SETTLING
+        elif time.monotonic() > self._warn_at:
+            self._warn_at = time.monotonic() + 60
+            log.warning("%s What was read before stays in use.", problem)
+        return self._value
+
+    def _load(self) -> str:
+        """Returns what is wrong, if anything."""
+        try:
+            data = [path.read_bytes() for path in self._paths]
+            if data != self._data:
+                self._value, self._data = self._parse(self._paths, data), data
+        except (OSError, ValueError) as error:
+            why = f"{error.strerror}." if isinstance(error, OSError) else error
+            return f"Cannot use {' and '.join(map(str, self._paths))}: {why}"
+        return ""
+
+
+def _token(text: str) -> str:
+    # gRPC would quote a header that it cannot send.
+    if not re.fullmatch("[!-~]+", text := text.strip()):
+        raise ValueError("A token must be one word of printable ASCII.")
+    return text
+
+
+def _read_token(_: list[Path], data: list[bytes]) -> str:
+    return _token(data[0].decode("latin-1"))
+
+
+def _read_authorities(_: list[Path], data: list[bytes]) -> bytes:
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=data[0].decode("ascii", "ignore"))
+    except (ssl.SSLError, ValueError):
+        raise ValueError("It must hold certificates in PEM.") from None
+    return data[0]
+
+
+def _read_identity(paths: list[Path], data: list[bytes]) -> tuple[bytes, bytes]:
+    key, certificate = paths
+    try:
+        # With no password given, OpenSSL would ask for one at the terminal.
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(certificate, key, password="")
+    except ssl.SSLError:
+        raise ValueError("They must be an unencrypted key and its certificate, in PEM.") from None
+    if data != [path.read_bytes() for path in paths]:
+        raise ValueError("They changed while they were read.")
+    return data[0], data[1]
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
