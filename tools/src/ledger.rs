@@ -15,7 +15,7 @@ use counterfoil_proto::{
     ledger::{
         Ack, AppendRequest, AuthorizeRequest, AuthorizeResponse, Change, Charge, Flight, GetInFlightRequest,
         GetReceiptRequest, GetTreeRequest, GetTreeResponse, GetUndoPlanRequest, Hold, ListHoldsRequest, Refusal, Wait,
-        WatchRequest, WatchResponse, ledger_client::LedgerClient,
+        WatchRequest, WatchResponse, ledger_client::LedgerClient, watch_response::Notice,
     },
 };
 use counterfoil_tls::is_loopback;
@@ -197,7 +197,10 @@ impl Ledger {
                 match next.await {
                     Ok(Some((notice, notices))) => {
                         request.after = notice.number;
-                        return Ok(Some((notice, (rpc, request, Some(notices)))));
+                        if !matches!(notice.notice, Some(Notice::CaughtUp(_))) {
+                            return Ok(Some((notice, (rpc, request, Some(notices)))));
+                        }
+                        open = Some(notices);
                     }
                     Err(status) if !is_passing(&status) => return Err(status.into()),
                     _ => tokio::time::sleep(PAUSE).await,

@@ -33,7 +33,7 @@ impl Notices {
                     hear.send_modify(|heard| match notice.notice {
                         Some(Notice::Stop(stop)) => heard.stopped.extend(stop.below.into_iter().chain([stop.branch])),
                         Some(Notice::Answered(request)) => drop(heard.answered.insert(request)),
-                        None => (),
+                        Some(Notice::CaughtUp(_)) | None => (),
                     });
                     ready(Ok(()))
                 };

@@ -74,11 +74,8 @@ impl Call {
         self,
         request: WatchRequest,
     ) -> Result<impl Stream<Item = Result<WatchResponse, Status>> + use<>, Status> {
-        let (notices, group) = (self.ledger.watch(request, self.stopping.clone())?, self.caller.only_group());
-        Ok(notices.try_filter_map(move |notice| {
-            let is_theirs = group.as_ref().is_none_or(|group| *group == notice.group);
-            std::future::ready(self.access.recheck(&self.caller).map(|()| is_theirs.then_some(notice)))
-        }))
+        let notices = self.ledger.watch(request, self.caller.only_group(), self.stopping.clone())?;
+        Ok(notices.and_then(move |notice| std::future::ready(self.access.recheck(&self.caller).map(|()| notice))))
     }
 
     pub async fn erase(&self, request: EraseRequest) -> Result<EraseResponse, Status> {

@@ -1,14 +1,14 @@
 //! What people and runtimes must act on: the requests that are held, and the notices of stops and answers.
 
-use std::sync::Arc;
+use std::{future::ready, ops::Range, sync::Arc};
 
 use counterfoil_forest::page_size;
 use counterfoil_proto::{
-    ledger::{Held, ListHeldRequest, ListHeldResponse, WatchRequest, WatchResponse},
+    ledger::{Held, ListHeldRequest, ListHeldResponse, WatchRequest, WatchResponse, watch_response::Notice},
     time,
 };
 use counterfoil_tlog::GoalKey;
-use futures_util::{Stream, TryStreamExt, stream};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
@@ -48,22 +48,45 @@ impl Ledger {
         .await
     }
 
-    /// The notices after `request.after`, without end. Each is read from the disk, so a slow reader costs no memory.
+    /// The notices after `request.after`, without end, and if there is a `group` only its own. Each is
+    /// read from the disk, so a slow reader costs no memory.
     pub(crate) fn watch(
         self: &Arc<Self>,
         request: WatchRequest,
+        group: Option<String>,
         stopping: CancellationToken,
     ) -> Result<impl Stream<Item = Result<WatchResponse, Status>> + use<>, Status> {
-        let WatchRequest { goal, after } = request;
-        if after > *self.noticed.borrow() {
+        let (WatchRequest { goal, after }, present) = (request, *self.noticed.borrow());
+        if after > present {
             return Err(Status::out_of_range("after: this ledger has given no notice with that number; watch from 0"));
         }
-        let pages = stream::try_unfold((self.clone(), stopping, after), async |(ledger, stopping, after)| {
-            let mut noticed = ledger.noticed.subscribe();
+        let is_wanted = move |notice: &WatchResponse| {
+            (goal.is_empty() || notice.goal == goal) && group.as_ref().is_none_or(|group| *group == notice.group)
+        };
+        let mark = WatchResponse { number: present, notice: Some(Notice::CaughtUp(true)), ..Default::default() };
+        let notices = |numbers| {
+            let is_wanted = is_wanted.clone();
+            self.clone().notices(numbers, stopping.clone()).try_filter(move |notice| ready(is_wanted(notice)))
+        };
+        Ok(notices(after..present).chain(stream::iter([Ok(mark)])).chain(notices(present..u64::MAX)))
+    }
+
+    /// Those that follow each of `numbers`.
+    fn notices(
+        self: Arc<Self>,
+        numbers: Range<u64>,
+        stopping: CancellationToken,
+    ) -> impl Stream<Item = Result<WatchResponse, Status>> {
+        let pages = stream::try_unfold((self, stopping, numbers), async |(ledger, stopping, numbers)| {
+            if numbers.is_empty() {
+                return Ok(None);
+            }
+            let (Range { start: after, end }, mut noticed) = (numbers, ledger.noticed.subscribe());
             let last = stopping
                 .run_until_cancelled(async { noticed.wait_for(|last| *last > after).await.map(|last| *last).ok() });
             let last =
                 last.await.flatten().ok_or_else(|| Status::unavailable("the ledger is stopping; watch again"))?;
+            let last = last.min(end);
             let page = ledger.with(move |_, forest| {
                 let is_synced = |key: &[u8]| key <= &last.to_be_bytes()[..];
                 let rows = rows::scan(forest, NOTICES, &(after + 1).to_be_bytes(), is_synced, NOTICES_AT_ONCE)?;
@@ -71,8 +94,8 @@ impl Ledger {
             });
             let page = page.await?;
             let after = page.last().map_or(last, |notice| notice.number);
-            Ok::<_, Status>(Some((stream::iter(page.into_iter().map(Ok)), (ledger, stopping, after))))
+            Ok::<_, Status>(Some((stream::iter(page.into_iter().map(Ok)), (ledger, stopping, after..end))))
         });
-        Ok(pages.try_flatten().try_filter(move |notice| std::future::ready(goal.is_empty() || notice.goal == goal)))
+        pages.try_flatten()
     }
 }

@@ -17,7 +17,6 @@ from .ledger.v1.authority_pb2 import WatchResponse
 # What a notice has in place of a branch.
 WHOLE_GOAL = ""
 _GOALS_REMEMBERED = 100_000
-_QUIET_SECONDS = 0.25
 _PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 
@@ -30,11 +29,8 @@ class Notices:
         self._followers: dict[str, dict[Signal, Collection[str]]] = {}
         self._expected: dict[tuple[str, str], Signal] = {}
         self._caught_up = Signal()
-        self.threads = [
-            threading.Thread(target=run, name="counterfoil-notices", daemon=True) for run in (self._run, self._probe)
-        ]
-        for thread in self.threads:
-            thread.start()
+        self.thread = threading.Thread(target=self._run, name="counterfoil-notices", daemon=True)
+        self.thread.start()
 
     def follow(self, goal: str, branches: Collection[str], stop: Signal) -> Callable[[], None]:
         """Sets `stop` once one of `branches` is stopped. Returns a function that ends the following."""
@@ -79,9 +75,11 @@ class Notices:
         while not self._rpc.closed.is_set():
             secrets = self._rpc.refresh()
             try:
-                for notice in self._rpc.watch(self._after):
+                for notice in self._rpc.watch(self._after, is_patient=self._caught_up.is_set):
                     self._take(notice)
             except Exception as error:
+                if self._rpc.refresh() == secrets:
+                    self._caught_up.set()
                 if code(error) == grpc.StatusCode.OUT_OF_RANGE:
                     # The ledger was restored from a backup, and numbers its notices anew.
                     self._after = 0
@@ -97,29 +95,8 @@ class Notices:
     def _take(self, notice: WatchResponse) -> None:
         if notice.HasField("stop"):
             self.stop(notice.goal, [notice.stop.branch, *notice.stop.below])
+        elif notice.caught_up:
+            self._caught_up.set()
         elif answered := self._expected.get((notice.goal, notice.answered)):
             answered.set()
         self._after = notice.number
-
-    def _probe(self) -> None:
-        """The stream does not mark where the past ends, but the ledger refuses to watch from a number yet to come.
-
-        A writer is not told of other groups' notices, so it may never reach the last number. It has to take a ledger
-        that accepts a watch and then stays quiet to have nothing more for it.
-        """
-        timeout = PAUSE
-        while not self._rpc.closed.is_set():
-            after, secrets = self._after, self._rpc.refresh()
-            try:
-                if timeout > PAUSE and (secrets.token or secrets.identity) and self._is_quiet(after, timeout):
-                    break
-                next(self._rpc.watch(after + 1, timeout), None)
-                self._rpc.closed.wait(PAUSE / 10)
-            except Exception as error:
-                if code(error) != grpc.StatusCode.DEADLINE_EXCEEDED and self._rpc.refresh() == secrets:
-                    break
-                timeout = min(2 * timeout, 5)
-        self._caught_up.set()
-
-    def _is_quiet(self, after: int, timeout: float) -> bool:
-        return self._rpc.quiet_time(after, timeout + _QUIET_SECONDS) >= _QUIET_SECONDS

@@ -6,7 +6,6 @@ They use gRPC's threaded API even for asyncio code, since grpc.aio does not take
 import threading
 import time
 from collections.abc import Iterator
-from typing import cast
 from urllib.parse import urlsplit
 
 import grpc
@@ -99,26 +98,14 @@ class Rpc:
             )
             return call.future(request, timeout=timeout, metadata=self._metadata())
 
-    def watch(self, after: int, timeout: float | None = None) -> Iterator[WatchResponse]:
-        """With no `timeout`, it waits for a ledger that is away."""
+    def watch(self, after: int, *, is_patient: bool) -> Iterator[WatchResponse]:
+        """If it `is_patient`, it waits for a ledger that is away."""
         with self._lock:
             call = self._channel.unary_stream(
                 f"{_SERVICE}/Watch", WatchRequest.SerializeToString, WatchResponse.FromString
             )
             request = WatchRequest(after=after)
-            return call(request, timeout=timeout, metadata=self._metadata(), wait_for_ready=timeout is None)
-
-    def quiet_time(self, after: int, timeout: float) -> float:
-        """For how much of `timeout` the ledger had accepted a watch and sent nothing. 0 if it did send a notice."""
-        notices = self.watch(after, timeout)
-        cast(grpc.Call, notices).initial_metadata()
-        accepted = time.monotonic()
-        try:
-            next(notices, None)
-        except grpc.RpcError as error:
-            if code(error) == grpc.StatusCode.DEADLINE_EXCEEDED:
-                return time.monotonic() - accepted
-        return 0
+            return call(request, metadata=self._metadata(), wait_for_ready=is_patient)
 
     def close(self) -> None:
         with self._lock:
