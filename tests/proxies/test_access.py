@@ -21,11 +21,13 @@ def secured(tmp_path):
         yield ledger
 
 
-def test_the_mcp_proxy_uses_a_token_and_keeps_it_from_its_server(secured, monkeypatch):
+def test_the_mcp_proxy_uses_a_token_and_keeps_it_from_its_server(secured, tmp_path, monkeypatch):
     token = secured.token("proxy")
     monkeypatch.setenv("COUNTERFOIL_LEDGER", secured.url)
     monkeypatch.setenv("COUNTERFOIL_TLS_CA", str(secured.own.tls_ca))
     monkeypatch.setenv("COUNTERFOIL_TOKEN", token)
+    (tmp_path / "token").write_text(token)
+    monkeypatch.setenv("COUNTERFOIL_TOKEN_FILE", str(tmp_path / "token"))
     goal = Goal(secured).open()
     server = python("""
         import json, os, sys
@@ -44,7 +46,7 @@ def test_the_mcp_proxy_uses_a_token_and_keeps_it_from_its_server(secured, monkey
         finally:
             proxy.kill()
     assert "COUNTERFOIL_LEDGER" in json.loads(seen)
-    assert "COUNTERFOIL_TOKEN" not in json.loads(seen)
+    assert "COUNTERFOIL_TOKEN" not in seen
     assert token not in seen + errors
     goal.await_calls("ok")
     assert secured.submitters(goal.id) == {"token:proxy"}

@@ -16,6 +16,8 @@ use crate::Ledger;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// An idle ledger asks again after so long, or it would not notice a witness that has died or gone back.
+const SILENCE: Duration = Duration::from_secs(10);
 
 struct Follower {
     ledger: Arc<Ledger>,
@@ -34,6 +36,9 @@ struct Follower {
 pub(super) async fn follow(ledger: Arc<Ledger>, position: usize, remote: Remote) {
     let at = ledger.progress().witnessed.size;
     let mut follower = Follower { ledger, position, remote, at, is_confirmed: false, conflicts: 0, furthest: 0 };
+    if follower.has_cosigned().await.unwrap_or(false) {
+        follower.update(|standing| standing.shown.size = at);
+    }
     let mut pause = FIRST_PAUSE;
     while follower.ledger.progress().hold != Some(Hold::Halted) {
         match follower.step().await {
@@ -53,7 +58,7 @@ impl Follower {
     async fn step(&mut self) -> Result<()> {
         let at = self.at;
         if self.is_confirmed {
-            self.ledger.until(|progress| progress.published.size > at).await;
+            self.is_confirmed = self.ledger.within(SILENCE, |progress| progress.published.size > at).await;
         }
         // In doubt, the witness is shown what it has already signed. That also fetches a cosignature that got lost.
         let target = if self.is_confirmed || at == 0 { self.ledger.next_target(at) } else { at };
@@ -96,11 +101,8 @@ impl Follower {
                 "it claims to have seen a checkpoint of size {size}, which this ledger does not have"
             )));
         }
-        let (at, key) = (self.at, self.witness().key.clone());
-        let has_cosigned = move |ledger: &Ledger, forest: &Forest| {
-            Ok(key.check(ledger.cosigned(forest, &forest.mark_at_or_before(at)?)?.note())?.is_some())
-        };
-        if size < at && self.ledger.with(has_cosigned).await? {
+        let at = self.at;
+        if size < at && self.has_cosigned().await? {
             // It is caught up all the same, since a restored witness needs that.
             self.alarm(format!("it cosigned size {at}, and has gone back to {size}; only a restore explains that"));
         }
@@ -110,6 +112,15 @@ impl Follower {
             bail!("it keeps disputing the size that it last cosigned");
         }
         Ok(())
+    }
+
+    /// Whether the ledger has its cosignature of the size at which it is thought to be.
+    async fn has_cosigned(&self) -> Result<bool> {
+        let (at, key) = (self.at, self.witness().key.clone());
+        let has_cosigned = move |ledger: &Ledger, forest: &Forest| {
+            Ok(key.check(ledger.cosigned(forest, &forest.mark_at_or_before(at)?)?.note())?.is_some())
+        };
+        Ok(self.ledger.with(has_cosigned).await?)
     }
 
     /// Looks at the checkpoint on which the witness bases a dispute, and asks for it if it was not given.

@@ -10,7 +10,9 @@ use counterfoil_tlog::{GoalKey, Policy, TlogProof};
 use crate::input;
 
 /// It is no flag, since other users of a machine can read command lines.
-pub const TOKEN: &str = "COUNTERFOIL_TOKEN";
+const TOKEN: &str = "COUNTERFOIL_TOKEN";
+/// The variables that let a program write as this one.
+pub const CREDENTIALS: [&str; 4] = [TOKEN, "COUNTERFOIL_TOKEN_FILE", "COUNTERFOIL_TLS_CERT", "COUNTERFOIL_TLS_KEY"];
 
 fn token() -> Option<String> {
     std::env::var(TOKEN).ok().filter(|token| !token.is_empty())

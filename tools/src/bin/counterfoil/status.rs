@@ -12,7 +12,6 @@ use counterfoil_proto::{
 use serde::Serialize;
 use serde_json::json;
 use tokio::time::timeout;
-use tonic::Code;
 
 use crate::{
     Verdict,
@@ -80,12 +79,9 @@ fn own_word(status: &GetStatusResponse, url: &str) -> Vec<Check> {
     checks
 }
 
-/// What waits for a person. A caller whose role may not see that is shown nothing.
+/// What waits for a person.
 async fn waiting(ledger: &Ledger) -> Result<Vec<Check>, Error> {
-    let held = match ledger.rpc().list_held(ListHeldRequest { page_size: 1000, ..Default::default() }).await {
-        Err(status) if status.code() == Code::PermissionDenied => return Ok(Vec::new()),
-        page => page?.into_inner(),
-    };
+    let held = ledger.rpc().list_held(ListHeldRequest { page_size: 1000, ..Default::default() }).await?.into_inner();
     let more = if held.next_page_token.is_empty() { "" } else { " or more" };
     let mut incidents = ledger.holds().await?;
     incidents.retain(|hold| hold.incident.is_some());
@@ -120,7 +116,8 @@ pub async fn run(args: &Args, options: &Options) -> Result<Verdict> {
     let ask = async {
         let ledger = options.ledger().await?;
         let status = ledger.rpc().get_status(GetStatusRequest {}).await.map_err(Error::from)?.into_inner();
-        anyhow::Ok((status, waiting(&ledger).await?))
+        let may_read = status.caller.as_ref().is_none_or(|caller| caller.roles.iter().any(|role| role != "writer"));
+        anyhow::Ok((status, if may_read { waiting(&ledger).await? } else { Vec::new() }))
     };
     let (status, waiting) = timeout(PATIENCE, ask).await.context("the ledger does not answer")??;
     let mut checks = own_word(&status, options.ledger_url());

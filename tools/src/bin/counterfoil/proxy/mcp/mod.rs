@@ -28,7 +28,7 @@ use tokio::{
 use super::{Keeper, Terms, signalled, warn};
 use crate::{
     Verdict,
-    options::{Options, TOKEN},
+    options::{CREDENTIALS, Options},
     output::count,
 };
 
@@ -52,7 +52,7 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
     let mut command = Command::new(&args.server[0]);
     command.args(&args.server[1..]).stdin(Stdio::piped()).stdout(Stdio::piped());
     // The server is what is being watched, and must not write as the proxy.
-    command.env_remove(TOKEN);
+    CREDENTIALS.iter().for_each(|name| _ = command.env_remove(name));
     let server = command.spawn().with_context(|| format!("cannot start {}", args.server[0].display()))?;
     // A read of standard input cannot be called off, and would keep the runtime from ending.
     std::process::exit(match LocalSet::new().run_until(serve(keeper, server, signalled)).await {
