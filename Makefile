@@ -1,4 +1,4 @@
-.PHONY: demo test test-python frameworks crash fuzz lint lint-python bench dist install prepare prepare-python
+.PHONY: demo test test-python frameworks crash full-goal fuzz lint lint-python bench dist install prepare prepare-python
 
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
@@ -16,6 +16,7 @@ demo: prepare
 test: prepare prepare-python
 	$(CARGO) build --locked --workspace --bins
 	$(CARGO) test --locked --workspace
+	bash tests/guide.sh $(TARGET)/debug
 	$(PYTEST)
 
 # COUNTERFOIL_BIN names a folder with programs that are built already.
@@ -32,6 +33,11 @@ frameworks: prepare
 crash: prepare
 	$(CARGO) build --locked --workspace --bins
 	$(CARGO) test --locked --workspace --test e2e -- --ignored --nocapture crash::
+
+# Fills one goal to its limit of four million events.
+full-goal: prepare
+	$(CARGO) build --locked --workspace --bins
+	$(CARGO) test --locked --workspace --test e2e -- --ignored limits::
 
 fuzz:
 	bash tests/fuzz/run $(SECONDS_EACH)

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    net::SocketAddr,
+    net::{SocketAddr, ToSocketAddrs},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -45,11 +45,13 @@ pub struct Options {
 }
 
 impl Options {
-    /// The address as it was bound, since a name may stand for any.
-    fn check_exposure(&self, address: SocketAddr, access: &Access) -> Result<()> {
-        if address.ip().to_canonical().is_loopback() {
-            return Ok(());
-        }
+    /// The addresses to listen on. A name is resolved once, so that what is checked is what is bound.
+    fn addresses(&self, access: &Access) -> Result<Vec<SocketAddr>> {
+        let all: Vec<_> =
+            self.listen.to_socket_addrs().with_context(|| format!("cannot listen on {}", self.listen))?.collect();
+        let Some(address) = all.iter().find(|address| !address.ip().to_canonical().is_loopback()) else {
+            return Ok(all);
+        };
         ensure!(
             access.is_on(),
             "with no authentication the ledger listens only on loopback, and {address} is not. Make a token with \
@@ -61,7 +63,7 @@ impl Options {
             "on {address}, tokens and content would cross the network in the clear. Give --tls-cert and --tls-key, or \
              --behind-tls-proxy"
         );
-        Ok(())
+        Ok(all)
     }
 }
 
@@ -73,13 +75,13 @@ fn policy(path: &Path) -> Result<counterfoil_tlog::Policy> {
 /// Serves until SIGTERM or SIGINT.
 pub fn serve(options: &Options, settings: Settings) -> Result<()> {
     let access = Access::new(&options.dir, settings, options.tls_client_ca.is_some())?;
+    let addresses = options.addresses(&access)?;
     let (tls, tuning) = (options.network.tls(options.tls_client_ca.clone())?, options.tuning);
     let witnesses =
         options.witness_ca.clone().map_or(Ok(ClientTls::default()), |ca| ClientTls::default().trusting(ca, None))?;
     let ledger = Ledger::open(&options.dir, policy(&options.policy)?, witnesses)?;
     let runtime = tokio::runtime::Runtime::new()?;
-    let socket = runtime.block_on(bind(&options.listen))?;
-    options.check_exposure(socket.local_addr()?, &access)?;
+    let socket = runtime.block_on(bind(&addresses[..], &options.listen))?;
 
     ledger.hold_for_start();
     // No backup can be under way. What is left stays noted, so a ledger whose disk fails still serves reads.

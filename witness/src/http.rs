@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use axum::{
     Json, Router,
-    extract::{Path, Query, State},
+    extract::{Path, Query, State, rejection::StringRejection},
     http::{StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
     routing::{get, post},
 };
 use counterfoil_forest::{Error, Listing, Order};
-use counterfoil_service::{blocking, http_status, store_status};
+use counterfoil_service::{blocking, http_status, store_status, unread};
 use counterfoil_tlog::{AddCheckpoint, GoalKey, Hash, hash_lines};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -73,8 +73,9 @@ fn parse_goal(text: &str) -> Result<GoalKey, Error> {
     text.parse().map_err(|_| Error::BadRequest("a goal is named by the SHA-256 of its id, in hexadecimal".into()))
 }
 
-async fn add_checkpoint(State(witness): Shared, body: String) -> Response {
+async fn add_checkpoint(State(witness): Shared, body: Result<String, StringRejection>) -> Response {
     answer(move || {
+        let body = body.map_err(|rejection| unread(&rejection))?;
         let request = body.parse::<AddCheckpoint>().map_err(|why| Status::invalid_argument(why.to_string()))?;
         Ok(match witness.plain.add(&request, &witness.keys.plain, &witness.alarms)? {
             Added::Cosigned(signature) => signature.to_string().into_response(),

@@ -115,5 +115,5 @@ async fn serve(Options { dir, listen, charge, network }: Options) -> Result<()> 
         trouble: Arc::new(move || witness.trouble()),
         measure: Arc::new(move |metrics| measured.measure(metrics)),
     };
-    server.serve(bind(&listen).await?, &network, tls, stop_signal()?).await
+    server.serve(bind(&listen, &listen).await?, &network, tls, stop_signal()?).await
 }

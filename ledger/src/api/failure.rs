@@ -4,12 +4,12 @@ use axum::{
     Json,
     extract::rejection::{JsonRejection, PathRejection, QueryRejection},
     http::{
-        HeaderMap, HeaderValue, StatusCode,
+        HeaderMap, HeaderValue,
         header::{CONTENT_TYPE, WWW_AUTHENTICATE},
     },
     response::{IntoResponse, Response},
 };
-use counterfoil_service::http_status;
+use counterfoil_service::{http_status, unread};
 use prost::Message;
 use serde::Serialize;
 use tonic::{Code, Status};
@@ -36,13 +36,6 @@ pub(crate) fn refuse(headers: &HeaderMap, status: Status) -> Response {
         response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }
     response
-}
-
-/// Why a body could not be read. A limit that it met lies among the causes.
-pub(super) fn unread(rejection: &(dyn std::error::Error + 'static), code: StatusCode, text: String) -> Status {
-    let mut causes = std::iter::successors(Some(rejection), |error| error.source());
-    let fallback = if code == StatusCode::PAYLOAD_TOO_LARGE { Code::ResourceExhausted } else { Code::InvalidArgument };
-    causes.find_map(|cause| cause.downcast_ref::<Status>().cloned()).unwrap_or_else(|| Status::new(fallback, text))
 }
 
 pub(super) struct Failure(pub Status);
@@ -73,6 +66,6 @@ impl From<QueryRejection> for Failure {
 
 impl From<JsonRejection> for Failure {
     fn from(rejection: JsonRejection) -> Self {
-        Self(unread(&rejection, rejection.status(), rejection.body_text()))
+        Self(unread(&rejection))
     }
 }

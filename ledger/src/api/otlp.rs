@@ -16,7 +16,7 @@ use bytes::{Buf, Bytes};
 use counterfoil_audit::limits;
 use counterfoil_import::{BadRequest, ExportTraceServiceRequest};
 use counterfoil_proto::ledger::ack;
-use counterfoil_service::blocking;
+use counterfoil_service::{blocking, unread};
 use flate2::bufread::MultiGzDecoder;
 use opentelemetry_proto::tonic::collector::trace::v1::{
     ExportTracePartialSuccess, ExportTraceServiceResponse, trace_service_server::SERVICE_NAME,
@@ -30,11 +30,7 @@ use tonic::{
 };
 use tonic_prost::ProstEncoder;
 
-use super::{
-    Api, Call,
-    failure::{PROTOBUF, unread},
-    refuse,
-};
+use super::{Api, Call, failure::PROTOBUF, refuse};
 use crate::Batch;
 
 const JSON: &str = "application/json";
@@ -154,7 +150,7 @@ async fn over_http(call: Call, headers: HeaderMap, body: Result<Bytes, BytesReje
         return (StatusCode::UNSUPPORTED_MEDIA_TYPE, refuse(&headers, why)).into_response();
     }
     let recorded = async {
-        let body = body.map_err(|rejection| unread(&rejection, rejection.status(), rejection.body_text()))?;
+        let body = body.map_err(|rejection| unread(&rejection))?;
         call.export(
             body,
             coding == "gzip",

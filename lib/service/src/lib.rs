@@ -24,7 +24,7 @@ pub use metrics::Metrics;
 pub use network::Network;
 pub use quota::{Client, Held};
 pub use server::{Refuse, Server, bind, refusal, stop_signal};
-pub use status::{blocking, http_status, is_grpc, store_status};
+pub use status::{blocking, http_status, is_grpc, store_status, unread};
 
 /// Runs a service's command. One that could not do its job exits with 2.
 pub fn run(command: impl FnOnce() -> anyhow::Result<ExitCode>) -> ExitCode {

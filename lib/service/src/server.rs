@@ -13,7 +13,7 @@ use axum::{
 use counterfoil_tls::ServerTls;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
-    net::TcpListener,
+    net::{TcpListener, ToSocketAddrs},
     signal::unix::{SignalKind, signal},
 };
 use tokio_util::sync::CancellationToken;
@@ -35,12 +35,12 @@ pub fn refusal(headers: &HeaderMap, status: Status, refuse: Refuse) -> Response 
     if is_grpc(headers) { status.into_http() } else { refuse(headers, status) }
 }
 
-/// Opens the port.
-pub async fn bind(address: &str) -> Result<TcpListener> {
+/// Opens the port, which the operator gave as `shown`.
+pub async fn bind(address: impl ToSocketAddrs, shown: &str) -> Result<TcpListener> {
     // The usual soft limit of 1,024 files is less than the connections that are allowed.
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {shown}"))
 }
 
 /// A token that is cancelled at SIGTERM or SIGINT.

@@ -48,3 +48,10 @@ pub async fn blocking<T: Send + 'static>(
 pub fn is_grpc(headers: &HeaderMap) -> bool {
     headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
 }
+
+/// Why a body could not be read. A limit that it met lies among the causes.
+pub fn unread(rejection: &(dyn std::error::Error + 'static)) -> Status {
+    let mut causes = std::iter::successors(Some(rejection), |&error| error.source());
+    let limit = causes.find_map(|cause| cause.downcast_ref::<Status>().cloned());
+    limit.unwrap_or_else(|| Status::invalid_argument(rejection.to_string()))
+}

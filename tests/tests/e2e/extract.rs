@@ -300,3 +300,18 @@ fn the_first_version_of_an_extract_still_verifies() {
     Ran::of(verify.args(["verify", "extract-v1.zip", "--policy", "extract-v1.policy"]).current_dir(pinned))
         .says(0, "Verified");
 }
+
+#[test]
+fn an_extract_past_its_limits_is_refused_before_anything_is_unpacked() {
+    let world = World::new();
+    let files = |count: usize| Unpacked((0..count).map(|n| (n.to_string(), b"x".to_vec())).collect()).packed();
+    world.write("many.zip", files(129));
+    let mut large = files(2);
+    for at in (0..large.len()).filter(|at| large[*at..].starts_with(b"PK\x01\x02")).collect::<Vec<_>>() {
+        large[at + 24..at + 28].copy_from_slice(&(3_u32 << 30).to_le_bytes());
+    }
+    world.write("large.zip", large);
+    for file in ["many.zip", "large.zip"] {
+        world.cli(&format!("verify {file}")).says(1, "past the limit of 128 files, or of 4294967296 bytes unpacked");
+    }
+}

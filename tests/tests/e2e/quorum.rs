@@ -170,7 +170,7 @@ fn plain_witnesses_alone_prove_events_but_not_that_a_goal_is_whole() {
 fn a_policy_that_cannot_work_is_refused_at_the_start() {
     let mut world = World::new();
     world.ledger.stop().unwrap();
-    for (url, why) in [("", "witnesses that have a URL"), ("ftp://127.0.0.1", "must start with http://")] {
+    for (url, why) in [("", "witnesses that have a URL"), ("ftp://127.0.0.1", "must start with https:// or http://")] {
         world.write_policy("policy", &[&format!("witness w {} {url}", world.pair.witness_keys[1]), "quorum w"]);
         Ran::of(&mut world.pair.ledger(&own_address())).says(2, why);
     }

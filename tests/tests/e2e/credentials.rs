@@ -1,0 +1,168 @@
+//! Tokens and certificates: which are taken, and for how long.
+
+use std::{os::unix::fs::PermissionsExt, time::Duration};
+
+use base64::prelude::*;
+use counterfoil::Client;
+use counterfoil_proto::{ledger::AppendRequest, time};
+use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use serde_json::{Value, json};
+use tonic::Code;
+
+use crate::{secured::*, world::*};
+
+fn status(secured: &Secured, who: &As) -> (u16, Value) {
+    let (status, body) = send(secured.request(who, "GET /v1/status"));
+    (status, serde_json::from_slice(&body).unwrap())
+}
+
+#[test]
+fn a_token_that_is_expired_misdirected_or_not_the_issuers_is_refused_with_the_reason() {
+    let secured = Secured::new();
+    let (issuer, now) = (&secured.issuer, time::now().seconds);
+    let (good, signed) = (issuer.claims(json!({})), |changes| issuer.key.sign(&issuer.claims(changes)));
+    let part = |json: &Value| BASE64_URL_SAFE_NO_PAD.encode(json.to_string());
+    let mut with_a_secret = Header::new(Algorithm::HS256);
+    with_a_secret.kid = Some("first".into());
+    let public = EncodingKey::from_secret(issuer.key.public().to_string().as_bytes()).unwrap();
+    let edited =
+        signed(json!({"sub": "eve"})).replace(&part(&issuer.claims(json!({"sub": "eve"}))), &part(&good)) + "A";
+    for (token, reason) in [
+        (signed(json!({"exp": now - 60})), "has expired"),
+        (signed(json!({"exp": null})), "lacks the claim exp"),
+        (signed(json!({"nbf": now + 600})), "is not valid yet"),
+        (signed(json!({"aud": "account"})), "is not for the audience counterfoil"),
+        (signed(json!({"aud": null})), "lacks the claim aud"),
+        (signed(json!({"iss": "https://other.example"})), "is not from the issuer"),
+        (format!("{}.{}.", part(&json!({"alg": "none"})), part(&good)), "nor a signed JWT"),
+        (format!("{}.{}.", part(&json!({"alg": "ES256", "kid": "first"})), part(&good)), "is not signed by a key"),
+        (SigningKey::new("first", Algorithm::ES256).sign(&good), "is not signed by a key"),
+        (jsonwebtoken::encode(&with_a_secret, &good, &public).unwrap(), "is not signed by a key"),
+        (edited, "is not signed by a key"),
+        (format!("cft_{}", "0".repeat(64)), "is unknown, or revoked"),
+    ] {
+        let (code, body) = status(&secured, &As::Token(token));
+        assert!(code == 401 && body["message"].as_str().unwrap().contains(reason), "{reason}: {code} {body}");
+    }
+    assert_eq!(status(&secured, &As::Token(signed(json!({})))).1["caller"]["name"], "oidc:ada");
+}
+
+#[test]
+fn keycloaks_claims_give_the_roles_and_a_new_key_is_fetched() {
+    let secured = Secured::new();
+    let caller = |claims| {
+        status(&secured, &As::Token(secured.issuer.key.sign(&secured.issuer.claims(claims)))).1["caller"].take()
+    };
+    let others =
+        json!({"realm_access": {"roles": ["admin"]}, "resource_access": {"shop": {"roles": ["counterfoil-admin"]}}});
+    assert_eq!(caller(others)["roles"], json!([]));
+    let own =
+        json!({"resource_access": {"counterfoil": {"roles": ["overseer"]}}, "roles": ["legal", "counterfoil-auditor"]});
+    assert_eq!(caller(own)["roles"], json!(["auditor", "overseer", "compliance"]));
+    assert_eq!(caller(json!({}))["person"], "ada");
+    for program in [json!({"preferred_username": "service-account-bot"}), json!({"client_id": "ada"})] {
+        assert_eq!(caller(program)["person"], "");
+    }
+
+    let next = SigningKey::new("second", Algorithm::RS256);
+    *secured.issuer.published.lock().unwrap() =
+        vec![json!({"kty": "RSA", "use": "enc", "alg": "RSA-OAEP"}), next.public()];
+    let token = As::Token(next.sign(&secured.issuer.claims(json!({}))));
+    eventually("the new key is taken", || status(&secured, &token).0 == 200);
+    assert_eq!(status(&secured, &secured.person("ada", "admin")).0, 401);
+}
+
+#[test]
+fn a_certificate_of_another_trust_domain_is_refused_whoever_signed_it() {
+    let (secured, desk) = (Secured::new(), "spiffe://example.org/agents/desk");
+    let (world, foreign) = (&secured.world, Authority::new("example.org"));
+    for (authority, name, seconds) in
+        [(&foreign, desk, HOUR), (&foreign, "spiffe://other.org/a", HOUR), (&secured.authority, desk, -60)]
+    {
+        authority.issue(world, "odd", &[name], seconds);
+        assert!(run(secured.request(&As::Workload("odd"), "GET /livez").send()).is_err(), "{name}");
+    }
+    let sneaking = "spiffe://example.org/agents/../guard";
+    for names in [
+        &["spiffe://other.org/agents/desk"][..],
+        &["spiffe://example.org.evil/agents/a"],
+        &[sneaking],
+        &[desk, desk],
+        &["127.0.0.1"],
+    ] {
+        secured.authority.issue(world, "odd", names, HOUR);
+        assert_eq!(status(&secured, &As::Workload("odd")).0, 401, "{names:?}");
+    }
+    secured.cli(&As::Workload("desk"), "status").says(0, "spiffe://example.org/agents/desk, with writer");
+}
+
+#[test]
+fn a_client_checks_the_ledger_by_its_address_or_its_spiffe_id() {
+    let (secured, who) = (Secured::new(), As::Workload("desk"));
+    secured.world.cli("status").says(2, "give the authority of its certificate");
+    secured.authority.issue(&secured.world, "server", &["spiffe://example.org/ledger"], HOUR);
+    secured.cli(&who, "status").says(2, "not valid for name");
+    secured.cli(&who, "status --tls-server-id spiffe://example.org/ledger").says(0, "All is well.");
+    secured
+        .cli(&who, "status --tls-server-id spiffe://example.org/other")
+        .says(2, "is not that of spiffe://example.org/other");
+    secured.cli(&As::Token("cft_0".into()), "status --ledger http://ledger.invalid").says(2, "only over https://");
+}
+
+#[test]
+fn a_whole_trust_domain_rotates_under_a_running_writer_and_nothing_is_lost() {
+    let (secured, desk) = (Secured::new(), As::Workload("desk"));
+    let (world, next) = (&secured.world, Authority::new("next"));
+    secured.authority.issue(world, "desk", &["spiffe://example.org/agents/desk"], 5);
+    let ledger = secured.client(&desk);
+    let client = run(async { Client::new(ledger.clone(), |_| ()) });
+    let expiry = || {
+        run(ledger.rpc().get_status(counterfoil_proto::ledger::GetStatusRequest {}))
+            .ok()?
+            .into_inner()
+            .caller?
+            .expiry_time
+    };
+    let first = expiry().unwrap();
+    world.write("ca.pem", next.pem());
+    next.issue(world, "server", &[world.ledger.address().split(':').next().unwrap()], HOUR);
+    next.issue(world, "desk", &["spiffe://example.org/agents/desk"], HOUR);
+    let mut sent = 0;
+    eventually("the connection has the new certificate", || {
+        client.record(call("g", sent));
+        sent += 1;
+        expiry().is_some_and(|now| now > first)
+    });
+    run(client.close(Duration::from_secs(60))).unwrap();
+    let listed = secured.cli(&secured.person("ada", "auditor"), "goals --json").json_lines();
+    assert_eq!(listed[0]["events"], sent);
+    assert!(run(secured.request(&As::Workload("clerk"), "GET /livez").send()).is_err());
+}
+
+#[test]
+fn an_api_token_is_kept_as_a_hash_and_ends_when_it_is_revoked_or_expires() {
+    let secured = Secured::new();
+    let (world, writer) = (&secured.world, secured.token("--name exporter --role writer --agent *"));
+    let As::Token(token) = &writer else { unreachable!() };
+    assert!(!world.read("ledger/tokens").contains(&token[4..]));
+    for file in ["ledger/tokens", "ledger/keys", "witness/keys"] {
+        assert_eq!(world.pair.dir.join(file).metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
+    world.admin("ledger token create ledger --name exporter").says(2, "revoke it first");
+    world.admin("ledger token create ledger --name w --role writer").says(2, "--agent");
+    assert_eq!(world.admin("ledger token list ledger").json_lines()[0]["roles"], json!(["writer"]));
+
+    let (batches, stream) = tokio::sync::mpsc::unbounded_channel();
+    let stream = tokio_stream::wrappers::UnboundedReceiverStream::new(stream);
+    let mut acks = run(secured.client(&writer).rpc().append(stream)).unwrap().into_inner();
+    let mut append = |number| {
+        batches.send(AppendRequest { events: vec![call("g", number)], wait: 0 }).unwrap();
+        run(acks.message())
+    };
+    stored(&append(0).unwrap().unwrap().acks[0]);
+    world.admin("ledger token revoke ledger exporter").says(0, "");
+    assert_eq!((append(1).unwrap_err().code(), status(&secured, &writer).0), (Code::Unauthenticated, 401));
+
+    let brief = secured.token("--name brief --expires 1s");
+    eventually("it expires", || status(&secured, &brief).1["message"] == "the token has expired");
+}

@@ -1,0 +1,228 @@
+//! A ledger with TLS and every way to authenticate, with the authorities and the issuer that this takes.
+
+use std::{
+    fs::File,
+    sync::{Arc, Mutex},
+    time::{Duration, SystemTime},
+};
+
+use axum::{Json, Router, routing::get};
+use counterfoil::{ClientTls, Credentials, Ledger, local::Service};
+use counterfoil_proto::time;
+use jsonwebtoken::{Algorithm, EncodingKey, Header, jwk::Jwk};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SanType};
+use serde_json::{Value, json};
+
+use crate::world::*;
+
+pub const HOUR: i64 = 3600;
+
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+impl Authority {
+    pub fn new(name: &str) -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.distinguished_name.push(DnType::CommonName, name);
+        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+    }
+
+    pub fn pem(&self) -> String {
+        self.0.pem()
+    }
+
+    /// Writes `NAME.pem` and `NAME.key`, for the URIs and IP addresses in `names`, valid for so many `seconds` from now.
+    pub fn issue(&self, world: &World, file: &str, names: &[&str], seconds: i64) {
+        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        let name =
+            |name: &&str| name.parse().map_or_else(|_| SanType::URI((*name).try_into().unwrap()), SanType::IpAddress);
+        params.subject_alt_names = names.iter().map(name).collect();
+        params.not_after =
+            (SystemTime::UNIX_EPOCH + Duration::from_secs((time::now().seconds + seconds) as u64)).into();
+        world.write(&format!("{file}.key"), key.serialize_pem());
+        world.write(&format!("{file}.pem"), params.signed_by(&key, &self.0).unwrap().pem());
+    }
+}
+
+pub struct SigningKey(Header, EncodingKey);
+
+impl SigningKey {
+    pub fn new(id: &str, algorithm: Algorithm) -> Self {
+        let key = match algorithm {
+            Algorithm::RS256 => EncodingKey::from_rsa_pem(
+                KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256).unwrap().serialize_pem().as_bytes(),
+            ),
+            _ => EncodingKey::from_ec_pem(
+                KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap().serialize_pem().as_bytes(),
+            ),
+        };
+        let mut header = Header::new(algorithm);
+        header.kid = Some(id.into());
+        Self(header, key.unwrap())
+    }
+
+    pub fn public(&self) -> Value {
+        let mut jwk = json!(Jwk::from_encoding_key(&self.1, self.0.alg).unwrap());
+        jwk["kid"] = json!(self.0.kid);
+        jwk
+    }
+
+    pub fn sign(&self, claims: &Value) -> String {
+        jsonwebtoken::encode(&self.0, claims, &self.1).unwrap()
+    }
+}
+
+pub struct Issuer {
+    pub url: String,
+    pub key: SigningKey,
+    pub published: Arc<Mutex<Vec<Value>>>,
+}
+
+impl Issuer {
+    fn start() -> Self {
+        let (key, socket) =
+            (SigningKey::new("first", Algorithm::ES256), run(tokio::net::TcpListener::bind(own_address())).unwrap());
+        let (url, published) =
+            (format!("http://{}/realm", socket.local_addr().unwrap()), Arc::new(Mutex::new(vec![key.public()])));
+        let (about, keys) = (json!({"issuer": url, "jwks_uri": format!("{url}/keys")}), published.clone());
+        let routes = Router::new()
+            .route("/realm/.well-known/openid-configuration", get(Json(about)))
+            .route("/realm/keys", get(move || async move { Json(json!({"keys": *keys.lock().unwrap()})) }));
+        run(async { drop(tokio::spawn(axum::serve(socket, routes).into_future())) });
+        Self { url, key, published }
+    }
+
+    /// Good claims for the person `ada`, with `changes`. A null takes a claim away.
+    pub fn claims(&self, changes: Value) -> Value {
+        let mut claims = json!({"iss": self.url, "aud": ["account", "counterfoil"], "sub": "ada", "exp": time::now().seconds + HOUR});
+        claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        claims.as_object_mut().unwrap().retain(|_, claim| !claim.is_null());
+        claims
+    }
+
+    pub fn person(&self, name: &str, role: &str) -> String {
+        self.key.sign(&self.claims(json!({"sub": name, "realm_access": {"roles": [format!("counterfoil-{role}")]}})))
+    }
+}
+
+/// What a caller shows.
+#[derive(Clone, Debug)]
+pub enum As {
+    Nobody,
+    Token(String),
+    /// By the name of its files.
+    Workload(&'static str),
+}
+
+pub struct Secured {
+    pub world: World,
+    pub authority: Authority,
+    pub issuer: Issuer,
+}
+
+const WORKLOADS: &str = r#"
+[[workload]]
+id = "spiffe://example.org/agents/*"
+roles = ["writer"]
+group = "billing"
+
+[[workload]]
+id = "spiffe://example.org/gateway"
+roles = ["writer"]
+group = "billing"
+gateway-for = ["desk", "c*"]
+
+[[workload]]
+id = "spiffe://example.org/stranger"
+roles = ["writer"]
+agent = "desk"
+
+[[workload]]
+id = "spiffe://example.org/guard"
+roles = ["overseer", "admin"]
+"#;
+
+impl Secured {
+    /// Each of the workloads has its files. The ledger logs all that it can into the file `log`.
+    pub fn new() -> Self {
+        let (mut world, authority, issuer) = (World::new(), Authority::new("example.org"), Issuer::start());
+        world.ledger.stop().unwrap();
+        let address = world.ledger.address().to_owned();
+        world.write("ca.pem", authority.pem());
+        authority.issue(&world, "server", &[address.split(':').next().unwrap(), "spiffe://example.org/ledger"], HOUR);
+        for path in ["agents/desk", "agents/clerk", "gateway", "stranger", "guard", "unlisted"] {
+            authority.issue(&world, path.rsplit('/').next().unwrap(), &[&format!("spiffe://example.org/{path}")], HOUR);
+        }
+        let files = "dir = 'ledger'\npolicy = 'policy'\ntls-cert = 'server.pem'\ntls-key = 'server.key'\ntls-client-ca = 'ca.pem'";
+        let oidc = format!(
+            "[oidc]\nissuer = '{}'\naudience = 'counterfoil'\nroles = {{ compliance = ['legal', 'counterfoil-compliance'] }}",
+            issuer.url
+        );
+        world.write("ledger.toml", format!("listen = '{address}'\n{files}\n{WORKLOADS}\n{oidc}"));
+        let mut serve = service_command(&world, "ledger serve --config ledger.toml");
+        world.ledger =
+            Service::start(serve.env("RUST_LOG", "trace").stderr(File::create(world.pair.dir.join("log")).unwrap()))
+                .unwrap();
+        Self { world, authority, issuer }
+    }
+
+    /// `options` are those of `token create`.
+    pub fn token(&self, options: &str) -> As {
+        As::Token(self.world.admin(&format!("ledger token create ledger {options}")).says(0, "cft_").trim().into())
+    }
+
+    pub fn person(&self, name: &str, role: &str) -> As {
+        As::Token(self.issuer.person(name, role))
+    }
+
+    pub fn tls(&self, who: &As) -> ClientTls {
+        let file = |name: String| self.world.pair.dir.join(name);
+        let tls = ClientTls::default().trusting(file("ca.pem".into()), None).unwrap();
+        let As::Workload(name) = who else { return tls };
+        tls.showing(file(format!("{name}.pem")), file(format!("{name}.key"))).unwrap()
+    }
+
+    pub fn credentials(&self, who: &As) -> Credentials {
+        let credentials = Credentials::new(self.tls(who));
+        if let As::Token(token) = who { credentials.with_token(token.clone()).unwrap() } else { credentials }
+    }
+
+    pub fn client(&self, who: &As) -> Ledger {
+        run(Ledger::connect(&self.world.ledger.url, self.credentials(who))).unwrap()
+    }
+
+    /// `route` is such as `GET /v1/goals`.
+    pub fn request(&self, who: &As, route: &str) -> reqwest::RequestBuilder {
+        let (method, path) = route.split_once(' ').unwrap();
+        let request = self
+            .tls(who)
+            .http()
+            .build()
+            .unwrap()
+            .request(method.parse().unwrap(), format!("{}{path}", self.world.ledger.url));
+        if let As::Token(token) = who { request.bearer_auth(token) } else { request }
+    }
+
+    pub fn cli(&self, who: &As, line: &str) -> Ran {
+        let mut command = self.world.command(line);
+        command.env("COUNTERFOIL_TLS_CA", "ca.pem");
+        Ran::of(match who {
+            As::Nobody => &mut command,
+            As::Token(token) => command.env("COUNTERFOIL_TOKEN", token),
+            As::Workload(name) => {
+                command.args(["--tls-cert", &format!("{name}.pem"), "--tls-key", &format!("{name}.key")])
+            }
+        })
+    }
+
+    /// Runs `append` or `authorize` on events of the goal `g`, each given as its id, its parent and its other fields.
+    pub fn send(&self, who: &As, command: &str, events: &[(&str, &str, Value)]) -> Ran {
+        let line = |(id, parent, fields): &(&str, &str, Value)| {
+            let mut event = json!({"goal": "g", "id": id, "parent": parent, "time": "2026-01-01T00:00:00Z"});
+            event.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+            format!("{event}\n")
+        };
+        self.world.write("events.jsonl", events.iter().map(line).collect::<String>());
+        self.cli(who, &format!("{command} events.jsonl"))
+    }
+}
