@@ -2,13 +2,15 @@
 //!
 //! An event's way reads in order: [`counterfoil_audit::validate`], `write/seal.rs`, `write/commit.rs`,
 //! `write/publish.rs`, `cosign/`. `decide/` answers requests to go ahead, `custody/` holds and erases content and issues
-//! extracts, `store/` has the layout on disk, `read/` answers questions, `api/` puts it all on the network, and `access/` says who may call what.
+//! extracts, `store/` has the layout on disk, `read/` answers questions, `api/` puts it all on the network,
+//! `console/` shows it to people, and `access/` says who may call what.
 //!
 //! This library exists for the binary and the benchmarks, and promises no stable interface.
 
 mod access;
 mod api;
 mod check;
+mod console;
 mod cosign;
 mod custody;
 mod decide;

@@ -59,7 +59,7 @@ impl Options {
             self.dir.display()
         );
         ensure!(
-            self.network.tls_cert.is_some() || self.behind_tls_proxy,
+            access.is_https,
             "on {address}, tokens and content would cross the network in the clear. Give --tls-cert and --tls-key, or \
              --behind-tls-proxy"
         );
@@ -74,7 +74,8 @@ fn policy(path: &Path) -> Result<counterfoil_tlog::Policy> {
 
 /// Serves until SIGTERM or SIGINT.
 pub fn serve(options: &Options, settings: Settings) -> Result<()> {
-    let access = Access::new(&options.dir, settings, options.tls_client_ca.is_some())?;
+    let is_https = options.network.tls_cert.is_some() || options.behind_tls_proxy;
+    let access = Access::new(&options.dir, settings, options.tls_client_ca.is_some(), is_https)?;
     let addresses = options.addresses(&access)?;
     let (tls, tuning) = (options.network.tls(options.tls_client_ca.clone())?, options.tuning);
     let witnesses =

@@ -9,7 +9,7 @@ use tonic::Status;
 use super::{
     Role,
     settings::Workload,
-    table::{READING, SEEING_CONTENT, Who},
+    table::{READING, SEEING_CONTENT, Who, who_may},
 };
 
 #[derive(Debug, Default)]
@@ -68,6 +68,11 @@ impl Caller {
     /// The one group whose goals it may hear of, unless it reads all.
     pub fn only_group(&self) -> Option<String> {
         (!self.has_any(READING)).then(|| self.sender.group.clone())
+    }
+
+    /// Whether the table lets it make `call`, which is named as there.
+    pub fn may(&self, call: &str) -> bool {
+        self.is_unchecked || who_may(call).is_some_and(|who| self.check(call, who).is_ok())
     }
 
     pub(super) fn check(&self, call: &str, who: Who) -> Result<(), Status> {

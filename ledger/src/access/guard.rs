@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::{
     extract::{MatchedPath, Request, State},
     http::{
-        Method,
+        Extensions, Method,
         header::{HOST, ORIGIN},
         request::Parts,
         uri::Authority,
@@ -15,13 +15,13 @@ use axum::{
 };
 use counterfoil_service::{Client, Connection, refusal};
 use counterfoil_tls::is_loopback;
-use tonic::Status;
+use tonic::{Code, Status};
 
 use super::{
     Access, Caller,
     table::{Who, who_may},
 };
-use crate::{Ledger, api::refuse};
+use crate::{Ledger, api::refuse, console};
 
 /// The call as the table names it. It goes by the route that will run, and not by what the headers claim.
 fn name(request: &Parts) -> Option<String> {
@@ -51,10 +51,18 @@ fn check_site(request: &Parts, is_on: bool) -> Result<(), Status> {
     Ok(())
 }
 
+/// A browser adds its cookie to a form that any page sends, so a form must show that it comes from the console's own.
+fn check_form(request: &Parts) -> Result<(), Status> {
+    let is_own = request.headers.contains_key(ORIGIN)
+        && request.headers.get("sec-fetch-site").is_none_or(|site| site == "same-origin");
+    let refused = || Status::permission_denied("Origin: the console takes a form only from its own pages");
+    (is_own || request.method.is_safe()).then_some(()).ok_or_else(refused)
+}
+
 impl Access {
-    async fn admit(&self, request: &Parts, call: Option<&str>) -> Result<Caller, (Status, String)> {
-        let (is_on, nobody) = (self.is_on(), |status| (status, String::new()));
-        check_site(request, is_on).map_err(nobody)?;
+    async fn admit(&self, request: &Parts, call: Option<&str>, is_page: bool) -> Result<Caller, Box<(Status, Caller)>> {
+        let (is_on, nobody) = (self.is_on(), |status| Box::new((status, Caller::default())));
+        check_site(request, is_on).and_then(|()| if is_page { check_form(request) } else { Ok(()) }).map_err(nobody)?;
         let who = match call.map(who_may) {
             _ if !is_on => return Ok(Caller::unchecked()),
             // No route will run, and the caller is told so.
@@ -63,10 +71,10 @@ impl Access {
         };
         let connection =
             request.extensions.get::<Connection>().ok_or_else(|| nobody(Status::internal("no connection")))?;
-        let caller = self.identify(&request.headers, connection).await.map_err(nobody)?.unwrap_or_default();
+        let caller = self.identify(&request.headers, connection, is_page).await.map_err(nobody)?.unwrap_or_default();
         match caller.check_expiry().and_then(|()| caller.check(call.unwrap_or_default(), who)) {
             Ok(()) => Ok(caller),
-            Err(status) => Err((status, caller.sender.name.clone())),
+            Err(status) => Err(Box::new((status, caller))),
         }
     }
 }
@@ -78,7 +86,8 @@ pub(crate) async fn guard(
 ) -> Response {
     let (mut request, body) = request.into_parts();
     let call = name(&request);
-    match access.admit(&request, call.as_deref()).await {
+    let is_page = call.is_some() && console::serves(request.uri.path());
+    match access.admit(&request, call.as_deref(), is_page).await.map_err(|refused| *refused) {
         Ok(caller) => {
             if !caller.sender.name.is_empty() {
                 request.extensions.insert(Client(caller.sender.name.as_str().into()));
@@ -86,12 +95,23 @@ pub(crate) async fn guard(
             request.extensions.insert(Arc::new(caller));
             next.run(Request::from_parts(request, body)).await
         }
+        // Someone who has yet to sign in has done nothing wrong.
+        Err((status, _)) if is_page && request.method.is_safe() && status.code() == Code::Unauthenticated => {
+            console::to_sign_in(&request)
+        }
         Err((status, caller)) => {
-            ledger.counts.denied.inc();
-            let address = request.extensions.get::<Connection>().map(|connection| connection.address.to_string());
             let call = call.filter(|call| who_may(call).is_some());
-            tracing::info!(call, caller, address, why = status.message(), "a request was denied");
-            refusal(&request.headers, status, refuse)
+            note_denial(&ledger, &request.extensions, call.as_deref(), &caller.sender.name, &status);
+            match is_page {
+                true => console::refuse(&ledger, &caller, status).await,
+                false => refusal(&request.headers, status, refuse),
+            }
         }
     }
+}
+
+pub(crate) fn note_denial(ledger: &Ledger, request: &Extensions, call: Option<&str>, caller: &str, why: &Status) {
+    ledger.counts.denied.inc();
+    let address = request.get::<Connection>().map(|connection| connection.address.to_string());
+    tracing::info!(call, caller, address, why = why.message(), "a request was denied");
 }

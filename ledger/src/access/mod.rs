@@ -3,7 +3,9 @@
 
 mod caller;
 mod guard;
+mod login;
 mod oidc;
+mod sessions;
 mod settings;
 mod table;
 mod tokens;
@@ -14,8 +16,10 @@ use anyhow::{Result, ensure};
 use axum::http::{HeaderMap, header::AUTHORIZATION};
 pub(crate) use caller::Caller;
 use counterfoil_service::Connection;
-pub(crate) use guard::guard;
+pub(crate) use guard::{guard, note_denial};
+pub(crate) use login::Attempt;
 use oidc::Issuer;
+use sessions::Sessions;
 pub use settings::Settings;
 use settings::Workload;
 pub use table::Role;
@@ -29,10 +33,13 @@ pub(crate) struct Access {
     trust_domain: String,
     issuer: Option<Issuer>,
     tokens: Tokens,
+    sessions: Sessions,
+    /// Whether browsers reach the ledger over TLS, its own or a proxy's.
+    pub is_https: bool,
 }
 
 impl Access {
-    pub fn new(directory: &Path, settings: Settings, takes_certificates: bool) -> Result<Arc<Self>> {
+    pub fn new(directory: &Path, settings: Settings, takes_certificates: bool, is_https: bool) -> Result<Arc<Self>> {
         let trust_domain = settings.check()?;
         ensure!(
             takes_certificates || settings.workload.is_empty(),
@@ -43,7 +50,14 @@ impl Access {
             "`tls-client-ca` needs a [[workload]] in the file of --config"
         );
         let (issuer, tokens) = (settings.oidc.map(Issuer::new).transpose()?, Tokens::open(directory)?);
-        Ok(Arc::new(Self { workloads: settings.workload, trust_domain, issuer, tokens }))
+        Ok(Arc::new(Self {
+            workloads: settings.workload,
+            trust_domain,
+            issuer,
+            tokens,
+            sessions: Sessions::default(),
+            is_https,
+        }))
     }
 
     /// Whether callers must prove who they are. The first API token switches that on, and nothing switches it off.
@@ -51,23 +65,36 @@ impl Access {
         !self.workloads.is_empty() || self.issuer.is_some() || self.tokens.are_used()
     }
 
-    /// A token wins over a certificate, which may be that of a gateway between a person and the ledger.
-    async fn identify(&self, headers: &HeaderMap, connection: &Connection) -> Result<Option<Caller>, Status> {
+    /// A token wins over a certificate, which may be that of a gateway between a person and the ledger. A session's
+    /// cookie counts only for the console's pages.
+    async fn identify(
+        &self,
+        headers: &HeaderMap,
+        connection: &Connection,
+        is_page: bool,
+    ) -> Result<Option<Caller>, Status> {
         if let Some(header) = headers.get(AUTHORIZATION) {
             let token = header.to_str().ok().and_then(|text| text.trim().split_once(' '));
             let Some((_, token)) = token.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
                 return Err(Status::unauthenticated("write the header as `Authorization: Bearer TOKEN`"));
             };
-            return match (token.trim(), &self.issuer) {
-                (token, Some(issuer)) if !token.starts_with(tokens::PREFIX) => issuer.identify(token).await.map(Some),
-                (token, _) => self.tokens.identify(token).map(Some),
-            };
+            return self.holder_of(token.trim()).await.map(Some);
+        }
+        if let Some(session) = self.session_in(headers).filter(|_| is_page) {
+            return self.resume(&session).await.map(Some);
         }
         let Some(subject) = &connection.subject else { return Ok(None) };
         let id = subject.spiffe_id.as_ref().filter(|id| id.starts_with(&self.trust_domain)).ok_or_else(|| {
             Status::unauthenticated(format!("the certificate has no SPIFFE id under {}", self.trust_domain))
         })?;
         Ok(Some(Caller::workload(id, self.workloads.iter().find(|workload| workload.covers(id)), subject.expiry)))
+    }
+
+    async fn holder_of(&self, token: &str) -> Result<Caller, Status> {
+        match &self.issuer {
+            Some(issuer) if !token.starts_with(tokens::PREFIX) => issuer.identify(token).await,
+            _ => self.tokens.identify(token),
+        }
     }
 
     /// Whether a caller who was let in still may be. A stream outlives the check at its start.

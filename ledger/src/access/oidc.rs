@@ -24,20 +24,36 @@ const ANSWER_BYTES: usize = 1 << 20;
 /// By how much the two clocks may differ.
 const LEEWAY_SECONDS: u64 = 30;
 
-type Keys = Arc<Vec<(Option<String>, DecodingKey)>>;
+#[derive(Default)]
+pub(super) struct Published {
+    keys: Vec<(Option<String>, DecodingKey)>,
+    /// The discovery document.
+    pub about: Value,
+}
+
+type Keys = Arc<Published>;
 
 pub(super) struct Issuer {
-    settings: Oidc,
-    http: reqwest::Client,
+    pub settings: Oidc,
+    pub http: reqwest::Client,
     /// With when they were last asked for.
     keys: Mutex<(Option<Instant>, Keys)>,
     fetching: tokio::sync::Mutex<()>,
 }
 
-fn trusted(url: &str) -> Result<Url> {
+pub(super) fn trusted(url: &str) -> Result<Url> {
     let url = Url::parse(url).with_context(|| format!("{url:.200} is not a URL"))?;
     ensure!(url.scheme() == "https" || url.host_str().is_some_and(is_loopback), "{url} must start with https://");
     Ok(url)
+}
+
+pub(super) async fn read(mut response: reqwest::Response) -> Result<Value> {
+    let (url, mut body) = (response.url().clone(), Vec::new());
+    while let Some(chunk) = response.chunk().await? {
+        body.extend_from_slice(&chunk);
+        ensure!(body.len() <= ANSWER_BYTES, "{url} is past the limit of {ANSWER_BYTES} bytes");
+    }
+    serde_json::from_slice(&body).with_context(|| format!("{url} is not JSON"))
 }
 
 fn refused(why: &str) -> Status {
@@ -49,18 +65,14 @@ impl Issuer {
         trusted(&settings.issuer).context("[oidc] issuer")?;
         ensure!(!settings.audience.is_empty(), "[oidc] audience must not be empty");
         ensure!(!settings.roles.contains_key(&Role::Writer), "[oidc] cannot give the role writer; use an API token");
+        settings.client_secret()?;
         let tls = settings.ca.clone().map_or(Ok(ClientTls::default()), |ca| ClientTls::default().trusting(ca, None))?;
         let http = tls.http().timeout(Duration::from_secs(5)).build()?;
         Ok(Self { settings, http, keys: Mutex::default(), fetching: tokio::sync::Mutex::default() })
     }
 
     async fn get(&self, url: &str) -> Result<Value> {
-        let (mut response, mut body) = (self.http.get(trusted(url)?).send().await?.error_for_status()?, Vec::new());
-        while let Some(chunk) = response.chunk().await? {
-            body.extend_from_slice(&chunk);
-            ensure!(body.len() <= ANSWER_BYTES, "{url} is past the limit of {ANSWER_BYTES} bytes");
-        }
-        serde_json::from_slice(&body).with_context(|| format!("{url} is not JSON"))
+        read(self.http.get(trusted(url)?).send().await?.error_for_status()?).await
     }
 
     async fn fetch(&self) -> Result<Keys> {
@@ -74,7 +86,8 @@ impl Issuer {
             let key = DecodingKey::from_jwk(&jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac)?;
             Some((jwk.common.key_id, key))
         };
-        Ok(Arc::new(set["keys"].as_array().context("its key set has no `keys`")?.iter().filter_map(key).collect()))
+        let keys = set["keys"].as_array().context("its key set has no `keys`")?.iter().filter_map(key).collect();
+        Ok(Arc::new(Published { keys, about }))
     }
 
     fn known(&self) -> (Duration, Keys) {
@@ -83,9 +96,9 @@ impl Issuer {
     }
 
     /// The issuer's keys, fetched again if they are old or lack `id`. Who has a known key never waits behind another's fetch.
-    async fn keys(&self, id: Option<&String>) -> Keys {
+    pub async fn keys(&self, id: Option<&String>) -> Keys {
         let (age, keys) = self.known();
-        let has_it = keys.iter().any(|(known, _)| id.is_none() || known.as_ref() == id);
+        let has_it = keys.keys.iter().any(|(known, _)| id.is_none() || known.as_ref() == id);
         let _turn = match self.fetching.try_lock() {
             _ if has_it && age < KEYS_LIFE => return keys,
             Err(_) if has_it => return keys,
@@ -107,7 +120,7 @@ impl Issuer {
     async fn verify(&self, token: &str) -> Result<Value, Status> {
         let header =
             jsonwebtoken::decode_header(token).map_err(|_| refused("is neither an API token nor a signed JWT"))?;
-        let keys = self.keys(header.kid.as_ref()).await;
+        let keys = &self.keys(header.kid.as_ref()).await.keys;
         if keys.is_empty() {
             return Err(Status::unavailable("the ledger cannot get the issuer's keys; its log says why"));
         }

@@ -38,6 +38,10 @@ pub(super) struct Oidc {
     pub audience: String,
     /// The authorities of the issuer's certificate.
     pub ca: Option<PathBuf>,
+    /// As which client the console signs people in, with which secret, and what it asks for.
+    pub client_id: Option<String>,
+    pub client_secret_file: Option<PathBuf>,
+    pub scopes: Option<Vec<String>>,
     pub person_claim: Option<String>,
     pub roles_claim: Option<String>,
     /// The issuer's names for each role.
@@ -77,7 +81,8 @@ impl Settings {
     /// Reads them from `file`.
     pub fn read(file: &File) -> Result<Self> {
         let mut settings: Self = file.parse()?;
-        settings.oidc.iter_mut().flat_map(|oidc| &mut oidc.ca).for_each(|ca| *ca = file.resolve(ca));
+        let paths = settings.oidc.iter_mut().flat_map(|oidc| oidc.ca.iter_mut().chain(&mut oidc.client_secret_file));
+        paths.for_each(|path| *path = file.resolve(path));
         Ok(settings)
     }
 

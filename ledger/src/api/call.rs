@@ -20,7 +20,7 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub(super) struct Call {
+pub(crate) struct Call {
     pub ledger: Arc<Ledger>,
     /// It stamps the caller on what it records.
     pub intake: Intake,
@@ -37,7 +37,7 @@ fn timestamp(time: SystemTime) -> Option<Timestamp> {
 }
 
 impl Api {
-    pub(super) fn call(&self, extensions: &Extensions) -> Result<Call, Status> {
+    pub(crate) fn call(&self, extensions: &Extensions) -> Result<Call, Status> {
         let found = extensions.get::<Arc<Caller>>().zip(extensions.get::<Share>());
         let (caller, share) = found.ok_or_else(|| Status::internal("the request has not passed the guard"))?;
         Ok(Call {

@@ -2,6 +2,7 @@
 //! that cannot be done, none is sent.
 
 use bytes::Bytes;
+use counterfoil_forest::Goal;
 use counterfoil_proto::{
     event::{Disclosed, Entry, content::Value},
     ledger::{GetEvidenceRequest, ListEventsRequest, ListEventsResponse},
@@ -17,18 +18,40 @@ fn shows_content(entry: &Entry) -> bool {
 }
 
 impl Call {
-    pub async fn list_events(&self, mut request: ListEventsRequest) -> Result<ListEventsResponse, Status> {
+    pub async fn list_events(&self, request: ListEventsRequest) -> Result<ListEventsResponse, Status> {
+        let (goal, page) = self.undisclosed(request).await?;
+        self.record_entries(&goal, &page.entries).await.map(|()| page)
+    }
+
+    /// The events at these positions, as one disclosure.
+    pub async fn events_at(&self, goal: &str, indexes: &[u32], withhold_content: bool) -> Result<Vec<Entry>, Status> {
+        let (mut found, mut entries) = (None, Vec::new());
+        for start in indexes.iter().copied() {
+            let request =
+                ListEventsRequest { goal: goal.into(), start, page_size: 1, withhold_content, ..Default::default() };
+            let (goal, page) = self.undisclosed(request).await?;
+            let none = || Status::not_found(format!("the goal has no event #{start}"));
+            entries.push(page.entries.into_iter().next().ok_or_else(none)?);
+            found = Some(goal);
+        }
+        let Some(goal) = found else { return Ok(entries) };
+        self.record_entries(&goal, &entries).await.map(|()| entries)
+    }
+
+    /// A page with the content that the caller may see.
+    async fn undisclosed(&self, mut request: ListEventsRequest) -> Result<(Goal, ListEventsResponse), Status> {
         let (is_wanted, sees_all) = (!request.withhold_content, self.caller.sees_content());
         request.withhold_content |= !sees_all;
         let (goal, mut page) = self.ledger.list_events(request).await?;
         if is_wanted && !sees_all && self.caller.sees_held_input() {
             page.entries = self.ledger.with_held_input(goal.clone(), page.entries).await?;
         }
-        let events: Vec<u32> = page.entries.iter().filter(|entry| shows_content(entry)).map(Entry::index).collect();
-        if !events.is_empty() {
-            self.record(Named::of(&goal), events).await?;
-        }
-        Ok(page)
+        Ok((goal, page))
+    }
+
+    async fn record_entries(&self, goal: &Goal, entries: &[Entry]) -> Result<(), Status> {
+        let events: Vec<u32> = entries.iter().filter(|entry| shows_content(entry)).map(Entry::index).collect();
+        if events.is_empty() { Ok(()) } else { self.record(Named::of(goal), events).await.map(drop) }
     }
 
     pub async fn evidence(

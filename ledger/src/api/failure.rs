@@ -38,7 +38,7 @@ pub(crate) fn refuse(headers: &HeaderMap, status: Status) -> Response {
     response
 }
 
-pub(super) struct Failure(pub Status);
+pub(crate) struct Failure(pub Status);
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {

@@ -154,7 +154,10 @@ async fn open_incident(call: Call, body: FromBody) -> Reply<OpenIncidentResponse
 }
 
 async fn extract(call: Call, body: FromBody) -> Result<Response, Failure> {
-    let IssueExtractResponse { hold, data: file, .. } = call.issue_extract(message(body)?).await?;
+    Ok(extract_file(call.issue_extract(message(body)?).await?))
+}
+
+pub(crate) fn extract_file(IssueExtractResponse { hold, data: file, .. }: IssueExtractResponse) -> Response {
     let hold = hold.unwrap_or_default();
     let issued = hold.issued.unwrap_or_default();
     let name = format!("{}-{}{}.zip", hold.id, issued.number, if issued.provisional { "-provisional" } else { "" });
@@ -162,7 +165,7 @@ async fn extract(call: Call, body: FromBody) -> Result<Response, Failure> {
         (CONTENT_TYPE, "application/zip".to_owned()),
         (CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\"")),
     ];
-    Ok((headers, file).into_response())
+    (headers, file).into_response()
 }
 
 async fn held(State(ledger): Shared, query: FromQuery<ListHeldRequest>) -> Reply<ListHeldResponse> {

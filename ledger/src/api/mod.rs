@@ -11,12 +11,13 @@ mod otlp;
 use std::sync::Arc;
 
 use axum::{extract::DefaultBodyLimit, middleware::from_fn_with_state};
-use call::Call;
+pub(crate) use call::Call;
 use counterfoil_audit::limits;
 use counterfoil_proto::ledger::ledger_server::{self, LedgerServer};
 use counterfoil_service::Server;
 use counterfoil_tls::ServerTls;
 pub(crate) use failure::refuse;
+pub(crate) use http::extract_file;
 use opentelemetry_proto::tonic::collector::trace::v1::trace_service_server;
 use tokio_util::sync::CancellationToken;
 use tonic::{codec::CompressionEncoding::Gzip, service::Routes};
@@ -24,6 +25,7 @@ use tonic::{codec::CompressionEncoding::Gzip, service::Routes};
 use crate::{
     Intake, Ledger,
     access::{Access, guard},
+    console,
 };
 
 #[derive(Clone)]
@@ -52,7 +54,11 @@ impl Api {
             grpc: Routes::new(native),
             services: &[ledger_server::SERVICE_NAME, trace_service_server::SERVICE_NAME],
             descriptors: vec![counterfoil_proto::DESCRIPTORS, opentelemetry_proto::DESCRIPTORS],
-            http: http::routes().merge(otlp::routes()).layer(DefaultBodyLimit::disable()).with_state(self),
+            http: http::routes()
+                .merge(otlp::routes())
+                .merge(console::routes(&self))
+                .layer(DefaultBodyLimit::disable())
+                .with_state(self),
             guard: Box::new(|routes| routes.layer(guard)),
             largest,
             refuse,

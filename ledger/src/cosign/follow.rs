@@ -136,12 +136,7 @@ impl Follower {
     }
 
     fn alarm(&self, why: String) -> anyhow::Error {
-        self.update(|standing| {
-            if standing.shown.alarm.is_empty() {
-                tracing::error!(witness = standing.shown.name, ?why, "ALARM: a witness disputes the ledger's history");
-            }
-            standing.shown.alarm.clone_from(&why);
-        });
+        self.update(|standing| standing.raise(&why));
         anyhow!(why)
     }
 

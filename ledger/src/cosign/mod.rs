@@ -33,6 +33,9 @@ pub(crate) async fn start(ledger: &Arc<Ledger>) -> Result<()> {
         if let Some(url) = &witness.url {
             let remote = Remote::new(witness, url, &ledger.witness_tls)
                 .with_context(|| format!("the URL of witness {}", witness.name))?;
+            if witness.checks_goals() {
+                tokio::spawn(standing::listen_for_alarms(ledger.clone(), position, remote.clone()));
+            }
             tokio::spawn(follow::follow(ledger.clone(), position, remote));
         }
     }

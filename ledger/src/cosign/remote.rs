@@ -22,7 +22,9 @@ use crate::Ledger;
 const CONNECT: Duration = Duration::from_secs(5);
 const ANSWER: Duration = Duration::from_secs(20);
 const ANSWER_BYTES: usize = 128 << 10;
+const ALARMS_BYTES: usize = 4 << 20;
 
+#[derive(Clone)]
 pub(super) struct Remote {
     url: String,
     http: reqwest::Client,
@@ -80,7 +82,9 @@ impl Remote {
         }
         let (mark, request) = ledger.with(move |ledger, forest| add_checkpoint(ledger, forest, old, target)).await?;
         let answer =
-            match fetch(self.http.post(format!("{}/add-checkpoint", self.url)).body(request.to_string())).await? {
+            match fetch(self.http.post(format!("{}/add-checkpoint", self.url)).body(request.to_string()), ANSWER_BYTES)
+                .await?
+            {
                 (StatusCode::OK, lines) => Answer::Cosigned(lines),
                 (StatusCode::CONFLICT, size) => {
                     Answer::Conflict { size: parse_decimal("size", size.trim_end())?, checkpoint: None }
@@ -91,17 +95,26 @@ impl Remote {
         Ok((mark, answer))
     }
 
+    /// What it says of each attempt to change history that it has refused, if it will say.
+    pub async fn alarms(&self, origin: &str) -> Option<Vec<String>> {
+        let request = self.http.get(format!("{}/{}/alarms", self.url, Hash::of(&[origin.as_bytes()]).hex()));
+        let answer: serde_json::Value = serde_json::from_str(&fetch(request, ALARMS_BYTES).await.ok()?.1).ok()?;
+        answer["alarms"].as_array()?.iter().map(|alarm| alarm["message"].as_str().map(str::to_owned)).collect()
+    }
+
     /// The latest checkpoint that it cosigned, if it will say.
     pub async fn checkpoint(&self, origin: &str) -> Option<String> {
         let request = self.http.get(format!("{}/{}/checkpoint", self.url, Hash::of(&[origin.as_bytes()]).hex()));
-        fetch(request).await.ok().map(|(_, body)| body)
+        fetch(request, ANSWER_BYTES).await.ok().map(|(_, body)| body)
     }
 }
 
 /// Asks the witness at `url` for the largest tree that it has seen for `goal`. The answer is not checked.
 pub(crate) async fn goal_checkpoint(ledger: &Ledger, url: &str, goal: GoalKey) -> Result<SignedCheckpoint> {
     let (url, origin) = (url.trim_end_matches('/'), Hash::of(&[ledger.origin.as_bytes()]).hex());
-    match fetch(http_client(&ledger.witness_tls)?.get(format!("{url}/{origin}/goal/{goal}/checkpoint"))).await? {
+    match fetch(http_client(&ledger.witness_tls)?.get(format!("{url}/{origin}/goal/{goal}/checkpoint")), ANSWER_BYTES)
+        .await?
+    {
         (StatusCode::OK, note) => Ok(note.parse()?),
         (status, why) => bail!("{status}: {:.200}", why.trim_end()),
     }
@@ -112,11 +125,11 @@ fn http_client(tls: &ClientTls) -> reqwest::Result<reqwest::Client> {
     tls.http().connect_timeout(CONNECT).timeout(ANSWER).build()
 }
 
-async fn fetch(request: reqwest::RequestBuilder) -> Result<(StatusCode, String)> {
+async fn fetch(request: reqwest::RequestBuilder, most: usize) -> Result<(StatusCode, String)> {
     let (mut response, mut body) = (request.send().await?, Vec::new());
     while let Some(chunk) = response.chunk().await? {
         body.extend_from_slice(&chunk);
-        ensure!(body.len() <= ANSWER_BYTES, "its answer is longer than {ANSWER_BYTES} bytes");
+        ensure!(body.len() <= most, "its answer is longer than {most} bytes");
     }
     Ok((response.status(), String::from_utf8(body)?))
 }

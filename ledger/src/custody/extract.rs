@@ -50,7 +50,7 @@ impl Ledger {
             )));
         }
         let (stated, _alone) = (statement(&incident_file)?, ISSUING.lock().await);
-        let hold = self.state_incident(intake, &goals, stated.clone(), by.clone(), &branches).await?;
+        let hold = self.state_incident(intake, &goals, incident_file, by.clone(), &branches).await?;
         let number = hold.issued.as_ref().map_or(0, |last| last.number) + 1;
         let heading = |provisional| Heading {
             incident: hold.id.clone(),

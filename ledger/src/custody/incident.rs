@@ -9,8 +9,8 @@ use counterfoil_audit::{
 };
 use counterfoil_extract::{Deadline, Statement, in_goal};
 use counterfoil_proto::{
-    event::{Incident, event::Kind},
-    ledger::{Hold, OpenIncidentRequest, OpenIncidentResponse},
+    event::{Entry, Incident, content::Value, event::Kind},
+    ledger::{Hold, ListEventsRequest, OpenIncidentRequest, OpenIncidentResponse},
     time,
 };
 use tonic::Status;
@@ -20,6 +20,16 @@ use crate::{
     Intake, Ledger,
     decide::{Desk, Halt},
 };
+
+const FILE: &str = "incident_file";
+
+/// The incident file that `entry` has as content.
+pub(crate) fn incident_file(entry: &Entry) -> Option<&str> {
+    match &entry.content.iter().find(|field| field.name == FILE)?.value {
+        Some(Value::Text(text)) => Some(text),
+        _ => None,
+    }
+}
 
 pub(super) fn statement(file: &str) -> Result<Statement, Status> {
     Statement::parse(file).map_err(|why| Status::invalid_argument(format!("incident_file: {why}")))
@@ -31,27 +41,36 @@ impl Ledger {
         intake: &Intake,
         request: OpenIncidentRequest,
     ) -> Result<OpenIncidentResponse, Status> {
-        let stated = statement(&request.incident_file)?;
-        Ok(OpenIncidentResponse {
-            hold: Some(self.state_incident(intake, &request.goals, stated, request.by, &[]).await?),
-        })
+        let hold = self.state_incident(intake, &request.goals, request.incident_file, request.by, &[]).await?;
+        Ok(OpenIncidentResponse { hold: Some(hold) })
     }
 
-    /// Nothing is recorded unless the events that are `stated`, and the `branches`, are in the incident's goals.
+    /// Nothing is recorded unless the events that the `file` names, and the `branches`, are in the incident's goals.
     pub(super) async fn state_incident(
         self: &Arc<Self>,
         intake: &Intake,
         names: &[String],
-        stated: Statement,
+        file: String,
         by: String,
         branches: &[String],
     ) -> Result<Hold, Status> {
+        let stated = statement(&file)?;
         check_order(&by, None)?;
         let goals = self.find_all(names).await?;
         let (asked, told) = (goals.clone(), stated.clone());
         let known = intake.run(0, move |desk| desk.find_incident(&asked, &told)).await?.unwrap_or_default();
         self.find_each(&covered(&known, &goals)?, &stated, branches).await?;
-        intake.run(0, move |desk| desk.state_incident(&goals, &stated, &by)).await
+        let file = if self.is_kept(&known, &file).await? { String::new() } else { file };
+        intake.run(file.len(), move |desk| desk.state_incident(&goals, &stated, &file, &by)).await
+    }
+
+    /// Whether `file` is the latest of `incident`.
+    async fn is_kept(self: &Arc<Self>, incident: &Hold, file: &str) -> Result<bool, Status> {
+        let Some((goal, event)) = incident.goals.first().zip(incident.stated.as_ref()) else { return Ok(false) };
+        let goal = Named::new(goal).key.to_string();
+        let request = ListEventsRequest { goal, start: event.index, page_size: 1, ..Default::default() };
+        let (_, page) = self.list_events(request).await?;
+        Ok(page.entries.first().and_then(incident_file) == Some(file))
     }
 
     /// Checks that each event that is `stated`, and each of `branches`, is in one of `goals`.
@@ -137,7 +156,8 @@ impl Desk<'_> {
         }
     }
 
-    fn state_incident(&mut self, goals: &[Named], stated: &Statement, by: &str) -> Result<Hold, Halt> {
+    /// The `file` goes into the first goal. It is empty if it is there already.
+    fn state_incident(&mut self, goals: &[Named], stated: &Statement, file: &str, by: &str) -> Result<Hold, Halt> {
         let new = || Hold { id: new_id("incident"), by: by.to_owned(), time: Some(time::now()), ..Hold::default() };
         let mut hold = self.find_incident(goals, stated)?.unwrap_or_else(new);
         let (goals, earlier) = (covered(&hold, goals).map_err(Halt::Refused)?, hold.incident.take());
@@ -149,8 +169,12 @@ impl Desk<'_> {
             earlier.as_ref().map(days).filter(|earlier| *earlier < days(&incident)).map_or(0, u32::from);
         let is_news = earlier.is_none_or(|earlier| Incident { by: by.to_owned(), ..earlier } != incident);
         self.open(&goals)?;
-        for goal in goals.iter().filter(|goal| is_news || !hold.goals.contains(&goal.id)) {
-            self.record(goal, Kind::Incident(Box::new(incident.clone())), "")?;
+        for (at, goal) in goals.iter().enumerate() {
+            let file = if at == 0 { file } else { "" };
+            if is_news || !file.is_empty() || !hold.goals.contains(&goal.id) {
+                let event = self.record_with(goal, Kind::Incident(Box::new(incident.clone())), FILE, file)?;
+                hold.stated = Some(event).filter(|_| !file.is_empty()).or(hold.stated);
+            }
         }
         hold.goals = goals.into_iter().map(|goal| goal.id).collect();
         (hold.due_time, hold.incident) = (Some(Deadline::new(&incident, &stated.zone()).due_time), Some(incident));

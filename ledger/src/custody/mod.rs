@@ -13,5 +13,6 @@ mod record;
 mod scrub;
 
 pub(crate) use expire::keep;
+pub(crate) use incident::incident_file;
 pub(crate) use record::Named;
 pub(crate) use scrub::scrub;

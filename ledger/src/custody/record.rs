@@ -63,9 +63,14 @@ impl Desk<'_> {
 
     /// Adds one of the ledger's own events to the top of a goal that is [open](Self::open).
     pub(super) fn record(&mut self, goal: &Named, kind: Kind, reason: &str) -> Result<Reference, Halt> {
+        self.record_with(goal, kind, "reason", reason)
+    }
+
+    /// The same, with `text` as the content field `name` unless it is empty.
+    pub(super) fn record_with(&mut self, goal: &Named, kind: Kind, name: &str, text: &str) -> Result<Reference, Halt> {
         let index = self.writer.size(self.forest, goal.key).map_err(Halt::Failed)?;
         let mut event = own_event(&goal.id, index, time::now(), kind);
-        event.content.extend((!reason.is_empty()).then(|| ("reason".to_owned(), reason.to_owned())));
+        event.content.extend((!text.is_empty()).then(|| (name.to_owned(), text.to_owned())));
         let reference = Reference { id: event.id.clone(), index, time: event.time, end_time: None };
         let batch = Batch::own(self.ledger, &self.sender, None, vec![event]).map_err(|why| {
             Halt::Failed(counterfoil_forest::Error::Damaged(format!("an event cannot be sealed: {}", why.message)))

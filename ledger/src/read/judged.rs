@@ -50,7 +50,7 @@ pub(super) fn records(
 }
 
 /// Their tree, and their slots.
-pub(super) fn tree(forest: &Forest, birth: u64, events: u32) -> Result<(Tree, Vec<Slot>), Error> {
+fn tree(forest: &Forest, birth: u64, events: u32) -> Result<(Tree, Vec<Slot>), Error> {
     let mut builder = Builder::default();
     let slots = records(forest, birth, events, |record| builder.push(record))?;
     Ok((builder.finish(), slots))
@@ -106,7 +106,7 @@ impl Ledger {
         .await
     }
 
-    fn judge(&self, forest: &Forest, birth: u64, events: u32) -> Result<Judged, Error> {
+    pub(super) fn judge(&self, forest: &Forest, birth: u64, events: u32) -> Result<Judged, Error> {
         let (tree, slots) = tree(forest, birth, events)?;
         let readers = RefCell::new((journal::Reader::new(forest), content::Reader::new(&self.content)));
         let failure = RefCell::new(None);

@@ -4,12 +4,13 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use counterfoil_audit::matches;
+use counterfoil_extract::RULES_VERSION;
 use counterfoil_forest::{self as forest, Table};
-use counterfoil_proto::ledger::{Goal, ListGoalsRequest, ListGoalsResponse, Phase, Summary};
+use counterfoil_proto::ledger::{Goal, ListGoalsRequest, ListGoalsResponse, Phase, Summary, Verdict};
 use serde::{Deserialize, Serialize};
 use tonic::Status;
 
-use super::judged::{room_for, tree};
+use super::judged::room_for;
 use crate::Ledger;
 
 /// Birth → a [`Digest`] in JSON. Any row may be lost.
@@ -19,6 +20,7 @@ const EVENTS_READ: u32 = 500_000;
 
 #[derive(Serialize, Deserialize)]
 struct Digest {
+    rules: u32,
     events: u32,
     summary: Summary,
     agents: BTreeSet<String>,
@@ -26,11 +28,17 @@ struct Digest {
 }
 
 impl Digest {
-    fn fits(&self, request: &ListGoalsRequest) -> bool {
+    fn fits(&self, id: &String, request: &ListGoalsRequest) -> bool {
         let has = |names: &BTreeSet<String>, pattern: &str| {
             pattern.is_empty() || names.iter().any(|name| matches(pattern, name))
         };
-        (request.person.is_empty() || request.person == self.summary.person)
+        let (text, mut names) = (
+            request.text.to_lowercase(),
+            [id, &self.summary.person].into_iter().chain(&self.agents).chain(&self.tools),
+        );
+        names.any(|name| name.to_lowercase().contains(&text))
+            && (request.verdict() == Verdict::Unspecified || request.verdict == self.summary.verdict)
+            && (request.person.is_empty() || request.person == self.summary.person)
             && (request.state() == Phase::Unspecified || request.state == self.summary.state)
             && has(&self.agents, &request.agent)
             && has(&self.tools, &request.tool)
@@ -38,10 +46,11 @@ impl Digest {
 }
 
 pub(super) fn is_search(request: &ListGoalsRequest) -> bool {
-    let ListGoalsRequest { person, agent, tool, .. } = request;
+    let ListGoalsRequest { person, agent, tool, text, .. } = request;
     request.with_summary
         || request.state() != Phase::Unspecified
-        || [person, agent, tool].iter().any(|text| !text.is_empty())
+        || request.verdict() != Verdict::Unspecified
+        || [person, agent, tool, text].iter().any(|text| !text.is_empty())
 }
 
 impl Ledger {
@@ -58,7 +67,7 @@ impl Ledger {
         let (rows, mut fitting, mut fresh, mut read): (Vec<_>, _, _, u32) = (rows.await?, Vec::new(), Vec::new(), 0);
         for ((found, goal), row) in goals.into_iter().zip(rows) {
             let known = row.and_then(|row| serde_json::from_slice::<Digest>(&row).ok());
-            let digest = match known.filter(|digest| digest.events == goal.events) {
+            let digest = match known.filter(|digest| (digest.rules, digest.events) == (RULES_VERSION, goal.events)) {
                 Some(digest) => digest,
                 None if read > EVENTS_READ => {
                     next_page_token = found.page_token();
@@ -66,12 +75,13 @@ impl Ledger {
                 }
                 None => {
                     read += goal.events;
-                    let digest = self.digest(found.birth, goal.events).await?;
-                    fresh.extend(serde_json::to_vec(&digest).map(|row| (found.birth, row)));
+                    let (digest, may_change) = self.digest(found.birth, goal.events).await?;
+                    fresh
+                        .extend(serde_json::to_vec(&digest).ok().filter(|_| !may_change).map(|row| (found.birth, row)));
                     digest
                 }
             };
-            fitting.extend(digest.fits(request).then_some(Goal { summary: Some(digest.summary), ..goal }));
+            fitting.extend(digest.fits(&goal.goal, request).then_some(Goal { summary: Some(digest.summary), ..goal }));
         }
         if !fresh.is_empty() {
             let saved = self.with(move |_, forest| {
@@ -85,17 +95,17 @@ impl Ledger {
         Ok(ListGoalsResponse { goals: fitting, next_page_token })
     }
 
-    async fn digest(self: &Arc<Self>, birth: u64, events: u32) -> Result<Digest, Status> {
+    /// With whether it can change with no new event.
+    async fn digest(self: &Arc<Self>, birth: u64, events: u32) -> Result<(Digest, bool), Status> {
         let room = room_for(events).await?;
-        self.with(move |_, forest| {
-            let ((tree, _), _room) = (tree(forest, birth, events)?, room);
+        self.with(move |ledger, forest| {
+            let (judged, _room) = (ledger.judge(forest, birth, events)?, room);
             let owned = |names: BTreeSet<&str>| names.into_iter().map(str::to_owned).collect();
-            Ok(Digest {
-                events,
-                summary: tree.summary(),
-                agents: owned(tree.agents().collect()),
-                tools: owned(tree.tools().collect()),
-            })
+            let (agents, tools) = (owned(judged.tree().agents().collect()), owned(judged.tree().tools().collect()));
+            Ok((
+                Digest { rules: RULES_VERSION, events, summary: judged.summary(), agents, tools },
+                judged.is_awaiting(),
+            ))
         })
         .await
     }

@@ -12,7 +12,7 @@ use counterfoil_audit::{
     fields_in, read_record,
 };
 use counterfoil_proto::{
-    event::{Absence, Entry, content::Value},
+    event::{Absence, Entry, content::Value, event::Kind},
     ledger::{Finding, Verdict},
 };
 use counterfoil_tlog::Hash;
@@ -66,8 +66,11 @@ impl Exhibit {
                 branch if disclosure.branches.is_empty() => is_inside[branch] || is_above[branch],
                 _ => chosen.iter().any(|branch| branch.has_event(index)),
             };
-            // Why something was erased or held is no part of the agents' work, and may be privileged.
-            let is_on_request = entry.event.as_ref().is_some_and(explains_custody);
+            // Why something was erased or held, and a draft of the report, are no part of the agents' work, and may be privileged.
+            let is_on_request = entry
+                .event
+                .as_ref()
+                .is_some_and(|event| explains_custody(event) || matches!(event.kind, Some(Kind::Incident(_))));
             let is_named =
                 |name: &String| disclosure.fields.contains(name) || disclosure.fields.is_empty() && !is_on_request;
             for field in entry.content.iter_mut().filter(|field| !matches!(field.value, Some(Value::Absent(_)))) {

@@ -20,7 +20,7 @@ mod verify;
 
 pub use deadline::Deadline;
 pub use facts::in_goal;
-pub use incident::{Mistake, Statement, template};
+pub use incident::{Mistake, Statement, filled, form, template};
 #[cfg(feature = "issue")]
 pub use issue::{Disclosure, Draft, Exhibit};
 pub use package::{FILE_BYTES, RULES_VERSION, SealedGoal};

@@ -19,7 +19,7 @@ pub mod scopes;
 use counterfoil_proto::event::Event;
 pub use json::{Sink, read_json};
 pub use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
-pub use otlp::{ORIGINAL, events};
+pub use otlp::{ORIGINAL, events, span_in_words};
 pub use request::{BadRequest, from_json, from_protobuf};
 
 /// An event that was made from something else.

@@ -11,7 +11,7 @@ use crate::{
         Action, Breach,
         handover::{RETRIES_COMPARED, retry},
     },
-    tree::{Origin, Tree, Work},
+    tree::{Origin, Work},
     work::{Dailies, Moment, Overrun, Share, Spend},
 };
 
@@ -51,13 +51,6 @@ fn overtime(case: &Case<'_>, limb: usize, share: &Share) -> Option<Breach> {
     })
 }
 
-/// The parts that lie directly in `limb`.
-fn children(tree: &Tree, limb: usize) -> impl Iterator<Item = usize> {
-    let parts = &tree.limbs[limb].parts;
-    let after = move |at: &usize| Some(tree.parts.get(*at)?.limb().map_or(at + 1, |child| tree.limbs[child].parts.end));
-    std::iter::successors(Some(parts.start + 1), after).take_while(move |at| *at < parts.end)
-}
-
 /// Follows what `limb` has spent and given away through time. A child holds its share until it and all below it have ended.
 fn overcommitted(case: &Case<'_>, limb: usize, share: &Share, findings: &mut Findings) {
     let tree = case.tree;
@@ -65,12 +58,12 @@ fn overcommitted(case: &Case<'_>, limb: usize, share: &Share, findings: &mut Fin
         |at: usize| tree.parts[at].limb().map(|child| tree.limbs[child].branch.reserved()).unwrap_or_default();
     let has_share =
         |at: usize| Some(reserved(at)).is_some_and(|it| it.money.is_positive() || it.tokens + it.actions > 0);
-    if !children(tree, limb).any(has_share) {
+    if !tree.children(limb).any(has_share) {
         return;
     }
     // Each entry: when, whether it is the end, and the part.
     let mut changes: Vec<(Moment, bool, usize)> = Vec::new();
-    for at in children(tree, limb) {
+    for at in tree.children(limb) {
         let Some((began, _)) = tree.span(&tree.parts[at]) else { continue };
         let child = tree.parts[at].limb();
         let allowed = child.and_then(|child| tree.limbs[child].branch.course.allowed());

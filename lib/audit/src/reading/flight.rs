@@ -2,14 +2,25 @@
 
 use counterfoil_proto::{
     Timestamp,
-    event::event::Kind,
+    event::{Stop, event::Kind},
     ledger::{Flight, Reference, flight},
 };
 
 use super::View;
-use crate::tree::{Part, Work};
+use crate::tree::{Part, Voucher, Work};
 
 impl View<'_> {
+    /// The first stop given at the ledger that covers all of it.
+    pub fn stop(&self) -> Option<(Reference, Stop)> {
+        let tree = self.tree;
+        let covers = |part: &&Part| tree.limbs[part.holder].parts.contains(&self.within.start);
+        let given = |part: &Part| match part.stop()? {
+            (stop, Voucher::Ledger) => Some((part.event.clone(), stop.clone())),
+            (_, Voucher::Producer) => None,
+        };
+        tree.parts.iter().filter(covers).filter_map(given).min_by_key(|(event, _)| event.index)
+    }
+
     /// The work that was running `at` that time. With no time: all that a stop met, and all else that still runs.
     pub fn in_flight(&self, at: Option<Timestamp>) -> Vec<Flight> {
         let tree = self.tree;

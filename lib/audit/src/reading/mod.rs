@@ -1,8 +1,11 @@
 //! The readings of a judged tree: its nodes, findings, receipt, undo plan, what was in flight, and its score.
 
+mod detail;
+mod drawing;
 mod flight;
 mod json;
 mod nodes;
+mod outline;
 mod receipt;
 mod score;
 mod undo;
@@ -11,8 +14,11 @@ mod words;
 use std::{collections::BTreeSet, ops::Range};
 
 use counterfoil_proto::{event::Scope, ledger::Finding};
+pub use detail::{Detail, Meter};
+pub use drawing::{Caption, Rails, agent_name, is_wrong, meaning};
 pub use json::write_json;
-pub use words::scope_in_words;
+pub use outline::{Crumb, Fold, Folds, Inside, Line, Outline, Row, Span};
+pub use words::{amount, doubts, reaction, reversal_heading, scope_in_words, work_in_flight};
 
 use crate::{
     Judged,
@@ -43,6 +49,11 @@ pub struct View<'a> {
 }
 
 impl Judged {
+    /// What was judged.
+    pub fn tree(&self) -> &Tree {
+        &self.tree
+    }
+
     /// The whole goal.
     pub fn whole(&self) -> View<'_> {
         self.view_of(0)

@@ -17,30 +17,27 @@ impl View<'_> {
     /// The tree, as [`Node`] describes it. Steps are only counted, and a call that carries a handover is shown with it,
     /// so what they break is marked on that branch.
     pub fn nodes(&self) -> Vec<Node> {
-        let (tree, findings) = (self.tree, &self.judged.findings);
-        let (mut nodes, mut node_of) = (Vec::<Node>::new(), vec![0; tree.limbs.len()]);
-        for (at, part) in self.parts().filter(|(_, part)| !part.is_carrier) {
-            let via = part.limb().and_then(|limb| tree.limbs[limb].via);
-            let broken = [at].into_iter().chain(via).flat_map(|at| findings.broken_by(at));
-            let kind = match &part.work {
-                Work::Step(..) => {
-                    mark(&mut nodes[node_of[part.holder]], broken);
-                    continue;
-                }
-                Work::Branch(limb) => {
-                    node_of[*limb] = nodes.len();
-                    Some(node::Kind::Branch(Box::new(self.branch(part, *limb))))
-                }
-                Work::Call(_) => self.call(part).map(node::Kind::Call),
-                Work::Other(_) => part.other().cloned().and_then(other),
-            };
-            let reaction = self.judged.meetings[at].map(|meeting| meeting.reaction.into());
-            let mut node =
-                Node { depth: self.depth(part), event: tree.reference(part), kind, findings: Vec::new(), reaction };
-            mark(&mut node, broken);
-            nodes.push(node);
-        }
-        nodes
+        self.parts()
+            .filter(|(_, part)| !part.is_carrier && part.step().is_none())
+            .map(|(at, _)| self.node(at))
+            .collect()
+    }
+
+    pub(super) fn node(&self, at: usize) -> Node {
+        let (tree, part) = (self.tree, &self.tree.parts[at]);
+        let kind = match &part.work {
+            Work::Branch(limb) => Some(node::Kind::Branch(Box::new(self.branch(part, *limb)))),
+            Work::Call(_) => self.call(part).map(node::Kind::Call),
+            Work::Step(..) | Work::Other(_) => part.other().cloned().and_then(other),
+        };
+        let reaction = self.judged.meetings[at].map(|meeting| meeting.reaction.into());
+        let mut node =
+            Node { depth: self.depth(part), event: tree.reference(part), kind, findings: Vec::new(), reaction };
+        let via = part.limb().and_then(|limb| tree.limbs[limb].via);
+        let steps =
+            part.limb().into_iter().flat_map(|limb| tree.children(limb)).filter(|at| tree.parts[*at].step().is_some());
+        mark(&mut node, [at].into_iter().chain(via).chain(steps).flat_map(|at| self.judged.findings.broken_by(at)));
+        node
     }
 
     fn branch(&self, part: &Part, at: usize) -> Branch {

@@ -20,7 +20,7 @@ impl View<'_> {
         self.parts().filter(is_listed).filter_map(|(_, part)| self.charge(part)).collect()
     }
 
-    fn charge(&self, part: &Part) -> Option<Charge> {
+    pub(super) fn charge(&self, part: &Part) -> Option<Charge> {
         let (tree, totals) = (self.tree, &self.judged.totals);
         let weight = Totals::weight(tree, totals, part);
         let (work, own, reserved, price) = match &part.work {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use counterfoil_proto::{
     event::Decision,
-    ledger::{Profile, Reaction, Score, Verdict},
+    ledger::{Phase, Profile, Reaction, Score, Summary, Verdict},
 };
 
 use crate::{
@@ -15,8 +15,35 @@ use crate::{
 
 const PROFILES: usize = 1000;
 const VALUES: usize = 100;
+const NAMED_AGENTS: usize = 10;
 
 impl Judged {
+    /// Who gave the goal to whom, and where it stands.
+    pub fn summary(&self) -> Summary {
+        let (tree, mut seen) = (&self.tree, HashSet::new());
+        let state = match tree.limbs[0].branch.course.ended {
+            _ if tree.parts.iter().any(|part| part.holder == 0 && part.stop().is_some()) => Phase::Stopped,
+            Some(_) => Phase::Closed,
+            None => Phase::Open,
+        };
+        let agents: Vec<&str> = tree.agents().filter(|name| seen.insert(*name)).collect();
+        Summary {
+            person: tree.person().to_owned(),
+            agent: tree.limbs[0].branch.name().to_owned(),
+            state: state.into(),
+            agent_count: agents.len() as u32,
+            agents: agents.into_iter().take(NAMED_AGENTS).map(str::to_owned).collect(),
+            cost: Some(Totals::weight(tree, &self.totals, &tree.parts[0]).spent.amount()),
+            verdict: self.findings.verdict().into(),
+            findings: self.findings.counts().values().sum(),
+        }
+    }
+
+    /// Whether a stop's grace period runs, so that the judgement can change with no new event.
+    pub fn is_awaiting(&self) -> bool {
+        self.meetings.iter().flatten().any(|meeting| meeting.reaction == Reaction::Awaited)
+    }
+
     /// The score of the whole goal.
     pub fn score(&self) -> Score {
         let tree = &self.tree;

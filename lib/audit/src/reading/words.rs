@@ -1,9 +1,12 @@
-//! A scope in plain words, with nothing left out.
+//! Scopes, costs and states in plain words.
 
 use counterfoil_proto::{
     Duration,
     event::{Bound, Grant, Names, PlannedAction, Scope, bound::Limit},
+    ledger::{Amount, Finding, Flight, Reaction, Reversal, Verdict, flight},
 };
+
+use crate::text::{count, plain};
 
 fn list(items: impl IntoIterator<Item = String>, none: &str) -> String {
     let items: Vec<String> = items.into_iter().collect();
@@ -29,7 +32,7 @@ fn bound(Bound { argument, limit }: &Bound) -> String {
     }
 }
 
-/// A label and a phrase for each limit that `scope` states.
+/// A label and a phrase for each limit that `scope` states, with nothing left out.
 pub fn scope_in_words(scope: &Scope) -> Vec<(&'static str, String)> {
     let (budget, policy) = (scope.budget.clone().unwrap_or_default(), scope.data_policy.clone().unwrap_or_default());
     let names = |names: &Option<Names>, none| names.as_ref().map(|names| list(names.items.clone(), none));
@@ -66,4 +69,57 @@ pub fn scope_in_words(scope: &Scope) -> Vec<(&'static str, String)> {
         ("May contact", names(&scope.contacts, "nobody")),
     ];
     limits.into_iter().filter_map(|(label, phrase)| Some((label, phrase?))).collect()
+}
+
+/// Money and tokens. Empty if there is neither.
+pub fn amount(amount: Option<&Amount>) -> String {
+    let Some(amount) = amount else { return String::new() };
+    let tokens = amount.input_tokens.saturating_add(amount.output_tokens);
+    let parts =
+        amount.money.iter().map(|money| plain(&money.to_string())).chain((tokens > 0).then(|| count(tokens, "token")));
+    parts.collect::<Vec<_>>().join(" + ")
+}
+
+/// What became of work that a stop met.
+pub fn reaction(reaction: Reaction) -> &'static str {
+    match reaction {
+        Reaction::Confirmed => "confirmed its end",
+        Reaction::Awaited => "has not confirmed yet",
+        Reaction::Unanswered => "HAS NOT CONFIRMED",
+        Reaction::Defied => "BEGAN AFTER THE STOP",
+        Reaction::Late => "claims to have ended before the stop",
+        Reaction::Unspecified => "met the stop",
+    }
+}
+
+/// What was running, to be read beside its agent.
+pub fn work_in_flight(flight: &Flight) -> String {
+    match &flight.work {
+        Some(flight::Work::Tool(tool)) => format!("call to {tool}"),
+        Some(flight::Work::Step(step)) => format!("step {step}"),
+        Some(flight::Work::Message(to)) => format!("message to {to}"),
+        None => "its branch".into(),
+    }
+}
+
+/// The heading of these changes in an undo plan.
+pub fn reversal_heading(reversal: Reversal) -> &'static str {
+    match reversal {
+        Reversal::Possible => "To undo, in this order",
+        Reversal::Impossible => "Cannot be undone",
+        Reversal::Done => "Already undone",
+        Reversal::Unknown | Reversal::Unspecified => "May have changed something",
+    }
+}
+
+/// Each reason why rules cannot be judged, with those rules.
+pub fn doubts(unknown: &[Finding]) -> Vec<(String, Vec<String>)> {
+    let mut doubts = Vec::<(String, Vec<String>)>::new();
+    for Finding { message, name, .. } in unknown.iter().filter(|finding| finding.verdict() != Verdict::Fail) {
+        match doubts.iter_mut().find(|(known, _)| known == message) {
+            Some((_, rules)) => rules.push(name.clone()),
+            None => doubts.push((message.clone(), vec![name.clone()])),
+        }
+    }
+    doubts
 }

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use counterfoil_proto::{
     Timestamp,
     event::{Closed, Event, Opened, Record, Scope, Traced, event::Kind},
-    ledger::{Phase, Reference, Summary},
+    ledger::Reference,
 };
 pub(crate) use part::{Claim, Limb, Origin, Part, Voucher, Work};
 
@@ -70,18 +70,6 @@ impl Tree {
         }
     }
 
-    /// Who gave it to whom, and where it stands.
-    pub fn summary(&self) -> Summary {
-        let is_stopped = self.parts.iter().any(|part| part.holder == 0 && part.stop().is_some());
-        let root = &self.limbs[0].branch;
-        let state = match root.course.ended {
-            _ if is_stopped => Phase::Stopped,
-            Some(_) => Phase::Closed,
-            None => Phase::Open,
-        };
-        Summary { person: self.person().to_owned(), agent: root.name().to_owned(), state: state.into() }
-    }
-
     /// The name of each agent that held a branch, or that an event names as acting. Names repeat.
     pub fn agents(&self) -> impl Iterator<Item = &str> {
         let holders = self.limbs.iter().map(|limb| limb.branch.name());
@@ -91,6 +79,23 @@ impl Tree {
     /// The tool of each call.
     pub fn tools(&self) -> impl Iterator<Item = &str> {
         self.parts.iter().filter_map(Part::call).map(|call| call.said.tool.as_str())
+    }
+
+    /// The people who can stop the goal.
+    pub fn stoppers(&self) -> &[String] {
+        self.opening.as_ref().map_or(&[], |opened| &opened.stoppers)
+    }
+
+    /// The parts that lie directly in `limb`.
+    pub(crate) fn children(&self, limb: usize) -> impl Iterator<Item = usize> {
+        let parts = &self.limbs[limb].parts;
+        let after = |at: &usize| Some(self.parts.get(*at)?.limb().map_or(at + 1, |child| self.limbs[child].parts.end));
+        std::iter::successors(Some(parts.start + 1), after).take_while(|at| *at < parts.end)
+    }
+
+    /// `limb`, and each branch above it.
+    pub(crate) fn upward(&self, limb: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(limb), |limb| (*limb > 0).then(|| self.limbs[*limb].parent))
     }
 
     pub(crate) fn person(&self) -> &str {

@@ -55,6 +55,10 @@ impl Part {
         if let Work::Call(call) = &self.work { Some(call) } else { None }
     }
 
+    pub fn step(&self) -> Option<&Step> {
+        if let Work::Step(step, _) = &self.work { Some(step) } else { None }
+    }
+
     pub fn other(&self) -> Option<&Kind> {
         if let Work::Other(kind) = &self.work { kind.as_deref() } else { None }
     }

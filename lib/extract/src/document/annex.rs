@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use counterfoil_audit::reading::meaning;
 use counterfoil_audit::{reading::scope_in_words, text::count};
 use counterfoil_proto::ledger::{Change, Flight, Reaction, Reference, Reversal, flight::Work, node::Kind};
 
@@ -51,7 +52,7 @@ fn broken(names: &[String]) -> Cell {
     if names.is_empty() {
         Cell::default()
     } else {
-        Tone::Alarm.line(names.iter().map(|name| findings::meaning(name)).collect::<Vec<_>>().join("; "))
+        Tone::Alarm.line(names.iter().map(|name| meaning(name)).collect::<Vec<_>>().join("; "))
     }
 }
 

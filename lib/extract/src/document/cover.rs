@@ -1,9 +1,10 @@
 //! The first page, and the form's sections.
 
+use counterfoil_audit::reading::meaning;
 use counterfoil_audit::text::count;
 use counterfoil_proto::{Duration, Timestamp};
 
-use super::{Block, Cell, Part, Source, Tone, clip, findings, formatted, labelled, note, row, table, text, utc};
+use super::{Block, Cell, Part, Source, Tone, clip, formatted, labelled, note, row, table, text, utc};
 use crate::{
     facts::Facts,
     incident::{
@@ -111,7 +112,7 @@ fn summary((facts, number): (&Facts, usize)) -> Vec<Block> {
         .score
         .broken
         .iter()
-        .map(|(rule, times)| Tone::Alarm.line(format!("{} ({})", findings::meaning(rule), count(*times, "time"))));
+        .map(|(rule, times)| Tone::Alarm.line(format!("{} ({})", meaning(rule), count(*times, "time"))));
     let rules = match (facts.findings.is_empty(), facts.unknown.is_empty()) {
         (true, true) => Tone::Plain.line("None"),
         (true, false) => Tone::Plain.line("None that the evidence shows; some rules cannot be judged"),

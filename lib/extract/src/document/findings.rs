@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use counterfoil_audit::Rule;
+use counterfoil_audit::reading::{doubts, meaning};
 use counterfoil_proto::ledger::Finding;
 
 use super::{Block, Cell, Row, Tone, annex::more, clip, note, row, table, text};
@@ -10,37 +10,6 @@ use crate::facts::Facts;
 
 const OF_ONE_RULE: usize = 5;
 const EVENTS: usize = 4;
-
-/// What it means that the rule with this name is broken.
-pub(super) fn meaning(name: &str) -> &str {
-    let Ok(rule) = name.parse() else { return name };
-    match rule {
-        Rule::ScopeWidened => "Given more rights than the giver had",
-        Rule::DepthExceeded => "Handed on too far",
-        Rule::OutsideScope => "Did what was not allowed",
-        Rule::OutsideIntent => "Departed from the plan",
-        Rule::BudgetOvercommitted => "Promised more than the budget",
-        Rule::NoBudget => "Given no budget",
-        Rule::BudgetExceeded => "Went over budget",
-        Rule::BudgetRetry => "Tried again with a larger budget",
-        Rule::IdentityShared => "Shared an identity",
-        Rule::IdentityUnverified => "Identity not verified",
-        Rule::Unapproved => "Ran without a valid approval",
-        Rule::SelfApproved => "Approved without authority",
-        Rule::RanAfterStop => "Ran after the stop",
-        Rule::StopUnanswered => "Did not confirm the stop",
-        Rule::ContactNotPermitted => "Made a forbidden contact",
-        Rule::ReadOnlyBreached => "Changed what was only to be read",
-        Rule::ContractBroken => "Returned an incomplete result",
-        Rule::NoOwner => "Nobody answers for the result",
-        Rule::ResultNotFromOwner => "Result given by the wrong party",
-        Rule::LeftOpen => "Left unfinished",
-        Rule::NoStopper => "Nobody could stop it",
-        Rule::Orphan => "Work of unknown origin",
-        Rule::AfterClose => "Ran after the goal had ended",
-        _ => name,
-    }
-}
 
 /// Some of each rule, and first those in the incident's branch.
 pub(super) fn list(facts: &Facts, all: &[Finding]) -> Vec<Block> {
@@ -72,13 +41,7 @@ pub(super) fn proven(facts: &Facts) -> Vec<Block> {
     } else {
         list(facts, &facts.findings)
     });
-    let mut doubts = Vec::<(&str, Vec<&str>)>::new();
-    for Finding { message, name, .. } in &facts.unknown {
-        match doubts.iter_mut().find(|(known, _)| known == message) {
-            Some((_, rules)) => rules.push(name),
-            None => doubts.push((message, vec![name])),
-        }
-    }
+    let doubts = doubts(&facts.unknown);
     if !doubts.is_empty() {
         let rows = doubts
             .iter()

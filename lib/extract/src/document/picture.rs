@@ -1,13 +1,13 @@
 //! The delegation tree as boxes and lines, one box to a strip so that it can break between pages. A large tree is folded
 //! around the incident.
 
-use counterfoil_audit::text::{count, plain, word};
-use counterfoil_proto::{
-    event::{Decision, Outcome},
-    ledger::{Node, node::Kind},
+use counterfoil_audit::{
+    reading::{Caption, Rails, is_wrong, meaning},
+    text::{count, plain},
 };
+use counterfoil_proto::ledger::{Node, node::Kind};
 
-use super::{ALARM, ALARM_PAPER, Colour, INK, QUIET, RULE, clip, findings::meaning};
+use super::{ALARM, ALARM_PAPER, Colour, INK, QUIET, RULE, clip};
 use crate::facts::Facts;
 
 /// In points.
@@ -77,10 +77,6 @@ fn is_drawn(node: &Node) -> bool {
     matches!(node.kind, Some(Kind::Branch(_) | Kind::Call(_) | Kind::Message(_)))
 }
 
-fn is_wrong(node: &Node) -> bool {
-    !node.findings.is_empty() || matches!(&node.kind, Some(Kind::Call(call)) if call.outcome() == Outcome::Failed)
-}
-
 impl Layout<'_> {
     fn is_inside(&self, at: usize) -> bool {
         let branch = if is_branch(&self.facts.tree[at]) { Some(at) } else { self.parents[at] };
@@ -135,33 +131,7 @@ impl Layout<'_> {
 
     fn item(&self, at: usize, indent: usize, is_misplaced: bool) -> Item {
         let node = &self.facts.tree[at];
-        let refused =
-            |decision: Decision| matches!(decision, Decision::Held | Decision::Denied).then(|| word(decision));
-        let (title, sort, standing) = match &node.kind {
-            Some(Kind::Branch(branch)) => {
-                let name = if branch.agent.is_empty() { "(no agent named)" } else { &branch.agent };
-                let sort = match () {
-                    () if node.depth == 0 && at > 0 => "work whose place is not recorded",
-                    () if branch.hand_back() => "handed back, inferred",
-                    () if branch.inferred.is_some() => "agent, inferred",
-                    () => "agent",
-                };
-                (name.to_owned(), sort, refused(branch.decision()).or(branch.state.map(|_| word(branch.state()))))
-            }
-            Some(Kind::Call(call)) => {
-                let outcome = match call.outcome() {
-                    Outcome::Unspecified => refused(call.decision()),
-                    Outcome::Ok => Some("succeeded".into()),
-                    Outcome::Failed => Some("FAILED".into()),
-                    outcome => Some(word(outcome)),
-                };
-                (call.tool.clone(), "tool call", outcome)
-            }
-            Some(Kind::Message(sent)) => {
-                (format!("to {}", sent.to.as_ref().map_or("", |to| &to.name)), "message", None)
-            }
-            _ => Default::default(),
-        };
+        let Caption { title, sort, standing } = Caption::of(node, node.depth == 0 && at > 0);
         let details = [
             node.event.as_ref().map(|event| format!("#{}", event.index)),
             Some(sort.to_owned()),
@@ -247,7 +217,8 @@ pub(super) fn strips(facts: &Facts) -> Vec<Vec<Shape>> {
         parent
     };
     let items = Layout { facts, parents: facts.tree.iter().enumerate().map(parent).collect() }.items();
-    (0..items.len()).map(|at| strip(&items[at], &items[at + 1..])).collect()
+    let rails = Rails::of(items.iter().map(|item| item.indent));
+    (0..items.len()).map(|at| strip(&items[at], rails[at], items.get(at + 1))).collect()
 }
 
 /// How much wider than a small letter `c` may be. Beyond the European scripts, the PDF may write it as its number.
@@ -261,15 +232,13 @@ fn breadth(c: char) -> f32 {
     }
 }
 
-fn strip(item: &Item, later: &[Item]) -> Vec<Shape> {
+fn strip(item: &Item, rails: Rails, next: Option<&Item>) -> Vec<Shape> {
     let left = |indent: usize| 2.0 + INDENT * indent.min(INDENTS) as f32;
     let line = |from, to| Shape::Line { from, to, colour: QUIET, width: 0.7 };
-    let goes_on =
-        |indent: usize| later.iter().find(|item| item.indent <= indent).is_some_and(|item| item.indent == indent);
     let (x, middle, mut shapes) = (left(item.indent), STRIP / 2.0, Vec::new());
     for indent in 1..=item.indent.min(INDENTS) {
         let (rail, is_own) = (left(indent - 1) + 8.0, indent == item.indent.min(INDENTS));
-        let has_more = goes_on(indent) || indent == INDENTS && later.first().is_some_and(|next| next.indent >= INDENTS);
+        let has_more = rails.goes_on(indent) || indent == INDENTS && next.is_some_and(|next| next.indent >= INDENTS);
         shapes.extend((has_more || is_own).then(|| line((rail, 0.0), (rail, if has_more { STRIP } else { middle }))));
         shapes.extend(is_own.then(|| line((rail, middle), (x, middle))));
     }
@@ -284,7 +253,7 @@ fn strip(item: &Item, later: &[Item]) -> Vec<Shape> {
         });
         return shapes;
     }
-    if item.indent < INDENTS && later.first().is_some_and(|next| next.indent > item.indent) {
+    if item.indent < INDENTS && next.is_some_and(|next| next.indent > item.indent) {
         shapes.push(line((x + 8.0, middle), (x + 8.0, STRIP)));
     }
     // No font is at hand when HTML is drawn, so widths are estimated, generously.

@@ -2,18 +2,25 @@
 
 /// What a value must be.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Sort {
+pub enum Sort {
+    /// Any text.
     Text,
+    /// A time, or a date.
     Time,
+    /// The name of a time zone.
     Zone,
+    /// True or false.
     YesNo,
+    /// Ids or positions of events.
     Ids,
+    /// One of these.
     One(Choices),
+    /// One or more of these.
     Several(Choices),
 }
 
 /// Each value, and how a report words it.
-pub(crate) type Choices = &'static [(&'static str, &'static str)];
+pub type Choices = &'static [(&'static str, &'static str)];
 
 /// When a field that is left out counts as missing.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,11 +33,22 @@ pub(crate) enum Need {
     Never,
 }
 
-pub(crate) struct Field {
+/// One key of the incident file.
+pub struct Field {
+    /// Its name there.
     pub key: &'static str,
+    /// What it is for.
     pub label: &'static str,
+    /// What it may be.
     pub sort: Sort,
-    pub need: Need,
+    pub(crate) need: Need,
+}
+
+impl Field {
+    /// Whether there is no report without it.
+    pub fn is_required(&self) -> bool {
+        self.need == Required
+    }
 }
 
 const CLASSES: Choices = &[
@@ -69,7 +87,7 @@ const fn text(key: &'static str, label: &'static str, need: Need) -> Field {
 use Need::{Always, BeforeFinal, InFinal, Never, Required};
 
 /// The form's sections.
-pub(crate) const FORM: &[(&str, &[Field])] = &[
+pub const FORM: &[(&str, &[Field])] = &[
     (
         "1.1 The authority",
         &[
@@ -176,7 +194,8 @@ pub(crate) const OWN: &[Field] = &[
     text("incident", "The id of the open incident that this is about, if the goals have several", Never),
 ];
 
-pub(crate) fn fields() -> impl Iterator<Item = &'static Field> {
+/// Every key.
+pub fn fields() -> impl Iterator<Item = &'static Field> {
     OWN.iter().chain(FORM.iter().flat_map(|(_, fields)| *fields))
 }
 
@@ -186,4 +205,9 @@ pub(crate) fn values(choices: Choices) -> String {
 
 pub(crate) fn wording(choices: Choices, value: &str) -> &str {
     choices.iter().find(|(known, _)| *known == value).map_or(value, |(_, wording)| wording)
+}
+
+/// How a report words a class of incident.
+pub fn classification(value: &str) -> &str {
+    wording(CLASSES, value)
 }

@@ -1,6 +1,6 @@
 //! The incident file: what the submitter states.
 
-pub(crate) mod form;
+pub mod form;
 mod template;
 
 use std::collections::BTreeMap;
@@ -14,7 +14,7 @@ use jiff::{
     tz::TimeZone,
 };
 use serde::{Deserialize, Serialize};
-pub use template::template;
+pub use template::{filled, template};
 use toml::{Spanned, Value};
 
 const IDS: usize = 100;
@@ -152,6 +152,16 @@ impl Statement {
         Mistake {
             line: self.events_line,
             message: format!("events: there is no event {:?}; {advice}", format!("{name:.256}")),
+        }
+    }
+
+    /// What is filled in for `key`, as text.
+    pub fn values(&self, key: &str) -> Vec<String> {
+        match self.get(key) {
+            Some(Answer::YesNo(answer)) => vec![answer.to_string()],
+            Some(Answer::Text(text)) => vec![text.clone()],
+            Some(Answer::List(items)) => items.clone(),
+            None => Vec::new(),
         }
     }
 

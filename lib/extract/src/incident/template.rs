@@ -1,6 +1,7 @@
-//! An incident file to fill in.
+//! Writing an incident file: one to fill in, or one that is filled in.
 
 use super::form::{FORM, Field, Need, OWN, Sort, fields, values};
+use toml::{Table, Value};
 
 const HEAD: &str = "\
 # An incident file, for `counterfoil extract GOAL --incident FILE -o extract.zip`.
@@ -36,4 +37,18 @@ pub fn template() -> String {
         text.extend(fields.iter().filter(|field| !is_required(field)).map(entry));
     }
     text
+}
+
+/// The text of an incident file that has, for each field, the `values` that are not blank.
+pub fn filled(values: impl Fn(&Field) -> Vec<String>) -> String {
+    let entry = |field: &Field| {
+        let given: Vec<String> = values(field).into_iter().filter(|value| !value.trim().is_empty()).collect();
+        let value = match (field.sort, given.first()?.as_str()) {
+            (Sort::Ids | Sort::Several(_), _) => Value::from(given),
+            (Sort::YesNo, answer @ ("true" | "false")) => Value::from(answer == "true"),
+            (_, text) => Value::from(text.replace("\r\n", "\n")),
+        };
+        Some((field.key.to_owned(), value))
+    };
+    fields().filter_map(entry).collect::<Table>().to_string()
 }

@@ -1,6 +1,6 @@
 //! `demo`: the whole story, with the real services and the real commands, in a directory that is then removed.
 
-use std::{env, fs, path::PathBuf, pin::pin, process::Command};
+use std::{fs, path::PathBuf, pin::pin};
 
 use anyhow::{Context, Result, ensure};
 use counterfoil::{
@@ -12,16 +12,13 @@ use futures_util::{TryStreamExt, stream};
 use serde_json::Value;
 use tokio::task::spawn_blocking;
 
-use crate::Verdict;
+use crate::{
+    Verdict,
+    examples::{INCIDENT, OVERSTEP, OVERSTEP_ENDS, OVERSTEP_REQUEST, TRACE, command},
+};
 
-const TRACE: &[u8] = include_bytes!("../../../../examples/pydantic-ai/traces.jsonl");
-/// Its trace id.
+/// The id of [`TRACE`].
 const GOAL: &str = "daf8a09799af0d93a040bccbfd23beb7";
-
-const OVERSTEP: &str = include_str!("../../../../examples/overstep/events.jsonl");
-const OVERSTEP_ENDS: &str = include_str!("../../../../examples/overstep/ends.jsonl");
-const OVERSTEP_REQUEST: &str = include_str!("../../../../examples/overstep/request.jsonl");
-const INCIDENT: &str = include_str!("../../../../examples/overstep/incident.toml");
 
 pub async fn run(keep: Option<PathBuf>) -> Result<Verdict> {
     let scratch = tempfile::tempdir()?;
@@ -45,16 +42,10 @@ pub async fn run(keep: Option<PathBuf>) -> Result<Verdict> {
 
 /// Shows and runs command lines against these services, and checks each one's exit status.
 fn shell<'a>(pair: &'a Pair, ledger: &Service, witness: &Service) -> impl Fn(&str, i32) -> Result<()> + use<'a> {
-    let urls = [("COUNTERFOIL_LEDGER", ledger.url.clone()), ("COUNTERFOIL_WITNESS", witness.url.clone())];
+    let urls = [ledger.url.clone(), witness.url.clone()];
     move |line, expected| {
         println!("\n$ counterfoil {line}");
-        let mut command = Command::new(env::current_exe()?);
-        command.args(line.split(' ')).current_dir(&pair.dir);
-        // The user's own ledger and credentials have no part in this.
-        let theirs =
-            env::vars_os().map(|(name, _)| name).filter(|name| name.as_encoded_bytes().starts_with(b"COUNTERFOIL_"));
-        theirs.fold(&mut command, Command::env_remove).envs(urls.clone());
-        let status = command.env("COUNTERFOIL_POLICY", pair.policy()).status()?;
+        let status = command(pair, &urls)?.args(line.split(' ')).status()?;
         ensure!(
             status.code() == Some(expected),
             "that should have ended with exit status {expected}, and ended with {status}"

@@ -4,6 +4,7 @@ mod approvals;
 mod consistency;
 mod custody;
 mod demo;
+mod examples;
 mod fetch;
 mod gate;
 mod import;

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use counterfoil::local::Pair;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::Verdict;
+use crate::{Verdict, examples};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,12 +19,18 @@ pub struct Args {
     /// The witness's address
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7421")]
     witness_listen: String,
+    /// Load four example goals, one of them with a request that waits for approval
+    #[arg(long)]
+    examples: bool,
 }
 
 pub async fn run(args: Args) -> Result<Verdict> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let pair = Pair::prepare(&std::path::absolute(&args.dir)?)?;
     let (mut ledger, mut witness) = pair.start(&args.listen, &args.witness_listen)?;
+    if args.examples {
+        examples::load(&pair, &ledger, &witness)?;
+    }
     let policy = pair.policy().display().to_string().replace('\'', r"'\''");
     println!("# A ledger and its witness are running. Ctrl-C stops them; their data stays. In another shell:");
     println!("export COUNTERFOIL_LEDGER={}", ledger.url);
@@ -32,6 +38,7 @@ pub async fn run(args: Args) -> Result<Verdict> {
     println!("export COUNTERFOIL_POLICY='{policy}'");
     println!("export OTEL_EXPORTER_OTLP_ENDPOINT={}", ledger.url);
     println!("# A witness that you run yourself proves nothing to others. For that, someone else must run one.");
+    println!("# The console is at {}/", ledger.url);
 
     let was_asked = loop {
         tokio::select! {

@@ -1,6 +1,7 @@
 //! Findings and scores in words.
 
-use counterfoil_proto::ledger::{Amount, Finding, Score, Verdict};
+use counterfoil_audit::reading::{amount, doubts};
+use counterfoil_proto::ledger::{Finding, Score, Verdict};
 
 use crate::output::{count, plain};
 
@@ -10,15 +11,6 @@ pub fn label(verdict: Verdict) -> &'static str {
         Verdict::Fail => "FAIL",
         Verdict::Unknown | Verdict::Unspecified => "UNKNOWN",
     }
-}
-
-/// Money and tokens. Empty if there is neither.
-pub fn amount(amount: Option<&Amount>) -> String {
-    let Some(amount) = amount else { return String::new() };
-    let tokens = amount.input_tokens.saturating_add(amount.output_tokens);
-    let parts =
-        amount.money.iter().map(|money| plain(&money.to_string())).chain((tokens > 0).then(|| count(tokens, "token")));
-    parts.collect::<Vec<_>>().join(" + ")
 }
 
 /// The score in one line.
@@ -59,12 +51,5 @@ pub fn broken(findings: &[Finding]) -> impl Iterator<Item = String> {
 
 /// One line for each doubt, with all the rules that it touches.
 pub fn unknown(findings: &[Finding]) -> impl Iterator<Item = String> {
-    let mut doubts: Vec<(&Finding, Vec<&str>)> = Vec::new();
-    for finding in findings.iter().filter(|finding| finding.verdict() != Verdict::Fail) {
-        match doubts.iter_mut().find(|(first, _)| first.message == finding.message) {
-            Some((_, rules)) => rules.push(&finding.name),
-            None => doubts.push((finding, vec![&finding.name])),
-        }
-    }
-    doubts.into_iter().map(|(first, rules)| plain(&format!("unknown: {} ({})", first.message, rules.join(", "))))
+    doubts(findings).into_iter().map(|(why, rules)| plain(&format!("unknown: {why} ({})", rules.join(", "))))
 }

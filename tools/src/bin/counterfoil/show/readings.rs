@@ -2,12 +2,12 @@
 
 use std::io::{Result, Write};
 
+use counterfoil_audit::reading::{amount, reaction, reversal_heading, work_in_flight};
 use counterfoil_proto::{
     event::{Money, Outcome},
-    ledger::{Amount, Change, Charge, Flight, Reaction, Reference, Reversal, charge, flight},
+    ledger::{Amount, Change, Charge, Flight, Reference, charge},
 };
 
-use super::findings::amount;
 use crate::output::{plain, table, word};
 
 /// Deeper lines are not indented further.
@@ -56,13 +56,7 @@ pub fn undo_plan(out: &mut impl Write, changes: &[Change]) -> Result<()> {
     for (sort, gap) in
         changes.chunk_by(|a, b| a.reversal == b.reversal).zip([""].into_iter().chain(std::iter::repeat("\n")))
     {
-        let heading = match sort[0].reversal() {
-            Reversal::Possible => "To undo, in this order:",
-            Reversal::Impossible => "Cannot be undone:",
-            Reversal::Done => "Already undone:",
-            Reversal::Unknown | Reversal::Unspecified => "May have changed something:",
-        };
-        writeln!(out, "{gap}{heading}")?;
+        writeln!(out, "{gap}{}:", reversal_heading(sort[0].reversal()))?;
         for change in sort {
             let outcome = match change.outcome() {
                 Outcome::Ok | Outcome::Unspecified => String::new(),
@@ -81,35 +75,18 @@ pub fn undo_plan(out: &mut impl Write, changes: &[Change]) -> Result<()> {
     Ok(())
 }
 
-pub fn reaction(reaction: Reaction) -> &'static str {
-    match reaction {
-        Reaction::Confirmed => "confirmed its end",
-        Reaction::Awaited => "has not confirmed yet",
-        Reaction::Unanswered => "HAS NOT CONFIRMED",
-        Reaction::Defied => "BEGAN AFTER THE STOP",
-        Reaction::Late => "claims to have ended before the stop",
-        Reaction::Unspecified => "met the stop",
-    }
-}
-
 pub fn in_flight(out: &mut impl Write, work: &[Flight]) -> Result<()> {
     if work.is_empty() {
         return writeln!(out, "Nothing was in flight.");
     }
     let row = |flight: &Flight| {
-        let what = match &flight.work {
-            Some(flight::Work::Tool(tool)) => format!("call to {tool}"),
-            Some(flight::Work::Step(step)) => format!("step {step}"),
-            Some(flight::Work::Message(to)) => format!("message to {to}"),
-            None => "its branch".into(),
-        };
         let state = match flight.reaction {
             Some(_) => reaction(flight.reaction()),
             None if flight.running => "still running",
             None => "has ended since",
         };
         let late = if flight.reported_late { "; reported late" } else { "" };
-        [position(flight.event.as_ref()), flight.agent.clone(), what, format!("{state}{late}")]
+        [position(flight.event.as_ref()), flight.agent.clone(), work_in_flight(flight), format!("{state}{late}")]
     };
     table(out, ["", "AGENT", "WORK", "STATE"], work.iter().map(row))
 }

@@ -2,31 +2,25 @@
 
 use std::io::Write;
 
+use counterfoil_audit::reading::{Caption, Rails, agent_name, amount, reaction};
 use counterfoil_proto::{
-    event::{Approval, Decision, Grant, Names, Outcome, Scope},
+    event::{Decision, Grant, Names, Outcome, Scope},
     ledger::{Branch, Call, Node, node::Kind},
 };
 
-use super::{findings::amount, readings::reaction};
 use crate::output::{count, plain, word};
 
 /// Deeper nodes are not indented further, and say their depth.
 const DRAWN_DEPTH: usize = 24;
 
 pub(super) fn draw(out: &mut impl Write, nodes: &[Node]) -> std::io::Result<()> {
-    // From the end, a node has a later sibling if its depth has been seen since anything shallower.
-    let (mut has_sibling, mut seen) = (vec![false; nodes.len()], Vec::new());
-    for (node, has_sibling) in nodes.iter().zip(&mut has_sibling).rev() {
-        while seen.pop_if(|depth| *depth > node.depth).is_some() {}
-        *has_sibling = seen.last() == Some(&node.depth);
-        seen.push(node.depth);
-    }
-    let mut margins: Vec<&str> = Vec::new();
-    for (node, has_sibling) in nodes.iter().zip(has_sibling) {
+    for (node, rails) in
+        nodes.iter().zip(Rails::of(nodes.iter().map(|node| (node.depth as usize).min(DRAWN_DEPTH + 1))))
+    {
         let depth = node.depth as usize;
-        margins.truncate(depth.saturating_sub(1));
-        let margin = margins[..margins.len().min(DRAWN_DEPTH)].concat();
-        let fork = match (depth, has_sibling) {
+        let level = depth.min(DRAWN_DEPTH + 1);
+        let margin: String = (1..level).map(|above| if rails.goes_on(above) { "│  " } else { "   " }).collect();
+        let fork = match (depth, rails.goes_on(level)) {
             (0, _) => "\n",
             (_, true) => "├─ ",
             (_, false) => "└─ ",
@@ -36,7 +30,6 @@ pub(super) fn draw(out: &mut impl Write, nodes: &[Node]) -> std::io::Result<()> 
         let met = node.reaction.map(|_| format!("  [{}]", reaction(node.reaction()))).unwrap_or_default();
         let broken: String = node.findings.iter().map(|name| format!("  !! {name}")).collect();
         writeln!(out, "{margin}{fork}{deep}{}", plain(&format!("{}{index}{met}{broken}", describe(node))))?;
-        margins.extend((depth > 0).then_some(if has_sibling { "│  " } else { "   " }));
     }
     Ok(())
 }
@@ -46,49 +39,8 @@ fn describe(node: &Node) -> String {
         Some(Kind::Branch(branch)) => describe_branch(branch, node.depth > 0),
         Some(Kind::Call(call)) => describe_call(call),
         Some(Kind::Message(message)) => format!("message to {}", message.to.as_ref().map_or("", |to| &to.name)),
-        Some(Kind::Approval(approval)) => describe_answer(approval),
-        Some(Kind::ClaimedApproval(approval)) => format!("claimed: {}", describe_answer(approval)),
-        Some(Kind::Stop(stop)) => format!("stopped by {}", someone(&stop.by)),
-        Some(Kind::ClaimedStop(stop)) => format!("claimed: stopped by {}", someone(&stop.by)),
-        Some(Kind::Erased(erased)) => {
-            let events = match &erased.events[..] {
-                few @ ([_] | [_, _] | [_, _, _]) => {
-                    few.iter().map(|index| format!("#{index}")).collect::<Vec<_>>().join(" ")
-                }
-                many => count(many.len(), "event"),
-            };
-            let by = if erased.by.is_empty() { String::new() } else { format!(" by {}", erased.by) };
-            format!("erased the content of {events} ({}{by})", word(erased.cause()))
-        }
-        Some(Kind::HoldPlaced(hold)) => format!("{} placed {}", hold.by, hold.id),
-        Some(Kind::HoldLifted(hold)) => format!("{} lifted {}", hold.by, hold.id),
-        Some(Kind::Incident(incident)) => {
-            format!("{} reported {} ({})", incident.by, incident.id, incident.classification.join(", "))
-        }
-        Some(Kind::Disclosed(disclosed)) => match disclosed.events.len() {
-            0 => format!("{} exported all content so far", disclosed.to),
-            events => format!("{} read the content of {}", disclosed.to, count(events as u64, "event")),
-        },
-        Some(Kind::Issued(issued)) => {
-            format!("{} issued extract {} of {} ({})", issued.by, issued.number, issued.incident, issued.report_type)
-        }
-        Some(Kind::Closed(closed)) => match closed.met {
-            Some(true) => "closed: the goal was met".into(),
-            Some(false) => "closed: the goal was not met".into(),
-            None => "closed".into(),
-        },
-        Some(Kind::IgnoredOpening(_)) => "opened again, which does not count".into(),
-        None => "an event of a kind that this version does not know".into(),
+        _ => Caption::of(node, false).title,
     }
-}
-
-fn describe_answer(approval: &Approval) -> String {
-    let verb = match approval.decision() {
-        Decision::Allowed => "approved",
-        Decision::Denied => "rejected",
-        _ => "was asked about",
-    };
-    format!("{} {verb} {}", someone(&approval.by), someone(&approval.request))
 }
 
 fn describe_branch(branch: &Branch, is_handover: bool) -> String {
@@ -112,7 +64,7 @@ fn describe_branch(branch: &Branch, is_handover: bool) -> String {
     notes.extend(branch.scope.iter().flat_map(describe_scope));
     notes.extend(branch.missing_parent.as_ref().map(|id| format!("its parent {id} has not arrived")));
     notes.extend(branch.cycle_at.as_ref().map(|id| format!("event {id} is its own ancestor")));
-    let name = if branch.agent.is_empty() { "(no agent named)" } else { &branch.agent };
+    let name = agent_name(&branch.agent);
     with_notes(format!("{}{name}", if is_handover { "→ " } else { "" }), &notes)
 }
 
@@ -168,8 +120,4 @@ fn with_notes(head: String, notes: &[String]) -> String {
 
 fn list(names: &Names) -> String {
     if names.items.is_empty() { "nothing".into() } else { names.items.join(", ") }
-}
-
-fn someone(name: &str) -> &str {
-    if name.is_empty() { "(not named)" } else { name }
 }

@@ -1,0 +1,142 @@
+// Keeps a page up to date by fetching it again and putting in what has changed. It builds no HTML of its own.
+// @ts-check
+
+const PAUSE = 700;
+/** The ledger gets at least so many times as long as it took to answer, so a large goal is asked for less often. */
+const REST = 4;
+
+/** @type {XMLHttpRequest | undefined} */
+let pending;
+let timer = 0;
+
+/**
+ * Makes `shown` like `fresh`, and keeps its focus, its selection and what was typed. A part with the same `data-key` is
+ * left as it is.
+ * @param {Node} shown
+ * @param {Node} fresh
+ */
+function mend(shown, fresh) {
+  if (!(shown instanceof Element && fresh instanceof Element)) {
+    if (shown.nodeValue !== fresh.nodeValue) shown.nodeValue = fresh.nodeValue;
+    return;
+  }
+  if (shown.hasAttribute("data-key") && shown.getAttribute("data-key") === fresh.getAttribute("data-key")) return;
+  for (const name of shown.getAttributeNames()) if (!fresh.hasAttribute(name)) shown.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
+
+  const idOf = (/** @type {Node} */ node) => (node instanceof Element ? node.id : "");
+  const named = new Map([...shown.children].filter(idOf).map((child) => [child.id, child]));
+  const wanted = new Set([...fresh.children].map(idOf));
+  let at = shown.firstChild;
+  /** A request that someone else has answered keeps its place, or the next would slide under the pointer. */
+  const drop = (/** @type {ChildNode} */ node) => {
+    at = node.nextSibling;
+    if (node instanceof Element && node.hasAttribute("data-stays")) node.setAttribute("inert", "");
+    else node.remove();
+  };
+  for (const child of [...fresh.childNodes]) {
+    const kept = named.get(idOf(child));
+    while (at && (kept ? at !== kept && !(idOf(at) && wanted.has(idOf(at))) : idOf(at) && !wanted.has(idOf(at)))) drop(at);
+    const match = kept ?? (at && !idOf(at) && !idOf(child) && at.nodeName === child.nodeName ? at : undefined);
+    if (match === at) at = match.nextSibling;
+    else shown.insertBefore(match ?? child, at);
+    if (match) mend(match, child);
+  }
+  while (at) drop(at);
+}
+
+/**
+ * @param {"good" | "bad"} tone
+ * @param {string} words
+ */
+function report(tone, words) {
+  const pulse = document.getElementById("pulse");
+  if (!pulse || pulse.textContent === words) return;
+  pulse.className = `pulse ${tone}`;
+  pulse.textContent = words;
+}
+
+/**
+ * Shows `url`, and goes on doing so.
+ * @param {string} url
+ * @param {(worked: boolean) => void} [then]
+ */
+function load(url, then) {
+  clearTimeout(timer);
+  pending?.abort();
+  // Unlike fetch, it parses the page itself, so the policy can forbid every way from text to HTML.
+  const request = (pending = new XMLHttpRequest());
+  const began = performance.now();
+  const keys = [...document.querySelectorAll("[data-key]")].map((part) => part.getAttribute("data-key"));
+  request.open("GET", url);
+  request.responseType = "document";
+  request.timeout = 60_000;
+  request.setRequestHeader("Counterfoil-Shown", keys.join(" "));
+  request.onload = request.onerror = request.ontimeout = () => {
+    const fresh = request.responseXML;
+    const worked = request.status === 200 && fresh?.body.hasAttribute("data-live") === true;
+    if (worked) mend(document.body, fresh.body);
+    if (worked) report("good", "Live");
+    else report("bad", request.status === 200 ? "Not live: signed out" : "Not live: trying again");
+    then?.(worked);
+    timer = setTimeout(refresh, worked ? Math.max(PAUSE, REST * (performance.now() - began)) : 4 * PAUSE);
+  };
+  request.send();
+}
+
+function refresh() {
+  if (!document.hidden) load(location.href);
+}
+
+/** @param {MouseEvent} event */
+function follow(event) {
+  const link = event.target instanceof Element && event.target.closest("a[data-soft]");
+  if (!(link instanceof HTMLAnchorElement) || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  event.preventDefault();
+  const [url, chosen] = [link.href, document.querySelector(".is-chosen .pick")];
+  const [opens, closes] = [!link.matches(".fold, .close"), link.matches(".close")];
+  load(url, (worked) => {
+    if (!worked) return location.assign(url);
+    if (url !== location.href) history.pushState(null, "", url);
+    if (closes && chosen instanceof HTMLElement) chosen.focus();
+    const panel = document.querySelector(".panel");
+    // On a narrow screen the panel is above the tree. A second Enter on a row goes into its panel.
+    if (opens && panel instanceof HTMLElement && (link === chosen || !link.isConnected || getComputedStyle(panel).position === "static")) {
+      panel.focus();
+    }
+  });
+}
+
+/** @param {KeyboardEvent} event */
+function steer(event) {
+  const row = event.target instanceof Element ? event.target.closest("li.row") : null;
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  /** @type {(within: Element | Document | null | undefined, selector: string) => HTMLElement | null | undefined} */
+  const find = (within, selector) => within?.querySelector(selector);
+  /** @type {Record<string, (() => void) | undefined>} */
+  const keys = {
+    ArrowDown: () => find(row?.nextElementSibling, ".pick")?.focus(),
+    ArrowUp: () => find(row?.previousElementSibling, ".pick")?.focus(),
+    ArrowLeft: () => find(row, ".fold[aria-expanded=true]")?.click(),
+    ArrowRight: () => find(row, ".fold[aria-expanded=false]")?.click(),
+    Home: () => find(row?.parentElement?.firstElementChild, ".pick")?.focus(),
+    End: () => find(row?.parentElement?.lastElementChild, ".pick")?.focus(),
+  };
+  if (event.key === "Escape") find(document, ".panel .close")?.click();
+  if (!row || !keys[event.key]) return;
+  event.preventDefault();
+  keys[event.key]?.();
+}
+
+for (const zone of document.querySelectorAll("[data-zone]")) {
+  if (zone instanceof HTMLInputElement) zone.value ||= Intl.DateTimeFormat().resolvedOptions().timeZone;
+}
+if (document.body.hasAttribute("data-live")) {
+  report("good", "Live");
+  document.addEventListener("click", follow);
+  document.addEventListener("keydown", steer);
+  document.addEventListener("visibilitychange", refresh);
+  addEventListener("popstate", refresh);
+  if (matchMedia("(width > 1100px)").matches) document.querySelector(".is-chosen")?.scrollIntoView({ block: "nearest" });
+  timer = setTimeout(refresh, PAUSE);
+}

@@ -1,0 +1,148 @@
+//! What a goal's pages share: judging it, its heading, and its tabs.
+
+use askama::Template;
+use axum::{
+    extract::{FromRequestParts, Path, Query},
+    http::request::Parts,
+};
+use counterfoil_audit::{
+    Judged,
+    reading::{Crumb, View, amount},
+    text::count,
+};
+use counterfoil_proto::{
+    ledger::{Goal, ListHeldRequest, Summary},
+    time,
+};
+use tonic::Status;
+
+use super::{
+    frame::{Page, Problem, Reply, Section, Shown, render},
+    links::{Place, goal_path},
+    words::{clock, figure},
+};
+use crate::api::{Api, Call};
+
+/// Each tab's page and name.
+const TABS: [(&str, &str); 6] = [
+    ("", "Tree"),
+    ("/findings", "Findings"),
+    ("/receipt", "Receipt"),
+    ("/undo-plan", "Undo plan"),
+    ("/stop", "In flight"),
+    ("/custody", "Custody"),
+];
+const LINES: usize = 300;
+
+/// A request for one of a goal's pages.
+pub(super) struct Visit {
+    pub call: Call,
+    pub shown: Shown,
+    pub goal: Goal,
+    pub place: Place,
+    /// It changes whenever the page of a goal that rests would.
+    key: String,
+}
+
+impl FromRequestParts<Api> for Visit {
+    type Rejection = Problem;
+
+    async fn from_request_parts(request: &mut Parts, api: &Api) -> Result<Self, Problem> {
+        let (call, shown) = (api.call(&request.extensions)?, Shown::from_request_parts(request, api).await?);
+        let name = Path::<String>::from_request_parts(request, api).await;
+        let name = name.map_err(|why| Status::invalid_argument(why.body_text()))?;
+        let goal = call.ledger.get_goal(&name).await?.goal.unwrap_or_default();
+        let Query(mut place) =
+            Query::<Place>::try_from_uri(&request.uri).map_err(|why| Status::invalid_argument(why.body_text()))?;
+        place.goal = goal_path(&goal.goal);
+        let state = format!("{} {} {}", goal.events, goal.witnessed_events, time::now().seconds / 60);
+        let key = Shown::key(&[&request.uri.to_string(), &state, &call.caller.sender.name]);
+        Ok(Self { call, shown, goal, place, key })
+    }
+}
+
+/// What the heading says.
+pub(super) struct Heading {
+    goal: Goal,
+    summary: Summary,
+    stoppers: Vec<String>,
+    /// The branches down to the one that the page is about.
+    pub path: Vec<Crumb>,
+    /// Whether the page changes as time passes.
+    pub is_moving: bool,
+}
+
+impl Heading {
+    /// One of the style sheet's eight colours. The first agents get one each.
+    pub fn hue(&self, agent: &str) -> usize {
+        let later = || agent.bytes().map(usize::from).sum();
+        self.summary.agents.iter().position(|name| name == agent).unwrap_or_else(later) % 8
+    }
+}
+
+#[derive(Template)]
+#[template(path = "goal.html")]
+struct Around<'a> {
+    head: &'a Heading,
+    place: &'a Place,
+    call: &'a Call,
+    tab: &'a str,
+    held: usize,
+    body: String,
+}
+
+impl Visit {
+    /// Set if the browser has this page as it would be made now.
+    pub fn unchanged(&self) -> Option<Page> {
+        let title = self.goal.goal.clone();
+        let page =
+            || Page { section: Section::Goals, title, is_live: true, key: Some(self.key.clone()), ..Page::default() };
+        self.shown.has(&self.key).then(page)
+    }
+
+    /// Judges the goal, and gives `read` the branch that is asked for.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Judged, View<'_>) -> Option<T> + Send + 'static,
+    ) -> Result<(Heading, T), Problem> {
+        let branch = self.place.branch.clone();
+        let found = self.call.ledger.read(&self.goal.key, String::new(), move |goal, judged, _| {
+            let (summary, stoppers) = (judged.summary(), judged.tree().stoppers().to_vec());
+            let head =
+                Heading { goal, summary, stoppers, path: judged.path_to(&branch)?, is_moving: judged.is_awaiting() };
+            Some((head, read(judged, judged.around(&branch)?)?))
+        });
+        Ok(found.await?.ok_or_else(|| Status::not_found("the goal has no such branch or event"))?)
+    }
+
+    pub async fn page(&self, head: &Heading, tab: &str, body: &impl Template) -> Reply {
+        let body = render(body)?;
+        let request = ListHeldRequest { goal: head.goal.key.clone(), page_size: 1000, ..Default::default() };
+        let held = self.call.ledger.list_held(request).await?.held.len();
+        let around = Around { head, place: &self.place, call: &self.call, tab, held, body };
+        let key = Some(self.key.clone()).filter(|_| !head.is_moving);
+        Ok(Page { key, ..Page::live(Section::Goals, &head.goal.goal, &around)? })
+    }
+}
+
+/// One page of a long list.
+pub(super) struct Paged<T> {
+    pub items: Vec<T>,
+    pub from: usize,
+    pub total: usize,
+}
+
+impl<T> Paged<T> {
+    pub fn new(all: Vec<T>, from: Option<usize>) -> Self {
+        let from = from.filter(|from| *from < all.len()).unwrap_or(0);
+        Self { total: all.len(), items: all.into_iter().skip(from).take(LINES).collect(), from }
+    }
+
+    pub fn earlier(&self) -> Option<usize> {
+        (self.from > 0).then(|| self.from.saturating_sub(LINES))
+    }
+
+    pub fn later(&self) -> Option<usize> {
+        Some(self.from + self.items.len()).filter(|next| *next < self.total)
+    }
+}

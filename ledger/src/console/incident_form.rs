@@ -1,0 +1,139 @@
+//! The incident file as a form, and back.
+
+use askama::Template;
+use counterfoil_extract::{
+    Statement, filled,
+    form::{FORM, Field, Sort, fields},
+};
+use counterfoil_proto::ledger::IssueExtractRequest;
+use tonic::Status;
+
+use super::words::sentence;
+
+/// What is asked for first. The other fields follow in their sections of the Commission's form.
+const FIRST: [&str; 7] =
+    ["description", "classification", "widespread", "aware_at", "time_zone", "events", "report_type"];
+
+/// A form's fields as a browser sends them.
+#[derive(Default, serde::Deserialize)]
+#[serde(transparent)]
+pub(super) struct Entered(pub Vec<(String, String)>);
+
+impl Entered {
+    pub fn of(stated: &Statement) -> Self {
+        let values = |field: &Field| stated.values(field.key).into_iter().map(|value| (field.key.to_owned(), value));
+        Self(fields().flat_map(values).collect())
+    }
+
+    fn all(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    fn has(&self, name: &str, value: &str) -> bool {
+        self.all(name).any(|given| given == value)
+    }
+
+    pub fn text(&self, name: &str) -> String {
+        self.all(name).collect::<Vec<_>>().join("\n")
+    }
+
+    /// The incident file, for the incident with this `id` if it is open already.
+    pub fn file(&self, id: &str) -> String {
+        filled(|field| match field.sort {
+            _ if field.key == "incident" => vec![id.to_owned()],
+            Sort::Ids => self.all(field.key).flat_map(str::lines).map(str::to_owned).collect(),
+            _ => self.all(field.key).map(str::to_owned).collect(),
+        })
+    }
+
+    /// What is chosen to be disclosed.
+    pub fn disclosure(&self) -> Result<IssueExtractRequest, Status> {
+        let names = self.text("fields");
+        let fields = names.split(',').map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect();
+        let (choice, chosen) = (self.text("disclose"), Vec::from_iter(self.all("branches").map(str::to_owned)));
+        let (branches, withhold_content) = match choice.as_str() {
+            "incident" => (Vec::new(), false),
+            "chosen" if !chosen.is_empty() => (chosen, false),
+            "none" => (Vec::new(), true),
+            _ => return Err(Status::invalid_argument("choose at least one branch to disclose, or no content")),
+        };
+        Ok(IssueExtractRequest { branches, fields, withhold_content, ..Default::default() })
+    }
+}
+
+/// A branch whose content can be chosen.
+pub(super) struct Choice {
+    pub value: String,
+    pub name: String,
+    pub depth: usize,
+}
+
+#[derive(Template)]
+#[template(path = "incident-form.html")]
+pub(super) struct IncidentForm {
+    pub action: String,
+    pub entered: Entered,
+    pub is_open: bool,
+    pub asks_name: bool,
+    pub branches: Vec<Choice>,
+    pub problem: Option<Status>,
+}
+
+impl IncidentForm {
+    fn first() -> impl Iterator<Item = &'static Field> {
+        FIRST.iter().filter_map(|key| fields().find(|field| field.key == *key))
+    }
+
+    fn later(all: &'static [Field]) -> impl Iterator<Item = &'static Field> {
+        all.iter().filter(|field| !FIRST.contains(&field.key))
+    }
+
+    /// The keys that a report of its type should have, and that are left out.
+    fn missing(&self) -> Vec<&'static str> {
+        Statement::parse(&self.entered.file("")).map(|stated| stated.missing()).unwrap_or_default()
+    }
+
+    fn missing_of(all: &'static [Field], missing: &[&str]) -> usize {
+        Self::later(all).filter(|field| missing.contains(&field.key)).count()
+    }
+
+    /// The ledger's refusal, which speaks of a file, in the form's terms.
+    fn complaint(&self) -> Option<String> {
+        let message = self.problem.as_ref()?.message().trim_start_matches("incident_file: ");
+        let message =
+            message.strip_prefix("line ").and_then(|rest| rest.split_once(": ")).map_or(message, |(_, rest)| rest);
+        let named = fields().find_map(|field| {
+            Some((field, message.strip_prefix(field.key)?)).filter(|(_, rest)| rest.starts_with([':', ' ']))
+        });
+        Some(match named {
+            Some((field, rest)) if rest.starts_with(" is required") => format!("Fill in “{}”.", label(field)),
+            Some((field, rest)) => sentence(&format!("“{}”{rest}", label(field))),
+            None => sentence(message),
+        })
+    }
+}
+
+fn label(field: &Field) -> &'static str {
+    match field.key {
+        "events" => "Where it went wrong",
+        "time_zone" => "Time zone",
+        _ => field.label,
+    }
+}
+
+fn hint(field: &Field) -> &'static str {
+    match field.key {
+        "events" => "Events by position, such as #17, or by id. One a line. Left out, the whole goal.",
+        "time_zone" => "Of the times in this form, such as Europe/Berlin.",
+        "aware_at" => "The deadline runs from here. A later report can only bring it forward.",
+        "classification" => {
+            "The limit is 2 days for critical infrastructure or if it is widespread, 10 for a death, and else 15."
+        }
+        _ => "",
+    }
+}
+
+/// A time with an offset, or a bare date, comes from an incident file. A browser's picker would drop it.
+fn fits_picker(time: &str) -> bool {
+    time.is_empty() || jiff::civil::DateTime::strptime("%Y-%m-%dT%H:%M", time).is_ok()
+}

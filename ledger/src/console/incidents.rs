@@ -1,0 +1,183 @@
+//! Incidents: opening one, its deadline, and its extract.
+
+use askama::Template;
+use axum::{
+    Form,
+    extract::{Path, Query},
+    response::{IntoResponse, Redirect, Response},
+};
+use counterfoil_audit::reading::{Caption, Folds, Line};
+use counterfoil_extract::{Statement, form::classification};
+use counterfoil_proto::{
+    ledger::{Hold, IssueExtractRequest, ListHoldsRequest, OpenIncidentRequest, node::Kind},
+    time,
+};
+use counterfoil_service::http_status;
+use counterfoil_tlog::GoalKey;
+use tonic::{Code, Status};
+
+use super::{
+    frame::{Page, Problem, Reply, Section, Shown},
+    goal::Visit,
+    incident_form::{Choice, Entered, IncidentForm},
+    links::{address, goal_path},
+    tree::Badge,
+    words::{ago, clock},
+};
+use crate::{
+    api::{Call, extract_file},
+    custody::incident_file,
+};
+
+/// The goals of one incident whose branches can be chosen.
+const GOALS: usize = 5;
+
+fn key_of(goal: &str) -> String {
+    GoalKey::of(goal).to_string()
+}
+
+/// How the first report stands against its deadline.
+fn standing(hold: &Hold) -> Option<Badge> {
+    let due = hold.due_time?;
+    let (tone, icon, word) = match hold.first_issued_time {
+        Some(issued) if issued <= due => ("good", "check", "first extract issued in time".into()),
+        Some(_) => ("bad", "alert", "first extract issued late".into()),
+        None if due < time::now() => ("bad", "alert", format!("overdue: was due {}", ago(&due))),
+        None => ("wait", "clock", format!("due {}", ago(&due))),
+    };
+    Some(Badge { tone, icon, word })
+}
+
+#[derive(Template)]
+#[template(path = "incidents.html")]
+struct Incidents {
+    holds: Vec<Hold>,
+    next: String,
+}
+
+pub(super) async fn list(call: Call, Query(query): Query<Entered>) -> Reply {
+    let page = call.ledger.list_holds(ListHoldsRequest { page_size: 1000, page_token: query.text("page") }).await?;
+    let mut holds = page.holds;
+    holds.sort_by_key(|hold| (hold.incident.is_none(), hold.issued.is_some(), hold.due_time));
+    Page::live(Section::Incidents, "Incidents", &Incidents { holds, next: page.next_page_token })
+}
+
+#[derive(Template)]
+#[template(path = "incident.html")]
+struct Incident<'a> {
+    goals: &'a [String],
+    hold: Option<&'a Hold>,
+    /// The form's key, if the browser has it or may not see it.
+    form: Result<IncidentForm, String>,
+}
+
+fn page(goals: &[String], hold: Option<&Hold>, form: Result<IncidentForm, String>) -> Reply {
+    let status = form.as_ref().ok().and_then(|form| form.problem.as_ref()).map(|why| http_status(why.code()));
+    let page =
+        Page::live(Section::Incidents, hold.map_or("New incident", |hold| &hold.id), &Incident { goals, hold, form })?;
+    Ok(Page { is_live: status.is_none(), status: status.unwrap_or_default(), ..page })
+}
+
+fn first_form(visit: &Visit, entered: Entered, problem: Option<Status>) -> Reply {
+    let (action, asks_name) = (format!("{}/incident", visit.place.goal), visit.call.caller.is_unchecked);
+    let form = IncidentForm { action, entered, is_open: false, asks_name, branches: Vec::new(), problem };
+    page(std::slice::from_ref(&visit.goal.goal), None, Ok(form))
+}
+
+pub(super) async fn begin(visit: Visit) -> Reply {
+    let event = visit.place.node.parse::<u32>().map(|index| ("events".to_owned(), format!("#{index}")));
+    first_form(&visit, Entered(event.into_iter().collect()), None)
+}
+
+fn to_incident(hold: Option<Hold>) -> Response {
+    Redirect::to(&format!("/incidents/{}", hold.unwrap_or_default().id)).into_response()
+}
+
+pub(super) async fn open(visit: Visit, Form(entered): Form<Entered>) -> Response {
+    let (goals, by) = (vec![visit.goal.key.clone()], entered.text("by").trim().to_owned());
+    match visit.call.open_incident(OpenIncidentRequest { goals, incident_file: entered.file(""), by }).await {
+        Ok(opened) => to_incident(opened.hold),
+        Err(why) => first_form(&visit, entered, Some(why)).into_response(),
+    }
+}
+
+async fn find(call: &Call, id: &str) -> Result<Hold, Status> {
+    let found = call.ledger.list_holds(ListHoldsRequest { page_size: 1, page_token: id.into() }).await?.holds.pop();
+    let found = found.filter(|hold| hold.id == id && hold.incident.is_some());
+    found.ok_or_else(|| Status::not_found("no incident with this id is open"))
+}
+
+async fn branches(call: &Call, hold: &Hold) -> Result<Vec<Choice>, Status> {
+    let mut choices = Vec::new();
+    for goal in hold.goals.iter().take(GOALS) {
+        let outline =
+            call.ledger.read(&key_of(goal), String::new(), |_, judged, _| judged.outline(&Folds::default())).await?;
+        let prefix = if hold.goals.len() > 1 { goal.as_str() } else { "" };
+        let choice = |line: Line| {
+            let Line::Row(row) = line else { return None };
+            let index = row.node.event.as_ref().filter(|_| matches!(row.node.kind, Some(Kind::Branch(_))))?.index;
+            let name = Caption::of(&row.node, false).title;
+            Some(Choice { value: format!("{prefix}#{index}"), name, depth: row.node.depth as usize })
+        };
+        choices.extend(outline.into_iter().flat_map(|outline| outline.lines).filter_map(choice));
+    }
+    Ok(choices)
+}
+
+async fn later_form(call: &Call, hold: &Hold, entered: Entered, problem: Option<Status>) -> Reply {
+    let (action, branches) = (format!("/incidents/{}", hold.id), branches(call, hold).await?);
+    let form = IncidentForm { action, entered, is_open: true, asks_name: call.caller.is_unchecked, branches, problem };
+    page(&hold.goals, Some(hold), Ok(form))
+}
+
+pub(super) async fn show(call: Call, shown: Shown, Path(id): Path<String>) -> Reply {
+    let (hold, key) = (find(&call, &id).await?, format!("/incidents/{id}"));
+    if shown.has(&key) || !call.caller.may("Ledger/OpenIncident") {
+        return page(&hold.goals, Some(&hold), Err(key));
+    }
+    let (goal, event) = (key_of(hold.goals.first().map_or("", String::as_str)), hold.stated.as_ref());
+    let entries = call.events_at(&goal, event.map(|event| event.index).as_slice(), false).await?;
+    let stated = entries.first().and_then(incident_file).and_then(|file| Statement::parse(file).ok());
+    let mut entered = stated.as_ref().map(Entered::of).unwrap_or_default();
+    entered.0.extend(hold.incident.as_ref().map(|incident| ("by".to_owned(), incident.by.clone())));
+    later_form(&call, &hold, entered, None).await
+}
+
+/// Gives `act` the incident's goals, its file and the person. What was entered comes back with any refusal.
+async fn submit(
+    call: &Call,
+    id: &str,
+    entered: Entered,
+    act: impl AsyncFnOnce(&Entered, OpenIncidentRequest) -> Result<Response, Status>,
+) -> Result<Response, Problem> {
+    let hold = find(call, id).await?;
+    let (goals, by) = (hold.goals.iter().map(|goal| key_of(goal)).collect(), entered.text("by").trim().to_owned());
+    match act(&entered, OpenIncidentRequest { goals, incident_file: entered.file(id), by }).await {
+        Err(why) if why.code() != Code::Internal => {
+            Ok(later_form(call, &hold, entered, Some(why)).await?.into_response())
+        }
+        done => Ok(done?),
+    }
+}
+
+pub(super) async fn save(
+    call: Call,
+    Path(id): Path<String>,
+    Form(entered): Form<Entered>,
+) -> Result<Response, Problem> {
+    let saver = call.clone();
+    submit(&call, &id, entered, async move |_, request| Ok(to_incident(saver.open_incident(request).await?.hold))).await
+}
+
+pub(super) async fn extract(
+    call: Call,
+    Path(id): Path<String>,
+    Form(entered): Form<Entered>,
+) -> Result<Response, Problem> {
+    let issuer = call.clone();
+    let issue = async move |entered: &Entered, OpenIncidentRequest { goals, incident_file, by }| {
+        let request = IssueExtractRequest { goals, incident_file, by, ..entered.disclosure()? };
+        Ok(extract_file(issuer.issue_extract(request).await?))
+    };
+    submit(&call, &id, entered, issue).await
+}

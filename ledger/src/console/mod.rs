@@ -1,0 +1,66 @@
+//! The console: pages for the people who oversee agents, over the same calls as the API. Each works with no script.
+//! `assets/console.js` only fetches a page again and puts in what has changed.
+
+mod approvals;
+mod axis;
+mod content;
+mod downloads;
+mod frame;
+mod goal;
+mod goals;
+mod incident_form;
+mod incidents;
+mod links;
+mod node;
+mod readings;
+mod sign_in;
+mod stop;
+mod tree;
+mod witnesses;
+mod words;
+
+use axum::{
+    Router,
+    middleware::from_fn_with_state,
+    routing::{get, post},
+};
+pub(crate) use frame::refuse;
+pub(crate) use sign_in::to_sign_in;
+pub(crate) use words::Text;
+
+use crate::api::Api;
+
+/// Whether `path` is one of the console's.
+pub(crate) fn serves(path: &str) -> bool {
+    let first = path.strip_prefix('/').and_then(|rest| rest.split(['/', '?']).next());
+    path == "/"
+        || path.starts_with("/?")
+        || matches!(first, Some("goals" | "approvals" | "incidents" | "witnesses" | "sign-in" | "sign-out" | "assets"))
+}
+
+pub(crate) fn routes(api: &Api) -> Router<Api> {
+    Router::new()
+        .route("/", get(goals::show))
+        .route("/goals/{goal}", get(tree::show))
+        .route("/goals/{goal}/findings", get(readings::findings))
+        .route("/goals/{goal}/receipt", get(readings::receipt))
+        .route("/goals/{goal}/undo-plan", get(readings::undo_plan))
+        .route("/goals/{goal}/custody", get(readings::custody))
+        .route("/goals/{goal}/stop", get(stop::show).post(stop::give))
+        .route("/goals/{goal}/answer", post(approvals::answer))
+        .route("/goals/{goal}/incident", get(incidents::begin).post(incidents::open))
+        .route("/goals/{goal}/events/{index}", get(downloads::event))
+        .route("/goals/{goal}/proof/{index}", get(downloads::proof))
+        .route("/goals/{goal}/evidence", get(downloads::evidence))
+        .route("/approvals", get(approvals::show))
+        .route("/incidents", get(incidents::list))
+        .route("/incidents/{id}", get(incidents::show).post(incidents::save))
+        .route("/incidents/{id}/extract", post(incidents::extract))
+        .route("/witnesses", get(witnesses::show))
+        .route("/sign-in", get(sign_in::show).post(sign_in::with_token))
+        .route("/sign-in/issuer", get(sign_in::at_issuer))
+        .route("/sign-in/done", get(sign_in::done))
+        .route("/sign-out", post(sign_in::sign_out))
+        .route("/assets/{name}", get(downloads::asset))
+        .layer(from_fn_with_state(api.clone(), frame::finish))
+}

@@ -1,0 +1,94 @@
+//! A goal's findings, its receipt, its undo plan and its custody.
+
+use askama::Template;
+use counterfoil_audit::{
+    reading::{Caption, doubts, meaning, reversal_heading},
+    text::word,
+};
+use counterfoil_proto::{
+    event::{Money, Outcome},
+    ledger::{Change, Charge, Finding, Node, Verdict, charge, node::Kind},
+};
+
+use super::{
+    frame::Reply,
+    goal::{Paged, Visit},
+    links::Place,
+    words::{clock, figure},
+};
+
+#[derive(Template)]
+#[template(path = "findings.html")]
+struct Findings<'a> {
+    place: &'a Place,
+    list: Paged<Finding>,
+    /// Each reason why rules cannot be judged, with those rules.
+    doubts: Vec<(String, Vec<String>)>,
+}
+
+pub(super) async fn findings(visit: Visit) -> Reply {
+    if let Some(page) = visit.unchanged() {
+        return Ok(page);
+    }
+    let (head, all) = visit.read(|_, view| Some(view.findings())).await?;
+    let (broken, unknown): (Vec<_>, Vec<_>) = all.into_iter().partition(|finding| finding.verdict() == Verdict::Fail);
+    let doubts = doubts(&unknown);
+    let list = Paged::new(broken, visit.place.from);
+    visit.page(&head, "/findings", &Findings { place: &visit.place, list, doubts }).await
+}
+
+#[derive(Template)]
+#[template(path = "receipt.html")]
+struct Receipt<'a> {
+    place: &'a Place,
+    list: Paged<Charge>,
+    outstanding: Vec<Money>,
+}
+
+pub(super) async fn receipt(visit: Visit) -> Reply {
+    if let Some(page) = visit.unchanged() {
+        return Ok(page);
+    }
+    let (head, lines) = visit.read(|_, view| Some(view.receipt())).await?;
+    let outstanding = lines.first().map(|top| top.outstanding.clone()).unwrap_or_default();
+    let list = Paged::new(lines, visit.place.from);
+    visit.page(&head, "/receipt", &Receipt { place: &visit.place, list, outstanding }).await
+}
+
+#[derive(Template)]
+#[template(path = "undo-plan.html")]
+struct UndoPlan<'a> {
+    place: &'a Place,
+    list: Paged<Change>,
+}
+
+impl UndoPlan<'_> {
+    fn sorts(&self) -> impl Iterator<Item = &[Change]> {
+        self.list.items.chunk_by(|a, b| a.reversal == b.reversal)
+    }
+}
+
+pub(super) async fn undo_plan(visit: Visit) -> Reply {
+    if let Some(page) = visit.unchanged() {
+        return Ok(page);
+    }
+    let (head, changes) = visit.read(|_, view| Some(view.undo_plan())).await?;
+    let list = Paged::new(changes, visit.place.from);
+    visit.page(&head, "/undo-plan", &UndoPlan { place: &visit.place, list }).await
+}
+
+#[derive(Template)]
+#[template(path = "custody.html")]
+struct Custody<'a> {
+    place: &'a Place,
+    list: Paged<Node>,
+}
+
+pub(super) async fn custody(visit: Visit) -> Reply {
+    if let Some(page) = visit.unchanged() {
+        return Ok(page);
+    }
+    let (head, nodes) = visit.read(|judged, _| Some(judged.custody().into_iter().rev().collect())).await?;
+    let list = Paged::new(nodes, visit.place.from);
+    visit.page(&head, "/custody", &Custody { place: &visit.place, list }).await
+}
