@@ -50,6 +50,11 @@ impl Options {
         let all: Vec<_> =
             self.listen.to_socket_addrs().with_context(|| format!("cannot listen on {}", self.listen))?.collect();
         let Some(address) = all.iter().find(|address| !address.ip().to_canonical().is_loopback()) else {
+            ensure!(
+                access.is_on() || !self.behind_tls_proxy,
+                "with no authentication, a proxy would let anyone in. Make a token with `counterfoil-ledger token create`, or put \
+                 [[workload]] or [oidc] into the file of --config"
+            );
             return Ok(all);
         };
         ensure!(

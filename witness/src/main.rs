@@ -111,6 +111,7 @@ async fn serve(Options { dir, listen, charge, network }: Options) -> Result<()> 
         http: http::routes(witness.clone()),
         guard: Box::new(|routes| routes),
         largest: |path| if path.ends_with("/Push") { PUSH_BYTES } else { REQUEST_BYTES },
+        streams: &[],
         refuse: |_, status| http::refuse(&status),
         trouble: Arc::new(move || witness.trouble()),
         measure: Arc::new(move |metrics| measured.measure(metrics)),

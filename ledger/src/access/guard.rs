@@ -89,7 +89,8 @@ pub(crate) async fn guard(
     let is_page = call.is_some() && console::serves(request.uri.path());
     match access.admit(&request, call.as_deref(), is_page).await.map_err(|refused| *refused) {
         Ok(caller) => {
-            if !caller.sender.name.is_empty() {
+            // Strangers have one share between them, so they cannot shut out those who are known.
+            if !caller.is_unchecked {
                 request.extensions.insert(Client(caller.sender.name.as_str().into()));
             }
             request.extensions.insert(Arc::new(caller));

@@ -99,6 +99,9 @@ impl Access {
 
     /// Whether a caller who was let in still may be. A stream outlives the check at its start.
     pub fn recheck(&self, caller: &Caller) -> Result<(), Status> {
+        if caller.is_unchecked && self.is_on() {
+            return Err(Status::unavailable("the ledger has begun to authenticate; connect again"));
+        }
         caller.check_expiry()?;
         caller.token.as_ref().map_or(Ok(()), |hash| self.tokens.find(hash).map(drop))
     }

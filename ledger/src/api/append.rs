@@ -1,12 +1,16 @@
 //! The `Append` stream. One task reads and seals requests while the responses of earlier ones wait for their commits.
 
-use std::sync::Arc;
+use std::{
+    sync::{Arc, LazyLock},
+    thread::available_parallelism,
+};
 
 use counterfoil_audit::{decode, limits};
 use counterfoil_proto::{
     RawAppendRequest,
     ledger::{AppendResponse, Wait},
 };
+use counterfoil_service::blocking;
 use futures_util::{Stream, StreamExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
@@ -18,6 +22,23 @@ use crate::{Batch, write::Pending};
 /// How many requests and events of one stream may be without a response. Past that, the stream is not read.
 const OPEN_REQUESTS: usize = 1 << 10;
 const OPEN_EVENTS: usize = 1 << 16;
+
+/// A request up to this size is decoded on the thread that read it.
+const SMALL_BYTES: usize = 32 << 10;
+
+/// Does `work` on so many `bytes` of a request. A large one waits its turn for a thread that serves no network.
+pub(super) async fn digest<T: Send + 'static>(
+    bytes: usize,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Status> {
+    static TURNS: LazyLock<Semaphore> =
+        LazyLock::new(|| Semaphore::new(2 * available_parallelism().map_or(1, usize::from)));
+    if bytes <= SMALL_BYTES {
+        return Ok(work());
+    }
+    let turn = TURNS.acquire().await;
+    blocking(move || Ok((work(), turn).0)).await
+}
 
 struct Open {
     pending: Pending,
@@ -76,7 +97,11 @@ impl Call {
         let _held = self.share.hold(bytes)?;
         let room = room.clone().acquire_many_owned(events.len() as u32).await.map_err(|_| stopping())?;
         let mut batch = Batch::new(&self.ledger, events.len(), bytes).of(&self.caller.sender);
-        events.into_iter().for_each(|event| batch.push(decode(event)));
+        let seal = move || {
+            events.into_iter().for_each(|event| batch.push(decode(event)));
+            batch
+        };
+        let batch = digest(bytes, seal).await?;
         Ok(Some(Open { pending: self.intake.submit(batch).await, wait, _room: room }))
     }
 }

@@ -1,6 +1,6 @@
 //! One request: the calls whose outcome depends on who makes them, for gRPC and HTTP alike.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{slice::from_ref, sync::Arc, time::SystemTime};
 
 use axum::http::Extensions;
 use counterfoil_audit::validate;
@@ -61,11 +61,13 @@ impl Call {
     }
 
     pub async fn answer(&self, request: AnswerRequest) -> Result<AnswerResponse, Status> {
+        self.ledger.check_names(from_ref(&request.goal)).await?;
         let request = AnswerRequest { by: self.caller.by(request.by)?, ..request };
         self.intake.run(request.encoded_len(), move |desk| desk.answer(&request)).await
     }
 
     pub async fn stop(&self, request: StopRequest) -> Result<StopResponse, Status> {
+        self.ledger.check_names(from_ref(&request.goal)).await?;
         let request = StopRequest { by: self.caller.by(request.by)?, ..request };
         self.intake.run(request.encoded_len(), move |desk| desk.stop(&request)).await
     }
@@ -79,10 +81,12 @@ impl Call {
     }
 
     pub async fn erase(&self, request: EraseRequest) -> Result<EraseResponse, Status> {
+        self.ledger.check_names(from_ref(&request.goal)).await?;
         self.ledger.erase(&self.intake, EraseRequest { by: self.caller.by(request.by)?, ..request }).await
     }
 
     pub async fn place_hold(&self, request: PlaceHoldRequest) -> Result<PlaceHoldResponse, Status> {
+        self.ledger.check_names(&request.goals).await?;
         self.ledger.place_hold(&self.intake, PlaceHoldRequest { by: self.caller.by(request.by)?, ..request }).await
     }
 
@@ -91,12 +95,14 @@ impl Call {
     }
 
     pub async fn open_incident(&self, request: OpenIncidentRequest) -> Result<OpenIncidentResponse, Status> {
+        self.ledger.check_names(&request.goals).await?;
         self.ledger
             .open_incident(&self.intake, OpenIncidentRequest { by: self.caller.by(request.by)?, ..request })
             .await
     }
 
     pub async fn issue_extract(&self, request: IssueExtractRequest) -> Result<IssueExtractResponse, Status> {
+        self.ledger.check_names(&request.goals).await?;
         self.ledger
             .issue_extract(&self.intake, IssueExtractRequest { by: self.caller.by(request.by)?, ..request })
             .await

@@ -10,7 +10,7 @@ use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::Api;
+use super::{Api, append::digest};
 
 /// A part of a stream is about this large, well under gRPC's usual limit of 4 MiB.
 const PART_BYTES: usize = 1 << 20;
@@ -115,7 +115,8 @@ impl ledger_server::Ledger for Api {
     }
 
     async fn authorize(&self, request: Request<RawAuthorizeRequest>) -> Reply<AuthorizeResponse> {
-        self.call(request.extensions())?.authorize(decode(request.into_inner().event)).await.map(Response::new)
+        let (call, event) = (self.call(request.extensions())?, request.into_inner().event);
+        call.authorize(digest(event.len(), || decode(event)).await?).await.map(Response::new)
     }
 
     async fn list_held(&self, request: Request<ListHeldRequest>) -> Reply<ListHeldResponse> {

@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tonic::Status;
 
-use super::{Api, Call, failure::Failure};
+use super::{Api, Call, append::digest, failure::Failure};
 use crate::Ledger;
 
 type Shared = State<Arc<Ledger>>;
@@ -130,7 +130,9 @@ fn message<T: DeserializeOwned>(body: FromBody) -> Result<T, Failure> {
 }
 
 async fn authorize(call: Call, body: FromBody) -> Reply<AuthorizeResponse> {
-    Ok(Json(call.authorize(Ok(message::<AuthorizeRequest>(body)?.event.unwrap_or_default())).await?))
+    let request =
+        digest(body.as_ref().map_or(0, |json| json.get().len()), || message::<AuthorizeRequest>(body)).await??;
+    Ok(Json(call.authorize(Ok(request.event.unwrap_or_default())).await?))
 }
 
 async fn erase(call: Call, body: FromBody) -> Reply<EraseResponse> {

@@ -37,6 +37,9 @@ pub(crate) struct Api {
     pub stopping: CancellationToken,
 }
 
+const APPEND: &str = "/counterfoil.ledger.v1.Ledger/Append";
+const AUTHORIZE: &str = "/counterfoil.ledger.v1.Ledger/Authorize";
+
 /// Only a request that brings events may be large.
 fn largest(path: &str) -> usize {
     let brings_events =
@@ -46,21 +49,21 @@ fn largest(path: &str) -> usize {
 
 impl Api {
     pub fn server(self) -> Server {
-        let native =
-            LedgerServer::new(self.clone()).accept_compressed(Gzip).max_decoding_message_size(limits::REQUEST_BYTES);
+        let native = |limit| LedgerServer::new(self.clone()).accept_compressed(Gzip).max_decoding_message_size(limit);
+        // gRPC holds a message to its limit once it is unpacked, and has one limit for a whole service.
+        let (grpc, large) = (Routes::new(native(limits::ORDER_BYTES)), native(limits::REQUEST_BYTES));
+        let http = http::routes().merge(otlp::routes()).merge(console::routes(&self));
+        let http = http.route_service(APPEND, large.clone()).route_service(AUTHORIZE, large);
         let (ledger, measured) = (self.ledger.clone(), self.ledger.clone());
         let guard = from_fn_with_state((self.access.clone(), self.ledger.clone()), guard);
         Server {
-            grpc: Routes::new(native),
+            grpc,
             services: &[ledger_server::SERVICE_NAME, trace_service_server::SERVICE_NAME],
             descriptors: vec![counterfoil_proto::DESCRIPTORS, opentelemetry_proto::DESCRIPTORS],
-            http: http::routes()
-                .merge(otlp::routes())
-                .merge(console::routes(&self))
-                .layer(DefaultBodyLimit::disable())
-                .with_state(self),
+            http: http.layer(DefaultBodyLimit::disable()).with_state(self),
             guard: Box::new(|routes| routes.layer(guard)),
             largest,
+            streams: &[APPEND],
             refuse,
             trouble: Arc::new(move || ledger.progress().trouble().map(str::to_owned)),
             measure: Arc::new(move |metrics| measured.measure(metrics)),

@@ -10,6 +10,7 @@ mod search;
 
 use std::{sync::Arc, time::Duration};
 
+use counterfoil_audit::limits;
 use counterfoil_forest::Goal;
 use counterfoil_tlog::GoalKey;
 use tonic::Status;
@@ -63,6 +64,22 @@ impl Ledger {
     pub(crate) async fn find_latest(self: &Arc<Self>, name: &str) -> Result<Goal, Status> {
         self.catch_up().await;
         self.find(name).await
+    }
+
+    /// Refuses a name that is one goal's key and another's id, since an order must not reach the wrong goal.
+    pub(crate) async fn check_names(self: &Arc<Self>, names: &[String]) -> Result<(), Status> {
+        for name in names.iter().take(limits::HOLD_GOALS) {
+            let (Ok(key), by_id) = (name.parse::<GoalKey>(), GoalKey::of(name)) else { continue };
+            self.catch_up().await;
+            if self.with(move |_, forest| Ok(forest.goal(key)?.is_some() && forest.goal(by_id)?.is_some())).await? {
+                return Err(Status::invalid_argument(format!(
+                    "goal: that names two goals. Write {} for the one with that id, or {} for the one with that key",
+                    by_id.exact(),
+                    key.exact()
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Waits until a quorum has cosigned a root log of at least `size`.

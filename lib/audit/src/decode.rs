@@ -4,10 +4,16 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 use counterfoil_proto::{DESCRIPTORS, event::Event, ledger::Refusal};
-use prost::{DecodeError, Message};
+use prost::{
+    DecodeError, Message,
+    encoding::{DecodeContext, decode_key, skip_field},
+};
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, Value};
 
-use crate::malformed;
+use crate::{limits, malformed, too_large};
+
+/// The numbers of `content` and `binary_content`.
+const CONTENT_TAGS: [u32; 2] = [9, 10];
 
 static POOL: LazyLock<DescriptorPool> =
     LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).expect("the build made the descriptors"));
@@ -20,7 +26,14 @@ pub(crate) fn descriptor(name: &str) -> MessageDescriptor {
 /// Decodes an event. A field that this version does not know is refused, since dropping it would acknowledge something
 /// that was not recorded.
 pub fn decode(encoded: Bytes) -> Result<Event, Refusal> {
+    let is_large = encoded.len() > limits::RECORD_BYTES;
+    if is_large {
+        weigh(&encoded)?;
+    }
     let event = Event::decode(encoded.clone()).map_err(undecodable)?;
+    if is_large {
+        check_record(encoded.len().saturating_sub(event.encoded_len()))?;
+    }
     // Equal lengths mean that nothing was dropped. Otherwise the encoder may only have been wordier than ours.
     if event.encoded_len() != encoded.len()
         && let Some(path) = unknown_field(&DynamicMessage::decode(descriptor("Event"), encoded).map_err(undecodable)?)
@@ -28,6 +41,23 @@ pub fn decode(encoded: Bytes) -> Result<Event, Refusal> {
         return Err(malformed(path, "this version of the ledger does not know the field with this number"));
     }
     Ok(event)
+}
+
+/// An empty message takes two bytes on the wire and a hundred in memory, so the limits are applied before decoding too.
+fn weigh(mut encoded: &[u8]) -> Result<(), Refusal> {
+    let (mut record, mut fields) = (0, 0);
+    while let before @ 1.. = encoded.len() {
+        let (tag, wire_type) = decode_key(&mut encoded).map_err(undecodable)?;
+        skip_field(wire_type, tag, &mut encoded, DecodeContext::default()).map_err(undecodable)?;
+        if CONTENT_TAGS.contains(&tag) { fields += 1 } else { record += before - encoded.len() }
+    }
+    let too_many = || too_large("content", fields, "fields", limits::CONTENT_FIELDS);
+    check_record(record).and((fields <= limits::CONTENT_FIELDS).then_some(()).ok_or_else(too_many))
+}
+
+fn check_record(bytes: usize) -> Result<(), Refusal> {
+    let refusal = || too_large("record", bytes, "bytes outside of content", limits::RECORD_BYTES);
+    (bytes <= limits::RECORD_BYTES).then_some(()).ok_or_else(refusal)
 }
 
 /// The path of the first field that this version does not know.

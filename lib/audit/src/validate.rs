@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 use crate::{limits, malformed, too_large};
 
 /// Ids that start with this are the ledger's own.
-const RESERVED_PREFIX: &str = "counterfoil:";
+const RESERVED_PREFIX: &str = counterfoil_tlog::GoalKey::PREFIX;
 /// The years 1 to 9999, which RFC 3339 can write.
 const SECONDS: std::ops::RangeInclusive<i64> = -62_135_596_800..=Timestamp::MAX_SECONDS;
 
@@ -20,8 +20,10 @@ type Checked = Result<(), Refusal>;
 pub fn validate(event: &Event) -> Checked {
     within("goal", identifier(&event.goal))?;
     within("id", identifier(&event.id))?;
-    if event.id.starts_with(RESERVED_PREFIX) {
-        return Err(malformed("id", format!("ids that start with {RESERVED_PREFIX} are the ledger's own")));
+    if let Some((field, _)) =
+        [("goal", &event.goal), ("id", &event.id)].iter().find(|(_, id)| id.starts_with(RESERVED_PREFIX))
+    {
+        return Err(malformed(*field, format!("ids that start with {RESERVED_PREFIX} are the ledger's own")));
     }
     if !event.parent.is_empty() {
         within("parent", identifier(&event.parent))?;

@@ -143,3 +143,19 @@ fn rs_merkle_and_the_frontier_agree() {
         assert_eq!(rebuild_root(&leaves[..size]), leaves[..size].iter().copied().collect::<Frontier>().root());
     }
 }
+
+#[test]
+fn an_event_that_would_swell_in_memory_is_refused_before_it_is_decoded() {
+    let field = |tag: u8, body: Vec<u8>| {
+        let mut field = vec![tag];
+        prost::encode_length_delimiter(body.len(), &mut field).unwrap();
+        [field, body].concat()
+    };
+    // The last byte of each cannot be decoded, and is never looked at.
+    let handover = field(0x6a, [[0x1a, 0].repeat(200_000), vec![0xff]].concat());
+    let content = [[0x4a, 0].repeat(200_000), field(0x4a, vec![0xff])].concat();
+    let padded = field(0x4a, [0x18, 0].repeat(200_000));
+    for (encoded, limit) in [(handover, "262144"), (content, "limit of 256"), (padded, "262144")] {
+        assert!(counterfoil_audit::decode(encoded.into()).unwrap_err().message.contains(limit));
+    }
+}

@@ -32,6 +32,7 @@ pub(crate) struct Meter {
     pub stall: Duration,
     /// The most that a body, or one gRPC message, may have at this path.
     pub largest: fn(&str) -> usize,
+    pub streams: &'static [&'static str],
     pub refuse: Refuse,
 }
 
@@ -51,7 +52,10 @@ fn too_large(limit: usize) -> Status {
 }
 
 pub(crate) async fn meter(State(meter): State<Arc<Meter>>, mut request: Request, next: Next) -> Response {
-    let (limit, is_grpc) = ((meter.largest)(request.uri().path()), is_grpc(request.headers()));
+    // A client chooses its headers, so it is the route that says how a body is read. Only a gRPC service has a point in it.
+    let path = request.uri().path();
+    let is_grpc = is_grpc(request.headers()) && path.split('/').nth(1).is_some_and(|service| service.contains('.'));
+    let (limit, is_stream) = ((meter.largest)(path), is_grpc && meter.streams.contains(&path));
     let admit = |request: &Request| {
         let (client, connection): (&Client, &Connection) = request
             .extensions()
@@ -73,7 +77,8 @@ pub(crate) async fn meter(State(meter): State<Arc<Meter>>, mut request: Request,
     };
     request.extensions_mut().insert(share.clone());
     let (held, stall, framing) = (share.0.open(&share.1), meter.stall, is_grpc.then(Framing::default));
-    let request = request.map(|body| Body::new(Incoming { body, held, read: 0, limit, framing, stall, waiting: None }));
+    let request = request
+        .map(|body| Body::new(Incoming { body, held, read: 0, limit, framing, is_stream, stall, waiting: None }));
     // Bytes are counted until the connection has let go of them, which may be after the end of their body.
     let count = move |frame: Frame<Bytes>| match frame.into_data() {
         Ok(data) if data.len() >= COUNTED_BYTES => match share.hold(data.len()) {
@@ -178,6 +183,7 @@ struct Incoming {
     read: usize,
     limit: usize,
     framing: Option<Framing>,
+    is_stream: bool,
     stall: Duration,
     waiting: Option<Pin<Box<Sleep>>>,
 }
@@ -185,15 +191,20 @@ struct Incoming {
 impl Incoming {
     fn count(&mut self, data: &[u8]) -> Result<(), Status> {
         self.read += data.len();
-        let Some(framing) = &mut self.framing else {
-            return if self.read > self.limit { Err(too_large(self.limit)) } else { self.held.add(data.len()) };
-        };
-        if !framing.follow(data, self.limit)? {
+        let has_ended = self.framing.as_mut().map_or(Ok(false), |framing| framing.follow(data, self.limit))?;
+        if !self.is_stream && self.read > self.limit + self.framing.as_ref().map_or(0, |_| PREFIX_BYTES) {
+            return Err(too_large(self.limit));
+        }
+        if !(self.is_stream && has_ended) {
             return self.held.add(data.len());
         }
         // A whole message is its handler's to count.
         self.held.release();
-        if framing.is_between_messages() { Ok(()) } else { self.held.add(data.len()) }
+        if self.is_resting() { Ok(()) } else { self.held.add(data.len()) }
+    }
+
+    fn is_resting(&self) -> bool {
+        self.is_stream && self.framing.as_ref().is_some_and(Framing::is_between_messages)
     }
 }
 
@@ -203,7 +214,7 @@ impl HttpBody for Incoming {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
         let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) else {
-            if self.framing.as_ref().is_some_and(Framing::is_between_messages) {
+            if self.is_resting() {
                 return Poll::Pending;
             }
             let stall = self.stall;

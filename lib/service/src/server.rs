@@ -69,6 +69,8 @@ pub struct Server {
     pub guard: Box<dyn FnOnce(Router) -> Router + Send>,
     /// The most that a body, or one gRPC message, may have at a path.
     pub largest: fn(&str) -> usize,
+    /// The paths of the gRPC methods whose request is a stream, and may be silent between its messages.
+    pub streams: &'static [&'static str],
     /// How it words errors over HTTP.
     pub refuse: Refuse,
     /// Says what keeps it from doing its job, if anything does.
@@ -92,7 +94,7 @@ impl Server {
         let requests = Quota::new("requests in flight", "--max-requests", network.max_requests as usize);
         let bytes = Quota::new("bytes in flight", "--max-mib-in-flight", (network.max_mib_in_flight as usize) << 20);
         let listener = Arc::new(Listener { tls, connections, stall, refuse, stopping });
-        let limits = Arc::new(Meter { requests, bytes, stall, largest: self.largest, refuse });
+        let limits = Arc::new(Meter { requests, bytes, stall, largest: self.largest, streams: self.streams, refuse });
         let routes = self.routes(listener.clone(), limits)?;
         println!("listening on {url}");
         tracing::info!(url, version = env!("CARGO_PKG_VERSION"), "listening");

@@ -35,6 +35,9 @@ pub fn check_witness_name(name: &str) -> Result<(), Error> {
 pub struct GoalKey(pub [u8; 32]);
 
 impl GoalKey {
+    /// No goal's id starts with this.
+    pub const PREFIX: &str = "counterfoil:";
+
     /// The key of the goal with this `id`.
     pub fn of(id: &str) -> Self {
         Self(Hash::of(&[id.as_bytes()]).0)
@@ -42,7 +45,12 @@ impl GoalKey {
 
     /// What `name` may stand for where a goal's id or its key will do, the likelier first.
     pub fn candidates(name: &str) -> impl Iterator<Item = Self> + use<> {
-        name.parse().ok().into_iter().chain([Self::of(name)])
+        name.strip_prefix(Self::PREFIX).unwrap_or(name).parse().ok().into_iter().chain([Self::of(name)])
+    }
+
+    /// The name that stands for this goal, even if another goal has this key as its id.
+    pub fn exact(self) -> String {
+        format!("{}{self}", Self::PREFIX)
     }
 }
 

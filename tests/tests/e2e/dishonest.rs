@@ -51,6 +51,20 @@ fn refused(world: &World, request: PushRequest) -> Value {
     alarm.clone()
 }
 
+#[test]
+fn an_attempt_with_a_stolen_key_shows_at_the_ledger_and_on_each_page_of_its_console() {
+    let mut world = World::new();
+    let mut forger = Forger::new(&mut world);
+    world.restart_ledger(&[]);
+    world.append_witnessed(&calls("g", 0..1));
+    let pages = ["/", "/goals/g", "/goals/g/receipt", "/goals/none", "/approvals", "/incidents", "/witnesses"];
+    let alarmed = || pages.map(|page| world.ask_ledger(page).1.contains("Alarm from the witness local"));
+    assert_eq!(alarmed(), [false; 7]);
+    push(&world.witness.url, forger.grow("other", "1").request(1)).unwrap_err();
+    eventually("the ledger hears of it", || alarmed() == [true; 7]);
+    world.cli("status").says(1, "it has refused 1 attempt made with the ledger's key");
+}
+
 /// The two checkpoints of an alarm, each checked against the ledger's key.
 fn checkpoints(world: &World, alarm: &Value) -> [counterfoil_tlog::Checkpoint; 2] {
     ["earlier_checkpoint", "checkpoint"].map(|field| {

@@ -243,7 +243,7 @@ fn content_is_disclosed_only_where_chosen_and_a_finding_that_needs_more_is_only_
     let files = world.extract("g", "events = ['#2']");
     assert_eq!(
         files.content(),
-        "open:given left:given l:given below:given right:erased r:withheld counterfoil:erasure-6:withheld"
+        "open:given left:given l:given below:given right:erased r:withheld counterfoil:erasure-6:withheld counterfoil:incident-7:withheld"
     );
     assert!(files.0.iter().all(|(name, _)| !files.text(name).contains("secret-r")));
     let said = world.cli("verify out.zip").says(0, "1 proven, 1 stated and not proven");

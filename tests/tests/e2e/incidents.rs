@@ -35,7 +35,7 @@ fn an_incident_holds_its_goals_and_shows_the_time_left_until_it_is_closed() {
     let id = open[1]["id"].as_str().unwrap();
     world.cli("erase g --reason r").says(2, id);
     world.cli(&format!("lift {id} --reason reported")).says(0, "");
-    world.cli("erase g --reason r").says(0, "erased 3 fields");
+    world.cli("erase g --reason r").says(0, "erased 4 fields");
     assert!(!world.cli("incidents").says(0, "2 initial").contains(id));
 }
 

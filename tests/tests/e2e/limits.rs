@@ -127,6 +127,10 @@ fn a_request_that_is_too_large_is_refused_before_it_is_read() {
         (refused.code(), refused.message()),
         (Code::ResourceExhausted, "the request is past the limit of 2097152 bytes")
     );
+    let packed = GetGoalRequest { goal: "x".repeat(limits::ORDER_BYTES) };
+    assert_has(run(world.client().rpc().send_compressed(Gzip).get_goal(packed)).unwrap_err().message(), &["2097152"]);
+    let posing = post("/v1/traces", limits::REQUEST_BYTES + 1, "").replace("application/json", "application/grpc");
+    assert_has(&answer(begin(&world.ledger, &posing)), &["33554432"]);
     let push = counterfoil_witness_proto::PushRequest { checkpoint: "x".repeat(4 << 20), ..Default::default() };
     let mut witness =
         run(counterfoil_witness_proto::witness_client::WitnessClient::connect(world.witness.url.clone())).unwrap();
@@ -205,6 +209,12 @@ fn a_request_that_stalls_is_ended_and_so_is_a_silent_connection_but_not_a_quiet_
         assert_has(&answer(in_the_body), &["--stall-seconds"]);
         assert!(!answer(in_the_head).contains(" 200 ") && answer(silent).is_empty());
     }
+    for (service, path) in
+        [(&world.ledger, "/counterfoil.ledger.v1.Ledger/GetCheckpoint"), (&world.witness, "/add-checkpoint")]
+    {
+        let bodiless = post(path, 100, "").replace("application/json", "application/grpc");
+        assert_has(&answer(begin(service, &bodiless)), &["--stall-seconds"]);
+    }
     world.append_witnessed(&calls("g", 0..1));
     batches.send(AppendRequest { events: calls("g", 1..2), wait: 0 }).unwrap();
     assert_eq!(stored(&run(acks.message()).unwrap().unwrap().acks[0]).index, 1);
@@ -223,6 +233,38 @@ fn a_client_that_keeps_too_many_streams_open_is_refused_alone() {
     watch(&other).unwrap();
     drop(open);
     eventually("there is room again", || watch(&greedy).is_ok());
+}
+
+#[test]
+fn strangers_have_one_share_between_them() {
+    let mut world = World::new();
+    world.restart_ledger(&["--max-requests", "8"]);
+    let (_, known) = with_token(&world, "known");
+    let bodiless =
+        post("/counterfoil.ledger.v1.Ledger/GetCheckpoint", 100, "").replace("application/json", "application/grpc");
+    let _stalled = [(); 8].map(|()| begin(&world.ledger, &bodiless));
+    eventually("their share is used up", || world.ask_ledger("/v1/checkpoint").0 == 503);
+    run(known.rpc().watch(WatchRequest::default())).unwrap();
+}
+
+#[test]
+fn a_stream_with_too_many_unanswered_events_is_not_read_until_they_are_answered() {
+    let mut world = World::new();
+    world.witness.stop().unwrap();
+    let (size, wait) = (limits::BATCH_EVENTS, counterfoil_proto::ledger::Wait::Witnessed.into());
+    // An event that is refused counts too, and costs next to nothing.
+    let batch =
+        move |at| AppendRequest { events: [calls("g", at..at + 1), vec![Event::default(); size - 1]].concat(), wait };
+    let mut acks = run(world.client().rpc().append(stream::iter((0..6).map(batch)))).unwrap().into_inner();
+    let stored = |world: &World| {
+        run(world.client().rpc().get_goal(GetGoalRequest { goal: "g".into() }))
+            .map_or(0, |it| it.into_inner().goal.unwrap().events)
+    };
+    eventually("65,536 events are open", || stored(&world) >= 4);
+    world.append(&calls("other", 0..20_000));
+    assert_eq!(stored(&world), 4);
+    world.restart_witness();
+    (0..6).for_each(|_| assert_eq!(run(acks.message()).unwrap().unwrap().acks.len(), size));
 }
 
 #[test]

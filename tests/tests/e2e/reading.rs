@@ -71,6 +71,17 @@ fn a_key_works_wherever_an_id_does_and_an_id_cannot_shadow_it() {
     world.append_witnessed(&[call(odd, 0), call(odd, 1), call(&key, 0), call(&hex_id, 0)]);
     assert_eq!(world.ledger_json("/v1/goals/a%2Fb%20c%3F%C3%BC")["key"], key);
     assert_eq!(world.cli(&format!("show {key} --json")).json_lines()[0]["goal"], odd);
+    let shadow = GoalKey::of(&key).exact();
+    for order in ["stop", "erase", "hold"] {
+        world.cli(&format!("{order} {key} --reason r")).says(2, &format!("Write {shadow} for the one with that id"));
+    }
+    world.cli(&format!("erase {shadow} --reason r")).says(0, "");
+    assert_eq!(
+        [&shadow, &key].map(|name| world.ledger_json(&format!("/v1/goals/{name}"))["goal"].clone()),
+        [&*key, odd]
+    );
+    assert_eq!([&shadow, &key].map(|name| world.cli(&format!("events {name}")).1.contains("private 0")), [false, true]);
+    assert_eq!(refusal(&world.append(&[call(&shadow, 0)])[0]).field, "goal");
     for (name, index) in [(&key, 1), (&hex_id, 0)] {
         world.cli(&format!("prove {name} {index} -o p")).says(0, "");
         world.cli(&format!("export {name} -o e")).says(0, "");

@@ -19,34 +19,54 @@ const EXPECTED: &[(&str, &[&str], &str)] = &[
     ("Export", &["POST /v1/traces"], "writer"),
     ("Authorize", &["POST /v1/authorize"], "writer"),
     ("Watch", &[], "writer auditor content-auditor overseer compliance admin robot"),
-    ("ListGoals", &["GET /v1/goals", "HEAD /v1/goals"], READERS),
+    ("ListGoals", &["GET /v1/goals", "HEAD /v1/goals", "GET /"], READERS),
     ("GetGoal", &["GET /v1/goals/{goal}"], READERS),
-    ("ListEvents", &["GET /v1/goals/{goal}/events"], READERS),
-    ("GetTree", &["GET /v1/goals/{goal}/tree"], READERS),
-    ("GetReceipt", &["GET /v1/goals/{goal}/receipt"], READERS),
-    ("GetUndoPlan", &["GET /v1/goals/{goal}/undo-plan"], READERS),
-    ("GetInFlight", &["GET /v1/goals/{goal}/in-flight"], READERS),
-    ("GetEvidence", &["GET /v1/goals/{goal}/evidence"], READERS),
-    ("GetInclusionProof", &["GET /v1/goals/{goal}/proof/{index}"], READERS),
+    ("ListEvents", &["GET /v1/goals/{goal}/events", "GET /goals/{goal}/events/{index}"], READERS),
+    (
+        "GetTree",
+        &["GET /v1/goals/{goal}/tree", "GET /goals/{goal}", "GET /goals/{goal}/findings", "GET /goals/{goal}/custody"],
+        READERS,
+    ),
+    ("GetReceipt", &["GET /v1/goals/{goal}/receipt", "GET /goals/{goal}/receipt"], READERS),
+    ("GetUndoPlan", &["GET /v1/goals/{goal}/undo-plan", "GET /goals/{goal}/undo-plan"], READERS),
+    ("GetInFlight", &["GET /v1/goals/{goal}/in-flight", "GET /goals/{goal}/stop"], READERS),
+    ("GetEvidence", &["GET /v1/goals/{goal}/evidence", "GET /goals/{goal}/evidence"], READERS),
+    ("GetInclusionProof", &["GET /v1/goals/{goal}/proof/{index}", "GET /goals/{goal}/proof/{index}"], READERS),
     (
         "GetConsistencyProof",
         &["GET /v1/consistency/{old_size}/{new_size}", "GET /v1/goals/{goal}/consistency/{old_size}/{new_size}"],
         READERS,
     ),
-    ("ListHeld", &["GET /v1/held"], READERS),
-    ("ListHolds", &["GET /v1/holds"], READERS),
-    ("Answer", &["POST /v1/goals/{goal}/answer"], "overseer admin"),
-    ("Stop", &["POST /v1/goals/{goal}/stop"], "overseer admin robot"),
+    ("ListHeld", &["GET /v1/held", "GET /approvals"], READERS),
+    ("ListHolds", &["GET /v1/holds", "GET /incidents", "GET /incidents/{id}"], READERS),
+    ("Answer", &["POST /v1/goals/{goal}/answer", "POST /goals/{goal}/answer"], "overseer admin"),
+    ("Stop", &["POST /v1/goals/{goal}/stop", "POST /goals/{goal}/stop"], "overseer admin robot"),
     ("Erase", &["POST /v1/erase"], CUSTODIANS),
     ("PlaceHold", &["POST /v1/holds"], CUSTODIANS),
     ("LiftHold", &["POST /v1/holds/{id}/lift"], CUSTODIANS),
-    ("OpenIncident", &["POST /v1/incidents"], CUSTODIANS),
-    ("IssueExtract", &["POST /v1/extracts"], CUSTODIANS),
+    (
+        "OpenIncident",
+        &["POST /v1/incidents", "GET /goals/{goal}/incident", "POST /goals/{goal}/incident", "POST /incidents/{id}"],
+        CUSTODIANS,
+    ),
+    ("IssueExtract", &["POST /v1/extracts", "POST /incidents/{id}/extract"], CUSTODIANS),
     ("GetStatus", &["GET /v1/status", "GET /metrics"], KNOWN),
-    ("ListWitnesses", &["GET /v1/witnesses"], KNOWN),
+    ("ListWitnesses", &["GET /v1/witnesses", "GET /witnesses"], KNOWN),
     ("ServerReflectionInfo", &[], KNOWN),
     ("GetCheckpoint", &["GET /v1/checkpoint", "GET /log/checkpoint", "GET /log/tile/{*path}"], ALL),
-    ("Check", &["GET /healthz", "GET /readyz", "GET /livez"], ALL),
+    (
+        "Check",
+        &[
+            "GET /healthz",
+            "GET /readyz",
+            "GET /livez",
+            "GET /sign-in",
+            "POST /sign-in",
+            "POST /sign-out",
+            "GET /assets/{name}",
+        ],
+        ALL,
+    ),
     ("Unheard", &["DELETE /v1/goals/{goal}"], ""),
 ];
 
@@ -68,10 +88,21 @@ fn the_walk_leaves_out_no_rpc_and_no_route() {
     }
     let walked: BTreeSet<_> =
         EXPECTED.iter().flat_map(|(_, routes, _)| *routes).flat_map(|route| route.split(' ')).collect();
-    let sources = [include_str!("../../../ledger/src/api/http.rs"), include_str!("../../../lib/service/src/server.rs")];
+    let sources = [
+        include_str!("../../../ledger/src/api/http.rs"),
+        include_str!("../../../ledger/src/console/mod.rs"),
+        include_str!("../../../lib/service/src/server.rs"),
+    ];
     let routed =
         sources.iter().flat_map(|source| source.split(".route(\"").skip(1)).map(|rest| rest.split('"').next().unwrap());
-    assert!(routed.inspect(|route| assert!(walked.contains(route), "{route}")).count() > 25);
+    // The steps of signing in at the issuer need a browser, and are tested with one.
+    assert!(
+        routed
+            .filter(|route| !route.starts_with("/sign-in/"))
+            .inspect(|route| assert!(walked.contains(route), "{route}"))
+            .count()
+            > 45
+    );
 }
 
 #[test]
@@ -115,9 +146,13 @@ fn each_role_gets_through_where_the_table_says_and_nowhere_else() {
             for route in *routes {
                 let filled: Vec<_> =
                     route.split('/').map(|part| if part.starts_with('{') { "0" } else { part }).collect();
-                let (status, _) = send(
-                    secured.request(&who, &filled.join("/")).header("content-type", "application/json").body("{}"),
-                );
+                let request = secured.request(&who, &filled.join("/")).header("origin", &secured.world.ledger.url);
+                let request = request.header("content-type", "application/json").body("{}");
+                let response = run(request.send()).unwrap();
+                // A page sends a stranger to sign in.
+                let is_sent_away =
+                    response.headers().get("location").is_some_and(|to| to.as_bytes().starts_with(b"/sign-in"));
+                let status = if is_sent_away && route.starts_with("GET") { 401 } else { response.status().as_u16() };
                 assert_eq!(
                     Some(status).filter(|it| [401, 403, 405].contains(it) || *it >= 500),
                     expected.map(|it| it.1),

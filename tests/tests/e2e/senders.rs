@@ -71,6 +71,28 @@ fn a_workload_writes_as_itself_and_a_gateway_as_its_agents() {
 }
 
 #[test]
+fn a_handover_that_its_giver_did_not_write_passes_on_no_rights_and_is_found() {
+    let secured = Secured::new();
+    let (show, traced) =
+        (|| secured.cli(&secured.person("bo", "auditor"), "show g").1, |event| with(event, "traced", json!({})));
+    secured.send(&DESK, "append", &[("o", "", opened("desk"))]).says(0, "");
+    secured
+        .send(&CLERK, "append", &[("own", "o", traced(to("clerk"))), ("s", "o", traced(json!({"step": {}})))])
+        .says(0, "");
+    secured.send(&CLERK, "authorize", &[("c", "own", pay(0))]).says(1, "was not handed over by the agent above it");
+    assert!(
+        show().contains("unknown: Only the agent that got a handover has reported it.")
+            && !show().contains("!! identity-unverified")
+    );
+
+    secured.send(&CLERK, "append", &[("cost", "o", traced(json!({"step": {"cost": {"money": eur(99)}}})))]).says(0, "");
+    assert!(show().contains("agents/clerk wrote event 5 in the branch of desk"), "{}", show());
+    secured.send(&GATEWAY, "append", &[("p", "o", to("payer"))]).says(0, "");
+    secured.send(&CLERK, "append", &[("x", "p", with(traced(to("other")), "agent", json!("clerk")))]).says(0, "");
+    assert!(show().contains("agents/clerk wrote event 7 in the branch of payer"), "{}", show());
+}
+
+#[test]
 fn a_goal_with_its_notices_and_its_mandate_belongs_to_the_group_that_started_it() {
     let secured = Secured::new();
     let mut first = opened("desk");

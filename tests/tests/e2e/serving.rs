@@ -13,6 +13,9 @@ fn the_ledger_goes_beyond_loopback_only_with_authentication_and_tls() {
     serve("")
         .says(2, "only on loopback, and 0.0.0.0:0 is not. Make a token with `counterfoil-ledger token create ledger");
     serve(" --behind-tls-proxy").says(2, "only on loopback");
+    world
+        .admin("ledger serve ledger --policy policy --listen 127.0.0.1:0 --behind-tls-proxy")
+        .says(2, "would let anyone in");
     world.admin("ledger token create ledger --name a").says(0, "");
     serve("").says(2, "Give --tls-cert and --tls-key");
     serve(" --behind-tls-proxy").says(2, "is in use by another process");
@@ -22,7 +25,11 @@ fn the_ledger_goes_beyond_loopback_only_with_authentication_and_tls() {
 fn the_first_token_closes_a_running_ledger_and_nothing_opens_it_again() {
     let world = World::new();
     world.cli("goals").says(0, "");
+    let (batches, stream) = tokio::sync::mpsc::unbounded_channel();
+    let opened = run(world.client().rpc().append(tokio_stream::wrappers::UnboundedReceiverStream::new(stream)));
     world.admin("ledger token create ledger --name a").says(0, "");
+    batches.send(counterfoil_proto::ledger::AppendRequest { events: calls("g", 0..1), wait: 0 }).unwrap();
+    assert!(run(opened.unwrap().into_inner().message()).unwrap_err().message().contains("has begun to authenticate"));
     world.cli("goals").says(2, "needs a token or a client certificate");
     std::fs::remove_file(world.pair.dir.join("ledger/tokens")).unwrap();
     world.cli("goals").says(2, "needs a token or a client certificate");

@@ -120,6 +120,7 @@ impl Account {
             let (name, course) = (holder.branch.name(), &holder.branch.course);
             let (rule, why) = match () {
                 () if holder.is_stopped => (Rule::RanAfterStop, "has been stopped"),
+                () if holder.is_forged => (Rule::IdentityUnverified, "was not handed over by the agent above it"),
                 () if course.decision() == Decision::Held => (Rule::Unapproved, "is still held"),
                 () if course.decision() == Decision::Denied => (Rule::OutsideScope, "was denied"),
                 () if at == branch && course.ended.is_some() => (Rule::OutsideScope, "has ended"),

@@ -12,6 +12,7 @@ use super::{Account, Booking, Given, Holder, Known, Place};
 use crate::{
     rules::{deadline, handover},
     scope::Terms,
+    sender::speaks_for,
     work::{Branch, Fact, Moment, Purse, Spend, Weight},
 };
 
@@ -105,12 +106,23 @@ impl Account {
         let daily = self.dailies.open(at, &terms, outer).unwrap_or(outer);
         self.agents.insert(branch.name().to_owned());
         let (below, booking) = Default::default();
-        self.branches.push(Holder { event, branch, parent, depth, terms, daily, below, booking, is_stopped: false });
+        self.branches.push(Holder {
+            event,
+            branch,
+            parent,
+            depth,
+            terms,
+            daily,
+            below,
+            booking,
+            is_stopped: false,
+            is_forged: false,
+        });
         Place { branch: at, call: None }
     }
 
     fn attach(&mut self, fact: Fact, above: Place) -> Place {
-        let (Fact { event, parent, source, is_asked, received, kind, .. }, here) =
+        let (Fact { event, parent, source, is_asked, received, kind, speaks_for: patterns, .. }, here) =
             (fact, Place { call: None, ..above });
         let (moment, holder) = (Moment::start(&event), &mut self.branches[above.branch]);
         let (changed, place) = match kind {
@@ -121,8 +133,10 @@ impl Account {
             }
             Some(Kind::Handover(said)) => {
                 let terms = handover::derive(&holder.terms, holder.branch.name(), &said, &mut Vec::new());
-                let branch = Branch::new(&event, is_asked, *said);
+                let (branch, is_given) =
+                    (Branch::new(&event, is_asked, *said), speaks_for(&patterns, holder.branch.name()));
                 let place = self.start(event, branch, Some(above.branch), terms);
+                self.branches[place.branch].is_forged = !is_given;
                 (place, place)
             }
             Some(Kind::HandoverUpdate(update)) => {

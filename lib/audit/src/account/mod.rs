@@ -104,6 +104,8 @@ struct Holder {
     below: Weight,
     booking: Booking,
     is_stopped: bool,
+    /// Whether its handover came from a sender who may not write as the giver, so that it passes on no rights.
+    is_forged: bool,
 }
 
 struct Given {

@@ -32,10 +32,17 @@ pub(super) fn check(tree: &Tree, findings: &mut Findings) {
         }
     }
     let mut told = HashSet::new();
-    for Claim { index, sender, patterns, limbs } in &tree.claims {
-        if !limbs.iter().any(|limb| speaks_for(patterns, tree.limbs[*limb].branch.name()))
-            && told.insert((limbs[0], sender))
-        {
+    for Claim { index, sender, patterns, limbs, is_own_run } in &tree.claims {
+        if limbs.iter().any(|limb| speaks_for(patterns, tree.limbs[*limb].branch.name())) {
+            continue;
+        }
+        if *is_own_run {
+            // A call that carried it is the giver's word, and is checked as such.
+            let run = &tree.limbs[tree.homes[*index as usize] as usize];
+            let doubt =
+                Breach::unknown(Rule::IdentityUnverified, "Only the agent that got a handover has reported it.");
+            findings.add(run.parts.start, run.via.is_none().then_some(doubt));
+        } else if told.insert((limbs[0], sender)) {
             let holder = tree.name(limbs[0]);
             let message = format!(
                 "{sender:.128} wrote event {index} in the branch of {holder:.64}, and may not write as that agent."

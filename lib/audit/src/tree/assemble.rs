@@ -163,18 +163,20 @@ impl Assembly {
         }
     }
 
-    /// A handover is its giver's word, an update that of either side, and other work that of the branch's holder. An
-    /// agent's span names its own agent, which was checked when it was written.
+    /// A handover is its giver's word, an update that of either side, and other work that of the branch's holder. In a
+    /// trace, an agent's span is its own word, and its process may have spans above that which only pass on a context.
     fn note_claim(&mut self, at: usize, bough: usize) {
         let fact = &mut self.facts[at];
-        let speakers = match fact.kind {
+        let is_bare = fact.traced.as_ref().is_some_and(|traced| traced.handoff.is_none());
+        let speakers = match &fact.kind {
             _ if fact.speaks_for.is_empty() => return,
-            Some(Kind::Handover(_) | Kind::Step(_)) if fact.traced.is_some() => return,
+            Some(Kind::Step(step)) if is_bare && step.cost.is_none() => return,
             Some(Kind::HandoverUpdate(_)) => [bough, self.boughs[bough].giver],
             _ => [bough; 2],
         };
+        let is_own_run = fact.traced.is_some() && fact.agent.is_empty() && matches!(fact.kind, Some(Kind::Handover(_)));
         let (index, sender, patterns) = (fact.event.index, fact.submitter.clone(), take(&mut fact.speaks_for));
-        self.claims.push(Claim { index, sender, patterns, limbs: speakers });
+        self.claims.push(Claim { index, sender, patterns, limbs: speakers, is_own_run });
     }
 
     /// A trace has no opening. If all its work lies under one agent, that agent is the root.

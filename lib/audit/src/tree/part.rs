@@ -123,4 +123,6 @@ pub(crate) struct Claim {
     pub patterns: Vec<String>,
     /// The branches for one of whose holders it speaks.
     pub limbs: [usize; 2],
+    /// Whether it is the span in which an agent reports its own run.
+    pub is_own_run: bool,
 }

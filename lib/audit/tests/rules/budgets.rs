@@ -98,3 +98,17 @@ fn steps_with_no_price_leave_a_budget_of_money_unknown() {
     ten_euros().and("s", "o", json!({"step": {"cost": {"input_tokens": 9}}})).doubts(BudgetExceeded);
     ten_euros().and("s", "o", json!({"step": {"cost": {"money": "0 EUR"}}})).keeps(BudgetExceeded);
 }
+
+#[test]
+fn daily_budgets_past_their_limit_of_nesting_are_in_doubt() {
+    let day = |level: usize| json!({"budget": {"per_day": format!("{} EUR", 100 - level)}});
+    let doubts = |levels: usize| {
+        let mut goal = Goal::new(day(0));
+        for level in 1..levels {
+            let parent = if level == 1 { "o".into() } else { (level - 1).to_string() };
+            goal.add(&level.to_string(), &parent, to(&format!("a{level}"), json!({"scope": day(level)})));
+        }
+        goal.judged().whole().findings().iter().any(|it| it.message.contains("More than 16 daily budgets"))
+    };
+    assert_eq!([16, 17].map(doubts), [false, true]);
+}
