@@ -1,12 +1,11 @@
-.PHONY: demo test test-python frameworks crash full-goal fuzz lint lint-python bench dist install prepare prepare-python
+.PHONY: demo test test-python test-console screenshots frameworks crash full-goal fuzz lint lint-python bench dist install prepare prepare-python
 
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 PROGRAMS := counterfoil counterfoil-ledger counterfoil-witness
 PREFIX ?= $(or $(CARGO_HOME),$(HOME)/.cargo)
 VENV := .deps/python/bin
-PYTEST = COUNTERFOIL_BIN="$${COUNTERFOIL_BIN:-$(abspath $(TARGET))/debug}" \
-	$(VENV)/pytest -c tools/python/pyproject.toml --rootdir . tools/python/tests $(wildcard tests/proxies)
+PYTEST = COUNTERFOIL_BIN="$${COUNTERFOIL_BIN:-$(abspath $(TARGET))/debug}" $(VENV)/pytest -c tools/python/pyproject.toml --rootdir .
 
 demo: prepare
 	$(CARGO) build --locked --workspace --bins
@@ -17,12 +16,21 @@ test: prepare prepare-python
 	$(CARGO) build --locked --workspace --bins
 	$(CARGO) test --locked --workspace
 	bash tests/guide.sh $(TARGET)/debug
-	$(PYTEST)
+	$(PYTEST) tools/python/tests tests/proxies
 
 # COUNTERFOIL_BIN names a folder with programs that are built already.
 test-python: prepare-python $(if $(COUNTERFOIL_BIN),,prepare)
 	$(if $(COUNTERFOIL_BIN),,$(CARGO) build --locked --workspace --bins)
-	$(PYTEST)
+	$(PYTEST) tools/python/tests tests/proxies
+
+# These two need Chromium.
+test-console: prepare prepare-python
+	$(CARGO) build --locked --workspace --bins
+	$(PYTEST) tests/console
+
+screenshots: prepare prepare-python
+	$(CARGO) build --locked --workspace --bins
+	COUNTERFOIL_BIN=$(TARGET)/debug PYTHONPATH=tools/python/tests:tests $(VENV)/python -m console.screenshots $(TARGET)/screenshots
 
 frameworks: prepare
 	$(CARGO) build --locked --workspace --bins

@@ -8,7 +8,7 @@ use std::{
 };
 
 use counterfoil::{
-    Ledger,
+    ClientTls, Ledger,
     local::{ANY_PORT, Pair, Service, program},
 };
 use counterfoil_audit::{Judging, fields_of, judge, tree::Builder};
@@ -116,6 +116,13 @@ impl Bench {
         assert_eq!((tree.nodes.len(), broken), (nodes, None));
     }
 
+    /// Gets the goal's page.
+    fn open(&self, goal: &str) {
+        let (http, url) = (ClientTls::default().http().build().expect("a client"), &self.services.0.url);
+        let page = self.runtime.block_on(async { http.get(format!("{url}/goals/{goal}")).send().await?.text().await });
+        assert!(page.expect("a page").contains("class=\"pick\""));
+    }
+
     /// Asks for `count` calls at once.
     fn ask(&mut self, goal: &str, parent: usize, count: usize) {
         let ids = self.next_id..self.next_id + count;
@@ -162,6 +169,13 @@ fn programs(criterion: &mut Criterion) {
     sizes.iter().for_each(|(goal, events)| bench.append(wide(goal, *events)));
     let deep = format!("{CHAIN_DEPTH} handovers deep");
     bench.append(chain(&deep));
+
+    let mut group = criterion.benchmark_group("console");
+    group.sampling_mode(SamplingMode::Flat).sample_size(10).warm_up_time(Duration::from_millis(1));
+    for goal in sizes.iter().map(|(goal, _)| goal).chain([&deep]) {
+        group.bench_function(goal, |bencher| bencher.iter(|| bench.open(goal)));
+    }
+    group.finish();
 
     let mut group = criterion.benchmark_group("judge");
     group.sampling_mode(SamplingMode::Flat).sample_size(10).warm_up_time(Duration::from_millis(1));

@@ -67,13 +67,16 @@ class Goal:
 
     def send(self, verb="append", status=0):
         lines, self._unsent = "".join(json.dumps(event) + "\n" for event in self._unsent), []
-        run(self.ledger, verb, "-", input=lines, status=status)
+        said = run(self.ledger, verb, "-", input=lines, status=status)
+        assert ": denied" not in said, said
         return self
 
     def ask(self, id, parent, tool, worst, arguments, status=1):
         """By default, the request is expected to be held."""
         call = {"tool": tool, "max_cost": euros(worst)}
-        return self.add(id, parent, content={"arguments": json.dumps(arguments)}, tool_call=call).send("authorize", status)
+        return self.add(id, parent, content={"arguments": json.dumps(arguments)}, tool_call=call).send(
+            "authorize", status
+        )
 
 
 def _agent(name):
@@ -110,7 +113,9 @@ def supplier_run(ledger, name="supplier-payments-w52"):
     goal.call("balance", "payer", "bank.get_balance", 21.2, 23, cost=0)
     goal.call("pay-1", "payer", "bank.transfer", 24, 31, cost=18.4, effect="changes", reversal_tool="bank.recall")
     goal.think("payer", 32, 36.5, 3100).send()
-    return goal.ask("pay-2", "payer", "bank.transfer", 64.9, {"invoice": "2026-1187", "amount": "64.90", "to": "V-2291"})
+    return goal.ask(
+        "pay-2", "payer", "bank.transfer", 64.9, {"invoice": "2026-1187", "amount": "64.90", "to": "V-2291"}
+    )
 
 
 def large(ledger, events, fan=100):
@@ -120,6 +125,8 @@ def large(ledger, events, fan=100):
         goal.hand(f"worker-{at % 7}", at=at * fan / 100, id=f"w{at}")
         for turn in range(fan - 2):
             moment = (at * fan + turn) / 100
-            goal.call(f"c{at}-{turn}", f"w{at}", "search", moment, moment + 0.005, content={"arguments": {"page": turn}})
+            goal.call(
+                f"c{at}-{turn}", f"w{at}", "search", moment, moment + 0.005, content={"arguments": {"page": turn}}
+            )
         goal.end(f"w{at}", (at + 1) * fan / 100 - 0.01)
     return goal.send()

@@ -1,16 +1,19 @@
 """Saves a picture of each page into the folder that is given: light, dark and narrow. `make screenshots` runs it."""
 
+import subprocess
 import sys
 import tempfile
 from datetime import datetime, timezone
+from functools import partial
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from services import ROOT, Ledger
+from services import PROGRAM, ROOT, Ledger, eventually
 
 from . import scene
 from .browser import launch
+from .secured import Secured
 
 LOOKS = {
     "": {"viewport": {"width": 1440, "height": 900}},
@@ -19,14 +22,15 @@ LOOKS = {
 }
 
 
-def tour(ledger, browser, folder):
-    def save(name, path):
-        for suffix, look in LOOKS.items():
-            page = browser.new_page(**look)
-            page.goto(ledger.url + path)
-            page.screenshot(path=folder / f"{name}{suffix}.png", full_page=True)
-            page.close()
+def capture(browser, folder, ledger, name, path):
+    for suffix, look in LOOKS.items():
+        page = browser.new_page(**look)
+        page.goto(ledger.url + path)
+        page.screenshot(path=folder / f"{name}{suffix}.png", full_page=True)
+        page.close()
 
+
+def tour(ledger, save):
     save("empty", "/")
     scene.run(ledger, "import", ROOT / "examples/pydantic-ai/traces.jsonl")
     scene.run(ledger, "append", ROOT / "examples/invoice.jsonl", ROOT / "examples/overstep/events.jsonl")
@@ -54,10 +58,29 @@ def tour(ledger, browser, folder):
     save("custody", f"{own}/custody")
 
 
+def fork(ledger, folder):
+    """Runs a copy of the ledger beside it, which raises an alarm."""
+    service = PROGRAM.with_name("counterfoil-ledger")
+    subprocess.run([service, "backup", folder / "ledger", folder / "copy"], check=True)
+    (folder / "copy/restored").unlink(missing_ok=True)
+    serve = [service, "serve", folder / "copy", "--listen", "127.0.0.1:0", "--policy", folder / "policy"]
+    with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as copy:
+        url = copy.stdout.readline().split()[-1]
+        scene.run(ledger, "append", "--witnessed", "--ledger", url, ROOT / "examples/pipeline/open.jsonl")
+        copy.terminate()
+    scene.Goal(ledger).open().send()
+    eventually(lambda: ledger.get("witnesses")["witnesses"][0]["alarm"])
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
-        running = Ledger(scratch)
+        save = partial(capture, launch(playwright), Path(sys.argv[1]))
+        with Secured(Path(scratch)) as secured:
+            save(secured, "sign-in", "/sign-in")
+        running = Ledger(data := Path(scratch) / "open")
         try:
-            tour(running, launch(playwright), Path(sys.argv[1]))
+            tour(running, partial(save, running))
+            fork(running, data)
+            save(running, "alarm", "/witnesses")
         finally:
             running.halt()

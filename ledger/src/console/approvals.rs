@@ -7,7 +7,6 @@ use counterfoil_proto::{
     event::{Approval, Decision, Entry, Event, event::Kind},
     ledger::{AnswerRequest, Held, ListHeldRequest, held::Action},
 };
-use counterfoil_tlog::GoalKey;
 use serde::Deserialize;
 use tonic::Status;
 
@@ -15,7 +14,7 @@ use super::{
     content::Contents,
     frame::{Page, Problem, Reply, Section, Shown},
     goal::Visit,
-    links::{address, goal_path, short_name},
+    links::{address, exact, goal_path, short_name},
     words::{ago, clock},
 };
 use crate::api::Call;
@@ -61,7 +60,7 @@ async fn event_at(call: &Call, goal: &str, index: u32) -> Result<Event, Status> 
 }
 
 async fn card(call: &Call, shown: &Shown, held: Held) -> Result<Card, Status> {
-    let (goal, index) = (GoalKey::of(&held.goal).to_string(), held.request.as_ref().map_or(0, |event| event.index));
+    let (goal, index) = (exact(&held.goal), held.request.as_ref().map_or(0, |event| event.index));
     let scope = if let Some(Kind::Handover(handover)) = event_at(call, &goal, index).await?.kind {
         handover.scope
     } else {
@@ -118,7 +117,8 @@ pub(super) struct Answer {
 pub(super) async fn answer(Visit { call, goal, .. }: Visit, Form(answer): Form<Answer>) -> Result<Redirect, Problem> {
     let (Answer { index, decision, reason, by }, name) = (answer, short_name(&goal.goal));
     let request = event_at(&call, &goal.key, index).await?.id;
-    let answer = AnswerRequest { goal: goal.key, request, by, decision: decision.into(), reason: reason.trim().into() };
+    let answer =
+        AnswerRequest { goal: exact(&goal.goal), request, by, decision: decision.into(), reason: reason.trim().into() };
     let index = call.answer(answer).await?.event.unwrap_or_default().index;
     Ok(Redirect::to(&address("/approvals", &[("answered", &name), ("index", &index.to_string())])))
 }

@@ -7,7 +7,10 @@ use counterfoil_proto::event::{Absence, content::Value};
 use serde::de::IgnoredAny;
 use tonic::{Code, Status};
 
-use super::{frame::Shown, links::goal_path};
+use super::{
+    frame::Shown,
+    links::{exact, goal_path},
+};
 use crate::api::Call;
 
 /// Of a longer field, the page links to the rest.
@@ -48,7 +51,7 @@ pub(super) struct Contents {
 impl Contents {
     /// Reads `events`, unless the browser has them.
     pub async fn read(call: &Call, shown: &Shown, key: String, goal: &str, events: &[u32]) -> Result<Self, Status> {
-        let goal_key = counterfoil_tlog::GoalKey::of(goal).to_string();
+        let goal_key = exact(goal);
         let (key, entries) = match call.events_at(&goal_key, if shown.has(&key) { &[] } else { events }, false).await {
             Err(why) if why.code() == Code::Unavailable => (None, call.events_at(&goal_key, events, true).await?),
             entries => (Some(key), entries?),

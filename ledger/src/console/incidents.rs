@@ -13,14 +13,13 @@ use counterfoil_proto::{
     time,
 };
 use counterfoil_service::http_status;
-use counterfoil_tlog::GoalKey;
 use tonic::{Code, Status};
 
 use super::{
     frame::{Page, Problem, Reply, Section, Shown},
     goal::Visit,
     incident_form::{Choice, Entered, IncidentForm},
-    links::{address, goal_path},
+    links::{address, exact, goal_path},
     tree::Badge,
     words::{ago, clock},
 };
@@ -31,10 +30,6 @@ use crate::{
 
 /// The goals of one incident whose branches can be chosen.
 const GOALS: usize = 5;
-
-fn key_of(goal: &str) -> String {
-    GoalKey::of(goal).to_string()
-}
 
 /// How the first report stands against its deadline.
 fn standing(hold: &Hold) -> Option<Badge> {
@@ -94,7 +89,7 @@ fn to_incident(hold: Option<Hold>) -> Response {
 }
 
 pub(super) async fn open(visit: Visit, Form(entered): Form<Entered>) -> Response {
-    let (goals, by) = (vec![visit.goal.key.clone()], entered.text("by").trim().to_owned());
+    let (goals, by) = (vec![exact(&visit.goal.goal)], entered.text("by").trim().to_owned());
     match visit.call.open_incident(OpenIncidentRequest { goals, incident_file: entered.file(""), by }).await {
         Ok(opened) => to_incident(opened.hold),
         Err(why) => first_form(&visit, entered, Some(why)).into_response(),
@@ -111,7 +106,7 @@ async fn branches(call: &Call, hold: &Hold) -> Result<Vec<Choice>, Status> {
     let mut choices = Vec::new();
     for goal in hold.goals.iter().take(GOALS) {
         let outline =
-            call.ledger.read(&key_of(goal), String::new(), |_, judged, _| judged.outline(&Folds::default())).await?;
+            call.ledger.read(&exact(goal), String::new(), |_, judged, _| judged.outline(&Folds::default())).await?;
         let prefix = if hold.goals.len() > 1 { goal.as_str() } else { "" };
         let choice = |line: Line| {
             let Line::Row(row) = line else { return None };
@@ -135,7 +130,7 @@ pub(super) async fn show(call: Call, shown: Shown, Path(id): Path<String>) -> Re
     if shown.has(&key) || !call.caller.may("Ledger/OpenIncident") {
         return page(&hold.goals, Some(&hold), Err(key));
     }
-    let (goal, event) = (key_of(hold.goals.first().map_or("", String::as_str)), hold.stated.as_ref());
+    let (goal, event) = (exact(hold.goals.first().map_or("", String::as_str)), hold.stated.as_ref());
     let entries = call.events_at(&goal, event.map(|event| event.index).as_slice(), false).await?;
     let stated = entries.first().and_then(incident_file).and_then(|file| Statement::parse(file).ok());
     let mut entered = stated.as_ref().map(Entered::of).unwrap_or_default();
@@ -151,7 +146,7 @@ async fn submit(
     act: impl AsyncFnOnce(&Entered, OpenIncidentRequest) -> Result<Response, Status>,
 ) -> Result<Response, Problem> {
     let hold = find(call, id).await?;
-    let (goals, by) = (hold.goals.iter().map(|goal| key_of(goal)).collect(), entered.text("by").trim().to_owned());
+    let (goals, by) = (hold.goals.iter().map(|goal| exact(goal)).collect(), entered.text("by").trim().to_owned());
     match act(&entered, OpenIncidentRequest { goals, incident_file: entered.file(id), by }).await {
         Err(why) if why.code() != Code::Internal => {
             Ok(later_form(call, &hold, entered, Some(why)).await?.into_response())

@@ -22,6 +22,11 @@ pub(super) fn short_name(id: &str) -> String {
     if is_plain { id.to_owned() } else { GoalKey::of(id).to_string() }
 }
 
+/// The name by which a call finds the goal with this id, and no other.
+pub(super) fn exact(id: &str) -> String {
+    GoalKey::of(id).exact()
+}
+
 pub(super) fn goal_path(id: &str) -> String {
     format!("/goals/{}", short_name(id))
 }

@@ -14,7 +14,7 @@ use tonic::Status;
 use super::{
     frame::{Problem, Reply},
     goal::{Heading, Paged, Visit},
-    links::Place,
+    links::{Place, exact},
     tree::Badge,
     words::{clock, figure},
 };
@@ -82,7 +82,7 @@ pub(super) async fn give(
     let grace = Some(&order.grace).filter(|grace| !grace.is_empty()).map(|grace| time::parse_duration(grace));
     let grace = grace.transpose().map_err(Status::invalid_argument)?.map(time::from_duration);
     call.stop(StopRequest {
-        goal: goal.key,
+        goal: exact(&goal.goal),
         branch,
         by: order.by.trim().into(),
         reason: order.reason.trim().into(),

@@ -33,8 +33,8 @@ def eventually(probe):
 class Ledger:
     """`counterfoil up`, and what a person can see and do there. Reads give the JSON of the HTTP API."""
 
-    def __init__(self, folder):
-        self._folder = folder
+    def __init__(self, folder, *options):
+        self._folder, self._options = folder, options
         self.url = "http://127.0.0.1:0"
         self.start()
 
@@ -42,13 +42,14 @@ class Ledger:
         """Starts it, and after a `halt` on the same port with the same data."""
         address = self.url.removeprefix("http://")
         command = [PROGRAM, "up", self._folder, "--listen", address, "--witness-listen", "127.0.0.1:0"]
-        self._process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        self._process = subprocess.Popen([*command, *self._options], stdout=subprocess.PIPE, text=True)
         self.env = {}
         for line in self._process.stdout:
             if line.startswith("export "):
                 name, _, value = line.removeprefix("export ").strip().partition("=")
                 self.env[name] = value.strip("'")
-            elif self.env:
+            elif line.startswith("# The console is at "):
+                self.console = line.split()[-1]
                 break
         assert self.env, "counterfoil up did not start"
         self.url = self.env["COUNTERFOIL_LEDGER"]

@@ -34,7 +34,7 @@ function mend(shown, fresh) {
     if (node instanceof Element && node.hasAttribute("data-stays")) node.setAttribute("inert", "");
     else node.remove();
   };
-  for (const child of [...fresh.childNodes]) {
+  for (const child of Array.from(fresh.childNodes)) {
     const kept = named.get(idOf(child));
     while (at && (kept ? at !== kept && !(idOf(at) && wanted.has(idOf(at))) : idOf(at) && !wanted.has(idOf(at)))) drop(at);
     const match = kept ?? (at && !idOf(at) && !idOf(child) && at.nodeName === child.nodeName ? at : undefined);
