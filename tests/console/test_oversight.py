@@ -10,7 +10,7 @@ from datetime import datetime, timedelta, timezone
 from playwright.sync_api import expect
 
 import counterfoil
-from services import LIMIT, eventually
+from services import LIMIT, ROOT, eventually
 
 from .pages import choose, download, refreshes, row
 from .scene import Goal, euros, run, scope
@@ -68,13 +68,16 @@ def test_a_person_follows_a_live_goal_approves_stops_and_gets_an_extract_that_ve
     expect(page.locator("#deadline")).to_contain_text(f"{aware + timedelta(days=10):%Y-%m-%d %H:%M}:00 UTC")
     page.get_by_label("Only the branches that I choose").check()
     page.locator(".branches").get_by_label("clerk").check()
+    with page.expect_navigation():
+        page.get_by_role("button", name="Save", exact=True).click()
+    expect(page.locator(".branches").get_by_label("clerk")).to_be_checked()
     extract = download(page, page.get_by_role("button", name="download the extract"), tmp_path)
 
     assert "Verified" in run(secured, "verify", extract)
     with zipfile.ZipFile(extract) as files:
         everything = b"".join(files.read(name) for name in files.namelist() if name.endswith(".json")).decode()
         stated = json.loads(files.read("report.json"))
-    assert "a customer" in everything and "a supplier" not in everything
+    assert "a customer" in everything and "a supplier" not in everything and "Help me." not in everything
     assert json.dumps('The clerk took "money".\nTwice.') in json.dumps(stated)
     expect(page.locator("#deadline")).to_contain_text("No. 1, initial")
 
@@ -169,3 +172,50 @@ def test_an_incidents_form_survives_a_mistake_and_is_there_on_the_next_visit(led
             page.get_by_role("button", name="Save", exact=True).click()
         sizes.append(len(ledger.events(goal.id)))
     assert sizes[0] == sizes[1]
+
+
+def test_one_persons_statement_is_not_replaced_unawares(secured, visit):
+    goal = Goal(secured).open().send()
+    ada, bo = (
+        secured.sign_in(visit(f"{secured.url}/goals/{goal.id}/incident"), it, "compliance") for it in ("ada", "bo")
+    )
+    for page in (ada, bo):
+        page.get_by_label("What went wrong").fill("first")
+        page.get_by_label("Serious harm to property").check()
+        page.get_by_label("became aware").fill("2026-07-01T12:00")
+        page.get_by_role("button", name="Open the incident").click()
+        page.locator("#deadline, form [role=alert]").wait_for()
+    expect(bo.locator("form [role=alert]")).to_contain_text("would replace the statement of incident-")
+    bo.goto(ada.url)
+    for page, text in ((ada, "newer"), (bo, "stale")):
+        page.get_by_label("What went wrong").fill(text)
+        with page.expect_navigation():
+            page.get_by_role("button", name="Save", exact=True).click()
+    expect(bo.locator("form [role=alert]")).to_contain_text("ada has changed this form meanwhile")
+    expect(bo.get_by_label("What went wrong")).to_have_value("stale")
+    ada.reload()
+    expect(ada.get_by_label("What went wrong")).to_have_value("newer")
+
+
+def test_a_held_input_leaves_the_page_when_it_is_erased(ledger, visit):
+    goal = Goal(ledger).open(limits=LIMITS).send().ask("pay", "open", "pay", 20, {"to": "someone"})
+    card = visit(f"{ledger.url}/approvals?goal={goal.id}").get_by_role("article")
+    expect(card).to_contain_text("someone")
+    ledger.post("erase", goal=goal.id, by="officer-3", reason="asked")
+    expect(card).not_to_contain_text("someone")
+
+
+def test_a_trace_gets_no_all_clear_while_it_runs_and_no_form_that_cannot_work(own_ledger, visit):
+    traces = ROOT / "tests/traces"
+    run(own_ledger, "import", *sorted(traces.glob("openai-agents/invoice/*.gz"))[:3])
+    run(own_ledger, "import", *traces.glob("langgraph/swarm/*.gz"))
+    running, swarm = (goal["goal"] for goal in own_ledger.get("goals")["goals"])
+    own_ledger.stop(running)
+    page = visit(f"{own_ledger.url}/goals/{running}/stop")
+    expect(page.locator("#given")).to_contain_text("It is not known whether the stop has worked")
+    expect(page.locator("#flights")).to_contain_text("What is in flight is not known")
+    page.goto(f"{own_ledger.url}/goals/{swarm}")
+    expect(page.locator("#gaps")).to_have_count(0)
+    choose(page, "researcher").get_by_role("link", name="Stop this branch").click()
+    page.get_by_role("link", name="Stop the whole goal").click()
+    expect(page.locator("#order")).to_contain_text("Stop the whole goal")

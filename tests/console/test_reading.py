@@ -56,13 +56,17 @@ def test_the_examples_load_and_can_be_searched(tmp_path, visit):
 
 def test_bars_show_which_work_ran_side_by_side_and_which_is_in_flight(ledger, visit):
     goal = Goal(ledger, age=40).open().call("a", "open", "early", 0, 10).call("b", "open", "beside", 5, 20)
-    page = visit(f"{ledger.url}/goals/{goal.call('c', 'open', 'going', 30, outcome='running').send().id}")
+    goal.call("c", "open", "going", 30, outcome="running").call("d", "open", "wrong-clock", -1e9).send()
+    page = visit(f"{ledger.url}/goals/{goal.id}")
     boxes = "rows => rows.map(row => row.querySelector('rect.bar').getBoundingClientRect())"
-    root, early, beside, going = page.locator("li.row").evaluate_all(boxes)
+    root, early, beside, going = page.locator("li.row:has(rect.bar)").evaluate_all(boxes)
     second = early["width"] / 10
     assert [beside["x"] - early["x"], beside["width"]] == pytest.approx([5 * second, 15 * second], abs=1)
     assert [going["x"] - early["x"], going["right"]] == pytest.approx([30 * second, root["right"]], abs=1)
     assert [row(page, name).locator(".stripes").count() for name in ("early", "going")] == [0, 1]
+    page.get_by_role("link", name="Zoom in from 0").click()
+    expect(row(page, "going").locator("rect.bar")).to_have_count(0)
+    assert row(page, "early").locator("rect.bar").bounding_box()["width"] > 2 * early["width"]
 
 
 def test_a_node_shows_who_it_is_what_it_may_do_and_a_proof_that_verifies(ledger, visit, tmp_path):
@@ -139,10 +143,22 @@ def test_a_deep_chain_is_reached_from_either_end(ledger, visit):
     for level in range(3000):
         goal.hand(f"level-{level}", f"level-{level - 1}" if level else "open")
     page = visit(f"{ledger.url}/goals/{goal.send().id}")
-    row(page, "level-15").locator(".fold").click()
-    expect(row(page, "level-31")).to_be_visible()
+    row(page, "level-9").locator(".fold").click()
+    expect(row(page, "level-19")).to_be_visible()
     page.goto(f"{ledger.url}/goals/{goal.id}?node=3000")
     expect(page.locator(".is-chosen")).to_contain_text("level-2999")
+    page.get_by_role("link", name="In flight and stop").click()
+    expect(page.locator("#order")).to_contain_text("Stop the branch of level-2993")
+
+
+def test_a_detached_branch_stays_chosen_when_its_parent_arrives(ledger, visit):
+    goal = Goal(ledger).open().call("c", "late", "stray").send()
+    page = visit(f"{ledger.url}/goals/{goal.id}?node=g1")
+    expect(page.locator(".is-chosen")).to_contain_text("unreported")
+    expect(page.locator("#gaps")).to_be_visible()
+    goal.hand("late").send()
+    expect(page.locator(".is-chosen .pick bdi")).to_have_text("late")
+    expect(page.locator("#gaps")).to_have_count(0)
 
 
 def test_whatever_an_agent_wrote_stays_text_on_every_page(ledger, visit):

@@ -1,5 +1,7 @@
 //! The requests that wait for a person, and answering them.
 
+use std::sync::atomic::Ordering;
+
 use askama::Template;
 use axum::{Form, extract::Query, response::Redirect};
 use counterfoil_audit::reading::scope_in_words;
@@ -66,7 +68,8 @@ async fn card(call: &Call, shown: &Shown, held: Held) -> Result<Card, Status> {
     } else {
         None
     };
-    let key = Shown::key(&[&goal, &index.to_string(), &call.caller.sender.name]);
+    let erasure = call.ledger.last_erasure.load(Ordering::Relaxed);
+    let key = Shown::key(&[&goal, &format!("{index} {erasure}"), &call.caller.sender.name]);
     let contents = Contents::read(call, shown, key, &held.goal, &[index]).await?;
     let is_theirs = call.caller.person.as_ref().is_none_or(|person| held.approvers.contains(person));
     let may_answer = is_theirs && call.caller.may("Ledger/Answer");

@@ -29,7 +29,7 @@ const TABS: [(&str, &str); 6] = [
     ("/findings", "Findings"),
     ("/receipt", "Receipt"),
     ("/undo-plan", "Undo plan"),
-    ("/stop", "In flight"),
+    ("/stop", "In flight and stop"),
     ("/custody", "Custody"),
 ];
 const LINES: usize = 300;
@@ -70,6 +70,7 @@ pub(super) struct Heading {
     pub path: Vec<Crumb>,
     /// Whether the page changes as time passes.
     pub is_moving: bool,
+    pub has_gaps: bool,
 }
 
 impl Heading {
@@ -108,8 +109,14 @@ impl Visit {
         let branch = self.place.branch.clone();
         let found = self.call.ledger.read(&self.goal.key, String::new(), move |goal, judged, _| {
             let (summary, stoppers) = (judged.summary(), judged.tree().stoppers().to_vec());
-            let head =
-                Heading { goal, summary, stoppers, path: judged.path_to(&branch)?, is_moving: judged.is_awaiting() };
+            let head = Heading {
+                goal,
+                summary,
+                stoppers,
+                path: judged.path_to(&branch)?,
+                is_moving: judged.is_awaiting(),
+                has_gaps: judged.has_gaps(),
+            };
             Some((head, read(judged, judged.around(&branch)?)?))
         });
         Ok(found.await?.ok_or_else(|| Status::not_found("the goal has no such branch or event"))?)

@@ -46,6 +46,11 @@ impl Entered {
         })
     }
 
+    /// The fields that say what to disclose.
+    pub fn choices(&self) -> impl Iterator<Item = &(String, String)> {
+        self.0.iter().filter(|(name, _)| ["disclose", "branches", "fields"].contains(&name.as_str()))
+    }
+
     /// What is chosen to be disclosed.
     pub fn disclosure(&self) -> Result<IssueExtractRequest, Status> {
         let names = self.text("fields");
@@ -73,7 +78,8 @@ pub(super) struct Choice {
 pub(super) struct IncidentForm {
     pub action: String,
     pub entered: Entered,
-    pub is_open: bool,
+    /// For an incident that is open, the version of its statement that the form starts from.
+    pub seen: Option<u32>,
     pub asks_name: bool,
     pub branches: Vec<Choice>,
     pub problem: Option<Status>,

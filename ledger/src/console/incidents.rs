@@ -9,6 +9,7 @@ use axum::{
 use counterfoil_audit::reading::{Caption, Folds, Line};
 use counterfoil_extract::{Statement, form::classification};
 use counterfoil_proto::{
+    event,
     ledger::{Hold, IssueExtractRequest, ListHoldsRequest, OpenIncidentRequest, node::Kind},
     time,
 };
@@ -75,7 +76,7 @@ fn page(goals: &[String], hold: Option<&Hold>, form: Result<IncidentForm, String
 
 fn first_form(visit: &Visit, entered: Entered, problem: Option<Status>) -> Reply {
     let (action, asks_name) = (format!("{}/incident", visit.place.goal), visit.call.caller.is_unchecked);
-    let form = IncidentForm { action, entered, is_open: false, asks_name, branches: Vec::new(), problem };
+    let form = IncidentForm { action, entered, seen: None, asks_name, branches: Vec::new(), problem };
     page(std::slice::from_ref(&visit.goal.goal), None, Ok(form))
 }
 
@@ -84,14 +85,45 @@ pub(super) async fn begin(visit: Visit) -> Reply {
     first_form(&visit, Entered(event.into_iter().collect()), None)
 }
 
-fn to_incident(hold: Option<Hold>) -> Response {
-    Redirect::to(&format!("/incidents/{}", hold.unwrap_or_default().id)).into_response()
+/// The choice of what to disclose is no part of the incident file, so it goes along in the address.
+fn to_incident(hold: Option<Hold>, entered: &Entered) -> Response {
+    let chosen: Vec<_> = entered.choices().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+    Redirect::to(&address(&format!("/incidents/{}", hold.unwrap_or_default().id), &chosen)).into_response()
+}
+
+/// The API takes a first report with the awareness of an open incident for a new version of that. Here it is a mistake.
+async fn check_is_new(call: &Call, goal: &String, file: &str) -> Result<(), Status> {
+    let Ok(stated) = Statement::parse(file) else { return Ok(()) };
+    let mut request = ListHoldsRequest { page_size: 1000, ..Default::default() };
+    loop {
+        let page = call.ledger.list_holds(request.clone()).await?;
+        let fits = |it: &event::Incident| !stated.is_first() || it.aware_time == stated.incident().aware_time;
+        if let Some(open) =
+            page.holds.iter().find(|it| it.goals.contains(goal) && it.incident.as_ref().is_some_and(fits))
+        {
+            let advice =
+                "Continue that one under Incidents, or make this an initial report with its own time of awareness";
+            return Err(Status::failed_precondition(format!(
+                "this would replace the statement of {}. {advice}",
+                open.id
+            )));
+        }
+        request.page_token = page.next_page_token;
+        if request.page_token.is_empty() {
+            return Ok(());
+        }
+    }
 }
 
 pub(super) async fn open(visit: Visit, Form(entered): Form<Entered>) -> Response {
     let (goals, by) = (vec![exact(&visit.goal.goal)], entered.text("by").trim().to_owned());
-    match visit.call.open_incident(OpenIncidentRequest { goals, incident_file: entered.file(""), by }).await {
-        Ok(opened) => to_incident(opened.hold),
+    let opened = async {
+        let incident_file = entered.file("");
+        check_is_new(&visit.call, &visit.goal.goal, &incident_file).await?;
+        visit.call.open_incident(OpenIncidentRequest { goals, incident_file, by }).await
+    };
+    match opened.await {
+        Ok(opened) => to_incident(opened.hold, &entered),
         Err(why) => first_form(&visit, entered, Some(why)).into_response(),
     }
 }
@@ -119,13 +151,24 @@ async fn branches(call: &Call, hold: &Hold) -> Result<Vec<Choice>, Status> {
     Ok(choices)
 }
 
+fn version(hold: &Hold) -> u32 {
+    hold.stated.as_ref().map_or(0, |event| event.index)
+}
+
 async fn later_form(call: &Call, hold: &Hold, entered: Entered, problem: Option<Status>) -> Reply {
     let (action, branches) = (format!("/incidents/{}", hold.id), branches(call, hold).await?);
-    let form = IncidentForm { action, entered, is_open: true, asks_name: call.caller.is_unchecked, branches, problem };
+    let form = IncidentForm {
+        action,
+        entered,
+        seen: Some(version(hold)),
+        asks_name: call.caller.is_unchecked,
+        branches,
+        problem,
+    };
     page(&hold.goals, Some(hold), Ok(form))
 }
 
-pub(super) async fn show(call: Call, shown: Shown, Path(id): Path<String>) -> Reply {
+pub(super) async fn show(call: Call, shown: Shown, Path(id): Path<String>, Query(query): Query<Entered>) -> Reply {
     let (hold, key) = (find(&call, &id).await?, format!("/incidents/{id}"));
     if shown.has(&key) || !call.caller.may("Ledger/OpenIncident") {
         return page(&hold.goals, Some(&hold), Err(key));
@@ -135,6 +178,7 @@ pub(super) async fn show(call: Call, shown: Shown, Path(id): Path<String>) -> Re
     let stated = entries.first().and_then(incident_file).and_then(|file| Statement::parse(file).ok());
     let mut entered = stated.as_ref().map(Entered::of).unwrap_or_default();
     entered.0.extend(hold.incident.as_ref().map(|incident| ("by".to_owned(), incident.by.clone())));
+    entered.0.extend(query.choices().cloned());
     later_form(&call, &hold, entered, None).await
 }
 
@@ -146,8 +190,16 @@ async fn submit(
     act: impl AsyncFnOnce(&Entered, OpenIncidentRequest) -> Result<Response, Status>,
 ) -> Result<Response, Problem> {
     let hold = find(call, id).await?;
-    let (goals, by) = (hold.goals.iter().map(|goal| exact(goal)).collect(), entered.text("by").trim().to_owned());
-    match act(&entered, OpenIncidentRequest { goals, incident_file: entered.file(id), by }).await {
+    let (goals, by): (_, String) =
+        (hold.goals.iter().map(|goal| exact(goal)).collect(), entered.text("by").trim().to_owned());
+    let last = hold.incident.as_ref().map_or("", |incident| &incident.by);
+    let done = match entered.text("seen") == version(&hold).to_string() || call.caller.by(by.clone())? == last {
+        true => act(&entered, OpenIncidentRequest { goals, incident_file: entered.file(id), by }).await,
+        false => Err(Status::aborted(format!(
+            "nothing was saved, since {last} has changed this form meanwhile. See that in another tab, or send yours again to replace it"
+        ))),
+    };
+    match done {
         Err(why) if why.code() != Code::Internal => {
             Ok(later_form(call, &hold, entered, Some(why)).await?.into_response())
         }
@@ -161,7 +213,10 @@ pub(super) async fn save(
     Form(entered): Form<Entered>,
 ) -> Result<Response, Problem> {
     let saver = call.clone();
-    submit(&call, &id, entered, async move |_, request| Ok(to_incident(saver.open_incident(request).await?.hold))).await
+    submit(&call, &id, entered, async move |entered: &Entered, request| {
+        Ok(to_incident(saver.open_incident(request).await?.hold, entered))
+    })
+    .await
 }
 
 pub(super) async fn extract(

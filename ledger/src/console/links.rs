@@ -44,6 +44,8 @@ pub(super) struct Place {
     /// Keys with points between them.
     open: String,
     shut: String,
+    /// The start and the length of the time that is shown, in milliseconds, with a point between them.
+    time: String,
 }
 
 fn keys(list: &str) -> BTreeSet<String> {
@@ -54,6 +56,16 @@ impl Place {
     pub fn folds(&self) -> Folds {
         let (top, chosen) = (self.branch.clone(), self.node.clone());
         Folds { top, from: self.from, open: keys(&self.open), shut: keys(&self.shut), chosen }
+    }
+
+    pub fn window(&self) -> Option<[u64; 2]> {
+        let (start, length) = self.time.split_once('.')?;
+        Some([start.parse().ok()?, length.parse().ok()?])
+    }
+
+    /// The tree as it is, with only this `time` on its axis.
+    pub fn zoom(&self, time: &str) -> String {
+        Self { time: time.into(), ..self.clone() }.choose(&self.node)
     }
 
     /// Another page of the same branch, such as `/receipt`.
@@ -73,7 +85,13 @@ impl Place {
     /// The tree as it is, with this node chosen.
     pub fn choose(&self, node: impl ToString) -> String {
         let from = self.from.map(|from| from.to_string()).unwrap_or_default();
-        let kept = [("branch", &*self.branch), ("from", &from), ("open", &self.open), ("shut", &self.shut)];
+        let kept = [
+            ("branch", &*self.branch),
+            ("from", &from),
+            ("open", &self.open),
+            ("shut", &self.shut),
+            ("time", &self.time),
+        ];
         address(&self.goal, &[&kept[..], &[("node", &node.to_string())]].concat())
     }
 

@@ -4,7 +4,7 @@ use askama::Template;
 use axum::{Form, response::Redirect};
 use counterfoil_audit::reading::work_in_flight;
 use counterfoil_proto::{
-    event::Stop,
+    event::{Stop, event::Kind},
     ledger::{Flight, Reaction, Reference, StopRequest},
     time,
 };
@@ -29,6 +29,7 @@ struct Stopping<'a> {
     given: Option<(Reference, Stop)>,
     list: Paged<Flight>,
     tally: Tally,
+    can_be_stopped: bool,
 }
 
 /// What became of the work that a stop met.
@@ -55,8 +56,18 @@ pub(super) async fn show(visit: Visit) -> Reply {
         }
     }
     work.sort_by_key(|flight| flight.reaction() == Reaction::Confirmed);
+    let can_be_stopped = match &head.path[..] {
+        [_, .., own] => handover(&visit.call, &visit.goal.key, &own.key).await?.is_some(),
+        _ => true,
+    };
     let (Visit { call, place, .. }, list) = (&visit, Paged::new(work, visit.place.from));
-    visit.page(&head, "/stop", &Stopping { call, place, head: &head, given, list, tally }).await
+    visit.page(&head, "/stop", &Stopping { call, place, head: &head, given, list, tally, can_be_stopped }).await
+}
+
+/// The id of the handover with this key. A branch that was gathered, or worked out from other spans, has none.
+async fn handover(call: &Call, goal: &str, key: &str) -> Result<Option<String>, Status> {
+    let event = call.events_at(goal, key.parse().ok().as_slice(), true).await?.pop().and_then(|entry| entry.event);
+    Ok(event.filter(|event| matches!(event.kind, Some(Kind::Handover(_)))).map(|event| event.id))
 }
 
 #[derive(Default, Deserialize)]
@@ -73,12 +84,11 @@ pub(super) async fn give(
     Visit { call, goal, place, .. }: Visit,
     Form(order): Form<Order>,
 ) -> Result<Redirect, Problem> {
-    let mut branch = String::new();
-    if !order.branch.is_empty() {
-        let unplaced = |_| Status::invalid_argument("no handover started this branch, so stop the whole goal");
-        let entry = call.events_at(&goal.key, &[order.branch.parse().map_err(unplaced)?], true).await?.pop();
-        branch = entry.and_then(|entry| entry.event).ok_or_else(|| Status::internal("no event"))?.id;
-    }
+    let unplaced = || Status::invalid_argument("no handover started this branch, so stop the whole goal");
+    let branch = match order.branch.as_str() {
+        "" => String::new(),
+        key => handover(&call, &goal.key, key).await?.ok_or_else(unplaced)?,
+    };
     let grace = Some(&order.grace).filter(|grace| !grace.is_empty()).map(|grace| time::parse_duration(grace));
     let grace = grace.transpose().map_err(Status::invalid_argument)?.map(time::from_duration);
     call.stop(StopRequest {

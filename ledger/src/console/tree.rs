@@ -62,6 +62,7 @@ impl Look {
             Some(word @ "cancelled") => Some(Badge::new("plain", "stop", word)),
             _ if is_running => Some(Badge::new("busy", "play", "running")),
             Some(word) => Some(Badge::new("good", "check", word)),
+            None if row.node.event.is_none() => Some(Badge::new("wait", "question", "unreported")),
             None => row.span.filter(|_| caption.sort != "message").map(|_| Badge::new("plain", "check", "ended")),
         };
         let icon = match row.node.kind {
@@ -139,7 +140,7 @@ fn contents(inside: &Inside) -> String {
     counts.map(|(number, noun)| count(number, noun)).collect::<Vec<_>>().join(", ")
 }
 
-pub(super) async fn show(visit: Visit) -> Reply {
+pub(super) async fn show(mut visit: Visit) -> Reply {
     if let Some(page) = visit.unchanged() {
         return Ok(page);
     }
@@ -149,7 +150,11 @@ pub(super) async fn show(visit: Visit) -> Reply {
         Some((judged.outline(&folds)?, detail, judged.erasures()))
     });
     let (mut head, (outline, detail, erasures)) = read.await?;
-    let axis = Axis::new(&outline.extent, outline.is_running, &now);
+    let axis = Axis::new(&outline.extent, outline.is_running, &now, visit.place.window());
+    // For a node that lies deep, the outline chooses its own top.
+    if let [_, .., top] = &outline.path[..] {
+        visit.place.branch.clone_from(&top.key);
+    }
     (head.path, head.is_moving) = (outline.path.clone(), head.is_moving || axis.now.is_some());
     let panel = match detail {
         Some(detail) => Some(node::panel(&visit, &detail, erasures, head.hue(&detail.agent.name)).await?),

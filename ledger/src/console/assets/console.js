@@ -94,7 +94,7 @@ function follow(event) {
   if (!(link instanceof HTMLAnchorElement) || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
   event.preventDefault();
   const [url, chosen] = [link.href, document.querySelector(".is-chosen .pick")];
-  const [opens, closes] = [!link.matches(".fold, .close"), link.matches(".close")];
+  const [opens, closes] = [!link.matches(".fold, .close, .zoom"), link.matches(".close")];
   load(url, (worked) => {
     if (!worked) return location.assign(url);
     if (url !== location.href) history.pushState(null, "", url);

@@ -27,7 +27,7 @@ impl Account {
         let (branch, mut act) = (if is_whole { "" } else { order.branch.as_str() }, Act::default());
         if !is_whole && !self.events.get(branch).is_some_and(|known| known.starts_branch) {
             return Err(Objection::Unknown(format!(
-                "the goal has no handover with the id {:?}",
+                "the goal has no handover with the id {:?}; if that branch is worked out from a trace, stop the whole goal",
                 format!("{branch:.256}")
             )));
         }

@@ -22,7 +22,7 @@ use crate::{
 const ROWS: usize = 200;
 /// Nor does a reader unfold more than this.
 const MOST_ROWS: usize = 1500;
-const DEPTH: usize = 16;
+const DEPTH: usize = 10;
 /// Of a long branch: the first rows, the last, and those between that call for attention.
 const FIRST: usize = 40;
 const LAST: usize = 10;
@@ -30,6 +30,8 @@ const NOTABLE: usize = 25;
 /// The rows of the top branch, once the reader pages through it.
 const PAGE: usize = 100;
 const STEPS: usize = 100;
+/// A time this far from most others is left out of the extent.
+const WRONG_CLOCK_SECONDS: u64 = 365 * 86_400;
 
 /// What a reader has done to an outline. A node is named by its key, which stays the same as the goal grows: the position of its
 /// event, or for a branch that no event started, `g` and that of its first.
@@ -172,13 +174,17 @@ impl Judged {
         let within = tree.limbs[top].parts.clone();
         let layout = Layout { judged: self, folds, chosen, top, sums: self.sums(within.clone()) };
         let spans = || within.clone().filter_map(|at| self.span(at));
-        let moments = || spans().flat_map(|(began, ended)| [began, ended.unwrap_or(began)]);
+        let mut moments: Vec<Timestamp> = spans().flat_map(|(began, ended)| [began, ended.unwrap_or(began)]).collect();
+        if let middle @ 1.. = moments.len() / 2 {
+            let median = moments.select_nth_unstable(middle).1.seconds;
+            moments.retain(|time| time.seconds.abs_diff(median) <= WRONG_CLOCK_SECONDS);
+        }
         let own = tree.parts[within.start].moment().time;
         Some(Outline {
             path: self.path(top),
             lines: layout.lines(),
             chosen: chosen.map(|at| self.key(at)),
-            extent: moments().min().unwrap_or(own)..moments().max().unwrap_or(own),
+            extent: *moments.iter().min().unwrap_or(&own)..*moments.iter().max().unwrap_or(&own),
             is_running: spans().any(|(_, ended)| ended.is_none()),
         })
     }
@@ -194,15 +200,21 @@ impl Judged {
     /// The part with this key. Any event's position leads to the part that it is shown with.
     pub(super) fn find(&self, key: &str) -> Option<usize> {
         let tree = &self.tree;
-        let Some(index) = key.parse::<u32>().ok().filter(|index| (*index as usize) < tree.homes.len()) else {
-            let mut starts = tree.limbs.iter().map(|limb| limb.parts.start);
-            return starts.find(|at| matches!(key, "" | "top") || self.key(*at) == key);
-        };
+        if matches!(key, "" | "top") {
+            return Some(0);
+        }
+        let index =
+            key.trim_start_matches('g').parse::<u32>().ok().filter(|index| (*index as usize) < tree.homes.len())?;
+        let home = tree.limbs[self.branch_of(index)].parts.start;
+        if key.starts_with('g') {
+            // Once the missing parent has arrived, it is the branch in which that event now lies.
+            return tree.limbs.iter().map(|limb| limb.parts.start).find(|at| self.key(*at) == key).or(Some(home));
+        }
         let is_it = |part: &Part| match part.call() {
             Some(call) => !part.is_carrier && call.reports.contains(&index),
             None => part.event.index == index && !part.event.id.is_empty(),
         };
-        Some(tree.parts.iter().position(is_it).unwrap_or(tree.limbs[self.branch_of(index)].parts.start))
+        Some(tree.parts.iter().position(is_it).unwrap_or(home))
     }
 
     pub(super) fn path(&self, limb: usize) -> Vec<Crumb> {

@@ -10,7 +10,7 @@ use counterfoil_proto::{
 use crate::{
     Judged,
     judge::Totals,
-    tree::{Origin, Part, Tree, Voucher, Work},
+    tree::{Limb, Origin, Part, Tree, Voucher, Work},
 };
 
 const PROFILES: usize = 1000;
@@ -37,6 +37,14 @@ impl Judged {
             verdict: self.findings.verdict().into(),
             findings: self.findings.counts().values().sum(),
         }
+    }
+
+    /// Whether it has not ended, and has work that lies under events which have not arrived.
+    pub fn has_gaps(&self) -> bool {
+        let limbs = &self.tree.limbs;
+        let is_unreported =
+            |limb: &Limb| limb.origin == Origin::Gathered && (limb.is_traced || limb.missing_parent.is_some());
+        limbs[0].branch.course.ended.is_none() && limbs.iter().any(is_unreported)
     }
 
     /// Whether a stop's grace period runs, so that the judgement can change with no new event.
