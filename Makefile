@@ -61,10 +61,11 @@ lint-python: prepare-python
 	$(VENV)/ruff format --check
 	cd tools/python && ../../$(VENV)/mypy --strict src
 
+# It measures the programs as `make dist` builds them, and needs 20 GB of disk.
 bench: prepare
-	$(CARGO) build --locked --release --workspace --bins
-	$(TARGET)/release/counterfoil-load --dir $(TARGET)
-	$(CARGO) bench --locked -p counterfoil-benches
+	bash tools/setup/release.sh
+	$(TARGET)/dist/build/release/counterfoil-load all --dir $(TARGET) --plot $(TARGET)/latency.svg
+	bash tools/setup/release.sh bench --locked -p counterfoil-benches
 
 dist: prepare
 	bash tools/setup/dist.sh

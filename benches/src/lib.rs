@@ -22,6 +22,8 @@ pub struct Schedule {
     random: SmallRng,
     /// Each open goal's id and size.
     goals: Vec<(u128, u64)>,
+    /// The size at which a goal is full.
+    full: u64,
 }
 
 /// Where the next event goes.
@@ -38,13 +40,13 @@ impl Schedule {
     /// The schedule for `seed`, with so many `open_goals`.
     pub fn new(seed: u64, open_goals: usize) -> Self {
         let mut random = SmallRng::seed_from_u64(seed);
-        Self { goals: (0..open_goals).map(|_| (random.random(), 0)).collect(), random }
+        Self { goals: (0..open_goals).map(|_| (random.random(), 0)).collect(), random, full: GOAL_EVENTS }
     }
 
     /// The next event's place. A goal that is full makes way for a new one.
     pub fn turn(&mut self) -> Turn {
         let place = self.random.random_range(0..self.goals.len());
-        if self.goals[place].1 == GOAL_EVENTS {
+        if self.goals[place].1 == self.full {
             self.goals[place] = (self.random.random(), 0);
         }
         let (goal, index) = self.goals[place];
@@ -74,6 +76,14 @@ impl Workload {
             ..Event::default()
         };
         Self { schedule: Schedule::new(seed, open_goals), event }
+    }
+
+    /// Such events in one goal that is never full, and its id.
+    pub fn one_goal() -> (Self, String) {
+        let mut workload = Self::new(u64::MAX, 1);
+        workload.schedule.full = u64::MAX;
+        let id = format!("{:032x}", workload.schedule.goals[0].0);
+        (workload, id)
     }
 
     /// The next event.

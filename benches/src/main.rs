@@ -1,106 +1,129 @@
-//! `counterfoil-load`: the standard workload through the real ledger and witness, against the floor of the same machine.
+//! `counterfoil-load`: measuring the real ledger and witness. docs/performance.md has the method and the figures.
 
 mod drive;
 mod floor;
+mod latency;
+mod otlp;
+mod rig;
+mod scale;
+mod throughput;
 
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-    time::Instant,
-};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use clap::{Parser, value_parser};
-use counterfoil::{
-    Witness,
-    local::{ANY_PORT, Pair, Service},
-};
-use counterfoil_benches::{OPEN_GOALS, Workload};
-use futures_util::future::try_join_all;
-use serde_json::json;
+use anyhow::Result;
+use clap::{Parser, Subcommand, value_parser};
+use serde_json::Value;
+use throughput::Shape;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Starts a ledger and a witness, appends events over loopback gRPC until the last is witnessed, and measures the floor.
+const SPANS: u64 = 500_000;
+const RATES: [u64; 7] = [5_000, 20_000, 50_000, 100_000, 150_000, 200_000, 250_000];
+const GROWN: u64 = 20_000_000;
+/// One run of throughput differs from the next by a tenth or more on a shared machine.
+const ROUNDS: usize = 3;
+
+/// Starts a ledger and a witness, and appends events over loopback until the last is witnessed. With no command, it sends the
+/// standard workload as fast as it goes, and measures the floor.
 #[derive(Parser)]
-#[command(name = "counterfoil-load", version)]
+#[command(name = "counterfoil-load", version, args_conflicts_with_subcommands = true)]
 struct Args {
-    /// How many events to send
-    #[arg(long, default_value_t = 2_000_000, value_parser = value_parser!(u64).range(1..))]
-    events: u64,
-    /// How many goals are open at a time
-    #[arg(long, default_value_t = OPEN_GOALS as u64, value_parser = value_parser!(u64).range(1..))]
-    goals: u64,
-    /// How many events go in one request
-    #[arg(long, default_value_t = 1024, value_parser = value_parser!(u64).range(1..=16_384))]
-    batch: u64,
-    /// How many connections share the events and the goals
-    #[arg(long, default_value_t = 1, value_parser = value_parser!(u64).range(1..=1000))]
-    streams: u64,
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    shape: Shape,
     /// Where to make the scratch directory. It must be on a real disk, or syncs cost nothing
-    #[arg(long, default_value = ".")]
+    #[arg(long, global = true, default_value = ".")]
     dir: PathBuf,
-    /// Print the figures as JSON
-    #[arg(long)]
+    /// Print each run's figures as a line of JSON
+    #[arg(long, global = true)]
     json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Send real traces over OTLP
+    Otlp {
+        /// How many spans
+        #[arg(long, default_value_t = SPANS, value_parser = value_parser!(u64).range(1..))]
+        spans: u64,
+    },
+    /// Time events at steady rates
+    Latency {
+        /// Events a second, in whole thousands
+        #[arg(long = "rate", default_values_t = RATES, value_parser = value_parser!(u64).range(1000..=1_000_000))]
+        rates: Vec<u64>,
+        /// Draw the times against the rates, as SVG
+        #[arg(long, value_name = "FILE")]
+        plot: Option<PathBuf>,
+    },
+    /// Fill a ledger, and then time a restart, proofs and `verify`
+    Scale {
+        /// How many events. They take about 750 bytes of disk each
+        #[arg(long, default_value_t = GROWN, value_parser = value_parser!(u64).range(100..=80_000_000))]
+        events: u64,
+    },
+    /// Measure all that the manual reports
+    All {
+        /// Draw the times against the rates, as SVG
+        #[arg(long, value_name = "FILE")]
+        plot: Option<PathBuf>,
+    },
+}
+
+fn rounded(figure: f64) -> f64 {
+    (figure * 1e3).round() / 1e3
+}
+
+impl Args {
+    fn print(&self, run: &str, mut figures: Value) {
+        if self.json {
+            figures["run"] = run.into();
+            return println!("{figures}");
+        }
+        println!("{run}");
+        figures.as_object().into_iter().flatten().for_each(|(name, value)| println!("  {name:42} {value}"));
+    }
+
+    async fn latency(&self, rates: &[u64], plot: Option<&Path>) -> Result<()> {
+        let mut runs = Vec::new();
+        for rate in rates {
+            let figures = latency::measure(&self.dir, rate / 1000 * 1000).await?;
+            self.print("latency", figures.clone());
+            runs.push(figures);
+        }
+        plot.map_or(Ok(()), |file| latency::plot(&runs, file))
+    }
+
+    async fn all(&self, plot: Option<&Path>) -> Result<()> {
+        let standard = Shape::STANDARD;
+        for _ in 0..ROUNDS {
+            for (run, shape) in [
+                ("standard", standard),
+                ("mutual TLS", Shape { tls: true, ..standard }),
+                ("100,000 open goals", Shape { goals: 100_000, ..standard }),
+                ("200 streams of single events", Shape { streams: 200, batch: 1, events: 500_000, ..standard }),
+            ] {
+                self.print(run, throughput::measure(&self.dir, shape).await?);
+            }
+            self.print("OTLP", otlp::measure(&self.dir, SPANS).await?);
+        }
+        self.latency(&RATES, plot).await?;
+        self.print("scale", scale::measure(&self.dir, GROWN).await?);
+        Ok(())
+    }
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let Args { events, goals, batch, streams, dir, json } = Args::parse();
-    let scratch = tempfile::Builder::new()
-        .prefix("counterfoil-load-")
-        .tempdir_in(dir)
-        .context("cannot make a scratch directory")?;
-    let floor = events as f64 / floor::measure(&scratch.path().join("floor"), events, goals as usize)?.as_secs_f64();
-
-    let pair = Pair::prepare(scratch.path())?;
-    let (mut ledger, mut witness) = pair.start(ANY_PORT, ANY_PORT)?;
-    let share = |stream| {
-        let workload = Workload::new(stream, goals.div_ceil(streams) as usize);
-        drive::send(&ledger.url, workload, (events + stream) / streams, batch)
-    };
-    let started = Instant::now();
-    try_join_all((0..streams).map(share)).await?;
-    let seconds = started.elapsed().as_secs_f64();
-
-    let origin = pair.ledger_key.split('+').next().unwrap_or_default();
-    let witnessed = drive::witnessed_events(&Witness::new(&witness.url, origin, &Default::default())?).await?;
-    ensure!(witnessed == events, "{events} events were acknowledged, and the witness has {witnessed}");
-    let memory = [&ledger, &witness].map(peak_mebibytes);
-    ensure!(ledger.stop()?.success() && witness.stop()?.success(), "a service did not stop cleanly");
-
-    let rate = events as f64 / seconds;
-    let figures = json!({
-        "events": events,
-        "seconds": (seconds * 1e3).round() / 1e3,
-        "events_per_s": rate.round(),
-        "floor_events_per_s": floor.round(),
-        "share_of_floor": (rate / floor * 1e3).round() / 1e3,
-        "ledger_disk_bytes_per_event": bytes_in(&scratch.path().join("ledger"))? / events,
-        "witness_disk_bytes_per_event": bytes_in(&scratch.path().join("witness"))? / events,
-        "ledger_peak_mib": memory[0],
-        "witness_peak_mib": memory[1],
-    });
-    if json {
-        println!("{figures}");
-    } else {
-        figures.as_object().into_iter().flatten().for_each(|(name, value)| println!("{name:30} {value}"));
+    let args = Args::parse();
+    match &args.command {
+        None => args.print("throughput", throughput::measure(&args.dir, args.shape).await?),
+        Some(Command::Otlp { spans }) => args.print("OTLP", otlp::measure(&args.dir, *spans).await?),
+        Some(Command::Latency { rates, plot }) => args.latency(rates, plot.as_deref()).await?,
+        Some(Command::Scale { events }) => args.print("scale", scale::measure(&args.dir, *events).await?),
+        Some(Command::All { plot }) => args.all(plot.as_deref()).await?,
     }
     Ok(())
-}
-
-/// The most memory that the process has held, where Linux says so.
-fn peak_mebibytes(service: &Service) -> Option<u64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", service.child.id())).ok()?;
-    Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()? / 1024)
-}
-
-fn bytes_in(path: &Path) -> io::Result<u64> {
-    if path.is_dir() {
-        fs::read_dir(path)?.map(|entry| bytes_in(&entry?.path())).sum()
-    } else {
-        Ok(path.metadata()?.len())
-    }
 }

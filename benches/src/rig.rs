@@ -1,0 +1,128 @@
+//! A real ledger and witness in a scratch directory, and what they take of the machine.
+
+use std::{
+    fs, io,
+    path::Path,
+    process::Command,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use counterfoil::{
+    ClientTls, Witness,
+    local::{ANY_PORT, Pair, Service},
+};
+use counterfoil_tlog::GoalKey;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SanType};
+use tempfile::TempDir;
+use tonic::transport::{Channel, Endpoint};
+
+const SECURED: &str = "tls-cert = 'ledger.pem'\ntls-key = 'ledger.key'\ntls-client-ca = 'ca.pem'\n\
+    [[workload]]\nid = 'spiffe://example.org/reviewer'\nroles = ['writer']\ngroup = 'load'\n";
+
+pub struct Rig {
+    pub ledger: Service,
+    pub witness: Service,
+    pub pair: Pair,
+    tls: ClientTls,
+    _scratch: TempDir,
+}
+
+pub fn scratch(dir: &Path) -> Result<TempDir> {
+    tempfile::Builder::new().prefix("counterfoil-load-").tempdir_in(dir).context("cannot make a scratch directory")
+}
+
+impl Rig {
+    pub fn start(dir: &Path) -> Result<Self> {
+        let scratch = scratch(dir)?;
+        let pair = Pair::prepare(scratch.path())?;
+        let (ledger, witness) = pair.start(ANY_PORT, ANY_PORT)?;
+        Ok(Self { ledger, witness, pair, tls: ClientTls::default(), _scratch: scratch })
+    }
+
+    fn serve(&self) -> Command {
+        let mut command = self.pair.ledger(self.ledger.address());
+        command.env("RUST_LOG", "warn");
+        command
+    }
+
+    /// Starts the ledger again, so that it takes events only over mutual TLS from one workload.
+    pub fn secure(&mut self) -> Result<()> {
+        let (file, mut about) = (|name: &str| self.pair.dir.join(name), CertificateParams::default());
+        about.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        about.distinguished_name.push(DnType::CommonName, "authority");
+        let authority = CertifiedIssuer::self_signed(about, KeyPair::generate()?)?;
+        for name in ["ledger", "reviewer"] {
+            let (mut about, key) = (CertificateParams::new(["127.0.0.1".to_owned()])?, KeyPair::generate()?);
+            about.subject_alt_names.push(SanType::URI(format!("spiffe://example.org/{name}").try_into()?));
+            fs::write(file(&format!("{name}.pem")), about.signed_by(&key, &authority)?.pem())?;
+            fs::write(file(&format!("{name}.key")), key.serialize_pem())?;
+        }
+        fs::write(file("ca.pem"), authority.pem()).and(fs::write(file("ledger.toml"), SECURED))?;
+        self.tls =
+            ClientTls::default().trusting(file("ca.pem"), None)?.showing(file("reviewer.pem"), file("reviewer.key"))?;
+        self.ledger.stop()?;
+        self.ledger = Service::start(self.serve().arg("--config").arg(file("ledger.toml")))?;
+        Ok(())
+    }
+
+    /// Kills both services, and returns how long they then take to listen again, one after the other.
+    pub fn crash(&mut self) -> Result<Duration> {
+        for service in [&mut self.ledger, &mut self.witness] {
+            service.child.kill().and(service.child.wait())?;
+        }
+        let started = Instant::now();
+        self.witness = Service::start(self.pair.witness(self.witness.address()).env("RUST_LOG", "warn"))?;
+        self.ledger = Service::start(&mut self.serve())?;
+        Ok(started.elapsed())
+    }
+
+    /// A connection of its own to the ledger.
+    pub async fn connect(&self) -> Result<Channel> {
+        Ok(self.tls.connect(&Endpoint::from_shared(self.ledger.url.clone())?).await?)
+    }
+
+    pub fn witness(&self) -> Result<Witness> {
+        let origin = self.pair.ledger_key.split('+').next().unwrap_or_default();
+        Ok(Witness::new(&self.witness.url, origin, &ClientTls::default())?)
+    }
+
+    /// Each goal with its size, as the witness has it. They must add up to `events`.
+    pub async fn witnessed(&self, events: u64) -> Result<Vec<(GoalKey, u64)>> {
+        let (witness, mut goals, mut token) = (self.witness()?, Vec::new(), String::new());
+        loop {
+            let page = witness.goals(&[("page_size", "1000".into()), ("page_token", token)]).await?;
+            for goal in page.goals {
+                goals.push((goal.key.parse()?, goal.events));
+            }
+            token = page.next_page_token;
+            if token.is_empty() {
+                let witnessed: u64 = goals.iter().map(|(_, events)| events).sum();
+                ensure!(witnessed == events, "{events} events were acknowledged, and the witness has {witnessed}");
+                return Ok(goals);
+            }
+        }
+    }
+
+    /// The ledger's and the witness's memory in MiB. `VmRSS` is what they hold now, and `VmHWM` the most that they have held.
+    pub fn memory(&self, measure: &str) -> [Option<u64>; 2] {
+        [&self.ledger, &self.witness].map(|service| {
+            let status = fs::read_to_string(format!("/proc/{}/status", service.child.id())).ok()?;
+            Some(status.split_once(measure)?.1.split_whitespace().nth(1)?.parse::<u64>().ok()? / 1024)
+        })
+    }
+
+    /// Stops both, and returns the bytes in the ledger's directory and in the witness's.
+    pub fn finish(mut self) -> Result<[u64; 2]> {
+        ensure!(self.ledger.stop()?.success() && self.witness.stop()?.success(), "a service did not stop cleanly");
+        Ok([bytes_in(&self.pair.dir.join("ledger"))?, bytes_in(&self.pair.dir.join("witness"))?])
+    }
+}
+
+fn bytes_in(path: &Path) -> io::Result<u64> {
+    if path.is_dir() {
+        fs::read_dir(path)?.map(|entry| bytes_in(&entry?.path())).sum()
+    } else {
+        Ok(path.metadata()?.len())
+    }
+}

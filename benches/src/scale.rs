@@ -1,0 +1,110 @@
+//! A ledger as it grows: its throughput and memory, its restart, the witness's proofs, and verifying one large goal.
+
+use std::{
+    path::Path,
+    process::Stdio,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use counterfoil::{Witness, local::program};
+use counterfoil_benches::{OPEN_GOALS, Workload};
+use counterfoil_tlog::{GoalKey, Policy};
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+
+use crate::{drive, latency::percentiles, rig::Rig, rounded, throughput::Shape};
+
+/// The events are sent in so many equal parts, each until it is witnessed.
+const PARTS: u64 = 10;
+/// The large goal has this share of the events.
+const LARGE: u64 = 20;
+const STEADY_RATE: u64 = 20_000;
+const PROVING: Duration = Duration::from_secs(5);
+/// Between two proofs, so that asking is no load of its own.
+const PAUSE: Duration = Duration::from_millis(2);
+
+/// Asks for the proofs of random events, one at a time, until told to stop. Each must verify.
+#[tokio::main(flavor = "current_thread")]
+async fn prove(
+    witness: Witness,
+    policy: Policy,
+    goals: Vec<(GoalKey, u64)>,
+    mut stop: oneshot::Receiver<()>,
+) -> Result<Value> {
+    let (mut times, mut proofs) = (Vec::new(), Vec::new());
+    while stop.try_recv() == Err(oneshot::error::TryRecvError::Empty) {
+        let (goal, size) = goals[rand::random_range(..goals.len())];
+        let (index, started) = (rand::random_range(..size), Instant::now());
+        proofs.push((goal, index, witness.proof(goal, index, 0).await?));
+        times.push(started.elapsed());
+        tokio::time::sleep(PAUSE).await;
+    }
+    for (goal, index, proof) in proofs {
+        let proven = proof.verify(&policy)?;
+        ensure!((proven.head.goal, proven.index) == (goal, index), "the witness proved another event");
+    }
+    Ok(percentiles(times))
+}
+
+/// The times for proofs in `goals` while the services rest, take a steady load, and take all that they can.
+async fn proofs(rig: &Rig, goals: &[(GoalKey, u64)], workload: &mut Workload, flood: u64) -> Result<Value> {
+    let mut figures = json!({});
+    for load in ["idle", "steady", "saturated"] {
+        let (witness, policy) = (rig.witness()?, std::fs::read_to_string(rig.pair.policy())?.parse()?);
+        let ((running, stop), goals) = (oneshot::channel(), goals.to_vec());
+        let prover = std::thread::spawn(move || prove(witness, policy, goals, stop));
+        match load {
+            "idle" => tokio::time::sleep(PROVING).await,
+            "steady" => drop(drive::pace(rig.connect().await?, workload, STEADY_RATE, PROVING).await?),
+            _ => drive::flood(rig.connect().await?, workload, flood, Shape::STANDARD.batch).await?,
+        }
+        drop(running);
+        figures[load] = prover.join().map_err(|_| anyhow::anyhow!("the prover failed"))??;
+    }
+    Ok(figures)
+}
+
+/// How many seconds the command line takes.
+fn timed(rig: &Rig, arguments: &[&str]) -> Result<f64> {
+    let (mut command, started) = (program("counterfoil"), Instant::now());
+    command.args(arguments).args(["--ledger", &rig.ledger.url]).env("COUNTERFOIL_POLICY", rig.pair.policy());
+    ensure!(command.current_dir(&rig.pair.dir).stdout(Stdio::null()).status()?.success(), "{arguments:?} failed");
+    Ok(rounded(started.elapsed().as_secs_f64()))
+}
+
+pub async fn measure(dir: &Path, events: u64) -> Result<Value> {
+    let (mut rig, mut workload) = (Rig::start(dir)?, Workload::new(0, OPEN_GOALS));
+    let (part, large, batch) = (events / PARTS, events / LARGE, Shape::STANDARD.batch);
+    let (mut seconds, mut memory) = (Vec::new(), Vec::new());
+    for _ in 0..PARTS {
+        let started = Instant::now();
+        drive::flood(rig.connect().await?, &mut workload, part, batch).await?;
+        seconds.push(started.elapsed().as_secs_f64());
+        memory.push(rig.memory("VmRSS"));
+    }
+    let peak = rig.memory("VmHWM");
+    let (listening, started) = (rig.crash()?, Instant::now());
+    let (mut one_goal, large_id) = Workload::one_goal();
+    drive::flood(rig.connect().await?, &mut one_goal, 1, 1).await?;
+    let restart = listening + started.elapsed();
+
+    drive::flood(rig.connect().await?, &mut one_goal, large - 1, batch).await?;
+    let goals = rig.witnessed(part * PARTS + large).await?;
+    let export = timed(&rig, &["export", &large_id, "-o", "goal.json"])?;
+    let verify = timed(&rig, &["verify", "goal.json"])?;
+    let in_all = proofs(&rig, &goals, &mut workload, part / 2).await?;
+    let in_large = proofs(&rig, &[(GoalKey::of(&large_id), large)], &mut workload, part / 2).await?;
+    let total = part * (PARTS + 1) + large + 2 * STEADY_RATE * PROVING.as_secs();
+    Ok(json!({
+        "events": part * PARTS,
+        "events_per_s": ((part * PARTS) as f64 / seconds.iter().sum::<f64>()).round(),
+        "events_per_s_by_tenth": seconds.iter().map(|seconds| (part as f64 / seconds).round()).collect::<Value>(),
+        "ledger_and_witness_mib_by_tenth": memory,
+        "ledger_and_witness_peak_mib": peak,
+        "ledger_and_witness_disk_bytes_per_event": rig.finish()?.map(|bytes| bytes / total),
+        "seconds_from_a_kill_to_a_witnessed_event": rounded(restart.as_secs_f64()),
+        "proof_in_any_goal": in_all,
+        "large_goal": {"events": large, "proof": in_large, "export_seconds": export, "verify_seconds": verify},
+    }))
+}

@@ -1,0 +1,69 @@
+//! The standard workload as fast as it goes, against the floor of the same run.
+
+use std::{path::Path, time::Instant};
+
+use anyhow::Result;
+use clap::value_parser;
+use counterfoil_benches::{OPEN_GOALS, Workload};
+use futures_util::future::try_join_all;
+use serde_json::{Value, json};
+
+use crate::{
+    drive, floor,
+    rig::{Rig, scratch},
+    rounded,
+};
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Shape {
+    /// How many events to send
+    #[arg(long, default_value_t = Self::STANDARD.events, value_parser = value_parser!(u64).range(1..))]
+    pub events: u64,
+    /// How many goals are open at a time
+    #[arg(long, default_value_t = Self::STANDARD.goals, value_parser = value_parser!(u64).range(1..))]
+    pub goals: u64,
+    /// How many events go in one request
+    #[arg(long, default_value_t = Self::STANDARD.batch, value_parser = value_parser!(u64).range(1..=16_384))]
+    pub batch: u64,
+    /// How many connections share the events and the goals
+    #[arg(long, default_value_t = Self::STANDARD.streams, value_parser = value_parser!(u64).range(1..=1000))]
+    pub streams: u64,
+    /// Send as a SPIFFE workload, over mutual TLS
+    #[arg(long)]
+    pub tls: bool,
+}
+
+impl Shape {
+    pub const STANDARD: Self =
+        Self { events: 2_000_000, goals: OPEN_GOALS as u64, batch: 1024, streams: 1, tls: false };
+}
+
+pub async fn measure(dir: &Path, Shape { events, goals, batch, streams, tls }: Shape) -> Result<Value> {
+    let floor =
+        events as f64 / floor::measure(&scratch(dir)?.path().join("floor"), events, goals as usize)?.as_secs_f64();
+    let mut rig = Rig::start(dir)?;
+    if tls {
+        rig.secure()?;
+    }
+    let share = async |stream| {
+        let mut workload = Workload::new(stream, goals.div_ceil(streams) as usize);
+        drive::flood(rig.connect().await?, &mut workload, (events + stream) / streams, batch).await
+    };
+    let started = Instant::now();
+    try_join_all((0..streams).map(share)).await?;
+    let seconds = started.elapsed().as_secs_f64();
+
+    rig.witnessed(events).await?;
+    let (rate, memory, disk) = (events as f64 / seconds, rig.memory("VmHWM"), rig.finish()?);
+    Ok(json!({
+        "events": events,
+        "seconds": rounded(seconds),
+        "events_per_s": rate.round(),
+        "floor_events_per_s": floor.round(),
+        "share_of_floor": rounded(rate / floor),
+        "ledger_disk_bytes_per_event": disk[0] / events,
+        "witness_disk_bytes_per_event": disk[1] / events,
+        "ledger_peak_mib": memory[0],
+        "witness_peak_mib": memory[1],
+    }))
+}
