@@ -1,5 +1,6 @@
 //! Evidence: a whole goal in one JSON file that can be verified with nothing but a policy.
 
+mod json;
 mod read;
 mod verify;
 

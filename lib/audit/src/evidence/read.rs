@@ -1,28 +1,25 @@
-//! Reading an evidence file in one pass. Each entry is checked as it comes, and verifying keeps only its leaf hash.
+//! Reading an evidence file in one pass. Entries are checked on all cores, a batch at a time, and verifying keeps only their
+//! leaf hashes.
 
 use std::{
-    collections::BTreeSet,
-    fmt,
-    io::{BufReader, Read},
+    collections::{BTreeMap, BTreeSet},
+    io::Read,
+    mem::take,
 };
 
 use counterfoil_proto::event::event::Kind;
 use counterfoil_tlog::Hash;
-use serde::{
-    Deserialize, Deserializer,
-    de::{Error, SeqAccess, Visitor},
-};
+use rayon::prelude::*;
 use serde_json::value::RawValue;
 
-use super::{FORMAT, Invalid};
-use crate::{CheckedEntry, check_entry};
+use super::{FORMAT, Invalid, json::Json};
+use crate::{BadRecord, CheckedEntry, check_entry};
 
-/// A field that is not listed here is refused, so the file can show nothing that is not checked.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, bound = "K: Default + Extend<CheckedEntry>")]
+/// Entries are read until they have this size, or are so many, and then checked together.
+const BATCH_BYTES: usize = 1 << 20;
+const BATCH_ENTRIES: usize = 1 << 10;
+
 pub(super) struct File<K> {
-    #[serde(rename = "format", deserialize_with = "known_format")]
-    _format: (),
     pub goal: String,
     pub goal_checkpoint: Option<String>,
     pub first_proof: String,
@@ -31,11 +28,37 @@ pub(super) struct File<K> {
 }
 
 impl<K: Default + Extend<CheckedEntry>> File<K> {
+    /// A field that is unknown or repeated is refused, so the file can show nothing that is not checked.
     pub fn read(file: impl Read) -> Result<Self, Invalid> {
-        serde_json::from_reader(BufReader::with_capacity(1 << 16, file)).map_err(|why| match why {
-            _ if why.is_io() => Invalid::Unreadable(why.into()),
-            _ if why.is_eof() => Invalid::Refused(format!("the file is cut short: it ends in line {}", why.line())),
-            _ => Invalid::Refused(format!("it is not evidence as `counterfoil export` writes it: {why}")),
+        let (mut json, mut texts, mut events) = (Json::new(file), BTreeMap::new(), None);
+        json.each(b"{}", |json| {
+            let name: String = json.value()?;
+            json.expect(b':')?;
+            let is_repeated = match name.as_str() {
+                "events" => events.replace(Events::read(json)?).is_some(),
+                "format" | "goal" | "goal_checkpoint" | "first_proof" | "last_proof" => {
+                    texts.insert(name.clone(), json.value::<Option<String>>()?).is_some()
+                }
+                _ => return Err(json.wrong(format!("unknown field `{name}`"))),
+            };
+            match texts.get("format") {
+                _ if is_repeated => Err(json.wrong(format!("duplicate field `{name}`"))),
+                Some(Some(other)) if other != FORMAT => {
+                    Err(json.wrong(format!("its format is {other:?}, and this program reads {FORMAT}")))
+                }
+                _ => Ok(()),
+            }
+        })?;
+        json.end()?;
+        let missing = |name: &str| json.wrong(format!("missing field `{name}`"));
+        let mut text = |name: &str| texts.remove(name).flatten().ok_or_else(|| missing(name));
+        text("format")?;
+        Ok(Self {
+            goal: text("goal")?,
+            goal_checkpoint: text("goal_checkpoint").ok(),
+            first_proof: text("first_proof")?,
+            last_proof: text("last_proof")?,
+            events: events.ok_or_else(|| missing("events"))?,
         })
     }
 }
@@ -46,13 +69,6 @@ pub(super) struct Discard;
 
 impl Extend<CheckedEntry> for Discard {
     fn extend<T: IntoIterator<Item = CheckedEntry>>(&mut self, _: T) {}
-}
-
-fn known_format<'de, D: Deserializer<'de>>(deserializer: D) -> Result<(), D::Error> {
-    match String::deserialize(deserializer)? {
-        format if format == FORMAT => Ok(()),
-        other => Err(D::Error::custom(format!("its format is {other:?}, and this program reads {FORMAT}"))),
-    }
 }
 
 #[derive(Default)]
@@ -71,10 +87,36 @@ pub(super) struct Events<K> {
     pub fault: Option<String>,
 }
 
-impl<K: Extend<CheckedEntry>> Events<K> {
-    fn take(&mut self, json: &str) -> Result<(), String> {
+impl<K: Default + Extend<CheckedEntry>> Events<K> {
+    fn read(json: &mut Json<impl Read>) -> Result<Self, Invalid> {
+        let (mut events, mut batch, mut bytes) = (Self::default(), Vec::new(), 0);
+        json.each(b"[]", |json| {
+            let entry: Box<RawValue> = json.value()?;
+            bytes += entry.get().len();
+            batch.push(entry);
+            if bytes >= BATCH_BYTES || batch.len() == BATCH_ENTRIES {
+                events.check(take(&mut batch));
+                bytes = 0;
+            }
+            Ok(())
+        })?;
+        events.check(batch);
+        let unexplained =
+            |index| format!("event {index} has content marked as erased, and no event records that erasure");
+        events.fault = events.fault.or_else(|| events.unexplained.first().map(unexplained));
+        Ok(events)
+    }
+
+    fn check(&mut self, batch: Vec<Box<RawValue>>) {
+        if self.fault.is_none() {
+            let checked: Vec<_> = batch.into_par_iter().map(|entry| check_entry(entry.get())).collect();
+            self.fault = checked.into_iter().try_for_each(|entry| self.take(entry)).err();
+        }
+    }
+
+    fn take(&mut self, checked: Result<CheckedEntry, BadRecord>) -> Result<(), String> {
         let expected = self.leaves.len();
-        let entry = check_entry(json).map_err(|why| format!("event {expected}: {why}"))?;
+        let entry = checked.map_err(|why| format!("event {expected}: {why}"))?;
         match (entry.index as usize).checked_sub(expected) {
             Some(0) => (),
             Some(1) => return Err(format!("1 event is missing or out of order: event {expected}")),
@@ -95,31 +137,5 @@ impl<K: Extend<CheckedEntry>> Events<K> {
         }
         self.kept.extend([entry]);
         Ok(())
-    }
-}
-
-impl<'de, K: Default + Extend<CheckedEntry>> Deserialize<'de> for Events<K> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(Self::default())
-    }
-}
-
-impl<'de, K: Extend<CheckedEntry>> Visitor<'de> for Events<K> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a list of events")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
-        while let Some(entry) = entries.next_element::<Box<RawValue>>()? {
-            if self.fault.is_none() {
-                self.fault = self.take(entry.get()).err();
-            }
-        }
-        let unexplained =
-            |index| format!("event {index} has content marked as erased, and no event records that erasure");
-        self.fault = self.fault.or_else(|| self.unexplained.first().map(unexplained));
-        Ok(self)
     }
 }
