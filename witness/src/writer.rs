@@ -38,32 +38,27 @@ impl Writer {
         push: &Push<'_>,
         forgotten: Option<&Checkpoint>,
     ) -> Result<Option<Offence>, Error> {
-        let (mut log, mut contradicts) = (self.edge.log().clone(), false);
-        for (head, _) in &push.growths {
-            log.push(head.leaf(), |_, _| ());
-            contradicts |= forgotten.is_some_and(|signed| signed.size == log.size() && signed.root != log.root());
-        }
-        if log.root() != push.checkpoint.claim().root {
-            return Ok(Some(Offence::Fork));
-        }
-        if contradicts {
-            return Ok(Some(Offence::ForkOfForgotten));
+        let claim = push.checkpoint.claim();
+        if forgotten.is_some_and(|signed| self.contradicts(push, signed)) {
+            return Ok(Some(self.unless_fork(push, Offence::ForkOfForgotten)));
         }
         if push.growths.is_empty() && !self.edge.mark().attachment.is_empty() {
-            return Ok(None);
+            return Ok((self.edge.mark().root != claim.root).then_some(Offence::Fork));
         }
 
-        let (mut growth, time) = (Growth::new(forest, &self.edge), now());
+        let (mut growth, time) = (Growth::new(forest, &self.edge).unlisted(), now());
         for (at, (head, leaves)) in push.growths.iter().enumerate() {
             let tip = self.tips.try_get_or_insert_mut(head.goal, || {
                 Ok::<_, Error>(Tip::load(forest, head.goal)?.unwrap_or_else(|| growth.plant(head.goal, &[], time)))
             })?;
             if leaves.is_empty() || growth.grow(tip, leaves, &[]) != *head {
-                return Ok(Some(Offence::Goal(at)));
+                return Ok(Some(self.unless_fork(push, Offence::Goal(at))));
             }
         }
         let signatures: String = push.checkpoint.note().signatures.iter().map(Signature::to_string).collect();
-        growth.mark(time, signatures.into_bytes());
+        if growth.mark(time, signatures.into_bytes()).root != claim.root {
+            return Ok(Some(Offence::Fork));
+        }
         // A crash before this returns loses a push that was never cosigned. A crash after it loses only the answer,
         // which the ledger gets by asking again.
         self.edge = growth.commit()?;
@@ -71,5 +66,20 @@ impl Writer {
             self.tips.pop_lru();
         }
         Ok(None)
+    }
+
+    /// Whether the heads of `push` reach the size of `checkpoint` with another root.
+    fn contradicts(&self, push: &Push<'_>, checkpoint: &Checkpoint) -> bool {
+        let mut log = self.edge.log().clone();
+        let growths = checkpoint.size.checked_sub(log.size()).and_then(|count| push.growths.get(..count as usize));
+        growths.is_some_and(|growths| {
+            growths.iter().for_each(|(head, _)| log.push(head.leaf(), |_, _| ()));
+            log.root() != checkpoint.root
+        })
+    }
+
+    /// Heads that do not make their checkpoint cannot be proven to be in it, so that is the offence to name.
+    fn unless_fork(&self, push: &Push<'_>, offence: Offence) -> Offence {
+        if self.contradicts(push, push.checkpoint.claim()) { Offence::Fork } else { offence }
     }
 }

@@ -107,7 +107,7 @@ impl Forest {
     /// What `head` added to the goal born at `birth`.
     pub fn added_by(&self, head: &Head, birth: u64) -> Result<Segment, Error> {
         let row = self.get(Table::TREES, &segment_key(birth, head.size))?;
-        Segment::decode(head.size, &row.unwrap_or_default())
+        Segment::decode(head.size, row.unwrap_or_default())
     }
 
     /// The last mark at or below `size`.

@@ -76,12 +76,19 @@ pub struct Growth<'a> {
     /// Heads since the last mark, each with its goal's birth, and the number of leaves that they add.
     heads: Vec<(Head, u64)>,
     leaves: u64,
+    lists_heads: bool,
 }
 
 impl<'a> Growth<'a> {
     /// Starts from `edge`, which must be the forest's latest.
     pub fn new(forest: &'a Forest, edge: &Edge) -> Self {
-        Self { forest, batch: forest.batch(), edge: edge.clone(), heads: Vec::new(), leaves: 0 }
+        Self { forest, batch: forest.batch(), edge: edge.clone(), heads: Vec::new(), leaves: 0, lists_heads: true }
+    }
+
+    /// The same, for an owner that never asks for [`Forest::heads`]. The root log then gets only their hashes, which halves
+    /// what a head takes. The goals' trees have all that it takes to make the heads again.
+    pub fn unlisted(self) -> Self {
+        Self { lists_heads: false, ..self }
     }
 
     /// The batch that will be written, for the owner's own rows.
@@ -119,9 +126,8 @@ impl<'a> Growth<'a> {
     pub fn mark(&mut self, time: u64, attachment: Vec<u8>) -> &Mark {
         let Edge { log, mark, .. } = &mut self.edge;
         for heads in self.heads.chunks(HEADS_IN_A_SEGMENT) {
-            let (mut leaves, mut entries) = (Vec::new(), Vec::new());
-            for (head, birth) in heads {
-                leaves.push(head.leaf());
+            let (leaves, mut entries) = (heads.iter().map(|(head, _)| head.leaf()).collect::<Vec<_>>(), Vec::new());
+            for (head, birth) in heads.iter().filter(|_| self.lists_heads) {
                 entries.put_slice(&head.encode());
                 entries.put_u64(*birth);
             }

@@ -50,13 +50,13 @@ impl Segment {
     }
 
     /// Reads the row of the segment that took its tree to `end` leaves.
-    pub(crate) fn decode(end: u64, row: &[u8]) -> Result<Self, Error> {
+    pub(crate) fn decode(end: u64, row: Vec<u8>) -> Result<Self, Error> {
         let damaged = || Error::Damaged(format!("the segment that ends at leaf {end} is malformed"));
-        let mut header = row;
+        let mut header = row.as_slice();
         let (count, position) = (header.try_get_u32()?, header.try_get_u64()?);
         let start = end.checked_sub(count.into()).filter(|_| count > 0).ok_or_else(damaged)?;
-        let segment = Self { range: start..end, position, row: row.to_vec() };
-        if segment.offset_after(end) > row.len() { Err(damaged()) } else { Ok(segment) }
+        let segment = Self { range: start..end, position, row };
+        if segment.offset_after(end) > segment.row.len() { Err(damaged()) } else { Ok(segment) }
     }
 
     /// Appends its leaves to `frontier`, and says whether it starts there and its inner nodes are the ones that result.

@@ -104,7 +104,7 @@ fn decode(tree: u64, row: Option<(&[u8], &[u8])>) -> Result<Option<Segment>, Err
     if key.try_get_u64()? != tree {
         return Ok(None);
     }
-    Segment::decode(key.try_get_u64()?, row).map(Some)
+    Segment::decode(key.try_get_u64()?, row.to_vec()).map(Some)
 }
 
 impl Nodes for Tree<'_> {
