@@ -9,7 +9,7 @@ use counterfoil_audit::{
     custody::{BadSelection, Custody, Selection},
     reading::BadBranch,
 };
-use counterfoil_forest::Goal;
+use counterfoil_forest::{Error, Goal};
 use counterfoil_proto::{
     event::{Cause, Erased, event::Kind},
     ledger::{EraseRequest, EraseResponse, Erasure},
@@ -133,7 +133,7 @@ impl Desk<'_> {
             for events in plan.events.chunks(EVENTS_IN_ONE_RECORD) {
                 let erased = Erased { events: events.to_vec(), ..order.erased.clone() };
                 let event = self.record(&plan.goal, Kind::Erased(Box::new(erased)), &order.reason)?;
-                self.condemn(plan.goal.key, events, event.index);
+                self.condemn(plan.goal.key, events, event.index)?;
                 erasure.event.get_or_insert(event);
             }
         }
@@ -141,10 +141,12 @@ impl Desk<'_> {
     }
 
     /// Notes that the content of `events` is to be overwritten, as the event at `by` says.
-    pub(crate) fn condemn(&mut self, goal: GoalKey, events: &[u32], by: u32) {
+    pub(crate) fn condemn(&mut self, goal: GoalKey, events: &[u32], by: u32) -> Result<(), Error> {
         self.ledger.last_erasure.store(self.writer.committed() + 1, Ordering::SeqCst);
-        let shelf = self.writer.shelf(self.ledger, self.forest, goal);
-        let slots: Vec<_> = events.iter().map(|index| shelf.slots[*index as usize]).collect();
+        let mut shelf = self.writer.shelf(self.ledger, self.forest, goal);
+        let slots = events.iter().map(|index| shelf.slot(*index)).collect::<Result<Vec<_>, _>>()?;
+        drop(shelf);
         slots.into_iter().for_each(|slot| self.writer.rows.put(SCRUBS, slot.encode(), by.to_be_bytes()));
+        Ok(())
     }
 }

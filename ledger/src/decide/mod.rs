@@ -188,7 +188,7 @@ impl Desk<'_> {
         let batch = Batch::own(self.ledger, &self.sender, act.request, act.events).map_err(Objection::from)?;
         self.writer.stage_own(self.forest, &batch).map_err(Halt::Failed)?;
         if let Some((index, by)) = act.erased {
-            self.condemn(goal, &[index], by);
+            self.condemn(goal, &[index], by)?;
         }
         let (rows, office) = (&mut self.writer.rows, &mut *self.office);
         if let Some(held) = act.held {

@@ -17,8 +17,8 @@ use tonic::Status;
 
 use crate::{Ledger, ledger::Point};
 
-/// How long a read waits for a checkpoint, which only a failing disk can delay.
-const CHECKPOINT_PATIENCE: Duration = Duration::from_secs(3);
+/// How long a read waits for a checkpoint. Only a failing disk can delay one so long.
+const CHECKPOINT_PATIENCE: Duration = Duration::from_secs(5);
 /// How long a proof waits for the witnesses.
 const WITNESS_PATIENCE: Duration = Duration::from_secs(5);
 /// A page takes no further entry once it has this size, which keeps it under gRPC's usual limit of 4 MiB.

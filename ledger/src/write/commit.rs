@@ -72,18 +72,22 @@ impl Writer {
         self.goals.tally.events
     }
 
+    /// How many goals have such events.
+    pub fn grown(&self) -> usize {
+        self.goals.tally.grown.len()
+    }
+
     /// How many events `goal` has. It can be [read](Self::shelf) from now until the next commit.
     pub fn size(&mut self, forest: &Forest, goal: GoalKey) -> Result<u32, Error> {
         if !self.goals.cache.contains(&goal) && forest.birth(goal)?.is_none() {
             return Ok(0);
         }
         let open = self.goals.open(forest, goal, || Err(Error::Damaged(format!("goal {goal} has no tree"))))?;
-        Ok(open.goal.slots.len() as u32)
+        Ok(open.goal.ids.len() as u32)
     }
 
     pub fn shelf<'a>(&'a self, ledger: &'a Ledger, forest: &'a Forest, goal: GoalKey) -> Shelf<'a> {
-        let slots = self.goals.cache.peek(&goal).map_or(&[][..], |goal| &goal.slots);
-        Shelf { slots, draft: &self.draft, stored: Stored::new(ledger, forest) }
+        Shelf { goal: self.goals.cache.peek(&goal), draft: &self.draft, stored: Stored::new(ledger, forest) }
     }
 
     /// Takes away a `mark` that says that `goal` has grown.
@@ -130,17 +134,20 @@ impl Writer {
         let new = || Ok(Tree::New { id: event_of(sealed.record)?.goal, first_seen: time::now_nanos() });
         let open = self.goals.open(forest, event.goal, new)?;
         // Before the resends, whose answers would tell a stranger what the goal holds.
-        if let Some(first) = open.goal.slots.first().filter(|_| !sender.group.is_empty()) {
+        let size = open.goal.ids.len();
+        if size > 0 && !sender.group.is_empty() {
             if open.goal.group.is_none() {
+                let first = stored.slot(open.goal, 0)?;
                 let group =
-                    stored.with(&self.draft, *first, |first| Ok(read_record(first.record).map_err(damaged)?.group))?;
+                    stored.with(&self.draft, first, |first| Ok(read_record(first.record).map_err(damaged)?.group))?;
                 open.goal.group = Some(group.into());
             }
             if let Err(refusal) = sender.check_group(open.goal.group.as_deref().unwrap_or_default()) {
                 return Ok(Err(refusal));
             }
         }
-        for (index, slot) in open.goal.candidates(event.fingerprint) {
+        for index in open.goal.ids.find(event.fingerprint) {
+            let slot = stored.slot(open.goal, index)?;
             let compare = |earlier: Sealed<'_>| {
                 Ok(match earlier.difference(&sealed).map_err(damaged)? {
                     None => {
@@ -156,8 +163,8 @@ impl Writer {
                 return Ok(outcome);
             }
         }
-        if open.goal.slots.len() >= limits::GOAL_EVENTS {
-            return Ok(Err(too_large("goal", open.goal.slots.len() + 1, "events", limits::GOAL_EVENTS)));
+        if size >= limits::GOAL_EVENTS {
+            return Ok(Err(too_large("goal", size + 1, "events", limits::GOAL_EVENTS)));
         }
         let index = push(open, &mut self.draft, &mut self.rows, event, sealed);
         Ok(Ok(Placed { index, leaf: event.leaf, resent: false, commit: self.draft.commit }))

@@ -3,15 +3,17 @@
 
 use counterfoil_forest::{Error, Forest, Tip};
 use counterfoil_tlog::{GoalKey, Hash};
-use hashbrown::HashTable;
 use lru::LruCache;
 
+use super::ids::Ids;
 use crate::store::{Slot, rows::MEMBERS};
 
 /// So many goals are kept whatever their size, so that a goal larger than the cache is not read again for each event.
 const ALWAYS_KEPT: usize = 4;
-const GOAL_BYTES: usize = 512;
-const EVENT_BYTES: usize = 32;
+/// A goal is quiet once others have had so many events since its last. No event says that a goal will get no more.
+const QUIET_EVENTS: u64 = 2_000_000;
+const GOAL_BYTES: usize = 640;
+const UNPUBLISHED_BYTES: usize = 2 * size_of::<(Hash, Slot)>();
 
 /// A goal's tree, or what it takes to start one.
 pub(super) enum Tree {
@@ -21,71 +23,50 @@ pub(super) enum Tree {
 
 pub(super) struct OpenGoal {
     pub tree: Tree,
-    /// One for every event, published or not.
-    pub slots: Vec<Slot>,
-    /// The leaf hashes of the last events, which no head covers yet.
-    pub unpublished: Vec<Hash>,
+    /// Those of every event, published or not.
+    pub ids: Ids,
+    /// The last events, which no head covers yet.
+    pub unpublished: Vec<(Hash, Slot)>,
     /// The key of the mandate that its first opening with one names.
     pub mandate: Option<GoalKey>,
     /// The group of its first record, once a writer with a group has come to it.
     pub group: Option<Box<str>>,
     /// Whether it is known to be marked as grown for that mandate.
     pub is_marked: bool,
-    /// Positions in `slots`.
-    by_fingerprint: HashTable<u32>,
-}
-
-/// The table takes its bucket from the low bits and its tag from the high ones.
-fn spread(fingerprint: u32) -> u64 {
-    u64::from(fingerprint) << 32 | u64::from(fingerprint)
+    /// [`Tally::clock`] when it was last opened.
+    used: u64,
 }
 
 impl OpenGoal {
     fn load(forest: &Forest, key: GoalKey, new: impl FnOnce() -> Result<Tree, Error>) -> Result<Self, Error> {
-        let (tree, stored) = match Tip::load(forest, key)? {
+        let mut ids = Ids::default();
+        let tree = match Tip::load(forest, key)? {
             Some(tip) => {
-                let slots = Slot::read(&mut forest.tree(tip.birth()), 0..tip.size())?;
-                (Tree::Planted(tip), slots)
+                for slot in Slot::read(&mut forest.tree(tip.birth()), 0..tip.size())? {
+                    ids.push(slot.fingerprint);
+                }
+                Tree::Planted(tip)
             }
-            None => (new()?, Vec::new()),
+            None => new()?,
         };
-        let (slots, by_fingerprint) = (Vec::with_capacity(stored.len()), HashTable::with_capacity(stored.len()));
         let mandate = forest.get(MEMBERS, &key.0)?.and_then(|row| row.try_into().ok()).map(GoalKey);
-        let mut goal =
-            Self { tree, slots, unpublished: Vec::new(), mandate, group: None, is_marked: false, by_fingerprint };
-        for slot in stored {
-            goal.index(slot);
-        }
-        Ok(goal)
-    }
-
-    /// The events whose ids have this fingerprint. Nearly always there is none.
-    pub fn candidates(&self, fingerprint: u32) -> impl Iterator<Item = (u32, Slot)> {
-        let found =
-            self.by_fingerprint.iter_hash(spread(fingerprint)).map(|index| (*index, self.slots[*index as usize]));
-        found.filter(move |(_, slot)| slot.fingerprint == fingerprint)
-    }
-
-    fn index(&mut self, slot: Slot) -> u32 {
-        let index = self.slots.len() as u32;
-        self.slots.push(slot);
-        let hash = |index: &u32| spread(self.slots[*index as usize].fingerprint);
-        self.by_fingerprint.insert_unique(spread(slot.fingerprint), index, hash);
-        index
+        Ok(Self { tree, ids, unpublished: Vec::new(), mandate, group: None, is_marked: false, used: 0 })
     }
 
     fn bytes(&self) -> usize {
-        GOAL_BYTES + EVENT_BYTES * self.slots.len()
+        GOAL_BYTES + self.ids.bytes()
     }
 }
 
 /// What has happened to the open goals since the last checkpoint, and what they take.
 #[derive(Default)]
 pub(super) struct Tally {
-    /// The goals with unpublished events, in the order in which they got the first.
-    pub grown: Vec<GoalKey>,
+    /// The goals with unpublished events, in the order in which they got the first, each with its birth if it has one.
+    pub grown: Vec<(Option<u64>, GoalKey)>,
     pub events: usize,
     bytes: usize,
+    /// The number of events since the start.
+    clock: u64,
 }
 
 pub(super) struct OpenGoals {
@@ -107,11 +88,16 @@ pub(super) struct Handle<'a> {
 impl Handle<'_> {
     /// Adds an event, and returns its index.
     pub fn push(self, slot: Slot, leaf: Hash) -> u32 {
-        self.tally.grown.extend(self.goal.unpublished.is_empty().then_some(self.key));
-        self.tally.events += 1;
-        self.tally.bytes += EVENT_BYTES;
-        self.goal.unpublished.push(leaf);
-        self.goal.index(slot)
+        let Self { goal, key, tally } = self;
+        if goal.unpublished.is_empty() {
+            tally.grown.push((if let Tree::Planted(tip) = &goal.tree { Some(tip.birth()) } else { None }, key));
+        }
+        goal.unpublished.push((leaf, slot));
+        let (before, index) = (goal.bytes(), goal.ids.push(slot.fingerprint));
+        tally.bytes += goal.bytes() - before;
+        tally.events += 1;
+        tally.clock += 1;
+        index
     }
 }
 
@@ -129,12 +115,13 @@ impl OpenGoals {
     ) -> Result<Handle<'_>, Error> {
         let load = || OpenGoal::load(forest, key, new).inspect(|goal| self.tally.bytes += goal.bytes());
         let goal = self.cache.try_get_or_insert_mut(key, load)?;
+        goal.used = self.tally.clock;
         Ok(Handle { goal, key, tally: &mut self.tally })
     }
 
     /// Whether a checkpoint must be made at once, so that goals can be dropped.
     pub fn is_overfull(&self) -> bool {
-        self.tally.bytes > self.ceiling
+        self.tally.bytes + UNPUBLISHED_BYTES * self.tally.events > self.ceiling
     }
 
     /// Drops the goals that were used longest ago. It does nothing while memory holds what the trees on disk do not.
@@ -142,12 +129,44 @@ impl OpenGoals {
         if !self.tally.grown.is_empty() {
             return;
         }
-        while self.tally.bytes > self.cache_bytes
-            && self.cache.len() > ALWAYS_KEPT
-            && let Some((_, goal)) = self.cache.pop_lru()
+        while self.cache.len() > ALWAYS_KEPT
+            && let Some((_, oldest)) = self.cache.peek_lru()
+            && (self.tally.bytes > self.cache_bytes || oldest.used + QUIET_EVENTS < self.tally.clock)
         {
-            self.tally.bytes -= goal.bytes();
+            self.tally.bytes -= oldest.bytes();
+            self.cache.pop_lru();
         }
         self.ceiling = self.tally.bytes.max(self.cache_bytes) + self.cache_bytes / 2;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use counterfoil_forest::Store;
+
+    use super::*;
+
+    #[test]
+    fn quiet_goals_are_dropped_with_room_to_spare_but_not_before_their_events_are_published() {
+        let scratch = tempfile::tempdir().unwrap();
+        let (store, mut goals) = (Store::create(scratch.path()).unwrap(), OpenGoals::new(1 << 30));
+        let push = |goals: &mut OpenGoals, keys: std::ops::Range<u8>| {
+            for key in keys {
+                let new = || Ok(Tree::New { id: String::new(), first_seen: 0 });
+                let pushed = store.with(|forest| {
+                    goals.open(forest, GoalKey([key; 32]), new).map(|it| it.push(Slot::decode(&[0; 16]), Hash([0; 32])))
+                });
+                pushed.unwrap();
+            }
+        };
+        push(&mut goals, 0..20);
+        goals.tally.clock += QUIET_EVENTS;
+        push(&mut goals, 5..15);
+        goals.trim();
+        assert_eq!(goals.cache.len(), 20);
+        goals.tally.grown.clear();
+        goals.trim();
+        assert!(goals.cache.iter().map(|(key, _)| key.0[0]).eq((5..15).rev()));
+        assert_eq!(goals.tally.bytes, goals.cache.iter().map(|(_, goal)| goal.bytes()).sum::<usize>());
     }
 }

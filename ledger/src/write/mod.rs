@@ -2,6 +2,7 @@
 
 mod commit;
 mod goals;
+mod ids;
 mod intake;
 mod publish;
 mod seal;

@@ -3,33 +3,66 @@
 //! It happens at most once in an interval and not at every commit, because a head and its index row cost as much as
 //! several events do. Until then the journal alone has the events, and a restart replays them from it.
 
-use std::mem::take;
+use std::{mem::take, time::Duration};
 
 use counterfoil_forest::Growth;
 use counterfoil_witness_proto::{MAX_HEAD_LEAVES, MAX_PUSH_HEADS, MAX_PUSH_LEAVES};
 
 use super::goals::{OpenGoals, Tree};
+use crate::ledger::Progress;
+
+/// A checkpoint with more heads than this is costly.
+const MANY_HEADS: usize = 2048;
+const LONGEST_INTERVAL: Duration = Duration::from_secs(2);
+
+/// How long after the last checkpoint the next is due, if it would have so many `heads`.
+///
+/// A costly one waits until the last is witnessed, which the witnesses must finish first anyway. Meanwhile its goals grow
+/// further under one head each. So the more behind the witnesses are, the less work an event is for them.
+pub(super) fn interval(usual: Duration, heads: usize, progress: &Progress) -> Duration {
+    if heads > MANY_HEADS && progress.witnessed.size < progress.published.size { LONGEST_INTERVAL } else { usual }
+}
 
 /// Stages all that `goals` hold beyond the commit `published`, up to and including the commit `last`.
 pub(super) fn publish(growth: &mut Growth<'_>, goals: &mut OpenGoals, published: u64, last: u64, time: u64) {
-    let mut slots = Vec::new();
-    for key in take(&mut goals.tally.grown) {
+    let (mut grown, mut leaves, mut slots) = (take(&mut goals.tally.grown), Vec::new(), Vec::new());
+    // Rows are then written in the order of their keys, here and at the witness, and read in that order for the push.
+    grown.sort_by_key(|(birth, _)| birth.unwrap_or(u64::MAX));
+    for (_, key) in grown {
         let goal = goals.cache.peek_mut(&key).expect("a goal with unpublished events is never dropped");
         if let Tree::New { id, first_seen } = &goal.tree {
             goal.tree = Tree::Planted(growth.plant(key, id.as_bytes(), *first_seen));
         }
         let Tree::Planted(tip) = &mut goal.tree else { unreachable!("it has just been planted") };
-        for leaves in take(&mut goal.unpublished).chunks(MAX_HEAD_LEAVES) {
+        for events in take(&mut goal.unpublished).chunks(MAX_HEAD_LEAVES) {
             // A witness must be able to take the step from one checkpoint to the next in one push.
             let (heads, added) = growth.unmarked();
-            if heads == MAX_PUSH_HEADS || added + leaves.len() > MAX_PUSH_LEAVES {
+            if heads == MAX_PUSH_HEADS || added + events.len() > MAX_PUSH_LEAVES {
                 growth.mark(time, published.to_be_bytes().into());
             }
+            leaves.clear();
             slots.clear();
-            slots.extend(goal.slots[tip.size() as usize..][..leaves.len()].iter().map(|slot| slot.encode()));
-            growth.grow(tip, leaves, slots.as_flattened());
+            leaves.extend(events.iter().map(|(leaf, _)| *leaf));
+            slots.extend(events.iter().map(|(_, slot)| slot.encode()));
+            growth.grow(tip, &leaves, slots.as_flattened());
         }
     }
     goals.tally.events = 0;
     growth.mark(time, last.to_be_bytes().into());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ledger::Point;
+
+    #[test]
+    fn only_a_costly_checkpoint_waits_and_only_while_the_witnesses_are_behind() {
+        let (usual, published) = (Duration::from_millis(100), Point { size: 9, commit: 3 });
+        let behind = Progress { published, ..Progress::default() };
+        let level = Progress { witnessed: published, ..behind.clone() };
+        assert_eq!(interval(usual, MANY_HEADS + 1, &behind), LONGEST_INTERVAL);
+        assert_eq!(interval(usual, MANY_HEADS, &behind), usual);
+        assert_eq!(interval(usual, MANY_HEADS + 1, &level), usual);
+    }
 }

@@ -4,6 +4,7 @@ use counterfoil_audit::{Sealed, read_record};
 use counterfoil_forest::{Error, Forest};
 use counterfoil_proto::event::Record;
 
+use super::goals::{OpenGoal, Tree};
 use crate::{
     Ledger,
     store::{
@@ -14,13 +15,30 @@ use crate::{
 
 /// Reads what is on disk.
 pub(super) struct Stored<'a> {
+    forest: &'a Forest,
+    /// The last tree that was read, by its birth and size. It does not see what has been published since.
+    tree: Option<([u64; 2], counterfoil_forest::Tree<'a>)>,
     records: journal::Reader<'a>,
     content: content::Reader<'a>,
 }
 
 impl<'a> Stored<'a> {
     pub fn new(ledger: &'a Ledger, forest: &'a Forest) -> Self {
-        Self { records: journal::Reader::new(forest), content: content::Reader::new(&ledger.content) }
+        let (records, content) = (journal::Reader::new(forest), content::Reader::new(&ledger.content));
+        Self { forest, tree: None, records, content }
+    }
+
+    /// Where event `index` of `goal` lies.
+    pub fn slot(&mut self, goal: &OpenGoal, index: u32) -> Result<Slot, Error> {
+        match (&goal.tree, u64::from(index)) {
+            (Tree::Planted(tip), index) if index < tip.size() => {
+                let wanted = [tip.birth(), tip.size()];
+                self.tree.take_if(|(last, _)| *last != wanted);
+                let (_, tree) = self.tree.get_or_insert_with(|| (wanted, self.forest.tree(tip.birth())));
+                Ok(Slot::read(tree, index..index + 1)?[0])
+            }
+            _ => Ok(goal.unpublished[index as usize + goal.unpublished.len() - goal.ids.len()].1),
+        }
     }
 
     /// Gives `read` the event in `slot`.
@@ -40,14 +58,19 @@ impl<'a> Stored<'a> {
 
 /// One goal's events.
 pub(crate) struct Shelf<'a> {
-    pub slots: &'a [Slot],
+    /// `None` for a goal that has none.
+    pub(super) goal: Option<&'a OpenGoal>,
     pub(super) draft: &'a Draft,
     pub(super) stored: Stored<'a>,
 }
 
 impl Shelf<'_> {
+    pub fn slot(&mut self, index: u32) -> Result<Slot, Error> {
+        self.stored.slot(self.goal.expect("a goal is opened before its events are read"), index)
+    }
+
     pub fn record(&mut self, index: u32) -> Result<Record, Error> {
-        let slot = self.slots[index as usize];
+        let slot = self.slot(index)?;
         let record = if slot.commit == self.draft.commit {
             self.draft.get(slot)?.record
         } else {
@@ -58,6 +81,7 @@ impl Shelf<'_> {
 
     /// Gives `read` the event at `index` with its content.
     pub fn with<T>(&mut self, index: u32, read: impl FnOnce(Sealed<'_>) -> Result<T, Error>) -> Result<T, Error> {
-        self.stored.with(self.draft, self.slots[index as usize], read)
+        let slot = self.slot(index)?;
+        self.stored.with(self.draft, slot, read)
     }
 }

@@ -14,13 +14,13 @@ use clap::value_parser;
 use counterfoil_audit::APPROVAL_TIME;
 use counterfoil_forest::Error;
 use counterfoil_proto::time;
-use counterfoil_witness_proto::MAX_PUSH_LEAVES;
 use tonic::Status;
 
 use super::{
     Intake,
     commit::Writer,
     intake::{Append, Job, Outcomes},
+    publish,
 };
 use crate::{
     Ledger,
@@ -29,7 +29,7 @@ use crate::{
 
 /// How often a failed disk is tried again.
 const RETRY: Duration = Duration::from_secs(1);
-/// How often a hold is looked at.
+/// How often a hold is looked at, or a checkpoint that waits for the witnesses.
 const HELD: Duration = Duration::from_millis(50);
 /// How many events are read into accounts between two commits, beyond as many as were appended.
 const READING: usize = 4096;
@@ -40,7 +40,7 @@ pub struct Tuning {
     /// The least time between two checkpoints. Less makes events witnessed sooner, and takes more disk
     #[arg(long, value_name = "MS", default_value_t = Self::DEFAULT.checkpoint_interval, value_parser = value_parser!(u64).range(..=1000))]
     pub checkpoint_interval: u64,
-    /// Memory for the goals that are being written to, which take 512 bytes each and 32 an event
+    /// Memory for the goals that are being written to, which take 640 bytes each and 4 to 20 an event
     #[arg(long, value_name = "MIB", default_value_t = Self::DEFAULT.goal_cache, value_parser = value_parser!(u16).range(1..))]
     pub goal_cache: u16,
     /// Memory for the goals that requests are made in, which take about 1 KiB an event
@@ -58,7 +58,7 @@ impl Tuning {
     /// What `serve` uses unless it is told otherwise.
     pub const DEFAULT: Self = Self {
         checkpoint_interval: 100,
-        goal_cache: 128,
+        goal_cache: 256,
         account_cache: 256,
         hold_seconds: APPROVAL_TIME.seconds,
         retention: None,
@@ -69,7 +69,7 @@ impl Tuning {
 pub fn start(ledger: Arc<Ledger>, tuning: Tuning) -> anyhow::Result<(Intake, JoinHandle<()>)> {
     let (intake, jobs) = Intake::new();
     let now = Instant::now();
-    let mut state = State { ledger, tuning, writer: None, next_checkpoint: now, next_retry: now, is_busy: false };
+    let mut state = State { ledger, tuning, writer: None, last_checkpoint: None, next_retry: now, is_busy: false };
     state.load()?;
     let run = move || {
         // A ledger that answers and cannot write is worse than one that its supervisor starts again.
@@ -80,12 +80,19 @@ pub fn start(ledger: Arc<Ledger>, tuning: Tuning) -> anyhow::Result<(Intake, Joi
     Ok((intake, thread::Builder::new().name("writer".into()).spawn(run)?))
 }
 
+/// How long it is until the checkpoint after the `last` is due.
+fn until_checkpoint(ledger: &Ledger, tuning: Tuning, last: Option<Instant>, writer: &Writer) -> Duration {
+    let usual = Duration::from_millis(tuning.checkpoint_interval);
+    let interval = publish::interval(usual, writer.grown(), &ledger.progress());
+    last.map_or(Duration::ZERO, |last| interval.saturating_sub(last.elapsed()))
+}
+
 struct State {
     ledger: Arc<Ledger>,
     tuning: Tuning,
     /// `None` after a failure.
     writer: Option<(Writer, Office)>,
-    next_checkpoint: Instant,
+    last_checkpoint: Option<Instant>,
     next_retry: Instant,
     /// Whether work was left over from the last commit.
     is_busy: bool,
@@ -95,12 +102,11 @@ impl State {
     fn run(&mut self, jobs: &Receiver<Job>) {
         let mut errands: Vec<Box<dyn Errand>> = Vec::new();
         loop {
+            let until_due = |writer| until_checkpoint(&self.ledger, self.tuning, self.last_checkpoint, writer);
             let patience = match &self.writer {
                 _ if self.ledger.progress().hold.is_some() => HELD,
                 Some(_) if self.is_busy || !errands.is_empty() => Duration::ZERO,
-                Some((writer, _)) if writer.unpublished() > 0 => {
-                    self.next_checkpoint.saturating_duration_since(Instant::now())
-                }
+                Some((writer, _)) if writer.unpublished() > 0 => until_due(writer).min(HELD),
                 _ => RETRY,
             };
             let first = match jobs.recv_timeout(patience) {
@@ -146,7 +152,7 @@ impl State {
                 desk.writer.make_room(forest)?;
                 errand.run(&mut desk)?;
             }
-            writer.commit(forest, now >= self.next_checkpoint || writer.unpublished() >= MAX_PUSH_LEAVES)?;
+            writer.commit(forest, until_checkpoint(ledger, self.tuning, self.last_checkpoint, writer).is_zero())?;
             Ok(outcomes)
         });
         if let (Ok(outcomes), counts) = (&committed, &ledger.counts) {
@@ -161,7 +167,7 @@ impl State {
             }
         }
         if writer.published() != before {
-            self.next_checkpoint = now + Duration::from_millis(self.tuning.checkpoint_interval);
+            self.last_checkpoint = Some(now);
         }
         // Announced before anything is acknowledged, so that a read that follows an acknowledgement sees its event.
         committed.inspect(|_| self.announce()).map_err(|error| self.fail(&error))

@@ -131,6 +131,22 @@ fn a_goal_that_drops_out_of_the_cache_grows_as_if_it_had_stayed() {
 }
 
 #[test]
+fn a_resend_is_found_when_a_checkpoint_comes_in_the_middle_of_its_request() {
+    let mut world = World::new();
+    world.restart_ledger(&["--goal-cache", "1"]);
+    let before = world.append_witnessed(&calls("a", 0..300));
+    // The other goals fill the cache, which forces checkpoints. `a` is used often enough to stay in it.
+    let round = |n: usize| (0..500).map(move |m| call(&format!("busy-{n}-{m}"), 0)).chain(calls("a", 299 + n..301 + n));
+    let events: Vec<_> = (0..10).flat_map(round).collect();
+    let acks = append(&world.ledger.url, &events, events.len(), Wait::Witnessed);
+    let pairs: Vec<_> = acks.chunks(502).map(|round| [stored(&round[500]), stored(&round[501])]).collect();
+    let placed = pairs.iter().map(|pair| pair.each_ref().map(|ack| (ack.index, ack.resent)));
+    assert!(placed.eq((0..10).map(|n| [(299 + n, true), (300 + n, false)])));
+    let new: Vec<_> = acks.chunks(502).map(|round| round[501].clone()).collect();
+    assert_eq!(witnessed_root(&world, "a"), rebuild_root(&[leaves(&before), leaves(&new)].concat()));
+}
+
+#[test]
 fn events_that_no_checkpoint_covers_yet_survive_a_kill() {
     let mut world = World::new();
     world.restart_ledger(&["--checkpoint-interval", "1000"]);
