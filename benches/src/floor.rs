@@ -9,17 +9,17 @@ use std::{
 };
 
 use counterfoil_audit::commitment;
-use counterfoil_benches::{CONTENT_BYTES, RECORD_BYTES, Schedule, Turn};
+use counterfoil_benches::{CONTENT_BYTES, OPEN_GOALS, RECORD_BYTES, Schedule, Turn};
 use counterfoil_tlog::{GoalKey, Hash, Head, merkle::Frontier};
 use rand::RngExt;
 
 const COMMIT_EVENTS: u64 = 4096;
 
-/// How long `events` take, written to a file at `path` that is then removed.
-pub fn measure(path: &Path, events: u64, open_goals: usize) -> io::Result<Duration> {
-    let (mut file, mut schedule, mut random) = (File::create(path)?, Schedule::new(0, open_goals), rand::rng());
+/// How long `events` of the standard workload take, written to a file at `path` that is then removed.
+pub fn measure(path: &Path, events: u64) -> io::Result<Duration> {
+    let (mut file, mut schedule, mut random) = (File::create(path)?, Schedule::new(0, OPEN_GOALS), rand::rng());
     let (mut record, mut content) = ([1; RECORD_BYTES], [1; CONTENT_BYTES]);
-    let mut goals = vec![(GoalKey([0; 32]), Frontier::default(), false); open_goals];
+    let mut goals = vec![(GoalKey([0; 32]), Frontier::default(), false); OPEN_GOALS];
     let (mut log, mut commit) = (Frontier::default(), Vec::new());
     let started = Instant::now();
     for done in 1..=events {

@@ -3,14 +3,11 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::Result;
-use counterfoil_benches::{OPEN_GOALS, Workload};
+use counterfoil_benches::Workload;
 use plotters::prelude::*;
 use serde_json::{Value, json};
 
 use crate::{drive, rig::Rig, rounded};
-
-/// Long enough for RocksDB to flush, and to compact, while the clock runs.
-const LENGTH: Duration = Duration::from_secs(20);
 
 /// The median and the 99th percentile, in milliseconds.
 pub fn percentiles(mut times: Vec<Duration>) -> Value {
@@ -20,13 +17,16 @@ pub fn percentiles(mut times: Vec<Duration>) -> Value {
     json!({"p50_ms": ms(50), "p99_ms": ms(99)})
 }
 
-pub async fn measure(dir: &Path, rate: u64) -> Result<Value> {
+pub async fn measure(dir: &Path, rate: u64, goals: u64, seconds: u64) -> Result<Value> {
     let rig = Rig::start(dir)?;
     let [synced, witnessed] =
-        drive::pace(rig.connect().await?, &mut Workload::new(0, OPEN_GOALS), rate, LENGTH).await?;
-    let (events, disk) = (rate * LENGTH.as_secs(), rig.finish()?);
+        drive::pace(rig.connect().await?, &mut Workload::new(0, goals as usize), rate, Duration::from_secs(seconds))
+            .await?;
+    let (events, disk) = (rate * seconds, rig.finish()?);
     Ok(json!({
         "events_per_s": rate,
+        "open_goals": goals,
+        "seconds": seconds,
         "synced": percentiles(synced),
         "witnessed": percentiles(witnessed),
         "ledger_disk_bytes_per_event": disk[0] / events,

@@ -19,7 +19,12 @@ use throughput::Shape;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const SPANS: u64 = 500_000;
-const RATES: [u64; 7] = [5_000, 20_000, 50_000, 100_000, 150_000, 200_000, 250_000];
+const RATES: [u64; 7] = [5_000, STEADY_RATE, 40_000, 60_000, 80_000, 100_000, 120_000];
+const SECONDS: u64 = 20;
+/// At this rate, latency is also measured for long enough that RocksDB compacts.
+const STEADY_RATE: u64 = 20_000;
+const STEADY_SECONDS: u64 = 120;
+const MANY_GOALS: u64 = 100_000;
 const GROWN: u64 = 20_000_000;
 /// One run of throughput differs from the next by a tenth or more on a shared machine.
 const ROUNDS: usize = 3;
@@ -54,6 +59,12 @@ enum Command {
         /// Events a second, in whole thousands
         #[arg(long = "rate", default_values_t = RATES, value_parser = value_parser!(u64).range(1000..=1_000_000))]
         rates: Vec<u64>,
+        /// How many goals are open at a time
+        #[arg(long, default_value_t = Shape::STANDARD.goals, value_parser = value_parser!(u64).range(1..))]
+        goals: u64,
+        /// How long each rate is kept up
+        #[arg(long, default_value_t = SECONDS, value_parser = value_parser!(u64).range(1..=3600))]
+        seconds: u64,
         /// Draw the times against the rates, as SVG
         #[arg(long, value_name = "FILE")]
         plot: Option<PathBuf>,
@@ -86,10 +97,10 @@ impl Args {
         figures.as_object().into_iter().flatten().for_each(|(name, value)| println!("  {name:42} {value}"));
     }
 
-    async fn latency(&self, rates: &[u64], plot: Option<&Path>) -> Result<()> {
+    async fn latency(&self, rates: &[u64], goals: u64, seconds: u64, plot: Option<&Path>) -> Result<()> {
         let mut runs = Vec::new();
         for rate in rates {
-            let figures = latency::measure(&self.dir, rate / 1000 * 1000).await?;
+            let figures = latency::measure(&self.dir, rate / 1000 * 1000, goals, seconds).await?;
             self.print("latency", figures.clone());
             runs.push(figures);
         }
@@ -99,17 +110,23 @@ impl Args {
     async fn all(&self, plot: Option<&Path>) -> Result<()> {
         let standard = Shape::STANDARD;
         for _ in 0..ROUNDS {
+            let mut first = None;
             for (run, shape) in [
                 ("standard", standard),
                 ("mutual TLS", Shape { tls: true, ..standard }),
-                ("100,000 open goals", Shape { goals: 100_000, ..standard }),
+                ("100,000 open goals", Shape { goals: MANY_GOALS, ..standard }),
                 ("200 streams of single events", Shape { streams: 200, batch: 1, events: 500_000, ..standard }),
             ] {
-                self.print(run, throughput::measure(&self.dir, shape).await?);
+                let mut figures = throughput::measure(&self.dir, shape).await?;
+                let rate = figures["events_per_s"].as_f64().unwrap_or_default();
+                figures["share_of_standard"] = rounded(rate / *first.get_or_insert(rate)).into();
+                self.print(run, figures);
             }
             self.print("OTLP", otlp::measure(&self.dir, SPANS).await?);
         }
-        self.latency(&RATES, plot).await?;
+        self.latency(&RATES, standard.goals, SECONDS, plot).await?;
+        self.latency(&[STEADY_RATE], standard.goals, STEADY_SECONDS, None).await?;
+        self.latency(&[STEADY_RATE, 2 * STEADY_RATE], MANY_GOALS, SECONDS, None).await?;
         self.print("scale", scale::measure(&self.dir, GROWN).await?);
         Ok(())
     }
@@ -121,7 +138,9 @@ async fn main() -> Result<()> {
     match &args.command {
         None => args.print("throughput", throughput::measure(&args.dir, args.shape).await?),
         Some(Command::Otlp { spans }) => args.print("OTLP", otlp::measure(&args.dir, *spans).await?),
-        Some(Command::Latency { rates, plot }) => args.latency(rates, plot.as_deref()).await?,
+        Some(Command::Latency { rates, goals, seconds, plot }) => {
+            args.latency(rates, *goals, *seconds, plot.as_deref()).await?
+        }
         Some(Command::Scale { events }) => args.print("scale", scale::measure(&args.dir, *events).await?),
         Some(Command::All { plot }) => args.all(plot.as_deref()).await?,
     }

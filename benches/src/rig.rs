@@ -1,11 +1,6 @@
 //! A real ledger and witness in a scratch directory, and what they take of the machine.
 
-use std::{
-    fs, io,
-    path::Path,
-    process::Command,
-    time::{Duration, Instant},
-};
+use std::{fs, io, path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use counterfoil::{
@@ -66,15 +61,14 @@ impl Rig {
         Ok(())
     }
 
-    /// Kills both services, and returns how long they then take to listen again, one after the other.
-    pub fn crash(&mut self) -> Result<Duration> {
+    /// Kills both services, and starts them again, one after the other.
+    pub fn crash(&mut self) -> Result<()> {
         for service in [&mut self.ledger, &mut self.witness] {
             service.child.kill().and(service.child.wait())?;
         }
-        let started = Instant::now();
         self.witness = Service::start(self.pair.witness(self.witness.address()).env("RUST_LOG", "warn"))?;
         self.ledger = Service::start(&mut self.serve())?;
-        Ok(started.elapsed())
+        Ok(())
     }
 
     /// A connection of its own to the ledger.
@@ -87,8 +81,16 @@ impl Rig {
         Ok(Witness::new(&self.witness.url, origin, &ClientTls::default())?)
     }
 
-    /// Each goal with its size, as the witness has it. They must add up to `events`.
+    /// [`Self::goals`], which must add up to `events`.
     pub async fn witnessed(&self, events: u64) -> Result<Vec<(GoalKey, u64)>> {
+        let goals = self.goals().await?;
+        let witnessed: u64 = goals.iter().map(|(_, events)| events).sum();
+        ensure!(witnessed == events, "{events} events were acknowledged, and the witness has {witnessed}");
+        Ok(goals)
+    }
+
+    /// Each goal with its size, as the witness has it.
+    pub async fn goals(&self) -> Result<Vec<(GoalKey, u64)>> {
         let (witness, mut goals, mut token) = (self.witness()?, Vec::new(), String::new());
         loop {
             let page = witness.goals(&[("page_size", "1000".into()), ("page_token", token)]).await?;
@@ -97,8 +99,6 @@ impl Rig {
             }
             token = page.next_page_token;
             if token.is_empty() {
-                let witnessed: u64 = goals.iter().map(|(_, events)| events).sum();
-                ensure!(witnessed == events, "{events} events were acknowledged, and the witness has {witnessed}");
                 return Ok(goals);
             }
         }

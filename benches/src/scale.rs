@@ -2,6 +2,7 @@
 
 use std::{
     path::Path,
+    pin::pin,
     process::Stdio,
     time::{Duration, Instant},
 };
@@ -13,18 +14,20 @@ use counterfoil_tlog::{GoalKey, Policy};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-use crate::{drive, latency::percentiles, rig::Rig, rounded, throughput::Shape};
+use crate::{MANY_GOALS, STEADY_RATE, drive, latency::percentiles, rig::Rig, rounded, throughput::Shape};
 
 /// The events are sent in so many equal parts, each until it is witnessed.
 const PARTS: u64 = 10;
 /// The large goal has this share of the events.
 const LARGE: u64 = 20;
-const STEADY_RATE: u64 = 20_000;
-const PROVING: Duration = Duration::from_secs(5);
-/// Between two proofs, so that asking is no load of its own.
-const PAUSE: Duration = Duration::from_millis(2);
+const PROVING: Duration = Duration::from_secs(10);
+/// A proof is due once in this time.
+const TICK: Duration = Duration::from_millis(5);
+/// The services are killed so long into a flood.
+const FLOODING: Duration = Duration::from_secs(3);
 
-/// Asks for the proofs of random events, one at a time, until told to stop. Each must verify.
+/// Asks for the proofs of random events, one at a time, until told to stop. Each is timed from when it was due, and
+/// must verify.
 #[tokio::main(flavor = "current_thread")]
 async fn prove(
     witness: Witness,
@@ -32,13 +35,15 @@ async fn prove(
     goals: Vec<(GoalKey, u64)>,
     mut stop: oneshot::Receiver<()>,
 ) -> Result<Value> {
-    let (mut times, mut proofs) = (Vec::new(), Vec::new());
+    let (mut times, mut proofs, mut due) = (Vec::new(), Vec::new(), Instant::now());
     while stop.try_recv() == Err(oneshot::error::TryRecvError::Empty) {
         let (goal, size) = goals[rand::random_range(..goals.len())];
-        let (index, started) = (rand::random_range(..size), Instant::now());
+        let index = rand::random_range(..size);
         proofs.push((goal, index, witness.proof(goal, index, 0).await?));
-        times.push(started.elapsed());
-        tokio::time::sleep(PAUSE).await;
+        times.push(due.elapsed());
+        due += TICK;
+        // Tokio's timer would be up to a millisecond late.
+        std::thread::sleep(due.saturating_duration_since(Instant::now()));
     }
     for (goal, index, proof) in proofs {
         let proven = proof.verify(&policy)?;
@@ -73,6 +78,20 @@ fn timed(rig: &Rig, arguments: &[&str]) -> Result<f64> {
     Ok(rounded(started.elapsed().as_secs_f64()))
 }
 
+/// Kills both services while they take all that they can in many goals, which leaves the most to replay. Returns how long it is
+/// from there until a new event is witnessed.
+async fn restart(rig: &mut Rig) -> Result<Duration> {
+    let mut many = Workload::new(1, MANY_GOALS as usize);
+    let mut flood = pin!(drive::flood(rig.connect().await?, &mut many, u64::MAX, Shape::STANDARD.batch));
+    if let Ok(ended) = tokio::time::timeout(FLOODING, &mut flood).await {
+        ended?;
+    }
+    let started = Instant::now();
+    rig.crash()?;
+    drive::flood(rig.connect().await?, &mut Workload::new(2, 1), 1, 1).await?;
+    Ok(started.elapsed())
+}
+
 pub async fn measure(dir: &Path, events: u64) -> Result<Value> {
     let (mut rig, mut workload) = (Rig::start(dir)?, Workload::new(0, OPEN_GOALS));
     let (part, large, batch) = (events / PARTS, events / LARGE, Shape::STANDARD.batch);
@@ -83,19 +102,15 @@ pub async fn measure(dir: &Path, events: u64) -> Result<Value> {
         seconds.push(started.elapsed().as_secs_f64());
         memory.push(rig.memory("VmRSS"));
     }
-    let peak = rig.memory("VmHWM");
-    let (listening, started) = (rig.crash()?, Instant::now());
     let (mut one_goal, large_id) = Workload::one_goal();
-    drive::flood(rig.connect().await?, &mut one_goal, 1, 1).await?;
-    let restart = listening + started.elapsed();
-
-    drive::flood(rig.connect().await?, &mut one_goal, large - 1, batch).await?;
+    drive::flood(rig.connect().await?, &mut one_goal, large, batch).await?;
     let goals = rig.witnessed(part * PARTS + large).await?;
     let export = timed(&rig, &["export", &large_id, "-o", "goal.json"])?;
     let verify = timed(&rig, &["verify", "goal.json"])?;
     let in_all = proofs(&rig, &goals, &mut workload, part / 2).await?;
     let in_large = proofs(&rig, &[(GoalKey::of(&large_id), large)], &mut workload, part / 2).await?;
-    let total = part * (PARTS + 1) + large + 2 * STEADY_RATE * PROVING.as_secs();
+    let (peak, restart) = (rig.memory("VmHWM"), restart(&mut rig).await?);
+    let total: u64 = rig.goals().await?.iter().map(|(_, events)| events).sum();
     Ok(json!({
         "events": part * PARTS,
         "events_per_s": ((part * PARTS) as f64 / seconds.iter().sum::<f64>()).round(),

@@ -39,8 +39,7 @@ impl Shape {
 }
 
 pub async fn measure(dir: &Path, Shape { events, goals, batch, streams, tls }: Shape) -> Result<Value> {
-    let floor =
-        events as f64 / floor::measure(&scratch(dir)?.path().join("floor"), events, goals as usize)?.as_secs_f64();
+    let floor = events as f64 / floor::measure(&scratch(dir)?.path().join("floor"), events)?.as_secs_f64();
     let mut rig = Rig::start(dir)?;
     if tls {
         rig.secure()?;
