@@ -12,15 +12,15 @@ pub(super) struct Json<R> {
     window: Vec<u8>,
     /// How much of the window has been read.
     at: usize,
-    /// How many lines end before the window.
-    lines: usize,
+    /// The line in which the window starts, and how many bytes of that line come before it.
+    start: (usize, usize),
     /// The least by which the window is filled.
     step: usize,
 }
 
 impl<R: Read> Json<R> {
     pub fn new(source: R) -> Self {
-        Self { source, window: Vec::new(), at: 0, lines: 0, step: 1 << 18 }
+        Self { source, window: Vec::new(), at: 0, start: (1, 0), step: 1 << 18 }
     }
 
     /// The next value.
@@ -41,10 +41,11 @@ impl<R: Read> Json<R> {
                 continue;
             }
             let (text, place) = (why.to_string(), format!(" at line {} column {}", why.line(), why.column()));
-            return Err(if why.is_eof() {
-                self.cut_short()
-            } else {
-                wrong(text.trim_end_matches(&place), self.line(self.at) + why.line().saturating_sub(1))
+            let ((line, column), text) = (self.place(self.at), text.trim_end_matches(&place));
+            return Err(match why.line() {
+                _ if why.is_eof() => self.cut_short(),
+                0 | 1 => wrong(text, (line, column + why.column())),
+                later => wrong(text, (line + later - 1, why.column())),
             });
         }
     }
@@ -78,9 +79,10 @@ impl<R: Read> Json<R> {
         self.next_mark()?.map_or(Ok(()), |_| Err(self.wrong("trailing characters")))
     }
 
-    /// The refusal of what has just been read.
+    /// A refusal, at the next byte.
     pub fn wrong(&self, why: impl Display) -> Invalid {
-        wrong(why, self.line(self.at))
+        let (line, column) = self.place(self.at);
+        wrong(why, (line, column + 1))
     }
 
     fn takes(&mut self, mark: u8) -> Result<bool, Invalid> {
@@ -107,23 +109,28 @@ impl<R: Read> Json<R> {
     /// Moves the window on, and says whether the file had more. It at least doubles what is unread, so that a long value is
     /// not started on again and again.
     fn fill(&mut self) -> Result<bool, Invalid> {
-        self.lines = self.line(self.at) - 1;
+        self.start = self.place(self.at);
         self.window.drain(..std::mem::take(&mut self.at));
         let more = self.step.max(self.window.len());
         Ok(self.source.by_ref().take(more as u64).read_to_end(&mut self.window)? > 0)
     }
 
-    fn line(&self, at: usize) -> usize {
-        1 + self.lines + memchr::memchr_iter(b'\n', &self.window[..at]).count()
+    /// The line and the column after so many bytes of the window.
+    fn place(&self, at: usize) -> (usize, usize) {
+        let (read, (line, column)) = (&self.window[..at], self.start);
+        let column = memchr::memrchr(b'\n', read).map_or(column + at, |end| at - end - 1);
+        (line + memchr::memchr_iter(b'\n', read).count(), column)
     }
 
     fn cut_short(&self) -> Invalid {
-        Invalid::Refused(format!("the file is cut short: it ends in line {}", self.line(self.window.len())))
+        Invalid::Refused(format!("the file is cut short: it ends in line {}", self.place(self.window.len()).0))
     }
 }
 
-fn wrong(why: impl Display, line: usize) -> Invalid {
-    Invalid::Refused(format!("it is not evidence as `counterfoil export` writes it: {why} at line {line}"))
+fn wrong(why: impl Display, (line, column): (usize, usize)) -> Invalid {
+    Invalid::Refused(format!(
+        "it is not evidence as `counterfoil export` writes it: {why} at line {line} column {column}"
+    ))
 }
 
 #[cfg(test)]
@@ -140,9 +147,12 @@ mod tests {
         listed.and_then(|()| json.end()).map(|()| values).map_err(|why| why.to_string())
     }
 
-    /// What serde_json makes of the same, or the line of its refusal.
-    fn expected(text: &[u8]) -> Result<Vec<String>, usize> {
-        let values = serde_json::from_slice::<Vec<&RawValue>>(text).map_err(|why| why.line())?;
+    /// What serde_json makes of the same, or the place of its refusal.
+    fn expected(text: &[u8]) -> Result<Vec<String>, String> {
+        let values = serde_json::from_slice::<Vec<&RawValue>>(text).map_err(|why| {
+            let line = format!(" line {}", why.line());
+            if why.is_eof() { line } else { format!("{line} column {}", why.column().max(1)) }
+        })?;
         Ok(values.iter().map(ToString::to_string).collect())
     }
 
@@ -154,7 +164,7 @@ mod tests {
         for text in cut.chain(holed).chain([b"[{},]".to_vec(), b"[] []".to_vec(), b"[]".to_vec()]) {
             for step in 1..=whole.len() {
                 match (read(&text, step), expected(&text)) {
-                    (Err(why), Err(line)) => assert!(why.ends_with(&format!(" line {line}")), "{why}, not {line}"),
+                    (Err(why), Err(place)) => assert!(why.ends_with(&place), "{why}, not{place}"),
                     (ours, theirs) => assert_eq!(ours.ok(), theirs.ok(), "{}", text.escape_ascii()),
                 }
             }

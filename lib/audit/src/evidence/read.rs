@@ -50,7 +50,7 @@ impl<K: Default + Extend<CheckedEntry>> File<K> {
             }
         })?;
         json.end()?;
-        let missing = |name: &str| json.wrong(format!("missing field `{name}`"));
+        let missing = |name: &str| json.wrong(format!("the field `{name}` is missing or null in the object that ends"));
         let mut text = |name: &str| texts.remove(name).flatten().ok_or_else(|| missing(name));
         text("format")?;
         Ok(Self {
