@@ -41,6 +41,8 @@ impl Point {
 pub(crate) struct Progress {
     /// The last commit that is on disk.
     pub committed: u64,
+    /// The last commit for whose checkpoint a reader has waited.
+    pub awaited: u64,
     /// The latest checkpoint.
     pub published: Point,
     /// The latest checkpoint that a quorum has cosigned.

@@ -22,7 +22,10 @@ use super::{Named, record::check_order, scrub};
 use crate::{
     Intake, Ledger,
     decide::{Desk, Halt},
-    store::rows::{self, SCRUBS, SUBJECTS},
+    store::{
+        Slot,
+        rows::{self, SCRUBS, SUBJECTS},
+    },
 };
 
 /// One `erased` event lists so many, which keeps its record well under the limit.
@@ -127,26 +130,29 @@ impl Desk<'_> {
             Ok(Erasure { goal: goal.id.clone(), events: events.len() as u32, fields: *fields, event: None, holds })
         };
         let mut erasures = plans.iter().map(foresee).collect::<Result<Vec<_>, Halt>>()?;
-        for (plan, erasure) in
-            plans.iter().zip(&mut erasures).filter(|(_, it)| it.holds.is_empty() && !order.is_dry_run)
-        {
-            for events in plan.events.chunks(EVENTS_IN_ONE_RECORD) {
+        // All is read before anything is recorded, or a failed read would leave content that the record calls erased.
+        let due = plans.iter().zip(&mut erasures).filter(|(_, it)| it.holds.is_empty() && !order.is_dry_run);
+        let due = due.map(|(plan, erasure)| Ok((plan, erasure, self.slots(plan.goal.key, &plan.events)?)));
+        for (plan, erasure, slots) in due.collect::<Result<Vec<_>, Error>>()? {
+            for (events, slots) in plan.events.chunks(EVENTS_IN_ONE_RECORD).zip(slots.chunks(EVENTS_IN_ONE_RECORD)) {
                 let erased = Erased { events: events.to_vec(), ..order.erased.clone() };
                 let event = self.record(&plan.goal, Kind::Erased(Box::new(erased)), &order.reason)?;
-                self.condemn(plan.goal.key, events, event.index)?;
+                self.condemn(slots, event.index);
                 erasure.event.get_or_insert(event);
             }
         }
         Ok(erasures)
     }
 
-    /// Notes that the content of `events` is to be overwritten, as the event at `by` says.
-    pub(crate) fn condemn(&mut self, goal: GoalKey, events: &[u32], by: u32) -> Result<(), Error> {
-        self.ledger.last_erasure.store(self.writer.committed() + 1, Ordering::SeqCst);
+    /// Where these `events` of an open `goal` lie.
+    pub(crate) fn slots(&self, goal: GoalKey, events: &[u32]) -> Result<Vec<Slot>, Error> {
         let mut shelf = self.writer.shelf(self.ledger, self.forest, goal);
-        let slots = events.iter().map(|index| shelf.slot(*index)).collect::<Result<Vec<_>, _>>()?;
-        drop(shelf);
-        slots.into_iter().for_each(|slot| self.writer.rows.put(SCRUBS, slot.encode(), by.to_be_bytes()));
-        Ok(())
+        events.iter().map(|index| shelf.slot(*index)).collect()
+    }
+
+    /// Notes that the content in `slots` is to be overwritten, as the event at `by` says.
+    pub(crate) fn condemn(&mut self, slots: &[Slot], by: u32) {
+        self.ledger.last_erasure.store(self.writer.committed() + 1, Ordering::SeqCst);
+        slots.iter().for_each(|slot| self.writer.rows.put(SCRUBS, slot.encode(), by.to_be_bytes()));
     }
 }

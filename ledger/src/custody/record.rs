@@ -47,8 +47,9 @@ impl Ledger {
             return Err(Status::invalid_argument(format!("goals: name from 1 to {} goals", limits::HOLD_GOALS)));
         }
         let mut goals = Vec::<Named>::new();
+        self.catch_up().await;
         for name in names {
-            let goal = Named::of(&self.find_latest(name).await?);
+            let goal = Named::of(&self.find(name).await?);
             goals.extend(goals.iter().all(|other| other.key != goal.key).then_some(goal));
         }
         Ok(goals)

@@ -186,9 +186,10 @@ impl Desk<'_> {
 
     fn carry_out(&mut self, goal: GoalKey, act: Act) -> Result<(), Halt> {
         let batch = Batch::own(self.ledger, &self.sender, act.request, act.events).map_err(Objection::from)?;
+        let erased = act.erased.map(|(index, by)| self.slots(goal, &[index]).map(|slots| (slots, by))).transpose()?;
         self.writer.stage_own(self.forest, &batch).map_err(Halt::Failed)?;
-        if let Some((index, by)) = act.erased {
-            self.condemn(goal, &[index], by)?;
+        if let Some((slots, by)) = erased {
+            self.condemn(&slots, by);
         }
         let (rows, office) = (&mut self.writer.rows, &mut *self.office);
         if let Some(held) = act.held {

@@ -37,6 +37,11 @@ impl Ledger {
     /// have is still worth reading.
     pub(crate) async fn catch_up(&self) {
         let committed = self.progress().committed;
+        // The writer looks for itself, so nobody is woken.
+        self.progress.send_if_modified(|progress| {
+            progress.awaited = progress.committed;
+            false
+        });
         self.within(CHECKPOINT_PATIENCE, |progress| {
             progress.published.commit >= committed || progress.trouble().is_some()
         })
@@ -68,9 +73,12 @@ impl Ledger {
 
     /// Refuses a name that is one goal's key and another's id, since an order must not reach the wrong goal.
     pub(crate) async fn check_names(self: &Arc<Self>, names: &[String]) -> Result<(), Status> {
-        for name in names.iter().take(limits::HOLD_GOALS) {
-            let (Ok(key), by_id) = (name.parse::<GoalKey>(), GoalKey::of(name)) else { continue };
+        let keys = |name: &String| Some((name.parse::<GoalKey>().ok()?, GoalKey::of(name)));
+        let doubtful: Vec<_> = names.iter().take(limits::HOLD_GOALS).filter_map(keys).collect();
+        if !doubtful.is_empty() {
             self.catch_up().await;
+        }
+        for (key, by_id) in doubtful {
             if self.with(move |_, forest| Ok(forest.goal(key)?.is_some() && forest.goal(by_id)?.is_some())).await? {
                 return Err(Status::invalid_argument(format!(
                     "goal: that names two goals. Write {} for the one with that id, or {} for the one with that key",

@@ -12,6 +12,8 @@ use crate::store::{Slot, rows::MEMBERS};
 const ALWAYS_KEPT: usize = 4;
 /// A goal is quiet once others have had so many events since its last. No event says that a goal will get no more.
 const QUIET_EVENTS: u64 = 2_000_000;
+/// A goal with so many events stays while there is room, quiet or not, since reading it again would hold up every append.
+const LARGE_EVENTS: usize = 10_000;
 const GOAL_BYTES: usize = 640;
 const UNPUBLISHED_BYTES: usize = 2 * size_of::<(Hash, Slot)>();
 
@@ -132,9 +134,13 @@ impl OpenGoals {
         while self.cache.len() > ALWAYS_KEPT
             && let Some((_, oldest)) = self.cache.peek_lru()
             && (self.tally.bytes > self.cache_bytes || oldest.used + QUIET_EVENTS < self.tally.clock)
+            && let Some((key, oldest)) = self.cache.pop_lru()
         {
-            self.tally.bytes -= oldest.bytes();
-            self.cache.pop_lru();
+            if self.tally.bytes <= self.cache_bytes && oldest.ids.len() >= LARGE_EVENTS {
+                self.cache.put(key, OpenGoal { used: self.tally.clock, ..oldest });
+            } else {
+                self.tally.bytes -= oldest.bytes();
+            }
         }
         self.ceiling = self.tally.bytes.max(self.cache_bytes) + self.cache_bytes / 2;
     }
@@ -147,7 +153,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn quiet_goals_are_dropped_with_room_to_spare_but_not_before_their_events_are_published() {
+    fn small_quiet_goals_are_dropped_with_room_to_spare_but_not_before_their_events_are_published() {
         let scratch = tempfile::tempdir().unwrap();
         let (store, mut goals) = (Store::create(scratch.path()).unwrap(), OpenGoals::new(1 << 30));
         let push = |goals: &mut OpenGoals, keys: std::ops::Range<u8>| {
@@ -159,6 +165,7 @@ mod tests {
                 pushed.unwrap();
             }
         };
+        (0..LARGE_EVENTS).for_each(|_| push(&mut goals, 19..20));
         push(&mut goals, 0..20);
         goals.tally.clock += QUIET_EVENTS;
         push(&mut goals, 5..15);
@@ -166,7 +173,7 @@ mod tests {
         assert_eq!(goals.cache.len(), 20);
         goals.tally.grown.clear();
         goals.trim();
-        assert!(goals.cache.iter().map(|(key, _)| key.0[0]).eq((5..15).rev()));
+        assert!(goals.cache.iter().map(|(key, _)| key.0[0]).eq([19].into_iter().chain((5..15).rev())));
         assert_eq!(goals.tally.bytes, goals.cache.iter().map(|(_, goal)| goal.bytes()).sum::<usize>());
     }
 }

@@ -18,9 +18,12 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(2);
 /// How long after the last checkpoint the next is due, if it would have so many `heads`.
 ///
 /// A costly one waits until the last is witnessed, which the witnesses must finish first anyway. Meanwhile its goals grow
-/// further under one head each. So the more behind the witnesses are, the less work an event is for them.
+/// further under one head each. So the more behind the witnesses are, the less work an event is for them. It never
+/// keeps a reader waiting, who may be on the way to a stop.
 pub(super) fn interval(usual: Duration, heads: usize, progress: &Progress) -> Duration {
-    if heads > MANY_HEADS && progress.witnessed.size < progress.published.size { LONGEST_INTERVAL } else { usual }
+    let Progress { awaited, published, witnessed, .. } = progress;
+    let can_wait = witnessed.size < published.size && *awaited <= published.commit;
+    if heads > MANY_HEADS && can_wait { LONGEST_INTERVAL } else { usual }
 }
 
 /// Stages all that `goals` hold beyond the commit `published`, up to and including the commit `last`.
@@ -57,12 +60,14 @@ mod tests {
     use crate::ledger::Point;
 
     #[test]
-    fn only_a_costly_checkpoint_waits_and_only_while_the_witnesses_are_behind() {
+    fn only_a_costly_checkpoint_waits_and_only_while_the_witnesses_are_behind_and_nobody_reads() {
         let (usual, published) = (Duration::from_millis(100), Point { size: 9, commit: 3 });
         let behind = Progress { published, ..Progress::default() };
         let level = Progress { witnessed: published, ..behind.clone() };
         assert_eq!(interval(usual, MANY_HEADS + 1, &behind), LONGEST_INTERVAL);
         assert_eq!(interval(usual, MANY_HEADS, &behind), usual);
         assert_eq!(interval(usual, MANY_HEADS + 1, &level), usual);
+        assert_eq!(interval(usual, MANY_HEADS + 1, &Progress { awaited: 3, ..behind.clone() }), LONGEST_INTERVAL);
+        assert_eq!(interval(usual, MANY_HEADS + 1, &Progress { awaited: 4, ..behind }), usual);
     }
 }

@@ -18,8 +18,8 @@ use crate::{
     output::{Destination, plain},
 };
 
-/// An event that was just appended reaches the witness a moment later.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// An event that was just appended reaches the witness a moment later, or some two seconds later from an overloaded ledger.
+const PATIENCE: Duration = Duration::from_secs(3);
 /// How many checkpoints are tried in search of one that a quorum cosigned.
 const ROUNDS: usize = 64;
 
