@@ -79,8 +79,8 @@ fn timed(rig: &Rig, arguments: &[&str]) -> Result<f64> {
 }
 
 /// Kills both services while they take all that they can in many goals, which leaves the most to replay. Returns how long it is
-/// from there until a new event is witnessed.
-async fn restart(rig: &mut Rig) -> Result<Duration> {
+/// from there until both listen, and until a new event is witnessed.
+async fn restart(rig: &mut Rig) -> Result<[f64; 2]> {
     let mut many = Workload::new(1, MANY_GOALS as usize);
     let mut flood = pin!(drive::flood(rig.connect().await?, &mut many, u64::MAX, Shape::STANDARD.batch));
     if let Ok(ended) = tokio::time::timeout(FLOODING, &mut flood).await {
@@ -88,8 +88,9 @@ async fn restart(rig: &mut Rig) -> Result<Duration> {
     }
     let started = Instant::now();
     rig.crash()?;
+    let listening = started.elapsed();
     drive::flood(rig.connect().await?, &mut Workload::new(2, 1), 1, 1).await?;
-    Ok(started.elapsed())
+    Ok([listening, started.elapsed()].map(|time| rounded(time.as_secs_f64())))
 }
 
 pub async fn measure(dir: &Path, events: u64) -> Result<Value> {
@@ -107,6 +108,8 @@ pub async fn measure(dir: &Path, events: u64) -> Result<Value> {
     let goals = rig.witnessed(part * PARTS + large).await?;
     let export = timed(&rig, &["export", &large_id, "-o", "goal.json"])?;
     let verify = timed(&rig, &["verify", "goal.json"])?;
+    // Or it would be written to disk while proofs are timed.
+    std::fs::remove_file(rig.pair.dir.join("goal.json"))?;
     let in_all = proofs(&rig, &goals, &mut workload, part / 2).await?;
     let in_large = proofs(&rig, &[(GoalKey::of(&large_id), large)], &mut workload, part / 2).await?;
     let (peak, restart) = (rig.memory("VmHWM"), restart(&mut rig).await?);
@@ -118,7 +121,7 @@ pub async fn measure(dir: &Path, events: u64) -> Result<Value> {
         "ledger_and_witness_mib_by_tenth": memory,
         "ledger_and_witness_peak_mib": peak,
         "ledger_and_witness_disk_bytes_per_event": rig.finish()?.map(|bytes| bytes / total),
-        "seconds_from_a_kill_to_a_witnessed_event": rounded(restart.as_secs_f64()),
+        "seconds_from_a_kill_to_listening_and_witnessed": restart,
         "proof_in_any_goal": in_all,
         "large_goal": {"events": large, "proof": in_large, "export_seconds": export, "verify_seconds": verify},
     }))

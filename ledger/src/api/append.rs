@@ -10,9 +10,12 @@ use counterfoil_proto::{
     RawAppendRequest,
     ledger::{AppendResponse, Wait},
 };
-use counterfoil_service::blocking;
-use futures_util::{Stream, StreamExt};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use counterfoil_service::{Held, blocking};
+use futures_util::{FutureExt, Stream, StreamExt, future::join};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    task::JoinHandle,
+};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
@@ -25,6 +28,9 @@ const OPEN_EVENTS: usize = 1 << 16;
 
 /// A request up to this size is decoded on the thread that read it.
 const SMALL_BYTES: usize = 32 << 10;
+/// While one up to this size is sealed, the next is too, so that one stream can fill two cores. A larger one goes alone, or
+/// it could use up its client's share of the bytes in flight and have the next refused.
+const PAIRED_BYTES: usize = 1 << 20;
 
 /// Does `work` on so many `bytes` of a request. A large one waits its turn for a thread that serves no network.
 pub(super) async fn digest<T: Send + 'static>(
@@ -40,27 +46,38 @@ pub(super) async fn digest<T: Send + 'static>(
     blocking(move || Ok((work(), turn).0)).await
 }
 
+enum Sealing {
+    Done(Batch),
+    /// It goes on even while the stream waits for its client, so that it never keeps a turn from others.
+    Apart(JoinHandle<Result<Batch, Status>>),
+}
+
+/// A request that has been read.
+struct Accepted {
+    sealing: Sealing,
+    wait: Wait,
+    room: OwnedSemaphorePermit,
+    held: Held,
+}
+
+/// A request that the writer has.
 struct Open {
     pending: Pending,
     wait: Wait,
     _room: OwnedSemaphorePermit,
 }
 
+fn stopping() -> Status {
+    Status::unavailable("the ledger is stopping; send again what has no response")
+}
+
 impl Call {
     pub(super) fn append_stream(
         &self,
-        mut requests: Streaming<RawAppendRequest>,
+        requests: Streaming<RawAppendRequest>,
     ) -> impl Stream<Item = Result<AppendResponse, Status>> + use<> {
         let (sender, open) = mpsc::channel(OPEN_REQUESTS);
-        let (api, room) = (self.clone(), Arc::new(Semaphore::new(OPEN_EVENTS)));
-        tokio::spawn(async move {
-            while let Some(next) = api.accept(&mut requests, &room).await.transpose() {
-                let is_last = next.is_err();
-                if sender.send(next).await.is_err() || is_last {
-                    break;
-                }
-            }
-        });
+        tokio::spawn(self.clone().read_requests(requests, sender));
         let ledger = self.ledger.clone();
         ReceiverStream::new(open).then(move |open: Result<Open, Status>| {
             let ledger = ledger.clone();
@@ -75,14 +92,40 @@ impl Call {
         })
     }
 
-    /// Reads, seals and queues the next request.
+    /// Queues `requests` in their order, up to the first error.
+    async fn read_requests(self, mut requests: Streaming<RawAppendRequest>, open: mpsc::Sender<Result<Open, Status>>) {
+        let queue = async |request: Option<Result<Accepted, Status>>| {
+            let Some(request) = request else { return true };
+            let queued = async { self.queue(request?).await }.await;
+            queued.is_ok() & open.send(queued).await.is_ok()
+        };
+        let (room, mut earlier) = (Arc::new(Semaphore::new(OPEN_EVENTS)), None);
+        while let (Some(next), true) =
+            join(self.accept(&mut requests, &room).map(Result::transpose), queue(earlier.take())).await
+        {
+            if matches!(next, Ok(Accepted { sealing: Sealing::Apart(_), .. })) {
+                earlier = Some(next);
+            } else if !queue(Some(next)).await {
+                break;
+            }
+        }
+    }
+
+    async fn queue(&self, Accepted { sealing, wait, room, held: _held }: Accepted) -> Result<Open, Status> {
+        let batch = match sealing {
+            Sealing::Done(batch) => batch,
+            Sealing::Apart(task) => task.await.map_err(|_| stopping())??,
+        };
+        Ok(Open { pending: self.intake.submit(batch).await, wait, _room: room })
+    }
+
+    /// Reads the next request, and seals it or starts to.
     async fn accept(
         &self,
         requests: &mut Streaming<RawAppendRequest>,
         room: &Arc<Semaphore>,
-    ) -> Result<Option<Open>, Status> {
+    ) -> Result<Option<Accepted>, Status> {
         let request = self.stopping.run_until_cancelled(requests.message()).await;
-        let stopping = || Status::unavailable("the ledger is stopping; send again what has no response");
         let Some(RawAppendRequest { events, wait }) = request.ok_or_else(stopping)?? else { return Ok(None) };
         let wait = Wait::try_from(wait)
             .map_err(|_| Status::invalid_argument(format!("wait: {wait} is not one of its values")))?;
@@ -94,14 +137,18 @@ impl Call {
         }
         self.access.recheck(&self.caller)?;
         let bytes = events.iter().map(|event| event.len()).sum();
-        let _held = self.share.hold(bytes)?;
+        let held = self.share.hold(bytes)?;
         let room = room.clone().acquire_many_owned(events.len() as u32).await.map_err(|_| stopping())?;
         let mut batch = Batch::new(&self.ledger, events.len(), bytes).of(&self.caller.sender);
         let seal = move || {
             events.into_iter().for_each(|event| batch.push(decode(event)));
             batch
         };
-        let batch = digest(bytes, seal).await?;
-        Ok(Some(Open { pending: self.intake.submit(batch).await, wait, _room: room }))
+        let sealing = if (SMALL_BYTES + 1..=PAIRED_BYTES).contains(&bytes) {
+            Sealing::Apart(tokio::spawn(digest(bytes, seal)))
+        } else {
+            Sealing::Done(digest(bytes, seal).await?)
+        };
+        Ok(Some(Accepted { sealing, wait, room, held }))
     }
 }

@@ -10,7 +10,9 @@ use std::{
     },
 };
 
-use rocksdb::{BlockBasedOptions, Cache, ColumnFamilyDescriptor, DB, DBCompressionType, DBRecoveryMode, Options};
+use rocksdb::{
+    BlockBasedOptions, Cache, ColumnFamilyDescriptor, DB, DBCompressionType, DBRecoveryMode, LruCacheOptions, Options,
+};
 
 use crate::{Batch, Error, table::Column};
 
@@ -31,11 +33,15 @@ impl Forest {
         // silently drop all that follows it, and the owner would then sign a second history.
         options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
         // Bounds the replay after a crash.
-        options.set_max_total_wal_size(256 * MIB as u64);
+        options.set_max_total_wal_size(128 * MIB as u64);
         options.set_max_open_files(512);
         options.set_keep_log_file_num(3);
         options.set_max_log_file_size(4 * MIB);
-        let cache = Cache::new_lru_cache(64 * MIB);
+        // RocksDB's own 64 shards would each be little larger than one file's index, which would then be read again and again.
+        let mut cache = LruCacheOptions::default();
+        cache.set_capacity(64 * MIB);
+        cache.set_num_shard_bits(2);
+        let cache = Cache::new_lru_cache_opts(&cache);
         let columns = Column::ALL.map(|column| ColumnFamilyDescriptor::new(column.name(), tuned(column, &cache)));
         Ok(Self { db: DB::open_cf_descriptors(&options, path, columns)?, failed: AtomicBool::new(false) })
     }
