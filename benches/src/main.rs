@@ -19,14 +19,14 @@ use throughput::Shape;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const SPANS: u64 = 500_000;
-const RATES: [u64; 7] = [5_000, STEADY_RATE, 40_000, 60_000, 80_000, 100_000, 120_000];
+const RATES: [u64; 7] = [5_000, STEADY_RATE, 50_000, 100_000, 150_000, 200_000, 250_000];
 const SECONDS: u64 = 20;
 /// At this rate, latency is also measured for long enough that RocksDB compacts.
 const STEADY_RATE: u64 = 20_000;
 const STEADY_SECONDS: u64 = 120;
 const MANY_GOALS: u64 = 100_000;
 const GROWN: u64 = 20_000_000;
-/// One run of throughput differs from the next by a tenth or more on a shared machine.
+/// One run differs from the next by a tenth or more on a shared machine.
 const ROUNDS: usize = 3;
 
 /// Starts a ledger and a witness, and appends events over loopback until the last is witnessed. With no command, it sends the
@@ -127,7 +127,9 @@ impl Args {
         self.latency(&RATES, standard.goals, SECONDS, plot).await?;
         self.latency(&[STEADY_RATE], standard.goals, STEADY_SECONDS, None).await?;
         self.latency(&[STEADY_RATE, 2 * STEADY_RATE], MANY_GOALS, SECONDS, None).await?;
-        self.print("scale", scale::measure(&self.dir, GROWN).await?);
+        for _ in 0..ROUNDS {
+            self.print("scale", scale::measure(&self.dir, GROWN).await?);
+        }
         Ok(())
     }
 }

@@ -94,6 +94,24 @@ fn the_largest_content_is_kept_whole_and_more_is_refused_by_its_limit() {
 }
 
 #[test]
+fn requests_keep_their_order_whatever_their_sizes_and_all_before_a_bad_one_are_answered() {
+    let world = World::new();
+    let kib = [1000, 40, 0, 1000, 1000, 0, 40, 3000, 40, 1000];
+    let request = |(number, kib): (usize, usize)| AppendRequest {
+        events: vec![Event { content: [("result".to_owned(), "x".repeat(kib << 10))].into(), ..call("a", number) }],
+        wait: 0,
+    };
+    let bad = AppendRequest { events: vec![call("a", 98)], wait: 7 };
+    let requests: Vec<_> = kib.into_iter().enumerate().map(request).chain([bad, request((99, 40))]).collect();
+    let mut rpc = world.client().rpc();
+    let mut answers: Vec<_> =
+        run(async { rpc.append(stream::iter(requests)).await.unwrap().into_inner().collect().await });
+    assert_eq!(answers.pop().unwrap().unwrap_err().code(), Code::InvalidArgument);
+    assert!(answers.into_iter().map(|answer| stored(&answer.unwrap().acks[0]).index).eq(0..10));
+    assert_eq!(stored(&world.append(&[call("a", 100)])[0]).index, 10);
+}
+
+#[test]
 fn streams_that_append_to_one_goal_at_once_get_one_order_with_no_gap() {
     let world = World::new();
     // Each stream has 200 events of its own, and all race to send the same 50.
