@@ -1,6 +1,9 @@
 //! How long an event takes at a steady rate, and the plot of that against the rate.
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use counterfoil_benches::Workload;
@@ -19,12 +22,14 @@ pub fn percentiles(mut times: Vec<Duration>) -> Value {
 
 pub async fn measure(dir: &Path, rate: u64, goals: u64, seconds: u64) -> Result<Value> {
     let rig = Rig::start(dir)?;
+    let started = Instant::now();
     let [synced, witnessed] =
         drive::pace(rig.connect().await?, &mut Workload::new(0, goals as usize), rate, Duration::from_secs(seconds))
             .await?;
-    let (events, disk) = (rate * seconds, rig.finish()?);
+    let (events, taken, disk) = (rate * seconds, started.elapsed(), rig.finish()?);
     Ok(json!({
-        "events_per_s": rate,
+        "offered_events_per_s": rate,
+        "events_per_s": (events as f64 / taken.as_secs_f64()).round(),
         "open_goals": goals,
         "seconds": seconds,
         "synced": percentiles(synced),
@@ -38,7 +43,7 @@ pub async fn measure(dir: &Path, rate: u64, goals: u64, seconds: u64) -> Result<
 pub fn plot(runs: &[Value], file: &Path) -> Result<()> {
     let points = |until: &str, figure: &str| -> Vec<(f64, f64)> {
         runs.iter()
-            .filter_map(|run| Some((run["events_per_s"].as_f64()? / 1e3, run[until][figure].as_f64()?)))
+            .filter_map(|run| Some((run["offered_events_per_s"].as_f64()? / 1e3, run[until][figure].as_f64()?)))
             .collect()
     };
     let (right, top) =
@@ -52,7 +57,9 @@ pub fn plot(runs: &[Value], file: &Path) -> Result<()> {
         .build_cartesian_2d(0.0..right * 1.04, (1.0..top * 1.2).log_scale())?;
     let whole = |value: &f64| format!("{value:.0}");
     let mut mesh = chart.configure_mesh();
-    mesh.x_desc("Thousands of events a second").y_desc("Milliseconds from the scheduled send").label_style(font);
+    mesh.x_desc("Thousands of events offered a second")
+        .y_desc("Milliseconds from the scheduled send")
+        .label_style(font);
     mesh.x_label_formatter(&whole).y_label_formatter(&whole).light_line_style(TRANSPARENT).draw()?;
     for (until, colour) in [("witnessed", RGBColor(184, 110, 0)), ("synced", RGBColor(79, 70, 229))] {
         for (figure, name, width) in [("p99_ms", "p99", 3), ("p50_ms", "median", 1)] {

@@ -81,16 +81,8 @@ impl Rig {
         Ok(Witness::new(&self.witness.url, origin, &ClientTls::default())?)
     }
 
-    /// [`Self::goals`], which must add up to `events`.
+    /// Each goal with its size, as the witness has it. They must add up to `events`.
     pub async fn witnessed(&self, events: u64) -> Result<Vec<(GoalKey, u64)>> {
-        let goals = self.goals().await?;
-        let witnessed: u64 = goals.iter().map(|(_, events)| events).sum();
-        ensure!(witnessed == events, "{events} events were acknowledged, and the witness has {witnessed}");
-        Ok(goals)
-    }
-
-    /// Each goal with its size, as the witness has it.
-    pub async fn goals(&self) -> Result<Vec<(GoalKey, u64)>> {
         let (witness, mut goals, mut token) = (self.witness()?, Vec::new(), String::new());
         loop {
             let page = witness.goals(&[("page_size", "1000".into()), ("page_token", token)]).await?;
@@ -99,9 +91,12 @@ impl Rig {
             }
             token = page.next_page_token;
             if token.is_empty() {
-                return Ok(goals);
+                break;
             }
         }
+        let witnessed: u64 = goals.iter().map(|(_, events)| events).sum();
+        ensure!(witnessed == events, "{events} events were acknowledged, and the witness has {witnessed}");
+        Ok(goals)
     }
 
     /// The ledger's and the witness's memory in MiB. `VmRSS` is what they hold now, and `VmHWM` the most that they have held.
@@ -112,17 +107,23 @@ impl Rig {
         })
     }
 
-    /// Stops both, and returns the bytes in the ledger's directory and in the witness's.
+    /// The bytes in the ledger's directory and in the witness's, in the files whose names have this `ending`.
+    pub fn disk(&self, ending: &str) -> Result<[u64; 2]> {
+        Ok([bytes_in(&self.pair.dir.join("ledger"), ending)?, bytes_in(&self.pair.dir.join("witness"), ending)?])
+    }
+
+    /// Stops both, and returns all their [`Self::disk`].
     pub fn finish(mut self) -> Result<[u64; 2]> {
         ensure!(self.ledger.stop()?.success() && self.witness.stop()?.success(), "a service did not stop cleanly");
-        Ok([bytes_in(&self.pair.dir.join("ledger"))?, bytes_in(&self.pair.dir.join("witness"))?])
+        self.disk("")
     }
 }
 
-fn bytes_in(path: &Path) -> io::Result<u64> {
+fn bytes_in(path: &Path, ending: &str) -> io::Result<u64> {
     if path.is_dir() {
-        fs::read_dir(path)?.map(|entry| bytes_in(&entry?.path())).sum()
+        fs::read_dir(path)?.map(|entry| bytes_in(&entry?.path(), ending)).sum()
     } else {
-        Ok(path.metadata()?.len())
+        // RocksDB may delete a file at any time.
+        Ok(path.metadata().ok().filter(|_| path.to_string_lossy().ends_with(ending)).map_or(0, |file| file.len()))
     }
 }

@@ -78,19 +78,22 @@ fn timed(rig: &Rig, arguments: &[&str]) -> Result<f64> {
     Ok(rounded(started.elapsed().as_secs_f64()))
 }
 
-/// Kills both services while they take all that they can in many goals, which leaves the most to replay. Returns how long it is
-/// from there until both listen, and until a new event is witnessed.
-async fn restart(rig: &mut Rig) -> Result<[f64; 2]> {
+/// Kills both services while they take all that they can in many goals, and times their start.
+async fn restart(rig: &mut Rig) -> Result<Value> {
     let mut many = Workload::new(1, MANY_GOALS as usize);
     let mut flood = pin!(drive::flood(rig.connect().await?, &mut many, u64::MAX, Shape::STANDARD.batch));
     if let Ok(ended) = tokio::time::timeout(FLOODING, &mut flood).await {
         ended?;
     }
-    let started = Instant::now();
+    let (logs, started) = (rig.disk(".log")?, Instant::now());
     rig.crash()?;
     let listening = started.elapsed();
     drive::flood(rig.connect().await?, &mut Workload::new(2, 1), 1, 1).await?;
-    Ok([listening, started.elapsed()].map(|time| rounded(time.as_secs_f64())))
+    Ok(json!({
+        "write_ahead_log_mib": logs.map(|bytes| bytes >> 20),
+        "seconds_to_listening": rounded(listening.as_secs_f64()),
+        "seconds_to_a_witnessed_event": rounded(started.elapsed().as_secs_f64()),
+    }))
 }
 
 pub async fn measure(dir: &Path, events: u64) -> Result<Value> {
@@ -103,6 +106,7 @@ pub async fn measure(dir: &Path, events: u64) -> Result<Value> {
         seconds.push(started.elapsed().as_secs_f64());
         memory.push(rig.memory("VmRSS"));
     }
+    let disk = rig.disk("")?.map(|bytes| bytes / (part * PARTS));
     let (mut one_goal, large_id) = Workload::one_goal();
     drive::flood(rig.connect().await?, &mut one_goal, large, batch).await?;
     let goals = rig.witnessed(part * PARTS + large).await?;
@@ -113,15 +117,15 @@ pub async fn measure(dir: &Path, events: u64) -> Result<Value> {
     let in_all = proofs(&rig, &goals, &mut workload, part / 2).await?;
     let in_large = proofs(&rig, &[(GoalKey::of(&large_id), large)], &mut workload, part / 2).await?;
     let (peak, restart) = (rig.memory("VmHWM"), restart(&mut rig).await?);
-    let total: u64 = rig.goals().await?.iter().map(|(_, events)| events).sum();
+    rig.finish()?;
     Ok(json!({
         "events": part * PARTS,
         "events_per_s": ((part * PARTS) as f64 / seconds.iter().sum::<f64>()).round(),
         "events_per_s_by_tenth": seconds.iter().map(|seconds| (part as f64 / seconds).round()).collect::<Value>(),
         "ledger_and_witness_mib_by_tenth": memory,
         "ledger_and_witness_peak_mib": peak,
-        "ledger_and_witness_disk_bytes_per_event": rig.finish()?.map(|bytes| bytes / total),
-        "seconds_from_a_kill_to_listening_and_witnessed": restart,
+        "ledger_and_witness_disk_bytes_per_event": disk,
+        "restart": restart,
         "proof_in_any_goal": in_all,
         "large_goal": {"events": large, "proof": in_large, "export_seconds": export, "verify_seconds": verify},
     }))
