@@ -11,7 +11,7 @@ use counterfoil_proto::{
     ledger::{AppendResponse, Wait},
 };
 use counterfoil_service::{Held, blocking};
-use futures_util::{FutureExt, Stream, StreamExt, future::join};
+use futures_util::{Stream, StreamExt, future::join};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
     task::JoinHandle,
@@ -28,9 +28,6 @@ const OPEN_EVENTS: usize = 1 << 16;
 
 /// A request up to this size is decoded on the thread that read it.
 const SMALL_BYTES: usize = 32 << 10;
-/// While one up to this size is sealed, the next is too, so that one stream can fill two cores. A larger one goes alone, or
-/// it could use up its client's share of the bytes in flight and have the next refused.
-const PAIRED_BYTES: usize = 1 << 20;
 
 /// Does `work` on so many `bytes` of a request. A large one waits its turn for a thread that serves no network.
 pub(super) async fn digest<T: Send + 'static>(
@@ -67,6 +64,8 @@ struct Open {
     _room: OwnedSemaphorePermit,
 }
 
+type Place<'a> = mpsc::Permit<'a, Result<Open, Status>>;
+
 fn stopping() -> Status {
     Status::unavailable("the ledger is stopping; send again what has no response")
 }
@@ -94,24 +93,28 @@ impl Call {
 
     /// Queues `requests` in their order, up to the first error.
     async fn read_requests(self, mut requests: Streaming<RawAppendRequest>, open: mpsc::Sender<Result<Open, Status>>) {
-        let queue = async |request: Option<Result<Accepted, Status>>| {
-            let Some(request) = request else { return true };
-            let queued = async { self.queue(request?).await }.await;
-            queued.is_ok() & open.send(queued).await.is_ok()
-        };
         let (room, mut earlier) = (Arc::new(Semaphore::new(OPEN_EVENTS)), None);
-        while let (Some(next), true) =
-            join(self.accept(&mut requests, &room).map(Result::transpose), queue(earlier.take())).await
-        {
-            if matches!(next, Ok(Accepted { sealing: Sealing::Apart(_), .. })) {
+        let mut read =
+            async || Some((open.reserve().await.ok()?, self.accept(&mut requests, &room).await.transpose()?));
+        while let (Some(next), true) = join(read(), self.queue(earlier.take())).await {
+            if matches!(next, (_, Ok(Accepted { sealing: Sealing::Apart(_), .. }))) {
                 earlier = Some(next);
-            } else if !queue(Some(next)).await {
+            } else if !self.queue(Some(next)).await {
                 break;
             }
         }
     }
 
-    async fn queue(&self, Accepted { sealing, wait, room, held: _held }: Accepted) -> Result<Open, Status> {
+    /// Puts a request, if there is one, in its place among the open ones. Says whether the stream goes on.
+    async fn queue(&self, next: Option<(Place<'_>, Result<Accepted, Status>)>) -> bool {
+        let Some((place, request)) = next else { return true };
+        let submitted = async { self.submit_sealed(request?).await }.await;
+        let goes_on = submitted.is_ok();
+        place.send(submitted);
+        goes_on
+    }
+
+    async fn submit_sealed(&self, Accepted { sealing, wait, room, held: _held }: Accepted) -> Result<Open, Status> {
         let batch = match sealing {
             Sealing::Done(batch) => batch,
             Sealing::Apart(task) => task.await.map_err(|_| stopping())??,
@@ -144,7 +147,8 @@ impl Call {
             events.into_iter().for_each(|event| batch.push(decode(event)));
             batch
         };
-        let sealing = if (SMALL_BYTES + 1..=PAIRED_BYTES).contains(&bytes) {
+        // With the next request read meanwhile, one stream can fill two cores. But this one must not get that one refused.
+        let sealing = if bytes > SMALL_BYTES && held.leaves_room() {
             Sealing::Apart(tokio::spawn(digest(bytes, seal)))
         } else {
             Sealing::Done(digest(bytes, seal).await?)

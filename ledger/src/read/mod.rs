@@ -42,6 +42,11 @@ impl Ledger {
             progress.awaited = progress.committed;
             false
         });
+        self.published(committed).await;
+    }
+
+    /// Waits for a checkpoint over `committed`, and does not hurry one that is put off.
+    async fn published(&self, committed: u64) {
         self.within(CHECKPOINT_PATIENCE, |progress| {
             progress.published.commit >= committed || progress.trouble().is_some()
         })

@@ -14,7 +14,9 @@ use crate::Ledger;
 
 impl Ledger {
     pub(crate) async fn checkpoints(self: &Arc<Self>) -> Result<GetCheckpointResponse, Status> {
-        self.catch_up().await;
+        // Anyone may ask, so this must not make work for the witnesses.
+        let committed = self.progress().committed;
+        self.published(committed).await;
         self.with(|ledger, forest| {
             let witnessed = forest.mark_at_or_before(ledger.progress().witnessed.size)?;
             Ok(GetCheckpointResponse {

@@ -80,6 +80,12 @@ impl Held {
         Err(Status::unavailable(format!("past a limit: {reached} {option}; try again shortly")))
     }
 
+    /// Whether its client has used less than half of its share, with this.
+    pub fn leaves_room(&self) -> bool {
+        let used = self.quota.used();
+        used.by_client.get(&self.client).is_none_or(|own| 2 * own < self.quota.limit / SHARES)
+    }
+
     pub(crate) fn release(&mut self) {
         if let amount @ 1.. = std::mem::take(&mut self.amount) {
             let mut used = self.quota.used();

@@ -95,8 +95,10 @@ fn the_largest_content_is_kept_whole_and_more_is_refused_by_its_limit() {
 
 #[test]
 fn requests_keep_their_order_whatever_their_sizes_and_all_before_a_bad_one_are_answered() {
-    let world = World::new();
-    let kib = [1000, 40, 0, 1000, 1000, 0, 40, 3000, 40, 1000];
+    let mut world = World::new();
+    // A client's share is then 512 KiB, which some of them pass alone.
+    world.restart_ledger(&["--max-mib-in-flight", "2"]);
+    let kib = [200, 40, 0, 600, 600, 0, 40, 3000, 40, 200];
     let request = |(number, kib): (usize, usize)| AppendRequest {
         events: vec![Event { content: [("result".to_owned(), "x".repeat(kib << 10))].into(), ..call("a", number) }],
         wait: 0,
