@@ -5,7 +5,6 @@ use std::mem::take;
 use bytes::Bytes;
 use counterfoil_audit::decode;
 use counterfoil_proto::{RawAppendRequest, RawAuthorizeRequest, ledger::*};
-use counterfoil_service::Held as Counted;
 use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
@@ -41,12 +40,8 @@ fn weight<T: Message>(items: &[T]) -> usize {
     size_of_val(items) + 2 * items.iter().map(Message::encoded_len).sum::<usize>()
 }
 
-fn send<T: 'static>(parts: impl Iterator<Item = T> + Send + 'static, held: Counted) -> Reply<Parts<T>> {
-    let parts = parts.map(move |part| {
-        let _held_by_the_stream = &held;
-        Ok(part)
-    });
-    Ok(Response::new(stream::iter(parts).boxed()))
+fn send<T: 'static>(parts: impl Iterator<Item = T> + Send + 'static) -> Reply<Parts<T>> {
+    Ok(Response::new(stream::iter(parts.map(Ok)).boxed()))
 }
 
 #[tonic::async_trait]
@@ -80,38 +75,38 @@ impl ledger_server::Ledger for Api {
         let share = self.call(request.extensions())?.share;
         let GetTreeRequest { goal, branch } = request.into_inner();
         let GetTreeResponse { mut goal, nodes, mut score, findings } = self.ledger.tree(&goal, branch).await?;
-        let held = share.hold(weight(&nodes) + weight(&findings))?;
+        share.hold_response(weight(&nodes) + weight(&findings))?;
         let nodes = runs(nodes).map(move |nodes| GetTreeResponse {
             goal: goal.take(),
             nodes,
             score: score.take(),
             findings: vec![],
         });
-        send(nodes.chain(runs(findings).map(|findings| GetTreeResponse { findings, ..Default::default() })), held)
+        send(nodes.chain(runs(findings).map(|findings| GetTreeResponse { findings, ..Default::default() })))
     }
 
     async fn get_receipt(&self, request: Request<GetReceiptRequest>) -> Reply<Self::GetReceiptStream> {
         let share = self.call(request.extensions())?.share;
         let GetReceiptRequest { goal, branch } = request.into_inner();
         let lines = self.ledger.read(&goal, branch, |_, _, view| view.receipt()).await?;
-        let held = share.hold(weight(&lines))?;
-        send(runs(lines).map(|lines| GetReceiptResponse { lines }), held)
+        share.hold_response(weight(&lines))?;
+        send(runs(lines).map(|lines| GetReceiptResponse { lines }))
     }
 
     async fn get_undo_plan(&self, request: Request<GetUndoPlanRequest>) -> Reply<Self::GetUndoPlanStream> {
         let share = self.call(request.extensions())?.share;
         let GetUndoPlanRequest { goal, branch } = request.into_inner();
         let changes = self.ledger.read(&goal, branch, |_, _, view| view.undo_plan()).await?;
-        let held = share.hold(weight(&changes))?;
-        send(runs(changes).map(|changes| GetUndoPlanResponse { changes }), held)
+        share.hold_response(weight(&changes))?;
+        send(runs(changes).map(|changes| GetUndoPlanResponse { changes }))
     }
 
     async fn get_in_flight(&self, request: Request<GetInFlightRequest>) -> Reply<Self::GetInFlightStream> {
         let share = self.call(request.extensions())?.share;
         let GetInFlightRequest { goal, branch, at } = request.into_inner();
         let work = self.ledger.read(&goal, branch, move |_, _, view| view.in_flight(at)).await?;
-        let held = share.hold(weight(&work))?;
-        send(runs(work).map(|work| GetInFlightResponse { work }), held)
+        share.hold_response(weight(&work))?;
+        send(runs(work).map(|work| GetInFlightResponse { work }))
     }
 
     async fn authorize(&self, request: Request<RawAuthorizeRequest>) -> Reply<AuthorizeResponse> {
@@ -158,8 +153,8 @@ impl ledger_server::Ledger for Api {
     async fn issue_extract(&self, request: Request<IssueExtractRequest>) -> Reply<Self::IssueExtractStream> {
         let call = self.call(request.extensions())?;
         let mut whole = call.issue_extract(request.into_inner()).await?;
-        let held = call.share.hold(whole.data.len())?;
-        send(pieces(take(&mut whole.data)).map(move |data| IssueExtractResponse { data, ..take(&mut whole) }), held)
+        call.share.hold_response(whole.data.len())?;
+        send(pieces(take(&mut whole.data)).map(move |data| IssueExtractResponse { data, ..take(&mut whole) }))
     }
 
     async fn list_witnesses(&self, _: Request<ListWitnessesRequest>) -> Reply<ListWitnessesResponse> {

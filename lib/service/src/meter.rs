@@ -3,7 +3,7 @@
 
 use std::{
     pin::Pin,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -38,12 +38,22 @@ pub(crate) struct Meter {
 
 /// A request's way to its client's share of the bytes in flight.
 #[derive(Clone)]
-pub struct Share(Arc<Quota>, Client);
+pub struct Share {
+    quota: Arc<Quota>,
+    client: Client,
+    response: Arc<OnceLock<Held>>,
+}
 
 impl Share {
     /// For what a handler keeps in memory while it waits.
     pub fn hold(&self, bytes: usize) -> Result<Held, Status> {
-        self.0.take(&self.1, bytes)
+        self.quota.take(&self.client, bytes)
+    }
+
+    /// For a response that is made whole and sent in parts. It is held until the last has left, and they are not counted again,
+    /// or a response that is larger than a share would cut itself short.
+    pub fn hold_response(&self, bytes: usize) -> Result<(), Status> {
+        self.hold(bytes).map(|held| drop(self.response.set(held)))
     }
 }
 
@@ -67,7 +77,7 @@ pub(crate) async fn meter(State(meter): State<Arc<Meter>>, mut request: Request,
             return Err(too_large(limit));
         }
         Ok((
-            Share(meter.bytes.clone(), client.clone()),
+            Share { quota: meter.bytes.clone(), client: client.clone(), response: Arc::default() },
             Arc::new((meter.requests.take(client, 1)?, connection.activity())),
         ))
     };
@@ -76,15 +86,15 @@ pub(crate) async fn meter(State(meter): State<Arc<Meter>>, mut request: Request,
         Err(status) => return refusal(request.headers(), status, meter.refuse),
     };
     request.extensions_mut().insert(share.clone());
-    let (held, stall, framing) = (share.0.open(&share.1), meter.stall, is_grpc.then(Framing::default));
+    let (held, stall, framing) = (share.quota.open(&share.client), meter.stall, is_grpc.then(Framing::default));
     let request = request
         .map(|body| Body::new(Incoming { body, held, read: 0, limit, framing, is_stream, stall, waiting: None }));
     // Bytes are counted until the connection has let go of them, which may be after the end of their body.
     let count = move |frame: Frame<Bytes>| match frame.into_data() {
-        Ok(data) if data.len() >= COUNTED_BYTES => match share.hold(data.len()) {
-            Ok(held) => Ok(Frame::data(Bytes::from_owner(Outgoing { data, _held: (held, turn.clone()) }))),
-            Err(status) => Err(status),
-        },
+        Ok(data) if data.len() >= COUNTED_BYTES => {
+            let held = share.response.get().is_none().then(|| share.hold(data.len())).transpose()?;
+            Ok(Frame::data(Bytes::from_owner(Outgoing { data, _held: (held, share.response.clone(), turn.clone()) })))
+        }
         Ok(data) => Ok(Frame::data(data)),
         Err(trailers) => Ok(trailers),
     };

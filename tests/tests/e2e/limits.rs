@@ -296,6 +296,17 @@ fn a_client_that_stalls_with_large_requests_or_reads_no_answers_holds_up_nobody_
 }
 
 #[test]
+fn a_tree_that_is_larger_than_a_share_arrives_whole_and_gives_its_room_back() {
+    let mut world = World::new();
+    world.append(&calls("g", 0..5000));
+    let whole = run(world.client().tree("g", "")).unwrap().nodes;
+    world.restart_ledger(&["--max-mib-in-flight", "1"]);
+    let ledger = world.client();
+    assert!(whole.len() >= 5000 && run(ledger.tree("g", "")).unwrap().nodes == whole);
+    eventually("it can be asked again", || run(ledger.tree("g", "")).is_ok());
+}
+
+#[test]
 fn connections_past_the_limit_are_told_so() {
     let mut world = World::new();
     world.ledger.stop().unwrap();
