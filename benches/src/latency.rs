@@ -68,11 +68,6 @@ pub fn plot(runs: &[Value], file: &Path) -> Result<()> {
             line.label(format!("{until}, {name}")).legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], pen));
         }
     }
-    chart
-        .configure_series_labels()
-        .position(SeriesLabelPosition::UpperLeft)
-        .label_font(font)
-        .background_style(WHITE)
-        .draw()?;
+    chart.configure_series_labels().position(SeriesLabelPosition::UpperLeft).label_font(font).draw()?;
     Ok(paper.present()?)
 }
