@@ -126,3 +126,30 @@ def test_a_task_whose_id_comes_after_the_stop_is_cancelled(goal, agent, proxy):
     is_stopped.set()
     goal.await_tasks("cancelled")
     assert agent.await_request("CancelTask").body["params"] == {"id": "t-1", "tenant": "acme"}
+
+
+def test_tasks_use_up_a_budget_at_their_price(ledger, agent, proxy):
+    goal, proxy = Goal(ledger).open(budget={"money": eur(1)}), proxy("--enforce", "--cost", "0.60 EUR")
+    agent.methods["SendMessage"] = {"task": task("COMPLETED")}
+    assert proxy.submit(goal.carrier())["result"] == {"task": task("COMPLETED")}
+    assert "budget" in proxy.submit(goal.carrier())["error"]["message"]
+    goal.await_tasks("returned", "denied")
+    assert ledger.findings(goal.id) == []
+
+
+@pytest.mark.parametrize("method", ["GetTask", "SubscribeToTask"])
+def test_a_task_that_old_credentials_cannot_find_is_cancelled_with_new_ones(goal, agent, proxy, method):
+    def cancel(_):
+        is_renewed = agent.received("CancelTask")[-1].headers["authorization"] == "Bearer new"
+        return task("CANCELED") if is_renewed else error(-32001)
+
+    proxy = proxy()
+    agent.methods |= {"GetTask": error(-32001), "CancelTask": cancel}
+    proxy.submit(goal.carrier() | {"authorization": "Bearer old"})
+    eventually(lambda: len(agent.received("GetTask")) > 2)
+    goal.stop()
+    assert "sent again" in eventually(lambda: goal.content("cancel_answer"))[0]
+    agent.methods[method] = task("WORKING") if method == "GetTask" else Stream({"task": task("WORKING")}, None)
+    proxy.start(method, {"authorization": "Bearer new"}, id="t-1").getresponse().read()
+    goal.await_tasks("cancelled")
+    assert ["-32001" in said for said in goal.content("error")] == [True]

@@ -113,6 +113,36 @@ def test_a_task_is_followed_after_its_stream_breaks_off(goal, agent, proxy):
     assert goal.content("result") == ['[{"artifactId":"a"}]']
 
 
+@pytest.mark.parametrize("last", [0, 1])
+@pytest.mark.parametrize("first", ["SendStreamingMessage", "SubscribeToTask"])
+def test_pieces_that_come_on_two_streams_are_recorded_once(goal, agent, proxy, first, last):
+    def artifact(*words):
+        return {"artifactId": "a", "parts": [{"text": word} for word in words]}
+
+    if first == "SubscribeToTask":
+        proxy.submit()
+    streams = []
+    for method in (first, "SubscribeToTask"):
+        events = agent.methods[method] = Stream({"task": task("WORKING", artifacts=[artifact("one")])})
+        streams.append((events, proxy.start(method, id="t-1", message=message()).getresponse()))
+        next_result(streams[-1][1])
+    for events, stream in streams:
+        events.put({"artifactUpdate": {"taskId": "t-1", "artifact": artifact("two"), "append": True}})
+        next_result(stream)
+    streams[last][0].put(update("COMPLETED"))
+    goal.await_tasks("returned")
+    assert [json.loads(result) for result in goal.content("result")] == [[artifact("one", "two")]]
+
+
+def test_a_client_that_gets_only_an_error_has_not_been_given_the_result(goal, agent, proxy):
+    agent.methods |= {"GetTask": task("COMPLETED"), "CancelTask": error(-32002)}
+    proxy.submit()
+    goal.await_tasks("completed")
+    assert proxy.call("CancelTask", id="t-1")["error"]["code"] == -32002
+    proxy.end()
+    assert goal.states() == ["admitted", "working", "completed"]
+
+
 def test_a_waiting_task_is_followed_closely_again_after_the_next_message(goal, agent, proxy):
     agent.methods["GetTask"] = task("INPUT_REQUIRED")
     agent.methods["SendMessage"] = {"task": task("INPUT_REQUIRED")}

@@ -66,6 +66,14 @@ def test_a_cap_in_the_scope_is_a_worst_case(ledger, mcp_proxy):
     assert "budget" in proxy.refusal(2)
 
 
+def test_calls_use_up_a_budget_at_their_price(ledger, mcp_proxy):
+    goal, proxy = Goal(ledger).open(budget={"money": eur(1)}), mcp_proxy("--enforce", "--cost", "0.60 EUR")
+    proxy.complete(1, "search", goal.carrier())
+    proxy.call(2, "search", goal.carrier())
+    assert "budget" in proxy.refusal(2)
+    assert ledger.findings(goal.id) == []
+
+
 def test_a_held_call_lets_others_pass_and_runs_once_approved(guarded, holding):
     holding.assert_quiet()
     guarded.answer_held("allowed")

@@ -87,6 +87,19 @@ def test_a_retry_with_input_is_the_same_call_and_is_not_asked_about_again(goal, 
     assert len(goal.events("decided")) == 1
 
 
+@pytest.mark.parametrize(("is_named", "outcome"), [(False, "ok"), (True, "cancelled")])
+def test_a_retry_in_a_new_trace_is_the_same_call_unless_it_names_another_goal(ledger, mcp_proxy, is_named, outcome):
+    def meta(goal):
+        return goal.carrier() if is_named else {"traceparent": f"00-{goal.id}-{'b' * 16}-01"}
+
+    first, second, proxy = Goal(ledger).open(), Goal(ledger).open(), mcp_proxy(revision=MODERN)
+    proxy.begin(1, "pay", meta(first))
+    proxy.finish(1, {"resultType": "input_required", "requestState": "s"})
+    proxy.complete(2, "pay", meta(second), requestState="s")
+    proxy.leave()
+    assert ([call["outcome"] for call in first.calls()], len(second.calls())) == ([outcome], is_named)
+
+
 def test_a_retry_with_other_arguments_is_a_new_call(goal, mcp_proxy):
     proxy = mcp_proxy("--goal", goal.id, "--enforce", revision=MODERN)
     proxy.begin(1, "pay", arguments={"amount": 1})

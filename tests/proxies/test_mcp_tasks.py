@@ -138,6 +138,18 @@ def test_the_proxy_follows_a_task_that_the_client_cancels(goal, proxy, revision)
     proxy.assert_quiet()
 
 
+@pytest.mark.parametrize("revision", [LEGACY])
+def test_a_task_goes_on_when_the_client_gives_up_waiting_for_its_result(goal, proxy):
+    proxy.client.send(id=2, method="tasks/result", params={"taskId": "t-1"})
+    proxy.client.send(method="notifications/cancelled", params={"requestId": 2})
+    proxy.server.expect("tasks/result")
+    proxy.server.expect("notifications/cancelled")
+    proxy.server.send(id=2, error={"code": 0, "message": "Request cancelled"})
+    assert proxy.client.receive()["id"] == 2
+    look(proxy, 3, text("exported"), "tasks/result")
+    goal.await_calls("ok")
+
+
 @both
 def test_a_task_stays_open_when_the_server_ends(goal, proxy, revision):
     proxy.server.hang_up()

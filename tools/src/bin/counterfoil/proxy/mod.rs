@@ -7,7 +7,7 @@ use std::{io::Write, time::Duration};
 
 use anyhow::{Context as _, Result, bail};
 use counterfoil::{Client, Context, Refused, Work};
-use counterfoil_proto::event::{Event, Money};
+use counterfoil_proto::event::{Cost, Event, Money};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
@@ -50,9 +50,22 @@ struct Terms {
     /// Ask the ledger first, and refuse what it denies or cannot answer
     #[arg(long)]
     enforce: bool,
-    /// The most that one call or task can cost, such as '0.05 EUR'. Under a budget of money, --enforce needs it
+    /// The price of one call or task, such as '0.05 EUR'. Without it, they use up no budget of money
+    #[arg(long, value_name = "MONEY")]
+    cost: Option<Money>,
+    /// The most that one can cost, with what is recorded below it. It is reserved while it runs [default: --cost]
     #[arg(long, value_name = "MONEY")]
     max_cost: Option<Money>,
+}
+
+impl Terms {
+    fn cost(&self) -> Option<Cost> {
+        self.cost.clone().map(|money| Cost { money: Some(money), ..Cost::default() })
+    }
+
+    fn max_cost(&self) -> Option<Money> {
+        self.max_cost.clone().or_else(|| self.cost.clone())
+    }
 }
 
 fn identifier(text: &str) -> Result<String, String> {

@@ -2,13 +2,17 @@
 
 use std::time::Duration;
 
+use anyhow::anyhow;
 use axum::http::HeaderMap;
 use counterfoil::Work;
 use counterfoil_proto::event::State;
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::sleep};
 
-use super::{remote::Remote, task::Task};
+use super::{
+    remote::Remote,
+    task::{Task, Told},
+};
 use crate::proxy::{pauses, warn};
 
 const TASK_NOT_FOUND: i64 = -32001;
@@ -16,7 +20,7 @@ const TASK_NOT_FOUND: i64 = -32001;
 const PAUSE: Duration = Duration::from_secs(5);
 /// The same after a stop.
 const PAUSE_WHILE_STOPPING: Duration = Duration::from_secs(1);
-/// The same while it waits for its client, who will bring the next news.
+/// The same while it waits for its client, who will bring the next news, or while the agent does not find it.
 const PAUSE_WHILE_WAITING: Duration = Duration::from_secs(60);
 
 pub struct Followed {
@@ -33,6 +37,18 @@ impl Followed {
         let mut params = json!({"id": self.task.borrow().id, "tenant": self.tenant, "historyLength": history});
         params.as_object_mut().into_iter().for_each(|params| params.retain(|_, value| !value.is_null()));
         params
+    }
+
+    /// Keeps credentials that the agent has just accepted for the task. That is no new message, so it wakes nobody.
+    pub fn renew(&self, headers: &HeaderMap) {
+        // The task cannot end, and have its headers cleared, while it is borrowed.
+        let task = self.task.borrow();
+        if !task.is_over() {
+            self.headers.send_if_modified(|kept| {
+                kept.clone_from(headers);
+                false
+            });
+        }
     }
 
     async fn ask(&self, remote: &Remote, method: &str, history: &Value) -> anyhow::Result<Value> {
@@ -62,7 +78,8 @@ impl Followed {
     async fn cancel(&self, remote: &Remote) {
         let (mut pause, mut has_failed) = (pauses(PAUSE), false);
         let answer = loop {
-            match self.ask(remote, "CancelTask", &Value::Null).await {
+            let answer = self.ask(remote, "CancelTask", &Value::Null).await;
+            match answer.and_then(|answer| missing(&answer).map_or(Ok(answer), |error| Err(anyhow!(error)))) {
                 Ok(answer) => break answer,
                 Err(_) if self.task.borrow().is_over() => return,
                 Err(why) if !std::mem::replace(&mut has_failed, true) => {
@@ -75,14 +92,17 @@ impl Followed {
             sleep(pause()).await;
         };
         let said = answer.get("error").unwrap_or(&answer["result"]["status"]).to_string();
-        self.task.send_modify(|task| task.hear_with(&answer["result"], vec![("cancel_answer", said)]));
+        self.task
+            .send_modify(|task| task.hear_with(&answer["result"], &mut Told::default(), vec![("cancel_answer", said)]));
     }
 
     /// The pauses grow, and start short again at a stop and at each message of the client's.
     async fn poll(&self, remote: &Remote, work: &Work) {
         let (mut messages, mut pause, mut is_stopped) = (self.headers.subscribe(), pauses(PAUSE_WHILE_WAITING), false);
+        let mut is_missing = false;
         loop {
             let longest = match self.task.borrow().state {
+                _ if is_missing => PAUSE_WHILE_WAITING,
                 _ if is_stopped => PAUSE_WHILE_STOPPING,
                 State::Waiting => PAUSE_WHILE_WAITING,
                 _ => PAUSE,
@@ -104,14 +124,18 @@ impl Followed {
             // An answer that a message has overtaken is out of date.
             let answer = self.ask(remote, "GetTask", &json!(0)).await;
             let (Ok(answer), Ok(false)) = (answer, messages.has_changed()) else { continue };
-            self.task.send_modify(|task| match &answer["error"] {
-                // An agent says the same to a caller whose credentials have run out, so this is no end.
-                error if error["code"] == TASK_NOT_FOUND => {
-                    task.work.update(State::Unspecified, [("error", error.to_string())]);
-                    task.is_lost = true;
-                }
-                _ => task.hear(&answer["result"]),
+            let error = missing(&answer);
+            let was_missing = std::mem::replace(&mut is_missing, error.is_some());
+            self.task.send_modify(|task| match error {
+                Some(_) if was_missing => (),
+                Some(error) => task.miss(error),
+                None => task.hear(&answer["result"], &mut Told::default()),
             });
         }
     }
+}
+
+/// The error in `answer`, if it says that there is no such task.
+fn missing(answer: &Value) -> Option<String> {
+    answer.get("error").filter(|error| error["code"] == TASK_NOT_FOUND).map(Value::to_string)
 }

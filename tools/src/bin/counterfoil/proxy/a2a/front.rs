@@ -25,7 +25,7 @@ use super::{
     follow::Followed,
     relay::{Relay, error},
     remote::{CARD_PATH, Known, Remote, end_to_end},
-    task::Task,
+    task::{Task, Told},
 };
 use crate::proxy::{Keeper, MESSAGE_BYTES, warn};
 
@@ -95,7 +95,8 @@ impl Front {
         let mut event = place.event(Kind::Handover(Box::new(Handover {
             to: Some(known.agent.clone()),
             shape: Shape::Remote.into(),
-            max_cost: self.keeper.terms.max_cost.clone(),
+            cost: self.keeper.terms.cost(),
+            max_cost: self.keeper.terms.max_cost(),
             ..Handover::default()
         })));
         event.source = "counterfoil proxy a2a".into();
@@ -167,7 +168,8 @@ impl Front {
             configuration.insert("returnImmediately".into(), true.into());
             request["params"]["configuration"] = configuration.into();
         }
-        Relay { followed: Some(followed), is_message: true, ..relay }.pass(headers, request.to_string().into()).await
+        let relay = Relay { followed: Some(followed), is_message: true, told: Told::to_message().into(), ..relay };
+        relay.pass(headers, request.to_string().into()).await
     }
 }
 
@@ -197,7 +199,14 @@ async fn serve_request(State(front): State<Arc<Front>>, headers: HeaderMap, body
         Err(why) => return error(&Value::Null, PARSE_ERROR, &format!("It is not one JSON-RPC request: {why}")),
     };
     let (url, headers, id) = (front.url(&headers), end_to_end(headers), request["id"].clone());
-    let relay = Relay { remote: front.remote.clone(), followed: None, id: id.clone(), is_message: false, waits: None };
+    let relay = Relay {
+        remote: front.remote.clone(),
+        followed: None,
+        id: id.clone(),
+        is_message: false,
+        waits: None,
+        told: Mutex::default(),
+    };
     // What is passed on is what was read, so that the agent cannot read it otherwise.
     let body = || Bytes::from(request.to_string());
     match request["method"].as_str().unwrap_or_default() {

@@ -1,5 +1,6 @@
 //! `proxy a2a`: standing in front of one remote agent, in the JSON-RPC binding of A2A 1.0.
 
+mod artifacts;
 mod card;
 mod follow;
 mod front;

@@ -3,7 +3,7 @@
 use std::{
     io,
     sync::{
-        Arc,
+        Arc, Mutex, PoisonError,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
@@ -27,7 +27,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use super::{
     follow::Followed,
     remote::{Redirect, Remote, body, end_to_end},
-    task::{Task, is_at_rest},
+    task::{Task, Told, is_at_rest},
 };
 use crate::proxy::{MESSAGE_BYTES, pauses, warn};
 
@@ -48,6 +48,7 @@ pub struct Relay {
     pub is_message: bool,
     /// If the client waits for the task's end and the agent was not asked to, the `historyLength` that it wants.
     pub waits: Option<Value>,
+    pub told: Mutex<Told>,
 }
 
 impl Relay {
@@ -79,17 +80,31 @@ impl Relay {
         }
     }
 
+    fn tell_with(&self, news: impl FnOnce(&mut Task, &mut Told)) {
+        self.tell(|task| news(task, &mut self.told.lock().unwrap_or_else(PoisonError::into_inner)));
+    }
+
+    fn passed_on(&self) {
+        self.tell_with(|task, told| task.passed_on(told));
+    }
+
     fn fail(&self, state: Option<State>, why: String) {
         if self.is_message {
             self.tell(|task| task.fail(state, why));
         }
     }
 
-    fn hear(&self, response: &Value) {
+    /// The first response to a request comes with the headers that were `sent`.
+    fn hear(&self, response: &Value, sent: Option<&HeaderMap>) {
         match response.get("error").filter(|error| !error.is_null()) {
             Some(error) if error["code"] == INTERNAL_ERROR => self.fail(Some(State::Failed), error.to_string()),
             Some(error) => self.fail(Some(State::Rejected), error.to_string()),
-            None => self.tell(|task| task.hear(&response["result"])),
+            None => {
+                self.tell_with(|task, told| task.hear(&response["result"], told));
+                if let (Some(followed), Some(sent), false) = (&self.followed, sent, self.is_message) {
+                    followed.renew(sent);
+                }
+            }
         }
     }
 
@@ -105,12 +120,12 @@ impl Relay {
             let (chunks, stream) = mpsc::channel(16);
             let stream = Body::from_stream(ReceiverStream::new(stream));
             reply.take().map(|reply| reply.send((status, headers, stream).into_response()));
-            self.stream(response, chunks).await?;
+            self.stream(response, &sent, chunks).await?;
         } else {
             let mut bytes = body(response, MESSAGE_BYTES).await?;
             let answer: Value = serde_json::from_slice(&bytes).unwrap_or_default();
             if answer.get("result").or(answer.get("error")).is_some() {
-                self.hear(&answer);
+                self.hear(&answer, Some(&sent));
             } else {
                 self.fail(status.is_client_error().then_some(State::Rejected), format!("The agent answers {status}."));
             }
@@ -122,7 +137,7 @@ impl Relay {
                 bytes = answer.to_string().into();
             }
             if has_client(reply) {
-                self.tell(Task::passed_on);
+                self.passed_on();
             }
             reply.take().map(|reply| reply.send((status, headers, bytes).into_response()));
         }
@@ -157,7 +172,7 @@ impl Relay {
                 return Ok(Some(json!({"jsonrpc": "2.0", "id": self.id, "error": error})));
             }
             failures = 0;
-            self.hear(&answer);
+            self.hear(&answer, None);
             if is_at_rest(&answer["result"]) {
                 return Ok(Some(json!({"jsonrpc": "2.0", "id": self.id, "result": {"task": answer["result"]}})));
             }
@@ -167,14 +182,19 @@ impl Relay {
 
     /// The client gets each chunk as it came, once the task has heard what is in it. If it leaves, only a stream that
     /// the task depends on is read on.
-    async fn stream(&self, response: reqwest::Response, client: mpsc::Sender<io::Result<Bytes>>) -> Result<()> {
+    async fn stream(
+        &self,
+        response: reqwest::Response,
+        sent: &HeaderMap,
+        client: mpsc::Sender<io::Result<Bytes>>,
+    ) -> Result<()> {
         let (client, unparsed) = (&client, &AtomicUsize::new(0));
         let is_needed = || self.is_message && self.followed.as_ref().is_some_and(|it| !it.task.borrow().is_over());
         // The parser asks for a chunk only when it has given all the events of the one before.
         let chunks = stream::try_unfold((response, None), |(mut response, heard)| async move {
             match (heard, client.reserve().await) {
                 (Some(chunk), Ok(room)) => {
-                    self.tell(Task::passed_on);
+                    self.passed_on();
                     room.send(Ok(chunk));
                 }
                 (_, Err(_)) if !is_needed() => return Ok(None),
@@ -186,14 +206,14 @@ impl Relay {
             }
             Ok(chunk.map(|chunk| (chunk.clone(), (response, Some(chunk)))))
         });
-        let mut events = SseByteStream::new(chunks.boxed());
+        let (mut events, mut sent) = (SseByteStream::new(chunks.boxed()), Some(sent));
         while let Some(event) = events.next().await {
             if let Err(why) = &event {
                 drop(client.send(Err(io::Error::other(why.to_string()))).await);
             }
             unparsed.store(0, Relaxed);
             if let Some(response) = event?.data.and_then(|data| serde_json::from_str(&data).ok()) {
-                self.hear(&response);
+                self.hear(&response, sent.take());
             }
         }
         Ok(())

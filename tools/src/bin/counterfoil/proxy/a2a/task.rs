@@ -2,10 +2,9 @@
 
 use counterfoil::Work;
 use counterfoil_proto::event::State;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-/// Artifacts are gathered into the result. When they pass this size, they are recorded early.
-const GATHERED_BYTES: usize = 4 << 20;
+use super::artifacts::Artifacts;
 
 pub struct Task {
     pub work: Work,
@@ -16,12 +15,27 @@ pub struct Task {
     pub state: State,
     /// The id of the message in the last status that was recorded.
     last_message: Value,
-    artifacts: Vec<Value>,
-    artifact_bytes: usize,
+    artifacts: Artifacts,
     /// How many of the client's requests will bring its news by themselves.
     pub streams: usize,
     /// Whether there is no more to learn of it, though it has not ended.
-    pub is_lost: bool,
+    is_lost: bool,
+}
+
+/// What the answers to one request have said of a task.
+#[derive(Default)]
+pub struct Told {
+    /// Whether the request is a message. Its pieces of artifacts go straight to the task.
+    is_message: bool,
+    /// Any other request gathers them apart, since it may be sent the same pieces as a message or another subscriber.
+    artifacts: Artifacts,
+    has_result: bool,
+}
+
+impl Told {
+    pub fn to_message() -> Self {
+        Self { is_message: true, ..Self::default() }
+    }
 }
 
 fn state(status: &Value) -> State {
@@ -45,9 +59,9 @@ pub fn is_at_rest(task: &Value) -> bool {
 
 impl Task {
     pub fn new(work: Work, id: Option<String>) -> Self {
-        let (is_confirmed, last_message, artifacts, artifact_bytes, streams, is_lost) = Default::default();
+        let (is_confirmed, last_message, artifacts, streams, is_lost) = Default::default();
         let state = State::Admitted;
-        Self { work, id, is_confirmed, state, last_message, artifacts, artifact_bytes, streams, is_lost }
+        Self { work, id, is_confirmed, state, last_message, artifacts, streams, is_lost }
     }
 
     pub fn is_over(&self) -> bool {
@@ -55,22 +69,25 @@ impl Task {
     }
 
     /// Takes the result of any request that gives a task, a message or an update.
-    pub fn hear(&mut self, result: &Value) {
-        self.hear_with(result, Vec::new());
+    pub fn hear(&mut self, result: &Value, told: &mut Told) {
+        self.hear_with(result, told, Vec::new());
     }
 
     /// The same, and records `content` even if nothing has changed.
-    pub fn hear_with(&mut self, result: &Value, mut content: Vec<(&'static str, String)>) {
+    pub fn hear_with(&mut self, result: &Value, told: &mut Told, mut content: Vec<(&'static str, String)>) {
         let news = ["task", "statusUpdate", "artifactUpdate"].iter().find_map(|key| result.get(key)).unwrap_or(result);
         let id = news["id"].as_str().or(news["taskId"].as_str());
         let is_its_own = id.is_none() || self.id.is_none() || id == self.id.as_deref();
+        let is_result =
+            state(&news["status"]) == State::Completed || self.id.is_none() && news.get("message").is_some();
+        told.has_result |= is_its_own && is_result;
         let mut next = State::Unspecified;
         if is_its_own && !self.is_over() {
             if let (false, Some(id)) = (self.is_confirmed, id) {
                 (self.id, self.is_confirmed) = (Some(id.to_owned()), true);
                 content.push(("task_id", id.to_owned()));
             }
-            next = self.advance(news, &mut content);
+            next = self.advance(news, told, &mut content);
         }
         if next != State::Unspecified || !content.is_empty() {
             self.work.update(next, content);
@@ -78,17 +95,12 @@ impl Task {
     }
 
     /// Returns the new state, if there is one.
-    fn advance(&mut self, news: &Value, content: &mut Vec<(&'static str, String)>) -> State {
+    fn advance(&mut self, news: &Value, told: &mut Told, content: &mut Vec<(&'static str, String)>) -> State {
         if let Some(message) = news.get("message") {
             // An agent may answer with a message, and start no task.
             let is_answer = self.id.is_none();
             content.push((if is_answer { "result" } else { "message" }, message.to_string()));
             return self.enter(if is_answer { State::Completed } else { State::Unspecified });
-        }
-        if let Some(artifact) = news.get("artifact") {
-            self.gather(artifact, news["append"] == true);
-        } else if let Some(artifacts) = news["artifacts"].as_array() {
-            (self.artifacts, self.artifact_bytes) = (artifacts.clone(), 0);
         }
         let (next, message) = (self.enter(state(&news["status"])), &news["status"]["message"]);
         if !message.is_null() && (next != State::Unspecified || message["messageId"] != self.last_message) {
@@ -96,10 +108,16 @@ impl Task {
             let name = if matches!(next, State::Failed | State::Rejected) { "error" } else { "message" };
             content.push((name, message.to_string()));
         }
-        if !self.artifacts.is_empty() && (self.is_over() || self.artifact_bytes > GATHERED_BYTES) {
-            let name = if self.is_over() { "result" } else { "artifacts" };
-            content.push((name, json!(std::mem::take(&mut self.artifacts)).to_string()));
-            self.artifact_bytes = 0;
+        let artifacts = if told.is_message { &mut self.artifacts } else { &mut told.artifacts };
+        artifacts.hear(news);
+        if artifacts.is_full() {
+            content.push(("artifacts", artifacts.take()));
+        }
+        if news.get("status").is_some() && !told.artifacts.is_empty() && (self.streams == 0 || self.is_over()) {
+            self.artifacts.clone_from(&told.artifacts);
+        }
+        if self.is_over() && !self.artifacts.is_empty() {
+            content.push(("result", self.artifacts.take()));
         }
         next
     }
@@ -112,28 +130,21 @@ impl Task {
         state
     }
 
-    fn gather(&mut self, artifact: &Value, is_continued: bool) {
-        self.artifact_bytes += artifact.to_string().len();
-        let earlier = self.artifacts.iter_mut().rfind(|earlier| earlier["artifactId"] == artifact["artifactId"]);
-        match (earlier, artifact["parts"].as_array()) {
-            (Some(earlier), Some(parts)) if is_continued => {
-                earlier
-                    .get_mut("parts")
-                    .and_then(Value::as_array_mut)
-                    .into_iter()
-                    .for_each(|all| all.extend(parts.clone()));
-            }
-            (Some(earlier), _) => earlier.clone_from(artifact),
-            (None, _) => self.artifacts.push(artifact.clone()),
-        }
-    }
-
-    /// The client has been given the latest news. If that is the result, its parent has now taken it up.
-    pub fn passed_on(&mut self) {
-        if self.state == State::Completed {
+    /// The client has been given all that was `told`. If the result is among it, its parent has now taken it up.
+    pub fn passed_on(&mut self, told: &Told) {
+        if self.state == State::Completed && told.has_result {
             self.state = State::Returned;
             self.work.update(State::Returned, None);
         }
+    }
+
+    /// The agent knows of no such task. It says the same to a caller whose credentials have run out, so a task that it
+    /// has spoken of is not given up.
+    pub fn miss(&mut self, why: String) {
+        if !self.is_confirmed {
+            self.id = None;
+        }
+        self.fail(None, why);
     }
 
     /// A message was not taken. Before there is a task, that ends the handover in `state`, if it is certain that none

@@ -23,7 +23,6 @@ pub enum Outgoing {
 /// What a retry must repeat to continue a call that needed input.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Retry {
-    pub goal: String,
     pub tool: String,
     pub arguments: Value,
     pub state: Option<String>,
@@ -97,10 +96,15 @@ impl Calls {
         (call, over)
     }
 
-    /// Whether the request `id` continues a call that needed input. It then needs no decision of its own.
-    pub fn resume(&mut self, id: &Value, retry: &Retry) -> bool {
-        let is_continued = |call: &Call| matches!(call.stage, Stage::NeedsInput) && call.retry == *retry;
-        let Some((number, call)) = self.all.iter_mut().find(|(_, call)| is_continued(call)) else { return false };
+    /// Whether the request `id` continues a call that needed input, in `goal` or, if that `may_differ`, in another. It then
+    /// needs no decision of its own.
+    pub fn resume(&mut self, id: &Value, retry: &Retry, goal: &str, may_differ: bool) -> bool {
+        let is_in_goal = |call: &Call| call.work.event().goal == goal;
+        let is_continued = |call: &Call| {
+            matches!(call.stage, Stage::NeedsInput) && call.retry == *retry && (may_differ || is_in_goal(call))
+        };
+        let continued = self.all.iter_mut().filter(|(_, call)| is_continued(call));
+        let Some((number, call)) = continued.max_by_key(|(_, call)| is_in_goal(call)) else { return false };
         call.stage = Stage::Asked(id.clone());
         self.awaited.insert(id.to_string(), Awaited { call: *number, method: "tools/call".into(), is_clients: true });
         true
@@ -112,9 +116,13 @@ impl Calls {
         match (method, &message.id) {
             ("notifications/cancelled", None) => {
                 let Target { request_id, .. } = target();
-                let awaited = self.awaited.get(&request_id.to_string());
-                if let Some(call) = awaited.filter(|awaited| awaited.method == "tools/call").map(|it| it.call) {
-                    self.call_off(call, &request_id, false);
+                match self.awaited.get(&request_id.to_string()) {
+                    Some(&Awaited { call, ref method, .. }) if method == "tools/call" => {
+                        self.call_off(call, &request_id, false);
+                    }
+                    // The client gives up waiting, and the task goes on. An error that follows is not the task's.
+                    Some(Awaited { is_clients: true, .. }) => drop(self.awaited.remove(&request_id.to_string())),
+                    _ => (),
                 }
             }
             ("tasks/get" | "tasks/result" | "tasks/cancel", Some(id)) => {

@@ -119,18 +119,21 @@ impl Session {
         let place = self.keeper.place(call.meta("traceparent"), call.meta("baggage"));
         let arguments = call.arguments.map_or("{}", RawValue::get);
         let retry = Retry {
-            goal: place.goal.clone(),
             tool: call.name.clone(),
             arguments: serde_json::from_str(arguments).unwrap_or_else(|_| arguments.into()),
             state: call.request_state.clone(),
         };
-        if (retry.state.is_some() || call.input_responses.is_some()) && self.calls.borrow_mut().resume(&id, &retry) {
+        // A client that traces with no span around its requests begins a new trace with each.
+        let may_differ = !call.meta("baggage").contains("counterfoil.goal");
+        if (retry.state.is_some() || call.input_responses.is_some())
+            && self.calls.borrow_mut().resume(&id, &retry, &place.goal, may_differ)
+        {
             return Ok(None);
         }
-        let max_cost = self.keeper.terms.max_cost.clone();
         let mut event = place.event(Kind::ToolCall(ToolCall {
             tool: call.name.clone(),
-            max_cost,
+            cost: self.keeper.terms.cost(),
+            max_cost: self.keeper.terms.max_cost(),
             mcp: true,
             ..Default::default()
         }));
