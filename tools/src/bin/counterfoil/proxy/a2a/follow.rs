@@ -9,10 +9,7 @@ use counterfoil_proto::event::State;
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::sleep};
 
-use super::{
-    remote::Remote,
-    task::{Task, Told},
-};
+use super::{remote::Remote, task::Task};
 use crate::proxy::{pauses, warn};
 
 const TASK_NOT_FOUND: i64 = -32001;
@@ -92,8 +89,7 @@ impl Followed {
             sleep(pause()).await;
         };
         let said = answer.get("error").unwrap_or(&answer["result"]["status"]).to_string();
-        self.task
-            .send_modify(|task| task.hear_with(&answer["result"], &mut Told::default(), vec![("cancel_answer", said)]));
+        self.task.send_modify(|task| task.hear_own(&answer["result"], vec![("cancel_answer", said)]));
     }
 
     /// The pauses grow, and start short again at a stop and at each message of the client's.
@@ -129,7 +125,7 @@ impl Followed {
             self.task.send_modify(|task| match error {
                 Some(_) if was_missing => (),
                 Some(error) => task.miss(error),
-                None => task.hear(&answer["result"], &mut Told::default()),
+                None => task.hear_own(&answer["result"], Vec::new()),
             });
         }
     }

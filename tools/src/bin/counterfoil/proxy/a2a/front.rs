@@ -25,7 +25,7 @@ use super::{
     follow::Followed,
     relay::{Relay, error},
     remote::{CARD_PATH, Known, Remote, end_to_end},
-    task::{Task, Told},
+    task::Task,
 };
 use crate::proxy::{Keeper, MESSAGE_BYTES, warn};
 
@@ -168,8 +168,7 @@ impl Front {
             configuration.insert("returnImmediately".into(), true.into());
             request["params"]["configuration"] = configuration.into();
         }
-        let relay = Relay { followed: Some(followed), is_message: true, told: Told::to_message().into(), ..relay };
-        relay.pass(headers, request.to_string().into()).await
+        Relay { followed: Some(followed), is_message: true, ..relay }.pass(headers, request.to_string().into()).await
     }
 }
 

@@ -100,7 +100,7 @@ impl Relay {
             Some(error) if error["code"] == INTERNAL_ERROR => self.fail(Some(State::Failed), error.to_string()),
             Some(error) => self.fail(Some(State::Rejected), error.to_string()),
             None => {
-                self.tell_with(|task, told| task.hear(&response["result"], told));
+                self.tell_with(|task, told| task.hear(&response["result"], told, self.is_message));
                 if let (Some(followed), Some(sent), false) = (&self.followed, sent, self.is_message) {
                     followed.renew(sent);
                 }

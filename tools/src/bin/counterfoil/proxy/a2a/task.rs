@@ -25,17 +25,10 @@ pub struct Task {
 /// What the answers to one request have said of a task.
 #[derive(Default)]
 pub struct Told {
-    /// Whether the request is a message. Its pieces of artifacts go straight to the task.
-    is_message: bool,
-    /// Any other request gathers them apart, since it may be sent the same pieces as a message or another subscriber.
+    /// A message's pieces of artifacts go straight to the task. Any other request gathers them here, since it may be sent the
+    /// same pieces as a message or another subscriber.
     artifacts: Artifacts,
     has_result: bool,
-}
-
-impl Told {
-    pub fn to_message() -> Self {
-        Self { is_message: true, ..Self::default() }
-    }
 }
 
 fn state(status: &Value) -> State {
@@ -68,13 +61,23 @@ impl Task {
         self.is_lost || !matches!(self.state, State::Admitted | State::Working | State::Waiting)
     }
 
-    /// Takes the result of any request that gives a task, a message or an update.
-    pub fn hear(&mut self, result: &Value, told: &mut Told) {
-        self.hear_with(result, told, Vec::new());
+    /// Takes the result of any request of the client's that gives a task, a message or an update.
+    pub fn hear(&mut self, result: &Value, told: &mut Told, is_message: bool) {
+        self.hear_with(result, told, is_message, Vec::new());
     }
 
-    /// The same, and records `content` even if nothing has changed.
-    pub fn hear_with(&mut self, result: &Value, told: &mut Told, mut content: Vec<(&'static str, String)>) {
+    /// The same for a request of the proxy's own. It records `content` even if nothing has changed.
+    pub fn hear_own(&mut self, result: &Value, content: Vec<(&'static str, String)>) {
+        self.hear_with(result, &mut Told::default(), false, content);
+    }
+
+    fn hear_with(
+        &mut self,
+        result: &Value,
+        told: &mut Told,
+        is_message: bool,
+        mut content: Vec<(&'static str, String)>,
+    ) {
         let news = ["task", "statusUpdate", "artifactUpdate"].iter().find_map(|key| result.get(key)).unwrap_or(result);
         let id = news["id"].as_str().or(news["taskId"].as_str());
         let is_its_own = id.is_none() || self.id.is_none() || id == self.id.as_deref();
@@ -87,7 +90,7 @@ impl Task {
                 (self.id, self.is_confirmed) = (Some(id.to_owned()), true);
                 content.push(("task_id", id.to_owned()));
             }
-            next = self.advance(news, told, &mut content);
+            next = self.advance(news, told, is_message, &mut content);
         }
         if next != State::Unspecified || !content.is_empty() {
             self.work.update(next, content);
@@ -95,7 +98,13 @@ impl Task {
     }
 
     /// Returns the new state, if there is one.
-    fn advance(&mut self, news: &Value, told: &mut Told, content: &mut Vec<(&'static str, String)>) -> State {
+    fn advance(
+        &mut self,
+        news: &Value,
+        told: &mut Told,
+        is_message: bool,
+        content: &mut Vec<(&'static str, String)>,
+    ) -> State {
         if let Some(message) = news.get("message") {
             // An agent may answer with a message, and start no task.
             let is_answer = self.id.is_none();
@@ -108,7 +117,7 @@ impl Task {
             let name = if matches!(next, State::Failed | State::Rejected) { "error" } else { "message" };
             content.push((name, message.to_string()));
         }
-        let artifacts = if told.is_message { &mut self.artifacts } else { &mut told.artifacts };
+        let artifacts = if is_message { &mut self.artifacts } else { &mut told.artifacts };
         artifacts.hear(news);
         if artifacts.is_full() {
             content.push(("artifacts", artifacts.take()));

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use counterfoil::{Refused, Work};
+use counterfoil::{Context, Refused, Work};
 use counterfoil_proto::event::{Event, ToolCall, event::Kind};
 use serde_json::{Value, value::RawValue};
 use tokio::{
@@ -124,7 +124,7 @@ impl Session {
             state: call.request_state.clone(),
         };
         // A client that traces with no span around its requests begins a new trace with each.
-        let may_differ = !call.meta("baggage").contains("counterfoil.goal");
+        let may_differ = Context::from_headers("", call.meta("baggage")).is_none();
         if (retry.state.is_some() || call.input_responses.is_some())
             && self.calls.borrow_mut().resume(&id, &retry, &place.goal, may_differ)
         {
