@@ -1,4 +1,4 @@
-.PHONY: demo test test-python test-console screenshots frameworks crash full-goal fuzz lint lint-python bench dist install prepare prepare-python
+.PHONY: demo test test-python test-console test-bucket screenshots frameworks crash full-goal fuzz lint lint-python bench bench-bucket dist install prepare prepare-python
 
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
@@ -22,6 +22,11 @@ test: prepare prepare-python
 test-python: prepare-python $(if $(COUNTERFOIL_BIN),,prepare)
 	$(if $(COUNTERFOIL_BIN),,$(CARGO) build --locked --workspace --bins)
 	$(PYTEST) tools/python/tests tests/proxies
+
+# Each test starts a MinIO of its own on 127.0.0.1.
+test-bucket: prepare
+	$(CARGO) build --locked --workspace --bins
+	minio=$$(bash tools/setup/minio.sh) && MINIO=$$minio $(CARGO) test --locked --workspace --test e2e -- --ignored bucket::
 
 # These two need Chromium.
 test-console: prepare prepare-python
@@ -66,6 +71,10 @@ bench: prepare
 	bash tools/setup/release.sh
 	$(TARGET)/dist/build/release/counterfoil-load all --dir $(TARGET) --plot $(TARGET)/latency.svg
 	bash tools/setup/release.sh bench --locked -p counterfoil-benches
+
+bench-bucket: prepare
+	bash tools/setup/release.sh
+	bash benches/bucket.sh $(TARGET)/dist/build/release/counterfoil-load $(TARGET)
 
 dist: prepare
 	bash tools/setup/dist.sh

@@ -40,7 +40,7 @@ fn committing(criterion: &mut Criterion) {
     let (scratch, mut workload) = (scratch(), Workload::new(0, OPEN_GOALS));
     counterfoil_ledger::init(scratch.path(), "bench.example").expect("a ledger");
     let ledger =
-        Ledger::open(scratch.path(), "quorum none".parse().expect("a policy"), Default::default()).expect("open");
+        Ledger::open(scratch.path(), "quorum none".parse().expect("a policy"), Default::default(), None).expect("open");
     let (intake, writer) = counterfoil_ledger::start(ledger.clone(), Tuning::DEFAULT).expect("a writer");
     let runtime = tokio::runtime::Builder::new_current_thread().build().expect("a runtime");
     let mut group = criterion.benchmark_group("commit");

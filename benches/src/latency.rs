@@ -20,8 +20,9 @@ pub fn percentiles(mut times: Vec<Duration>) -> Value {
     json!({"p50_ms": ms(50), "p99_ms": ms(99)})
 }
 
-pub async fn measure(dir: &Path, rate: u64, goals: u64, seconds: u64) -> Result<Value> {
-    let rig = Rig::start(dir)?;
+pub async fn measure(dir: &Path, bucket: Option<&str>, rate: u64, goals: u64, seconds: u64) -> Result<Value> {
+    let mut rig = Rig::start(dir)?;
+    bucket.map_or(Ok(()), |bucket| rig.move_onto(bucket))?;
     let started = Instant::now();
     let [synced, witnessed] =
         drive::pace(rig.connect().await?, &mut Workload::new(0, goals as usize), rate, Duration::from_secs(seconds))

@@ -6,11 +6,12 @@ mod latency;
 mod otlp;
 mod rig;
 mod scale;
+mod takeover;
 mod throughput;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Parser, Subcommand, value_parser};
 use serde_json::Value;
 use throughput::Shape;
@@ -41,6 +42,9 @@ struct Args {
     /// Where to make the scratch directory. It must be on a real disk, or syncs cost nothing
     #[arg(long, global = true, default_value = ".")]
     dir: PathBuf,
+    /// For throughput, latency and takeover: commit to this object store. Each run leaves its objects under a new prefix
+    #[arg(long, global = true, value_name = "URL")]
+    bucket: Option<String>,
     /// Print each run's figures as a line of JSON
     #[arg(long, global = true)]
     json: bool,
@@ -75,6 +79,8 @@ enum Command {
         #[arg(long, default_value_t = GROWN, value_parser = value_parser!(u64).range(100..=80_000_000))]
         events: u64,
     },
+    /// Lose the leader of a bucket under load, and time the standby. Also time a move, and the start of a new machine
+    Takeover,
     /// Measure all that the manual reports
     All {
         /// Draw the times against the rates, as SVG
@@ -100,7 +106,8 @@ impl Args {
     async fn latency(&self, rates: &[u64], goals: u64, seconds: u64, plot: Option<&Path>) -> Result<()> {
         let mut runs = Vec::new();
         for rate in rates {
-            let figures = latency::measure(&self.dir, rate / 1000 * 1000, goals, seconds).await?;
+            let figures =
+                latency::measure(&self.dir, self.bucket.as_deref(), rate / 1000 * 1000, goals, seconds).await?;
             self.print("latency", figures.clone());
             runs.push(figures);
         }
@@ -117,7 +124,7 @@ impl Args {
                 ("100,000 open goals", Shape { goals: MANY_GOALS, ..standard }),
                 ("200 streams of single events", Shape { streams: 200, batch: 1, events: 500_000, ..standard }),
             ] {
-                let mut figures = throughput::measure(&self.dir, shape).await?;
+                let mut figures = throughput::measure(&self.dir, self.bucket.as_deref(), shape).await?;
                 let rate = figures["events_per_s"].as_f64().unwrap_or_default();
                 figures["share_of_standard"] = rounded(rate / *first.get_or_insert(rate)).into();
                 self.print(run, figures);
@@ -138,12 +145,16 @@ impl Args {
 async fn main() -> Result<()> {
     let args = Args::parse();
     match &args.command {
-        None => args.print("throughput", throughput::measure(&args.dir, args.shape).await?),
+        None => args.print("throughput", throughput::measure(&args.dir, args.bucket.as_deref(), args.shape).await?),
         Some(Command::Otlp { spans }) => args.print("OTLP", otlp::measure(&args.dir, *spans).await?),
         Some(Command::Latency { rates, goals, seconds, plot }) => {
             args.latency(rates, *goals, *seconds, plot.as_deref()).await?
         }
         Some(Command::Scale { events }) => args.print("scale", scale::measure(&args.dir, *events).await?),
+        Some(Command::Takeover) => {
+            let bucket = args.bucket.as_deref().context("this needs --bucket")?;
+            args.print("takeover", takeover::measure(&args.dir, bucket).await?)
+        }
         Some(Command::All { plot }) => args.all(plot.as_deref()).await?,
     }
     Ok(())

@@ -5,7 +5,7 @@ use std::{fs, io, path::Path, process::Command};
 use anyhow::{Context, Result, ensure};
 use counterfoil::{
     ClientTls, Witness,
-    local::{ANY_PORT, Pair, Service},
+    local::{ANY_PORT, Pair, Service, program},
 };
 use counterfoil_tlog::GoalKey;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SanType};
@@ -20,6 +20,7 @@ pub struct Rig {
     pub witness: Service,
     pub pair: Pair,
     tls: ClientTls,
+    bucket: Option<String>,
     _scratch: TempDir,
 }
 
@@ -32,13 +33,29 @@ impl Rig {
         let scratch = scratch(dir)?;
         let pair = Pair::prepare(scratch.path())?;
         let (ledger, witness) = pair.start(ANY_PORT, ANY_PORT)?;
-        Ok(Self { ledger, witness, pair, tls: ClientTls::default(), _scratch: scratch })
+        Ok(Self { ledger, witness, pair, tls: ClientTls::default(), bucket: None, _scratch: scratch })
     }
 
     fn serve(&self) -> Command {
         let mut command = self.pair.ledger(self.ledger.address());
-        command.env("RUST_LOG", "warn");
+        command.env("RUST_LOG", "warn").args(self.bucket.iter().flat_map(|bucket| ["--bucket", bucket]));
         command
+    }
+
+    /// Starts the ledger again on a new prefix of `bucket`.
+    pub fn move_onto(&mut self, bucket: &str) -> Result<()> {
+        self.bucket = Some(format!("{}/load-{:016x}", bucket.trim_end_matches('/'), rand::random::<u64>()));
+        self.ledger.stop()?;
+        self.ledger = Service::start(&mut self.serve())?;
+        Ok(())
+    }
+
+    /// A standby that starts with only the keys.
+    pub fn new_machine(&self) -> Result<Service> {
+        let (dir, mut command) = (self.pair.dir.join("standby"), program("counterfoil-ledger"));
+        fs::create_dir(&dir).and(fs::copy(self.pair.dir.join("ledger/keys"), dir.join("keys")))?;
+        command.arg("serve").arg(dir).args(["--listen", ANY_PORT, "--policy"]).arg(self.pair.policy());
+        Service::start(command.arg("--bucket").args(&self.bucket).env("RUST_LOG", "warn"))
     }
 
     /// Starts the ledger again, so that it takes events only over mutual TLS from one workload.

@@ -38,9 +38,14 @@ impl Shape {
         Self { events: 2_000_000, goals: OPEN_GOALS as u64, batch: 1024, streams: 1, tls: false };
 }
 
-pub async fn measure(dir: &Path, Shape { events, goals, batch, streams, tls }: Shape) -> Result<Value> {
+pub async fn measure(
+    dir: &Path,
+    bucket: Option<&str>,
+    Shape { events, goals, batch, streams, tls }: Shape,
+) -> Result<Value> {
     let floor = events as f64 / floor::measure(&scratch(dir)?.path().join("floor"), events)?.as_secs_f64();
     let mut rig = Rig::start(dir)?;
+    bucket.map_or(Ok(()), |bucket| rig.move_onto(bucket))?;
     if tls {
         rig.secure()?;
     }
@@ -55,6 +60,7 @@ pub async fn measure(dir: &Path, Shape { events, goals, batch, streams, tls }: S
     rig.witnessed(events).await?;
     let (rate, memory, disk) = (events as f64 / seconds, rig.memory("VmHWM"), rig.finish()?);
     Ok(json!({
+        "bucket": bucket.is_some(),
         "events": events,
         "seconds": rounded(seconds),
         "events_per_s": rate.round(),

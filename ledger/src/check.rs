@@ -13,7 +13,7 @@ use crate::{
     Ledger,
     ledger::Point,
     store::{
-        Slot, content,
+        ContentReader, Slot,
         journal::{self, Trailer},
     },
 };
@@ -37,9 +37,9 @@ pub struct Checked {
 /// Checks the ledger in `path`, and gives `report` each damage. It goes on after one wherever it can.
 pub fn check(path: &Path, bar: &ProgressBar, mut report: impl FnMut(&str)) -> Result<Checked> {
     let mut found = Checked::default();
-    let run = Ledger::open(path, "quorum none".parse()?, Default::default()).and_then(|ledger| {
+    let run = Ledger::open(path, "quorum none".parse()?, Default::default(), None).and_then(|ledger| {
         Ok(ledger.store.with(|forest| {
-            let (records, content) = (journal::Reader::new(forest), content::Reader::new(&ledger.content));
+            let (records, content) = (journal::Reader::new(forest), ContentReader::new(&ledger, forest));
             Checker { ledger: &ledger, forest, records, content, bar, report: &mut report, found: &mut found, heads: 0 }
                 .all()
         })?)
@@ -57,7 +57,7 @@ struct Checker<'a> {
     ledger: &'a Ledger,
     forest: &'a Forest,
     records: journal::Reader<'a>,
-    content: content::Reader<'a>,
+    content: ContentReader<'a>,
     bar: &'a ProgressBar,
     report: &'a mut dyn FnMut(&str),
     found: &'a mut Checked,

@@ -16,10 +16,12 @@ use tokio::sync::watch;
 use tonic::Status;
 
 use crate::{
+    BucketOptions,
+    bucket::{Bucket, fetched_from},
     cosign::{Hold, Quorum},
     directory::{CONTENT, DB, FORMAT},
     metrics::Counts,
-    store::Fingerprints,
+    store::{Fingerprints, journal::Trailer, rows::last_notice},
 };
 
 /// A size of the root log that has a checkpoint, and the last commit that lies wholly under it.
@@ -36,10 +38,29 @@ impl Point {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fault {
+    Disk,
+    Bucket,
+    Damage,
+}
+
+impl Fault {
+    fn advice(self) -> &'static str {
+        match self {
+            Self::Disk => "the ledger cannot write to its disk; what was not acknowledged can be sent again",
+            Self::Bucket => "the ledger cannot reach its bucket; what was not acknowledged can be sent again",
+            Self::Damage => "the ledger has met damaged data, which its log names, and cannot go past it",
+        }
+    }
+}
+
+pub(crate) const STANDBY: &str = "this ledger is a standby, which only serves reads; send to the one that leads";
+
 /// How far events have come. Each stage trails the one before it.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Progress {
-    /// The last commit that is on disk.
+    /// The last commit with events that is on disk.
     pub committed: u64,
     /// The last commit for whose checkpoint a reader has waited.
     pub awaited: u64,
@@ -47,17 +68,26 @@ pub(crate) struct Progress {
     pub published: Point,
     /// The latest checkpoint that a quorum has cosigned.
     pub witnessed: Point,
-    /// Whether the last write failed.
-    pub is_failing: bool,
+    /// Why the last write failed, or the last look at the bucket.
+    pub fault: Option<Fault>,
+    /// Whether it follows the bucket, and leaves writing to another ledger.
+    pub is_standby: bool,
+    /// How often, as a standby, it has read the bucket to its end.
+    pub looks: u64,
     /// Why nothing new may be appended or signed, although the disk works.
     pub hold: Option<Hold>,
 }
 
 impl Progress {
+    /// Whether no further checkpoint can be expected soon.
+    pub fn is_stuck(&self) -> bool {
+        self.fault.is_some() || self.hold.is_some_and(|hold| hold != Hold::Starting)
+    }
+
     /// Why nothing can be appended at present.
     pub fn trouble(&self) -> Option<&'static str> {
-        let failing = "the ledger cannot write to its disk; what was not acknowledged can be sent again";
-        self.hold.map(Hold::advice).or(self.is_failing.then_some(failing))
+        let hold = self.hold.filter(|hold| *hold != Hold::Starting).map(Hold::advice);
+        hold.or(self.fault.map(Fault::advice)).or(self.is_standby.then_some(STANDBY)).or(self.hold.map(Hold::advice))
     }
 }
 
@@ -68,6 +98,9 @@ pub struct Ledger {
     pub(crate) quorum: Quorum,
     pub(crate) store: Store,
     pub(crate) content: PathBuf,
+    /// The content below this address has yet to be fetched from the bucket.
+    pub(crate) fetched_from: AtomicU64,
+    pub(crate) bucket: Option<Bucket>,
     pub(crate) fingerprints: Fingerprints,
     pub(crate) progress: watch::Sender<Progress>,
     /// The number of the last notice that is on disk.
@@ -81,16 +114,28 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// Opens and locks the ledger in `path`, whose checkpoints are to be cosigned as `policy` says.
-    pub fn open(path: &Path, policy: Policy, witness_tls: ClientTls) -> Result<Arc<Self>> {
+    /// Opens and locks the ledger in `path`, whose checkpoints are to be cosigned as `policy` says. With a `bucket`, the
+    /// directory is first moved onto that, or filled from it.
+    pub fn open(
+        path: &Path,
+        policy: Policy,
+        witness_tls: ClientTls,
+        bucket: Option<&BucketOptions>,
+    ) -> Result<Arc<Self>> {
         let (directory, keys) = (Directory::open(path, FORMAT)?, Directory::keys(path, FORMAT)?);
         let origin = keys.first().context("the keys file is empty")?.verifier().name().to_owned();
-        let store = Store::open(&directory.join(DB))?;
+        let bucket = bucket.map(|options| Bucket::open(options, &keys)).transpose()?.flatten();
+        let store = match &bucket {
+            Some(bucket) => bucket.attach(&directory)?,
+            None => Store::open(&directory.join(DB))?,
+        };
         let ledger = Self {
             origin,
             keys,
             quorum: Quorum::new(policy),
             content: directory.join(CONTENT),
+            fetched_from: store.with(fetched_from)?.into(),
+            bucket,
             fingerprints: store.with(Fingerprints::load)?,
             store,
             progress: watch::Sender::default(),
@@ -100,9 +145,20 @@ impl Ledger {
             witness_tls,
             counts: Counts::default(),
         };
-        let witnessed = ledger.store.with(|forest| ledger.last_witnessed(forest))?;
-        ledger.progress.send_modify(|progress| progress.witnessed = witnessed);
+        ledger.progress.send_modify(|progress| progress.is_standby = ledger.bucket.is_some());
+        ledger.store.with(|forest| ledger.read_progress(forest))?;
         Ok(Arc::new(ledger))
+    }
+
+    /// Announces what the store has. Once there is a writer, that announces its own commits.
+    pub(crate) fn read_progress(&self, forest: &Forest) -> Result<(), Error> {
+        let (last, published) = (Trailer::at_or_before(forest, u64::MAX)?, Point::of(&forest.last_mark()?));
+        let witnessed = if self.quorum.needs_nobody() { published } else { self.last_witnessed(forest)? };
+        self.noticed.send_replace(last_notice(forest)?);
+        self.progress.send_modify(|progress| {
+            (progress.committed, progress.published, progress.witnessed) = (last.commit, published, witnessed);
+        });
+        Ok(())
     }
 
     pub(crate) fn progress(&self) -> Progress {

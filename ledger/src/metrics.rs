@@ -6,7 +6,7 @@ use prometheus_client::metrics::{
     histogram::{Histogram, exponential_buckets},
 };
 
-use crate::Ledger;
+use crate::{Ledger, ledger::STANDBY};
 
 pub(crate) struct Counts {
     pub stored: Counter,
@@ -45,6 +45,11 @@ impl Ledger {
         );
         metrics.add("ledger_denied", "Requests with no good credential, or without the role", counts.denied.clone());
         metrics.gauge("ledger_accepting", "Whether events can be appended", progress.trouble().is_none().into());
+        metrics.gauge(
+            "ledger_standby",
+            "Whether it is a standby that is up to date",
+            (progress.trouble() == Some(STANDBY)).into(),
+        );
         let unwitnessed = progress.published.size.saturating_sub(progress.witnessed.size);
         metrics.gauge("ledger_unwitnessed_heads", "Heads that no quorum has cosigned yet", unwitnessed);
         let alarms = witnesses.iter().filter(|witness| !witness.alarm.is_empty()).count();

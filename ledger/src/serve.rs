@@ -12,7 +12,16 @@ use counterfoil_proto::time;
 use counterfoil_service::{Network, bind, offer_backups, stop_signal};
 use counterfoil_tls::ClientTls;
 
-use crate::{Ledger, Settings, Tuning, access::Access, api::Api, cosign, custody, directory::DB, write};
+use crate::{
+    BucketOptions, Ledger, Settings, Tuning,
+    access::Access,
+    api::Api,
+    bucket::{self, Link},
+    cosign, custody,
+    directory::DB,
+    ledger::Progress,
+    write,
+};
 
 /// How long a stopping ledger waits for its last events to be witnessed.
 const LAST_COSIGNATURE: Duration = Duration::from_secs(5);
@@ -42,6 +51,8 @@ pub struct Options {
     pub network: Network,
     #[command(flatten)]
     tuning: Tuning,
+    #[command(flatten)]
+    bucket: BucketOptions,
 }
 
 impl Options {
@@ -85,8 +96,15 @@ pub fn serve(options: &Options, settings: Settings) -> Result<()> {
     let (tls, tuning) = (options.network.tls(options.tls_client_ca.clone())?, options.tuning);
     let witnesses =
         options.witness_ca.clone().map_or(Ok(ClientTls::default()), |ca| ClientTls::default().trusting(ca, None))?;
-    let ledger = Ledger::open(&options.dir, policy(&options.policy)?, witnesses)?;
+    let policy = policy(&options.policy)?;
     let runtime = tokio::runtime::Runtime::new()?;
+    options.bucket.adopt(&options.dir)?;
+    let ledger = Ledger::open(&options.dir, policy, witnesses, Some(&options.bucket))?;
+    ensure!(
+        ledger.bucket.is_some() || ledger.store.with(Link::load)?.is_none(),
+        "{} belongs to a bucket, and going on without that would fork the log; give --bucket",
+        options.dir.display()
+    );
     let socket = runtime.block_on(bind(&addresses[..], &options.listen))?;
 
     ledger.hold_for_start();
@@ -105,6 +123,8 @@ pub fn serve(options: &Options, settings: Settings) -> Result<()> {
             served.store.snapshot(&into.join(DB))
         });
         tokio::spawn(custody::keep(ledger.clone(), intake.clone(), tuning.retention.map(time::from_duration)));
+        tokio::spawn(custody::keep_scrubbing(ledger.clone()));
+        bucket::start_upkeep(&ledger, &stopping);
         let api = Api {
             ledger: ledger.clone(),
             intake: intake.clone(),
@@ -113,11 +133,13 @@ pub fn serve(options: &Options, settings: Settings) -> Result<()> {
             stopping: stopping.clone(),
         };
         api.server().serve(socket, &options.network, tls, stopping).await?;
-        ledger.within(LAST_COSIGNATURE, |progress| progress.witnessed.commit >= progress.committed).await;
+        let is_done = |progress: &Progress| progress.witnessed.commit >= progress.committed || progress.is_standby;
+        ledger.within(LAST_COSIGNATURE, is_done).await;
         Ok(())
     });
     // The writer ends with the last handle to it.
     drop((runtime, intake));
     writer.join().map_err(|_| anyhow!("the writer failed"))?;
+    ledger.resign();
     served
 }

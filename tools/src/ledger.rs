@@ -19,7 +19,7 @@ use counterfoil_proto::{
     },
 };
 use counterfoil_tls::is_loopback;
-use futures_util::{Stream, StreamExt, TryStreamExt, stream, stream::FusedStream};
+use futures_util::{Stream, StreamExt, TryStreamExt, future::select_ok, stream, stream::FusedStream};
 use prost::Message;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -29,7 +29,7 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use crate::{Credentials, Error};
+use crate::{Credentials, Error, Route};
 
 /// How much is sent ahead of its responses. It must cover a wait for the witnesses, even if the batches are small.
 const WINDOW_BYTES: usize = 16 << 20;
@@ -46,7 +46,7 @@ fn is_passing(status: &Status) -> bool {
 }
 
 /// The generated client, with the credentials.
-pub type Rpc = LedgerClient<InterceptedService<Channel, Credentials>>;
+pub type Rpc = LedgerClient<InterceptedService<Route, Credentials>>;
 
 fn endpoint(url: &str, credentials: &Credentials) -> Result<Endpoint, Error> {
     let unusable = |why: &str| Error::Unreachable { service: "ledger", url: url.to_owned(), why: why.into() };
@@ -62,6 +62,15 @@ fn endpoint(url: &str, credentials: &Credentials) -> Result<Endpoint, Error> {
     }
 }
 
+/// Those of `urls`, which commas part. With somewhere else to go, one that falls silent is given up within seconds.
+fn endpoints(urls: &str, credentials: &Credentials) -> Result<Vec<Endpoint>, Error> {
+    let all = urls.split(',').map(|url| endpoint(url.trim(), credentials));
+    let wary = |one: Endpoint| {
+        one.http2_keep_alive_interval(Duration::from_secs(1)).keep_alive_timeout(Duration::from_secs(2))
+    };
+    all.map(|one| if urls.contains(',') { one.map(wary) } else { one }).collect()
+}
+
 /// A connection to a ledger. It is cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Ledger {
@@ -75,19 +84,26 @@ impl Ledger {
     /// The most bytes that a batch of several events should have.
     pub const BATCH_BYTES: usize = 2 << 20;
 
-    /// The ledger at `url`, such as `http://127.0.0.1:7420`. It is connected to when it is first needed.
+    /// The ledger at `url`, such as `http://127.0.0.1:7420`. It is connected to when it is first needed. For a ledger with
+    /// standbys, give all their URLs with commas between: calls then go to the one that leads.
     pub fn new(url: &str, credentials: Credentials) -> Result<Self, Error> {
-        Ok(Self::over(credentials.tls.channel(&endpoint(url, &credentials)?), url, credentials))
+        let channels = endpoints(url, &credentials)?.iter().map(|one| credentials.tls.channel(one)).collect();
+        Ok(Self::over(channels, url, credentials))
     }
 
     /// The same, but fails at once if it cannot be reached.
     pub async fn connect(url: &str, credentials: Credentials) -> Result<Self, Error> {
-        let channel = credentials.tls.connect(&endpoint(url, &credentials)?).await;
-        Ok(Self::over(channel.map_err(|error| Error::unreachable("ledger", url, &error))?, url, credentials))
+        let endpoints = endpoints(url, &credentials)?;
+        let connect = async |(at, one)| credentials.tls.connect(one).await.map(|channel| (at, channel));
+        let first = select_ok(endpoints.iter().enumerate().map(connect).map(Box::pin)).await.map(|(first, _)| first);
+        let (at, connected) = first.map_err(|error| Error::unreachable("ledger", url, &error))?;
+        let mut channels: Vec<_> = endpoints.iter().map(|one| credentials.tls.channel(one)).collect();
+        channels[at] = connected;
+        Ok(Self::over(channels, url, credentials))
     }
 
-    fn over(channel: Channel, url: &str, credentials: Credentials) -> Self {
-        let rpc = LedgerClient::with_interceptor(channel, credentials);
+    fn over(channels: Vec<Channel>, url: &str, credentials: Credentials) -> Self {
+        let rpc = LedgerClient::with_interceptor(Route::new(channels), credentials);
         Self { rpc: rpc.max_decoding_message_size(limits::REQUEST_BYTES), url: url.into() }
     }
 

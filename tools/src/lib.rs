@@ -33,6 +33,7 @@ mod ledger;
 pub mod local;
 mod notices;
 mod recorder;
+mod route;
 mod witness;
 mod work;
 
@@ -44,5 +45,6 @@ pub use credentials::Credentials;
 pub use error::Error;
 pub use ledger::{Ledger, Rpc};
 pub use recorder::Trouble;
+pub use route::Route;
 pub use witness::{Witness, WitnessedGoal, WitnessedGoals};
 pub use work::Work;

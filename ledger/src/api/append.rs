@@ -20,7 +20,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
 use super::Call;
-use crate::{Batch, write::Pending};
+use crate::{Batch, ledger::STANDBY, write::Pending};
 
 /// How many requests and events of one stream may be without a response. Past that, the stream is not read.
 const OPEN_REQUESTS: usize = 1 << 10;
@@ -84,7 +84,11 @@ impl Call {
                 let open = open?;
                 let (acks, commit) = open.pending.synced().await?;
                 if open.wait == Wait::Witnessed {
-                    ledger.until(|progress| progress.witnessed.commit >= commit).await;
+                    // One that has stepped back may never hear of it.
+                    ledger.until(|progress| progress.witnessed.commit >= commit || progress.is_standby).await;
+                    if ledger.progress().witnessed.commit < commit {
+                        return Err(Status::unavailable(STANDBY));
+                    }
                 }
                 Ok(AppendResponse { acks })
             }

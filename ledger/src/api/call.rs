@@ -17,6 +17,7 @@ use crate::{
     Intake, Ledger,
     access::{Access, Caller},
     decide::refused,
+    ledger::STANDBY,
 };
 
 #[derive(Clone)]
@@ -120,6 +121,7 @@ impl Call {
             origin: self.ledger.origin.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             trouble: progress.trouble().unwrap_or_default().into(),
+            standby: progress.trouble() == Some(STANDBY),
             heads: progress.published.size,
             witnessed_heads: progress.witnessed.size,
             witnesses: self.ledger.list_witnesses().witnesses,

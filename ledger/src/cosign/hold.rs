@@ -10,10 +10,10 @@ use counterfoil_service::RESTORED;
 use counterfoil_tlog::SignedCheckpoint;
 
 use super::standing::Standing;
-use crate::Ledger;
+use crate::{Ledger, bucket::Link};
 
 /// A file with the checkpoint that stopped the ledger.
-const HALTED: &str = "halted";
+pub(crate) const HALTED: &str = "halted";
 /// How long an ordinary start waits for slow witnesses.
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -89,11 +89,17 @@ impl Ledger {
     /// be made up, and would let one witness stop the ledger.
     pub(super) fn halt_if_forgotten(&self, forest: &Forest, note: &str) -> Result<bool, Error> {
         let Ok(signed) = note.parse::<SignedCheckpoint>() else { return Ok(false) };
-        let claim = signed.claim();
+        let (claim, link) = (signed.claim(), Link::load(forest)?);
         let is_own = claim.origin == self.origin
             && self.keys.iter().any(|key| matches!(key.verifier().check(signed.note()), Ok(Some(_))));
         if !is_own || (claim.size <= forest.last_mark()?.size && forest.log().root(claim.size)? == claim.root) {
             return Ok(false);
+        }
+        // What a witness has seen was in the bucket before that. So this one is merely behind, if the bucket has more.
+        if let (Some(bucket), Some(link)) = (&self.bucket, link)
+            && bucket.has_commit(link.number + 1)?
+        {
+            return Err(Error::Remote("a witness has a checkpoint of the ledger that has taken over".into()));
         }
         self.progress.send_modify(|progress| progress.hold = Some(Hold::Halted));
         self.directory.write(HALTED, note)?;

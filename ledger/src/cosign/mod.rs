@@ -9,14 +9,15 @@ mod standing;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-pub(crate) use hold::Hold;
+pub(crate) use hold::{HALTED, Hold};
 pub(crate) use quorum::Quorum;
 use remote::Remote;
 pub(crate) use remote::goal_checkpoint;
+use tokio::task::JoinSet;
 
 use crate::Ledger;
 
-/// Starts a task for each witness of the policy that has a URL, and lifts the hold once they have been heard.
+/// Keeps the witnesses of the policy up to date whenever this ledger leads. If it does now, they have been heard on return.
 pub(crate) async fn start(ledger: &Arc<Ledger>) -> Result<()> {
     let policy = &ledger.quorum.policy;
     ensure!(
@@ -29,16 +30,36 @@ pub(crate) async fn start(ledger: &Arc<Ledger>) -> Result<()> {
     if ledger.quorum.needs_nobody() {
         tracing::warn!("the policy says `quorum none`, so events count as witnessed with no witness");
     }
+    let mut remotes = Vec::new();
     for (position, witness) in policy.witnesses().iter().enumerate() {
-        if let Some(url) = &witness.url {
-            let remote = Remote::new(witness, url, &ledger.witness_tls)
-                .with_context(|| format!("the URL of witness {}", witness.name))?;
-            if witness.checks_goals() {
-                tokio::spawn(standing::listen_for_alarms(ledger.clone(), position, remote.clone()));
+        let remote = witness.url.as_ref().map(|url| Remote::new(witness, url, &ledger.witness_tls)).transpose();
+        let remote = remote.with_context(|| format!("the URL of witness {}", witness.name))?;
+        remotes.extend(remote.map(|remote| (position, remote)));
+    }
+    let mut tasks = if ledger.progress().is_standby { None } else { Some(lead(ledger, &remotes).await) };
+    let ledger = ledger.clone();
+    tokio::spawn(async move {
+        loop {
+            if let Some(_running) = tasks.take() {
+                ledger.until(|progress| progress.is_standby || progress.hold == Some(Hold::Starting)).await;
             }
-            tokio::spawn(follow::follow(ledger.clone(), position, remote));
+            ledger.until(|progress| !progress.is_standby).await;
+            ledger.quorum.reset();
+            tasks = Some(lead(&ledger, &remotes).await);
         }
+    });
+    Ok(())
+}
+
+/// Starts the tasks for each witness, which end when they are dropped, and lifts the hold once the witnesses have been heard.
+async fn lead(ledger: &Arc<Ledger>, remotes: &[(usize, Remote)]) -> JoinSet<()> {
+    let mut tasks = JoinSet::new();
+    for (position, remote) in remotes.iter().cloned() {
+        if ledger.quorum.policy.witnesses()[position].checks_goals() {
+            tasks.spawn(standing::listen_for_alarms(ledger.clone(), position, remote.clone()));
+        }
+        tasks.spawn(follow::follow(ledger.clone(), position, remote));
     }
     ledger.hear_witnesses().await;
-    Ok(())
+    tasks
 }

@@ -47,6 +47,11 @@ impl Quorum {
         Self { era: Hash::of(&keys), policy, rally: AtomicU64::new(0), merging: Mutex::new(()), standings }
     }
 
+    /// Forgets how the witnesses stood.
+    pub(super) fn reset(&self) {
+        self.standings.send_replace(self.policy.witnesses().iter().map(Standing::new).collect());
+    }
+
     pub fn needs_nobody(&self) -> bool {
         self.policy.is_met(|_| false)
     }
@@ -74,9 +79,11 @@ impl Ledger {
     pub(super) fn keep(&self, forest: &Forest, mark: &Mark, cosignature: Signature) -> Result<(), Error> {
         let _merging = self.quorum.merging.lock().unwrap_or_else(PoisonError::into_inner);
         let mut signed = self.cosignatures(forest, mark)?;
+        let earlier = signed.note().signatures.len();
         signed.add([cosignature]);
         let lines: String = signed.note().signatures.iter().map(Signature::to_string).collect();
         let mut batch = forest.batch();
+        batch.transcribe();
         batch.put(COSIGNATURES, &mark.size.to_be_bytes(), lines.as_bytes());
         let has_quorum = self.quorum.is_met_by(&signed);
         if has_quorum {
@@ -84,8 +91,13 @@ impl Ledger {
                 .iter()
                 .for_each(|era| batch.put(WITNESSED, &witnessed_key(*era, mark.size), &[]));
         }
+        let (transcript, is_further) =
+            (batch.take_transcript(), has_quorum && mark.size > self.progress().witnessed.size);
         forest.write(batch)?;
-        if has_quorum && mark.size > self.progress().witnessed.size {
+        if let Some(bucket) = self.bucket.as_ref().filter(|_| is_further || signed.note().signatures.len() > earlier) {
+            bucket.relay(&transcript);
+        }
+        if is_further {
             self.progress.send_modify(|progress| progress.witnessed = Point::of(mark));
         }
         Ok(())

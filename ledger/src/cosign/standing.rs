@@ -7,7 +7,10 @@ use counterfoil_proto::ledger::{ListWitnessesResponse, Witness};
 use counterfoil_tlog::PolicyWitness;
 
 use super::Remote;
-use crate::Ledger;
+use crate::{
+    Ledger,
+    ledger::{Point, Progress},
+};
 
 const ALARM_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -62,8 +65,12 @@ pub(super) async fn listen_for_alarms(ledger: Arc<Ledger>, position: usize, remo
 }
 
 impl Ledger {
+    /// A standby asks none, and so lists none.
     pub(crate) fn list_witnesses(&self) -> ListWitnessesResponse {
-        let published = self.progress().published.size;
+        let Progress { published: Point { size: published, .. }, is_standby, .. } = self.progress();
+        if is_standby {
+            return ListWitnessesResponse::default();
+        }
         let show =
             |Standing { shown, .. }: &Standing| Witness { lag: published.saturating_sub(shown.size), ..shown.clone() };
         ListWitnessesResponse { witnesses: self.quorum.standings.borrow().iter().map(show).collect() }

@@ -1,9 +1,6 @@
 //! Erasing content on request.
 
-use std::{
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::sync::{Arc, atomic::Ordering};
 
 use counterfoil_audit::{
     custody::{BadSelection, Custody, Selection},
@@ -14,11 +11,10 @@ use counterfoil_proto::{
     event::{Cause, Erased, event::Kind},
     ledger::{EraseRequest, EraseResponse, Erasure},
 };
-use counterfoil_service::is_being_copied;
 use counterfoil_tlog::GoalKey;
 use tonic::Status;
 
-use super::{Named, record::check_order, scrub};
+use super::{Named, record::check_order};
 use crate::{
     Intake, Ledger,
     decide::{Desk, Halt},
@@ -30,7 +26,6 @@ use crate::{
 
 /// One `erased` event lists so many, which keeps its record well under the limit.
 const EVENTS_IN_ONE_RECORD: usize = 20_000;
-const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
 /// The events of one goal that are to lose their content.
 pub(super) struct Plan {
@@ -110,15 +105,10 @@ impl Ledger {
         order: Order,
     ) -> Result<Vec<Erasure>, Status> {
         let bytes = plans.iter().map(|plan| size_of_val(plan.events.as_slice())).sum();
+        // Expiry does not wait for the bucket, where one rewrite can then serve many goals.
+        let is_awaited = order.erased.cause() == Cause::Requested && !order.is_dry_run;
         let erasures = intake.run(bytes, move |desk| desk.erase(&plans, &order)).await?;
-        while !self.scrub().await? {
-            tokio::time::sleep(LOOK_AGAIN).await;
-        }
-        Ok(erasures)
-    }
-
-    pub(super) async fn scrub(self: &Arc<Self>) -> Result<bool, Status> {
-        self.with(|ledger, forest| scrub(ledger, forest, || is_being_copied(&ledger.directory))).await
+        self.scrub(is_awaited).await.map(|()| erasures)
     }
 }
 

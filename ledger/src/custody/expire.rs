@@ -4,11 +4,7 @@
 //! that has grown notes the earliest time at which the new content could be due. At that time it reads the goal, erases
 //! what is due, and notes when to come back.
 
-use std::{
-    collections::BTreeSet,
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use bytes::Buf;
 use counterfoil_audit::custody::{SHORT_RETENTION, is_short};
@@ -46,11 +42,11 @@ pub(crate) async fn keep(ledger: Arc<Ledger>, intake: Intake, default: Option<pr
     if default.is_some_and(is_short) {
         tracing::warn!("--retention: {SHORT_RETENTION}");
     }
-    let (mut followed, mut scrubbed) = (None, 0);
+    let mut followed = None;
     loop {
         // A failure has been logged, and leaves its rows for the next round.
         let is_behind = ledger.progress().trouble().is_none()
-            && ledger.round(&intake, default, &mut followed, &mut scrubbed).await.unwrap_or_default();
+            && ledger.round(&intake, default, &mut followed).await.unwrap_or_default();
         if !is_behind {
             tokio::time::sleep(PAUSE).await;
         }
@@ -95,13 +91,7 @@ impl Ledger {
         intake: &Intake,
         default: Option<proto::Duration>,
         followed: &mut Option<u64>,
-        scrubbed: &mut u64,
     ) -> Result<bool, Status> {
-        // A scan passes over the deleted rows of earlier erasures, so it is made only after a new one.
-        let committed = self.progress().committed;
-        if self.last_erasure.load(Ordering::SeqCst) > *scrubbed && self.scrub().await? {
-            *scrubbed = committed;
-        }
         let start = *followed;
         let found = self.with(move |_, forest| {
             let (now, followed) = (time::now_nanos().to_be_bytes(), follow(forest, default.map(rows::nanos), start)?);

@@ -1,30 +1,68 @@
 //! Overwriting content whose erasure is on disk.
 
-use std::sync::{Mutex, PoisonError};
+use std::{
+    sync::{Arc, Mutex, PoisonError, atomic::Ordering},
+    time::Duration,
+};
 
 use bytes::Buf;
 use counterfoil_audit::Sealed;
 use counterfoil_forest::{Error, Forest};
+use counterfoil_service::is_being_copied;
+use tonic::Status;
 
 use crate::{
     Ledger,
     store::{
         Slot, content, damaged, journal,
-        rows::{self, SCRUBS},
+        rows::{self, BUCKET_SCRUBS, SCRUBS},
     },
 };
 
 /// So many events are overwritten between two syncs.
 const AT_ONCE: usize = 10_000;
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
+const AFTER_FAILURE: Duration = Duration::from_secs(2);
 
-/// Whoever has waited for this finds that the rows which another was working on are done.
-static SCRUBBING: Mutex<()> = Mutex::new(());
+/// Held by whoever overwrites content. Whoever has waited for it finds that the rows which another was working on are done.
+pub(crate) static SCRUBBING: Mutex<()> = Mutex::new(());
+
+/// Finishes the erasures that nobody waits for: those of expiry and lapse, those cut short, and on a standby all.
+pub(crate) async fn keep_scrubbing(ledger: Arc<Ledger>) {
+    // Apart, so that a bucket that is away holds up nothing on the disk.
+    let follow = async |reaches_bucket| {
+        let mut scrubbed = 0;
+        loop {
+            // A scan passes over the deleted rows of earlier erasures, so it is made only after a new one.
+            let committed = ledger.progress().committed;
+            if ledger.last_erasure.load(Ordering::SeqCst) > scrubbed {
+                // A failure has been logged, and leaves its rows.
+                match ledger.scrub(reaches_bucket).await {
+                    Ok(()) => scrubbed = committed,
+                    Err(_) => tokio::time::sleep(AFTER_FAILURE).await,
+                }
+            }
+            tokio::time::sleep(5 * LOOK_AGAIN).await;
+        }
+    };
+    if ledger.bucket.is_some() { tokio::join!(follow(false), follow(true)).0 } else { follow(false).await }
+}
+
+impl Ledger {
+    /// Returns once all erased content is gone from the disk and, if it `reaches_bucket`, from there.
+    pub(super) async fn scrub(self: &Arc<Self>, reaches_bucket: bool) -> Result<(), Status> {
+        while !self.with(|ledger, forest| scrub(ledger, forest, || is_being_copied(&ledger.directory))).await? {
+            tokio::time::sleep(LOOK_AGAIN).await;
+        }
+        if reaches_bucket { self.with(Self::scrub_bucket).await } else { Ok(()) }
+    }
+}
 
 /// Overwrites all that is due, and says whether it could. It cannot while `is_copied`: a backup copies content after its
 /// snapshot, which may not have the erasure.
 pub(crate) fn scrub(ledger: &Ledger, forest: &Forest, is_copied: impl Fn() -> bool) -> Result<bool, Error> {
     let _alone = SCRUBBING.lock().unwrap_or_else(PoisonError::into_inner);
-    let (mut records, mut content) = (journal::Reader::new(forest), content::Reader::new(&ledger.content));
+    let (mut records, mut content) = (journal::Reader::new(forest), content::Files::new(&ledger.content));
     let mut from = Vec::new();
     loop {
         let due = rows::scan(forest, SCRUBS, &from, |_| true, AT_ONCE)?;
@@ -38,8 +76,14 @@ pub(crate) fn scrub(ledger: &Ledger, forest: &Forest, is_copied: impl Fn() -> bo
             let mut overwrite = || {
                 let slot = key.as_slice().try_into().map_err(|_| Error::Damaged("an erasure names no event".into()))?;
                 let (record, extent) = records.read(Slot::decode(slot))?;
+                if ledger.bucket.is_some() && extent.length > 0 {
+                    done.put(BUCKET_SCRUBS, &extent.address.to_be_bytes(), &[&key[..], by].concat());
+                }
+                if !ledger.has_content_at(extent.address) {
+                    return Ok(());
+                }
                 let blank = Sealed { record, content: &content.read(extent)? }.erased(by.as_slice().try_get_u32()?);
-                files.write(extent, &blank.map_err(damaged)?)
+                files.write(extent.address, &blank.map_err(damaged)?)
             };
             match overwrite() {
                 Err(Error::Damaged(why)) => tracing::error!("erased content could not be overwritten: {why}"),

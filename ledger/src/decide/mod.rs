@@ -35,7 +35,7 @@ use crate::{
     read::no_such_goal,
     store::{
         damaged,
-        rows::{HOLDS, NOTICES, hold_key, mandate_key},
+        rows::{HOLDS, NOTICES, hold_key, last_notice, mandate_key},
     },
     write::Writer,
 };
@@ -55,12 +55,10 @@ pub(crate) struct Office {
 
 impl Office {
     pub fn load(forest: &Forest, tuning: Tuning) -> Result<Self, Error> {
-        let mut notices = forest.cursor(NOTICES);
-        let last = notices.at_or_before(&u64::MAX.to_be_bytes())?;
         Ok(Self {
             accounts: Accounts::new(usize::from(tuning.account_cache) << 20),
             hold: Duration { seconds: tuning.hold_seconds, nanos: 0 },
-            noticed: last.map_or(Ok(0), |(mut key, _)| bytes::Buf::try_get_u64(&mut key))?,
+            noticed: last_notice(forest)?,
             next_lapse: 0,
         })
     }

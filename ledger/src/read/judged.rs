@@ -20,7 +20,7 @@ use tonic::Status;
 
 use crate::{
     Ledger,
-    store::{Slot, content, damaged, journal},
+    store::{ContentReader, Slot, damaged, journal},
 };
 
 /// All the trees in memory together may have as many events as the largest goal.
@@ -108,7 +108,7 @@ impl Ledger {
 
     pub(super) fn judge(&self, forest: &Forest, birth: u64, events: u32) -> Result<Judged, Error> {
         let (tree, slots) = tree(forest, birth, events)?;
-        let readers = RefCell::new((journal::Reader::new(forest), content::Reader::new(&self.content)));
+        let readers = RefCell::new((journal::Reader::new(forest), ContentReader::new(self, forest)));
         let failure = RefCell::new(None);
         let content = |index: u32| {
             let (records, content) = &mut *readers.borrow_mut();

@@ -15,7 +15,10 @@ use counterfoil_forest::Goal;
 use counterfoil_tlog::GoalKey;
 use tonic::Status;
 
-use crate::{Ledger, ledger::Point};
+use crate::{
+    Ledger,
+    ledger::{Point, Progress},
+};
 
 /// How long a read waits for a checkpoint. Only a failing disk can delay one so long.
 const CHECKPOINT_PATIENCE: Duration = Duration::from_secs(5);
@@ -36,7 +39,7 @@ impl Ledger {
     /// Waits until the trees on disk have every event that has been acknowledged. If they cannot get there, what they
     /// have is still worth reading.
     pub(crate) async fn catch_up(&self) {
-        let committed = self.progress().committed;
+        let committed = self.acknowledged().await;
         // The writer looks for itself, so nobody is woken.
         self.progress.send_if_modified(|progress| {
             progress.awaited = progress.committed;
@@ -45,12 +48,20 @@ impl Ledger {
         self.published(committed).await;
     }
 
+    /// The last commit that may have been acknowledged. A standby learns that from a look at the bucket that begins after now.
+    async fn acknowledged(&self) -> u64 {
+        let Progress { looks, is_standby, .. } = self.progress();
+        if is_standby {
+            let has_looked = |now: &Progress| now.looks > looks + 1 || !now.is_standby || now.is_stuck();
+            self.within(CHECKPOINT_PATIENCE, has_looked).await;
+        }
+        self.progress().committed
+    }
+
     /// Waits for a checkpoint over `committed`, and does not hurry one that is put off.
     async fn published(&self, committed: u64) {
-        self.within(CHECKPOINT_PATIENCE, |progress| {
-            progress.published.commit >= committed || progress.trouble().is_some()
-        })
-        .await;
+        self.within(CHECKPOINT_PATIENCE, |progress| progress.published.commit >= committed || progress.is_stuck())
+            .await;
     }
 
     /// [`Self::catch_up`], for work that may miss no event.

@@ -1,6 +1,6 @@
 //! What people and runtimes must act on: the requests that are held, and the notices of stops and answers.
 
-use std::{future::ready, ops::Range, sync::Arc};
+use std::{future::ready, ops::Range, sync::Arc, time::Duration};
 
 use counterfoil_forest::page_size;
 use counterfoil_proto::{
@@ -20,6 +20,7 @@ use crate::{
 };
 
 const NOTICES_AT_ONCE: usize = 64;
+const CUT_OFF: Duration = Duration::from_secs(1);
 
 impl Ledger {
     pub(crate) async fn list_held(self: &Arc<Self>, request: ListHeldRequest) -> Result<ListHeldResponse, Status> {
@@ -57,6 +58,9 @@ impl Ledger {
         stopping: CancellationToken,
     ) -> Result<impl Stream<Item = Result<WatchResponse, Status>> + use<>, Status> {
         let (WatchRequest { goal, after }, present) = (request, *self.noticed.borrow());
+        if after > present && self.progress().is_standby {
+            return Err(Status::unavailable("this standby has not reached that notice yet; watch again"));
+        }
         if after > present {
             return Err(Status::out_of_range("after: this ledger has given no notice with that number; watch from 0"));
         }
@@ -71,6 +75,16 @@ impl Ledger {
         Ok(notices(after..present).chain(stream::iter([Ok(mark)])).chain(notices(present..u64::MAX)))
     }
 
+    /// Returns once the bucket has been out of sight for a while. Another ledger may then be giving notices that this one lacks.
+    async fn cut_off(&self) -> Status {
+        loop {
+            self.until(|progress| progress.fault.is_some()).await;
+            if !self.within(CUT_OFF, |progress| progress.fault.is_none()).await {
+                return Status::unavailable("the ledger cannot follow its bucket; watch again");
+            }
+        }
+    }
+
     /// Those that follow each of `numbers`.
     fn notices(
         self: Arc<Self>,
@@ -82,10 +96,12 @@ impl Ledger {
                 return Ok(None);
             }
             let (Range { start: after, end }, mut noticed) = (numbers, ledger.noticed.subscribe());
-            let last = stopping
-                .run_until_cancelled(async { noticed.wait_for(|last| *last > after).await.map(|last| *last).ok() });
-            let last =
-                last.await.flatten().ok_or_else(|| Status::unavailable("the ledger is stopping; watch again"))?;
+            let last = tokio::select! {
+                biased;
+                () = stopping.cancelled() => return Err(Status::unavailable("the ledger is stopping; watch again")),
+                Ok(last) = noticed.wait_for(|last| *last > after) => *last,
+                why = ledger.cut_off(), if ledger.bucket.is_some() => return Err(why),
+            };
             let last = last.min(end);
             let page = ledger.with(move |_, forest| {
                 let is_synced = |key: &[u8]| key <= &last.to_be_bytes()[..];

@@ -34,6 +34,27 @@ fn path(directory: &Path, number: u64) -> PathBuf {
     directory.join(format!("{number:08}.dat"))
 }
 
+/// Whether two addresses lie in one file.
+pub(crate) fn same_file(one: u64, other: u64) -> bool {
+    split(one).0 == split(other).0
+}
+
+/// The length of the file in which `address` lies, from there on.
+pub(crate) fn rest_of_file(directory: &Path, address: u64) -> Result<u64, Error> {
+    let (number, offset) = split(address);
+    Ok(path(directory, number).metadata()?.len().saturating_sub(offset))
+}
+
+/// Lets an [`Appender`] continue at `end` in an empty `directory`. What lies before can be filled in later.
+pub(crate) fn reserve(directory: &Path, end: u64) -> Result<(), Error> {
+    let (last, offset) = split(end);
+    for number in 0..=last {
+        let file = File::create_new(path(directory, number))?;
+        file.set_len(if number == last { offset } else { 0 }).and_then(|()| file.sync_all())?;
+    }
+    Ok(sync_directory(directory)?)
+}
+
 pub(crate) struct Appender {
     directory: PathBuf,
     file: File,
@@ -88,15 +109,14 @@ impl<'a> Overwriter<'a> {
         Self { directory, open: None }
     }
 
-    /// `blank` is as long as `extent`.
-    pub fn write(&mut self, extent: Extent, blank: &[u8]) -> Result<(), Error> {
-        let (number, offset) = split(extent.address);
+    pub fn write(&mut self, address: u64, content: &[u8]) -> Result<(), Error> {
+        let (number, offset) = split(address);
         let file = match self.open.take_if(|(open, _)| *open == number) {
             Some((_, file)) => file,
             None => self.sync().and_then(|()| Ok(File::options().write(true).open(path(self.directory, number))?))?,
         };
         let _alone = OVERWRITING.write();
-        Ok(self.open.insert((number, file)).1.write_all_at(blank, offset)?)
+        Ok(self.open.insert((number, file)).1.write_all_at(content, offset)?)
     }
 
     pub fn sync(&mut self) -> Result<(), Error> {
@@ -104,13 +124,13 @@ impl<'a> Overwriter<'a> {
     }
 }
 
-/// Reads content, keeping the last file open.
-pub(crate) struct Reader<'a> {
+/// Reads content from the files, keeping the last one open.
+pub(crate) struct Files<'a> {
     directory: &'a Path,
     open: Option<(u64, File)>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> Files<'a> {
     pub fn new(directory: &'a Path) -> Self {
         Self { directory, open: None }
     }

@@ -1,6 +1,6 @@
 //! The journal: every record, in the order of arrival, as a few large rows for each commit.
 //!
-//! A commit, numbered from 1, is self-contained: all else in the store can be derived from it. Its rows are keyed by its
+//! Commits are numbered from 1. With a bucket, some have no events and so no rows here. A commit's rows are keyed by its
 //! number (u64) and a chunk's number (u16). A chunk holds entries: the record's length (u32), the content's length (u32)
 //! and address (u64), and the record. The last row, chunk 65535, holds the commit's time (u64, nanoseconds) and the
 //! address at which the next commit's content starts (u64). Integers are big-endian.
@@ -65,9 +65,9 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    /// Empties it to follow `last`, and keeps its buffers.
-    pub fn follow(&mut self, last: Trailer) {
-        (self.commit, self.content_start) = (last.commit + 1, last.content_end);
+    /// Empties it to become `commit`, and keeps its buffers.
+    pub fn restart(&mut self, commit: u64, content_start: u64) {
+        (self.commit, self.content_start) = (commit, content_start);
         self.content.clear();
         self.entries.clear();
         self.chunks.clear();

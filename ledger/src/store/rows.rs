@@ -1,15 +1,18 @@
-//! The tables by which requests are held, runtimes told, mandates kept and content erased. All in them follows from
-//! the journal. Times are nanoseconds since 1970, and integers are big-endian.
+//! The tables by which requests are held, runtimes told, mandates kept, content erased and the bucket followed. Times
+//! are nanoseconds since 1970, and integers are big-endian.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Bound,
 };
 
+use bytes::Buf;
 use counterfoil_forest::{Batch, Error, Forest, Table};
 use counterfoil_proto::{Duration, Timestamp, time};
 use counterfoil_tlog::GoalKey;
 
+/// A name → a value that the store has one of.
+pub(crate) const SETTINGS: Table = Table::small(b'S');
 /// Lapse time (u64), goal key, position (u32) → a `Held`, for each request that waits.
 pub(crate) const HOLDS: Table = Table::small(b'H');
 /// Number (u64) → a `WatchResponse`.
@@ -36,6 +39,14 @@ pub(crate) const RETAINED: Table = Table::small(b'Q');
 pub(crate) const DUE: Table = Table::small(b'Y');
 /// Nothing → a default retention (u64), and how many heads `DUE` covers under it (u64).
 pub(crate) const FOLLOWED: Table = Table::small(b'V');
+/// The address at which a content object starts → the number (u64) in its name.
+pub(crate) const PIECES: Table = Table::small(b'A');
+/// An event's content address → its slot and the position (u32) of the event that erased it, until that has reached the bucket.
+pub(crate) const BUCKET_SCRUBS: Table = Table::small(b'F');
+/// The number of a commit by which a ledger took the lead → the content address at that time.
+pub(crate) const TERMS: Table = Table::small(b'T');
+/// A public key that has signed objects, as text → nothing.
+pub(crate) const SIGNERS: Table = Table::small(b'I');
 
 pub(crate) fn nanos(span: Duration) -> u64 {
     time::span_nanos(span).try_into().unwrap_or(u64::MAX)
@@ -63,6 +74,12 @@ pub(crate) fn held_in(forest: &Forest, goal: GoalKey) -> Result<BTreeSet<u32>, E
         row = cursor.forward()?;
     }
     Ok(held)
+}
+
+/// The number of the last notice.
+pub(crate) fn last_notice(forest: &Forest) -> Result<u64, Error> {
+    let mut notices = forest.cursor(NOTICES);
+    Ok(notices.at_or_before(&u64::MAX.to_be_bytes())?.map_or(Ok(0), |(mut key, _)| key.try_get_u64())?)
 }
 
 /// The key of a mandate. Each group of writers has its own names, so that none can draw on another's.

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use counterfoil_forest::{Error, Forest, Table, Tree};
+use counterfoil_forest::{Error, Forest, Tree};
 use siphasher::sip::SipHasher13;
 
-const SETTINGS: Table = Table::small(b'S');
+use super::rows::SETTINGS;
+
 const FINGERPRINT_KEY: &[u8] = b"fingerprint key";
 
 /// Where one event's record lies, and enough of its id to find a resend without reading every record.
@@ -63,6 +64,11 @@ impl Fingerprints {
     pub fn load(forest: &Forest) -> Result<Self, Error> {
         let key = forest.get(SETTINGS, FINGERPRINT_KEY)?.and_then(|key| key.try_into().ok());
         Ok(Self(SipHasher13::new_with_key(&key.ok_or_else(|| Error::Damaged("its settings are missing".into()))?)))
+    }
+
+    /// It differs between any two directories that were set up apart.
+    pub fn identity(&self) -> u64 {
+        self.0.hash(b"")
     }
 
     pub fn of(&self, id: &str) -> u32 {

@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     Ledger,
+    bucket::{Bucket, Link},
     ledger::Point,
     store::{
         Slot, content, damaged,
@@ -31,7 +32,10 @@ pub(crate) struct Writer {
     goals: OpenGoals,
     content: content::Appender,
     draft: Draft,
+    /// The last commit with events.
     last: Trailer,
+    /// With a bucket, the last commit of any kind.
+    link: Option<Link>,
     pub rows: Changes,
 }
 
@@ -51,13 +55,13 @@ impl Writer {
                 Ok(())
             })?;
         }
-        let mut draft = Draft::default();
-        draft.follow(last);
+        let (mut draft, link) = (Draft::default(), Link::load(forest)?);
+        draft.restart(link.map_or(last.commit, |link| link.number) + 1, last.content_end);
         let content = content::Appender::open(&ledger.content, last.content_end)?;
-        Ok(Self { edge, goals, content, draft, last, rows: Changes::default() })
+        Ok(Self { edge, goals, content, draft, last, link, rows: Changes::default() })
     }
 
-    /// The number of the last commit.
+    /// The number of the last commit with events.
     pub fn committed(&self) -> u64 {
         self.last.commit
     }
@@ -97,15 +101,15 @@ impl Writer {
     }
 
     /// Commits at once if the open goals take too much memory.
-    pub fn make_room(&mut self, forest: &Forest) -> Result<(), Error> {
-        if self.goals.is_overfull() { self.commit(forest, true) } else { Ok(()) }
+    pub fn make_room(&mut self, ledger: &Ledger, forest: &Forest) -> Result<(), Error> {
+        if self.goals.is_overfull() { self.commit(ledger, forest, true) } else { Ok(()) }
     }
 
     /// Places the events of `batch`. The outcomes hold only once [`Self::commit`] has returned.
     pub(super) fn stage(&mut self, ledger: &Ledger, forest: &Forest, batch: &Batch) -> Result<Outcomes, Error> {
         let (mut stored, mut outcomes) = (Stored::new(ledger, forest), Vec::with_capacity(batch.events.len()));
         for event in &batch.events {
-            self.make_room(forest)?;
+            self.make_room(ledger, forest)?;
             outcomes.push(match event {
                 Ok(event) => self.place(forest, &mut stored, event, batch)?.map_err(Box::new),
                 Err(refusal) => Err(refusal.clone()),
@@ -170,23 +174,32 @@ impl Writer {
         Ok(Ok(Placed { index, leaf: event.leaf, resent: false, commit: self.draft.commit }))
     }
 
-    /// Syncs all that is staged and, if `publishing`, a checkpoint over it.
-    pub fn commit(&mut self, forest: &Forest, publishing: bool) -> Result<(), Error> {
-        let publishing = publishing && self.unpublished() > 0;
-        if publishing || !self.draft.is_empty() || !self.rows.is_empty() {
+    /// Makes all that is staged durable and, if `publishing`, a checkpoint over it.
+    pub fn commit(&mut self, ledger: &Ledger, forest: &Forest, publishing: bool) -> Result<(), Error> {
+        let (publishing, bucket) = (publishing && self.unpublished() > 0, ledger.bucket.as_ref());
+        if publishing || !self.draft.is_empty() || !self.rows.is_empty() || bucket.is_some_and(Bucket::has_relayed) {
             let (mut growth, time) = (Growth::new(forest, &self.edge), time::now_nanos());
+            let address = self.content.end();
+            if bucket.is_some() {
+                growth.batch().transcribe();
+            }
             if !self.draft.is_empty() {
                 // Content first. A crash after this line leaves bytes that nothing points to, which the next start cuts.
                 self.content.append(&self.draft.content)?;
                 self.last = self.draft.stage(growth.batch(), time, self.content.end());
-                self.draft.follow(self.last);
             }
             self.rows.stage(growth.batch());
             if publishing {
                 publish(&mut growth, &mut self.goals, Point::of(self.edge.mark()).commit, self.last.commit, time);
             }
+            // The bucket before the disk, so that nothing is read, signed or acknowledged that another leader could lack.
+            if let (Some(bucket), Some(link)) = (bucket, &mut self.link) {
+                let stored = bucket.commit(*link, growth.batch(), address, &self.draft.content)?;
+                *link = stored.ok_or_else(|| ledger.step_back())?;
+            }
             // One atomic write. A checkpoint is signed only when it is read back from here, so never before it is synced.
             self.edge = growth.commit()?;
+            self.draft.restart(self.link.map_or(self.last.commit, |link| link.number) + 1, self.content.end());
         }
         self.goals.trim();
         Ok(())

@@ -6,11 +6,14 @@ use bytes::Bytes;
 use counterfoil_audit::Sender;
 use counterfoil_proto::ledger::{Ack, Refusal, Stored, ack};
 use counterfoil_tlog::Hash;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tonic::Status;
 
 use super::Batch;
-use crate::decide::{Desk, Errand, Halt, errand};
+use crate::{
+    decide::{Desk, Errand, Halt, errand},
+    ledger::{Fault, Progress},
+};
 
 /// The most that may wait for a commit, over all streams.
 const BYTES_IN_FLIGHT: usize = 64 << 20;
@@ -45,14 +48,15 @@ pub(super) enum Job {
 pub struct Intake {
     jobs: mpsc::Sender<Job>,
     room: Arc<Semaphore>,
+    progress: watch::Receiver<Progress>,
     /// For whom errands are run.
     sender: Arc<Sender>,
 }
 
 impl Intake {
-    pub(super) fn new() -> (Self, mpsc::Receiver<Job>) {
+    pub(super) fn new(progress: watch::Receiver<Progress>) -> (Self, mpsc::Receiver<Job>) {
         let (jobs, receiver) = mpsc::channel();
-        (Self { jobs, room: Arc::new(Semaphore::new(BYTES_IN_FLIGHT)), sender: Arc::default() }, receiver)
+        (Self { jobs, room: Arc::new(Semaphore::new(BYTES_IN_FLIGHT)), progress, sender: Arc::default() }, receiver)
     }
 
     /// The same way, for `sender`'s errands.
@@ -63,9 +67,10 @@ impl Intake {
     /// Queues `batch` once there is room. Batches are committed in the order in which this returns.
     pub async fn submit(&self, batch: Batch) -> Pending {
         let (reply, answer) = oneshot::channel();
-        if let Some(room) = self.room(batch.bytes()).await {
+        match self.room(batch.bytes()).await {
             // If the writer is gone, the dropped reply tells the caller so.
-            drop(self.jobs.send(Job::Append(Append { batch, reply, _room: room })));
+            Ok(room) => drop(self.jobs.send(Job::Append(Append { batch, reply, _room: room }))),
+            Err(status) => drop(reply.send(Err(status))),
         }
         Pending(answer)
     }
@@ -76,7 +81,7 @@ impl Intake {
         bytes: usize,
         work: impl Fn(&mut Desk<'_>) -> Result<T, Halt> + Send + 'static,
     ) -> Result<T, Status> {
-        let ((reply, answer), room) = (oneshot::channel(), self.room(bytes + ERRAND_BYTES).await);
+        let ((reply, answer), room) = (oneshot::channel(), self.room(bytes + ERRAND_BYTES).await?);
         let sender = self.sender.clone();
         let work = move |desk: &mut Desk<'_>| {
             let _held_by_the_errand = &room;
@@ -87,8 +92,13 @@ impl Intake {
         answer.await.map_err(|_| stopped())?
     }
 
-    async fn room(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
-        self.room.clone().acquire_many_owned(bytes.min(BYTES_IN_FLIGHT) as u32).await.ok()
+    async fn room(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Status> {
+        // The writer's thread is then waiting for the bucket, and would be slow to say so.
+        let is_away = |progress: &Progress| progress.is_standby || progress.fault == Some(Fault::Bucket);
+        if let Some(trouble) = Some(self.progress.borrow()).filter(|it| is_away(it)).and_then(|it| it.trouble()) {
+            return Err(Status::unavailable(trouble));
+        }
+        self.room.clone().acquire_many_owned(bytes.min(BYTES_IN_FLIGHT) as u32).await.map_err(|_| stopped())
     }
 }
 

@@ -8,7 +8,7 @@ use super::goals::{OpenGoal, Tree};
 use crate::{
     Ledger,
     store::{
-        Slot, content, damaged,
+        ContentReader, Slot, damaged,
         journal::{self, Draft},
     },
 };
@@ -19,12 +19,12 @@ pub(super) struct Stored<'a> {
     /// The last tree that was read, by its birth and size. It does not see what has been published since.
     tree: Option<([u64; 2], counterfoil_forest::Tree<'a>)>,
     records: journal::Reader<'a>,
-    content: content::Reader<'a>,
+    content: ContentReader<'a>,
 }
 
 impl<'a> Stored<'a> {
     pub fn new(ledger: &'a Ledger, forest: &'a Forest) -> Self {
-        let (records, content) = (journal::Reader::new(forest), content::Reader::new(&ledger.content));
+        let (records, content) = (journal::Reader::new(forest), ContentReader::new(ledger, forest));
         Self { forest, tree: None, records, content }
     }
 

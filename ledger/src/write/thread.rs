@@ -24,10 +24,12 @@ use super::{
 };
 use crate::{
     Ledger,
+    bucket::{self, Standby},
     decide::{Desk, Errand, Office},
+    ledger::Fault,
 };
 
-/// How often a failed disk is tried again.
+/// How often a failed disk or bucket is tried again.
 const RETRY: Duration = Duration::from_secs(1);
 /// How often a hold is looked at, or a checkpoint that waits for the witnesses.
 const HELD: Duration = Duration::from_millis(50);
@@ -67,10 +69,27 @@ impl Tuning {
 
 /// Starts the writer of `ledger`.
 pub fn start(ledger: Arc<Ledger>, tuning: Tuning) -> anyhow::Result<(Intake, JoinHandle<()>)> {
-    let (intake, jobs) = Intake::new();
-    let now = Instant::now();
-    let mut state = State { ledger, tuning, writer: None, last_checkpoint: None, next_retry: now, is_busy: false };
-    state.load()?;
+    let (intake, jobs) = Intake::new(ledger.progress.subscribe());
+    let mut state = State {
+        standby: Standby::new(),
+        ledger,
+        tuning,
+        writer: None,
+        last_checkpoint: None,
+        next_retry: Instant::now(),
+        last_failure: None,
+        is_busy: false,
+    };
+    // A standby serves nothing until it has caught up.
+    let mut loaded = state.load();
+    while loaded.is_ok() && state.writer.is_none() && state.ledger.progress().looks == 0 {
+        loaded = state.load();
+    }
+    match loaded {
+        // Reads need no bucket.
+        Err(error @ Error::Remote(_)) => drop(state.fail(&error)),
+        loaded => loaded?,
+    }
     let run = move || {
         // A ledger that answers and cannot write is worse than one that its supervisor starts again.
         if catch_unwind(AssertUnwindSafe(|| state.run(&jobs))).is_err() {
@@ -90,10 +109,12 @@ fn until_checkpoint(ledger: &Ledger, tuning: Tuning, last: Option<Instant>, writ
 struct State {
     ledger: Arc<Ledger>,
     tuning: Tuning,
-    /// `None` after a failure.
+    /// `None` after a failure, and on a standby.
     writer: Option<(Writer, Office)>,
+    standby: Standby,
     last_checkpoint: Option<Instant>,
     next_retry: Instant,
+    last_failure: Option<String>,
     /// Whether work was left over from the last commit.
     is_busy: bool,
 }
@@ -104,12 +125,18 @@ impl State {
         loop {
             let until_due = |writer| until_checkpoint(&self.ledger, self.tuning, self.last_checkpoint, writer);
             let patience = match &self.writer {
+                None => self.next_retry.saturating_duration_since(Instant::now()),
                 _ if self.ledger.progress().hold.is_some() => HELD,
                 Some(_) if self.is_busy || !errands.is_empty() => Duration::ZERO,
                 Some((writer, _)) if writer.unpublished() > 0 => until_due(writer).min(HELD),
+                _ if self.ledger.bucket.is_some() => bucket::POLL,
                 _ => RETRY,
             };
             let first = match jobs.recv_timeout(patience) {
+                // The last cosignatures may still be on their way to the bucket.
+                Err(RecvTimeoutError::Disconnected) if self.writer.is_some() && self.ledger.bucket.is_some() => {
+                    return drop(self.commit(&[], &mut []));
+                }
                 Err(RecvTimeoutError::Disconnected) => return,
                 first => first.ok(),
             };
@@ -135,7 +162,9 @@ impl State {
     fn commit(&mut self, appends: &[Append], errands: &mut [Box<dyn Errand>]) -> Result<Vec<Outcomes>, Status> {
         if (self.writer.is_none() || self.ledger.store.has_failed()) && Instant::now() >= self.next_retry {
             self.load().map_err(|error| self.fail(&error))?;
-            tracing::info!("the store is open again after a failed write");
+        }
+        if self.writer.is_some() {
+            self.ledger.confirm_lead().map_err(|error| self.fail(&error))?;
         }
         let (ledger, trouble) = (&self.ledger, self.ledger.progress().trouble());
         let (Some((writer, office)), None) = (&mut self.writer, trouble) else {
@@ -149,10 +178,11 @@ impl State {
             let mut desk = Desk { ledger, forest, writer, office, reading, sender: Arc::default() };
             self.is_busy = desk.lapse()?;
             for errand in errands {
-                desk.writer.make_room(forest)?;
+                desk.writer.make_room(ledger, forest)?;
                 errand.run(&mut desk)?;
             }
-            writer.commit(forest, until_checkpoint(ledger, self.tuning, self.last_checkpoint, writer).is_zero())?;
+            let is_due = until_checkpoint(ledger, self.tuning, self.last_checkpoint, writer).is_zero();
+            writer.commit(ledger, forest, is_due)?;
             Ok(outcomes)
         });
         if let (Ok(outcomes), counts) = (&committed, &ledger.counts) {
@@ -173,16 +203,22 @@ impl State {
         committed.inspect(|_| self.announce()).map_err(|error| self.fail(&error))
     }
 
+    /// Continues from what is really stored. With a bucket, there is a writer afterwards only if this ledger leads.
     fn load(&mut self) -> Result<(), Error> {
         self.writer = None;
         self.ledger.store.recover()?;
         let (ledger, tuning) = (&self.ledger, self.tuning);
-        self.writer = Some(ledger.store.with(|forest| {
-            Ok::<_, Error>((
-                Writer::load(ledger, forest, usize::from(tuning.goal_cache) << 20)?,
-                Office::load(forest, tuning)?,
-            ))
-        })?);
+        self.writer = ledger.store.with(|forest| {
+            if !self.standby.may_write(ledger, forest)? {
+                self.next_retry = Instant::now() + bucket::POLL;
+                return Ok::<_, Error>(None);
+            }
+            let writer = Writer::load(ledger, forest, usize::from(tuning.goal_cache) << 20)?;
+            Ok(Some((writer, Office::load(forest, tuning)?)))
+        })?;
+        if self.last_failure.take().is_some() {
+            tracing::info!("storage works again");
+        }
         self.announce();
         Ok(())
     }
@@ -191,8 +227,8 @@ impl State {
         let Some((writer, office)) = &self.writer else { return };
         self.ledger.noticed.send_if_modified(|last| std::mem::replace(last, office.noticed) != office.noticed);
         self.ledger.progress.send_modify(|progress| {
-            (progress.committed, progress.published, progress.is_failing) =
-                (writer.committed(), writer.published(), false);
+            (progress.committed, progress.published) = (writer.committed(), writer.published());
+            (progress.fault, progress.is_standby) = (None, false);
             if self.ledger.quorum.needs_nobody() {
                 progress.witnessed = progress.published;
             }
@@ -200,9 +236,21 @@ impl State {
     }
 
     fn fail(&mut self, error: &Error) -> Status {
-        tracing::error!(%error, "nothing can be appended");
-        (self.writer, self.next_retry) = (None, Instant::now() + RETRY);
-        self.ledger.progress.send_modify(|progress| progress.is_failing = true);
+        let has_stepped_back = self.writer.take().is_some() && self.ledger.progress().is_standby;
+        if !has_stepped_back {
+            let why = error.to_string();
+            if self.last_failure.as_ref() != Some(&why) {
+                tracing::error!(error = why, "nothing can be appended");
+            }
+            let fault = match error {
+                Error::Remote(_) | Error::BadRequest(_) => Fault::Bucket,
+                Error::Damaged(_) => Fault::Damage,
+                _ => Fault::Disk,
+            };
+            (self.last_failure, self.next_retry) = (Some(why), Instant::now() + RETRY);
+            self.standby.lose_sight();
+            self.ledger.progress.send_modify(|progress| progress.fault = Some(fault));
+        }
         Status::unavailable(self.ledger.progress().trouble().unwrap_or_default())
     }
 }

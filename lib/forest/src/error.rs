@@ -11,6 +11,9 @@ pub enum Error {
     /// A write failed, and the store has not been opened again since.
     #[error("the store is recovering from a failed write; try again shortly")]
     Recovering,
+    /// A store elsewhere, on which the owner relies, did not do what was asked. That may pass.
+    #[error("{0}")]
+    Remote(String),
     /// What is stored does not have the layout that was written.
     #[error("the store is damaged: {0}")]
     Damaged(String),

@@ -14,6 +14,7 @@
 //! A goal's *birth* is when it was first seen, made unique. Keying trees by it and not by the goal's key keeps the
 //! goals that are growing next to each other, so that compaction leaves old goals alone.
 
+mod batch;
 mod error;
 mod forest;
 mod growth;
@@ -23,11 +24,12 @@ mod store;
 mod table;
 mod tree;
 
+pub use batch::Batch;
 pub use error::Error;
 pub use forest::{Goal, Mark};
 pub use growth::{Edge, Growth, Tip};
 pub use listing::{Listing, Order, page_size};
 pub use segment::Segment;
 pub use store::{Forest, Store};
-pub use table::{Batch, Cursor, Table};
+pub use table::{Cursor, Table};
 pub use tree::Tree;

@@ -1,6 +1,6 @@
 //! Tables of rows: for the forest itself, and for what its owner wants written in the same atomic batch.
 
-use rocksdb::{ColumnFamily, DBRawIterator, WriteBatch};
+use rocksdb::{ColumnFamily, DBRawIterator};
 
 use crate::{Error, Forest};
 
@@ -8,10 +8,10 @@ use crate::{Error, Forest};
 /// moved down the levels and never rewritten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Column {
-    Small,
-    Trees,
-    Log,
-    Bulk,
+    Small = 0,
+    Trees = 1,
+    Log = 2,
+    Bulk = 3,
 }
 
 impl Column {
@@ -30,8 +30,8 @@ impl Column {
 /// A sorted map of bytes to bytes, named by one letter. Capital letters are the owner's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Table {
-    column: Column,
-    letter: u8,
+    pub(crate) column: Column,
+    pub(crate) letter: u8,
 }
 
 impl Table {
@@ -52,13 +52,13 @@ impl Table {
         Self { column: Column::Bulk, ..Self::small(letter) }
     }
 
-    fn key(self, key: &[u8]) -> Vec<u8> {
+    pub(crate) fn key(self, key: &[u8]) -> Vec<u8> {
         [&[self.letter], key].concat()
     }
 }
 
 impl Forest {
-    fn family(&self, table: Table) -> &ColumnFamily {
+    pub(crate) fn family(&self, table: Table) -> &ColumnFamily {
         self.db.cf_handle(table.column.name()).expect("every column family is opened with the database")
     }
 
@@ -70,29 +70,6 @@ impl Forest {
     /// A cursor over `table` as it is now.
     pub fn cursor(&self, table: Table) -> Cursor<'_> {
         Cursor { table, rows: self.db.raw_iterator_cf(self.family(table)) }
-    }
-
-    /// An empty batch, for [`Forest::write`].
-    pub fn batch(&self) -> Batch<'_> {
-        Batch { forest: self, rows: WriteBatch::default() }
-    }
-}
-
-/// Rows to be written together.
-pub struct Batch<'a> {
-    forest: &'a Forest,
-    pub(crate) rows: WriteBatch,
-}
-
-impl Batch<'_> {
-    /// Adds a row.
-    pub fn put(&mut self, table: Table, key: &[u8], value: &[u8]) {
-        self.rows.put_cf(self.forest.family(table), table.key(key), value);
-    }
-
-    /// Removes a row of one of the owner's tables.
-    pub fn delete(&mut self, table: Table, key: &[u8]) {
-        self.rows.delete_cf(self.forest.family(table), table.key(key));
     }
 }
 

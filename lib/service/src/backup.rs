@@ -25,6 +25,8 @@ use crate::{Directory, Format, directory::check_format, sync_directory};
 
 /// Marks a directory that may have forgotten what its service signed.
 pub const RESTORED: &str = "restored";
+/// A folder for work under way, which no backup takes.
+pub const SCRATCH: &str = "scratch";
 const SOCKET: &str = "socket";
 const SNAPSHOT: &str = "snapshot";
 
@@ -90,7 +92,7 @@ pub fn backup(path: &Path, format: Format, copy: &Path) -> Result<()> {
     Directory::create(copy, format, &Directory::keys(path, format)?, |target| {
         for entry in sources.iter().map(fs::read_dir).collect::<Result<Vec<_>, _>>()?.into_iter().flatten() {
             let (entry, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
-            let is_skipped = ["format", "lost+found", SOCKET, SNAPSHOT].iter().any(|skipped| name == *skipped);
+            let is_skipped = ["format", "lost+found", SOCKET, SNAPSHOT, SCRATCH].iter().any(|skipped| name == *skipped);
             if !is_skipped && !copy.join(&name).exists() {
                 copy_tree(&entry, &copy.join(&name)).with_context(|| format!("cannot copy {}", entry.display()))?;
             }

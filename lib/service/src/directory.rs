@@ -19,6 +19,13 @@ pub struct Format {
     pub version: u32,
 }
 
+impl Format {
+    /// Says that `directory` has this format.
+    pub fn mark(self, directory: &Path) -> io::Result<()> {
+        replace(directory, "format", &format!("{} {}\n", self.program, self.version))
+    }
+}
+
 /// A directory that this process has to itself for as long as the value lives.
 pub struct Directory {
     path: PathBuf,
@@ -43,7 +50,7 @@ impl Directory {
         directory.write_keys(keys)?;
         fill(&directory)?;
         // Written last, so that a crash before here leaves nothing that could be served.
-        Ok(directory.write("format", &format!("{program} {}\n", format.version))?)
+        Ok(format.mark(path)?)
     }
 
     /// Opens a directory that [`Self::create`] made.

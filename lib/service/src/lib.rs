@@ -15,7 +15,7 @@ mod status;
 
 use std::process::ExitCode;
 
-pub use backup::{RESTORED, backup, is_being_copied, offer_backups};
+pub use backup::{RESTORED, SCRATCH, backup, is_being_copied, offer_backups};
 pub use directory::{Directory, Format, check_format, replace, sync_directory};
 pub use listener::Connection;
 pub use logs::{LogFormat, log};

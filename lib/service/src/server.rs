@@ -115,7 +115,8 @@ impl Server {
                         reporter.set_service_status(service, status).await;
                     }
                 }
-                tokio::time::sleep(Duration::from_secs(1)).await;
+                // Clients find the ledger that leads by this.
+                tokio::time::sleep(Duration::from_millis(100)).await;
             }
         });
         let reflection = || {

@@ -58,7 +58,7 @@ fn watch(urls: [String; 2], done: &AtomicBool) -> HashSet<(u64, Hash)> {
 }
 
 /// Ends the other threads of a test also when it fails.
-struct Done<'a>(&'a AtomicBool);
+pub struct Done<'a>(pub &'a AtomicBool);
 
 impl Drop for Done<'_> {
     fn drop(&mut self) {

@@ -5,6 +5,7 @@
 mod append;
 mod authorize;
 mod backup;
+mod bucket;
 mod check;
 mod client;
 mod commands;

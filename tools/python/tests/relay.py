@@ -17,6 +17,7 @@ class Relay:
         self.loses_requests = False
         self.loses_notices = False
         self.is_silent_at_first = False
+        self.is_standby = False
         self._first_peer = {}
         self.has_lost = threading.Event()
         self._channel = grpc.insecure_channel(ledger.url.removeprefix("http://"), [("grpc.enable_http_proxy", 0)])
@@ -25,7 +26,7 @@ class Relay:
             "Authorize": grpc.unary_unary_rpc_method_handler(self._authorize),
             "Watch": grpc.unary_stream_rpc_method_handler(self._watch),
         }
-        health = {"Check": grpc.unary_unary_rpc_method_handler(lambda _, context: self._hear(context) or b"")}
+        health = {"Check": grpc.unary_unary_rpc_method_handler(self._check)}
         services = map(grpc.method_handlers_generic_handler, (SERVICE, "grpc.health.v1.Health"), (handlers, health))
         self._server = grpc.server(ThreadPoolExecutor(8), list(services))
         self.url = f"http://127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
@@ -42,7 +43,15 @@ class Relay:
         self.has_lost.set()
         context.abort(grpc.StatusCode.UNAVAILABLE, "lost on the way")
 
+    def _check(self, _, context):
+        if self.is_standby:
+            return b"\x08\x02"
+        self._hear(context)
+        return b"\x08\x01"
+
     def _hear(self, context):
+        if self.is_standby:
+            self._lose(context)
         if self.is_silent_at_first and self._first_peer.setdefault("peer", context.peer()) == context.peer():
             eventually(lambda: not context.is_active())
             self._lose(context)

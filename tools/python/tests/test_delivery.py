@@ -31,6 +31,24 @@ def test_nothing_is_lost_or_doubled_across_a_restart(own_ledger, caplog):
     assert "Events are kept until" in caplog.text
 
 
+def test_with_several_addresses_events_go_to_the_one_that_leads(ledger):
+    with Relay(ledger) as gone:
+        pass
+    with Relay(ledger) as first, Relay(ledger) as second:
+        first.is_standby = True
+        with Client(f"{gone.url}, {first.url},{second.url}", patience=LIMIT) as client, goal(client=client) as top:
+            call(10)
+            client.flush()
+            first.is_standby, second.is_standby = False, True
+            call(10)
+    assert len(ledger.events(top.goal)) == 42
+
+
+def test_a_token_goes_to_none_of_several_addresses_in_the_clear():
+    with pytest.raises(ValueError, match=r"the ledger is at http://b\.invalid"):
+        Client("https://a.invalid,http://b.invalid", credentials=counterfoil.Credentials(token="secret"))
+
+
 def test_events_whose_acknowledgement_was_lost_are_not_doubled(ledger):
     with Relay(ledger) as relay, Client(relay.url, patience=LIMIT) as client:
         relay.lost_acks = 3

@@ -9,7 +9,7 @@ from ._credentials import Credentials, Keyring
 from ._errors import QueueFull, Refused, Undelivered, log
 from ._notices import Notices
 from ._outbox import Outbox
-from ._rpc import Rpc, target
+from ._rpc import Rpc, addresses
 from ._waiting import Blocking, Waiter, finish
 
 _lock = threading.RLock()
@@ -50,9 +50,9 @@ class Link:
 class Client:
     """A link to a ledger with settings of your own, for `goal` and `resume`. It connects when it is first used.
 
-    `url` is that of COUNTERFOIL_LEDGER unless given, and `credentials` are those of the environment. `patience` is how
-    many seconds to wait for a decision, for room in the queue, or for delivery. Once `queue_bytes` of events wait, no
-    new work begins.
+    `url` is that of COUNTERFOIL_LEDGER unless given. For a ledger with standbys it lists all, with commas between.
+    `credentials` are those of the environment. `patience` is how many seconds to wait for a decision, for room in the
+    queue, or for delivery. Once `queue_bytes` of events wait, no new work begins.
     """
 
     def __init__(
@@ -64,10 +64,9 @@ class Client:
         queue_bytes: int = 64 << 20,
     ) -> None:
         self.url = _default_url() if url is None else url
-        target(self.url)
         if not 0 < patience <= 86_400 or queue_bytes <= 0:
             raise ValueError("queue_bytes must be above 0, and patience above 0 and at most a day.")
-        self._keyring = Keyring(self.url, credentials or Credentials.from_environ())
+        self._keyring = Keyring(addresses(self.url), credentials or Credentials.from_environ())
         self._patience = patience
         self._queue_bytes = queue_bytes
         self._link: Link | None = None

@@ -63,11 +63,12 @@ class Secrets:
 class Keyring:
     """Raises `ValueError` for credentials that are unfit at first. Later, it keeps the last that were fit."""
 
-    def __init__(self, url: str, given: Credentials) -> None:
-        parts = urlsplit(url)
-        is_tls = parts.scheme == "https"
-        if (given.token or given.token_file) and not is_tls and not _is_loopback(parts.hostname or ""):
-            raise ValueError(f"A token is sent only over https:// or on loopback, and the ledger is at {url}.")
+    def __init__(self, urls: list[str], given: Credentials) -> None:
+        plain = [url for url in urls if urlsplit(url).scheme != "https"]
+        is_tls = len(plain) < len(urls)
+        for url in plain:
+            if (given.token or given.token_file) and not _is_loopback(urlsplit(url).hostname or ""):
+                raise ValueError(f"A token is sent only over https:// or on loopback, and the ledger is at {url}.")
         self._token = _token(given.token) if given.token and not given.token_file else None
         self._token_file = _Watched(_read_token, given.token_file) if given.token_file else None
         self._authorities = _Watched(_read_authorities, given.tls_ca) if is_tls and given.tls_ca else None

@@ -72,6 +72,7 @@ class Notices:
 
     def _run(self) -> None:
         has_warned = False
+        self._rpc.located.wait()
         while not self._rpc.closed.is_set():
             secrets = self._rpc.refresh()
             try:

@@ -21,6 +21,11 @@ PAUSE = 0.1
 LONG_PAUSE = 1
 
 _PULSE_SECONDS = 3
+# With several addresses, how often the one in use is asked whether it leads, and how long any may take to answer.
+_LEADER_PULSE_SECONDS = 0.5
+_LEADER_SECONDS = 2
+# A HealthCheckResponse that says SERVING.
+_SERVING = b"\x08\x01"
 _COMPLAINT_SECONDS = 60
 _SERVICE = "/counterfoil.ledger.v1.Ledger"
 _OPTIONS = [
@@ -32,7 +37,15 @@ _OPTIONS = [
 ]
 
 
-def target(url: str) -> str:
+def addresses(urls: str) -> list[str]:
+    """Each of `urls`, which commas part. It raises ValueError for one that is no ledger's."""
+    each = [url.strip() for url in urls.split(",")]
+    for url in each:
+        _target(url)
+    return each
+
+
+def _target(url: str) -> str:
     parts = urlsplit(url)
     if "@" in parts.netloc:
         raise ValueError("A ledger's URL takes no user or password. Give a token in COUNTERFOIL_TOKEN.")
@@ -42,22 +55,27 @@ def target(url: str) -> str:
 
 
 class Rpc:
-    """A channel that is replaced when it falls silent, or when its certificates change.
+    """A channel that is replaced when it falls silent, when its certificates change, or when another address leads.
 
     `Watch` can be quiet for days, so nothing else would show that its connection has died. Keepalive pings are not
     enough: if the ledger shuts down during the handshake, gRPC can think the channel ready and never connect again.
     """
 
     def __init__(self, url: str, keyring: Keyring) -> None:
-        self.url = url
+        self._urls = addresses(url)
+        # The one in use.
+        self.url = self._urls[0]
         self._keyring = keyring
         self._secrets = keyring.current()
         self._complained: dict[str, float] = {}
         self.closed = threading.Event()
         # Held while a call starts, which fails on a channel that has just been closed.
         self._lock = threading.RLock()
-        self._channel = self._open()
-        self.thread = threading.Thread(target=self._listen, name="counterfoil-pulse", daemon=True)
+        self._channel = self._open(self.url)
+        # Set once the ledger that leads has been looked for.
+        self.located = threading.Event()
+        listen = self._listen if len(self._urls) == 1 else self._follow_leader
+        self.thread = threading.Thread(target=listen, name="counterfoil-pulse", daemon=True)
         self.thread.start()
 
     def refresh(self) -> Secrets:
@@ -71,7 +89,7 @@ class Rpc:
             self._secrets = new
             if self.closed.is_set() or (old.authorities, old.identity) == (new.authorities, new.identity):
                 return new
-            stale, self._channel = self._channel, self._open()
+            stale, self._channel = self._channel, self._open(self.url)
         stale.close()
         return new
 
@@ -110,20 +128,43 @@ class Rpc:
     def close(self) -> None:
         with self._lock:
             self.closed.set()
+            self.located.set()
             self._channel.close()
 
     def _metadata(self) -> tuple[tuple[str, str], ...]:
         # Not as call credentials, which gRPC does not send on loopback without TLS.
         return (("authorization", f"Bearer {self._secrets.token}"),) if self._secrets.token else ()
 
-    def _open(self) -> grpc.Channel:
-        if urlsplit(self.url).scheme == "https":
+    def _open(self, url: str) -> grpc.Channel:
+        if urlsplit(url).scheme == "https":
             key, certificate = self._secrets.identity or (None, None)
             tls = grpc.ssl_channel_credentials(self._secrets.authorities, key, certificate)
-            return grpc.secure_channel(target(self.url), tls, _OPTIONS)
-        return grpc.insecure_channel(target(self.url), _OPTIONS)
+            return grpc.secure_channel(_target(url), tls, _OPTIONS)
+        return grpc.insecure_channel(_target(url), _OPTIONS)
+
+    def _move(self, url: str) -> None:
+        """Replaces the channel, which cancels the calls under way."""
+        with self._lock:
+            if self.closed.is_set():
+                return
+            left, self._channel, self.url = self._channel, self._open(url), url
+        left.close()
+
+    def _follow_leader(self) -> None:
+        while not self.closed.is_set():
+            self.refresh()
+            if not _leads(self._channel):
+                # The one in use comes last, on a new channel, since only its connection may have died.
+                for url in sorted(self._urls, key=lambda url: url == self.url):
+                    with self._open(url) as channel:
+                        if not self.closed.is_set() and _leads(channel):
+                            self._move(url)
+                            break
+            self.located.set()
+            self.closed.wait(_LEADER_PULSE_SECONDS)
 
     def _listen(self) -> None:
+        self.located.set()
         seconds = _PULSE_SECONDS
         while not self.closed.wait(_PULSE_SECONDS):
             self.refresh()
@@ -132,17 +173,25 @@ class Rpc:
                 continue
             # It may only be slow, so the next channel gets longer.
             seconds = min(2 * seconds, 60)
-            with self._lock:
-                if self.closed.is_set():
-                    return
-                silent, self._channel = self._channel, self._open()
-            silent.close()
+            self._move(self.url)
 
     def _is_silent(self, seconds: float) -> bool:
         try:
-            self._channel.unary_unary("/grpc.health.v1.Health/Check", bytes, bytes)(b"", timeout=seconds)
+            _health(self._channel, seconds)
         except Exception as error:
             return code(error) == grpc.StatusCode.DEADLINE_EXCEEDED
+        return False
+
+
+def _health(channel: grpc.Channel, seconds: float) -> bytes:
+    answer: bytes = channel.unary_unary("/grpc.health.v1.Health/Check", bytes, bytes)(b"", timeout=seconds)
+    return answer
+
+
+def _leads(channel: grpc.Channel) -> bool:
+    try:
+        return _health(channel, _LEADER_SECONDS) == _SERVING
+    except Exception:
         return False
 
 

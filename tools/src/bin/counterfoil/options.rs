@@ -21,7 +21,7 @@ fn token() -> Option<String> {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Services and trust")]
 pub struct Options {
-    /// The ledger
+    /// The ledger. For one with standbys, all their URLs with commas between
     #[arg(
         long,
         global = true,

@@ -66,10 +66,14 @@ fn caller(identity: Option<&Identity>) -> String {
 }
 
 fn own_word(status: &GetStatusResponse, url: &str) -> Vec<Check> {
-    let GetStatusResponse { origin, version, trouble, heads, witnessed_heads, .. } = status;
+    let GetStatusResponse { origin, version, trouble, standby, heads, witnessed_heads, .. } = status;
     let about = format!("{origin} at {url}, version {version}");
     let mut checks = vec![
-        check("Ledger", trouble.is_empty(), if trouble.is_empty() { about } else { format!("{about}: {trouble}") }),
+        check(
+            "Ledger",
+            trouble.is_empty() || *standby,
+            if trouble.is_empty() { about } else { format!("{about}: {trouble}") },
+        ),
         check("Root log", true, format!("{}, of which a quorum has cosigned {witnessed_heads}", count(*heads, "head"))),
     ];
     checks.extend(status.witnesses.iter().map(witness));

@@ -1,0 +1,202 @@
+//! Tying a directory to a bucket, before it is served: moving its ledger onto an empty one, or filling it from one that is not.
+//!
+//! The chain starts with `commits/0`, whose body says what the directory held when it was moved. So a move that was cut short
+//! can go on, and no other history can join it.
+
+use std::{
+    fs::{self, DirBuilder},
+    os::unix::fs::DirBuilderExt,
+    path::Path,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use bytes::{Buf, Bytes};
+use counterfoil_forest::{Error, Forest, Store};
+use counterfoil_service::{Directory, RESTORED, SCRATCH, sync_directory};
+
+use super::{Bucket, BucketOptions, Link, TOGETHER, commits, objects::Outcome, pieces, signed::body_hash, together};
+use crate::{
+    cosign::HALTED,
+    directory::{CONTENT, DB, FORMAT},
+    store::{
+        Fingerprints,
+        content::{self, Extent, Files},
+        journal::Trailer,
+        rows::{self, PIECES, SIGNERS},
+    },
+};
+
+/// The content of a ledger that is moved is stored in pieces of about this size.
+const PIECE_BYTES: u64 = 4 << 20;
+
+impl BucketOptions {
+    /// With a bucket, makes a ledger's directory of one that has only `keys`.
+    pub(crate) fn adopt(&self, path: &Path) -> Result<()> {
+        if self.bucket.is_some() && path.join("keys").exists() && !path.join("format").exists() {
+            FORMAT.mark(path)?;
+        }
+        Ok(())
+    }
+}
+
+impl Bucket {
+    /// The store of `directory`, at some commit of this bucket.
+    pub fn attach(&self, directory: &Directory) -> Result<Store> {
+        let (db, url) = (directory.join(DB), &self.objects.url);
+        let store = db.exists().then(|| Store::open(&db)).transpose()?;
+        let Some(store) = store else {
+            return self.objects.probe().map_err(Into::into).and_then(|()| self.restore(directory));
+        };
+        let link = store.with(Link::load)?;
+        if link.is_none_or(Link::is_start) {
+            self.objects.probe()?;
+            let is_empty = link.is_none() && store.with(|forest| Trailer::at_or_before(forest, u64::MAX))?.commit == 0;
+            if is_empty && !self.snapshots()?.is_empty() {
+                drop(store);
+                return self.restore(directory);
+            }
+            if link.is_none() {
+                self.begin(directory, &store)?;
+            }
+            store.with(|forest| self.check(Link::require(forest)?))?;
+            if self.snapshots()?.is_empty() {
+                self.move_all(directory, &store)
+                    .with_context(|| format!("the move to {url} is not finished; start again"))?;
+            }
+        }
+        // A copy can lack nothing that the bucket will not give it.
+        directory.remove(RESTORED)?;
+        Ok(store)
+    }
+
+    /// Checks that the store is fit, and that it has the commit `last`.
+    pub(super) fn check(&self, last: Link) -> Result<(), Error> {
+        self.objects.probe()?;
+        let name = commits::name(if last.is_start() { 0 } else { last.number });
+        let why = match self.objects.get(&name)? {
+            Some(object) if body_hash(&object) == Some(last.hash) => return Ok(()),
+            Some(_) => "is not the one that this directory has; check --bucket",
+            None => "is missing, and this directory has it; check --bucket",
+        };
+        Err(self.objects.damaged(&name, why))
+    }
+
+    /// Starts the chain with what `store` has. From then on it cannot be served without the bucket.
+    fn begin(&self, directory: &Directory, store: &Store) -> Result<()> {
+        let (name, url) = (commits::name(0), &self.objects.url);
+        let (last, start) = store.with(|forest| {
+            let (last, identity) = (Trailer::at_or_before(forest, u64::MAX)?, Fingerprints::load(forest)?.identity());
+            let numbers = [identity, last.commit, last.time].map(u64::to_be_bytes).concat();
+            Ok::<_, Error>((
+                last,
+                self.signer.sign(&name, vec![numbers.into(), forest.last_mark()?.root.0.to_vec().into()]),
+            ))
+        })?;
+        let found = match self.objects.get(&name)? {
+            Some(found) => found,
+            None => {
+                ensure!(
+                    !directory.join(RESTORED).exists() && !directory.join(HALTED).exists(),
+                    "a restored or halted ledger cannot move onto a bucket; serve it without --bucket until it takes events"
+                );
+                ensure!(
+                    self.objects.list("commits", "commits", 1)?.is_empty(),
+                    self.objects.damaged(&name, "is missing")
+                );
+                match self.objects.create(&name, &start.parts)? {
+                    Outcome::Stored => start.parts.concat().into(),
+                    Outcome::Lost => self.objects.require(&name)?,
+                }
+            }
+        };
+        ensure!(
+            body_hash(&found) == Some(start.hash),
+            "{url} holds another history than this directory. To follow that one, serve a directory with only its `keys`; to move \
+             this one, give an empty prefix"
+        );
+        Ok(store.with(|forest| {
+            let mut batch = forest.batch();
+            Link { number: last.commit, hash: start.hash, writer: 0 }.stage(&mut batch);
+            self.signer.public.iter().for_each(|key| batch.put(SIGNERS, key.to_string().as_bytes(), &[]));
+            cut(forest, last)?.iter().for_each(|start| batch.put(PIECES, &start.to_be_bytes(), &0_u64.to_be_bytes()));
+            forest.write(batch)
+        })?)
+    }
+
+    /// Stores all content and then the first snapshot, which ends the move.
+    fn move_all(&self, directory: &Directory, store: &Store) -> Result<(), Error> {
+        let (files, url) = (directory.join(CONTENT), &self.objects.url);
+        tracing::info!(url, "moving the ledger onto the bucket");
+        let (starts, end) = store.with(|forest| {
+            let rows = rows::scan(forest, PIECES, &[], |_| true, usize::MAX)?;
+            let starts = rows.iter().map(|(key, _)| key.as_slice().try_get_u64()).collect::<Result<Vec<_>, _>>()?;
+            Ok::<_, Error>((starts, Trailer::at_or_before(forest, u64::MAX)?.content_end))
+        })?;
+        let spans: Vec<(u64, u64)> = starts.iter().copied().zip(starts.iter().copied().skip(1).chain([end])).collect();
+        let store_piece = |&(address, next): &(u64, u64)| {
+            let name = pieces::name(0, address);
+            if self.objects.has(&name)? {
+                return Ok(());
+            }
+            let length = if content::same_file(address, next) {
+                next - address
+            } else {
+                content::rest_of_file(&files, address)?
+            };
+            self.create_piece(&name, Bytes::from(Files::new(&files).read(Extent { address, length: length as u32 })?))
+        };
+        spans
+            .chunks(TOGETHER)
+            .try_for_each(|spans| together(spans, store_piece).into_iter().collect::<Result<(), _>>())?;
+        self.snapshot(store, &directory.join(SCRATCH), &mut Default::default(), || true).map(drop)
+    }
+
+    /// Fills `directory` from the last snapshot that verifies.
+    fn restore(&self, directory: &Directory) -> Result<Store> {
+        let (scratch, db, files, url) =
+            (directory.join(SCRATCH), directory.join(DB), directory.join(CONTENT), &self.objects.url);
+        let mut damage = None;
+        for name in self.snapshots()?.iter().rev() {
+            tracing::info!(url, snapshot = name, "filling the directory from the bucket");
+            drop(fs::remove_dir_all(&scratch));
+            match self.download(name, &scratch) {
+                Err(error @ Error::Damaged(_)) => {
+                    tracing::error!(error = %damage.insert(error), "a snapshot is passed over")
+                }
+                downloaded => {
+                    downloaded?;
+                    // A store that is there has no events, and any content belongs to a store that is gone.
+                    [&db, &files].into_iter().filter(|it| it.exists()).try_for_each(fs::remove_dir_all)?;
+                    DirBuilder::new().mode(0o700).create(&files)?;
+                    Store::open(&scratch)?.with(|forest| {
+                        let (end, mut batch) = (Trailer::at_or_before(forest, u64::MAX)?.content_end, forest.batch());
+                        pieces::set_fetched_from(&mut batch, end);
+                        content::reserve(&files, end).and_then(|()| forest.write(batch))
+                    })?;
+                    // Last, so that a crash before here leaves no store.
+                    fs::rename(&scratch, &db).and_then(|()| sync_directory(&directory.join(".")))?;
+                    directory.remove(RESTORED)?;
+                    return Ok(Store::open(&db)?);
+                }
+            }
+        }
+        match damage {
+            Some(error) => Err(error).context("no snapshot verifies"),
+            None => bail!(
+                "{url} holds no ledger yet, and this directory has none to put there; start the one that `init` made first"
+            ),
+        }
+    }
+}
+
+/// The addresses at which the pieces of the content up to `last` start. Each holds whole commits, and lies in one file.
+fn cut(forest: &Forest, last: Trailer) -> Result<Vec<u64>, Error> {
+    let mut starts = vec![0];
+    for commit in 1..=last.commit {
+        let end = Trailer::at_or_before(forest, commit)?.content_end;
+        // An address in the next file is far more than a piece away.
+        starts.extend(starts.last().filter(|start| end - **start >= PIECE_BYTES).map(|_| end));
+    }
+    starts.retain(|start| *start < last.content_end);
+    Ok(starts)
+}

@@ -1,0 +1,76 @@
+//! Rows to be written together, and the transcript by which another store can write the same.
+//!
+//! A transcript has, for each row: its column (u8), its table's letter (u8), the key's length (u32), the key, the value's
+//! length (u32, all ones for a row that is deleted) and the value. Integers are big-endian.
+
+use std::collections::BTreeSet;
+
+use bytes::{Buf, BufMut};
+use rocksdb::WriteBatch;
+
+use crate::{Error, Forest, Table, table::Column};
+
+const DELETED: u32 = u32::MAX;
+
+/// Rows to be written together.
+pub struct Batch<'a> {
+    forest: &'a Forest,
+    pub(crate) rows: WriteBatch,
+    transcript: Option<Vec<u8>>,
+}
+
+impl Forest {
+    /// An empty batch, for [`Forest::write`].
+    pub fn batch(&self) -> Batch<'_> {
+        Batch { forest: self, rows: WriteBatch::default(), transcript: None }
+    }
+}
+
+impl Batch<'_> {
+    /// Adds a row.
+    pub fn put(&mut self, table: Table, key: &[u8], value: &[u8]) {
+        self.rows.put_cf(self.forest.family(table), table.key(key), value);
+        self.note(table, key, Some(value));
+    }
+
+    /// Removes a row of one of the owner's tables.
+    pub fn delete(&mut self, table: Table, key: &[u8]) {
+        self.rows.delete_cf(self.forest.family(table), table.key(key));
+        self.note(table, key, None);
+    }
+
+    /// Keeps a transcript of all that is added from now on.
+    pub fn transcribe(&mut self) {
+        self.transcript = Some(Vec::new());
+    }
+
+    /// Ends the transcript, and returns it. Transcripts can be joined end to end.
+    pub fn take_transcript(&mut self) -> Vec<u8> {
+        self.transcript.take().unwrap_or_default()
+    }
+
+    /// Adds all that `transcript` has, and returns the tables that it changes.
+    pub fn replay(&mut self, mut transcript: &[u8]) -> Result<BTreeSet<Table>, Error> {
+        let (mut tables, malformed) = (BTreeSet::new(), || Error::Damaged("a transcript of rows is malformed".into()));
+        while !transcript.is_empty() {
+            let column = *Column::ALL.get(usize::from(transcript.try_get_u8()?)).ok_or_else(malformed)?;
+            let (table, length) = (Table { column, letter: transcript.try_get_u8()? }, transcript.try_get_u32()?);
+            let key = transcript.split_off(..length as usize).ok_or_else(malformed)?;
+            match transcript.try_get_u32()? {
+                DELETED => self.delete(table, key),
+                length => self.put(table, key, transcript.split_off(..length as usize).ok_or_else(malformed)?),
+            }
+            tables.insert(table);
+        }
+        Ok(tables)
+    }
+
+    fn note(&mut self, table: Table, key: &[u8], value: Option<&[u8]>) {
+        let Some(transcript) = &mut self.transcript else { return };
+        transcript.put_slice(&[table.column as u8, table.letter]);
+        transcript.put_u32(key.len() as u32);
+        transcript.put_slice(key);
+        transcript.put_u32(value.map_or(DELETED, |value| value.len() as u32));
+        transcript.put_slice(value.unwrap_or_default());
+    }
+}

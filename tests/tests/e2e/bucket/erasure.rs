@@ -1,0 +1,84 @@
+//! Erasure and expiry, in the bucket and on every machine.
+
+use std::thread;
+
+use axum::http::Method;
+
+use super::{
+    cluster::*,
+    relay::{Mishap, Relay},
+};
+use crate::world::*;
+
+const NOWHERE: [String; 0] = [];
+
+#[test]
+#[ignore = "needs MinIO"]
+fn an_erasure_reaches_the_bucket_the_standbys_and_new_machines_and_spares_the_rest() {
+    let world = World::new();
+    world.append(&[call("a", 100), call("kept", 200)]);
+    let cluster = Cluster::moving(world, &["--snapshot-commits", "10"]);
+    let (mut running, mut stopped) = (cluster.start("running", &[]), cluster.start("stopped", &[]));
+    cluster.world.append(&[call("a", 101), call("kept", 201)]);
+    one_by_one(&cluster.world.ledger, &calls("kept", 0..10));
+    cluster.wait_for_log("ledger", "a snapshot is in the bucket");
+    let is_everywhere = |text| ["running", "stopped"].iter().all(|dir| cluster.is_on_disk(dir, text));
+    eventually("the standbys have it", || is_everywhere("private 100") && is_everywhere("private 101"));
+    stopped.stop().unwrap();
+    let commits: Vec<_> =
+        cluster.minio.list("commits/").into_iter().map(|name| (cluster.minio.get(&name), name)).collect();
+
+    cluster.world.cli("erase a --reason asked").says(0, "");
+    assert_eq!(cluster.minio.with("private 10"), NOWHERE);
+    assert_eq!(cluster.minio.with("private 20").len(), 2);
+    assert!(commits.iter().all(|(object, name)| cluster.minio.get(name) == *object));
+    eventually("it reaches the standby", || !cluster.is_on_disk("running", "private 10"));
+    let (mut stopped, mut new) = (cluster.start("stopped", &[]), cluster.start("new", &[]));
+    eventually("it reaches the one that was stopped", || !cluster.is_on_disk("stopped", "private 10"));
+    cluster.wait_for_log("new", "all content has been fetched");
+    assert!(!cluster.is_on_disk("new", "private 10") && cluster.is_on_disk("new", "private 200"));
+    cluster.cli(&[&new], "export a -o a.json").says(0, "");
+    cluster.world.cli("verify a.json").says(0, "Verified");
+    for (dir, ledger) in [("running", &mut running), ("stopped", &mut stopped), ("new", &mut new)] {
+        cluster.require_sound(dir, ledger, 15);
+    }
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn expiry_reaches_them_too_even_if_it_falls_to_the_next_leader() {
+    let mut cluster = Cluster::new(&[]);
+    let _second = cluster.start("second", &["--retention", "1s"]);
+    cluster.world.append_witnessed(&calls("a", 0..2));
+    let _third = cluster.start("third", &["--takeover-seconds", "3600"]);
+    assert!(cluster.is_on_disk("third", "private 1") && cluster.minio.with("private 1").len() == 1);
+    kill(&mut cluster.world.ledger);
+    eventually("it expires everywhere", || {
+        cluster.minio.with("private").is_empty()
+            && !cluster.is_on_disk("second", "private")
+            && !cluster.is_on_disk("third", "private")
+    });
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn a_successor_finishes_an_erasure_and_a_late_rewrite_brings_nothing_back() {
+    let mut cluster = Cluster::new(&[]);
+    let relay = Relay::to(&cluster.minio.server.url);
+    cluster.world.ledger.stop().unwrap();
+    cluster.world.ledger = cluster.start_through("ledger", &relay.url, &[]);
+    cluster.world.append(&[call("a", 1), call("b", 2), call("c", 3)]);
+    // The rewrite of the first piece, which erases `a` and still has `b`.
+    relay.arm(Method::PUT, "-0000000000000000", Mishap::Held, 1);
+    let mut erase = cluster.world.command("erase a --reason asked");
+    let erasing = thread::spawn(move || Ran::of(&mut erase));
+    relay.wait_for_hit();
+    kill(&mut cluster.world.ledger);
+    erasing.join().unwrap().says(2, "");
+
+    let second = cluster.start("second", &[]);
+    eventually("the erasure is finished", || cluster.minio.with("private 1").is_empty() && leads(&second));
+    cluster.cli(&[&second], "erase b --reason asked").says(0, "");
+    relay.release();
+    assert_eq!((cluster.minio.with("private 2"), cluster.minio.with("private 3").len()), (NOWHERE.into(), 1));
+}
