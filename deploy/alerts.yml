@@ -37,12 +37,20 @@ groups:
           description: Run `counterfoil status`, and talk to that witness's operator.
 
       - alert: CounterfoilLedgerNotAccepting
-        expr: counterfoil_ledger_accepting == 0
+        expr: counterfoil_ledger_accepting + counterfoil_ledger_standby == 0
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} takes no events"
-          description: Its disk is failing, or it is held or halted after a restore. /readyz says which.
+          description: Its disk or its bucket is failing, or it is held or halted after a restore. /readyz says which.
+
+      - alert: CounterfoilNoLeader
+        expr: min by (job) (counterfoil_ledger_standby) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Every ledger of {{ $labels.job }} is a standby"
+          description: The one that leads is not being scraped, or --takeover-seconds is long.
 
       # A busy ledger is always a little ahead of its witnesses, so a backlog alone means nothing.
       # This one has never emptied, and never shrunk.
