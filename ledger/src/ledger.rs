@@ -43,6 +43,7 @@ pub(crate) enum Fault {
     Disk,
     Bucket,
     Damage,
+    Behind,
 }
 
 impl Fault {
@@ -51,6 +52,7 @@ impl Fault {
             Self::Disk => "the ledger cannot write to its disk; what was not acknowledged can be sent again",
             Self::Bucket => "the ledger cannot reach its bucket; what was not acknowledged can be sent again",
             Self::Damage => "the ledger has met damaged data, which its log names, and cannot go past it",
+            Self::Behind => "this standby is still catching up with its bucket, and its answers may be old",
         }
     }
 }
@@ -79,9 +81,14 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
+    /// Whether there is no writer, or one that may be slow to answer.
+    pub fn is_away(&self) -> bool {
+        self.is_standby || self.fault.is_some()
+    }
+
     /// Whether no further checkpoint can be expected soon.
     pub fn is_stuck(&self) -> bool {
-        self.fault.is_some() || self.hold.is_some_and(|hold| hold != Hold::Starting)
+        self.fault.is_some_and(|fault| fault != Fault::Behind) || self.hold.is_some_and(|hold| hold != Hold::Starting)
     }
 
     /// Why nothing can be appended at present.

@@ -25,6 +25,8 @@ use crate::{
 
 /// How long a stopping ledger waits for its last events to be witnessed.
 const LAST_COSIGNATURE: Duration = Duration::from_secs(5);
+/// The same where a standby may be waiting, which would see to it.
+const HANDING_OVER: Duration = Duration::from_secs(1);
 
 /// What `serve` is told.
 #[derive(clap::Args)]
@@ -134,7 +136,7 @@ pub fn serve(options: &Options, settings: Settings) -> Result<()> {
         };
         api.server().serve(socket, &options.network, tls, stopping).await?;
         let is_done = |progress: &Progress| progress.witnessed.commit >= progress.committed || progress.is_standby;
-        ledger.within(LAST_COSIGNATURE, is_done).await;
+        ledger.within(if ledger.bucket.is_some() { HANDING_OVER } else { LAST_COSIGNATURE }, is_done).await;
         Ok(())
     });
     // The writer ends with the last handle to it.

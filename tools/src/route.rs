@@ -7,6 +7,7 @@ use std::{
 };
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use tokio::time::{sleep, timeout};
 use tonic::{
     body::Body,
     codegen::http::{Request, Response},
@@ -19,12 +20,15 @@ use tower::{Service, ServiceExt};
 const TRUSTED: Duration = Duration::from_millis(500);
 /// How long an address may take to say whether it leads.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// How long a call that changes something waits for a standby to take over.
+const TAKEOVER: Duration = Duration::from_secs(10);
+const PAUSE: Duration = Duration::from_millis(100);
 
-/// Sends each call to the address that takes events. While none does, it goes to one that answers, which can still be read.
+/// Sends each call to the address that takes events. While none does, a read goes to one that answers.
 #[derive(Clone, Debug)]
 pub struct Route {
     channels: Arc<[Channel]>,
-    /// The last choice, and until when it stands.
+    /// The last that was seen to lead, and until when that stands.
     chosen: Arc<Mutex<(usize, Instant)>>,
 }
 
@@ -34,27 +38,31 @@ impl Route {
         Self { channels: channels.into(), chosen: Arc::new(Mutex::new((0, Instant::now()))) }
     }
 
-    async fn choose(&self) -> usize {
-        let lock = || self.chosen.lock().unwrap_or_else(PoisonError::into_inner);
+    async fn choose(&self, is_read: bool) -> usize {
+        let (lock, started) = (|| self.chosen.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
         let (last, until) = *lock();
-        if self.channels.len() == 1 || Instant::now() < until {
+        if self.channels.len() == 1 || started < until {
             return last;
         }
-        let ask = |(at, channel): (usize, &Channel)| {
-            let mut health = HealthClient::new(channel.clone());
-            async move { (at, tokio::time::timeout(PATIENCE, health.check(HealthCheckRequest::default())).await) }
+        let ask = async |at: usize, pause| {
+            sleep(pause).await;
+            let mut health = HealthClient::new(self.channels[at].clone());
+            let answer = timeout(PATIENCE, health.check(HealthCheckRequest::default())).await;
+            (at, answer.ok().and_then(Result::ok).map(|health| health.get_ref().status()))
         };
-        let (mut answers, mut choice) = (FuturesUnordered::from_iter(self.channels.iter().enumerate().map(ask)), None);
-        while let Some((at, answer)) = answers.next().await {
-            let Ok(Ok(health)) = answer else { continue };
-            if health.get_ref().status() == ServingStatus::Serving {
-                choice = Some(at);
-                break;
+        let mut answers = FuturesUnordered::from_iter((0..self.channels.len()).map(|at| ask(at, Duration::ZERO)));
+        let mut readable = None;
+        while let Some((at, status)) = answers.next().await {
+            if status == Some(ServingStatus::Serving) {
+                *lock() = (at, Instant::now() + TRUSTED);
+                return at;
             }
-            choice.get_or_insert(at);
+            readable = readable.or(status.map(|_| at));
+            if status.is_some() && !is_read && started.elapsed() < TAKEOVER {
+                answers.push(ask(at, PAUSE));
+            }
         }
-        *lock() = (choice.unwrap_or(last), Instant::now() + TRUSTED);
-        choice.unwrap_or(last)
+        readable.unwrap_or(last)
     }
 }
 
@@ -68,7 +76,8 @@ impl Service<Request<Body>> for Route {
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let route = self.clone();
-        async move { route.channels[route.choose().await].clone().oneshot(request).await }.boxed()
+        let (route, method) = (self.clone(), request.uri().path().rsplit('/').next().unwrap_or_default());
+        let is_read = ["Get", "List", "Watch"].iter().any(|start| method.starts_with(start));
+        async move { route.channels[route.choose(is_read).await].clone().oneshot(request).await }.boxed()
     }
 }

@@ -20,7 +20,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
 use super::Call;
-use crate::{Batch, ledger::STANDBY, write::Pending};
+use crate::{Batch, write::Pending};
 
 /// How many requests and events of one stream may be without a response. Past that, the stream is not read.
 const OPEN_REQUESTS: usize = 1 << 10;
@@ -82,15 +82,18 @@ impl Call {
             let ledger = ledger.clone();
             async move {
                 let open = open?;
-                let (acks, commit) = open.pending.synced().await?;
-                if open.wait == Wait::Witnessed {
-                    // One that has stepped back may never hear of it.
-                    ledger.until(|progress| progress.witnessed.commit >= commit || progress.is_standby).await;
-                    if ledger.progress().witnessed.commit < commit {
-                        return Err(Status::unavailable(STANDBY));
+                let answer = async {
+                    let (acks, commit) = open.pending.synced().await?;
+                    if open.wait == Wait::Witnessed {
+                        ledger.until(|progress| progress.witnessed.commit >= commit).await;
                     }
+                    Ok(AppendResponse { acks })
+                };
+                tokio::select! {
+                    biased;
+                    answer = answer => answer,
+                    why = ledger.lost_lead() => Err(why),
                 }
-                Ok(AppendResponse { acks })
             }
         })
     }

@@ -5,16 +5,20 @@
 
 use std::{
     fs::{self, DirBuilder},
+    ops::Range,
     os::unix::fs::DirBuilderExt,
     path::Path,
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use counterfoil_forest::{Error, Forest, Store};
 use counterfoil_service::{Directory, RESTORED, SCRATCH, sync_directory};
+use counterfoil_tlog::Hash;
 
-use super::{Bucket, BucketOptions, Link, TOGETHER, commits, objects::Outcome, pieces, signed::body_hash, together};
+use super::{
+    Bucket, BucketOptions, Link, TOGETHER, again, commits, objects::Outcome, pieces, signed::body_hash, together,
+};
 use crate::{
     cosign::HALTED,
     directory::{CONTENT, DB, FORMAT},
@@ -22,7 +26,7 @@ use crate::{
         Fingerprints,
         content::{self, Extent, Files},
         journal::Trailer,
-        rows::{self, PIECES, SIGNERS},
+        rows::{PIECES, SIGNERS},
     },
 };
 
@@ -32,7 +36,11 @@ const PIECE_BYTES: u64 = 4 << 20;
 impl BucketOptions {
     /// With a bucket, makes a ledger's directory of one that has only `keys`.
     pub(crate) fn adopt(&self, path: &Path) -> Result<()> {
-        if self.bucket.is_some() && path.join("keys").exists() && !path.join("format").exists() {
+        if self.bucket.is_some()
+            && path.join("keys").exists()
+            && !path.join("format").exists()
+            && !path.join(DB).exists()
+        {
             FORMAT.mark(path)?;
         }
         Ok(())
@@ -55,14 +63,7 @@ impl Bucket {
                 drop(store);
                 return self.restore(directory);
             }
-            if link.is_none() {
-                self.begin(directory, &store)?;
-            }
-            store.with(|forest| self.check(Link::require(forest)?))?;
-            if self.snapshots()?.is_empty() {
-                self.move_all(directory, &store)
-                    .with_context(|| format!("the move to {url} is not finished; start again"))?;
-            }
+            self.move_onto(directory, &store, link).with_context(|| format!("cannot move the ledger onto {url}"))?;
         }
         // A copy can lack nothing that the bucket will not give it.
         directory.remove(RESTORED)?;
@@ -81,8 +82,34 @@ impl Bucket {
         Err(self.objects.damaged(&name, why))
     }
 
-    /// Starts the chain with what `store` has. From then on it cannot be served without the bucket.
-    fn begin(&self, directory: &Directory, store: &Store) -> Result<()> {
+    /// Stores all that `store` has, or finishes that. `link` is its start of the chain, if it has got so far.
+    fn move_onto(&self, directory: &Directory, store: &Store, link: Option<Link>) -> Result<()> {
+        let start = link.map_or_else(|| self.begin(directory, store), Ok)?;
+        self.check(start)?;
+        let (is_moved, scratch, mut known) =
+            (!self.snapshots()?.is_empty(), directory.join(SCRATCH), Default::default());
+        let spans = store.with(cut)?;
+        if !is_moved {
+            tracing::info!(url = self.objects.url, "moving the ledger onto the bucket");
+            self.store_content(&directory.join(CONTENT), &spans)?;
+            self.store_parts(store, &scratch, &mut known, || true)?;
+        }
+        // Up to here the directory can still be served without the bucket.
+        store.with(|forest| {
+            let mut batch = forest.batch();
+            start.stage(&mut batch);
+            self.signer.public.iter().for_each(|key| batch.put(SIGNERS, key.to_string().as_bytes(), &[]));
+            spans.iter().for_each(|span| batch.put(PIECES, &span.start.to_be_bytes(), &0_u64.to_be_bytes()));
+            forest.write(batch)
+        })?;
+        if !is_moved {
+            self.snapshot(store, &scratch, &mut known, || true)?;
+        }
+        Ok(())
+    }
+
+    /// Starts the chain with what `store` has, unless it starts so already.
+    fn begin(&self, directory: &Directory, store: &Store) -> Result<Link> {
         let (name, url) = (commits::name(0), &self.objects.url);
         let (last, start) = store.with(|forest| {
             let (last, identity) = (Trailer::at_or_before(forest, u64::MAX)?, Fingerprints::load(forest)?.identity());
@@ -114,41 +141,21 @@ impl Bucket {
             "{url} holds another history than this directory. To follow that one, serve a directory with only its `keys`; to move \
              this one, give an empty prefix"
         );
-        Ok(store.with(|forest| {
-            let mut batch = forest.batch();
-            Link { number: last.commit, hash: start.hash, writer: 0 }.stage(&mut batch);
-            self.signer.public.iter().for_each(|key| batch.put(SIGNERS, key.to_string().as_bytes(), &[]));
-            cut(forest, last)?.iter().for_each(|start| batch.put(PIECES, &start.to_be_bytes(), &0_u64.to_be_bytes()));
-            forest.write(batch)
-        })?)
+        Ok(Link { number: last.commit, hash: start.hash, writer: 0 })
     }
 
-    /// Stores all content and then the first snapshot, which ends the move.
-    fn move_all(&self, directory: &Directory, store: &Store) -> Result<(), Error> {
-        let (files, url) = (directory.join(CONTENT), &self.objects.url);
-        tracing::info!(url, "moving the ledger onto the bucket");
-        let (starts, end) = store.with(|forest| {
-            let rows = rows::scan(forest, PIECES, &[], |_| true, usize::MAX)?;
-            let starts = rows.iter().map(|(key, _)| key.as_slice().try_get_u64()).collect::<Result<Vec<_>, _>>()?;
-            Ok::<_, Error>((starts, Trailer::at_or_before(forest, u64::MAX)?.content_end))
-        })?;
-        let spans: Vec<(u64, u64)> = starts.iter().copied().zip(starts.iter().copied().skip(1).chain([end])).collect();
-        let store_piece = |&(address, next): &(u64, u64)| {
+    fn store_content(&self, files: &Path, spans: &[Range<u64>]) -> Result<(), Error> {
+        let store = |&Range { start: address, end }: &Range<u64>| {
+            let length =
+                if content::same_file(address, end) { end - address } else { content::rest_of_file(files, address)? };
+            let content = Bytes::from(Files::new(files).read(Extent { address, length: length as u32 })?);
             let name = pieces::name(0, address);
-            if self.objects.has(&name)? {
-                return Ok(());
-            }
-            let length = if content::same_file(address, next) {
-                next - address
-            } else {
-                content::rest_of_file(&files, address)?
-            };
-            self.create_piece(&name, Bytes::from(Files::new(&files).read(Extent { address, length: length as u32 })?))
+            again(|| match self.objects.get(&name)? {
+                Some(found) if body_hash(&found) == Some(Hash::of(&[&content])) => Ok(()),
+                _ => self.create_piece(&name, content.clone()),
+            })
         };
-        spans
-            .chunks(TOGETHER)
-            .try_for_each(|spans| together(spans, store_piece).into_iter().collect::<Result<(), _>>())?;
-        self.snapshot(store, &directory.join(SCRATCH), &mut Default::default(), || true).map(drop)
+        spans.chunks(TOGETHER).try_for_each(|spans| together(spans, store).into_iter().collect())
     }
 
     /// Fills `directory` from the last snapshot that verifies.
@@ -189,14 +196,15 @@ impl Bucket {
     }
 }
 
-/// The addresses at which the pieces of the content up to `last` start. Each holds whole commits, and lies in one file.
-fn cut(forest: &Forest, last: Trailer) -> Result<Vec<u64>, Error> {
-    let mut starts = vec![0];
+/// The addresses of the pieces into which a store's content is cut. Each holds whole commits, and lies in one file.
+fn cut(forest: &Forest) -> Result<Vec<Range<u64>>, Error> {
+    let (last, mut starts) = (Trailer::at_or_before(forest, u64::MAX)?, vec![0]);
     for commit in 1..=last.commit {
         let end = Trailer::at_or_before(forest, commit)?.content_end;
         // An address in the next file is far more than a piece away.
         starts.extend(starts.last().filter(|start| end - **start >= PIECE_BYTES).map(|_| end));
     }
     starts.retain(|start| *start < last.content_end);
-    Ok(starts)
+    starts.push(last.content_end);
+    Ok(starts.windows(2).map(|pair| pair[0]..pair[1]).collect())
 }

@@ -158,11 +158,11 @@ impl Bucket {
                 let tables = batch.replay(&commit.rows)?;
                 commit.link.stage(&mut batch);
                 files.append(&commit.content)?;
+                if tables.contains(&SCRUBS) {
+                    ledger.last_erasure.store(commit.link.number, Ordering::SeqCst);
+                }
                 forest.write(batch)?;
                 *last = commit.link;
-                if tables.contains(&SCRUBS) {
-                    ledger.last_erasure.store(last.number, Ordering::SeqCst);
-                }
             }
             if !goes_on() {
                 return Ok(false);

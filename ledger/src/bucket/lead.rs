@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
 use counterfoil_forest::{Error, Forest};
+use tonic::Status;
 
 use super::{Bucket, Link, commits, lock, number_in};
 use crate::{
     Ledger,
     cosign::Hold,
-    ledger::STANDBY,
+    ledger::{Fault, Progress, STANDBY},
     store::{
         content::Appender,
         journal::Trailer,
@@ -59,6 +60,11 @@ impl Bucket {
         Ok(Pulse { writer, commit, nonce, has_resigned: body.try_get_u8()? == 1 })
     }
 
+    /// How long a ledger whose own disk has failed leaves the lead to others.
+    pub fn abstention(&self) -> Duration {
+        2 * self.takeover
+    }
+
     fn missing(&self, last: Link) -> Error {
         self.objects.damaged(&commits::name(last.number + 1), "is missing, though it was written")
     }
@@ -72,7 +78,7 @@ impl Bucket {
             _ => (),
         }
         let (mut batch, address) = (forest.batch(), Trailer::at_or_before(forest, u64::MAX)?.content_end);
-        // Shows that the disk works, or a ledger that cannot write would keep taking the lead.
+        // Cuts the content of a commit that was given up.
         Appender::open(&ledger.content, address)?;
         if last.writer != self.id {
             // They are from an earlier term, and could overwrite what its successor has added.
@@ -103,9 +109,9 @@ impl Standby {
         Self { is_checked: false, seen: None }
     }
 
-    /// Time in which the bucket could not be seen is no silence of the leader.
+    /// Time in which the bucket could not be seen is no silence of the leader, and the bucket may come back without its end.
     pub fn lose_sight(&mut self) {
-        self.seen = None;
+        *self = Self::new();
     }
 
     /// Follows the ledger's bucket, if it has one, and takes the lead if that is free. Says whether the ledger may write.
@@ -114,6 +120,7 @@ impl Standby {
         let (before, started) = (Link::require(forest)?, Instant::now());
         if !self.is_checked {
             bucket.check(before)?;
+            ledger.read_progress(forest)?;
             self.is_checked = true;
         }
         // Read first, so that the commit which it names must be there afterwards.
@@ -128,6 +135,7 @@ impl Standby {
         }
         let is_own = last.writer == bucket.id;
         if !is_own && !ledger.progress().is_standby {
+            // Also if it is about to lead again, so that the witnesses are heard anew.
             ledger.step_back();
         }
         if self.seen.is_none_or(|(seen, _)| seen != (last.number, pulse)) {
@@ -136,10 +144,15 @@ impl Standby {
         let is_silent = self.seen.is_some_and(|(_, since)| started.saturating_duration_since(since) >= bucket.takeover);
         let is_free = is_own || is_silent || last.is_start() || (pulse.has_resigned && pulse.writer == last.writer);
         if is_level && is_free && ledger.progress().hold != Some(Hold::Halted) && bucket.claim(ledger, forest, last)? {
+            // The pulse starts now, since loading the writer may take longer than the others wait.
+            ledger.progress.send_modify(|progress| (progress.fault, progress.is_standby) = (None, false));
             return Ok(true);
         }
+        if !ledger.progress().is_standby {
+            ledger.step_back();
+        }
         ledger.progress.send_modify(|progress| {
-            (progress.fault, progress.is_standby) = (None, true);
+            progress.fault = (!is_level).then_some(Fault::Behind);
             progress.looks += u64::from(is_level);
         });
         Ok(false)
@@ -159,6 +172,15 @@ impl Ledger {
         }
         *lock(&bucket.confirmed) = started;
         Ok(())
+    }
+
+    /// Returns once another ledger leads, or may. What waits for this one had then better be sent there.
+    pub(crate) async fn lost_lead(&self) -> Status {
+        if self.bucket.is_none() {
+            return std::future::pending().await;
+        }
+        self.until(Progress::is_away).await;
+        Status::unavailable(self.progress().trouble().unwrap_or(STANDBY))
     }
 
     /// Becomes a standby, and returns the error for what was being written.

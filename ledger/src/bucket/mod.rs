@@ -31,6 +31,7 @@ use std::{
 use anyhow::{Context, Result};
 use clap::value_parser;
 pub(crate) use commits::Link;
+use counterfoil_forest::Error;
 use counterfoil_tlog::SignerKey;
 pub(crate) use lead::{POLL, Standby};
 use objects::Objects;
@@ -104,4 +105,10 @@ fn together<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec
         let threads: Vec<_> = items.iter().map(|item| scope.spawn(|| work(item))).collect();
         threads.into_iter().map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
     })
+}
+
+/// Tries one step of a long transfer up to three times, so that one lost connection does not undo the rest.
+fn again<T>(step: impl Fn() -> Result<T, Error>) -> Result<T, Error> {
+    let retry = |error| if matches!(error, Error::Remote(_)) { step() } else { Err(error) };
+    step().or_else(retry).or_else(retry)
 }

@@ -7,8 +7,12 @@ use bytes::Bytes;
 use counterfoil_forest::Error;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::{
-    BackoffConfig, Error as Refusal, ObjectStore, ObjectStoreExt, ObjectStoreScheme, PutMode, PutPayload, RetryConfig,
-    UpdateVersion, aws::AmazonS3Builder, azure::MicrosoftAzureBuilder, gcp::GoogleCloudStorageBuilder, path::Path,
+    BackoffConfig, ClientConfigKey, Error as Refusal, ObjectStore, ObjectStoreExt, ObjectStoreScheme, PutMode,
+    PutPayload, RetryConfig, UpdateVersion,
+    aws::{AmazonS3Builder, AmazonS3ConfigKey},
+    azure::{AzureConfigKey, MicrosoftAzureBuilder},
+    gcp::{GoogleCloudStorageBuilder, GoogleConfigKey},
+    path::Path,
     prefix::PrefixStore,
 };
 use tokio::runtime::{Builder, Runtime};
@@ -16,7 +20,8 @@ use url::Url;
 
 /// How long a request may take, and a second more for each [`SLOWEST`] bytes.
 const PATIENCE: Duration = Duration::from_secs(5);
-const SLOWEST: u64 = 2 << 20;
+/// Many requests may share a link.
+const SLOWEST: u64 = 64 << 10;
 /// A listing may have many pages.
 const LISTING_BYTES: u64 = 60 * SLOWEST;
 
@@ -44,17 +49,39 @@ impl Objects {
         // The library's own three minutes would keep clients from hearing that the bucket is away.
         let backoff = BackoffConfig { max_backoff: Duration::from_millis(500), ..BackoffConfig::default() };
         let retry = RetryConfig { backoff, max_retries: 2, retry_timeout: PATIENCE };
+        // Each request here has a limit that follows its size.
+        let (limit, none) = (ClientConfigKey::Timeout, "1day");
         let (store, prefix): (Box<dyn ObjectStore>, _) = match ObjectStoreScheme::parse(url) {
-            Ok((ObjectStoreScheme::AmazonS3, prefix)) => {
-                (Box::new(AmazonS3Builder::from_env().with_url(url.clone()).with_retry(retry).build()?), prefix)
-            }
-            Ok((ObjectStoreScheme::GoogleCloudStorage, prefix)) => (
-                Box::new(GoogleCloudStorageBuilder::from_env().with_url(url.clone()).with_retry(retry).build()?),
+            Ok((ObjectStoreScheme::AmazonS3, prefix)) => (
+                Box::new(
+                    AmazonS3Builder::from_env()
+                        .with_config(AmazonS3ConfigKey::Client(limit), none)
+                        .with_url(url.clone())
+                        .with_retry(retry)
+                        .build()?,
+                ),
                 prefix,
             ),
-            Ok((ObjectStoreScheme::MicrosoftAzure, prefix)) => {
-                (Box::new(MicrosoftAzureBuilder::from_env().with_url(url.clone()).with_retry(retry).build()?), prefix)
-            }
+            Ok((ObjectStoreScheme::GoogleCloudStorage, prefix)) => (
+                Box::new(
+                    GoogleCloudStorageBuilder::from_env()
+                        .with_config(GoogleConfigKey::Client(limit), none)
+                        .with_url(url.clone())
+                        .with_retry(retry)
+                        .build()?,
+                ),
+                prefix,
+            ),
+            Ok((ObjectStoreScheme::MicrosoftAzure, prefix)) => (
+                Box::new(
+                    MicrosoftAzureBuilder::from_env()
+                        .with_config(AzureConfigKey::Client(limit), none)
+                        .with_url(url.clone())
+                        .with_retry(retry)
+                        .build()?,
+                ),
+                prefix,
+            ),
             _ => bail!(
                 "write s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX, with any endpoint in AWS_ENDPOINT"
             ),

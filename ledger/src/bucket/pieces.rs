@@ -53,7 +53,7 @@ fn piece_at(forest: &Forest, address: u64) -> Result<(u64, String), Error> {
 }
 
 /// The keys that may have signed a piece. One that is retired still vouches for old content, which must match its record too.
-pub(super) fn signers(bucket: &Bucket, forest: &Forest) -> Result<Vec<VerifierKey>, Error> {
+fn signers(bucket: &Bucket, forest: &Forest) -> Result<Vec<VerifierKey>, Error> {
     let former = rows::scan(forest, SIGNERS, &[], |_| true, usize::MAX)?;
     let former = former.iter().filter_map(|(key, _)| str::from_utf8(key).ok()?.parse().ok());
     Ok(bucket.signer.public.iter().cloned().chain(former).collect())
@@ -108,7 +108,10 @@ impl Bucket {
     /// Erases `scrubs` in the piece that starts at `start`. Any ledger may do so at any time, even one that was paused in the
     /// middle, since it replaces only the version that it read.
     fn erase_in(&self, forest: &Forest, (start, name): &(u64, String), scrubs: &[Row]) -> Result<(), Error> {
-        while let Some((object, version)) = self.objects.get_versioned(name)? {
+        loop {
+            // One that is missing may be put back.
+            let (object, version) =
+                self.objects.get_versioned(name)?.ok_or_else(|| self.objects.damaged(name, "is missing"))?;
             let mut piece =
                 Piece { start: *start, content: self.verify_by(name, &object, &signers(self, forest)?)?.0.into() };
             if !piece.erase(forest, scrubs)? {

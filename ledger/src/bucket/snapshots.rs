@@ -15,9 +15,9 @@ use std::{
 use bytes::Bytes;
 use counterfoil_forest::{Error, Store};
 use counterfoil_service::sync_directory;
-use counterfoil_tlog::{Hash, VerifierKey};
+use counterfoil_tlog::Hash;
 
-use super::{Bucket, Link, TOGETHER, number_in, pieces, together};
+use super::{Bucket, Link, TOGETHER, again, number_in, together};
 
 const PART_BYTES: u64 = 8 << 20;
 /// How many are kept beside the first. A machine may still be reading the one before the last.
@@ -69,14 +69,25 @@ impl Bucket {
         goes_on: impl Fn() -> bool,
     ) -> Result<u64, Error> {
         let number = store.with(Link::require)?.number;
+        self.store_parts(store, scratch, known, goes_on)?;
+        let name = format!("snapshots/{number:020}");
+        self.objects.put(&name, &self.signer.sign(&name, vec![known.encode()]).parts)?;
+        Ok(number)
+    }
+
+    /// All of [`Self::snapshot`] but its last step, by which others come to know of it.
+    pub(super) fn store_parts(
+        &self,
+        store: &Store,
+        scratch: &Path,
+        known: &mut Files,
+        goes_on: impl Fn() -> bool,
+    ) -> Result<(), Error> {
         drop(fs::remove_dir_all(scratch));
         store.snapshot(scratch)?;
         let files = self.upload(scratch, known, goes_on);
         fs::remove_dir_all(scratch)?;
-        *known = files?;
-        let name = format!("snapshots/{number:020}");
-        self.objects.put(&name, &self.signer.sign(&name, vec![known.encode()]).parts)?;
-        Ok(number)
+        files.map(|files| *known = files)
     }
 
     fn upload(&self, directory: &Path, known: &Files, goes_on: impl Fn() -> bool) -> Result<Files, Error> {
@@ -99,7 +110,8 @@ impl Bucket {
                 }
                 let (hash, part) = (Hash::of(&[&part]).hex(), std::mem::take(&mut part));
                 if stored.insert(part_name(&hash)) {
-                    self.objects.put(&part_name(&hash), &[part.into()])?;
+                    let part = [Bytes::from(part)];
+                    again(|| self.objects.put(&part_name(&hash), &part))?;
                 }
                 parts.push(hash);
             }
@@ -109,28 +121,26 @@ impl Bucket {
     }
 
     /// Deletes the snapshots that are not kept, and the parts that only they have.
-    pub(super) fn prune(&self, store: &Store) -> Result<(), Error> {
+    pub(super) fn prune(&self) -> Result<(), Error> {
         // Listed first, so that a ledger that is paused here deletes no part that its successor adds.
         let mut unused = BTreeSet::from_iter(self.objects.list("parts", "parts", usize::MAX)?);
-        let (mut kept, trusted) = (self.snapshots()?, store.with(|forest| pieces::signers(self, forest))?);
+        let mut kept = self.snapshots()?;
         let old: Vec<String> =
             if kept.len() > KEPT + 1 { kept.drain(1..kept.len() - KEPT).collect() } else { Vec::new() };
         self.objects.delete(&old)?;
         for name in kept {
-            self.files(&name, &trusted)?.0.values().flatten().for_each(|hash| _ = unused.remove(&part_name(hash)));
+            // It need not verify to keep its parts.
+            let object = self.objects.get(&name)?.unwrap_or_default();
+            String::from_utf8_lossy(&object).split_whitespace().for_each(|hash| _ = unused.remove(&part_name(hash)));
         }
         self.objects.delete(&Vec::from_iter(unused))
     }
 
-    fn files(&self, name: &str, trusted: &[VerifierKey]) -> Result<Files, Error> {
-        Ok(Files::decode(&self.verify_by(name, &self.objects.require(name)?, trusted)?.0))
-    }
-
     /// Writes the snapshot `name` into the new `directory`.
     pub(super) fn download(&self, name: &str, directory: &Path) -> Result<(), Error> {
-        let files = self.files(name, &self.signer.public)?;
+        let files = Files::decode(&self.verify(name, &self.objects.require(name)?)?.0);
         DirBuilder::new().mode(0o700).create(directory)?;
-        let part = |hash: &String| match self.objects.require(&part_name(hash))? {
+        let part = |hash: &String| match again(|| self.objects.require(&part_name(hash)))? {
             part if Hash::of(&[&part]).hex() == *hash => Ok(part),
             _ => Err(self.objects.damaged(&part_name(hash), "does not make its hash")),
         };

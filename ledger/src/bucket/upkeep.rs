@@ -12,7 +12,7 @@ use super::{
     lock,
     snapshots::Files,
 };
-use crate::{Ledger, cosign::Hold};
+use crate::{Ledger, cosign::Hold, ledger::Fault};
 
 /// A leader whose writer has been stuck so long stops its pulse, so that another takes over.
 const STUCK: Duration = Duration::from_secs(30);
@@ -23,9 +23,18 @@ pub(crate) fn start_upkeep(ledger: &Arc<Ledger>, stopping: &CancellationToken) {
     if ledger.bucket.is_none() {
         return;
     }
-    repeat(ledger, "the pulse cannot be written", BEAT, |ledger, bucket| {
-        if ledger.is_leading() && lock(&bucket.confirmed).elapsed() < STUCK {
-            bucket.beat(ledger.store.with(Link::require)?.number, false)?;
+    let is_ending = stopping.clone();
+    repeat(ledger, "the pulse cannot be written", BEAT, move |ledger, bucket| {
+        if !ledger.is_leading() || is_ending.is_cancelled() {
+            return Ok(BEAT);
+        }
+        // Another is about to take over, and the writer's thread may be in no state to tell the clients.
+        let give_up = |fault| ledger.progress.send_modify(|progress| _ = progress.fault.get_or_insert(fault));
+        if lock(&bucket.confirmed).elapsed() > STUCK {
+            tracing::error!("the writer has been stuck for {STUCK:?}, so this ledger leaves the lead to another");
+            give_up(Fault::Disk);
+        } else {
+            bucket.beat(ledger.store.with(Link::require)?.number, false).inspect_err(|_| give_up(Fault::Bucket))?;
         }
         Ok(BEAT)
     });
@@ -41,7 +50,7 @@ pub(crate) fn start_upkeep(ledger: &Arc<Ledger>, stopping: &CancellationToken) {
             let goes_on = || !stopping.is_cancelled() && !ledger.progress().is_standby;
             let commit =
                 *last.insert(bucket.snapshot(&ledger.store, &ledger.directory.join(SCRATCH), &mut known, goes_on)?);
-            bucket.prune(&ledger.store)?;
+            bucket.prune()?;
             tracing::info!(commit, "a snapshot is in the bucket");
         }
         Ok(BEAT)

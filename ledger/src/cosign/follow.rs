@@ -87,7 +87,8 @@ impl Follower {
         let (cosignature, time) =
             self.witness().key.check(&note)?.context("it signs with another key than the policy's")?;
         let (cosignature, kept) = (cosignature.clone(), mark.clone());
-        self.ledger.with(move |ledger, forest| ledger.keep(forest, &kept, cosignature)).await?;
+        let is_first = !self.ledger.quorum.standings.borrow()[self.position].has_agreed();
+        self.ledger.with(move |ledger, forest| ledger.keep(forest, &kept, cosignature, is_first)).await?;
         let time = Timestamp { seconds: Timestamp::MAX_SECONDS.min(time as i64), nanos: 0 };
         self.update(|standing| (standing.shown.size, standing.shown.cosigned_time) = (mark.size, Some(time)));
         self.note_problem(String::new());

@@ -75,8 +75,15 @@ impl Ledger {
         if at < rally { rally } else { progress.published.size }
     }
 
-    /// Stores a cosignature of `mark` that has been checked.
-    pub(super) fn keep(&self, forest: &Forest, mark: &Mark, cosignature: Signature) -> Result<(), Error> {
+    /// Stores a cosignature of `mark` that has been checked. A witness's first of a term goes to the bucket even if it is
+    /// known, since the last term may have ended before it got there.
+    pub(super) fn keep(
+        &self,
+        forest: &Forest,
+        mark: &Mark,
+        cosignature: Signature,
+        is_first: bool,
+    ) -> Result<(), Error> {
         let _merging = self.quorum.merging.lock().unwrap_or_else(PoisonError::into_inner);
         let mut signed = self.cosignatures(forest, mark)?;
         let earlier = signed.note().signatures.len();
@@ -94,7 +101,9 @@ impl Ledger {
         let (transcript, is_further) =
             (batch.take_transcript(), has_quorum && mark.size > self.progress().witnessed.size);
         forest.write(batch)?;
-        if let Some(bucket) = self.bucket.as_ref().filter(|_| is_further || signed.note().signatures.len() > earlier) {
+        if let Some(bucket) =
+            self.bucket.as_ref().filter(|_| is_first || is_further || signed.note().signatures.len() > earlier)
+        {
             bucket.relay(&transcript);
         }
         if is_further {

@@ -12,7 +12,7 @@ use tonic::Status;
 use super::Batch;
 use crate::{
     decide::{Desk, Errand, Halt, errand},
-    ledger::{Fault, Progress},
+    ledger::Progress,
 };
 
 /// The most that may wait for a commit, over all streams.
@@ -93,9 +93,8 @@ impl Intake {
     }
 
     async fn room(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Status> {
-        // The writer's thread is then waiting for the bucket, and would be slow to say so.
-        let is_away = |progress: &Progress| progress.is_standby || progress.fault == Some(Fault::Bucket);
-        if let Some(trouble) = Some(self.progress.borrow()).filter(|it| is_away(it)).and_then(|it| it.trouble()) {
+        // The writer's thread may be waiting for the bucket or the disk, and would be slow to say so.
+        if let Some(trouble) = Some(self.progress.borrow()).filter(|it| it.is_away()).and_then(|it| it.trouble()) {
             return Err(Status::unavailable(trouble));
         }
         self.room.clone().acquire_many_owned(bytes.min(BYTES_IN_FLIGHT) as u32).await.map_err(|_| stopped())

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     Ledger,
-    bucket::{self, Standby},
+    bucket::{self, Bucket, Standby},
     decide::{Desk, Errand, Office},
     ledger::Fault,
 };
@@ -160,7 +160,8 @@ impl State {
     }
 
     fn commit(&mut self, appends: &[Append], errands: &mut [Box<dyn Errand>]) -> Result<Vec<Outcomes>, Status> {
-        if (self.writer.is_none() || self.ledger.store.has_failed()) && Instant::now() >= self.next_retry {
+        let is_in_doubt = self.ledger.store.has_failed() || self.ledger.progress().fault.is_some();
+        if (self.writer.is_none() || is_in_doubt) && Instant::now() >= self.next_retry {
             self.load().map_err(|error| self.fail(&error))?;
         }
         if self.writer.is_some() {
@@ -228,7 +229,7 @@ impl State {
         self.ledger.noticed.send_if_modified(|last| std::mem::replace(last, office.noticed) != office.noticed);
         self.ledger.progress.send_modify(|progress| {
             (progress.committed, progress.published) = (writer.committed(), writer.published());
-            (progress.fault, progress.is_standby) = (None, false);
+            progress.fault = None;
             if self.ledger.quorum.needs_nobody() {
                 progress.witnessed = progress.published;
             }
@@ -247,7 +248,9 @@ impl State {
                 Error::Damaged(_) => Fault::Damage,
                 _ => Fault::Disk,
             };
-            (self.last_failure, self.next_retry) = (Some(why), Instant::now() + RETRY);
+            let pause =
+                self.ledger.bucket.as_ref().filter(|_| fault != Fault::Bucket).map_or(RETRY, Bucket::abstention);
+            (self.last_failure, self.next_retry) = (Some(why), Instant::now() + pause);
             self.standby.lose_sight();
             self.ledger.progress.send_modify(|progress| progress.fault = Some(fault));
         }

@@ -52,13 +52,12 @@ impl World {
         } else {
             self.pair.witness(self.witness.address())
         };
-        command
-            .args(flags)
-            .env("LD_PRELOAD", &*FAULTY_DISK)
-            .env("FAULTY_ORDER", self.order_link(who))
-            .env("RUST_LOG", "off");
-        *self.service(who) =
-            Service::start(command.env("FAULTY_DIR", self.pair.dir.canonicalize().unwrap().join(who.name()))).unwrap();
+        *self.service(who) = Service::start(self.on_faulty_disk(who, command.args(flags))).unwrap();
+    }
+
+    pub fn on_faulty_disk<'a>(&self, who: Who, command: &'a mut Command) -> &'a mut Command {
+        command.env("LD_PRELOAD", &*FAULTY_DISK).env("FAULTY_ORDER", self.order_link(who)).env("RUST_LOG", "off");
+        command.env("FAULTY_DIR", self.pair.dir.canonicalize().unwrap().join(who.name()))
     }
 
     fn order_link(&self, who: Who) -> PathBuf {

@@ -4,7 +4,7 @@ use std::fs;
 
 use counterfoil_tlog::Hash;
 
-use super::cluster::*;
+use super::{cluster::*, relay::Relay};
 use crate::world::*;
 
 fn flipped(mut object: Vec<u8>) -> Vec<u8> {
@@ -110,4 +110,34 @@ fn a_bad_snapshot_is_passed_over_and_bad_older_content_is_not_served() {
     let (status, body) = get(&format!("{}/v1/goals/a/events", new.url));
     assert!(status == 500 && !body.contains("private"), "{body}");
     cluster.wait_for_log("new", &format!("{content} is not signed"));
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn a_leader_does_not_go_on_when_the_store_comes_back_without_its_last_commit() {
+    let mut cluster = Cluster::new(&[]);
+    let relay = Relay::to(&cluster.minio.server.url);
+    cluster.world.ledger.stop().unwrap();
+    cluster.world.ledger = cluster.start_through("ledger", &relay.url, &[]);
+    cluster.world.append_witnessed(&calls("a", 0..1));
+    relay.cut(true);
+    eventually("it knows", || !leads(&cluster.world.ledger));
+    let last = cluster.minio.list("commits/").split_off(3);
+    last.iter().for_each(|name| cluster.minio.delete(name));
+    relay.cut(false);
+    cluster.wait_for_log("ledger", "is missing, and this directory has it");
+    assert!(cluster.world.try_append(&calls("a", 1..2)).is_err() && cluster.minio.list("commits/").len() == 3);
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn an_erasure_is_not_done_while_its_object_is_missing_and_reaches_it_once_it_is_back() {
+    let cluster = Cluster::new(&[]);
+    cluster.world.append(&calls("a", 0..1));
+    let name = cluster.minio.with("private 0").remove(0);
+    let object = cluster.minio.get(&name).unwrap();
+    cluster.minio.delete(&name);
+    cluster.world.cli("erase a --reason asked").says(2, "damaged");
+    cluster.minio.put(&name, object);
+    eventually("it is rewritten", || cluster.minio.with("private 0").is_empty());
 }

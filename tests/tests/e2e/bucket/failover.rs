@@ -8,7 +8,7 @@ use std::{
 };
 
 use axum::http::Method;
-use counterfoil::Ledger;
+use counterfoil::{Ledger, local::Service};
 use counterfoil_proto::{
     event::Event,
     ledger::{Ack, Wait},
@@ -21,7 +21,7 @@ use super::{
     cluster::*,
     relay::{Mishap, Relay},
 };
-use crate::{crash::Done, world::*};
+use crate::{crash::Done, faults::Who, world::*};
 
 /// Counts what a load has had acknowledged.
 struct Load(AtomicUsize);
@@ -155,6 +155,28 @@ fn behind_a_relay() -> (Cluster, Relay) {
 
 #[test]
 #[ignore = "needs MinIO"]
+fn clients_leave_a_leader_that_is_cut_off_from_the_bucket() {
+    let (cluster, relay) = behind_a_relay();
+    let second = cluster.start("second", &[]);
+    let acks = under_load(&client(&[&cluster.world.ledger, &second]), |_| relay.cut(true));
+    cluster.require_witnessed(&second, &acks);
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn a_leader_that_cannot_write_its_content_leaves_the_lead_to_another() {
+    let mut cluster = Cluster::new(&[]);
+    cluster.world.ledger.stop().unwrap();
+    let mut faulty = cluster.command("ledger", &cluster.minio.server.url);
+    cluster.world.ledger = Service::start(cluster.world.on_faulty_disk(Who::Ledger, &mut faulty)).unwrap();
+    let second = cluster.start("second", &[]);
+    let acks =
+        under_load(&client(&[&cluster.world.ledger, &second]), |_| cluster.world.order(Who::Ledger, "full .dat"));
+    cluster.require_witnessed(&second, &acks);
+}
+
+#[test]
+#[ignore = "needs MinIO"]
 fn a_write_that_timed_out_but_landed_is_read_back_and_acknowledged() {
     let (cluster, relay) = behind_a_relay();
     relay.arm(Method::PUT, "/commits/", Mishap::Unanswered, 1);
@@ -227,6 +249,8 @@ fn resends_reservations_approvals_stops_and_holds_carry_over() {
 
     kill(&mut cluster.world.ledger);
     let both = [&cluster.world.ledger, &second];
+    // An order that is given during the takeover waits for it.
+    cluster.cli(&both, "hold refund-1 --reason lawsuit").says(0, "");
     let again = append(&urls(&both), &calls("a", 0..3), 3, Wait::Witnessed);
     assert!(leaves(&again) == leaves(&first) && again.iter().all(|ack| stored(ack).resent));
     cluster.cli(&both, "show pipeline-1 --receipt").says(0, "Still reserved: 3.00 EUR");
@@ -250,7 +274,7 @@ fn a_runtime_that_watches_a_ledger_cut_off_from_the_bucket_still_hears_a_stop() 
     cluster.world.cli("stop a --reason first").says(0, "");
     let mut notices = Box::pin(client(&[&cluster.world.ledger, &second]).watch("", 0));
     assert_eq!(run(notices.next()).unwrap().unwrap().goal, "a");
-    relay.cut();
+    relay.cut(true);
     eventually("the standby leads", || leads(&second));
     cluster.cli(&[&second], "stop b --reason second").says(0, "");
     assert_eq!(

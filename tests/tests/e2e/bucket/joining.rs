@@ -42,7 +42,7 @@ fn a_local_ledger_moves_and_a_new_machine_needs_only_the_keys() {
 
 #[test]
 #[ignore = "needs MinIO"]
-fn a_move_that_is_cut_short_goes_on() {
+fn a_move_that_is_cut_short_leaves_the_ledger_usable_and_goes_on() {
     let mut world = World::new();
     world.append_witnessed(&calls("a", 0..5));
     world.ledger.stop().unwrap();
@@ -54,6 +54,7 @@ fn a_move_that_is_cut_short_goes_on() {
     relay.wait_for_hit();
     kill(&mut moving);
     cluster.refused("new").says(2, "holds no ledger yet");
+    Service::start(&mut cluster.world.pair.ledger(&own_address())).unwrap().stop().unwrap();
     let _leader = cluster.start("ledger", &[]);
     let mut new = cluster.start("new", &[]);
     cluster.wait_for_log("new", FETCHED);

@@ -51,9 +51,9 @@ impl Relay {
         *self.shared.next.lock().unwrap() = Some((method, path, mishap, times));
     }
 
-    /// From now on nothing gets through.
-    pub fn cut(&self) {
-        self.shared.is_cut.send_replace(true);
+    /// Nothing gets through while it `is_cut`.
+    pub fn cut(&self, is_cut: bool) {
+        self.shared.is_cut.send_replace(is_cut);
     }
 
     pub fn wait_for_hit(&self) {

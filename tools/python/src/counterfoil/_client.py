@@ -43,7 +43,7 @@ class Link:
     def close(self) -> None:
         self.outbox.close()
         self.rpc.close()
-        for thread in (self.rpc.thread, self.outbox.thread, self.notices.thread):
+        for thread in (*self.rpc.threads, self.outbox.thread, self.notices.thread):
             thread.join(1)
 
 

@@ -21,7 +21,7 @@ PAUSE = 0.1
 LONG_PAUSE = 1
 
 _PULSE_SECONDS = 3
-# With several addresses, how often the one in use is asked whether it leads, and how long any may take to answer.
+# With several addresses, how often each is asked whether it leads, and how long it may take to answer.
 _LEADER_PULSE_SECONDS = 0.5
 _LEADER_SECONDS = 2
 # A HealthCheckResponse that says SERVING.
@@ -72,11 +72,18 @@ class Rpc:
         # Held while a call starts, which fails on a channel that has just been closed.
         self._lock = threading.RLock()
         self._channel = self._open(self.url)
+        # Whether each address led when it was last asked. There is nothing to ask if it is the only one.
+        self._leading: dict[str, bool] = {}
+        self._probes = {url: self._open(url) for url in self._urls if len(self._urls) > 1}
         # Set once the ledger that leads has been looked for.
         self.located = threading.Event()
-        listen = self._listen if len(self._urls) == 1 else self._follow_leader
-        self.thread = threading.Thread(target=listen, name="counterfoil-pulse", daemon=True)
-        self.thread.start()
+        if not self._probes:
+            self.located.set()
+        self.threads = [threading.Thread(target=self._listen, name="counterfoil-pulse", daemon=True)]
+        for url in self._probes:
+            self.threads.append(threading.Thread(target=self._probe, args=[url], name="counterfoil-probe", daemon=True))
+        for thread in self.threads:
+            thread.start()
 
     def refresh(self) -> Secrets:
         """Takes up credentials that have changed, and gives those now in use. Do this before each call.
@@ -129,7 +136,8 @@ class Rpc:
         with self._lock:
             self.closed.set()
             self.located.set()
-            self._channel.close()
+            for channel in (self._channel, *self._probes.values()):
+                channel.close()
 
     def _metadata(self) -> tuple[tuple[str, str], ...]:
         # Not as call credentials, which gRPC does not send on loopback without TLS.
@@ -150,21 +158,23 @@ class Rpc:
             left, self._channel, self.url = self._channel, self._open(url), url
         left.close()
 
-    def _follow_leader(self) -> None:
-        while not self.closed.is_set():
-            self.refresh()
-            if not _leads(self._channel):
-                # The one in use comes last, on a new channel, since only its connection may have died.
-                for url in sorted(self._urls, key=lambda url: url == self.url):
-                    with self._open(url) as channel:
-                        if not self.closed.is_set() and _leads(channel):
-                            self._move(url)
-                            break
-            self.located.set()
-            self.closed.wait(_LEADER_PULSE_SECONDS)
+    def _probe(self, url: str) -> None:
+        """Moves to `url` when it leads and the one in use does not. Each has a thread, so a silent one delays none."""
+        while True:
+            status = _status(self._probes[url])
+            self._leading[url] = status == _SERVING
+            if self._leading[url] and not self._leading.get(self.url):
+                self._move(url)
+            if self._leading[url] or len(self._leading) == len(self._probes):
+                self.located.set()
+            if self.closed.wait(_LEADER_PULSE_SECONDS):
+                return
+            with self._lock:
+                if status is None and not self.closed.is_set():
+                    self._probes[url].close()
+                    self._probes[url] = self._open(url)
 
     def _listen(self) -> None:
-        self.located.set()
         seconds = _PULSE_SECONDS
         while not self.closed.wait(_PULSE_SECONDS):
             self.refresh()
@@ -188,11 +198,11 @@ def _health(channel: grpc.Channel, seconds: float) -> bytes:
     return answer
 
 
-def _leads(channel: grpc.Channel) -> bool:
+def _status(channel: grpc.Channel) -> bytes | None:
     try:
-        return _health(channel, _LEADER_SECONDS) == _SERVING
+        return _health(channel, _LEADER_SECONDS)
     except Exception:
-        return False
+        return None
 
 
 def code(error: Exception) -> grpc.StatusCode:
