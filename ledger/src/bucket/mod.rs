@@ -107,7 +107,7 @@ fn together<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec
     })
 }
 
-/// Tries one step of a long transfer up to three times, so that one lost connection does not undo the rest.
+/// Tries a step up to three times, so that one lost connection does not undo a longer job.
 fn again<T>(step: impl Fn() -> Result<T, Error>) -> Result<T, Error> {
     let retry = |error| if matches!(error, Error::Remote(_)) { step() } else { Err(error) };
     step().or_else(retry).or_else(retry)

@@ -1,6 +1,9 @@
 //! The few things that are asked of the store. Every call blocks, and gives up after a time.
 
-use std::{sync::LazyLock, time::Duration};
+use std::{
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
 
 use anyhow::{bail, ensure};
 use bytes::Bytes;
@@ -18,10 +21,14 @@ use object_store::{
 use tokio::runtime::{Builder, Runtime};
 use url::Url;
 
+use super::again;
+
 /// How long a request may take, and a second more for each [`SLOWEST`] bytes.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// Many requests may share a link.
 const SLOWEST: u64 = 64 << 10;
+/// A write that fails within this time is tried once more.
+const QUICK: Duration = Duration::from_secs(1);
 /// A listing may have many pages.
 const LISTING_BYTES: u64 = 60 * SLOWEST;
 
@@ -122,6 +129,13 @@ impl Objects {
 
     /// Stores `object` unless the name is taken. After an error it may still turn up, at any later time.
     pub fn create(&self, name: &str, object: &[Bytes]) -> Result<Outcome, Error> {
+        // The store may have closed the connection meanwhile, and the library repeats no conditional write.
+        let started = Instant::now();
+        self.try_create(name, object)
+            .or_else(|error| if started.elapsed() < QUICK { self.try_create(name, object) } else { Err(error) })
+    }
+
+    fn try_create(&self, name: &str, object: &[Bytes]) -> Result<Outcome, Error> {
         let failure = match self.write(name, object, PutMode::Create) {
             Ok(Outcome::Stored) => return Ok(Outcome::Stored),
             Ok(Outcome::Lost) => Error::Remote(format!("{}/{name} is being written by another", self.url)),
@@ -166,6 +180,10 @@ impl Objects {
 
     /// Checks that the store refuses the writes that it must refuse. Some take the conditions and pay them no heed.
     pub fn probe(&self) -> Result<(), Error> {
+        again(|| self.try_probe())
+    }
+
+    fn try_probe(&self) -> Result<(), Error> {
         let (name, object) = (format!("probes/{:032x}", rand::random::<u128>()), |text| [Bytes::from_static(text)]);
         let first = self.write(&name, &object(b"first"), PutMode::Create)?;
         let second = self.write(&name, &object(b"second"), PutMode::Create)?;

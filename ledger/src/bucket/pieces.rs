@@ -11,7 +11,7 @@ use counterfoil_audit::Sealed;
 use counterfoil_forest::{Batch, Error, Forest};
 use counterfoil_tlog::VerifierKey;
 
-use super::{Bucket, TOGETHER, lock, objects::Outcome, together};
+use super::{Bucket, TOGETHER, again, lock, objects::Outcome, together};
 use crate::{
     Ledger,
     custody::SCRUBBING,
@@ -195,8 +195,10 @@ impl Ledger {
             }
             bucket.sweep(forest)?;
             for pieces in Vec::from_iter(pieces).chunks(TOGETHER) {
-                let (erased, mut done) =
-                    (together(pieces, |(piece, scrubs)| bucket.erase_in(forest, piece, scrubs)), forest.batch());
+                let (erased, mut done) = (
+                    together(pieces, |(piece, scrubs)| again(|| bucket.erase_in(forest, piece, scrubs))),
+                    forest.batch(),
+                );
                 for ((_, scrubs), erased) in pieces.iter().zip(erased) {
                     match erased {
                         Err(error @ Error::Damaged(_)) => damage = Err(error),
