@@ -1,4 +1,4 @@
-.PHONY: demo test test-python test-console test-bucket screenshots frameworks crash full-goal fuzz lint lint-python bench bench-bucket dist install prepare prepare-python
+.PHONY: demo test test-python test-console test-bucket screenshots frameworks crash full-goal fuzz lint lint-python lint-proto pin bench bench-bucket dist install prepare prepare-python
 
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
@@ -6,6 +6,8 @@ PROGRAMS := counterfoil counterfoil-ledger counterfoil-witness
 PREFIX ?= $(or $(CARGO_HOME),$(HOME)/.cargo)
 VENV := .deps/python/bin
 PYTEST = COUNTERFOIL_BIN="$${COUNTERFOIL_BIN:-$(abspath $(TARGET))/debug}" $(VENV)/pytest -c tools/python/pyproject.toml --rootdir .
+WITH_MINIO = minio=$$(bash tools/setup/tool.sh minio minio-server) && MINIO=$$minio
+BUF = buf=$$(bash tools/setup/tool.sh buf buf) && "$$buf"
 
 demo: prepare
 	$(CARGO) build --locked --workspace --bins
@@ -26,7 +28,13 @@ test-python: prepare-python $(if $(COUNTERFOIL_BIN),,prepare)
 # Each test starts a MinIO of its own on 127.0.0.1.
 test-bucket: prepare
 	$(CARGO) build --locked --workspace --bins
-	minio=$$(bash tools/setup/minio.sh) && MINIO=$$minio $(CARGO) test --locked --workspace --test e2e -- --ignored bucket::
+	$(WITH_MINIO) $(CARGO) test --locked --workspace --test e2e -- --ignored bucket
+
+# Saves what this version stores, and its API, as tests/pinned/VERSION.
+pin: prepare
+	$(CARGO) build --locked --workspace --bins
+	$(WITH_MINIO) VERSION=$(or $(VERSION),$(error give VERSION=vN)) $(CARGO) test --locked --workspace --test e2e -- --ignored pin_this_version
+	$(BUF) build proto --exclude-source-info -o tests/pinned/$(VERSION)/api.binpb
 
 # These two need Chromium.
 test-console: prepare prepare-python
@@ -55,11 +63,15 @@ full-goal: prepare
 fuzz:
 	bash tests/fuzz/run $(SECONDS_EACH)
 
-lint: prepare lint-python
+lint: prepare lint-python lint-proto
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(CARGO) fmt --manifest-path tests/fuzz/Cargo.toml --check
 	$(CARGO) clippy --manifest-path tests/fuzz/Cargo.toml --target-dir $(TARGET) -- -D warnings
+
+lint-proto:
+	$(BUF) lint proto
+	for api in tests/pinned/*/api.binpb; do $(BUF) breaking proto --against $$api || exit; done
 
 lint-python: prepare-python
 	$(VENV)/ruff check

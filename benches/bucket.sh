@@ -3,7 +3,7 @@
 set -euo pipefail
 load=$1
 data=$(mktemp -d "$2/minio-XXXXXX")
-minio=$(bash "$(dirname "$0")/../tools/setup/minio.sh")
+minio=$(bash "$(dirname "$0")/../tools/setup/tool.sh" minio minio-server)
 address=127.0.0.1:${MINIO_PORT:-7429}
 
 export AWS_ENDPOINT=http://$address AWS_ALLOW_HTTP=true AWS_ACCESS_KEY_ID=load AWS_SECRET_ACCESS_KEY=$RANDOM-only-for-this-run

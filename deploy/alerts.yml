@@ -42,7 +42,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} takes no events"
-          description: Its disk or its bucket is failing, or it is held or halted after a restore. /readyz says which.
+          description: Its disk or its bucket is failing, or it is paused or halted after a restore. /readyz says which.
 
       - alert: CounterfoilNoLeader
         expr: min by (job) (counterfoil_ledger_standby) == 1
@@ -50,7 +50,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Every ledger of {{ $labels.job }} is a standby"
-          description: The one that leads is not being scraped, or --takeover-seconds is long.
+          description: The one that leads is not being scraped, or --takeover-after is long.
 
       # A busy ledger is always a little ahead of its witnesses, so a backlog alone means nothing.
       # This one has never emptied, and never shrunk.

@@ -25,7 +25,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let kinds = ["opened", "handover", "approval", "message", "decided", "answered", "erased", "incident", "issued"]
         .map(|kind| format!(".counterfoil.event.v1.Event.kind.{kind}"));
     let nodes =
-        ["branch", "message", "claimed_approval", "ignored_opening", "approval", "erased", "incident", "issued"];
+        ["branch", "message", "claimed_approval", "ignored_opening", "answered", "erased", "incident", "issued"];
     let nodes = nodes.map(|kind| format!(".counterfoil.ledger.v1.Node.kind.{kind}"));
     let boxed = kinds.iter().chain(&nodes).fold(common(), |builder, path| builder.boxed(path));
     boxed.boxed(".counterfoil.event.v1.Event.traced").build_server(false).compile_fds(files.clone())?;
@@ -57,8 +57,17 @@ fn main() -> Result<(), Box<dyn Error>> {
         let path = out.join(format!("{package}.serde.rs"));
         let mut code = fs::read_to_string(&path)?;
         let enums = files.file.iter().filter(|file| file.package() == package).flat_map(|file| &file.enum_type);
+        // A short name drops one word, so an enum's name may have only one.
+        if let Some(long) = enums.clone().find(|it| it.name().chars().filter(char::is_ascii_uppercase).count() > 1) {
+            return Err(format!("the name of the enum {} has several words", long.name()).into());
+        }
         for long in enums.flat_map(|enumeration| &enumeration.value).map(|value| value.name()) {
             let short = long.split_once('_').map_or(long, |(_, short)| short).to_lowercase();
+            if !code.contains(&format!("{long:?} =>")) {
+                return Err(
+                    format!("pbjson no longer writes {long} as it did, so stored evidence could not be read").into()
+                );
+            }
             code = code.replace(&format!("{long:?},"), &format!("{short:?},"));
             code = code.replace(&format!("{long:?} =>"), &format!("{long:?} | {short:?} =>"));
         }

@@ -14,7 +14,7 @@ use counterfoil::{
 use counterfoil_audit::{Judging, fields_of, judge, tree::Builder};
 use counterfoil_proto::{
     event::{Decision, Event, Record},
-    ledger::{Verdict, Wait},
+    ledger::Wait,
     time,
 };
 use criterion::{BatchSize, Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
@@ -112,7 +112,7 @@ impl Bench {
 
     fn judge(&self, goal: &str, nodes: usize) {
         let tree = self.runtime.block_on(self.ledger.tree(goal, "")).expect("a tree");
-        let broken = tree.findings.iter().find(|finding| finding.verdict() == Verdict::Fail);
+        let broken = tree.findings.first();
         assert_eq!((tree.nodes.len(), broken), (nodes, None));
     }
 

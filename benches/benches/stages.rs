@@ -7,7 +7,7 @@ use std::time::Duration;
 use counterfoil_audit::{Stamp, seal, validate};
 use counterfoil_benches::{OPEN_GOALS, Workload};
 use counterfoil_forest::{Edge, Error, Forest, Growth, Store};
-use counterfoil_ledger::{Batch, Ledger, Tuning};
+use counterfoil_ledger::{Arrivals, Ledger, Tuning};
 use counterfoil_tlog::{GoalKey, Hash};
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
 
@@ -41,14 +41,14 @@ fn committing(criterion: &mut Criterion) {
     counterfoil_ledger::init(scratch.path(), "bench.example").expect("a ledger");
     let ledger =
         Ledger::open(scratch.path(), "quorum none".parse().expect("a policy"), Default::default(), None).expect("open");
-    let (intake, writer) = counterfoil_ledger::start(ledger.clone(), Tuning::DEFAULT).expect("a writer");
+    let (intake, writer) = counterfoil_ledger::start(ledger.clone(), Tuning::default()).expect("a writer");
     let runtime = tokio::runtime::Builder::new_current_thread().build().expect("a runtime");
     let mut group = criterion.benchmark_group("commit");
     group.throughput(Throughput::Elements(COMMIT_EVENTS as u64)).sample_size(20);
     group.warm_up_time(Duration::from_millis(500)).measurement_time(Duration::from_secs(3));
     group.bench_function("4096 sealed events, synced", |bencher| {
         let sealed = || {
-            let mut batch = Batch::new(&ledger, COMMIT_EVENTS, 0);
+            let mut batch = Arrivals::new(&ledger, COMMIT_EVENTS, 0);
             (0..COMMIT_EVENTS).for_each(|_| batch.push(Ok(workload.event().clone())));
             batch
         };

@@ -52,8 +52,10 @@ async fn append(
     let read = async {
         let mut client = Grpc::new(channel);
         client.ready().await?;
-        let (sent, path) =
-            (Request::new(stream::poll_fn(move |cx| queue.poll_recv(cx))), "/counterfoil.ledger.v1.Ledger/Append");
+        let (sent, path) = (
+            Request::new(stream::poll_fn(move |cx| queue.poll_recv(cx))),
+            "/counterfoil.ledger.v1.LedgerService/Append",
+        );
         let mut responses =
             client.streaming(sent, path.parse()?, ProstCodec::<_, AppendResponse>::default()).await?.into_inner();
         while let Some(AppendResponse { acks }) = responses.message().await? {

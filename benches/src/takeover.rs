@@ -5,10 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use counterfoil::{Credentials, Ledger};
 use counterfoil_benches::{OPEN_GOALS, Workload};
-use counterfoil_proto::ledger::Wait;
+use counterfoil_proto::ledger::{GetStatusRequest, Wait};
 use futures_util::{StreamExt, future::try_join, stream};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -40,6 +40,9 @@ async fn gap(dir: &Path, bucket: &str, signal: Signal) -> Result<f64> {
     });
     let lose = async {
         sleep(BEFORE).await;
+        let status =
+            Ledger::new(&rig.ledger.url, Credentials::default())?.rpc().get_status(GetStatusRequest {}).await?;
+        ensure!(status.get_ref().trouble.is_empty(), "the ledger that was to be lost does not lead");
         rig.ledger.signal(signal)
     };
     try_join(async { Ok(send.await?) }, lose).await?;

@@ -11,9 +11,10 @@ use indicatif::ProgressBar;
 
 use crate::{
     Ledger,
-    ledger::Point,
+    content::ContentReader,
+    progress::Point,
     store::{
-        ContentReader, Slot,
+        Slot,
         journal::{self, Trailer},
     },
 };
@@ -39,7 +40,7 @@ pub fn check(path: &Path, bar: &ProgressBar, mut report: impl FnMut(&str)) -> Re
     let mut found = Checked::default();
     let run = Ledger::open(path, "quorum none".parse()?, Default::default(), None).and_then(|ledger| {
         Ok(ledger.store.with(|forest| {
-            let (records, content) = (journal::Reader::new(forest), ContentReader::new(&ledger, forest));
+            let (records, content) = (journal::Records::new(forest), ContentReader::new(&ledger, forest));
             Checker { ledger: &ledger, forest, records, content, bar, report: &mut report, found: &mut found, heads: 0 }
                 .all()
         })?)
@@ -56,7 +57,7 @@ pub fn check(path: &Path, bar: &ProgressBar, mut report: impl FnMut(&str)) -> Re
 struct Checker<'a> {
     ledger: &'a Ledger,
     forest: &'a Forest,
-    records: journal::Reader<'a>,
+    records: journal::Records<'a>,
     content: ContentReader<'a>,
     bar: &'a ProgressBar,
     report: &'a mut dyn FnMut(&str),

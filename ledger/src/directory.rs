@@ -12,6 +12,8 @@ use crate::store::Fingerprints;
 pub(crate) const FORMAT: Format = Format { program: "counterfoil-ledger", version: 1 };
 pub(crate) const DB: &str = "db";
 pub(crate) const CONTENT: &str = "content";
+/// A file with the checkpoint that stopped the ledger.
+pub(crate) const HALTED: &str = "halted";
 
 /// Makes a ledger named `origin` in `path`, and returns its public key.
 pub fn init(path: &Path, origin: &str) -> Result<VerifierKey> {

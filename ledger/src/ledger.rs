@@ -7,8 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use bytes::Buf;
-use counterfoil_forest::{Error, Forest, Mark, Store};
+use counterfoil_forest::{Error, Forest, Store};
 use counterfoil_service::{Directory, blocking, store_status};
 use counterfoil_tlog::{Policy, SignerKey};
 use counterfoil_tls::ClientTls;
@@ -18,85 +17,12 @@ use tonic::Status;
 use crate::{
     BucketOptions,
     bucket::{Bucket, fetched_from},
-    cosign::{Hold, Quorum},
+    cosign::Quorum,
     directory::{CONTENT, DB, FORMAT},
     metrics::Counts,
+    progress::{Point, Progress},
     store::{Fingerprints, journal::Trailer, rows::last_notice},
 };
-
-/// A size of the root log that has a checkpoint, and the last commit that lies wholly under it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Point {
-    pub size: u64,
-    pub commit: u64,
-}
-
-impl Point {
-    /// A mark's attachment is its commit's number.
-    pub fn of(mark: &Mark) -> Self {
-        Self { size: mark.size, commit: mark.attachment.as_slice().try_get_u64().unwrap_or(0) }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fault {
-    Disk,
-    Bucket,
-    Damage,
-    Behind,
-}
-
-impl Fault {
-    fn advice(self) -> &'static str {
-        match self {
-            Self::Disk => "the ledger cannot write to its disk; what was not acknowledged can be sent again",
-            Self::Bucket => "the ledger cannot reach its bucket; what was not acknowledged can be sent again",
-            Self::Damage => "the ledger has met damaged data, which its log names, and cannot go past it",
-            Self::Behind => "this standby is still catching up with its bucket, and its answers may be old",
-        }
-    }
-}
-
-pub(crate) const STANDBY: &str = "this ledger is a standby, which only serves reads; send to the one that leads";
-
-/// How far events have come. Each stage trails the one before it.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Progress {
-    /// The last commit with events that is on disk.
-    pub committed: u64,
-    /// The last commit for whose checkpoint a reader has waited.
-    pub awaited: u64,
-    /// The latest checkpoint.
-    pub published: Point,
-    /// The latest checkpoint that a quorum has cosigned.
-    pub witnessed: Point,
-    /// Why the last write failed, or the last look at the bucket.
-    pub fault: Option<Fault>,
-    /// Whether it follows the bucket, and leaves writing to another ledger.
-    pub is_standby: bool,
-    /// How often, as a standby, it has read the bucket to its end.
-    pub looks: u64,
-    /// Why nothing new may be appended or signed, although the disk works.
-    pub hold: Option<Hold>,
-}
-
-impl Progress {
-    /// Whether there is no writer, or one that may be slow to answer.
-    pub fn is_away(&self) -> bool {
-        self.is_standby || self.fault.is_some()
-    }
-
-    /// Whether no further checkpoint can be expected soon.
-    pub fn is_stuck(&self) -> bool {
-        self.fault.is_some_and(|fault| fault != Fault::Behind) || self.hold.is_some_and(|hold| hold != Hold::Starting)
-    }
-
-    /// Why nothing can be appended at present.
-    pub fn trouble(&self) -> Option<&'static str> {
-        let hold = self.hold.filter(|hold| *hold != Hold::Starting).map(Hold::advice);
-        hold.or(self.fault.map(Fault::advice)).or(self.is_standby.then_some(STANDBY)).or(self.hold.map(Hold::advice))
-    }
-}
 
 /// An open ledger directory.
 pub struct Ledger {
@@ -153,7 +79,8 @@ impl Ledger {
             counts: Counts::default(),
         };
         ledger.progress.send_modify(|progress| progress.is_standby = ledger.bucket.is_some());
-        ledger.store.with(|forest| ledger.read_progress(forest))?;
+        let witnessed = ledger.store.with(|forest| ledger.last_witnessed(forest))?;
+        ledger.progress.send_modify(|progress| progress.witnessed = witnessed);
         Ok(Arc::new(ledger))
     }
 

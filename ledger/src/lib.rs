@@ -1,9 +1,7 @@
 //! The ledger service.
 //!
-//! An event's way reads in order: [`counterfoil_audit::validate`], `write/seal.rs`, `write/commit.rs`,
-//! `write/publish.rs`, `cosign/`. `decide/` answers requests to go ahead, `custody/` holds and erases content and issues
-//! extracts, `store/` has the layout on disk, `bucket/` keeps it in an object store, `read/` answers questions, `api/` puts it all on the network,
-//! `console/` shows it to people, and `access/` says who may call what.
+//! An event's way reads in order: `api/append.rs`, [`counterfoil_audit::validate`], `write/seal.rs`, `queue/`,
+//! `write/commit.rs`, `write/publish.rs`, `cosign/`. docs/architecture.md places every other module.
 //!
 //! This library exists for the binary and the benchmarks, and promises no stable interface.
 
@@ -12,15 +10,20 @@ mod api;
 mod bucket;
 mod check;
 mod console;
+mod content;
 mod cosign;
 mod custody;
 mod decide;
 mod directory;
 mod ledger;
 mod metrics;
+mod progress;
+mod queue;
 mod read;
 mod serve;
+mod server;
 mod store;
+mod tuning;
 mod write;
 
 pub use access::{Grant, Role, Settings, create_token, list_tokens, revoke_token};
@@ -28,5 +31,7 @@ pub use bucket::BucketOptions;
 pub use check::{Checked, check};
 pub use directory::{backup, init, public_keys, retire, rotate};
 pub use ledger::Ledger;
+pub use queue::{Intake, start};
 pub use serve::{Options, serve};
-pub use write::{Batch, Intake, Tuning, start};
+pub use tuning::Tuning;
+pub use write::Arrivals;

@@ -16,9 +16,14 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// An append-only ledger of agents' handovers and tool calls.
 #[derive(Parser)]
-#[command(version)]
+#[command(
+    version,
+    after_help = "Examples:\n  counterfoil-ledger init ledger --origin ledger.example.com/prod\n  \
+    counterfoil-ledger serve ledger --policy policy"
+)]
 enum Command {
     /// Make a ledger's directory and key, and print the public key
+    #[command(after_help = "Example:\n  counterfoil-ledger init ledger --origin ledger.example.com/prod")]
     Init {
         /// A new or empty directory
         dir: PathBuf,
@@ -27,21 +32,28 @@ enum Command {
         origin: String,
     },
     /// Print the public keys again
+    #[command(after_help = "Example:\n  counterfoil-ledger keys ledger")]
     Keys {
         /// The ledger's directory
         dir: PathBuf,
     },
     /// Accept events and answer questions
+    #[command(
+        after_help = "Examples:\n  counterfoil-ledger serve ledger --policy policy\n  counterfoil-ledger serve ledger --policy policy --bucket s3://evidence/prod"
+    )]
     Serve(Box<Options>),
     /// Make, list and revoke API tokens. The ledger may be running, and needs one from every caller once there is any
     #[command(subcommand)]
+    #[command(after_help = "Example:\n  counterfoil-ledger token list ledger")]
     Token(Token),
     /// Rebuild every hash from the stored records, and name any damage. The directory must not be being served
+    #[command(after_help = "Example:\n  counterfoil-ledger check ledger-copy")]
     Check {
         /// The ledger's directory, or a backup of it
         dir: PathBuf,
     },
     /// Copy the directory, even while it is served. The copy holds the private keys and all content
+    #[command(after_help = "Example:\n  counterfoil-ledger backup ledger ledger-copy")]
     Backup {
         /// The ledger's directory
         dir: PathBuf,
@@ -49,11 +61,13 @@ enum Command {
         copy: PathBuf,
     },
     /// Add a new key, and print it. The ledger signs with the old one too until that is retired
+    #[command(after_help = "Example:\n  counterfoil-ledger rotate ledger")]
     Rotate {
         /// The ledger's directory
         dir: PathBuf,
     },
     /// Stop signing with a key, and delete it
+    #[command(after_help = "Example:\n  counterfoil-ledger retire ledger VKEY")]
     Retire {
         /// The ledger's directory
         dir: PathBuf,
@@ -62,6 +76,7 @@ enum Command {
         key: VerifierKey,
     },
     /// Print the script by which a shell completes these commands
+    #[command(after_help = "Example:\n  counterfoil-ledger completions bash > counterfoil-ledger.bash")]
     Completions {
         /// The shell
         shell: clap_complete::Shell,
@@ -71,6 +86,9 @@ enum Command {
 #[derive(Subcommand)]
 enum Token {
     /// Print a new token, once. The ledger keeps only its hash
+    #[command(
+        after_help = "Example:\n  counterfoil-ledger token create ledger --name collector --role writer --agent '*'"
+    )]
     Create {
         /// The ledger's directory
         dir: PathBuf,
@@ -81,11 +99,13 @@ enum Token {
         expires: Option<std::time::Duration>,
     },
     /// Print what each token may do, as JSON Lines
+    #[command(after_help = "Example:\n  counterfoil-ledger token list ledger")]
     List {
         /// The ledger's directory
         dir: PathBuf,
     },
     /// Delete a token, which is refused from its next request on
+    #[command(after_help = "Example:\n  counterfoil-ledger token revoke ledger collector")]
     Revoke {
         /// The ledger's directory
         dir: PathBuf,

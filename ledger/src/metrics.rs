@@ -6,7 +6,7 @@ use prometheus_client::metrics::{
     histogram::{Histogram, exponential_buckets},
 };
 
-use crate::{Ledger, ledger::STANDBY};
+use crate::Ledger;
 
 pub(crate) struct Counts {
     pub stored: Counter,
@@ -48,7 +48,7 @@ impl Ledger {
         metrics.gauge(
             "ledger_standby",
             "Whether it is a standby that is up to date",
-            (progress.trouble() == Some(STANDBY)).into(),
+            progress.is_ready_standby().into(),
         );
         let unwitnessed = progress.published.size.saturating_sub(progress.witnessed.size);
         metrics.gauge("ledger_unwitnessed_heads", "Heads that no quorum has cosigned yet", unwitnessed);

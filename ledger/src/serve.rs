@@ -19,8 +19,8 @@ use crate::{
     bucket::{self, Link},
     cosign, custody,
     directory::DB,
-    ledger::Progress,
-    write,
+    progress::Progress,
+    queue,
 };
 
 /// How long a stopping ledger waits for its last events to be witnessed.
@@ -60,8 +60,11 @@ pub struct Options {
 impl Options {
     /// The addresses to listen on. A name is resolved once, so that what is checked is what is bound.
     fn addresses(&self, access: &Access) -> Result<Vec<SocketAddr>> {
-        let all: Vec<_> =
-            self.listen.to_socket_addrs().with_context(|| format!("cannot listen on {}", self.listen))?.collect();
+        let all: Vec<_> = self
+            .listen
+            .to_socket_addrs()
+            .with_context(|| format!("cannot listen on {}; give HOST:PORT with --listen", self.listen))?
+            .collect();
         let Some(address) = all.iter().find(|address| !address.ip().to_canonical().is_loopback()) else {
             ensure!(
                 access.is_on() || !self.behind_tls_proxy,
@@ -109,12 +112,12 @@ pub fn serve(options: &Options, settings: Settings) -> Result<()> {
     );
     let socket = runtime.block_on(bind(&addresses[..], &options.listen))?;
 
-    ledger.hold_for_start();
+    ledger.pause_for_start();
     // No backup can be under way. What is left stays noted, so a ledger whose disk fails still serves reads.
     if let Err(error) = ledger.store.with(|forest| custody::scrub(&ledger, forest, || false)) {
         tracing::error!(%error, "an erasure cannot be finished yet");
     }
-    let (intake, writer) = write::start(ledger.clone(), tuning)?;
+    let (intake, writer) = queue::start(ledger.clone(), tuning)?;
     let served = runtime.block_on(async {
         let stopping = stop_signal()?;
         cosign::start(&ledger).await?;

@@ -107,6 +107,17 @@ pub fn parse_duration(text: &str) -> Result<std::time::Duration, &'static str> {
     duration.ok_or("write a duration with its unit, such as 30s, 5m, 2h or 7d")
 }
 
+/// [`parse_duration`], for one from `least` to `most`.
+pub fn duration_between(
+    least: &'static str,
+    most: &'static str,
+) -> impl Fn(&str) -> Result<std::time::Duration, String> + Clone {
+    move |text| match parse_duration(text)? {
+        given if (parse_duration(least)?..=parse_duration(most)?).contains(&given) => Ok(given),
+        _ => Err(format!("it must be from {least} to {most}")),
+    }
+}
+
 /// Reads a time with its offset, or a date, which means the start of that day in UTC.
 pub fn parse_time(text: &str) -> Result<jiff::Timestamp, &'static str> {
     let date = || {

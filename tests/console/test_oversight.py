@@ -45,7 +45,7 @@ def test_a_person_follows_a_live_goal_approves_stops_and_gets_an_extract_that_ve
 
     choose(page, "clerk").get_by_role("link", name="Stop this branch").click()
     page.get_by_label("Reason").fill("took money")
-    page.get_by_label("Time to confirm").select_option("10m")
+    page.get_by_label("Grace period").select_option("10m")
     page.get_by_role("button", name="Stop now").click()
     work = page.locator("#flights tbody tr")
     expect(work).to_contain_text(["has not confirmed yet"] * 2)
@@ -98,7 +98,7 @@ def test_the_stop_button_ends_a_real_runtimes_work(ledger, visit):
     page = visit(f"{ledger.url}/goals/{goals[0]}")
     page.get_by_role("link", name="Stop the goal").click()
     page.get_by_label("Reason").fill("enough")
-    page.get_by_label("Time to confirm").select_option("10m")
+    page.get_by_label("Grace period").select_option("10m")
     page.get_by_role("button", name="Stop now").click()
     expect(page.locator("#given")).to_contain_text("All work has confirmed its end")
     worker.join(LIMIT)

@@ -85,8 +85,8 @@ impl Client {
 
     /// Asks whether a handover or a call may begin, and waits for a person if it is held. It is refused if the ledger
     /// does not answer within 5 seconds. If it is refused so, or this future is dropped, the request is withdrawn.
-    pub async fn ask(&self, mut event: Event) -> Result<Work, Refused> {
-        fit(&mut event);
+    /// One whose content is past the limit is refused, since nobody could judge it.
+    pub async fn ask(&self, event: Event) -> Result<Work, Refused> {
         let work = self.work(&event);
         let mut pending = Pending(self, Some((event.clone(), work.clone())));
         let mut pause = Duration::ZERO;
@@ -94,7 +94,7 @@ impl Client {
             let answer = timeout(PATIENCE, self.decide(&event)).await;
             match answer.map_err(|_| Refused::Undecided(self.0.ledger.silence(PATIENCE)))? {
                 Ok(decided) if decided.decision() == Decision::Held => {
-                    work.notices.until(|heard| heard.answered.contains(&event.id)).await;
+                    work.notices.until(|heard| heard.resolved.contains(&event.id)).await;
                     tokio::time::sleep(std::mem::replace(&mut pause, Duration::from_secs(1))).await;
                 }
                 answer => break answer,

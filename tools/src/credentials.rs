@@ -48,6 +48,7 @@ impl Credentials {
     }
 }
 
+#[doc(hidden)]
 impl Interceptor for Credentials {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
         if let Some(token) = &self.token {

@@ -6,6 +6,7 @@ use tonic::Status;
 pub enum Error {
     /// The service could not be reached.
     #[error("cannot reach the {service} at {url}: {why}")]
+    #[non_exhaustive]
     Unreachable {
         /// `ledger` or `witness`.
         service: &'static str,
@@ -15,19 +16,26 @@ pub enum Error {
         why: String,
     },
     /// The ledger answered with an error.
-    #[error("{}", explain(.0))]
-    Ledger(Status),
+    #[error("{message}")]
+    #[non_exhaustive]
+    Ledger {
+        /// The gRPC status code.
+        code: i32,
+        /// What went wrong.
+        message: String,
+    },
     /// The witness answered with an error.
     #[error("the witness answers: {message}")]
+    #[non_exhaustive]
     Witness {
         /// The HTTP status.
         status: u16,
         /// What it said.
         message: String,
     },
-    /// A certificate, a key or a token cannot be read.
-    #[error(transparent)]
-    Credentials(#[from] counterfoil_tls::Error),
+    /// A URL, a certificate, a key or a token cannot be used. Trying again will not help.
+    #[error("{0}")]
+    Settings(String),
     /// The answer is not in the format that was asked for.
     #[error("the answer makes no sense: {0}")]
     Garbled(String),
@@ -48,22 +56,35 @@ impl Error {
         let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
         let why = match cause.to_string() {
             _ if !url.contains("://") => "its URL must start with https:// or http://".into(),
-            why if why.contains("UnknownIssuer") => format!("{why}; give the authority of its certificate"),
+            why if why.contains("UnknownIssuer") => {
+                format!("{why}; give the authority of its certificate, with --tls-ca or for a witness --witness-ca")
+            }
             why if why.contains("InvalidContentType") => format!("{why}; it does not speak TLS, so try http://"),
+            why if why.contains("refused") => {
+                format!("{why}; check the URL, or start it. `counterfoil up` runs one here")
+            }
             why => why,
         };
         Self::Unreachable { service, url: url.to_owned(), why }
     }
 
     /// Whether the witness says that it does not have what was asked for.
+    #[doc(hidden)]
     pub fn is_unknown_to_witness(&self) -> bool {
         matches!(self, Self::Witness { status: 404, .. })
     }
 }
 
+#[doc(hidden)]
 impl From<Status> for Error {
     fn from(status: Status) -> Self {
-        Self::Ledger(status)
+        Self::Ledger { code: status.code().into(), message: explain(&status) }
+    }
+}
+
+impl From<counterfoil_tls::Error> for Error {
+    fn from(error: counterfoil_tls::Error) -> Self {
+        Self::Settings(error.to_string())
     }
 }
 

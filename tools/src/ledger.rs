@@ -15,7 +15,7 @@ use counterfoil_proto::{
     ledger::{
         Ack, AppendRequest, AuthorizeRequest, AuthorizeResponse, Change, Charge, Flight, GetInFlightRequest,
         GetReceiptRequest, GetTreeRequest, GetTreeResponse, GetUndoPlanRequest, Hold, ListHoldsRequest, Refusal, Wait,
-        WatchRequest, WatchResponse, ledger_client::LedgerClient, watch_response::Notice,
+        WatchRequest, WatchResponse, ledger_service_client::LedgerServiceClient, watch_response::Notice,
     },
 };
 use counterfoil_tls::is_loopback;
@@ -46,10 +46,11 @@ fn is_passing(status: &Status) -> bool {
 }
 
 /// The generated client, with the credentials.
-pub type Rpc = LedgerClient<InterceptedService<Route, Credentials>>;
+#[doc(hidden)]
+pub type Rpc = LedgerServiceClient<InterceptedService<Route, Credentials>>;
 
 fn endpoint(url: &str, credentials: &Credentials) -> Result<Endpoint, Error> {
-    let unusable = |why: &str| Error::Unreachable { service: "ledger", url: url.to_owned(), why: why.into() };
+    let unusable = |why: &str| Error::Settings(format!("cannot reach the ledger at {url}: {why}"));
     let endpoint = Endpoint::from_shared(url.to_owned()).map_err(|_| unusable("that is not a URL"))?;
     match (endpoint.uri().scheme_str(), endpoint.uri().host().is_some_and(is_loopback)) {
         (Some("http"), false) if credentials.token.is_some() => {
@@ -80,8 +81,10 @@ pub struct Ledger {
 
 impl Ledger {
     /// The most events that a batch should have.
+    #[doc(hidden)]
     pub const BATCH_EVENTS: usize = 1000;
     /// The most bytes that a batch of several events should have.
+    #[doc(hidden)]
     pub const BATCH_BYTES: usize = 2 << 20;
 
     /// The ledger at `url`, such as `http://127.0.0.1:7420`. It is connected to when it is first needed. For a ledger with
@@ -103,16 +106,18 @@ impl Ledger {
     }
 
     fn over(channels: Vec<Channel>, url: &str, credentials: Credentials) -> Self {
-        let rpc = LedgerClient::with_interceptor(Route::new(channels), credentials);
+        let rpc = LedgerServiceClient::with_interceptor(Route::new(channels), credentials);
         Self { rpc: rpc.max_decoding_message_size(limits::REQUEST_BYTES), url: url.into() }
     }
 
-    /// The generated client, which has every call.
+    /// The generated client, which has every call. It follows `tonic`'s releases, and so promises no stable interface.
+    #[doc(hidden)]
     pub fn rpc(&self) -> Rpc {
         self.rpc.clone()
     }
 
     /// Refuses an event that no request could hold. Sent to the ledger, it would end the stream.
+    #[doc(hidden)]
     pub fn fits(event: &Event) -> Result<(), Refusal> {
         match event.encoded_len() {
             size if size <= limits::REQUEST_BYTES - 2 * Self::BATCH_BYTES => Ok(()),
@@ -146,7 +151,7 @@ impl Ledger {
             };
             let Err(status) = self.stream(&mut requests, &mut open, on_answer).await else { return Ok(()) };
             if !is_passing(&status) || failing_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
-                return Err(status.into());
+                return Err(self.blame(status));
             }
             tokio::time::sleep(PAUSE).await;
         }
@@ -227,40 +232,65 @@ impl Ledger {
 
     /// A goal's delegation tree with its findings and its score. `branch` is as in [`GetTreeRequest`].
     pub async fn tree(&self, goal: &str, branch: &str) -> Result<GetTreeResponse, Error> {
-        let mut parts =
-            self.rpc().get_tree(GetTreeRequest { goal: goal.into(), branch: branch.into() }).await?.into_inner();
-        let mut whole = parts.message().await?.ok_or_else(|| Error::Garbled("the tree has no parts".into()))?;
-        while let Some(part) = parts.message().await? {
+        let mut parts = self
+            .rpc()
+            .get_tree(GetTreeRequest { goal: goal.into(), branch: branch.into() })
+            .await
+            .map_err(|status| self.blame(status))?
+            .into_inner();
+        let mut whole = parts
+            .message()
+            .await
+            .map_err(|status| self.blame(status))?
+            .ok_or_else(|| Error::Garbled("the tree has no parts".into()))?;
+        while let Some(part) = parts.message().await.map_err(|status| self.blame(status))? {
             whole.nodes.extend(part.nodes);
             whole.findings.extend(part.findings);
+            whole.unknown.extend(part.unknown);
         }
         Ok(whole)
     }
 
     /// The receipt of a goal or a branch.
     pub async fn receipt(&self, goal: &str, branch: &str) -> Result<Vec<Charge>, Error> {
-        let parts = self.rpc().get_receipt(GetReceiptRequest { goal: goal.into(), branch: branch.into() }).await?;
-        Ok(parts.into_inner().map_ok(|part| part.lines).try_concat().await?)
+        let parts = self
+            .rpc()
+            .get_receipt(GetReceiptRequest { goal: goal.into(), branch: branch.into() })
+            .await
+            .map_err(|status| self.blame(status))?;
+        parts.into_inner().map_ok(|part| part.lines).try_concat().await.map_err(|status| self.blame(status))
     }
 
     /// The undo plan of a goal or a branch.
     pub async fn undo_plan(&self, goal: &str, branch: &str) -> Result<Vec<Change>, Error> {
-        let parts = self.rpc().get_undo_plan(GetUndoPlanRequest { goal: goal.into(), branch: branch.into() }).await?;
-        Ok(parts.into_inner().map_ok(|part| part.changes).try_concat().await?)
+        let parts = self
+            .rpc()
+            .get_undo_plan(GetUndoPlanRequest { goal: goal.into(), branch: branch.into() })
+            .await
+            .map_err(|status| self.blame(status))?;
+        parts.into_inner().map_ok(|part| part.changes).try_concat().await.map_err(|status| self.blame(status))
     }
 
     /// What was in flight in a goal or a branch. `at` is as in [`GetInFlightRequest`].
     pub async fn in_flight(&self, goal: &str, branch: &str, at: Option<Timestamp>) -> Result<Vec<Flight>, Error> {
-        let parts =
-            self.rpc().get_in_flight(GetInFlightRequest { goal: goal.into(), branch: branch.into(), at }).await?;
-        Ok(parts.into_inner().map_ok(|part| part.work).try_concat().await?)
+        let parts = self
+            .rpc()
+            .get_in_flight(GetInFlightRequest { goal: goal.into(), branch: branch.into(), at })
+            .await
+            .map_err(|status| self.blame(status))?;
+        parts.into_inner().map_ok(|part| part.work).try_concat().await.map_err(|status| self.blame(status))
     }
 
     /// Every legal hold and incident that has not been lifted.
     pub async fn holds(&self) -> Result<Vec<Hold>, Error> {
         let (mut holds, mut page_token) = (Vec::new(), String::new());
         loop {
-            let page = self.rpc().list_holds(ListHoldsRequest { page_token, page_size: 0 }).await?.into_inner();
+            let page = self
+                .rpc()
+                .list_holds(ListHoldsRequest { page_token, page_size: 0 })
+                .await
+                .map_err(|status| self.blame(status))?
+                .into_inner();
             holds.extend(page.holds);
             if page.next_page_token.is_empty() {
                 return Ok(holds);

@@ -22,7 +22,10 @@
 //! ```
 //!
 //! [`Ledger`] and [`Witness`] have the calls themselves. Nothing that they fetch is trusted. Verify it with
-//! [`counterfoil_tlog::Policy`] and [`counterfoil_audit::evidence::verify`].
+//! [`tlog::Policy`] and [`counterfoil_audit::evidence::verify`].
+//!
+//! The types in [`event`] and [`api`] are generated from the .proto files, and gain fields and variants. So fill them with
+//! `..Default::default()`, and give each `match` a wildcard.
 
 mod client;
 mod context;
@@ -39,7 +42,8 @@ mod work;
 
 pub use client::{Client, Refused};
 pub use context::Context;
-pub use counterfoil_proto::event;
+pub use counterfoil_proto::{Timestamp, event, ledger as api};
+pub use counterfoil_tlog as tlog;
 pub use counterfoil_tls::ClientTls;
 pub use credentials::Credentials;
 pub use error::Error;

@@ -14,7 +14,7 @@ pub(crate) struct Heard {
     /// The ids of the stopped branches. The empty one stands for the whole goal.
     pub stopped: HashSet<String>,
     /// The ids of the requests that are held no longer.
-    pub answered: HashSet<String>,
+    pub resolved: HashSet<String>,
 }
 
 /// Follows the goal until it is dropped.
@@ -32,7 +32,7 @@ impl Notices {
                 let hear = |notice: WatchResponse| {
                     hear.send_modify(|heard| match notice.notice {
                         Some(Notice::Stop(stop)) => heard.stopped.extend(stop.below.into_iter().chain([stop.branch])),
-                        Some(Notice::Answered(request)) => drop(heard.answered.insert(request)),
+                        Some(Notice::Resolved(request)) => drop(heard.resolved.insert(request)),
                         Some(Notice::CaughtUp(_)) | None => (),
                     });
                     ready(Ok(()))

@@ -25,6 +25,7 @@ const TAKEOVER: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// Sends each call to the address that takes events. While none does, a read goes to one that answers.
+#[doc(hidden)]
 #[derive(Clone, Debug)]
 pub struct Route {
     channels: Arc<[Channel]>,

@@ -12,6 +12,7 @@ use crate::Error;
 const ANSWER_BYTES: usize = 4 << 20;
 
 /// A goal as a witness knows it.
+#[doc(hidden)]
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[non_exhaustive]
 pub struct WitnessedGoal {
@@ -24,6 +25,7 @@ pub struct WitnessedGoal {
 }
 
 /// A page of goals.
+#[doc(hidden)]
 #[derive(Clone, Debug, Deserialize)]
 #[non_exhaustive]
 pub struct WitnessedGoals {
@@ -46,7 +48,7 @@ impl Witness {
     pub fn new(url: &str, origin: &str, tls: &ClientTls) -> Result<Self, Error> {
         let client = tls.http().timeout(Duration::from_secs(10)).build();
         let client = client.map_err(|error| Error::unreachable("witness", url, &error))?;
-        Ok(Self { client, url: url.trim_end_matches('/').to_owned(), origin: Hash::of(&[origin.as_bytes()]) })
+        Ok(Self { client, url: url.trim_end_matches('/').to_owned(), origin: counterfoil_tlog::origin_hash(origin) })
     }
 
     /// Where it answers.
@@ -75,6 +77,7 @@ impl Witness {
     }
 
     /// A page of goals. `query` has the route's parameters, such as `since` and `page_token`.
+    #[doc(hidden)]
     pub async fn goals(&self, query: &[(&str, String)]) -> Result<WitnessedGoals, Error> {
         let page = self.fetch(self.request(None, "goals").query(query)).await?;
         serde_json::from_str(&page).map_err(|why| Error::Garbled(why.to_string()))

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use counterfoil_proto::event::{Closed, Event, HandoverUpdate, Outcome, Scope, State, ToolCall, event::Kind};
+use counterfoil_proto::event::{Closed, Event, HandoverUpdate, Outcome, Scope, State, Step, ToolCall, event::Kind};
 
 use crate::{
     Client, Context,
@@ -53,11 +53,15 @@ impl Work {
         }
     }
 
-    /// Records the end of a call, a handover or a goal, with content such as `result` or `error`.
+    /// Records the end of a call, a step, a handover or a goal, with content such as `result` or `error`.
     pub fn end<'a>(&self, outcome: Outcome, content: impl IntoIterator<Item = (&'a str, String)>) {
         if let Some(Kind::ToolCall(call)) = &self.event.kind {
             let end = ToolCall { tool: call.tool.clone(), outcome: outcome.into(), ..ToolCall::default() };
             return self.client.record(self.report(Kind::ToolCall(end), content));
+        }
+        if let Some(Kind::Step(begun)) = &self.event.kind {
+            let end = Step { outcome: outcome.into(), cost: None, ..begun.clone() };
+            return self.client.record(self.report(Kind::Step(end), content));
         }
         if let Some(Kind::Opened(_)) = &self.event.kind {
             let closed = Closed { met: None, delivered: Some(outcome == Outcome::Ok) };

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use crate::witness::origin_hash;
+use counterfoil_tlog::origin_hash;
 
 /// Origin hash and id, to an alarm as JSON and to its push.
 const ALARMS: Table = Table::small(b'A');
@@ -82,7 +82,7 @@ impl Alarms {
 
     /// Stores and logs `alarm`. A log that offers the same checkpoint again makes no new one.
     pub fn raise(&self, mut alarm: Alarm, push: Option<&PushRequest>) {
-        let attempt = format!("{:?} {:?} {}", alarm.kind, alarm.goal, alarm.checkpoint);
+        let attempt = serde_json::json!([alarm.kind, alarm.goal, alarm.checkpoint]).to_string();
         alarm.id = format!("{:.16}", Hash::of(&[attempt.as_bytes()]).hex());
         let _raising = self.raising.lock().unwrap_or_else(PoisonError::into_inner);
         match self.keep(&alarm, push) {

@@ -16,7 +16,7 @@ use crate::{
     alarms::Alarms,
     push::Push,
     recovery::Memory,
-    witness::NANOS_IN_A_SECOND,
+    signing::NANOS_IN_A_SECOND,
     writer::{Offence, Writer},
 };
 

@@ -10,6 +10,7 @@ mod plain;
 mod proofs;
 mod push;
 mod recovery;
+mod signing;
 mod witness;
 mod writer;
 
@@ -18,7 +19,7 @@ use std::{path::PathBuf, process::ExitCode, sync::Arc};
 use anyhow::Result;
 use clap::Parser;
 use counterfoil_service::{LogFormat, Network, Server, backup, bind, config, log, offer_backups, stop_signal};
-use counterfoil_witness_proto::{DESCRIPTORS, witness_server::SERVICE_NAME};
+use counterfoil_witness_proto::{DESCRIPTORS, witness_service_server::SERVICE_NAME};
 
 use crate::{
     directory::Keys,
@@ -34,9 +35,14 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A witness for Counterfoil ledgers and other transparency logs. It sees hashes, and nothing of what was said.
 #[derive(Parser)]
-#[command(version)]
+#[command(
+    version,
+    after_help = "Examples:\n  counterfoil-witness init witness --name witness.example.org\n  \
+    counterfoil-witness serve witness --ledger VKEY"
+)]
 enum Command {
     /// Make a witness's directory and keys, and print the two public keys: NAME, then NAME/goals
+    #[command(after_help = "Example:\n  counterfoil-witness init witness --name witness.example.org")]
     Init {
         /// A new or empty directory
         dir: PathBuf,
@@ -45,13 +51,16 @@ enum Command {
         name: String,
     },
     /// Print the two public keys again
+    #[command(after_help = "Example:\n  counterfoil-witness keys witness")]
     Keys {
         /// The witness's directory
         dir: PathBuf,
     },
     /// Cosign checkpoints and serve proofs
+    #[command(after_help = "Example:\n  counterfoil-witness serve witness --ledger VKEY")]
     Serve(Box<Options>),
     /// Copy the directory, even while it is served. The copy holds the private keys
+    #[command(after_help = "Example:\n  counterfoil-witness backup witness witness-copy")]
     Backup {
         /// The witness's directory
         dir: PathBuf,
@@ -59,11 +68,13 @@ enum Command {
         copy: PathBuf,
     },
     /// Replace both keys for good, and print the new public ones. Every policy must then be changed
+    #[command(after_help = "Example:\n  counterfoil-witness rekey witness")]
     Rekey {
         /// The witness's directory
         dir: PathBuf,
     },
     /// Print the script by which a shell completes these commands
+    #[command(after_help = "Example:\n  counterfoil-witness completions bash > counterfoil-witness.bash")]
     Completions {
         /// The shell
         shell: clap_complete::Shell,
@@ -104,6 +115,7 @@ async fn serve(Options { dir, listen, charge, network }: Options) -> Result<()> 
     let (tls, witness) = (network.tls(None)?, Arc::new(Witness::open(&dir, charge)?));
     let (served, measured) = (witness.clone(), witness.clone());
     offer_backups(&witness.directory, move |into| served.snapshot(into));
+    tokio::spawn(witness.clone().keep_recovering());
     let server = Server {
         grpc: grpc::routes(witness.clone()),
         services: &[SERVICE_NAME],

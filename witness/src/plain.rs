@@ -10,10 +10,12 @@ use counterfoil_service::store_status;
 use counterfoil_tlog::{AddCheckpoint, Hash, Signature, SignedCheckpoint, SignerKey, VerifierKey};
 use tonic::Status;
 
+use counterfoil_tlog::origin_hash;
+
 use crate::{
     alarms::{Alarm, Alarms, Kind},
     recovery::Memory,
-    witness::{NANOS_IN_A_SECOND, authenticate, now, origin_hash},
+    signing::{NANOS_IN_A_SECOND, authenticate, now},
 };
 
 /// Origin hash and size, to the first checkpoint of that size with the log's signatures and the cosignature.
@@ -44,7 +46,9 @@ impl PlainLogs {
         let (claim, note) = (request.checkpoint.claim(), request.checkpoint.note());
         let keys: Vec<_> = self.keys.iter().filter(|key| key.name() == claim.origin).collect();
         if keys.is_empty() {
-            return Err(Status::not_found("this witness does not follow that origin as a plain log"));
+            return Err(Status::not_found(
+                "this witness does not follow that origin as a plain log; its operator must give it the key with --log",
+            ));
         }
         let mut cosigned = request.checkpoint.with_only(authenticate(note, keys)?);
         if request.old_size > claim.size {

@@ -5,7 +5,7 @@ use counterfoil_tlog::{EventProof, GoalKey, Hash, Head, SignedCheckpoint, Signer
 
 use crate::{
     ledger::Ledger,
-    witness::{NANOS_IN_A_SECOND, now},
+    signing::{NANOS_IN_A_SECOND, now},
 };
 
 /// Which of the cosigned checkpoints a proof should lead to.
@@ -27,6 +27,10 @@ impl Ledger {
     pub fn goal_checkpoint(&self, goal: GoalKey, key: &SignerKey) -> Result<SignedCheckpoint, Error> {
         // With a push under way, a larger tree could get a cosignature that is older than this one.
         let paused = self.pause();
+        // So could one whose write failed, and landed after all.
+        if self.store.has_failed() {
+            return Err(Error::Recovering);
+        }
         let (size, root, time) = self.store.with(|forest| {
             let time = now().max(forest.last_mark()?.time);
             let Some(birth) = forest.birth(goal)? else { return Ok::<_, Error>((0, Hash::empty_root(), time)) };

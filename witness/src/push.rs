@@ -4,7 +4,7 @@ use counterfoil_tlog::{Hash, Head, Note, Signature, SignedCheckpoint, VerifierKe
 use counterfoil_witness_proto::{Growth, MAX_HEAD_LEAVES, MAX_PUSH_HEADS, MAX_PUSH_LEAVES, PushRequest};
 use tonic::Status;
 
-use crate::witness::authenticate;
+use crate::signing::authenticate;
 
 /// A push that is within the limits, and of which the ledger has signed every byte. So it alone is to blame for it.
 pub struct Push<'a> {

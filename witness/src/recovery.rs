@@ -11,7 +11,9 @@ use counterfoil_service::{Directory, RESTORED};
 use counterfoil_tlog::{SignedCheckpoint, TlogProof};
 use tonic::Status;
 
-use crate::{directory::Keys, witness::origin_hash};
+use counterfoil_tlog::origin_hash;
+
+use crate::directory::Keys;
 
 /// With an origin's hash, names a file that holds the checkpoint to get back to, or is empty while that is not known.
 pub const RESUME_PREFIX: &str = "resume-";

@@ -4,13 +4,13 @@ use std::{
     collections::HashMap,
     path::{Path, PathBuf},
     sync::Arc,
-    time::{SystemTime, UNIX_EPOCH},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use counterfoil_forest::{Error, Forest, Store, Table};
 use counterfoil_service::{Directory, Metrics, sync_directory};
-use counterfoil_tlog::{Hash, KeyKind, Note, Signature, VerifierKey, check_origin};
+use counterfoil_tlog::{Hash, KeyKind, VerifierKey, check_origin, origin_hash};
 use tonic::Status;
 
 use crate::{
@@ -26,8 +26,6 @@ use crate::{
 const ORIGINS: Table = Table::small(b'O');
 const LEDGER: &[u8] = b"ledger";
 const LOG: &[u8] = b"log";
-
-pub const NANOS_IN_A_SECOND: u64 = 1_000_000_000;
 
 /// What `serve` is told.
 #[derive(clap::Args)]
@@ -111,7 +109,7 @@ impl Witness {
     pub fn ledger(&self, origin: &Hash) -> Result<&Ledger, Status> {
         self.ledgers
             .get(origin)
-            .ok_or_else(|| Status::not_found("this witness does not follow that origin as a ledger"))
+            .ok_or_else(|| Status::not_found("this witness does not follow that origin as a ledger; check the origin, or have its operator give it the key with --ledger"))
     }
 
     pub fn measure(&self, metrics: &mut Metrics) {
@@ -122,6 +120,15 @@ impl Witness {
     pub fn trouble(&self) -> Option<String> {
         let failed = self.ledgers.values().any(|ledger| ledger.store.has_failed()) || self.logs.has_failed();
         failed.then(|| "a write failed; nothing is cosigned until the disk works again".into())
+    }
+
+    /// Opens the store of plain logs and alarms again after a failed write. Unlike a ledger's, it may get no further one.
+    pub async fn keep_recovering(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            let logs = self.logs.clone();
+            drop(tokio::task::spawn_blocking(move || logs.recover()).await);
+        }
     }
 
     pub fn snapshot(&self, into: &Path) -> Result<(), Error> {
@@ -173,30 +180,4 @@ fn known_origins(forest: &Forest) -> Result<HashMap<String, bool>, Error> {
         row = cursor.forward()?;
     }
     Ok(origins)
-}
-
-/// How routes name an origin.
-pub fn origin_hash(origin: &str) -> Hash {
-    Hash::of(&[origin.as_bytes()])
-}
-
-/// The signatures on `note` by any of `keys`, of which there must be one.
-pub fn authenticate<'a>(
-    note: &Note,
-    keys: impl IntoIterator<Item = &'a VerifierKey>,
-) -> Result<Vec<Signature>, Status> {
-    let mut signatures = Vec::new();
-    for key in keys {
-        let found = key.check(note).map_err(|why| Status::permission_denied(why.to_string()))?;
-        signatures.extend(found.map(|(signature, _)| signature.clone()));
-    }
-    if signatures.is_empty() {
-        return Err(Status::permission_denied("no key that this witness has for the origin signed it"));
-    }
-    Ok(signatures)
-}
-
-/// The present, in nanoseconds since 1970.
-pub fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_nanos() as u64)
 }

@@ -4,7 +4,7 @@ use counterfoil_forest::{Edge, Error, Forest, Growth, Tip};
 use counterfoil_tlog::{Checkpoint, GoalKey, Signature};
 use lru::LruCache;
 
-use crate::{push::Push, witness::now};
+use crate::{push::Push, signing::now};
 
 /// About 50 MB.
 const CACHED_TIPS: usize = 1 << 17;

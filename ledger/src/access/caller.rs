@@ -41,7 +41,7 @@ impl Caller {
     pub(super) fn workload(id: &str, entry: Option<&Workload>, expiry: SystemTime) -> Self {
         let own =
             || entry.and_then(|it| it.agent.clone()).unwrap_or_else(|| id.rsplit('/').next().unwrap_or(id).into());
-        let gateway = entry.and_then(|entry| entry.gateway_for.as_deref());
+        let gateway = entry.and_then(|entry| entry.speaks_for.as_deref());
         let sender = Sender {
             name: id.to_owned(),
             group: entry.and_then(|entry| entry.group.clone()).unwrap_or_else(|| id.to_owned()),
@@ -101,7 +101,7 @@ impl Caller {
         match self.expiry.filter(|expiry| *expiry <= SystemTime::now()) {
             // Clients retry this, and a new connection brings the new certificate.
             Some(_) if self.has_certificate => Err(Status::unavailable("the certificate has expired; connect again")),
-            Some(_) => Err(Status::unauthenticated("the token has expired")),
+            Some(_) => Err(Status::unauthenticated("the token has expired; get a new one from its issuer")),
             None => Ok(()),
         }
     }

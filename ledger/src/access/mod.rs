@@ -1,8 +1,8 @@
-//! Who is calling, and what they may do. `table` decides for gRPC, HTTP and OTLP alike, and `guard` asks it of every
+//! Who is calling, and what they may do. `table` decides for gRPC, HTTP and OTLP alike, and `admit` asks it of every
 //! request before any handler runs.
 
+mod admit;
 mod caller;
-mod guard;
 mod login;
 mod oidc;
 mod sessions;
@@ -12,11 +12,11 @@ mod tokens;
 
 use std::{path::Path, sync::Arc};
 
+pub(crate) use admit::{call_name, is_call, note_denial};
 use anyhow::{Result, ensure};
 use axum::http::{HeaderMap, header::AUTHORIZATION};
 pub(crate) use caller::Caller;
 use counterfoil_service::Connection;
-pub(crate) use guard::{guard, note_denial};
 pub(crate) use login::Attempt;
 use oidc::Issuer;
 use sessions::Sessions;

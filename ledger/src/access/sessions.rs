@@ -81,7 +81,7 @@ impl Access {
             return Err(Status::invalid_argument(format!("the token is past the limit of {TOKEN_BYTES} bytes")));
         }
         let caller = self.current_holder(&credential.token).await?;
-        if !caller.may("Ledger/ListGoals") {
+        if !caller.may("LedgerService/ListGoals") {
             let name = &caller.sender.name;
             return Err(Status::permission_denied(format!(
                 "{name} has no role that reads; ask for one, such as auditor"

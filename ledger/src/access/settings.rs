@@ -28,7 +28,7 @@ pub(super) struct Workload {
     pub roles: Vec<Role>,
     pub group: Option<String>,
     pub agent: Option<String>,
-    pub gateway_for: Option<Vec<String>>,
+    pub speaks_for: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -66,10 +66,10 @@ impl Workload {
         let domain = self.id.strip_prefix("spiffe://").and_then(|rest| rest.split_once('/')).map(|(domain, _)| domain);
         let domain = domain.filter(|domain| !domain.is_empty() && !domain.contains('*'));
         let domain = domain.context("write it as spiffe://TRUST_DOMAIN/PATH, with * only in the path")?;
-        ensure!(self.agent.is_none() || self.gateway_for.is_none(), "give `agent` or `gateway-for`, and not both");
-        ensure!(self.agent.as_ref().is_none_or(|agent| !agent.contains('*')), "patterns belong in `gateway-for`");
-        ensure!(self.gateway_for.as_ref().is_none_or(|all| !all.is_empty()), "`gateway-for` names no agent");
-        check_names(self.group.as_ref(), self.gateway_for.as_deref().unwrap_or(self.agent.as_slice()))?;
+        ensure!(self.agent.is_none() || self.speaks_for.is_none(), "give `agent` or `speaks-for`, and not both");
+        ensure!(self.agent.as_ref().is_none_or(|agent| !agent.contains('*')), "patterns belong in `speaks-for`");
+        ensure!(self.speaks_for.as_ref().is_none_or(|all| !all.is_empty()), "`speaks-for` names no agent");
+        check_names(self.group.as_ref(), self.speaks_for.as_deref().unwrap_or(self.agent.as_slice()))?;
         Ok(format!("spiffe://{domain}/"))
     }
 }

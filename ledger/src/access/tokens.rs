@@ -56,6 +56,9 @@ struct Token {
     created: Timestamp,
     expires: Option<Timestamp>,
     sha256: String,
+    /// Keys that this release does not know. One of them may restrict the token.
+    #[serde(flatten)]
+    unknown: serde_json::Map<String, serde_json::Value>,
 }
 
 fn hash(token: &str) -> Hash {
@@ -70,8 +73,16 @@ fn read(directory: &Path) -> Result<Option<Vec<Token>>> {
         text => text.with_context(|| format!("cannot read {}", path.display()))?,
     };
     let lines = text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty());
-    let parse =
-        |(line, number)| serde_json::from_str(line).with_context(|| format!("{}, line {number}", path.display()));
+    let parse = |(line, number)| {
+        let token: Token = serde_json::from_str(line).with_context(|| format!("{}, line {number}", path.display()))?;
+        let unknown = Vec::from_iter(token.unknown.keys());
+        ensure!(
+            unknown.is_empty(),
+            "{}, line {number}: this release does not know {unknown:?}; use a newer one",
+            path.display()
+        );
+        Ok(token)
+    };
     lines.map(parse).collect::<Result<_>>().map(Some)
 }
 
@@ -101,7 +112,7 @@ pub fn create_token(directory: &Path, grant: Grant, life: Option<Duration>) -> R
     let expires = life.map(|life| created.checked_add(life)).transpose().context("--expires is too far off")?;
     change(directory, |tokens| {
         ensure!(tokens.iter().all(|other| other.grant.name != name), "there is a token named {name}; revoke it first");
-        tokens.push(Token { grant, created, expires, sha256: hash(&token).hex() });
+        tokens.push(Token { grant, created, expires, sha256: hash(&token).hex(), unknown: Default::default() });
         Ok(())
     })?;
     Ok(token)

@@ -10,7 +10,7 @@ use counterfoil_proto::{
     RawAppendRequest,
     ledger::{AppendResponse, Wait},
 };
-use counterfoil_service::{Held, blocking};
+use counterfoil_service::{Permit, blocking};
 use futures_util::{Stream, StreamExt, future::join};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
@@ -20,7 +20,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
 use super::Call;
-use crate::{Batch, write::Pending};
+use crate::{Arrivals, queue::Pending};
 
 /// How many requests and events of one stream may be without a response. Past that, the stream is not read.
 const OPEN_REQUESTS: usize = 1 << 10;
@@ -44,9 +44,9 @@ pub(super) async fn digest<T: Send + 'static>(
 }
 
 enum Sealing {
-    Done(Batch),
+    Done(Arrivals),
     /// It goes on even while the stream waits for its client, so that it never keeps a turn from others.
-    Apart(JoinHandle<Result<Batch, Status>>),
+    Apart(JoinHandle<Result<Arrivals, Status>>),
 }
 
 /// A request that has been read.
@@ -54,7 +54,7 @@ struct Accepted {
     sealing: Sealing,
     wait: Wait,
     room: OwnedSemaphorePermit,
-    held: Held,
+    held: Permit,
 }
 
 /// A request that the writer has.
@@ -149,7 +149,7 @@ impl Call {
         let bytes = events.iter().map(|event| event.len()).sum();
         let held = self.share.hold(bytes)?;
         let room = room.clone().acquire_many_owned(events.len() as u32).await.map_err(|_| stopping())?;
-        let mut batch = Batch::new(&self.ledger, events.len(), bytes).of(&self.caller.sender);
+        let mut batch = Arrivals::new(&self.ledger, events.len(), bytes).of(&self.caller.sender);
         let seal = move || {
             events.into_iter().for_each(|event| batch.push(decode(event)));
             batch

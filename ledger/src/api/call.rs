@@ -17,7 +17,6 @@ use crate::{
     Intake, Ledger,
     access::{Access, Caller},
     decide::refused,
-    ledger::STANDBY,
 };
 
 #[derive(Clone)]
@@ -121,7 +120,7 @@ impl Call {
             origin: self.ledger.origin.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             trouble: progress.trouble().unwrap_or_default().into(),
-            standby: progress.trouble() == Some(STANDBY),
+            standby: progress.is_ready_standby(),
             heads: progress.published.size,
             witnessed_heads: progress.witnessed.size,
             witnesses: self.ledger.list_witnesses().witnesses,

@@ -1,4 +1,4 @@
-//! The gRPC service `counterfoil.ledger.v1.Ledger`.
+//! The gRPC service `counterfoil.ledger.v1.LedgerService`.
 
 use std::mem::take;
 
@@ -45,7 +45,7 @@ fn send<T: 'static>(parts: impl Iterator<Item = T> + Send + 'static) -> Reply<Pa
 }
 
 #[tonic::async_trait]
-impl ledger_server::Ledger for Api {
+impl ledger_service_server::LedgerService for Api {
     type AppendStream = Parts<AppendResponse>;
     type GetTreeStream = Parts<GetTreeResponse>;
     type GetReceiptStream = Parts<GetReceiptResponse>;
@@ -74,15 +74,18 @@ impl ledger_server::Ledger for Api {
     async fn get_tree(&self, request: Request<GetTreeRequest>) -> Reply<Self::GetTreeStream> {
         let share = self.call(request.extensions())?.share;
         let GetTreeRequest { goal, branch } = request.into_inner();
-        let GetTreeResponse { mut goal, nodes, mut score, findings } = self.ledger.tree(&goal, branch).await?;
-        share.hold_response(weight(&nodes) + weight(&findings))?;
+        let GetTreeResponse { mut goal, nodes, mut score, findings, unknown } = self.ledger.tree(&goal, branch).await?;
+        share.hold_response(weight(&nodes) + weight(&findings) + weight(&unknown))?;
         let nodes = runs(nodes).map(move |nodes| GetTreeResponse {
             goal: goal.take(),
             nodes,
             score: score.take(),
-            findings: vec![],
+            ..Default::default()
         });
-        send(nodes.chain(runs(findings).map(|findings| GetTreeResponse { findings, ..Default::default() })))
+        let findings = runs(findings).map(|findings| GetTreeResponse { findings, ..Default::default() });
+        send(
+            nodes.chain(findings).chain(runs(unknown).map(|unknown| GetTreeResponse { unknown, ..Default::default() })),
+        )
     }
 
     async fn get_receipt(&self, request: Request<GetReceiptRequest>) -> Reply<Self::GetReceiptStream> {
@@ -114,8 +117,8 @@ impl ledger_server::Ledger for Api {
         call.authorize(digest(event.len(), || decode(event)).await?).await.map(Response::new)
     }
 
-    async fn list_held(&self, request: Request<ListHeldRequest>) -> Reply<ListHeldResponse> {
-        self.ledger.list_held(request.into_inner()).await.map(Response::new)
+    async fn list_held_requests(&self, request: Request<ListHeldRequestsRequest>) -> Reply<ListHeldRequestsResponse> {
+        self.ledger.list_held_requests(request.into_inner()).await.map(Response::new)
     }
 
     async fn answer(&self, request: Request<AnswerRequest>) -> Reply<AnswerResponse> {

@@ -47,7 +47,7 @@ impl FromRequestParts<Api> for Call {
     }
 }
 
-pub(super) fn routes() -> Router<Api> {
+pub(crate) fn routes() -> Router<Api> {
     Router::new()
         .route("/v1/goals", get(goals))
         .route("/v1/goals/{goal}", get(goal))
@@ -59,7 +59,7 @@ pub(super) fn routes() -> Router<Api> {
         .route("/v1/goals/{goal}/answer", post(answer))
         .route("/v1/goals/{goal}/stop", post(stop))
         .route("/v1/authorize", post(authorize))
-        .route("/v1/held", get(held))
+        .route("/v1/held-requests", get(held))
         .route("/v1/erase", post(erase))
         .route("/v1/holds", get(holds).post(place_hold))
         .route("/v1/holds/{id}/lift", post(lift_hold))
@@ -170,8 +170,8 @@ pub(crate) fn extract_file(IssueExtractResponse { hold, data: file, .. }: IssueE
     (headers, file).into_response()
 }
 
-async fn held(State(ledger): Shared, query: FromQuery<ListHeldRequest>) -> Reply<ListHeldResponse> {
-    Ok(Json(ledger.list_held(query?.0).await?))
+async fn held(State(ledger): Shared, query: FromQuery<ListHeldRequestsRequest>) -> Reply<ListHeldRequestsResponse> {
+    Ok(Json(ledger.list_held_requests(query?.0).await?))
 }
 
 async fn answer(call: Call, goal: FromPath<String>, body: FromBody) -> Reply<AnswerResponse> {

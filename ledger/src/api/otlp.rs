@@ -31,7 +31,7 @@ use tonic::{
 use tonic_prost::ProstEncoder;
 
 use super::{Api, Call, failure::PROTOBUF, refuse};
-use crate::Batch;
+use crate::Arrivals;
 
 const JSON: &str = "application/json";
 /// A large request goes to the writer in parts of this size.
@@ -41,7 +41,7 @@ static DECODED: Semaphore = Semaphore::const_new(4);
 
 type Read = fn(&[u8]) -> Result<ExportTraceServiceRequest, BadRequest>;
 
-pub(super) fn routes() -> Router<Api> {
+pub(crate) fn routes() -> Router<Api> {
     Router::new().route("/v1/traces", post(over_http)).route(&format!("/{SERVICE_NAME}/Export"), post(over_grpc))
 }
 
@@ -58,7 +58,7 @@ impl Call {
         let (mut events, mut parts) = (counterfoil_import::events(request).peekable(), Vec::new());
         let mut warning = None;
         while events.peek().is_some() {
-            let mut batch = Batch::new(&self.ledger, 0, 0).of(&self.caller.sender);
+            let mut batch = Arrivals::new(&self.ledger, 0, 0).of(&self.caller.sender);
             while batch.bytes() < PART_BYTES
                 && let Some(event) = events.next()
             {
@@ -97,7 +97,9 @@ fn unpack(body: &[u8]) -> Result<Vec<u8>, Status> {
     let (mut unpacked, limit) = (Vec::new(), limits::REQUEST_BYTES);
     match std::io::Read::take(MultiGzDecoder::new(body), limit as u64 + 1).read_to_end(&mut unpacked) {
         Ok(size) if size <= limit => Ok(unpacked),
-        Ok(_) => Err(Status::resource_exhausted(format!("the request is past the limit of {limit} bytes, unpacked"))),
+        Ok(_) => Err(Status::resource_exhausted(format!(
+            "the request is past the limit of {limit} bytes, unpacked; send less at a time"
+        ))),
         Err(why) => Err(Status::invalid_argument(format!("the body is not gzip: {why}"))),
     }
 }

@@ -20,7 +20,7 @@ use super::{
     Bucket, BucketOptions, Link, TOGETHER, again, commits, objects::Outcome, pieces, signed::body_hash, together,
 };
 use crate::{
-    cosign::HALTED,
+    directory::HALTED,
     directory::{CONTENT, DB, FORMAT},
     store::{
         Fingerprints,

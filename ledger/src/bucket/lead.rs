@@ -12,8 +12,8 @@ use tonic::Status;
 use super::{Bucket, Link, commits, lock, number_in};
 use crate::{
     Ledger,
-    cosign::Hold,
-    ledger::{Fault, Progress, STANDBY},
+    progress::Pause,
+    progress::{Fault, Progress, STANDBY},
     store::{
         content::Appender,
         journal::Trailer,
@@ -119,8 +119,8 @@ impl Standby {
         let Some(bucket) = &ledger.bucket else { return Ok(true) };
         let (before, started) = (Link::require(forest)?, Instant::now());
         if !self.is_checked {
-            bucket.check(before)?;
             ledger.read_progress(forest)?;
+            bucket.check(before)?;
             self.is_checked = true;
         }
         // Read first, so that the commit which it names must be there afterwards.
@@ -143,7 +143,11 @@ impl Standby {
         }
         let is_silent = self.seen.is_some_and(|(_, since)| started.saturating_duration_since(since) >= bucket.takeover);
         let is_free = is_own || is_silent || last.is_start() || (pulse.has_resigned && pulse.writer == last.writer);
-        if is_level && is_free && ledger.progress().hold != Some(Hold::Halted) && bucket.claim(ledger, forest, last)? {
+        if is_level
+            && is_free
+            && ledger.progress().pause != Some(Pause::Halted)
+            && bucket.claim(ledger, forest, last)?
+        {
             // The pulse starts now, since loading the writer may take longer than the others wait.
             ledger.progress.send_modify(|progress| (progress.fault, progress.is_standby) = (None, false));
             return Ok(true);
@@ -189,7 +193,7 @@ impl Ledger {
         self.progress.send_modify(|progress| {
             progress.is_standby = true;
             // The witnesses are heard again before it next leads.
-            progress.hold.get_or_insert(Hold::Starting);
+            progress.pause.get_or_insert(Pause::Starting);
         });
         Error::Remote(STANDBY.into())
     }

@@ -32,6 +32,7 @@ use anyhow::{Context, Result};
 use clap::value_parser;
 pub(crate) use commits::Link;
 use counterfoil_forest::Error;
+use counterfoil_proto::time::duration_between;
 use counterfoil_tlog::SignerKey;
 pub(crate) use lead::{POLL, Standby};
 use objects::Objects;
@@ -48,8 +49,8 @@ pub struct BucketOptions {
     #[arg(long, value_name = "URL")]
     bucket: Option<Url>,
     /// How long the leader must be silent before a standby takes over
-    #[arg(long, value_name = "SECONDS", default_value_t = 3, value_parser = value_parser!(u64).range(2..=3600))]
-    takeover_seconds: u64,
+    #[arg(long, value_name = "DURATION", default_value = "3s", value_parser = duration_between("2s", "1h"))]
+    takeover_after: Duration,
     /// How many commits pass between two snapshots in the bucket. A new machine replays those since the last
     #[arg(long, value_name = "N", default_value_t = 5000, value_parser = value_parser!(u64).range(10..=1_000_000))]
     snapshot_commits: u64,
@@ -76,7 +77,7 @@ impl Bucket {
             objects: Objects::open(url).context("--bucket")?,
             signer: Signer::new(keys),
             id: rand::random(),
-            takeover: Duration::from_secs(options.takeover_seconds),
+            takeover: options.takeover_after,
             snapshot_commits: options.snapshot_commits,
             confirmed: Mutex::new(Instant::now()),
             relayed: Mutex::default(),

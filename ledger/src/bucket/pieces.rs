@@ -14,7 +14,7 @@ use counterfoil_tlog::VerifierKey;
 use super::{Bucket, TOGETHER, again, lock, objects::Outcome, together};
 use crate::{
     Ledger,
-    custody::SCRUBBING,
+    store::content::SCRUBBING,
     store::{
         Slot,
         content::{Extent, Overwriter},
@@ -82,7 +82,7 @@ impl Piece {
 
     /// Overwrites the events of these rows of [`BUCKET_SCRUBS`], and says whether any still had content.
     fn erase(&mut self, forest: &Forest, scrubs: &[Row]) -> Result<bool, Error> {
-        let (mut records, mut is_changed) = (journal::Reader::new(forest), false);
+        let (mut records, mut is_changed) = (journal::Records::new(forest), false);
         for (_, row) in scrubs {
             let (slot, mut by) =
                 row.split_first_chunk().ok_or_else(|| Error::Damaged("an erasure names no event".into()))?;

@@ -10,7 +10,8 @@ use counterfoil_tlog::{Hash, Note, SignerKey, VerifierKey};
 use super::Bucket;
 
 const FORMAT: &str = "counterfoil-bucket";
-const VERSION: &str = "1";
+/// Commits and snapshots hold the store's own rows, so the two have one version.
+const VERSION: u32 = crate::directory::FORMAT.version;
 
 pub(super) struct Signer {
     keys: Vec<SignerKey>,
@@ -58,12 +59,19 @@ impl Signer {
         let (note, body) = split(object).ok_or("does not start with a signed note")?;
         let hash = Hash::of(&[&body]);
         let expected = self.text(name, hash);
-        match note.text.lines().zip(expected.lines()).enumerate().find(|(_, (found, expected))| found != expected) {
+        match note
+            .text
+            .lines()
+            .map(|line| format!("{line:.2000}"))
+            .zip(expected.lines())
+            .enumerate()
+            .find(|(_, (found, expected))| found != expected)
+        {
             Some((0, (found, _))) => {
-                Err(format!("has the format {found:.40?}, and this ledger reads {FORMAT} {VERSION}"))
+                Err(format!("has the format {found:?}, and this ledger reads {FORMAT} {VERSION}; use a newer release"))
             }
-            Some((1, (found, _))) => Err(format!("is another ledger's, with the {found:.200?}")),
-            Some((2, (found, _))) => Err(format!("was written as {found:.200?}")),
+            Some((1, (found, _))) => Err(format!("is another ledger's, with the {found:?}; check --bucket")),
+            Some((2, (found, _))) => Err(format!("was written as {found:?}")),
             _ if note.text != expected => Err("does not make its hash".into()),
             _ if trusted.iter().any(|key| matches!(key.check(&note), Ok(Some(_)))) => Ok((body, hash)),
             _ => Err("is not signed by a key that this directory has".into()),

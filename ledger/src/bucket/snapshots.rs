@@ -25,9 +25,9 @@ const KEPT: usize = 2;
 
 /// The names of a snapshot's files, each with those of its parts.
 #[derive(Clone, Default)]
-pub(super) struct Files(BTreeMap<String, Vec<String>>);
+pub(super) struct Inventory(BTreeMap<String, Vec<String>>);
 
-impl Files {
+impl Inventory {
     fn encode(&self) -> Bytes {
         self.0.iter().map(|(name, parts)| format!("{name} {}\n", parts.join(" "))).collect::<String>().into()
     }
@@ -65,7 +65,7 @@ impl Bucket {
         &self,
         store: &Store,
         scratch: &Path,
-        known: &mut Files,
+        known: &mut Inventory,
         goes_on: impl Fn() -> bool,
     ) -> Result<u64, Error> {
         let number = store.with(Link::require)?.number;
@@ -80,7 +80,7 @@ impl Bucket {
         &self,
         store: &Store,
         scratch: &Path,
-        known: &mut Files,
+        known: &mut Inventory,
         goes_on: impl Fn() -> bool,
     ) -> Result<(), Error> {
         drop(fs::remove_dir_all(scratch));
@@ -90,9 +90,9 @@ impl Bucket {
         files.map(|files| *known = files)
     }
 
-    fn upload(&self, directory: &Path, known: &Files, goes_on: impl Fn() -> bool) -> Result<Files, Error> {
+    fn upload(&self, directory: &Path, known: &Inventory, goes_on: impl Fn() -> bool) -> Result<Inventory, Error> {
         let (mut stored, mut files) =
-            (BTreeSet::from_iter(self.objects.list("parts", "parts", usize::MAX)?), Files::default());
+            (BTreeSet::from_iter(self.objects.list("parts", "parts", usize::MAX)?), Inventory::default());
         for entry in fs::read_dir(directory)? {
             let name = entry?.file_name().to_string_lossy().into_owned();
             // A table file never changes.
@@ -138,7 +138,7 @@ impl Bucket {
 
     /// Writes the snapshot `name` into the new `directory`.
     pub(super) fn download(&self, name: &str, directory: &Path) -> Result<(), Error> {
-        let files = Files::decode(&self.verify(name, &self.objects.require(name)?)?.0);
+        let files = Inventory::decode(&self.verify(name, &self.objects.require(name)?)?.0);
         DirBuilder::new().mode(0o700).create(directory)?;
         let part = |hash: &String| match again(|| self.objects.require(&part_name(hash)))? {
             part if Hash::of(&[&part]).hex() == *hash => Ok(part),

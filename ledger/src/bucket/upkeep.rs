@@ -10,9 +10,9 @@ use super::{
     Bucket, Link,
     lead::{BEAT, last_term},
     lock,
-    snapshots::Files,
+    snapshots::Inventory,
 };
-use crate::{Ledger, cosign::Hold, ledger::Fault};
+use crate::{Ledger, progress::Fault, progress::Pause};
 
 /// A leader whose writer has been stuck so long stops its pulse, so that another takes over.
 const STUCK: Duration = Duration::from_secs(30);
@@ -38,7 +38,7 @@ pub(crate) fn start_upkeep(ledger: &Arc<Ledger>, stopping: &CancellationToken) {
         }
         Ok(BEAT)
     });
-    let (stopping, mut known, mut last) = (stopping.clone(), Files::default(), None);
+    let (stopping, mut known, mut last) = (stopping.clone(), Inventory::default(), None);
     repeat(ledger, "no snapshot could be stored", AFTER_FAILURE, move |ledger, bucket| {
         if !ledger.is_leading() {
             last = None;
@@ -103,6 +103,6 @@ fn repeat(
 impl Ledger {
     fn is_leading(&self) -> bool {
         let progress = self.progress();
-        !progress.is_standby && progress.fault.is_none() && progress.hold != Some(Hold::Halted)
+        !progress.is_standby && progress.fault.is_none() && progress.pause != Some(Pause::Halted)
     }
 }

@@ -7,7 +7,7 @@ use axum::{Form, extract::Query, response::Redirect};
 use counterfoil_audit::reading::scope_in_words;
 use counterfoil_proto::{
     event::{Approval, Decision, Entry, Event, event::Kind},
-    ledger::{AnswerRequest, Held, ListHeldRequest, held::Action},
+    ledger::{AnswerRequest, HeldRequest, ListHeldRequestsRequest, held_request::Action},
 };
 use serde::Deserialize;
 use tonic::Status;
@@ -38,7 +38,7 @@ pub(super) struct Filter {
 }
 
 struct Card {
-    held: Held,
+    held: HeldRequest,
     index: u32,
     /// The scope that a handover asks for.
     scope: Vec<(&'static str, String)>,
@@ -61,7 +61,7 @@ async fn event_at(call: &Call, goal: &str, index: u32) -> Result<Event, Status> 
     Ok(call.events_at(goal, &[index], true).await?.pop().and_then(|entry: Entry| entry.event).unwrap_or_default())
 }
 
-async fn card(call: &Call, shown: &Shown, held: Held) -> Result<Card, Status> {
+async fn card(call: &Call, shown: &Shown, held: HeldRequest) -> Result<Card, Status> {
     let (goal, index) = (exact(&held.goal), held.request.as_ref().map_or(0, |event| event.index));
     let scope = if let Some(Kind::Handover(handover)) = event_at(call, &goal, index).await?.kind {
         handover.scope
@@ -72,18 +72,19 @@ async fn card(call: &Call, shown: &Shown, held: Held) -> Result<Card, Status> {
     let key = Shown::key(&[&goal, &format!("{index} {erasure}"), &call.caller.sender.name]);
     let contents = Contents::read(call, shown, key, &held.goal, &[index]).await?;
     let is_theirs = call.caller.person.as_ref().is_none_or(|person| held.approvers.contains(person));
-    let may_answer = is_theirs && call.caller.may("Ledger/Answer");
+    let may_answer = is_theirs && call.caller.may("LedgerService/Answer");
     Ok(Card { held, index, scope: scope.as_ref().map(scope_in_words).unwrap_or_default(), contents, may_answer })
 }
 
 pub(super) async fn show(call: Call, shown: Shown, Query(filter): Query<Filter>) -> Reply {
-    let is_own = filter.all.is_empty() && call.caller.may("Ledger/Answer");
+    let is_own = filter.all.is_empty() && call.caller.may("LedgerService/Answer");
     let approver = call.caller.person.clone().filter(|_| is_own).unwrap_or_default();
     let (goal, page_token, is_own) = (filter.goal.clone(), filter.page.clone(), !approver.is_empty());
-    let (mut request, mut cards) = (ListHeldRequest { approver, goal, page_size: CARDS, page_token }, Vec::new());
+    let (mut request, mut cards) =
+        (ListHeldRequestsRequest { approver, goal, page_size: CARDS, page_token }, Vec::new());
     for _ in 0..PAGES {
-        let page = call.ledger.list_held(request.clone()).await?;
-        for held in page.held {
+        let page = call.ledger.list_held_requests(request.clone()).await?;
+        for held in page.requests {
             cards.push(card(&call, &shown, held).await?);
         }
         request.page_token = page.next_page_token;

@@ -9,7 +9,7 @@ use axum::{
     middleware::Next,
     response::{Html, IntoResponse, Response},
 };
-use counterfoil_proto::ledger::{ListHeldRequest, Witness};
+use counterfoil_proto::ledger::{ListHeldRequestsRequest, Witness};
 use counterfoil_service::http_status;
 use counterfoil_tlog::Hash;
 use tonic::{Code, Status};
@@ -147,13 +147,15 @@ struct Frame<'a> {
 
 async fn framed(ledger: &Arc<Ledger>, caller: &Caller, page: &Page) -> Response {
     let mut waiting = 0;
-    if caller.may("Ledger/Answer") {
+    if caller.may("LedgerService/Answer") {
         let approver = caller.person.clone().unwrap_or_default();
-        let held = ledger.list_held(ListHeldRequest { approver, page_size: 1000, ..Default::default() }).await;
-        waiting = held.map_or(0, |page| page.held.len());
+        let held = ledger
+            .list_held_requests(ListHeldRequestsRequest { approver, page_size: 1000, ..Default::default() })
+            .await;
+        waiting = held.map_or(0, |page| page.requests.len());
     }
     let (witnesses, trouble) = (ledger.list_witnesses().witnesses, ledger.progress().trouble());
-    let is_known = caller.may("Ledger/GetStatus");
+    let is_known = caller.may("LedgerService/GetStatus");
     match (Frame { page, caller, is_known, origin: &ledger.origin, witnesses, trouble, waiting }).render() {
         Ok(html) => (page.status, Html(html)).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),

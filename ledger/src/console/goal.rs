@@ -11,7 +11,7 @@ use counterfoil_audit::{
     text::count,
 };
 use counterfoil_proto::{
-    ledger::{Goal, ListHeldRequest, Summary},
+    ledger::{Goal, ListHeldRequestsRequest, Summary},
     time,
 };
 use tonic::Status;
@@ -124,8 +124,8 @@ impl Visit {
 
     pub async fn page(&self, head: &Heading, tab: &str, body: &impl Template) -> Reply {
         let body = render(body)?;
-        let request = ListHeldRequest { goal: head.goal.key.clone(), page_size: 1000, ..Default::default() };
-        let held = self.call.ledger.list_held(request).await?.held.len();
+        let request = ListHeldRequestsRequest { goal: head.goal.key.clone(), page_size: 1000, ..Default::default() };
+        let held = self.call.ledger.list_held_requests(request).await?.requests.len();
         let around = Around { head, place: &self.place, call: &self.call, tab, held, body };
         let key = Some(self.key.clone()).filter(|_| !head.is_moving);
         Ok(Page { key, ..Page::live(Section::Goals, &head.goal.goal, &around)? })

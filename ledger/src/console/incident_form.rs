@@ -129,7 +129,7 @@ fn label(field: &Field) -> &'static str {
 
 fn hint(field: &Field) -> &'static str {
     match field.key {
-        "events" => "Events by position, such as #17, or by id. One a line. Left out, the whole goal.",
+        "events" => "Events by index, such as #17, or by id. One a line. Left out, the whole goal.",
         "time_zone" => "Of the times in this form, such as Europe/Berlin.",
         "aware_at" => "The deadline runs from here. A later report can only bring it forward.",
         "classification" => {

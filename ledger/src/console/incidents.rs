@@ -170,7 +170,7 @@ async fn later_form(call: &Call, hold: &Hold, entered: Entered, problem: Option<
 
 pub(super) async fn show(call: Call, shown: Shown, Path(id): Path<String>, Query(query): Query<Entered>) -> Reply {
     let (hold, key) = (find(&call, &id).await?, format!("/incidents/{id}"));
-    if shown.has(&key) || !call.caller.may("Ledger/OpenIncident") {
+    if shown.has(&key) || !call.caller.may("LedgerService/OpenIncident") {
         return page(&hold.goals, Some(&hold), Err(key));
     }
     let (goal, event) = (exact(hold.goals.first().map_or("", String::as_str)), hold.stated.as_ref());

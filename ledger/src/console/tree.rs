@@ -69,8 +69,8 @@ impl Look {
             Some(Kind::Branch(_)) => "agent",
             Some(Kind::Call(_)) => "tool",
             Some(Kind::Message(_)) => "message",
-            Some(Kind::Stop(_) | Kind::ClaimedStop(_)) => "stop",
-            Some(Kind::Approval(_) | Kind::ClaimedApproval(_)) => "person",
+            Some(Kind::Stopped(_) | Kind::ClaimedStop(_)) => "stop",
+            Some(Kind::Answered(_) | Kind::ClaimedApproval(_)) => "person",
             _ => "flag",
         };
         let took = row.span.map(|(began, ended)| seconds(&began, ended.as_ref().unwrap_or(now)));

@@ -8,11 +8,10 @@ use counterfoil_proto::Timestamp;
 use counterfoil_tlog::{Note, PolicyWitness, Signature};
 
 use super::{
-    Hold,
     remote::{Answer, Remote},
     standing::Standing,
 };
-use crate::Ledger;
+use crate::{Ledger, progress::Pause};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -40,12 +39,12 @@ pub(super) async fn follow(ledger: Arc<Ledger>, position: usize, remote: Remote)
         follower.update(|standing| standing.shown.size = at);
     }
     let mut pause = FIRST_PAUSE;
-    while follower.ledger.progress().hold != Some(Hold::Halted) {
+    while follower.ledger.progress().pause != Some(Pause::Halted) {
         match follower.step().await {
             Ok(()) if follower.is_confirmed && follower.conflicts == 0 => pause = FIRST_PAUSE,
             Ok(()) => (),
             Err(error) => {
-                follower.note_problem(format!("{error:#}").escape_debug().to_string());
+                follower.note_problem(counterfoil_audit::text::plain(&format!("{error:#}")));
                 tokio::time::sleep(pause).await;
                 pause = LONGEST_PAUSE.min(pause * 2);
             }
@@ -85,7 +84,9 @@ impl Follower {
         let note =
             Note { text: mark.checkpoint(&self.ledger.origin).to_string(), signatures: Signature::parse_lines(lines)? };
         let (cosignature, time) =
-            self.witness().key.check(&note)?.context("it signs with another key than the policy's")?;
+            self.witness().key.check(&note)?.context(
+                "it signs with another key than the policy's; take its key from `counterfoil-witness keys DIR`",
+            )?;
         let (cosignature, kept) = (cosignature.clone(), mark.clone());
         let is_first = !self.ledger.quorum.standings.borrow()[self.position].has_agreed();
         self.ledger.with(move |ledger, forest| ledger.keep(forest, &kept, cosignature, is_first)).await?;
@@ -131,7 +132,7 @@ impl Follower {
             None => self.remote.checkpoint(&self.ledger.origin).await.unwrap_or_default(),
         };
         if self.ledger.with(move |ledger, forest| ledger.halt_if_forgotten(forest, &note)).await? {
-            return Err(self.alarm(Hold::Halted.advice().into()));
+            return Err(self.alarm(Pause::Halted.advice().into()));
         }
         Ok(())
     }

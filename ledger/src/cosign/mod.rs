@@ -1,7 +1,7 @@
 //! Getting checkpoints cosigned. Each witness has a task of its own, so none can hold up another, or a write.
 
 mod follow;
-mod hold;
+mod pause;
 mod quorum;
 mod remote;
 mod standing;
@@ -9,13 +9,12 @@ mod standing;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-pub(crate) use hold::{HALTED, Hold};
 pub(crate) use quorum::Quorum;
 use remote::Remote;
 pub(crate) use remote::goal_checkpoint;
 use tokio::task::JoinSet;
 
-use crate::Ledger;
+use crate::{Ledger, progress::Pause};
 
 /// Keeps the witnesses of the policy up to date whenever this ledger leads. If it does now, they have been heard on return.
 pub(crate) async fn start(ledger: &Arc<Ledger>) -> Result<()> {
@@ -41,7 +40,7 @@ pub(crate) async fn start(ledger: &Arc<Ledger>) -> Result<()> {
     tokio::spawn(async move {
         loop {
             if let Some(_running) = tasks.take() {
-                ledger.until(|progress| progress.is_standby || progress.hold == Some(Hold::Starting)).await;
+                ledger.until(|progress| progress.is_standby || progress.pause == Some(Pause::Starting)).await;
             }
             ledger.until(|progress| !progress.is_standby).await;
             ledger.quorum.reset();
@@ -51,7 +50,7 @@ pub(crate) async fn start(ledger: &Arc<Ledger>) -> Result<()> {
     Ok(())
 }
 
-/// Starts the tasks for each witness, which end when they are dropped, and lifts the hold once the witnesses have been heard.
+/// Starts the tasks for each witness, which end when they are dropped, and lifts the pause once the witnesses have been heard.
 async fn lead(ledger: &Arc<Ledger>, remotes: &[(usize, Remote)]) -> JoinSet<()> {
     let mut tasks = JoinSet::new();
     for (position, remote) in remotes.iter().cloned() {

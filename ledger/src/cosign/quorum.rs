@@ -6,18 +6,17 @@ use std::sync::{
 };
 
 use bytes::Buf;
-use counterfoil_forest::{Error, Forest, Mark, Table};
+use counterfoil_forest::{Error, Forest, Mark};
 use counterfoil_tlog::{Hash, Policy, Signature, SignedCheckpoint};
 use tokio::sync::watch;
 
 use super::standing::Standing;
-use crate::{Ledger, ledger::Point};
+use crate::{
+    Ledger,
+    progress::Point,
+    store::rows::{COSIGNATURES, WITNESSED},
+};
 
-/// A checkpoint's size, to the signature lines of all witnesses that cosigned it.
-const COSIGNATURES: Table = Table::small(b'C');
-/// An era and the size of a checkpoint that had a quorum. Each is entered twice: for [`ANY_ERA`], and for the era of the
-/// policy's set of witnesses, so that after a change of policy the first that meets the new one is found at once.
-const WITNESSED: Table = Table::small(b'W');
 const ANY_ERA: Hash = Hash([0; 32]);
 
 fn witnessed_key(era: Hash, size: u64) -> Vec<u8> {

@@ -5,10 +5,11 @@ use std::{error::Error as _, sync::Arc, time::Duration};
 use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
 use counterfoil_forest::{Error, Forest, Mark};
-use counterfoil_tlog::{AddCheckpoint, GoalKey, Hash, PolicyWitness, Signature, SignedCheckpoint, parse_decimal};
+use counterfoil_tlog::{AddCheckpoint, GoalKey, PolicyWitness, Signature, SignedCheckpoint, parse_decimal};
 use counterfoil_tls::ClientTls;
 use counterfoil_witness_proto::{
-    Growth, MAX_PUSH_HEADS, MAX_PUSH_LEAVES, Position, PushRequest, push_response, witness_client::WitnessClient,
+    Growth, MAX_PUSH_HEADS, MAX_PUSH_LEAVES, Position, PushRequest, push_response,
+    witness_service_client::WitnessServiceClient,
 };
 use reqwest::StatusCode;
 use tokio::time::timeout;
@@ -29,7 +30,7 @@ pub(super) struct Remote {
     url: String,
     http: reqwest::Client,
     /// For a witness that checks goals.
-    grpc: Option<WitnessClient<Channel>>,
+    grpc: Option<WitnessServiceClient<Channel>>,
 }
 
 /// What a witness says. None of it has been checked.
@@ -50,7 +51,7 @@ impl Remote {
         let endpoint = Endpoint::from_shared(url.to_owned())?.connect_timeout(CONNECT);
         let grpc = witness
             .checks_goals()
-            .then(|| WitnessClient::new(tls.channel(&endpoint)).max_decoding_message_size(ANSWER_BYTES));
+            .then(|| WitnessServiceClient::new(tls.channel(&endpoint)).max_decoding_message_size(ANSWER_BYTES));
         Ok(Self { url: url.trim_end_matches('/').to_owned(), http: http_client(tls)?, grpc })
     }
 
@@ -97,21 +98,21 @@ impl Remote {
 
     /// What it says of each attempt to change history that it has refused, if it will say.
     pub async fn alarms(&self, origin: &str) -> Option<Vec<String>> {
-        let request = self.http.get(format!("{}/{}/alarms", self.url, Hash::of(&[origin.as_bytes()]).hex()));
+        let request = self.http.get(format!("{}/{}/alarms", self.url, counterfoil_tlog::origin_hash(origin).hex()));
         let answer: serde_json::Value = serde_json::from_str(&fetch(request, ALARMS_BYTES).await.ok()?.1).ok()?;
         answer["alarms"].as_array()?.iter().map(|alarm| alarm["message"].as_str().map(str::to_owned)).collect()
     }
 
     /// The latest checkpoint that it cosigned, if it will say.
     pub async fn checkpoint(&self, origin: &str) -> Option<String> {
-        let request = self.http.get(format!("{}/{}/checkpoint", self.url, Hash::of(&[origin.as_bytes()]).hex()));
+        let request = self.http.get(format!("{}/{}/checkpoint", self.url, counterfoil_tlog::origin_hash(origin).hex()));
         fetch(request, ANSWER_BYTES).await.ok().map(|(_, body)| body)
     }
 }
 
 /// Asks the witness at `url` for the largest tree that it has seen for `goal`. The answer is not checked.
 pub(crate) async fn goal_checkpoint(ledger: &Ledger, url: &str, goal: GoalKey) -> Result<SignedCheckpoint> {
-    let (url, origin) = (url.trim_end_matches('/'), Hash::of(&[ledger.origin.as_bytes()]).hex());
+    let (url, origin) = (url.trim_end_matches('/'), counterfoil_tlog::origin_hash(&ledger.origin).hex());
     match fetch(http_client(&ledger.witness_tls)?.get(format!("{url}/{origin}/goal/{goal}/checkpoint")), ANSWER_BYTES)
         .await?
     {

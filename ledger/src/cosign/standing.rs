@@ -9,7 +9,7 @@ use counterfoil_tlog::PolicyWitness;
 use super::Remote;
 use crate::{
     Ledger,
-    ledger::{Point, Progress},
+    progress::{Point, Progress},
 };
 
 const ALARM_INTERVAL: Duration = Duration::from_secs(5);

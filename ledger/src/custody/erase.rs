@@ -1,6 +1,6 @@
 //! Erasing content on request.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::sync::Arc;
 
 use counterfoil_audit::{
     custody::{BadSelection, Custody, Selection},
@@ -17,11 +17,8 @@ use tonic::Status;
 use super::{Named, record::check_order};
 use crate::{
     Intake, Ledger,
-    decide::{Desk, Halt},
-    store::{
-        Slot,
-        rows::{self, SCRUBS, SUBJECTS},
-    },
+    decide::{Desk, Unanswered},
+    store::rows::{self, SUBJECTS},
 };
 
 /// One `erased` event lists so many, which keeps its record well under the limit.
@@ -113,13 +110,13 @@ impl Ledger {
 }
 
 impl Desk<'_> {
-    fn erase(&mut self, plans: &[Plan], order: &Order) -> Result<Vec<Erasure>, Halt> {
+    fn erase(&mut self, plans: &[Plan], order: &Order) -> Result<Vec<Erasure>, Unanswered> {
         self.open(plans.iter().map(|plan| &plan.goal))?;
         let foresee = |Plan { goal, events, fields }: &Plan| {
             let holds = if events.is_empty() { Vec::new() } else { self.holds_on(goal.key)? };
             Ok(Erasure { goal: goal.id.clone(), events: events.len() as u32, fields: *fields, event: None, holds })
         };
-        let mut erasures = plans.iter().map(foresee).collect::<Result<Vec<_>, Halt>>()?;
+        let mut erasures = plans.iter().map(foresee).collect::<Result<Vec<_>, Unanswered>>()?;
         // All is read before anything is recorded, or a failed read would leave content that the record calls erased.
         let due = plans.iter().zip(&mut erasures).filter(|(_, it)| it.holds.is_empty() && !order.is_dry_run);
         let due = due.map(|(plan, erasure)| Ok((plan, erasure, self.slots(plan.goal.key, &plan.events)?)));
@@ -132,17 +129,5 @@ impl Desk<'_> {
             }
         }
         Ok(erasures)
-    }
-
-    /// Where these `events` of an open `goal` lie.
-    pub(crate) fn slots(&self, goal: GoalKey, events: &[u32]) -> Result<Vec<Slot>, Error> {
-        let mut shelf = self.writer.shelf(self.ledger, self.forest, goal);
-        events.iter().map(|index| shelf.slot(*index)).collect()
-    }
-
-    /// Notes that the content in `slots` is to be overwritten, as the event at `by` says.
-    pub(crate) fn condemn(&mut self, slots: &[Slot], by: u32) {
-        self.ledger.last_erasure.store(self.writer.committed() + 1, Ordering::SeqCst);
-        slots.iter().for_each(|slot| self.writer.rows.put(SCRUBS, slot.encode(), by.to_be_bytes()));
     }
 }

@@ -21,7 +21,7 @@ use tonic::{Code, Status};
 use super::{Named, incident::statement};
 use crate::{
     Intake, Ledger,
-    decide::{Desk, Halt},
+    decide::{Desk, Unanswered},
 };
 
 /// One extract is made at a time. That numbers them, and bounds their memory.
@@ -51,19 +51,21 @@ impl Ledger {
         }
         let (stated, _alone) = (statement(&incident_file)?, ISSUING.lock().await);
         let hold = self.state_incident(intake, &goals, incident_file, by.clone(), &branches).await?;
-        let number = hold.issued.as_ref().map_or(0, |last| last.number) + 1;
-        let heading = |provisional| Heading {
+        let heading = |hold: &Hold, provisional| Heading {
             incident: hold.id.clone(),
-            number,
+            number: hold.issued.as_ref().map_or(0, |last| last.number) + 1,
             time: time::now(),
             provisional,
             stated: stated.clone(),
         };
         let disclosure = Disclosure { branches, fields, is_none: withhold_content };
         // The deadline runs whether or not the witnesses answer.
-        match self.issue(intake, &hold, heading(self.quorum.needs_nobody()), &disclosure, &by).await {
+        match self.issue(intake, &hold, heading(&hold, self.quorum.needs_nobody()), &disclosure, &by).await {
             Err(why) if why.code() == Code::Unavailable => {
-                self.issue(intake, &hold, heading(true), &disclosure, &by).await
+                // The first attempt may have recorded its number.
+                let id = hold.id.clone();
+                let hold = intake.run(0, move |desk| desk.hold(&id)).await?.unwrap_or(hold);
+                self.issue(intake, &hold, heading(&hold, true), &disclosure, &by).await
             }
             issued => issued,
         }
@@ -79,9 +81,9 @@ impl Ledger {
     ) -> Result<IssueExtractResponse, Status> {
         self.catch_up_fully().await?;
         let provisional = heading.provisional;
-        let snapshots = try_join_all(hold.goals.iter().map(|id| self.snapshot(id, provisional))).await?;
+        let anchored = try_join_all(hold.goals.iter().map(|id| self.anchor(id, provisional))).await?;
         let mut exhibits = Vec::new();
-        for (goal, anchors) in snapshots.clone() {
+        for (goal, anchors) in anchored.clone() {
             let (size, heading, disclosure) = (anchors.last_proof.head.size, heading.clone(), disclosure.clone());
             let entries = self.with(move |ledger, forest| ledger.all_entries(forest, &goal, 0..size, false)).await?;
             exhibits
@@ -94,13 +96,13 @@ impl Ledger {
         let (number, report_type) = (heading.number, heading.stated.report_type().to_owned());
         let draft = blocking(move || Draft::new(heading, exhibits).map_err(unmade)).await?;
 
-        let manifest_hash = Bytes::copy_from_slice(&draft.manifest_hash.0);
+        let fingerprint = Bytes::copy_from_slice(&draft.fingerprint.0);
         let issued =
-            Issued { incident: hold.id.clone(), by: by.to_owned(), number, report_type, manifest_hash, provisional };
-        let goals: Vec<Named> = snapshots.iter().map(|(goal, _)| Named::of(goal)).collect();
+            Issued { incident: hold.id.clone(), by: by.to_owned(), number, report_type, fingerprint, provisional };
+        let goals: Vec<Named> = anchored.iter().map(|(goal, _)| Named::of(goal)).collect();
         let (hold, events) = intake.run(0, move |desk| desk.issue(&goals, &issued)).await?;
         self.catch_up_fully().await?;
-        let seals = snapshots
+        let seals = anchored
             .into_iter()
             .zip(events)
             .map(|((goal, anchors), event)| self.seal(goal, anchors.last_proof.head.size, event.into(), provisional));
@@ -109,7 +111,7 @@ impl Ledger {
         Ok(IssueExtractResponse { hold: Some(hold), data, disclosed })
     }
 
-    async fn snapshot(self: &Arc<Self>, id: &str, provisional: bool) -> Result<(Goal, Anchors), Status> {
+    async fn anchor(self: &Arc<Self>, id: &str, provisional: bool) -> Result<(Goal, Anchors), Status> {
         let Named { id, key } = Named::new(id);
         let goal = self.find(&key.to_string()).await?;
         if !provisional {
@@ -123,18 +125,18 @@ impl Ledger {
         .await
     }
 
-    /// The proof of the issuing `event`, with the records that follow the `snapshot`.
+    /// The proof of the issuing `event`, with the records that follow the `evidence`.
     async fn seal(
         self: &Arc<Self>,
         goal: Goal,
-        snapshot: u64,
+        evidence: u64,
         event: u64,
         provisional: bool,
     ) -> Result<SealedGoal, Status> {
         let witnessed = if provisional { None } else { Some(self.prove(&goal, event).await?) };
         self.with(move |ledger, forest| {
             let proof = witnessed.map_or_else(|| ledger.prove_alone(forest, &goal, event), Ok)?;
-            let entries = ledger.all_entries(forest, &goal, snapshot..proof.head.size, true)?;
+            let entries = ledger.all_entries(forest, &goal, evidence..proof.head.size, true)?;
             Ok(SealedGoal::new(entries.iter().map(|entry| &entry.record[..]), &proof))
         })
         .await
@@ -173,9 +175,10 @@ impl Ledger {
 
 impl Desk<'_> {
     /// Records `issued` in each of `goals`, and returns the incident and those events' positions.
-    fn issue(&mut self, goals: &[Named], issued: &Issued) -> Result<(Hold, Vec<u32>), Halt> {
-        let lifted =
-            || Halt::Refused(Status::failed_precondition("the incident was closed while its extract was being made"));
+    fn issue(&mut self, goals: &[Named], issued: &Issued) -> Result<(Hold, Vec<u32>), Unanswered> {
+        let lifted = || {
+            Unanswered::Refused(Status::failed_precondition("the incident was closed while its extract was being made"))
+        };
         let mut hold = self.hold(&issued.incident)?.ok_or_else(lifted)?;
         self.open(goals)?;
         let record = |goal| self.record(goal, Kind::Issued(Box::new(issued.clone())), "").map(|event| event.index);

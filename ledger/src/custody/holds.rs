@@ -17,9 +17,9 @@ use tonic::Status;
 use super::{Named, record::check_order};
 use crate::{
     Intake, Ledger,
-    decide::{Desk, Halt},
+    decide::{Desk, Unanswered},
     read::PAGE_BYTES,
-    store::rows::{self, DUE, KEPT, LEGAL_HOLDS, due_key, kept_key},
+    store::rows::{self, DUE, HOLDS, HOLDS_BY_GOAL, due_key, goal_hold_key},
 };
 
 /// An id that people can read out, and that sorts by its day.
@@ -55,16 +55,16 @@ impl Ledger {
             let LiftHoldRequest { id, by, reason } = &request;
             let unknown =
                 || Status::not_found(format!("no hold or incident with the id {:?} is open", format!("{id:.256}")));
-            let hold = desk.hold(id)?.ok_or_else(|| Halt::Refused(unknown()))?;
+            let hold = desk.hold(id)?.ok_or_else(|| Unanswered::Refused(unknown()))?;
             let goals: Vec<Named> = hold.goals.iter().map(|id| Named::new(id)).collect();
             desk.open(&goals)?;
             for goal in &goals {
                 desk.record(goal, Kind::HoldLifted(event::Hold { id: id.clone(), by: by.clone() }), reason)?;
-                desk.writer.rows.delete(KEPT, kept_key(goal.key, id));
+                desk.writer.rows.delete(HOLDS_BY_GOAL, goal_hold_key(goal.key, id));
                 // What fell due meanwhile goes now.
                 desk.writer.rows.put(DUE, due_key(time::now_nanos(), goal.key), []);
             }
-            desk.writer.rows.delete(LEGAL_HOLDS, id.as_bytes());
+            desk.writer.rows.delete(HOLDS, id.as_bytes());
             Ok(LiftHoldResponse { hold: Some(hold) })
         };
         intake.run(0, lift).await
@@ -73,7 +73,7 @@ impl Ledger {
     pub(crate) async fn list_holds(self: &Arc<Self>, request: ListHoldsRequest) -> Result<ListHoldsResponse, Status> {
         self.with(move |_, forest| {
             let (size, mut page, mut bytes) = (page_size(request.page_size), ListHoldsResponse::default(), 0);
-            for (_, row) in rows::scan(forest, LEGAL_HOLDS, request.page_token.as_bytes(), |_| true, size + 1)? {
+            for (_, row) in rows::scan(forest, HOLDS, request.page_token.as_bytes(), |_| true, size + 1)? {
                 let hold: Hold = rows::message(&row)?;
                 if page.holds.len() == size || bytes > PAGE_BYTES {
                     page.next_page_token = hold.id;
@@ -89,16 +89,16 @@ impl Ledger {
 }
 
 impl Desk<'_> {
-    pub(super) fn hold(&self, id: &str) -> Result<Option<Hold>, Halt> {
-        let row = self.writer.rows.get(self.forest, LEGAL_HOLDS, id.as_bytes())?;
+    pub(super) fn hold(&self, id: &str) -> Result<Option<Hold>, Unanswered> {
+        let row = self.writer.rows.get(self.forest, HOLDS, id.as_bytes())?;
         Ok(row.map(|row| rows::message(&row)).transpose()?)
     }
 
     /// Stores `hold`, new or changed.
     pub(super) fn keep(&mut self, hold: &Hold) {
         for goal in &hold.goals {
-            self.writer.rows.put(KEPT, kept_key(Named::new(goal).key, &hold.id), []);
+            self.writer.rows.put(HOLDS_BY_GOAL, goal_hold_key(Named::new(goal).key, &hold.id), []);
         }
-        self.writer.rows.put(LEGAL_HOLDS, hold.id.as_bytes(), hold.encode_to_vec());
+        self.writer.rows.put(HOLDS, hold.id.as_bytes(), hold.encode_to_vec());
     }
 }

@@ -18,7 +18,7 @@ use tonic::Status;
 use super::{Named, holds::new_id, record::check_order};
 use crate::{
     Intake, Ledger,
-    decide::{Desk, Halt},
+    decide::{Desk, Unanswered},
 };
 
 const FILE: &str = "incident_file";
@@ -129,9 +129,9 @@ fn covered(incident: &Hold, more: &[Named]) -> Result<Vec<Named>, Status> {
 
 impl Desk<'_> {
     /// The open incident that `stated` is about. A first report is about a new one, unless one has the same awareness.
-    fn find_incident(&self, goals: &[Named], stated: &Statement) -> Result<Option<Hold>, Halt> {
+    fn find_incident(&self, goals: &[Named], stated: &Statement) -> Result<Option<Hold>, Unanswered> {
         let (Incident { id, aware_time, .. }, mut open) = (stated.incident(), Vec::<Hold>::new());
-        let refused = |why: String| Halt::Refused(Status::failed_precondition(why));
+        let refused = |why: String| Unanswered::Refused(Status::failed_precondition(why));
         if !id.is_empty() {
             let unknown = || refused(format!("incident: none with the id {:?} is open", format!("{id:.256}")));
             return self.hold(&id)?.filter(|hold| hold.incident.is_some()).map(Some).ok_or_else(unknown);
@@ -157,10 +157,16 @@ impl Desk<'_> {
     }
 
     /// The `file` goes into the first goal. It is empty if it is there already.
-    fn state_incident(&mut self, goals: &[Named], stated: &Statement, file: &str, by: &str) -> Result<Hold, Halt> {
+    fn state_incident(
+        &mut self,
+        goals: &[Named],
+        stated: &Statement,
+        file: &str,
+        by: &str,
+    ) -> Result<Hold, Unanswered> {
         let new = || Hold { id: new_id("incident"), by: by.to_owned(), time: Some(time::now()), ..Hold::default() };
         let mut hold = self.find_incident(goals, stated)?.unwrap_or_else(new);
-        let (goals, earlier) = (covered(&hold, goals).map_err(Halt::Refused)?, hold.incident.take());
+        let (goals, earlier) = (covered(&hold, goals).map_err(Unanswered::Refused)?, hold.incident.take());
         let mut incident = Incident { id: hold.id.clone(), by: by.to_owned(), ..stated.incident() };
         incident.aware_time =
             incident.aware_time.into_iter().chain(earlier.as_ref().and_then(|it| it.aware_time)).min();

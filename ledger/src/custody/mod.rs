@@ -15,4 +15,4 @@ mod scrub;
 pub(crate) use expire::keep;
 pub(crate) use incident::incident_file;
 pub(crate) use record::Named;
-pub(crate) use scrub::{SCRUBBING, keep_scrubbing, scrub};
+pub(crate) use scrub::{keep_scrubbing, scrub};

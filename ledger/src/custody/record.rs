@@ -13,9 +13,8 @@ use counterfoil_tlog::GoalKey;
 use tonic::Status;
 
 use crate::{
-    Batch, Ledger,
-    decide::{Desk, Halt, refused},
-    store::rows::KEPT,
+    Arrivals, Ledger,
+    decide::{Desk, Unanswered, refused},
 };
 
 /// A goal that exists.
@@ -58,43 +57,40 @@ impl Ledger {
 
 impl Desk<'_> {
     /// Reads `goals` into memory, so that one that is damaged is refused before anything has changed.
-    pub(super) fn open<'a>(&mut self, goals: impl IntoIterator<Item = &'a Named>) -> Result<(), Halt> {
+    pub(super) fn open<'a>(&mut self, goals: impl IntoIterator<Item = &'a Named>) -> Result<(), Unanswered> {
         goals.into_iter().try_for_each(|goal| Ok(self.writer.size(self.forest, goal.key).map(drop)?))
     }
 
     /// Adds one of the ledger's own events to the top of a goal that is [open](Self::open).
-    pub(super) fn record(&mut self, goal: &Named, kind: Kind, reason: &str) -> Result<Reference, Halt> {
+    pub(super) fn record(&mut self, goal: &Named, kind: Kind, reason: &str) -> Result<Reference, Unanswered> {
         self.record_with(goal, kind, "reason", reason)
     }
 
     /// The same, with `text` as the content field `name` unless it is empty.
-    pub(super) fn record_with(&mut self, goal: &Named, kind: Kind, name: &str, text: &str) -> Result<Reference, Halt> {
-        let index = self.writer.size(self.forest, goal.key).map_err(Halt::Failed)?;
+    pub(super) fn record_with(
+        &mut self,
+        goal: &Named,
+        kind: Kind,
+        name: &str,
+        text: &str,
+    ) -> Result<Reference, Unanswered> {
+        let index = self.writer.size(self.forest, goal.key).map_err(Unanswered::Failed)?;
         let mut event = own_event(&goal.id, index, time::now(), kind);
         event.content.extend((!text.is_empty()).then(|| (name.to_owned(), text.to_owned())));
         let reference = Reference { id: event.id.clone(), index, time: event.time, end_time: None };
-        let batch = Batch::own(self.ledger, &self.sender, None, vec![event]).map_err(|why| {
-            Halt::Failed(counterfoil_forest::Error::Damaged(format!("an event cannot be sealed: {}", why.message)))
+        let batch = Arrivals::own(self.ledger, &self.sender, None, vec![event]).map_err(|why| {
+            Unanswered::Failed(counterfoil_forest::Error::Damaged(format!(
+                "an event cannot be sealed: {}",
+                why.message
+            )))
         })?;
-        self.writer.stage_own(self.forest, &batch).map_err(Halt::Failed)?;
+        self.writer.stage_own(self.forest, &batch).map_err(Unanswered::Failed)?;
         Ok(reference)
     }
 
     /// Records a disclosure in `goal`, and returns that event's position.
-    pub(crate) fn disclose(&mut self, goal: &Named, disclosed: Disclosed) -> Result<u32, Halt> {
+    pub(crate) fn disclose(&mut self, goal: &Named, disclosed: Disclosed) -> Result<u32, Unanswered> {
         self.open([goal])?;
         Ok(self.record(goal, Kind::Disclosed(disclosed), "")?.index)
-    }
-
-    /// The ids of the legal holds and incidents on `goal`.
-    pub(crate) fn holds_on(&self, goal: GoalKey) -> Result<Vec<String>, Halt> {
-        let (mut ids, mut from) = (Vec::new(), goal.0.to_vec());
-        while let Some((key, _)) = self.writer.rows.first(self.forest, KEPT, &from)?
-            && let Some(id) = key.strip_prefix(&goal.0)
-        {
-            ids.push(String::from_utf8_lossy(id).into_owned());
-            from = [&key[..], &[0]].concat();
-        }
-        Ok(ids)
     }
 }

@@ -1,7 +1,7 @@
 //! Overwriting content whose erasure is on disk.
 
 use std::{
-    sync::{Arc, Mutex, PoisonError, atomic::Ordering},
+    sync::{Arc, PoisonError, atomic::Ordering},
     time::Duration,
 };
 
@@ -23,9 +23,6 @@ use crate::{
 const AT_ONCE: usize = 10_000;
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
-
-/// Held by whoever overwrites content. Whoever has waited for it finds that the rows which another was working on are done.
-pub(crate) static SCRUBBING: Mutex<()> = Mutex::new(());
 
 /// Finishes the erasures that nobody waits for: those of expiry and lapse, those cut short, and on a standby all.
 pub(crate) async fn keep_scrubbing(ledger: Arc<Ledger>) {
@@ -51,22 +48,26 @@ pub(crate) async fn keep_scrubbing(ledger: Arc<Ledger>) {
 impl Ledger {
     /// Returns once all erased content is gone from the disk and, if it `reaches_bucket`, from there.
     pub(super) async fn scrub(self: &Arc<Self>, reaches_bucket: bool) -> Result<(), Status> {
-        while !self.with(|ledger, forest| scrub(ledger, forest, || is_being_copied(&ledger.directory))).await? {
-            tokio::time::sleep(LOOK_AGAIN).await;
-        }
-        if reaches_bucket { self.with(Self::scrub_bucket).await } else { Ok(()) }
+        let on_disk = loop {
+            match self.with(|ledger, forest| scrub(ledger, forest, || is_being_copied(&ledger.directory))).await {
+                Ok(false) => tokio::time::sleep(LOOK_AGAIN).await,
+                done => break done,
+            }
+        };
+        let in_bucket = if reaches_bucket { self.with(Self::scrub_bucket).await } else { Ok(()) };
+        on_disk.and(in_bucket)
     }
 }
 
 /// Overwrites all that is due, and says whether it could. It cannot while `is_copied`: a backup copies content after its
 /// snapshot, which may not have the erasure.
 pub(crate) fn scrub(ledger: &Ledger, forest: &Forest, is_copied: impl Fn() -> bool) -> Result<bool, Error> {
-    let _alone = SCRUBBING.lock().unwrap_or_else(PoisonError::into_inner);
-    let (mut records, mut content) = (journal::Reader::new(forest), content::Files::new(&ledger.content));
-    let mut from = Vec::new();
+    let _alone = content::SCRUBBING.lock().unwrap_or_else(PoisonError::into_inner);
+    let (mut records, mut content) = (journal::Records::new(forest), content::Files::new(&ledger.content));
+    let (mut from, mut outcome) = (Vec::new(), Ok(true));
     loop {
         let due = rows::scan(forest, SCRUBS, &from, |_| true, AT_ONCE)?;
-        let Some((last, _)) = due.last() else { return Ok(true) };
+        let Some((last, _)) = due.last() else { return outcome };
         // Asked after the scan, so a backup that starts later has these rows, and its copy overwrites them again.
         if is_copied() {
             return Ok(false);
@@ -86,13 +87,15 @@ pub(crate) fn scrub(ledger: &Ledger, forest: &Forest, is_copied: impl Fn() -> bo
                 files.write(extent.address, &blank.map_err(damaged)?)
             };
             match overwrite() {
-                Err(Error::Damaged(why)) => tracing::error!("erased content could not be overwritten: {why}"),
-                written => written?,
+                // Its row stays, and holds up no other.
+                Err(Error::Damaged(why)) => {
+                    outcome = Err(Error::Damaged(format!("erased content could not be overwritten: {why}")))
+                }
+                written => written.map(|()| done.delete(SCRUBS, key))?,
             }
-            done.delete(SCRUBS, key);
         }
         files.sync()?;
         forest.write(done)?;
-        from.clone_from(last);
+        from = [&last[..], &[0]].concat();
     }
 }

@@ -7,7 +7,7 @@ use counterfoil_proto::event::Record;
 use counterfoil_tlog::GoalKey;
 use lru::LruCache;
 
-use super::Halt;
+use super::Unanswered;
 
 /// So many are kept whatever their size, so that a goal larger than the cache is not read again for each request.
 const ALWAYS_KEPT: usize = 4;
@@ -39,7 +39,7 @@ impl Accounts {
         size: u32,
         allowed: &mut usize,
         mut read: impl FnMut(u32) -> Result<Record, Error>,
-    ) -> Result<&mut Account, Halt> {
+    ) -> Result<&mut Account, Unanswered> {
         self.cache.promote(&goal);
         self.trim();
         let kept = self.cache.get_or_insert_mut(goal, Kept::default);
@@ -47,7 +47,7 @@ impl Accounts {
         for index in kept.account.size()..size {
             if *allowed == 0 {
                 kept.is_behind = true;
-                return Err(Halt::Behind);
+                return Err(Unanswered::Behind);
             }
             kept.account.feed(read(index)?);
             (*allowed, self.events) = (*allowed - 1, self.events + 1);

@@ -4,7 +4,7 @@ use counterfoil_forest::Error;
 use tokio::sync::oneshot;
 use tonic::Status;
 
-use super::{Desk, Halt};
+use super::{Desk, Unanswered};
 
 pub(crate) trait Errand: Send {
     /// Does the work, unless a goal is still being read.
@@ -22,19 +22,19 @@ struct Typed<T, F> {
 
 /// An errand that sends what `work` makes to `reply`.
 pub(crate) fn errand<T: Send + 'static>(
-    work: impl Fn(&mut Desk<'_>) -> Result<T, Halt> + Send + 'static,
+    work: impl Fn(&mut Desk<'_>) -> Result<T, Unanswered> + Send + 'static,
     reply: oneshot::Sender<Result<T, Status>>,
 ) -> Box<dyn Errand> {
     Box::new(Typed { work, answer: None, reply })
 }
 
-impl<T: Send + 'static, F: Fn(&mut Desk<'_>) -> Result<T, Halt> + Send + 'static> Errand for Typed<T, F> {
+impl<T: Send + 'static, F: Fn(&mut Desk<'_>) -> Result<T, Unanswered> + Send + 'static> Errand for Typed<T, F> {
     fn run(&mut self, desk: &mut Desk<'_>) -> Result<(), Error> {
         self.answer = match (self.work)(desk) {
             Ok(answer) => Some(Ok(answer)),
-            Err(Halt::Refused(status)) => Some(Err(status)),
-            Err(Halt::Behind) => None,
-            Err(Halt::Failed(error)) => return Err(error),
+            Err(Unanswered::Refused(status)) => Some(Err(status)),
+            Err(Unanswered::Behind) => None,
+            Err(Unanswered::Failed(error)) => return Err(error),
         };
         Ok(())
     }

@@ -2,11 +2,11 @@
 
 use bytes::Buf;
 use counterfoil_forest::Error;
-use counterfoil_proto::{ledger::Held, time};
+use counterfoil_proto::{ledger::HeldRequest, time};
 use counterfoil_tlog::GoalKey;
 
-use super::{Desk, Halt};
-use crate::store::rows::{self, HOLDS};
+use super::{Desk, Unanswered};
+use crate::store::rows::{self, HELD};
 
 /// The most before one commit.
 const AT_ONCE: usize = 100;
@@ -18,7 +18,7 @@ impl Desk<'_> {
             if self.office.next_lapse > time::now_nanos() {
                 return Ok(false);
             }
-            let Some((key, row)) = self.writer.rows.first(self.forest, HOLDS, &self.office.next_lapse.to_be_bytes())?
+            let Some((key, row)) = self.writer.rows.first(self.forest, HELD, &self.office.next_lapse.to_be_bytes())?
             else {
                 self.office.next_lapse = u64::MAX;
                 return Ok(false);
@@ -27,17 +27,17 @@ impl Desk<'_> {
             if self.office.next_lapse > time::now_nanos() {
                 return Ok(false);
             }
-            let Held { goal, request, .. } = rows::message(&row)?;
+            let HeldRequest { goal, request, .. } = rows::message(&row)?;
             let (goal, id) = (GoalKey::of(&goal), request.unwrap_or_default().id);
             match self
                 .consult(goal, |account, setting| account.lapse(&id, setting))
                 .and_then(|act| self.carry_out(goal, act))
             {
-                Ok(()) => self.writer.rows.delete(HOLDS, key),
-                Err(Halt::Behind) => break,
-                Err(Halt::Failed(error)) => return Err(error),
+                Ok(()) => self.writer.rows.delete(HELD, key),
+                Err(Unanswered::Behind) => break,
+                Err(Unanswered::Failed(error)) => return Err(error),
                 // The goal cannot be read, which has been logged. The next start tries again.
-                Err(Halt::Refused(_)) => self.office.next_lapse += 1,
+                Err(Unanswered::Refused(_)) => self.office.next_lapse += 1,
             }
         }
         Ok(true)

@@ -7,12 +7,12 @@ use counterfoil_proto::time;
 use counterfoil_tlog::GoalKey;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Desk, Halt, mandate_of};
+use super::{Desk, Unanswered, mandate_of};
 use crate::store::rows::{DRAWS, GROWN, MANDATES};
 
 impl Desk<'_> {
     /// The mandate with this key, with every event of its goals counted.
-    pub(super) fn count_draws(&mut self, key: GoalKey) -> Result<Mandate, Halt> {
+    pub(super) fn count_draws(&mut self, key: GoalKey) -> Result<Mandate, Unanswered> {
         let (mut from, mut mandate): (u64, Mandate) = self.load(MANDATES, key)?;
         let mut next = [&key.0[..], &from.to_be_bytes()].concat();
         while let Some((mark, goal)) =
@@ -40,8 +40,8 @@ impl Desk<'_> {
         row.map_or(Ok(T::default()), |row| serde_json::from_slice(&row).map_err(unreadable))
     }
 
-    fn save(&mut self, table: Table, key: GoalKey, value: &impl Serialize) -> Result<(), Halt> {
-        let row = serde_json::to_vec(value).map_err(|why| Halt::Failed(unreadable(why)))?;
+    fn save(&mut self, table: Table, key: GoalKey, value: &impl Serialize) -> Result<(), Unanswered> {
+        let row = serde_json::to_vec(value).map_err(|why| Unanswered::Failed(unreadable(why)))?;
         self.writer.rows.put(table, key.0, row);
         Ok(())
     }

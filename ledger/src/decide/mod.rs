@@ -5,6 +5,7 @@
 //! themselves are in [`counterfoil_audit::account`].
 
 mod accounts;
+mod erasing;
 mod errand;
 mod lapse;
 mod mandates;
@@ -31,11 +32,11 @@ use prost::Message;
 use tonic::Status;
 
 use crate::{
-    Batch, Ledger, Tuning,
+    Arrivals, Ledger, Tuning,
     read::no_such_goal,
     store::{
         damaged,
-        rows::{HOLDS, NOTICES, hold_key, last_notice, mandate_key},
+        rows::{HELD, NOTICES, held_key, last_notice, mandate_key},
     },
     write::Writer,
 };
@@ -57,7 +58,7 @@ impl Office {
     pub fn load(forest: &Forest, tuning: Tuning) -> Result<Self, Error> {
         Ok(Self {
             accounts: Accounts::new(usize::from(tuning.account_cache) << 20),
-            hold: Duration { seconds: tuning.hold_seconds, nanos: 0 },
+            hold: time::from_duration(tuning.lapse_after),
             noticed: last_notice(forest)?,
             next_lapse: 0,
         })
@@ -73,7 +74,7 @@ pub(crate) fn refused(why: Refusal) -> Status {
 }
 
 /// Why an errand has no answer.
-pub(crate) enum Halt {
+pub(crate) enum Unanswered {
     /// It was refused, and nothing has changed.
     Refused(Status),
     /// A goal is still being read. The errand is run again after the next commit.
@@ -83,13 +84,13 @@ pub(crate) enum Halt {
 }
 
 /// A goal that cannot be read fails its own errands only.
-impl From<Error> for Halt {
+impl From<Error> for Unanswered {
     fn from(error: Error) -> Self {
         Self::Refused(store_status(error))
     }
 }
 
-impl From<Objection> for Halt {
+impl From<Objection> for Unanswered {
     fn from(objection: Objection) -> Self {
         Self::Refused(match objection {
             Objection::Malformed(why) => Status::invalid_argument(why),
@@ -116,7 +117,7 @@ pub(crate) struct Desk<'a> {
 }
 
 impl Desk<'_> {
-    pub fn authorize(&mut self, event: &Event) -> Result<AuthorizeResponse, Halt> {
+    pub fn authorize(&mut self, event: &Event) -> Result<AuthorizeResponse, Unanswered> {
         self.reading += OWN_READING;
         let key = GoalKey::of(&event.goal);
         let (mandate, size) = self.consult(key, |account, _| (mandate_of(account), account.size()))?;
@@ -124,36 +125,36 @@ impl Desk<'_> {
         let (response, act) =
             self.consult(key, |account, setting| account.authorize(event, mandate.as_ref(), setting))??;
         if act.request.is_some() && size as usize >= limits::GOAL_EVENTS {
-            let full = format!("the goal has reached the limit of {} events", limits::GOAL_EVENTS);
-            return Err(Halt::Refused(Status::resource_exhausted(full)));
+            let full = format!("the goal has reached the limit of {} events; go on in a new goal", limits::GOAL_EVENTS);
+            return Err(Unanswered::Refused(Status::resource_exhausted(full)));
         }
         self.carry_out(key, act).map(|()| response)
     }
 
-    pub fn answer(&mut self, request: &AnswerRequest) -> Result<AnswerResponse, Halt> {
+    pub fn answer(&mut self, request: &AnswerRequest) -> Result<AnswerResponse, Unanswered> {
         let key = self.find(&request.goal)?;
         let (response, act) = self.consult(key, |account, setting| account.answer(request, setting))??;
         self.carry_out(key, act).map(|()| response)
     }
 
-    pub fn stop(&mut self, request: &StopRequest) -> Result<StopResponse, Halt> {
+    pub fn stop(&mut self, request: &StopRequest) -> Result<StopResponse, Unanswered> {
         let key = self.find(&request.goal)?;
         let (response, act) = self.consult(key, |account, setting| account.stop(request, setting))??;
         self.carry_out(key, act).map(|()| response)
     }
 
-    fn find(&mut self, name: &str) -> Result<GoalKey, Halt> {
+    fn find(&mut self, name: &str) -> Result<GoalKey, Unanswered> {
         self.reading += OWN_READING;
         for key in GoalKey::candidates(name) {
             if self.writer.size(self.forest, key)? > 0 {
                 return Ok(key);
             }
         }
-        Err(Halt::Refused(no_such_goal(name)))
+        Err(Unanswered::Refused(no_such_goal(name)))
     }
 
     /// Brings the account of `goal` up to date, and gives it to `ask`.
-    fn consult<T>(&mut self, goal: GoalKey, ask: impl FnOnce(&mut Account, Setting<'_>) -> T) -> Result<T, Halt> {
+    fn consult<T>(&mut self, goal: GoalKey, ask: impl FnOnce(&mut Account, Setting<'_>) -> T) -> Result<T, Unanswered> {
         let (size, is_kept) = (self.writer.size(self.forest, goal)?, !self.holds_on(goal)?.is_empty());
         let shelf = RefCell::new(self.writer.shelf(self.ledger, self.forest, goal));
         let account =
@@ -182,10 +183,10 @@ impl Desk<'_> {
         failure.into_inner().map_or(Ok(answer), |error| Err(error.into()))
     }
 
-    fn carry_out(&mut self, goal: GoalKey, act: Act) -> Result<(), Halt> {
-        let batch = Batch::own(self.ledger, &self.sender, act.request, act.events).map_err(Objection::from)?;
+    fn carry_out(&mut self, goal: GoalKey, act: Act) -> Result<(), Unanswered> {
+        let batch = Arrivals::own(self.ledger, &self.sender, act.request, act.events).map_err(Objection::from)?;
         let erased = act.erased.map(|(index, by)| self.slots(goal, &[index]).map(|slots| (slots, by))).transpose()?;
-        self.writer.stage_own(self.forest, &batch).map_err(Halt::Failed)?;
+        self.writer.stage_own(self.forest, &batch).map_err(Unanswered::Failed)?;
         if let Some((slots, by)) = erased {
             self.condemn(&slots, by);
         }
@@ -193,10 +194,10 @@ impl Desk<'_> {
         if let Some(held) = act.held {
             let (lapse, index) =
                 (held.lapse_time.unwrap_or_default(), held.request.as_ref().map_or(0, |event| event.index));
-            rows.put(HOLDS, hold_key(lapse, goal, index), held.encode_to_vec());
+            rows.put(HELD, held_key(lapse, goal, index), held.encode_to_vec());
             office.next_lapse = office.next_lapse.min(time::to_nanos(&lapse));
         }
-        act.released.into_iter().for_each(|(lapse, index)| rows.delete(HOLDS, hold_key(lapse, goal, index)));
+        act.released.into_iter().for_each(|(lapse, index)| rows.delete(HELD, held_key(lapse, goal, index)));
         for mut notice in act.notices {
             office.noticed += 1;
             notice.number = office.noticed;

@@ -14,7 +14,8 @@ use tonic::Status;
 use super::{PAGE_BYTES, bad_token};
 use crate::{
     Ledger,
-    store::{ContentReader, Slot, damaged, journal, rows},
+    content::ContentReader,
+    store::{Slot, damaged, journal, rows},
 };
 
 impl Ledger {
@@ -75,7 +76,7 @@ impl Ledger {
         size: u64,
         withhold: bool,
     ) -> Result<Vec<Entry>, Error> {
-        let (mut records, mut content) = (journal::Reader::new(forest), ContentReader::new(self, forest));
+        let (mut records, mut content) = (journal::Records::new(forest), ContentReader::new(self, forest));
         let (mut entries, mut bytes) = (Vec::new(), 0);
         let mut tree = forest.tree(birth);
         for (slot, index) in Slot::read(&mut tree, events.clone())?.into_iter().zip(events) {

@@ -56,7 +56,7 @@ impl Ledger {
             }
             None if self.quorum.policy.requires_goal_witness() => {
                 return Err(Status::unavailable(
-                    "no witness answers with a length that the goal has here, and evidence without one would not verify",
+                    "no witness answers with a length that the goal has here, and evidence without one would not verify; `counterfoil status` says why",
                 ));
             }
             _ => (),

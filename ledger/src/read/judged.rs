@@ -12,7 +12,7 @@ use counterfoil_audit::{
 use counterfoil_forest::{Error, Forest};
 use counterfoil_proto::{
     event::Record,
-    ledger::{GetTreeResponse, Goal},
+    ledger::{GetTreeResponse, Goal, Verdict},
     time,
 };
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -20,7 +20,8 @@ use tonic::Status;
 
 use crate::{
     Ledger,
-    store::{ContentReader, Slot, damaged, journal},
+    content::ContentReader,
+    store::{Slot, damaged, journal},
 };
 
 /// All the trees in memory together may have as many events as the largest goal.
@@ -40,7 +41,7 @@ pub(super) fn records(
     events: u32,
     mut each: impl FnMut(Record),
 ) -> Result<Vec<Slot>, Error> {
-    let (mut records, mut hashes) = (journal::Reader::new(forest), forest.tree(birth));
+    let (mut records, mut hashes) = (journal::Records::new(forest), forest.tree(birth));
     let slots = Slot::read(&mut hashes, 0..events.into())?;
     for (slot, index) in slots.iter().zip(0..) {
         let (record, _) = records.read_proven(*slot, hashes.segment(index)?.leaf(index))?;
@@ -97,18 +98,17 @@ impl Ledger {
 
     /// All the parts of the answer to `GetTree` as one.
     pub(crate) async fn tree(self: &Arc<Self>, name: &str, branch: String) -> Result<GetTreeResponse, Status> {
-        self.read(name, branch, |goal, judged, view| GetTreeResponse {
-            goal: Some(goal),
-            nodes: view.nodes(),
-            score: Some(judged.score()),
-            findings: view.findings(),
+        self.read(name, branch, |goal, judged, view| {
+            let (findings, unknown) =
+                view.findings().into_iter().partition(|finding| finding.verdict() == Verdict::Fail);
+            GetTreeResponse { goal: Some(goal), nodes: view.nodes(), score: Some(judged.score()), findings, unknown }
         })
         .await
     }
 
     pub(super) fn judge(&self, forest: &Forest, birth: u64, events: u32) -> Result<Judged, Error> {
         let (tree, slots) = tree(forest, birth, events)?;
-        let readers = RefCell::new((journal::Reader::new(forest), ContentReader::new(self, forest)));
+        let readers = RefCell::new((journal::Records::new(forest), ContentReader::new(self, forest)));
         let failure = RefCell::new(None);
         let content = |index: u32| {
             let (records, content) = &mut *readers.borrow_mut();

@@ -17,7 +17,7 @@ use tonic::Status;
 
 use crate::{
     Ledger,
-    ledger::{Point, Progress},
+    progress::{Point, Progress},
 };
 
 /// How long a read waits for a checkpoint. Only a failing disk can delay one so long.
@@ -110,7 +110,7 @@ impl Ledger {
     async fn witnessed(&self, size: u64) -> Result<Point, Status> {
         if !self.within(WITNESS_PATIENCE, |progress| progress.witnessed.size >= size).await {
             return Err(Status::unavailable(
-                "the events are stored, but the witnesses have not cosigned them yet; see the ledger's log",
+                "the events are stored, but the witnesses have not cosigned them yet; `counterfoil status` says why",
             ));
         }
         Ok(self.progress().witnessed)

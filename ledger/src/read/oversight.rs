@@ -4,7 +4,10 @@ use std::{future::ready, ops::Range, sync::Arc, time::Duration};
 
 use counterfoil_forest::page_size;
 use counterfoil_proto::{
-    ledger::{Held, ListHeldRequest, ListHeldResponse, WatchRequest, WatchResponse, watch_response::Notice},
+    ledger::{
+        HeldRequest, ListHeldRequestsRequest, ListHeldRequestsResponse, WatchRequest, WatchResponse,
+        watch_response::Notice,
+    },
     time,
 };
 use counterfoil_tlog::GoalKey;
@@ -16,14 +19,17 @@ use tonic::Status;
 use super::{PAGE_BYTES, bad_token};
 use crate::{
     Ledger,
-    store::rows::{self, HOLDS, NOTICES},
+    store::rows::{self, HELD, NOTICES},
 };
 
 const NOTICES_AT_ONCE: usize = 64;
 const CUT_OFF: Duration = Duration::from_secs(1);
 
 impl Ledger {
-    pub(crate) async fn list_held(self: &Arc<Self>, request: ListHeldRequest) -> Result<ListHeldResponse, Status> {
+    pub(crate) async fn list_held_requests(
+        self: &Arc<Self>,
+        request: ListHeldRequestsRequest,
+    ) -> Result<ListHeldRequestsResponse, Status> {
         let from =
             hex::decode(&request.page_token).map_err(|_| bad_token())?.max(time::now_nanos().to_be_bytes().into());
         let goal = match request.goal.as_str() {
@@ -31,17 +37,17 @@ impl Ledger {
             name => Some(self.find_latest(name).await?.key),
         };
         self.with(move |_, forest| {
-            let (size, mut page, mut bytes) = (page_size(request.page_size), ListHeldResponse::default(), 0);
-            for ((key, row), seen) in rows::scan(forest, HOLDS, &from, |_| true, size + 1)?.into_iter().zip(0..) {
+            let (size, mut page, mut bytes) = (page_size(request.page_size), ListHeldRequestsResponse::default(), 0);
+            for ((key, row), seen) in rows::scan(forest, HELD, &from, |_| true, size + 1)?.into_iter().zip(0..) {
                 if seen == size || bytes > PAGE_BYTES {
                     page.next_page_token = hex::encode(key);
                     break;
                 }
-                let held: Held = rows::message(&row)?;
+                let held: HeldRequest = rows::message(&row)?;
                 let is_theirs = request.approver.is_empty() || held.approvers.contains(&request.approver);
                 if is_theirs && goal.is_none_or(|goal| goal == GoalKey::of(&held.goal)) {
                     bytes += held.encoded_len();
-                    page.held.push(held);
+                    page.requests.push(held);
                 }
             }
             Ok(page)

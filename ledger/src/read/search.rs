@@ -5,16 +5,14 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use counterfoil_audit::matches;
 use counterfoil_extract::RULES_VERSION;
-use counterfoil_forest::{self as forest, Table};
+use counterfoil_forest::{self as forest};
 use counterfoil_proto::ledger::{Goal, ListGoalsRequest, ListGoalsResponse, Phase, Summary, Verdict};
 use serde::{Deserialize, Serialize};
 use tonic::Status;
 
 use super::judged::room_for;
-use crate::Ledger;
+use crate::{Ledger, store::rows::DIGESTS};
 
-/// Birth → a [`Digest`] in JSON. Any row may be lost.
-const DIGESTS: Table = Table::small(b'U');
 /// A page ends early once so many events have been read for it.
 const EVENTS_READ: u32 = 500_000;
 

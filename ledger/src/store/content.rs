@@ -6,7 +6,7 @@ use std::{
     io::{self, ErrorKind},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
-    sync::RwLock,
+    sync::{Mutex, RwLock},
 };
 
 use counterfoil_forest::Error;
@@ -18,6 +18,9 @@ const FULL: u64 = 256 << 20;
 
 /// Keeps a reader from seeing half of an overwrite.
 static OVERWRITING: RwLock<()> = RwLock::new(());
+
+/// Held by whoever overwrites content. Whoever has waited for it finds that the rows which another was working on are done.
+pub(crate) static SCRUBBING: Mutex<()> = Mutex::new(());
 
 /// Where one event's content lies.
 #[derive(Clone, Copy, Debug)]

@@ -7,12 +7,11 @@
 
 use bytes::{Buf, BufMut};
 use counterfoil_audit::Sealed;
-use counterfoil_forest::{Batch, Error, Forest, Table};
+use counterfoil_forest::{Batch, Error, Forest};
 use counterfoil_tlog::Hash;
 
-use super::{Slot, content::Extent};
+use super::{Slot, content::Extent, rows::JOURNAL};
 
-const JOURNAL: Table = Table::bulk(b'J');
 /// A chunk takes no further entry once it has this size. Reading one record reads its chunk.
 const CHUNK_BYTES: usize = 16 << 10;
 const TRAILER: u16 = u16::MAX;
@@ -116,13 +115,13 @@ impl Draft {
 }
 
 /// Reads records, keeping the last chunk.
-pub(crate) struct Reader<'a> {
+pub(crate) struct Records<'a> {
     forest: &'a Forest,
     key: [u8; 10],
     chunk: Vec<u8>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> Records<'a> {
     pub fn new(forest: &'a Forest) -> Self {
         Self { forest, key: key(0, 0), chunk: Vec::new() }
     }

@@ -2,13 +2,11 @@
 
 pub(crate) mod content;
 pub(crate) mod journal;
-mod reader;
 pub(crate) mod rows;
 mod slot;
 
 use counterfoil_audit::BadRecord;
 use counterfoil_forest::Error;
-pub(crate) use reader::ContentReader;
 pub(crate) use slot::{Fingerprints, Slot};
 
 /// The error for a stored record or content that does not hold together.

@@ -1,5 +1,5 @@
-//! The tables by which requests are held, runtimes told, mandates kept, content erased and the bucket followed. Times
-//! are nanoseconds since 1970, and integers are big-endian.
+//! Every table of the ledger's own, so that no letter is given twice. Times are nanoseconds since 1970, and integers are
+//! big-endian. tests/pinned has a store with these rows, which every release must open.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,10 +11,19 @@ use counterfoil_forest::{Batch, Error, Forest, Table};
 use counterfoil_proto::{Duration, Timestamp, time};
 use counterfoil_tlog::GoalKey;
 
+/// A commit's number (u64) and a chunk's (u16) → records, as `journal.rs` lays them out.
+pub(crate) const JOURNAL: Table = Table::bulk(b'J');
+/// A checkpoint's size, to the signature lines of all witnesses that cosigned it.
+pub(crate) const COSIGNATURES: Table = Table::small(b'C');
+/// An era and the size of a checkpoint that had a quorum. Each is entered twice: for any era, and for the era of the
+/// policy's set of witnesses, so that after a change of policy the first that meets the new one is found at once.
+pub(crate) const WITNESSED: Table = Table::small(b'W');
+/// Birth → a goal's summary in JSON. Any row may be lost.
+pub(crate) const DIGESTS: Table = Table::small(b'U');
 /// A name → a value that the store has one of.
 pub(crate) const SETTINGS: Table = Table::small(b'S');
-/// Lapse time (u64), goal key, position (u32) → a `Held`, for each request that waits.
-pub(crate) const HOLDS: Table = Table::small(b'H');
+/// Lapse time (u64), goal key, position (u32) → a `HeldRequest`, for each request that waits.
+pub(crate) const HELD: Table = Table::small(b'H');
 /// Number (u64) → a `WatchResponse`.
 pub(crate) const NOTICES: Table = Table::small(b'N');
 /// A slot → the position (u32) of the event that erased its content, until that has been overwritten.
@@ -28,9 +37,9 @@ pub(crate) const DRAWS: Table = Table::small(b'P');
 /// Mandate key → the commit before which `GROWN` has no row of it, and the sum of its draws, in JSON.
 pub(crate) const MANDATES: Table = Table::small(b'M');
 /// Id → a `Hold`, for each legal hold and incident that has not been lifted.
-pub(crate) const LEGAL_HOLDS: Table = Table::small(b'X');
+pub(crate) const HOLDS: Table = Table::small(b'X');
 /// Goal key, the id of such a hold on it → nothing.
-pub(crate) const KEPT: Table = Table::small(b'K');
+pub(crate) const HOLDS_BY_GOAL: Table = Table::small(b'K');
 /// The SHA-256 of a subject's id, the key of a goal that names it → nothing.
 pub(crate) const SUBJECTS: Table = Table::small(b'B');
 /// Goal key, a retention that one of its scopes states (u64) → nothing.
@@ -52,7 +61,7 @@ pub(crate) fn nanos(span: Duration) -> u64 {
     time::span_nanos(span).try_into().unwrap_or(u64::MAX)
 }
 
-pub(crate) fn kept_key(goal: GoalKey, id: &str) -> Vec<u8> {
+pub(crate) fn goal_hold_key(goal: GoalKey, id: &str) -> Vec<u8> {
     [&goal.0[..], id.as_bytes()].concat()
 }
 
@@ -60,13 +69,13 @@ pub(crate) fn due_key(time: u64, goal: GoalKey) -> Vec<u8> {
     [&time.to_be_bytes()[..], &goal.0].concat()
 }
 
-pub(crate) fn hold_key(lapse: Timestamp, goal: GoalKey, index: u32) -> Vec<u8> {
+pub(crate) fn held_key(lapse: Timestamp, goal: GoalKey, index: u32) -> Vec<u8> {
     [&time::to_nanos(&lapse).to_be_bytes()[..], &goal.0, &index.to_be_bytes()].concat()
 }
 
 /// The positions of the requests that wait in `goal`.
 pub(crate) fn held_in(forest: &Forest, goal: GoalKey) -> Result<BTreeSet<u32>, Error> {
-    let (mut cursor, mut held) = (forest.cursor(HOLDS), BTreeSet::new());
+    let (mut cursor, mut held) = (forest.cursor(HELD), BTreeSet::new());
     let mut row = cursor.at_or_after(&time::now_nanos().to_be_bytes())?;
     while let Some((key, _)) = row {
         let index = key.get(8..).and_then(|rest| rest.strip_prefix(&goal.0)?.try_into().ok());

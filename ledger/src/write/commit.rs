@@ -9,9 +9,8 @@ use counterfoil_proto::{event::Event, ledger::Refusal, time};
 use counterfoil_tlog::{GoalKey, Hash};
 
 use super::{
-    Batch,
+    Arrivals,
     goals::{Handle, OpenGoals, Tree},
-    intake::{Outcomes, Placed},
     publish::publish,
     seal::{Indexed, Prepared},
     shelf::{Shelf, Stored},
@@ -19,13 +18,24 @@ use super::{
 use crate::{
     Ledger,
     bucket::{Bucket, Link},
-    ledger::Point,
+    progress::Point,
     store::{
         Slot, content, damaged,
         journal::{self, Draft, Trailer},
         rows::{Changes, GROWN, MEMBERS, RETAINED, SUBJECTS, nanos},
     },
 };
+
+/// Where an event lies in its goal.
+pub(crate) struct Placed {
+    pub index: u32,
+    pub leaf: Hash,
+    pub resent: bool,
+    /// The commit that has it.
+    pub commit: u64,
+}
+
+pub(crate) type Outcomes = Vec<Result<Placed, Box<Refusal>>>;
 
 pub(crate) struct Writer {
     edge: Edge,
@@ -106,7 +116,7 @@ impl Writer {
     }
 
     /// Places the events of `batch`. The outcomes hold only once [`Self::commit`] has returned.
-    pub(super) fn stage(&mut self, ledger: &Ledger, forest: &Forest, batch: &Batch) -> Result<Outcomes, Error> {
+    pub fn stage(&mut self, ledger: &Ledger, forest: &Forest, batch: &Arrivals) -> Result<Outcomes, Error> {
         let (mut stored, mut outcomes) = (Stored::new(ledger, forest), Vec::with_capacity(batch.events.len()));
         for event in &batch.events {
             self.make_room(ledger, forest)?;
@@ -119,7 +129,7 @@ impl Writer {
     }
 
     /// Places events whose ids are known to be new, all in one commit. A full goal can still be stopped.
-    pub fn stage_own(&mut self, forest: &Forest, batch: &Batch) -> Result<(), Error> {
+    pub fn stage_own(&mut self, forest: &Forest, batch: &Arrivals) -> Result<(), Error> {
         for event in batch.events.iter().flatten() {
             let open = self.goals.open(forest, event.goal, || Err(Error::Damaged("a goal has no tree".into())))?;
             push(open, &mut self.draft, &mut self.rows, event, batch.sealed(event));
@@ -132,7 +142,7 @@ impl Writer {
         forest: &Forest,
         stored: &mut Stored<'_>,
         event: &Prepared,
-        batch: &Batch,
+        batch: &Arrivals,
     ) -> Result<Result<Placed, Refusal>, Error> {
         let (sealed, sender) = (batch.sealed(event), batch.sender());
         let new = || Ok(Tree::New { id: event_of(sealed.record)?.goal, first_seen: time::now_nanos() });

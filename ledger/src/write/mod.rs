@@ -1,16 +1,11 @@
-//! The write path. Request handlers seal events in parallel; one thread orders, deduplicates and commits them.
+//! The stages of the write path. Request handlers seal events in parallel; one thread deduplicates, commits and publishes them.
 
 mod commit;
 mod goals;
 mod ids;
-mod intake;
-mod publish;
+pub(crate) mod publish;
 mod seal;
 mod shelf;
-mod thread;
 
-pub(crate) use commit::Writer;
-pub use intake::Intake;
-pub(crate) use intake::Pending;
-pub use seal::Batch;
-pub use thread::{Tuning, start};
+pub(crate) use commit::{Outcomes, Placed, Writer};
+pub use seal::Arrivals;

@@ -9,7 +9,7 @@ use counterfoil_forest::Growth;
 use counterfoil_witness_proto::{MAX_HEAD_LEAVES, MAX_PUSH_HEADS, MAX_PUSH_LEAVES};
 
 use super::goals::{OpenGoals, Tree};
-use crate::ledger::Progress;
+use crate::progress::Progress;
 
 /// A checkpoint with more heads than this is costly.
 const MANY_HEADS: usize = 2048;
@@ -20,7 +20,7 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(2);
 /// A costly one waits until the last is witnessed, which the witnesses must finish first anyway. Meanwhile its goals grow
 /// further under one head each. So the more behind the witnesses are, the less work an event is for them. It never
 /// keeps a reader waiting, who may be on the way to a stop.
-pub(super) fn interval(usual: Duration, heads: usize, progress: &Progress) -> Duration {
+pub(crate) fn interval(usual: Duration, heads: usize, progress: &Progress) -> Duration {
     let Progress { awaited, published, witnessed, .. } = progress;
     let can_wait = witnessed.size < published.size && *awaited <= published.commit;
     if heads > MANY_HEADS && can_wait { LONGEST_INTERVAL } else { usual }
@@ -57,7 +57,7 @@ pub(super) fn publish(growth: &mut Growth<'_>, goals: &mut OpenGoals, published:
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ledger::Point;
+    use crate::progress::Point;
 
     #[test]
     fn only_a_costly_checkpoint_waits_and_only_while_the_witnesses_are_behind_and_nobody_reads() {

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Events that arrived together, each sealed or refused.
-pub struct Batch {
+pub struct Arrivals {
     pub(super) events: Vec<Result<Prepared, Box<Refusal>>>,
     records: Vec<u8>,
     content: Vec<u8>,
@@ -57,7 +57,7 @@ impl Indexed {
     }
 }
 
-impl Batch {
+impl Arrivals {
     /// An empty batch that arrives now, with room for `events` that came in so many `bytes`.
     pub fn new(ledger: &Ledger, events: usize, bytes: usize) -> Self {
         Self {

@@ -7,8 +7,9 @@ use counterfoil_proto::event::Record;
 use super::goals::{OpenGoal, Tree};
 use crate::{
     Ledger,
+    content::ContentReader,
     store::{
-        ContentReader, Slot, damaged,
+        Slot, damaged,
         journal::{self, Draft},
     },
 };
@@ -18,13 +19,13 @@ pub(super) struct Stored<'a> {
     forest: &'a Forest,
     /// The last tree that was read, by its birth and size. It does not see what has been published since.
     tree: Option<([u64; 2], counterfoil_forest::Tree<'a>)>,
-    records: journal::Reader<'a>,
+    records: journal::Records<'a>,
     content: ContentReader<'a>,
 }
 
 impl<'a> Stored<'a> {
     pub fn new(ledger: &'a Ledger, forest: &'a Forest) -> Self {
-        let (records, content) = (journal::Reader::new(forest), ContentReader::new(ledger, forest));
+        let (records, content) = (journal::Records::new(forest), ContentReader::new(ledger, forest));
         Self { forest, tree: None, records, content }
     }
 

@@ -8,7 +8,7 @@ use counterfoil_proto::{
     time::span_nanos,
 };
 
-use crate::{Fields, Judged, Judging, account::LAPSED, judge, reading::BadBranch, tree::Builder};
+use crate::{Fields, Judged, Judging, judge, reading::BadBranch, tree::Builder};
 
 /// The longest six months. The AI Act has providers and deployers keep logs for at least that.
 pub const SIX_MONTHS: Duration = Duration { seconds: 184 * 24 * 60 * 60, nanos: 0 };
@@ -72,7 +72,7 @@ impl Inventory {
                     self.items.get_mut(*index as usize).into_iter().for_each(|item| item.is_erased = true);
                 }
             }
-            Some(Kind::Decided(decided)) if decided.reason == LAPSED => drop(self.lapsed.insert(event.parent.clone())),
+            Some(Kind::Decided(decided)) if decided.lapsed => drop(self.lapsed.insert(event.parent.clone())),
             _ => (),
         }
         self.items.push(Item {
@@ -98,7 +98,7 @@ impl Inventory {
 pub struct Selection {
     /// A branch, as [`Judged::view`] takes it.
     pub branch: String,
-    /// An event's id, or `#` and its position.
+    /// An event's id, or `#` and its index.
     pub event: String,
     /// One of an event's subjects.
     pub subject: String,
@@ -111,14 +111,14 @@ pub enum BadSelection {
     #[error(transparent)]
     Branch(#[from] BadBranch),
     /// Its event.
-    #[error("the goal has no event with the id or #position {0:?}")]
+    #[error("the goal has no event with the id or #index {0:?}; `counterfoil events GOAL` lists them")]
     Event(String),
 }
 
 /// When one event's content is to go.
 #[derive(Clone, Copy, Debug)]
 pub struct Expiry {
-    /// The event's position.
+    /// The event's index.
     pub index: u32,
     /// When.
     pub due: Timestamp,
@@ -171,7 +171,7 @@ impl Custody {
     }
 }
 
-/// The position among a goal's `ids` of the event that `name` means: its id, or else `#` and its position.
+/// The position among a goal's `ids` of the event that `name` means: its id, or else `#` and its index.
 pub fn find_event<'a>(mut ids: impl ExactSizeIterator<Item = &'a str>, name: &str) -> Option<u32> {
     let position = name.strip_prefix('#').and_then(|digits| digits.parse().ok()).filter(|index| *index < ids.len());
     ids.position(|id| id == name).or(position).map(|index| index as u32)

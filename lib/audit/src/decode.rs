@@ -38,7 +38,10 @@ pub fn decode(encoded: Bytes) -> Result<Event, Refusal> {
     if event.encoded_len() != encoded.len()
         && let Some(path) = unknown_field(&DynamicMessage::decode(descriptor("Event"), encoded).map_err(undecodable)?)
     {
-        return Err(malformed(path, "this version of the ledger does not know the field with this number"));
+        return Err(malformed(
+            path,
+            "this version of the ledger does not know the field with this number; leave it out, or upgrade the ledger",
+        ));
     }
     Ok(event)
 }

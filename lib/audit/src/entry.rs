@@ -3,15 +3,14 @@
 use bytes::Bytes;
 use counterfoil_proto::event::{Absence, Commitment, Content, Entry, Record, content::Value};
 use counterfoil_tlog::Hash;
-use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MessageDescriptor};
-use serde_json::Value as Json;
 
 use crate::{
-    BadRecord, Fields, Sealed, commitment,
-    decode::{descriptor, unknown_field},
+    BadRecord, Fields, Sealed,
     difference::first_difference,
+    newer::known_part,
     read_record,
     record::{Field, erased_by},
+    record::{bad_field, check_opening},
 };
 
 /// The entry of event `index`, as of a goal of `size` events. With no `content`, every field is marked as withheld. So is
@@ -105,14 +104,15 @@ impl CheckedEntry {
 
 /// Checks an entry, given as JSON.
 pub fn check_entry(json: &str) -> Result<CheckedEntry, BadRecord> {
-    let (entry, is_newer) = match serde_json::from_str::<Entry>(json) {
-        Ok(entry) => (entry, false),
+    let (entry, newer_record) = match serde_json::from_str::<Entry>(json) {
+        Ok(entry) => (entry, None),
         Err(why) => {
             let unreadable = || BadRecord(format!("it is not an entry as `counterfoil events` prints them: {why}"));
-            (known_part_of_newer(json).ok_or_else(unreadable)?, true)
+            known_part(json).map(|(entry, record)| (entry, Some(record))).ok_or_else(unreadable)?
         }
     };
-    let record = read_record(&entry.record)?;
+    let is_newer = newer_record.is_some();
+    let record = newer_record.map_or_else(|| read_record(&entry.record), Ok)?;
     let leaf = Hash::leaf(&entry.record);
     if entry.leaf_hash != leaf.0.as_slice() {
         return Err(BadRecord("its record does not make its leaf_hash: one of them was edited".into()));
@@ -143,30 +143,6 @@ pub fn check_entry(json: &str) -> Result<CheckedEntry, BadRecord> {
     })
 }
 
-/// The entry without the fields of its readable copy that this version does not know, if its record has such fields too.
-fn known_part_of_newer(json: &str) -> Option<Entry> {
-    let mut fields: Json = serde_json::from_str(json).ok()?;
-    prune(fields.get_mut("event")?, &descriptor("Event"));
-    let entry: Entry = serde_json::from_value(fields).ok()?;
-    unknown_field(&DynamicMessage::decode(descriptor("Record"), entry.record.get(1..)?).ok()?).map(|_| entry)
-}
-
-fn prune(json: &mut Json, message: &MessageDescriptor) {
-    match json {
-        Json::Array(items) => items.iter_mut().for_each(|item| prune(item, message)),
-        Json::Object(fields) => fields.retain(|name, inner| {
-            let field = message.get_field_by_name(name).or_else(|| message.get_field_by_json_name(name));
-            if let Some(Kind::Message(message)) =
-                field.as_ref().filter(|field| !field.is_map()).map(FieldDescriptor::kind)
-            {
-                prune(inner, &message);
-            }
-            field.is_some()
-        }),
-        _ => (),
-    }
-}
-
 fn check_content(record: &Record, content: Vec<Content>) -> Result<Fields, BadRecord> {
     if !record.commitments.iter().map(|field| &field.name).eq(content.iter().map(|given| &given.name)) {
         return Err(BadRecord("its content fields are not those that the record names".into()));
@@ -184,15 +160,4 @@ fn check_content(record: &Record, content: Vec<Content>) -> Result<Fields, BadRe
         check_opening(field, salt, &value).map(|()| (given.name, Some(value)))
     };
     record.commitments.iter().zip(content).map(check).collect()
-}
-
-pub(crate) fn check_opening(field: &Commitment, salt: &[u8; 16], value: &[u8]) -> Result<(), BadRecord> {
-    if field.hash != commitment(salt, &field.name, value).0.as_slice() {
-        return Err(bad_field(field, "was changed: it does not match the record's commitment"));
-    }
-    Ok(())
-}
-
-fn bad_field(field: &Commitment, what: &str) -> BadRecord {
-    BadRecord(format!("the content field {:?} {what}", field.name))
 }

@@ -4,7 +4,7 @@
 //! the value. An erased field keeps its length. Its value is zeros, and its salt is `erased-field` and the position (u32)
 //! of the event that records the erasure.
 
-use std::{mem::take, sync::Arc};
+use std::{collections::BTreeMap, mem::take, sync::Arc};
 
 use bytes::{BufMut, Bytes};
 use counterfoil_proto::{
@@ -16,7 +16,7 @@ use counterfoil_tlog::Hash;
 use prost::Message;
 use rand::{CryptoRng, RngExt};
 
-use crate::{Fields, Sender, difference::first_difference, entry::check_opening, limits, too_large};
+use crate::{Sender, difference::first_difference, limits, too_large};
 
 const VERSION: u8 = 1;
 const ERASED: &[u8; 12] = b"erased-field";
@@ -25,6 +25,18 @@ const ERASED: &[u8; 12] = b"erased-field";
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct BadRecord(pub(crate) String);
+
+/// An event's content by name, with `None` for a field that is withheld or erased.
+pub type Fields = BTreeMap<String, Option<Bytes>>;
+
+/// Gives the content of the event at a position of the goal. It is called only where a rule needs content.
+pub type Contents<'a> = &'a dyn Fn(u32) -> Fields;
+
+/// The content of an event that has not been sealed.
+pub fn fields_of(event: &Event) -> Fields {
+    let text = event.content.iter().map(|(name, text)| (name.clone(), Some(Bytes::from(text.clone()))));
+    text.chain(event.binary_content.iter().map(|(name, data)| (name.clone(), Some(data.clone())))).collect()
+}
 
 /// What the ledger adds to an event.
 #[derive(Clone, Debug, Default)]
@@ -99,7 +111,9 @@ struct Commitments {
 fn read_leaf<M: Message + Default>(leaf: &[u8]) -> Result<M, BadRecord> {
     match leaf.split_first() {
         Some((&VERSION, encoded)) => M::decode(encoded).map_err(|why| BadRecord(format!("its record: {why}"))),
-        Some((other, _)) => Err(BadRecord(format!("its record has version {other}, which this program cannot read"))),
+        Some((other, _)) => {
+            Err(BadRecord(format!("its record has version {other}, which this release cannot read; use a newer one")))
+        }
         None => Err(BadRecord("it has no record".into())),
     }
 }
@@ -187,4 +201,15 @@ impl<'a> Sealed<'a> {
             .find(|(_, ((salt, a), (_, b)))| a != b && erased_by(salt).is_none())
             .map(|(field, _)| format!("content.{}", field.name)))
     }
+}
+
+pub(crate) fn check_opening(field: &Commitment, salt: &[u8; 16], value: &[u8]) -> Result<(), BadRecord> {
+    if field.hash != commitment(salt, &field.name, value).0.as_slice() {
+        return Err(bad_field(field, "was changed: it does not match the record's commitment"));
+    }
+    Ok(())
+}
+
+pub(crate) fn bad_field(field: &Commitment, what: &str) -> BadRecord {
+    BadRecord(format!("the content field {:?} {what}", field.name))
 }

@@ -17,7 +17,8 @@ pub fn too_large(field: impl Into<String>, size: usize, unit: &str, limit: usize
 
 /// Event `index` of the goal has the same id, and another value for `differing`.
 pub fn conflict(index: u32, differing: &str) -> Refusal {
-    let message = format!("event {index} of the goal has this id, and differs in {differing}");
+    let message =
+        format!("event {index} of the goal has this id, and differs in {differing}; give a new event a new id");
     Refusal { reason: Reason::Conflict.into(), ..malformed("id", message) }
 }
 

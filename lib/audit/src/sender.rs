@@ -56,6 +56,9 @@ impl Sender {
         if self.group.is_empty() || self.group == group {
             return Ok(());
         }
-        Err(forbidden("goal", format!("it was started by a writer outside the group {}", self.group)))
+        Err(forbidden(
+            "goal",
+            format!("it was started by a writer outside the group {}; use another goal id", self.group),
+        ))
     }
 }

@@ -137,6 +137,30 @@ fn a_record_of_an_unknown_kind_still_verifies_and_all_that_is_known_of_it_is_com
 }
 
 #[test]
+fn an_enum_value_of_a_later_version_leaves_the_rest_checked() {
+    let with_outcome = |outcome| {
+        let mut event = call();
+        let Some(Kind::ToolCall(tool_call)) = &mut event.kind else { unreachable!() };
+        tool_call.outcome = outcome;
+        sealed(event).0
+    };
+    let (known, newer) = (with_outcome(1), with_outcome(99));
+    let mut json = json!(entry(0, 1, &known, None).unwrap());
+    json["event"]["tool_call"]["outcome"] = json!("postponed");
+    assert!(check_entry(&json.to_string()).unwrap_err().to_string().contains("postponed"));
+
+    let mut later = entry(0, 1, &newer, None).unwrap();
+    later.event = None;
+    let copy = json["event"].take();
+    json = json!(later);
+    json["event"] = copy;
+    let checked = check_entry(&json.to_string()).unwrap();
+    assert_eq!((checked.is_newer, checked.leaf), (true, Hash::leaf(&newer)));
+    json["event"]["tool_call"]["tool"] = json!("other");
+    assert!(check_entry(&json.to_string()).unwrap_err().to_string().contains("was edited"));
+}
+
+#[test]
 fn rs_merkle_and_the_frontier_agree() {
     let leaves: Vec<Hash> = (0..140_u32).map(|n| Hash::leaf(&n.to_be_bytes())).collect();
     for size in 0..=leaves.len() {

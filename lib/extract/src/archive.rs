@@ -21,7 +21,7 @@ pub(crate) struct Archive<'a> {
 
 impl<'a> Archive<'a> {
     pub fn open(bytes: &'a [u8]) -> Result<Self, String> {
-        let broken = |why: rawzip::Error| format!("it is not a whole zip file: {why}");
+        let broken = |why: rawzip::Error| format!("it is not a whole zip file: {why}; get it again");
         let (zip, mut files, mut unpacked) = (ZipArchive::from_slice(bytes).map_err(broken)?, BTreeMap::new(), 0_u64);
         let (mut entries, mut spans) = (zip.entries(), vec![(zip.directory_offset(), zip.end_offset())]);
         while let Some(entry) = entries.next_entry().map_err(broken)? {

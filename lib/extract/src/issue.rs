@@ -91,7 +91,7 @@ impl Exhibit {
 /// An extract that lacks only its seal.
 pub struct Draft {
     /// What the issuing event must commit to.
-    pub manifest_hash: Hash,
+    pub fingerprint: Hash,
     zip: ZipArchiveWriter<Vec<u8>>,
     time: UtcDateTime,
 }
@@ -126,7 +126,7 @@ impl Draft {
             goals: report.goals.iter().map(|facts| facts.goal.clone()).collect(),
             files: files.iter().map(|(name, file)| (name.clone(), Listed::of(file))).collect(),
         })?;
-        let mut draft = Self { manifest_hash: Hash::of(&[&manifest]), zip: ZipArchiveWriter::new(Vec::new()), time };
+        let mut draft = Self { fingerprint: Hash::of(&[&manifest]), zip: ZipArchiveWriter::new(Vec::new()), time };
         files.iter().try_for_each(|(name, file)| draft.pack(name, file))?;
         draft.pack(MANIFEST, &manifest).map(|()| draft)
     }

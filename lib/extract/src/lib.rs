@@ -5,6 +5,7 @@
 //! all those files, an event in each goal has the manifest's, and the seal proves that event.
 
 mod archive;
+mod compare;
 mod deadline;
 mod document;
 mod facts;

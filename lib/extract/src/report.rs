@@ -37,7 +37,7 @@ pub(crate) struct Earlier {
     pub report_type: String,
     pub time: Option<Timestamp>,
     pub provisional: bool,
-    pub manifest_sha256: String,
+    pub fingerprint: String,
 }
 
 #[derive(Serialize)]
@@ -81,7 +81,7 @@ impl Compiler {
                         report_type: issued.report_type.clone(),
                         time: event.time,
                         provisional: issued.provisional,
-                        manifest_sha256: hex::encode(&issued.manifest_hash),
+                        fingerprint: hex::encode(&issued.fingerprint),
                     };
                     self.earlier.insert(issued.number, earlier);
                 }

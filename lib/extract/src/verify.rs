@@ -1,7 +1,5 @@
 //! Holding an extract against a policy, offline.
 
-use std::collections::BTreeSet;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use counterfoil_audit::{
     evidence::{self, VerifiedGoal},
@@ -13,15 +11,8 @@ use counterfoil_proto::{
 };
 use counterfoil_tlog::{EventProof, GoalKey, Hash, Policy, ProvenEvent};
 use serde::Deserialize;
-use serde_json::Value;
 
-use crate::{
-    Heading, SealedGoal,
-    archive::Archive,
-    document, html,
-    package::*,
-    report::{Compiler, Report},
-};
+use crate::{Heading, SealedGoal, archive::Archive, compare::compare, document, html, package::*, report::Compiler};
 
 /// What an extract has been found to prove. Only [`verify`] makes one.
 #[derive(Debug)]
@@ -56,6 +47,11 @@ struct Given {
 #[derive(Deserialize)]
 struct GivenGoal {
     stated_findings: Vec<Finding>,
+}
+
+#[derive(Deserialize)]
+struct Labelled {
+    format: String,
 }
 
 struct Unsealed {
@@ -111,8 +107,9 @@ pub fn verify(file: &[u8], policy: &Policy) -> Result<VerifiedExtract, String> {
     }
 
     let report = compiler.finish()?;
-    let differences = differences(&serde_json::from_slice(&json).map_err(unreadable)?, &report)?;
-    excuse(&differences, manifest.rules_version, RULES_VERSION)?;
+    let ours = serde_json::to_value(&report).map_err(unreadable)?;
+    let differences =
+        compare(&serde_json::from_slice(&json).map_err(unreadable)?, &ours, manifest.rules_version < RULES_VERSION)?;
     let is_redrawn = (manifest.rules_version, manifest.layout_version) == (RULES_VERSION, LAYOUT_VERSION);
     for (name, document) in [(REPORT_HTML, document::report(&report)), (HOW_TO_CHECK, document::how_to_check(&report))]
     {
@@ -140,12 +137,16 @@ fn open(archive: &Archive<'_>, policy: &Policy) -> Result<(Manifest, Vec<Unseale
             "it was packed again with its files in a folder, as {inside:.256}; use the file as it was issued"
         ));
     }
-    let (listing, sealing) = (archive.read(MANIFEST, MANIFEST_BYTES)?, archive.read(SEAL, SEAL_BYTES)?);
-    let manifest: Manifest =
-        serde_json::from_slice(&listing).map_err(|why| format!("{MANIFEST} was changed: {why}"))?;
-    let Manifest { format, rules_version: rules, layout_version: layout, .. } = &manifest;
+    let (listing, changed) = (archive.read(MANIFEST, MANIFEST_BYTES)?, |why| format!("{MANIFEST} was changed: {why}"));
+    // A later format may have another shape, so nothing else is read before this.
+    let Labelled { format } = serde_json::from_slice(&listing).map_err(changed)?;
+    if format != FORMAT {
+        return Err(format!("it has the format {format:.64}, and this release reads {FORMAT}; use a newer one"));
+    }
+    let (manifest, sealing) = (serde_json::from_slice(&listing).map_err(changed)?, archive.read(SEAL, SEAL_BYTES)?);
+    let Manifest { rules_version: rules, layout_version: layout, .. } = &manifest;
     // To claim an unknown version must not be a way around the comparison.
-    if format != FORMAT || !(1..=RULES_VERSION).contains(rules) || !(1..=LAYOUT_VERSION).contains(layout) {
+    if !(1..=RULES_VERSION).contains(rules) || !(1..=LAYOUT_VERSION).contains(layout) {
         return Err(format!(
             "this release cannot check {format:.64} with rules {rules} and layout {layout}; use the latest"
         ));
@@ -157,7 +158,7 @@ fn open(archive: &Archive<'_>, policy: &Policy) -> Result<(Manifest, Vec<Unseale
     let unsealed = seal.goals.iter().map(|goal| unseal(goal, policy).map_err(|why| format!("{SEAL}: {why}")));
     let unsealed = unsealed.collect::<Result<Vec<_>, _>>()?;
     let is_issued = |(seal, goal): (&Unsealed, &String)| {
-        seal.issued.manifest_hash == Hash::of(&[&listing]).0.as_slice() && seal.proven.head.goal == GoalKey::of(goal)
+        seal.issued.fingerprint == Hash::of(&[&listing]).0.as_slice() && seal.proven.head.goal == GoalKey::of(goal)
     };
     if !unsealed.iter().zip(&manifest.goals).all(is_issued) {
         return Err(format!("{MANIFEST} was changed: it is not the one that the ledger issued"));
@@ -177,33 +178,4 @@ fn unseal(sealed: &SealedGoal, policy: &Policy) -> Result<Unsealed, Box<dyn std:
     };
     let proven = if issued.provisional { proof.verify(&policy.without_quorum()) } else { proof.verify(policy) }?;
     Ok(Unsealed { issued: *issued, proven, leaves: records.iter().map(|record| Hash::leaf(record)).collect() })
-}
-
-/// The top fields of the report, and of each goal, in which `given` is not `report`.
-fn differences(given: &Value, report: &Report) -> Result<Vec<String>, String> {
-    fn differing<'a>(a: &'a Value, b: &'a Value) -> impl Iterator<Item = &'a String> {
-        let keys: BTreeSet<&String> =
-            [a, b].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys()).collect();
-        keys.into_iter().filter(move |key| a.get(key) != b.get(key) && *key != "goals")
-    }
-    let ours = serde_json::to_value(report).map_err(|why| why.to_string())?;
-    let in_goals = report.goals.iter().enumerate().flat_map(|(at, facts)| {
-        differing(&given["goals"][at], &ours["goals"][at]).map(move |key| format!("`{key}` of goal {}", facts.goal))
-    });
-    Ok(in_goals.chain(differing(given, &ours).map(|key| format!("`{key}`"))).collect())
-}
-
-/// A report may differ from what today's rules give only if it was made by older ones.
-fn excuse(differences: &[String], its_rules: u32, todays: u32) -> Result<(), String> {
-    let fault = |place| Err(format!("{REPORT_JSON} differs from what the evidence gives, in {place}"));
-    differences.first().filter(|_| its_rules >= todays).map_or(Ok(()), fault)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_older_rules_excuse_a_difference() {
-        let differences = ["`findings`".to_owned()];
-        assert_eq!([1, 2].map(|its| super::excuse(&differences, its, 2).is_ok()), [true, false]);
-    }
 }

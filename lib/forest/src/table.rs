@@ -27,7 +27,7 @@ impl Column {
     }
 }
 
-/// A sorted map of bytes to bytes, named by one letter. Capital letters are the owner's.
+/// A sorted map of bytes to bytes, named by one byte. All but the small letters are the owner's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Table {
     pub(crate) column: Column,
@@ -43,7 +43,7 @@ impl Table {
 
     /// An owner's table of small rows.
     pub const fn small(letter: u8) -> Self {
-        assert!(letter.is_ascii_uppercase());
+        assert!(!letter.is_ascii_lowercase());
         Self { column: Column::Small, letter }
     }
 

@@ -61,7 +61,7 @@ pub(crate) fn event(entry: &Value) -> Result<Imported, String> {
         other => (
             Outcome::Unspecified,
             false,
-            Some(format!("the outcome {other:.32?} is not known, and is kept as content")),
+            Some(format!("the outcome {:?} is not known, and is kept as content", format!("{other:.32}"))),
         ),
     };
     let kind = kind_of(kind, &data, text("target_did"), outcome, is_refused || kind == "tool_blocked");

@@ -5,6 +5,7 @@
 //! delegated to whom is worked out when the tree is read.
 
 mod attributes;
+mod conventions;
 mod frameworks;
 mod genai;
 mod governance;

@@ -1,10 +1,10 @@
-//! What one span says, whichever convention it follows. A convention gives a first reading, and frameworks correct it.
+//! What one span says, whichever convention it follows.
 
 use counterfoil_proto::event::{Decision, Graph, Outcome};
-use opentelemetry_proto::tonic::trace::v1::{Span, status::StatusCode};
+use opentelemetry_proto::tonic::trace::v1::Span;
 use serde_json::{Map, Value};
 
-use crate::{attributes::Attributes, frameworks, genai, openinference};
+use crate::attributes::Attributes;
 
 /// Stands in where a span says that it is an agent's or a tool's, and not whose.
 pub(crate) const UNNAMED: &str = "(unnamed)";
@@ -58,43 +58,6 @@ impl<'a> Source<'a> {
     /// The attributes of each of the span's events with this name.
     pub fn events(&self, name: &'a str) -> impl Iterator<Item = Attributes<'a>> + use<'a> {
         self.span.events.iter().filter(move |event| event.name == name).map(|event| Attributes(&event.attributes))
-    }
-
-    pub fn read(&self) -> Reading {
-        let status = self.span.status.as_ref().filter(|status| status.code() == StatusCode::Error);
-        let has_failed = status.is_some() || self.attributes.text("error.type").is_some();
-        let thrown = || self.events("exception").find_map(|event| event.text("exception.message"));
-        let message = status.map(|status| status.message.as_str()).filter(|message| !message.is_empty());
-        let (agent, version, model, call_id, decision, tokens, arguments, result, handoff, graph) = Default::default();
-        let mut reading = Reading {
-            role: Role::Step(String::new()),
-            is_mcp: self.attributes.text("mcp.method.name").is_some(),
-            outcome: if has_failed { Outcome::Failed } else { Outcome::Ok },
-            error: message.or_else(thrown).filter(|_| has_failed).map(str::to_owned),
-            agent,
-            version,
-            model,
-            call_id,
-            decision,
-            tokens,
-            arguments,
-            result,
-            handoff,
-            graph,
-        };
-        genai::read(self, &mut reading);
-        openinference::read(self, &mut reading);
-        frameworks::correct(self, &mut reading);
-        for content in [&mut reading.arguments, &mut reading.result] {
-            content.take_if(|text| matches!(text.as_str(), "__REDACTED__" | "[REDACTED]"));
-        }
-        if let (Role::Tool(tool), None) = (&reading.role, &reading.handoff) {
-            // By common custom. It counts only if an agent of that name runs next.
-            let customs = ["transfer_to_", "transfer_back_to_", "handoff_to_"];
-            let to = customs.iter().find_map(|prefix| tool.strip_prefix(prefix)).filter(|to| !to.is_empty());
-            reading.handoff = to.map(|to| vec![to.into()]);
-        }
-        reading
     }
 }
 

@@ -140,7 +140,7 @@ impl Declared {
         let grant = |pattern: String| Grant { cap: value(self.caps.remove(&pattern)), pattern };
         let allow = self.allow.map(|patterns| Grants { items: patterns.into_iter().map(grant).collect() });
         if let Some(pattern) = self.caps.keys().next() {
-            return Err(format!("caps: {pattern:?} is not in `allow`"));
+            return Err(format!("caps: {pattern:?} is not in `allow`; add it there"));
         }
         let action = |(action, bounds): (String, BTreeMap<_, _>)| PlannedAction {
             action,
@@ -188,7 +188,7 @@ pub fn from_toml(text: &str) -> Result<BTreeMap<String, Scope>, String> {
         format!("line {}: {}", before.matches('\n').count() + 1, why.message())
     })?;
     if declared.is_empty() {
-        return Err("it declares no scope".into());
+        return Err("it declares no scope; write a table such as [assistant] for each agent".into());
     }
     let read = |(agent, declared): (String, Declared)| match declared.scope() {
         Ok(scope) => Ok((agent, scope)),

@@ -124,7 +124,9 @@ pub fn sync_directory(path: &Path) -> io::Result<()> {
 pub fn check_format(path: &Path, Format { program, version }: Format) -> Result<()> {
     let shown = path.display();
     let found = match fs::read_to_string(path.join("format")) {
-        Err(error) if error.kind() == ErrorKind::NotFound => bail!("{shown} is not set up; run `{program} init` first"),
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            bail!("{shown} is not set up; run `{program} init {shown}` first")
+        }
         found => found.with_context(|| format!("cannot read {shown}"))?,
     };
     match found.trim().split_once(' ') {

@@ -22,7 +22,7 @@ pub use logs::{LogFormat, log};
 pub use meter::Share;
 pub use metrics::Metrics;
 pub use network::Network;
-pub use quota::{Client, Held};
+pub use quota::{Client, Permit};
 pub use server::{Refuse, Server, bind, refusal, stop_signal};
 pub use status::{blocking, http_status, is_grpc, store_status, unread};
 

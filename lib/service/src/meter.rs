@@ -19,7 +19,7 @@ use http_body::Frame;
 use tokio::time::{Sleep, sleep};
 use tonic::Status;
 
-use crate::{Client, Connection, Held, Refuse, is_grpc, quota::Quota, server::refusal};
+use crate::{Client, Connection, Permit, Refuse, is_grpc, quota::Quota, server::refusal};
 
 /// A smaller part of a response is not counted.
 const COUNTED_BYTES: usize = 16 << 10;
@@ -41,12 +41,12 @@ pub(crate) struct Meter {
 pub struct Share {
     quota: Arc<Quota>,
     client: Client,
-    response: Arc<OnceLock<Held>>,
+    response: Arc<OnceLock<Permit>>,
 }
 
 impl Share {
     /// For what a handler keeps in memory while it waits.
-    pub fn hold(&self, bytes: usize) -> Result<Held, Status> {
+    pub fn hold(&self, bytes: usize) -> Result<Permit, Status> {
         self.quota.take(&self.client, bytes)
     }
 
@@ -58,7 +58,7 @@ impl Share {
 }
 
 fn too_large(limit: usize) -> Status {
-    Status::resource_exhausted(format!("the request is past the limit of {limit} bytes"))
+    Status::resource_exhausted(format!("the request is past the limit of {limit} bytes; send less at a time"))
 }
 
 pub(crate) async fn meter(State(meter): State<Arc<Meter>>, mut request: Request, next: Next) -> Response {
@@ -189,7 +189,7 @@ impl Framing {
 /// A request's body. A stream may be silent between its messages, and no request within one.
 struct Incoming {
     body: Body,
-    held: Held,
+    held: Permit,
     read: usize,
     limit: usize,
     framing: Option<Framing>,
@@ -229,7 +229,7 @@ impl HttpBody for Incoming {
             }
             let stall = self.stall;
             ready!(self.waiting.get_or_insert_with(|| Box::pin(sleep(stall))).as_mut().poll(cx));
-            let why = format!("past a limit: a request may stall for {} s, by --stall-seconds", stall.as_secs());
+            let why = format!("past a limit: a request may stall for {} s, by --stall-timeout", stall.as_secs());
             return Poll::Ready(Some(Err(Status::unavailable(why).into())));
         };
         self.waiting = None;

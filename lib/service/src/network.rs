@@ -1,6 +1,6 @@
 //! The options by which both services meet the network.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use clap::value_parser;
@@ -30,8 +30,13 @@ pub struct Network {
     #[arg(long, value_name = "MIB", default_value_t = 1024, value_parser = value_parser!(u32).range(1..))]
     pub max_mib_in_flight: u32,
     /// How long a handshake or a request may be silent before it is whole
-    #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = value_parser!(u32).range(1..))]
-    pub stall_seconds: u32,
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_timeout)]
+    pub stall_timeout: Duration,
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
+    let given = text.parse::<jiff::SignedDuration>().ok().and_then(|given| Duration::try_from(given).ok());
+    given.filter(|given| (1..=86_400).contains(&given.as_secs())).ok_or("write a duration from 1s to 24h, such as 30s")
 }
 
 impl Network {

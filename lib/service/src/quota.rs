@@ -28,7 +28,7 @@ pub(crate) struct Quota {
 }
 
 /// A part of a quota, until it is dropped.
-pub struct Held {
+pub struct Permit {
     quota: Arc<Quota>,
     client: Client,
     amount: usize,
@@ -50,17 +50,17 @@ impl Quota {
     }
 
     /// Nothing yet, to which more can be added.
-    pub fn open(self: &Arc<Self>, client: &Client) -> Held {
-        Held { quota: self.clone(), client: client.clone(), amount: 0 }
+    pub fn open(self: &Arc<Self>, client: &Client) -> Permit {
+        Permit { quota: self.clone(), client: client.clone(), amount: 0 }
     }
 
-    pub fn take(self: &Arc<Self>, client: &Client, amount: usize) -> Result<Held, Status> {
+    pub fn take(self: &Arc<Self>, client: &Client, amount: usize) -> Result<Permit, Status> {
         let mut held = self.open(client);
         held.add(amount).map(|()| held)
     }
 }
 
-impl Held {
+impl Permit {
     /// It is refused once the limit has been reached without it. So one thing that is larger than a share still passes.
     pub(crate) fn add(&mut self, amount: usize) -> Result<(), Status> {
         let (mut used, limit, [unit, option]) = (self.quota.used(), self.quota.limit, self.quota.names);
@@ -98,7 +98,7 @@ impl Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for Permit {
     fn drop(&mut self) {
         self.release();
     }

@@ -40,7 +40,9 @@ pub async fn bind(address: impl ToSocketAddrs, shown: &str) -> Result<TcpListene
     // The usual soft limit of 1,024 files is less than the connections that are allowed.
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {shown}"))
+    TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {shown}; give another address with --listen"))
 }
 
 /// A token that is cancelled at SIGTERM or SIGINT.
@@ -89,7 +91,7 @@ impl Server {
         stopping: CancellationToken,
     ) -> Result<()> {
         let url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, socket.local_addr()?);
-        let (stall, refuse) = (Duration::from_secs(network.stall_seconds.into()), self.refuse);
+        let (stall, refuse) = (network.stall_timeout, self.refuse);
         let connections = Quota::new("connections", "--max-connections", network.max_connections as usize);
         let requests = Quota::new("requests in flight", "--max-requests", network.max_requests as usize);
         let bytes = Quota::new("bytes in flight", "--max-mib-in-flight", (network.max_mib_in_flight as usize) << 20);

@@ -11,7 +11,7 @@ pub fn store_status(error: Error) -> Status {
         Error::BadRequest(why) => Status::invalid_argument(why),
         Error::Damaged(_) => {
             tracing::error!("{error}");
-            Status::data_loss("the service's store is damaged; its log says where")
+            Status::data_loss("the service's store is damaged; its log says where, and its operator must restore that")
         }
         _ => {
             tracing::error!("{error}");

@@ -11,6 +11,12 @@ const GOAL_INFIX: &str = "/goal/";
 /// Checks that `origin` can name a log. It must not look like the origin of a goal checkpoint.
 pub fn check_origin(origin: &str) -> Result<(), Error> {
     check_name(origin)?;
+    if origin.contains(',') {
+        return Err(Error::malformed(
+            "origin",
+            "it may not contain a comma, which parts the keys that a witness is given",
+        ));
+    }
     if origin.contains(GOAL_INFIX) {
         return Err(Error::malformed(
             "origin",
@@ -18,6 +24,11 @@ pub fn check_origin(origin: &str) -> Result<(), Error> {
         ));
     }
     Ok(())
+}
+
+/// How a witness's routes name an origin.
+pub fn origin_hash(origin: &str) -> Hash {
+    Hash::of(&[origin.as_bytes()])
 }
 
 /// Checks that `name` can name a witness. It must not look like the name of a witness's second key.

@@ -19,7 +19,7 @@ mod witness;
 
 pub use checkpoint::{Checkpoint, SignedCheckpoint};
 pub use error::Error;
-pub use goal::{EventProof, GOALS_SUFFIX, GoalKey, Head, ProvenEvent, check_origin, check_witness_name};
+pub use goal::{EventProof, GOALS_SUFFIX, GoalKey, Head, ProvenEvent, check_origin, check_witness_name, origin_hash};
 pub use hash::Hash;
 pub use key::{KeyKind, SignerKey, VerifierKey};
 pub use note::{Note, Signature};

@@ -98,7 +98,9 @@ impl Policy {
         let origin = &signed.claim().origin;
         let keys: Vec<_> = self.logs().iter().map(|log| &log.key).filter(|key| key.name() == origin).collect();
         if keys.is_empty() {
-            return Err(Error::Untrusted(format!("the policy trusts no log named {origin:?}")));
+            return Err(Error::Untrusted(format!(
+                "the policy trusts no log named {origin:?}; check that it is that ledger's policy"
+            )));
         }
         let mut signed_by_log = false;
         for key in keys {

@@ -70,6 +70,7 @@ impl ClientTls {
     }
 
     /// An HTTP client that goes where its URL says, and follows neither a redirect nor `HTTP_PROXY`.
+    #[doc(hidden)]
     pub fn http(&self) -> reqwest::ClientBuilder {
         let builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
         builder.tls_backend_preconfigured(self.config())
@@ -87,11 +88,13 @@ impl ClientTls {
     }
 
     /// A gRPC channel that connects when it is first used.
+    #[doc(hidden)]
     pub fn channel(&self, endpoint: &Endpoint) -> Channel {
         endpoint.connect_with_connector_lazy(self.connector())
     }
 
     /// A gRPC channel that has connected.
+    #[doc(hidden)]
     pub async fn connect(&self, endpoint: &Endpoint) -> Result<Channel, tonic::transport::Error> {
         endpoint.connect_with_connector(self.connector()).await
     }

@@ -47,7 +47,10 @@ fn the_same_id_with_another_body_is_refused_and_the_first_stays() {
     let acks = world.append(&[call("a", 0), other_content.clone()]);
     let later = world.append(&[other_content, Event { agent: "x".into(), ..call("a", 0) }]);
     for (ack, field) in [(&acks[1], "content.arguments"), (&later[0], "content.arguments"), (&later[1], "agent")] {
-        assert!(refusal(ack).reason() == Reason::Conflict && refusal(ack).message.ends_with(field), "{ack:?}");
+        assert!(
+            refusal(ack).reason() == Reason::Conflict && refusal(ack).message.contains(&format!("differs in {field};")),
+            "{ack:?}"
+        );
     }
     let entries = &world.ledger_json("/v1/goals/a/events")["entries"];
     assert_eq!((entries.as_array().unwrap().len(), entries[0]["content"][0]["text"].as_str()), (1, Some("private 0")));
@@ -63,8 +66,10 @@ fn a_malformed_event_is_refused_alone_and_the_stream_goes_on() {
     let responses: Vec<AppendResponse> = run(async {
         let mut client = Grpc::new(Endpoint::from_shared(world.ledger.url.clone()).unwrap().connect().await.unwrap());
         client.ready().await.unwrap();
-        let (request, path) =
-            (tonic::Request::new(stream::iter(requests)), "/counterfoil.ledger.v1.Ledger/Append".parse().unwrap());
+        let (request, path) = (
+            tonic::Request::new(stream::iter(requests)),
+            "/counterfoil.ledger.v1.LedgerService/Append".parse().unwrap(),
+        );
         client.streaming(request, path, ProstCodec::default()).await.unwrap().into_inner().try_collect().await.unwrap()
     });
     let [first, empty, last] = &responses[..] else { panic!("{responses:?}") };
@@ -169,7 +174,7 @@ fn a_resend_is_found_when_a_checkpoint_comes_in_the_middle_of_its_request() {
 #[test]
 fn events_that_no_checkpoint_covers_yet_survive_a_kill() {
     let mut world = World::new();
-    world.restart_ledger(&["--checkpoint-interval", "1000"]);
+    world.restart_ledger(&["--checkpoint-interval", "1000ms"]);
     let acks = append(&world.ledger.url, &calls("a", 0..30), 1, Wait::Synced);
     let more = world.append(&[call("a", 30), call("b", 0)]);
     world.restart_ledger(&[]);

@@ -149,7 +149,7 @@ fn an_unanswered_request_lapses_and_its_input_leaves_the_disk() {
     world.cli("append examples/pipeline/open.jsonl").says(0, "");
     world.append(&[event(step("open", "kept"))]);
     assert_eq!(race(&world, &[pipeline("kept", 0)]), [Decision::Held]);
-    world.restart_ledger(&["--hold-seconds", "1"]);
+    world.restart_ledger(&["--lapse-after", "1s"]);
     world.write("secret", world.read("examples/pipeline/handover.jsonl").replace("Read four invoices", "Very private"));
     world.cli("authorize secret --wait").says(1, "has lapsed");
     eventually("the input is overwritten", || !world.is_on_disk("Very private"));
@@ -180,7 +180,10 @@ fn all_of_it_works_over_http_with_a_status_for_each_mistake() {
     assert_eq!(ask().0, 409);
     world.append(&[event(step("open", "g"))]);
     assert_eq!(ask().1["decided"]["decision"], "held");
-    assert_eq!(world.ledger_json("/v1/held?approver=user-17")["held"][0]["path"], json!(["user-17", "assistant"]));
+    assert_eq!(
+        world.ledger_json("/v1/held-requests?approver=user-17")["requests"][0]["path"],
+        json!(["user-17", "assistant"])
+    );
     assert_eq!(
         [
             answer("user-18", "pipeline"),

@@ -39,7 +39,7 @@ fn a_backup_taken_under_load_is_whole_and_has_all_that_was_acknowledged_before_i
 #[test]
 fn a_restored_ledger_that_lacks_nothing_goes_on_once_its_witness_has_said_so() {
     let mut world = World::new();
-    world.restart_ledger(&["--checkpoint-interval", "1000"]);
+    world.restart_ledger(&["--checkpoint-interval", "1000ms"]);
     append(&world.ledger.url, &calls("a", 0..2), 1, Wait::Synced);
     world.append(&calls("a", 2..3));
     world.admin("ledger backup ledger copy").says(0, "");

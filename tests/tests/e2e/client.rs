@@ -152,3 +152,18 @@ fn events_that_a_program_ends_without_are_told() {
     drop(runtime);
     assert_eq!(*lost.lock().unwrap(), 1);
 }
+
+#[test]
+fn the_end_of_a_step_ends_no_handover_and_a_request_too_large_to_judge_is_refused() {
+    let world = World::new();
+    let (client, _) = client(&world);
+    let top = open(&client, json!({}));
+    let kid = run(client.begin(event(&top.context(), json!({"handover": {"to": {"name": "kid"}}})))).unwrap();
+    run(client.begin(event(&kid.context(), json!({"step": {"operation": "chat"}})))).unwrap().end(Outcome::Ok, []);
+    let mut large = tool(&kid.context(), "pay");
+    large.content.insert("arguments".into(), "x".repeat(17 << 20));
+    assert!(matches!(run(client.ask(large)), Err(Refused::Undecided(_))));
+    run(client.flush());
+    let kid = &shown(&world)["handovers"][0];
+    assert_eq!((&kid["state"], &kid["calls"][0]["decision"]), (&json!("admitted"), &json!("denied")));
+}

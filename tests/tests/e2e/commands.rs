@@ -180,3 +180,29 @@ fn a_directory_is_guarded_against_the_wrong_use() {
     world.write("ledger/format", "counterfoil-ledger 2\n");
     Ran::of(&mut world.pair.ledger(ANY_PORT)).says(2, "has format version 2");
 }
+
+#[test]
+fn a_goals_key_serves_everywhere_and_an_empty_branch_stops_nothing() {
+    let world = World::new();
+    world.append_witnessed(&calls("a", 0..1));
+    let key = counterfoil_tlog::GoalKey::of("a");
+    world.cli(&format!("prove {} 0", key.exact())).says(0, "tlog-proof");
+    world.cli("stop a --branch= --reason test").says(2, "--branch");
+    assert_eq!(world.ledger_json("/v1/goals/a")["events"], 1);
+
+    world.cli("stop a --reason test").says(0, "");
+    let child = world.command(&format!("watch {key}")).stdout(std::process::Stdio::piped()).spawn().unwrap();
+    let mut watching = counterfoil::local::Service { child, url: String::new() };
+    let mut notices = std::io::BufRead::lines(std::io::BufReader::new(watching.child.stdout.take().unwrap()));
+    assert!(notices.next().unwrap().unwrap().contains(r#""goal":"a""#));
+}
+
+#[test]
+fn status_asks_no_witness_that_nobody_named_and_an_origin_has_no_comma() {
+    let world = World::new();
+    world.append_witnessed(&calls("a", 0..1));
+    world.write("alone", format!("log {}\nquorum none\n", world.pair.ledger_key));
+    let said = Ran::of(world.command("status --policy alone").env_remove("COUNTERFOIL_WITNESS")).says(0, "All is well");
+    assert!(!said.contains("Alarms"), "{said}");
+    world.admin("ledger init other --origin a,b").says(2, "comma");
+}

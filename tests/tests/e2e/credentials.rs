@@ -164,5 +164,7 @@ fn an_api_token_is_kept_as_a_hash_and_ends_when_it_is_revoked_or_expires() {
     assert_eq!((append(1).unwrap_err().code(), status(&secured, &writer).0), (Code::Unauthenticated, 401));
 
     let brief = secured.token("--name brief --expires 1s");
-    eventually("it expires", || status(&secured, &brief).1["message"] == "the token has expired");
+    eventually("it expires", || {
+        status(&secured, &brief).1["message"] == "the token has expired; get a new one from its issuer"
+    });
 }

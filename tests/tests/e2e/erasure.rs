@@ -210,7 +210,7 @@ fn content_expires_by_its_scope_or_else_by_the_ledgers_default_and_never_during_
 #[test]
 fn the_input_of_a_request_that_lapses_during_a_hold_stays_until_that_is_lifted() {
     let mut world = World::new();
-    world.restart_ledger(&["--hold-seconds", "1"]);
+    world.restart_ledger(&["--lapse-after", "1s"]);
     world.cli("append examples/pipeline/open.jsonl").says(0, "");
     let hold = world.hold("pipeline-1");
     world.cli("authorize examples/pipeline/handover.jsonl --wait").says(1, "has lapsed");
@@ -218,4 +218,15 @@ fn the_input_of_a_request_that_lapses_during_a_hold_stays_until_that_is_lifted()
     world.cli(&format!("lift {hold} --reason settled")).says(0, "");
     eventually("the input goes", || !world.is_on_disk("Read four invoices"));
     assert!(world.is_on_disk("Book this week"));
+}
+
+#[test]
+fn an_erasure_whose_content_is_out_of_reach_says_so_and_is_finished_later() {
+    let world = World::new();
+    world.append_witnessed(&calls("a", 0..1));
+    let (file, away) = (world.pair.dir.join("ledger/content/00000000.dat"), world.pair.dir.join("away"));
+    fs::rename(&file, &away).unwrap();
+    world.cli("erase a --reason asked").says(2, "damaged");
+    fs::rename(away, file).unwrap();
+    eventually("it is overwritten", || !world.is_on_disk("private 0"));
 }

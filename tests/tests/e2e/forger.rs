@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use counterfoil_audit::rebuild_root;
 use counterfoil_tlog::{Checkpoint, GoalKey, Hash, Head, SignedCheckpoint, SignerKey};
-use counterfoil_witness_proto::{Growth, PushRequest, push_response, witness_client::WitnessClient};
+use counterfoil_witness_proto::{Growth, PushRequest, push_response, witness_service_client::WitnessServiceClient};
 use tonic::Status;
 
 use crate::world::*;
@@ -76,6 +76,13 @@ impl Forger {
 
 pub fn push(url: &str, request: PushRequest) -> Result<push_response::Result, Status> {
     run(async {
-        Ok(WitnessClient::connect(url.to_owned()).await.unwrap().push(request).await?.into_inner().result.unwrap())
+        Ok(WitnessServiceClient::connect(url.to_owned())
+            .await
+            .unwrap()
+            .push(request)
+            .await?
+            .into_inner()
+            .result
+            .unwrap())
     })
 }

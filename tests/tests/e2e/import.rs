@@ -92,7 +92,7 @@ fn attributes_give_the_people_and_the_scopes() {
     let said = world.cli("show refund").says(0, "desk  (for ada; owned by desk; can be stopped by ada, grace;");
     assert!(said.contains("cost 0.25 EUR; may use clerk, look, pay") && !said.contains("no-owner"), "{said}");
     let findings = &world.ledger_json("/v1/goals/refund/tree")["findings"];
-    assert_eq!((&findings[0]["name"], &findings[1]), (&json!("outside-scope"), &Value::Null));
+    assert_eq!((&findings[0]["rule"], &findings[1]), (&json!("outside-scope"), &Value::Null));
     world.cli("goals --person ada").says(0, "refund");
     world.cli("show refund --undo").says(0, "pay");
 }

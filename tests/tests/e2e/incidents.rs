@@ -55,7 +55,7 @@ fn later_reports_refer_to_earlier_ones_and_reclassifying_does_not_restart_the_cl
     let last = world.extract("h", "report_type = 'final'");
     let report = last.json("report.json");
     assert_eq!((&report["incident"], &report["number"]), (&first["incident"], &json!(3)));
-    assert_eq!(report["earlier"][0]["manifest_sha256"], first["manifest_sha256"]);
+    assert_eq!(report["earlier"][0]["fingerprint"], first["fingerprint"]);
     assert_eq!(report["deadline"]["due_time"], "2027-01-04T09:00:00Z");
     assert!(last.text("report.html").contains("No. 2, Follow-up report"));
     world.cli("verify out.zip --goal g").says(0, "report 3 (final)");

@@ -125,15 +125,17 @@ fn a_request_that_is_too_large_is_refused_before_it_is_read() {
         run(world.client().rpc().get_goal(GetGoalRequest { goal: "x".repeat(limits::ORDER_BYTES) })).unwrap_err();
     assert_eq!(
         (refused.code(), refused.message()),
-        (Code::ResourceExhausted, "the request is past the limit of 2097152 bytes")
+        (Code::ResourceExhausted, "the request is past the limit of 2097152 bytes; send less at a time")
     );
     let packed = GetGoalRequest { goal: "x".repeat(limits::ORDER_BYTES) };
     assert_has(run(world.client().rpc().send_compressed(Gzip).get_goal(packed)).unwrap_err().message(), &["2097152"]);
     let posing = post("/v1/traces", limits::REQUEST_BYTES + 1, "").replace("application/json", "application/grpc");
     assert_has(&answer(begin(&world.ledger, &posing)), &["33554432"]);
     let push = counterfoil_witness_proto::PushRequest { checkpoint: "x".repeat(4 << 20), ..Default::default() };
-    let mut witness =
-        run(counterfoil_witness_proto::witness_client::WitnessClient::connect(world.witness.url.clone())).unwrap();
+    let mut witness = run(counterfoil_witness_proto::witness_service_client::WitnessServiceClient::connect(
+        world.witness.url.clone(),
+    ))
+    .unwrap();
     assert_has(run(witness.push(push)).unwrap_err().message(), &["limit of 4194304 bytes"]);
 }
 
@@ -193,10 +195,10 @@ fn a_request_that_stalls_is_ended_and_so_is_a_silent_connection_but_not_a_quiet_
     let mut world = World::new();
     world.witness.stop().unwrap();
     world.witness = Service::start(
-        world.pair.witness(world.witness.address()).args(["--stall-seconds", "1"]).env("RUST_LOG", "off"),
+        world.pair.witness(world.witness.address()).args(["--stall-timeout", "1s"]).env("RUST_LOG", "off"),
     )
     .unwrap();
-    world.restart_ledger(&["--stall-seconds", "1"]);
+    world.restart_ledger(&["--stall-timeout", "1s"]);
     let (batches, stream) = tokio::sync::mpsc::unbounded_channel();
     let mut acks = run(world.client().rpc().append(tokio_stream::wrappers::UnboundedReceiverStream::new(stream)))
         .unwrap()
@@ -206,14 +208,14 @@ fn a_request_that_stalls_is_ended_and_so_is_a_silent_connection_but_not_a_quiet_
         [post(path, 100, "") + "{", "GET /live".into(), String::new()].map(|text| begin(service, &text))
     });
     for [in_the_body, in_the_head, silent] in stalled {
-        assert_has(&answer(in_the_body), &["--stall-seconds"]);
+        assert_has(&answer(in_the_body), &["--stall-timeout"]);
         assert!(!answer(in_the_head).contains(" 200 ") && answer(silent).is_empty());
     }
     for (service, path) in
-        [(&world.ledger, "/counterfoil.ledger.v1.Ledger/GetCheckpoint"), (&world.witness, "/add-checkpoint")]
+        [(&world.ledger, "/counterfoil.ledger.v1.LedgerService/GetCheckpoint"), (&world.witness, "/add-checkpoint")]
     {
         let bodiless = post(path, 100, "").replace("application/json", "application/grpc");
-        assert_has(&answer(begin(service, &bodiless)), &["--stall-seconds"]);
+        assert_has(&answer(begin(service, &bodiless)), &["--stall-timeout"]);
     }
     world.append_witnessed(&calls("g", 0..1));
     batches.send(AppendRequest { events: calls("g", 1..2), wait: 0 }).unwrap();
@@ -240,8 +242,8 @@ fn strangers_have_one_share_between_them() {
     let mut world = World::new();
     world.restart_ledger(&["--max-requests", "8"]);
     let (_, known) = with_token(&world, "known");
-    let bodiless =
-        post("/counterfoil.ledger.v1.Ledger/GetCheckpoint", 100, "").replace("application/json", "application/grpc");
+    let bodiless = post("/counterfoil.ledger.v1.LedgerService/GetCheckpoint", 100, "")
+        .replace("application/json", "application/grpc");
     let _stalled = [(); 8].map(|()| begin(&world.ledger, &bodiless));
     eventually("their share is used up", || world.ask_ledger("/v1/checkpoint").0 == 503);
     run(known.rpc().watch(WatchRequest::default())).unwrap();
@@ -270,7 +272,7 @@ fn a_stream_with_too_many_unanswered_events_is_not_read_until_they_are_answered(
 #[test]
 fn a_client_that_stalls_with_large_requests_or_reads_no_answers_holds_up_nobody_else() {
     let mut world = World::new();
-    world.restart_ledger(&["--max-mib-in-flight", "64", "--stall-seconds", "600"]);
+    world.restart_ledger(&["--max-mib-in-flight", "64", "--stall-timeout", "600s"]);
     let ((token, slow), (_, other)) = (with_token(&world, "slow"), with_token(&world, "other"));
     let mut large = call("g", 0);
     large.content.insert("result".into(), "x".repeat(15 << 20));

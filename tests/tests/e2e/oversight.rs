@@ -24,7 +24,7 @@ fn show_marks_the_finding_and_gives_the_undo_plan_and_what_is_in_flight() {
     world.cli("show refund-1 --branch nobody").says(2, "no branch");
     let shown = &world.cli("show refund-1 --json").json_lines()[0];
     assert_eq!(
-        (&shown["findings"][0]["name"], &shown["unknown"][0]["name"]),
+        (&shown["findings"][0]["rule"], &shown["unknown"][0]["rule"]),
         (&json!("outside-scope"), &json!("left-open"))
     );
     assert_eq!(shown["findings"], world.ledger_json("/v1/goals/refund-1/tree")["findings"]);

@@ -11,7 +11,7 @@ use crate::{
 
 fn cosigners(world: &World, file: &str) -> Vec<String> {
     let verified = world.cli(&format!("verify {file} --json")).json_lines().remove(0);
-    let mut names: Vec<String> = verified["event"]["cosigners"]
+    let mut names: Vec<String> = verified["recorded"]["cosigners"]
         .as_array()
         .unwrap()
         .iter()
@@ -68,7 +68,7 @@ fn two_of_three_go_on_with_any_one_down_and_their_proofs_merge_without_the_ledge
     let [mut b, mut c] = ["b", "c"].map(|name| Peer::goals(&world, name));
     world.adopt(
         &[&world.local_line(), &b.line, &c.line, "group g 2 local b c", "quorum g"],
-        &["--checkpoint-interval", "0"],
+        &["--checkpoint-interval", "0ms"],
     );
     b.service.stop().unwrap();
     append(&world.ledger.url, &calls("a", 0..40), 1, Wait::Witnessed);
@@ -89,7 +89,7 @@ fn a_long_outage_and_a_restart_lose_nothing_that_was_witnessed() {
     let mut other = Peer::goals(&world, "other");
     world.adopt(
         &[&world.local_line(), &other.line, "group g all local other", "quorum g"],
-        &["--checkpoint-interval", "0"],
+        &["--checkpoint-interval", "0ms"],
     );
     world.append_witnessed(&calls("early", 0..2));
     let witnessed = ok(world.ask_ledger("/log/checkpoint"));

@@ -153,8 +153,9 @@ fn bad_questions_get_clear_errors() {
 #[test]
 fn both_services_answer_health_checks_and_reflection() {
     let world = World::new();
-    let ledger = ["counterfoil.ledger.v1.Ledger", "opentelemetry.proto.collector.trace.v1.TraceService"];
-    for (url, services) in [(&world.ledger.url, &ledger[..]), (&world.witness.url, &["counterfoil.witness.v1.Witness"])]
+    let ledger = ["counterfoil.ledger.v1.LedgerService", "opentelemetry.proto.collector.trace.v1.TraceService"];
+    for (url, services) in
+        [(&world.ledger.url, &ledger[..]), (&world.witness.url, &["counterfoil.witness.v1.WitnessService"])]
     {
         assert_eq!(ok(get(&format!("{url}/healthz"))), "ok\n");
         let channel = run(Endpoint::from_shared(url.clone()).unwrap().connect()).unwrap();

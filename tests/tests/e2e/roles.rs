@@ -37,7 +37,7 @@ const EXPECTED: &[(&str, &[&str], &str)] = &[
         &["GET /v1/consistency/{old_size}/{new_size}", "GET /v1/goals/{goal}/consistency/{old_size}/{new_size}"],
         READERS,
     ),
-    ("ListHeld", &["GET /v1/held", "GET /approvals"], READERS),
+    ("ListHeldRequests", &["GET /v1/held-requests", "GET /approvals"], READERS),
     ("ListHolds", &["GET /v1/holds", "GET /incidents", "GET /incidents/{id}"], READERS),
     ("Answer", &["POST /v1/goals/{goal}/answer", "POST /goals/{goal}/answer"], "overseer admin"),
     ("Stop", &["POST /v1/goals/{goal}/stop", "POST /goals/{goal}/stop"], "overseer admin robot"),
@@ -75,7 +75,7 @@ fn path(rpc: &str) -> String {
         "Export" => "opentelemetry.proto.collector.trace.v1.TraceService",
         "ServerReflectionInfo" => "grpc.reflection.v1.ServerReflection",
         "Check" => "grpc.health.v1.Health",
-        _ => "counterfoil.ledger.v1.Ledger",
+        _ => "counterfoil.ledger.v1.LedgerService",
     };
     format!("/{service}/{rpc}")
 }
@@ -83,7 +83,7 @@ fn path(rpc: &str) -> String {
 #[test]
 fn the_walk_leaves_out_no_rpc_and_no_route() {
     let pool = DescriptorPool::decode(counterfoil_proto::DESCRIPTORS).unwrap();
-    for method in pool.get_service_by_name("counterfoil.ledger.v1.Ledger").unwrap().methods() {
+    for method in pool.get_service_by_name("counterfoil.ledger.v1.LedgerService").unwrap().methods() {
         assert!(EXPECTED.iter().any(|(rpc, ..)| *rpc == method.name()), "{}", method.name());
     }
     let walked: BTreeSet<_> =

@@ -130,7 +130,7 @@ group = "billing"
 id = "spiffe://example.org/gateway"
 roles = ["writer"]
 group = "billing"
-gateway-for = ["desk", "c*"]
+speaks-for = ["desk", "c*"]
 
 [[workload]]
 id = "spiffe://example.org/stranger"

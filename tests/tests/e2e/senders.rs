@@ -188,7 +188,7 @@ fn the_log_is_json_and_has_no_key_token_or_content_at_its_finest_level() {
     secured.world.ledger.stop().unwrap();
     let (log, world) = (secured.world.read("log"), &secured.world);
     let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert!(lines.iter().any(|line| line["call"] == "Ledger/Append" && line["caller"] == "oidc:ada"), "{log}");
+    assert!(lines.iter().any(|line| line["call"] == "LedgerService/Append" && line["caller"] == "oidc:ada"), "{log}");
     let tokens = callers.map(|who| if let As::Token(token) = who { token } else { unreachable!() });
     let keys =
         [world.read("ledger/keys").trim().to_owned(), world.read("server.key").lines().nth(1).unwrap().to_owned()];

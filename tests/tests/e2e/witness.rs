@@ -73,7 +73,7 @@ fn what_the_witness_does_not_have_is_said_plainly() {
 #[test]
 fn proofs_and_exports_hold_together_while_events_are_being_appended() {
     let mut world = World::new();
-    world.restart_ledger(&["--checkpoint-interval", "0"]);
+    world.restart_ledger(&["--checkpoint-interval", "0ms"]);
     world.append_witnessed(&calls("busy", 0..1));
     let (policy, done) = (world.policy(), AtomicBool::new(false));
     thread::scope(|scope| {

@@ -148,7 +148,11 @@ pub struct World {
 
 impl World {
     pub fn new() -> Self {
-        let scratch = tempfile::tempdir().unwrap();
+        Self::within(tempfile::tempdir().unwrap())
+    }
+
+    /// With the ledger and the witness that `scratch` has, if it has them.
+    pub fn within(scratch: TempDir) -> Self {
         let pair = Pair::prepare(scratch.path()).unwrap();
         std::os::unix::fs::symlink(example(""), scratch.path().join("examples")).unwrap();
         let (ledger, witness) = pair.start(&own_address(), &own_address()).unwrap();

@@ -7,7 +7,7 @@ import grpc
 
 from services import eventually
 
-SERVICE = "counterfoil.ledger.v1.Ledger"
+SERVICE = "counterfoil.ledger.v1.LedgerService"
 
 
 class Relay:

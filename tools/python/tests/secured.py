@@ -62,7 +62,7 @@ class SecuredLedger(Ledger):
         self._run("init", self._data, "--origin", "example.org/ledger")
         self._admin = self.token("user-17", "--role", "admin", "--person", "user-17")
         (folder / "policy").write_text("quorum none\n")
-        self._options = ["--policy", folder / "policy", "--stall-seconds", "1"]
+        self._options = ["--policy", folder / "policy", "--stall-timeout", "1s"]
         self.authority = Authority()
         self.own = self.authority.issue(folder / "ledger", "ledger")
         if tls:

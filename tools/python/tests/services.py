@@ -70,7 +70,7 @@ class Ledger:
         return self.get(_route(goal, "tree"))
 
     def findings(self, goal):
-        return [finding["name"] for finding in self.tree(goal).get("findings", [])]
+        return [finding["rule"] for finding in self.tree(goal).get("findings", [])]
 
     def events(self, goal):
         """The events in the ledger's order, each with its text `content`."""
@@ -90,7 +90,7 @@ class Ledger:
         """Waits until a request of the goal is held, and gives its id."""
 
         def own():
-            return [held for held in self.get("held", page_size=1000).get("held", []) if held["goal"] == goal]
+            return [held for held in self.get("held-requests", page_size=1000).get("requests", []) if held["goal"] == goal]
 
         return eventually(own)[0]["request"]["id"]
 

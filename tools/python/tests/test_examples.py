@@ -45,7 +45,7 @@ def test_the_manuals_enforced_example_passes(ledger):
 def test_the_refund_passes_once_it_is_approved(own_ledger):
     with subprocess.Popen([sys.executable, ROOT / "examples/python/refund.py"]) as process:
         try:
-            (held,) = eventually(lambda: own_ledger.get("held").get("held"))
+            (held,) = eventually(lambda: own_ledger.get("held-requests").get("requests"))
             own_ledger.answer(held["goal"], held["request"]["id"], "allowed")
             assert process.wait(LIMIT) == 0
         finally:

@@ -1,4 +1,6 @@
 //! Budgets that several goals share.
+//!
+//! The ledger stores these types, with their purses and diaries, as JSON. So the names of their fields are part of its format.
 
 use counterfoil_proto::{Timestamp, event::Money};
 use serde::{Deserialize, Serialize};

@@ -6,7 +6,7 @@
 
 mod authorize;
 mod feed;
-mod holds;
+mod held;
 mod mandate;
 mod room;
 mod stop;
@@ -16,9 +16,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use counterfoil_proto::{
     Duration, Timestamp,
     event::{Approval, Event, Opened, event::Kind},
-    ledger::{Held, Reference, WatchResponse, watch_response::Notice},
+    ledger::{HeldRequest, Reference, WatchResponse, watch_response::Notice},
 };
-pub(crate) use holds::LAPSED;
 pub use mandate::{Draw, Mandate};
 
 use crate::{
@@ -140,7 +139,7 @@ pub struct Act {
     /// The ledger's own events, to be recorded next.
     pub events: Vec<Event>,
     /// A request that now waits for a person.
-    pub held: Option<Held>,
+    pub held: Option<HeldRequest>,
     /// Requests that wait no longer, each with its lapse time and its position.
     pub released: Vec<(Timestamp, u32)>,
     /// What the runtimes must hear, not yet numbered.

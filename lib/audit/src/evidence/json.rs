@@ -123,7 +123,10 @@ impl<R: Read> Json<R> {
     }
 
     fn cut_short(&self) -> Invalid {
-        Invalid::Refused(format!("the file is cut short: it ends in line {}", self.place(self.window.len()).0))
+        Invalid::Refused(format!(
+            "the file is cut short, so get it again: it ends in line {}",
+            self.place(self.window.len()).0
+        ))
     }
 }
 

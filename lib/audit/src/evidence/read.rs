@@ -44,7 +44,8 @@ impl<K: Default + Extend<CheckedEntry>> File<K> {
             match texts.get("format") {
                 _ if is_repeated => Err(json.wrong(format!("duplicate field `{name}`"))),
                 Some(Some(other)) if other != FORMAT => {
-                    Err(json.wrong(format!("its format is {other:?}, and this program reads {FORMAT}")))
+                    Err(json
+                        .wrong(format!("its format is {other:?}, and this release reads {FORMAT}; use a newer one")))
                 }
                 _ => Ok(()),
             }

@@ -105,7 +105,7 @@ fn check<K>(file: File<K>, policy: &Policy) -> Result<(VerifiedGoal, K), String>
     let seen = file.goal_checkpoint.map(|note| policy.verify_goal(&note.parse()?, origin, key)).transpose();
     let seen = seen.map_err(|why| format!("goal_checkpoint: {why}"))?;
     if policy.requires_goal_witness() && seen.as_ref().is_none_or(|seen| seen.cosigned().is_empty()) {
-        return Err("no witness of the policy vouches for the goal's length, so its end may have been cut off".into());
+        return Err("no witness of the policy vouches for the goal's length, so its end may have been cut off; have it exported again".into());
     }
 
     events.fault.map_or(Ok(()), Err)?;

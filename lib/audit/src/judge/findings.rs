@@ -92,7 +92,7 @@ impl Findings {
             let limb = first.limb().unwrap_or(first.holder);
             let upward = successors(Some(limb), |limb| Some(tree.limbs[*limb].parent)).map(|limb| tree.name(limb));
             Finding {
-                name: breach.rule.to_string(),
+                rule: breach.rule.to_string(),
                 verdict: if breach.is_certain { Verdict::Fail } else { Verdict::Unknown }.into(),
                 message: breach.message.to_string(),
                 events: parts.iter().filter_map(|part| tree.reference(&tree.parts[*part])).collect(),

@@ -63,7 +63,7 @@ impl Judged {
         let indexes: Vec<u32> = shown_with.chain([at]).map(|at| tree.parts[at].event.index).collect();
         findings.retain(|finding| {
             let is_here = finding.events.iter().any(|event| indexes.contains(&event.index));
-            finding.verdict() == Verdict::Fail && is_here && row.node.findings.contains(&finding.name)
+            finding.verdict() == Verdict::Fail && is_here && row.node.findings.contains(&finding.rule)
         });
         let step = |at: usize| Some((self.key(at), tree.parts[at].step()?.clone(), self.span(at)));
         Some(Detail {

@@ -75,9 +75,9 @@ fn answer(approval: &Approval) -> String {
 
 fn happening(kind: Option<&Kind>) -> String {
     match kind {
-        Some(Kind::Approval(approval)) => answer(approval),
+        Some(Kind::Answered(approval)) => answer(approval),
         Some(Kind::ClaimedApproval(approval)) => format!("claimed: {}", answer(approval)),
-        Some(Kind::Stop(stop)) => format!("stopped by {}", someone(&stop.by)),
+        Some(Kind::Stopped(stop)) => format!("stopped by {}", someone(&stop.by)),
         Some(Kind::ClaimedStop(stop)) => format!("claimed: stopped by {}", someone(&stop.by)),
         Some(Kind::Erased(erased)) => {
             let events = match &erased.events[..] {

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use counterfoil_proto::ledger::{GetTreeResponse, Node, Reaction, Reference, Verdict, node::Kind};
+use counterfoil_proto::ledger::{GetTreeResponse, Node, Reaction, Reference, node::Kind};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -30,7 +30,7 @@ enum Task {
 /// Writes the goal's fields, `verdict`, `findings`, `unknown`, `score`, `tree` and `detached` as one line. A branch has
 /// `calls`, `other` and `handovers`. `whole` is all the parts of a response together.
 pub fn write_json(out: &mut impl Write, whole: &GetTreeResponse) -> io::Result<()> {
-    let GetTreeResponse { goal, nodes, score, findings } = whole;
+    let GetTreeResponse { goal, nodes, score, findings, unknown } = whole;
     let (mut tops, mut children, mut path) = (Vec::new(), vec![Vec::new(); nodes.len()], Vec::<usize>::new());
     for (at, node) in nodes.iter().enumerate() {
         path.truncate(node.depth as usize);
@@ -41,9 +41,8 @@ pub fn write_json(out: &mut impl Write, whole: &GetTreeResponse) -> io::Result<(
 
     write_open(out, &goal.clone().unwrap_or_default())?;
     write_field(out, "verdict", &score.as_ref().map(|score| score.verdict()))?;
-    let (broken, unknown): (Vec<_>, Vec<_>) = findings.iter().partition(|finding| finding.verdict() == Verdict::Fail);
-    write_field(out, "findings", &broken)?;
-    write_field(out, "unknown", &unknown)?;
+    write_field(out, "findings", findings)?;
+    write_field(out, "unknown", unknown)?;
     write_field(out, "score", score)?;
     let mut tasks = vec![Task::Text("]}\n")];
     schedule(&mut tasks, detached.iter().copied());

@@ -31,10 +31,10 @@ use crate::{
 #[non_exhaustive]
 pub enum BadBranch {
     /// It fits none.
-    #[error("the goal has no branch with the id, #position or agent {0:?}")]
+    #[error("the goal has no branch with the id, #index or agent {0:?}; `counterfoil show GOAL` draws them")]
     Unknown(String),
     /// It is the name of an agent with several branches, whose first positions are given.
-    #[error("{0:?} has several branches; name one by its position: {1}")]
+    #[error("{0:?} has several branches; name one by its index: {1}")]
     Ambiguous(String, String),
 }
 
@@ -59,7 +59,7 @@ impl Judged {
         self.view_of(0)
     }
 
-    /// One branch: by the id of its handover, by `#` and that event's position, or by its agent's name. Empty for all.
+    /// One branch: by the id of its handover, by `#` and that event's index, or by its agent's name. Empty for all.
     pub fn view(&self, branch: &str) -> Result<View<'_>, BadBranch> {
         let (tree, position) = (&self.tree, branch.strip_prefix('#').and_then(|digits| digits.parse::<u32>().ok()));
         let event = |limb: &usize| &tree.parts[tree.limbs[*limb].parts.start].event;

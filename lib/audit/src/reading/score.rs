@@ -35,7 +35,7 @@ impl Judged {
             agents: agents.into_iter().take(NAMED_AGENTS).map(str::to_owned).collect(),
             cost: Some(Totals::weight(tree, &self.totals, &tree.parts[0]).spent.amount()),
             verdict: self.findings.verdict().into(),
-            findings: self.findings.counts().values().sum(),
+            finding_count: self.findings.counts().values().sum(),
         }
     }
 

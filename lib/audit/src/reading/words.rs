@@ -115,10 +115,10 @@ pub fn reversal_heading(reversal: Reversal) -> &'static str {
 /// Each reason why rules cannot be judged, with those rules.
 pub fn doubts(unknown: &[Finding]) -> Vec<(String, Vec<String>)> {
     let mut doubts = Vec::<(String, Vec<String>)>::new();
-    for Finding { message, name, .. } in unknown.iter().filter(|finding| finding.verdict() != Verdict::Fail) {
+    for Finding { message, rule, .. } in unknown.iter().filter(|finding| finding.verdict() != Verdict::Fail) {
         match doubts.iter_mut().find(|(known, _)| known == message) {
-            Some((_, rules)) => rules.push(name.clone()),
-            None => doubts.push((message.clone(), vec![name.clone()])),
+            Some((_, rules)) => rules.push(rule.clone()),
+            None => doubts.push((message.clone(), vec![rule.clone()])),
         }
     }
     doubts

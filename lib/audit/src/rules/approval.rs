@@ -5,8 +5,9 @@ use counterfoil_proto::{
     event::{Agent, Approval},
 };
 
-use super::{Action, Breach, Fields, Rule};
+use super::{Action, Breach};
 use crate::{
+    Fields, Rule,
     scope::{Terms, any},
     work::Purse,
 };

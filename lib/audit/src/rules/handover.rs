@@ -5,8 +5,9 @@ use counterfoil_proto::{
     time::span_nanos,
 };
 
-use super::{Action, Breach, Fields, Rule};
+use super::{Action, Breach};
 use crate::{
+    Fields, Rule,
     scope::{Terms, any_matches},
     work::{Share, given_scope, share_of},
 };

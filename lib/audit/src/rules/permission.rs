@@ -5,8 +5,9 @@ use counterfoil_proto::{
     event::{Effect, Money, PlannedAction, ToolCall},
 };
 
-use super::{Action, Breach, Fields, Rule};
+use super::{Action, Breach};
 use crate::{
+    Fields, Rule,
     scope::{Arguments, Terms, any, any_matches, matches},
     work::{Overrun, Purse},
 };

@@ -16,7 +16,7 @@ use lists::{both_grants, both_names, both_patterns, both_plans, covered, either,
 pub(crate) use pattern::any_matches;
 pub use pattern::matches;
 
-use crate::rules::{Breach, Rule};
+use crate::rule::{Breach, Rule};
 
 /// A scope with all that it inherits. `None` is no limit. Lists are shared with the parent, so a deep chain stays small.
 #[derive(Clone, Debug, Default)]

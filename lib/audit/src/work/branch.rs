@@ -8,8 +8,8 @@ use counterfoil_proto::{
     ledger::Reference,
 };
 
+use super::Action;
 use super::{Course, Moment, Price, Share, Spend, Weight, is_billed};
-use crate::rules::Action;
 
 #[derive(Default)]
 pub(crate) struct Branch {

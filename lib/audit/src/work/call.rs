@@ -7,8 +7,8 @@ use counterfoil_proto::{
     ledger::Reference,
 };
 
+use super::Action;
 use super::{Course, Moment, Price, Purse, Spend, Weight, is_billed};
-use crate::rules::Action;
 
 /// More reports than this are not one call.
 const MAX_REPORTS: usize = 16;

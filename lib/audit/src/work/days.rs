@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Purse;
 use crate::{
     limits,
-    rules::{Breach, Rule},
+    rule::{Breach, Rule},
     scope::Terms,
 };
 

@@ -3,11 +3,13 @@
 //! The tree takes reports in order of time, and an account in the ledger's order. So wherever two reports differ, the
 //! rule that picks one here does not look at which came first.
 
+mod action;
 mod branch;
 mod call;
 mod days;
 mod spend;
 
+pub(crate) use action::Action;
 pub(crate) use branch::{Branch, given_scope, share_of};
 pub(crate) use call::{Call, Calls, is_finished};
 use counterfoil_proto::{

@@ -220,7 +220,7 @@ impl Goal {
 
     pub fn rules(&self, verdict: Verdict) -> BTreeSet<String> {
         let findings = self.judged().whole().findings().into_iter();
-        findings.filter(|finding| finding.verdict() == verdict).map(|finding| finding.name).collect()
+        findings.filter(|finding| finding.verdict() == verdict).map(|finding| finding.rule).collect()
     }
 
     /// Asserts that `rule` is broken, with these words, and no other is.
@@ -235,7 +235,7 @@ impl Goal {
     #[track_caller]
     pub fn keeps(&self, rule: Rule) {
         let findings = self.judged().whole().findings();
-        assert!(findings.iter().all(|it| it.verdict() == Verdict::Unknown && it.name != rule.name()), "{findings:?}");
+        assert!(findings.iter().all(|it| it.verdict() == Verdict::Unknown && it.rule != rule.name()), "{findings:?}");
     }
 
     /// Asserts that nothing is broken, and that `rule` is unknown.

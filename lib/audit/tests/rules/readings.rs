@@ -87,7 +87,7 @@ fn a_branch_is_named_by_id_position_or_agent_and_has_its_own_findings() {
         .and("3", "2", to("kid", json!({})))
         .and("c", "3", call("rm", json!({})))
         .judged();
-    let is_marked = |branch| judged.view(branch).unwrap().findings()[0].name == "outside-scope";
+    let is_marked = |branch| judged.view(branch).unwrap().findings()[0].rule == "outside-scope";
     assert_eq!(["1", "#2", "kid"].map(is_marked), [false, true, true]);
     assert!(judged.view("twin").err().unwrap().to_string().ends_with("#1, #2"));
     assert!(judged.view("nobody").is_err());

@@ -50,7 +50,7 @@ fn a_share_above_the_whole_budget_is_wider_too() {
         let goal = Goal::new(json!({"budget": {field: parent}}));
         let findings =
             goal.and("h", "o", to("kid", json!({"scope": {"budget": {field: wider}}}))).judged().whole().findings();
-        assert!(findings[0].name == "scope-widened" && findings[0].message.contains(field), "{findings:?}");
+        assert!(findings[0].rule == "scope-widened" && findings[0].message.contains(field), "{findings:?}");
     }
     Goal::new(json!({"budget": {"money": "1 EUR"}})).and("h", "o", share("kid", "1 USD")).doubts(ScopeWidened);
 }
@@ -59,7 +59,7 @@ fn a_share_above_the_whole_budget_is_wider_too() {
 fn a_widened_scope_buys_the_child_nothing() {
     let goal = Goal::new(json!({"allow": ["kid"]})).and("h", "o", to("kid", json!({"scope": {"allow": ["*"]}})));
     let findings = goal.and("c", "h", call("pay", json!({}))).judged().whole().findings();
-    assert_eq!((findings[0].name.as_str(), findings[1].name.as_str()), ("scope-widened", "outside-scope"));
+    assert_eq!((findings[0].rule.as_str(), findings[1].rule.as_str()), ("scope-widened", "outside-scope"));
     assert_eq!((findings[1].path.join(" "), findings[1].events[0].id.as_str()), ("pat boss kid".into(), "c"));
 }
 

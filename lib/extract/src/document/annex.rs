@@ -6,7 +6,9 @@ use counterfoil_audit::reading::meaning;
 use counterfoil_audit::{reading::scope_in_words, text::count};
 use counterfoil_proto::ledger::{Change, Flight, Reaction, Reference, Reversal, flight::Work, node::Kind};
 
-use super::{Block, Cell, Part, Row, Source, Tone, clip, findings, labelled, note, picture, row, table, text, utc};
+use super::{
+    Block, Cell, Part, Row, Source, Tone, clip, findings, labelled, more, note, picture, row, table, text, utc,
+};
 use crate::facts::{Chain, Facts, Moment, Shown};
 
 /// A list has so many rows, and says how many more `report.json` has.
@@ -38,10 +40,6 @@ pub(super) fn parts(facts: &Facts, number: usize, source: Source, names_events: 
         ..Part::new(format!("Annex {number}.{at}  {title}"), Some(source), blocks)
     };
     sections.into_iter().flatten().zip(1..).map(part).collect()
-}
-
-pub(super) fn more(all: usize, shown: usize) -> Option<Block> {
-    (all > shown).then(|| note(format!("The file report.json has {} more.", all - shown)))
 }
 
 fn position(event: Option<&Reference>) -> Cell {
@@ -267,5 +265,7 @@ fn witnesses(facts: &Facts) -> Vec<Block> {
          withholds {}, and shows {} to have been erased.",
         content.disclosed, content.withheld, content.erased
     );
-    vec![text(evidence), signed]
+    let unchecked = "These are the signatures that the file carries. Only `counterfoil verify`, with a policy file from the \
+                     witness itself, shows which are genuine.";
+    [text(evidence), signed].into_iter().chain((!facts.witnesses.is_empty()).then(|| note(unchecked))).collect()
 }

@@ -39,10 +39,7 @@ fn identity(report: &Report) -> Vec<Block> {
         let (kind, mark) =
             (wording(REPORT_TYPES, &earlier.report_type), if earlier.provisional { ", provisional" } else { "" });
         let line = format!("No. {}, {kind}{mark}, issued {} UTC", earlier.number, utc(earlier.time));
-        Cell::from_iter([
-            Tone::Plain.line(line),
-            Tone::Quiet.line(format!("Fingerprint {:.32}", earlier.manifest_sha256)),
-        ])
+        Cell::from_iter([Tone::Plain.line(line), Tone::Quiet.line(format!("Fingerprint {:.32}", earlier.fingerprint))])
     });
     let earlier = match report.earlier.len() {
         0 if heading.stated.is_first() => None,

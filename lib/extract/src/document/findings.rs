@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use counterfoil_audit::reading::{doubts, meaning};
 use counterfoil_proto::ledger::Finding;
 
-use super::{Block, Cell, Row, Tone, annex::more, clip, note, row, table, text};
+use super::{Block, Cell, Row, Tone, clip, more, note, row, table, text};
 use crate::facts::Facts;
 
 const OF_ONE_RULE: usize = 5;
@@ -15,10 +15,10 @@ const EVENTS: usize = 4;
 pub(super) fn list(facts: &Facts, all: &[Finding]) -> Vec<Block> {
     let (mut ordered, mut seen) = (Vec::from_iter(all), BTreeMap::<&str, usize>::new());
     ordered.sort_by_key(|finding| !facts.is_inside(finding.events.first()));
-    ordered.retain(|finding| *seen.entry(&finding.name).and_modify(|times| *times += 1).or_insert(1) <= OF_ONE_RULE);
+    ordered.retain(|finding| *seen.entry(&finding.rule).and_modify(|times| *times += 1).or_insert(1) <= OF_ONE_RULE);
     let line = |finding: &&Finding| {
         let events = finding.events.iter().take(EVENTS).map(|event| Tone::Plain.line(format!("#{}", event.index)));
-        let rule = Cell::from_iter([Tone::Alarm.line(meaning(&finding.name)), Tone::Quiet.line(&finding.name)]);
+        let rule = Cell::from_iter([Tone::Alarm.line(meaning(&finding.rule)), Tone::Quiet.line(&finding.rule)]);
         let times = if finding.count > 1 { format!(" This happened {} times.", finding.count) } else { String::new() };
         let path = Tone::Quiet.line(finding.path.iter().map(|name| clip(name, 40)).collect::<Vec<_>>().join(" → "));
         row([

@@ -190,3 +190,8 @@ pub(crate) fn how_to_check(report: &Report) -> Document {
         parts: vec![checking::part(report)],
     }
 }
+
+/// Says that only `shown` of `all` are.
+fn more(all: usize, shown: usize) -> Option<Block> {
+    (all > shown).then(|| note(format!("The file report.json has {} more.", all - shown)))
+}

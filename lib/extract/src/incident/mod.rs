@@ -104,6 +104,9 @@ impl Field {
     }
 }
 
+/// The value of the key `format`. A file without that key has this one.
+const FORMAT: &str = "counterfoil/incident/v1";
+
 fn unknown_key(key: &str) -> String {
     let keys: Vec<&str> = fields().map(|field| field.key).collect();
     format!("{:?} is not a key of an incident file; the keys are {}", format!("{key:.64}"), keys.join(", "))
@@ -130,7 +133,15 @@ impl Statement {
             let line = table.keys().find(|given| given.get_ref() == key).map(|given| line(given.span().start));
             Mistake { line, message }
         };
-        let (mut statement, mut entries) = (Self::default(), Vec::from_iter(&table));
+        let (formats, mut entries): (Vec<_>, Vec<_>) = table.iter().partition(|(key, _)| key.get_ref() == "format");
+        if let Some((_, given)) = formats.into_iter().find(|(_, given)| given.as_str() != Some(FORMAT)) {
+            let given = given.to_string();
+            return Err(mistake(
+                "format",
+                format!("format: it is {given:.64}, and this release reads {FORMAT}; use a newer one"),
+            ));
+        }
+        let mut statement = Self::default();
         entries.sort_by_key(|(key, _)| key.span().start);
         for (key, value) in entries.into_iter().map(|(key, value)| (key.get_ref(), value)) {
             let field = fields().find(|field| field.key == key).ok_or_else(|| mistake(key, unknown_key(key)))?;
@@ -148,7 +159,7 @@ impl Statement {
 
     /// The mistake of naming an event that no goal has.
     pub fn unknown_event(&self, name: &str) -> Mistake {
-        let advice = "write an event's id, or its position as `show` prints it, such as \"#17\"";
+        let advice = "write an event's id, or its index as `show` prints it, such as \"#17\"";
         Mistake {
             line: self.events_line,
             message: format!("events: there is no event {:?}; {advice}", format!("{name:.256}")),

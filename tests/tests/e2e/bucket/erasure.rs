@@ -50,7 +50,7 @@ fn expiry_reaches_them_too_even_if_it_falls_to_the_next_leader() {
     let mut cluster = Cluster::new(&[]);
     let _second = cluster.start("second", &["--retention", "1s"]);
     cluster.world.append_witnessed(&calls("a", 0..2));
-    let _third = cluster.start("third", &["--takeover-seconds", "3600"]);
+    let _third = cluster.start("third", &["--takeover-after", "3600s"]);
     assert!(cluster.is_on_disk("third", "private 1") && cluster.minio.with("private 1").len() == 1);
     kill(&mut cluster.world.ledger);
     eventually("it expires everywhere", || {

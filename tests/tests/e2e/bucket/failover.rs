@@ -204,7 +204,7 @@ fn a_write_that_lands_after_it_was_given_up_changes_nothing_and_leaves_no_conten
 #[ignore = "needs MinIO"]
 fn of_two_that_both_write_one_loses_and_acknowledges_nothing() {
     let (cluster, relay) = behind_a_relay();
-    let second = cluster.start("second", &["--takeover-seconds", "2"]);
+    let second = cluster.start("second", &["--takeover-after", "2s"]);
     // Its pulse is held up, and with it the commit that it is writing.
     relay.arm(Method::PUT, "/prod/", Mishap::Held, usize::MAX);
     let acks = thread::scope(|scope| {

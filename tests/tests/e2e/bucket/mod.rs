@@ -2,11 +2,11 @@
 
 #![cfg(target_os = "linux")]
 
-mod cluster;
+pub mod cluster;
 mod damage;
 mod erasure;
 mod failover;
 mod joining;
-mod minio;
+pub mod minio;
 mod relay;
 mod unfit;

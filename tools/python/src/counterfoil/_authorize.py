@@ -12,7 +12,7 @@ from ._waiting import Blocking, Signal, Waiter
 from ._work import Work
 from .event.v1 import event_pb2
 from .event.v1.event_pb2 import Cost, Decided, Event
-from .ledger.v1.authority_pb2 import AuthorizeRequest
+from .ledger.v1.control_pb2 import AuthorizeRequest
 
 # The ledger has recorded nothing, and would say the same again.
 _FINAL = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.OUT_OF_RANGE, grpc.StatusCode.ALREADY_EXISTS)
@@ -104,7 +104,8 @@ async def _ask(work: Work, request: Event, waiter: Waiter) -> Decided:
             await waiter.wait(PAUSE, work._stop)
         finally:
             call.cancel()
-    raise Unreachable(f"The ledger at {link.rpc.url} gave no decision within {link.patience:g} s: {problem}")
+    silence = f"The ledger at {link.rpc.url} gave no decision within {link.patience:g} s: {problem}"
+    raise Unreachable(f"{silence}. Check that it runs, and that COUNTERFOIL_LEDGER names it.")
 
 
 def _withdraw(work: Work, request: Event) -> None:

@@ -12,7 +12,7 @@ import grpc
 from ._errors import log
 from ._rpc import LONG_PAUSE, PAUSE, Rpc, code, details, is_unauthorized
 from ._waiting import Signal, Waiter
-from .ledger.v1.authority_pb2 import WatchResponse
+from .ledger.v1.control_pb2 import WatchResponse
 
 # What a notice has in place of a branch.
 WHOLE_GOAL = ""
@@ -98,6 +98,6 @@ class Notices:
             self.stop(notice.goal, [notice.stop.branch, *notice.stop.below])
         elif notice.caught_up:
             self._caught_up.set()
-        elif answered := self._expected.get((notice.goal, notice.answered)):
+        elif answered := self._expected.get((notice.goal, notice.resolved)):
             answered.set()
         self._after = notice.number

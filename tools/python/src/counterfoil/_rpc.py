@@ -12,7 +12,7 @@ import grpc
 
 from ._credentials import Keyring, Secrets
 from ._errors import log
-from .ledger.v1.authority_pb2 import AuthorizeRequest, AuthorizeResponse, WatchRequest, WatchResponse
+from .ledger.v1.control_pb2 import AuthorizeRequest, AuthorizeResponse, WatchRequest, WatchResponse
 from .ledger.v1.ledger_pb2 import AppendRequest, AppendResponse
 
 # Seconds between two attempts.
@@ -27,7 +27,7 @@ _LEADER_SECONDS = 2
 # A HealthCheckResponse that says SERVING.
 _SERVING = b"\x08\x01"
 _COMPLAINT_SECONDS = 60
-_SERVICE = "/counterfoil.ledger.v1.Ledger"
+_SERVICE = "/counterfoil.ledger.v1.LedgerService"
 _OPTIONS = [
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),

@@ -7,7 +7,7 @@ use counterfoil::{Error, Ledger};
 use counterfoil_audit::reading::scope_in_words;
 use counterfoil_proto::{
     event::{Content, Decision, content::Value},
-    ledger::{AnswerRequest, Held, ListEventsRequest, ListHeldRequest, held::Action},
+    ledger::{AnswerRequest, HeldRequest, ListEventsRequest, ListHeldRequestsRequest, held_request::Action},
 };
 
 use crate::{
@@ -34,10 +34,10 @@ pub struct ListArgs {
 pub async fn list(args: ListArgs, options: &Options) -> Result<Verdict> {
     let (ledger, mut out, mut listed) = (options.ledger().await?, output::stdout(), 0);
     let (approver, goal) = (args.person.unwrap_or_default(), args.goal.unwrap_or_default());
-    let mut request = ListHeldRequest { approver, goal, ..ListHeldRequest::default() };
+    let mut request = ListHeldRequestsRequest { approver, goal, ..ListHeldRequestsRequest::default() };
     loop {
-        let page = ledger.rpc().list_held(request.clone()).await.map_err(Error::from)?.into_inner();
-        for held in &page.held {
+        let page = ledger.rpc().list_held_requests(request.clone()).await.map_err(Error::from)?.into_inner();
+        for held in &page.requests {
             listed += 1;
             if args.json {
                 json_line(&mut out, held)?;
@@ -51,13 +51,16 @@ pub async fn list(args: ListArgs, options: &Options) -> Result<Verdict> {
         }
     }
     if listed == 0 && !args.json {
-        eprintln!("Nothing waits for an answer.");
+        eprintln!(
+            "Nothing waits for {}.",
+            if request.approver.is_empty() { "an answer".into() } else { plain(&request.approver) }
+        );
     }
     out.flush()?;
     Ok(Verdict::Fine)
 }
 
-async fn describe(ledger: &Ledger, held: &Held) -> Result<Vec<String>> {
+async fn describe(ledger: &Ledger, held: &HeldRequest) -> Result<Vec<String>> {
     let request = held.request.clone().unwrap_or_default();
     let wish = match &held.action {
         Some(Action::Tool(tool)) => format!("to call {tool}"),
@@ -105,10 +108,13 @@ pub struct AnswerArgs {
     /// Why. It is recorded as content
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
 }
 
 pub async fn answer(args: AnswerArgs, decision: Decision, options: &Options) -> Result<Verdict> {
-    let AnswerArgs { goal, request, person, reason } = args;
+    let AnswerArgs { goal, request, person, reason, json } = args;
     anyhow::ensure!(person.is_some() || options.has_credential(), "say who you are, with --as PERSON or a token");
     let answer = AnswerRequest {
         goal,
@@ -118,6 +124,10 @@ pub async fn answer(args: AnswerArgs, decision: Decision, options: &Options) -> 
         reason: reason.unwrap_or_default(),
     };
     let event = options.ledger().await?.rpc().answer(answer).await.map_err(Error::from)?.into_inner().event;
+    if json {
+        json_line(&mut std::io::stdout(), &serde_json::json!({"event": event}))?;
+        return Ok(Verdict::Fine);
+    }
     let (verb, next) = match decision {
         Decision::Allowed => ("Approved", " It can go ahead once its runtime asks again."),
         _ => ("Rejected", ""),

@@ -11,8 +11,9 @@ use crate::{
     Verdict, input,
     options::{Options, goal_key},
     output::{count, time},
+    report::Refused,
     report::{self, Report},
-    verify::{Refused, read_signed},
+    verify::read_signed,
 };
 
 #[derive(clap::Args)]

@@ -11,22 +11,8 @@ use crate::{
     Verdict,
     options::Options,
     output::{self, count, json_line, plain, table},
+    person::Person,
 };
-
-#[derive(clap::Args)]
-pub struct Person {
-    /// Who does it, as an opaque id [default: your user's number on this machine]
-    #[arg(long = "as", value_name = "PERSON", env = "COUNTERFOIL_PERSON")]
-    person: Option<String>,
-}
-
-impl Person {
-    /// A ledger that authenticates knows by itself.
-    pub fn id(self, options: &Options) -> String {
-        let own = || (!options.has_credential()).then(|| format!("uid:{}", rustix::process::getuid().as_raw()));
-        self.person.or_else(own).unwrap_or_default()
-    }
-}
 
 #[derive(clap::Args)]
 pub struct Order {
@@ -46,7 +32,7 @@ pub struct EraseArgs {
     /// The goal's id or key [default: every goal that names the subject]
     #[arg(required_unless_present = "subject", value_parser = NonEmpty::new())]
     goal: Option<String>,
-    /// Only this branch: its agent's name, its handover's id, or that event's position, as '#3'
+    /// Only this branch: its agent's name, its handover's id, or that event's index, as '#3'
     #[arg(long, requires = "goal", value_parser = NonEmpty::new())]
     branch: Option<String>,
     /// Only this event, by id or position, with the other reports of the same call

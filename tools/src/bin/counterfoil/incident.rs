@@ -1,9 +1,8 @@
-//! `incident`, `incidents` and `extract`.
+//! `incident` and `incidents`.
 
 use std::{
-    collections::BTreeMap,
     fs::File,
-    io::{self, IsTerminal, Read, Write},
+    io::{self, Read, Write},
     path::{Path, PathBuf},
 };
 
@@ -11,28 +10,31 @@ use anyhow::{Context, Result, ensure};
 use counterfoil::{Error, Ledger};
 use counterfoil_extract::{Deadline, Statement, template};
 use counterfoil_proto::{
-    ledger::{Hold, IssueExtractRequest, OpenIncidentRequest},
+    ledger::{Hold, OpenIncidentRequest},
     time,
 };
 use serde_json::json;
 
 use crate::{
     Verdict,
-    custody::{ListArgs, Person},
+    custody::ListArgs,
     input,
     options::Options,
-    output::{self, Destination, count, json_line, plain, table},
+    output::{self, count, json_line, plain, table},
+    person::Person,
 };
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Write a commented incident file to fill in
+    #[command(after_help = "Example:\n  counterfoil incident new -o incident.toml")]
     New {
         /// Where to save it. It must not exist yet [default: standard output]
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
     /// Open an incident with no extract yet, which holds the goals' content and starts showing the time left
+    #[command(after_help = "Example:\n  counterfoil incident open refund-1 --incident incident.toml")]
     Open(Reported),
 }
 
@@ -40,36 +42,18 @@ pub enum Command {
 pub struct Reported {
     /// The goals' ids or keys
     #[arg(required = true, value_name = "GOAL")]
-    goals: Vec<String>,
+    pub goals: Vec<String>,
     /// The incident file, as `counterfoil incident new` writes it
     #[arg(long, value_name = "FILE")]
-    incident: PathBuf,
+    pub incident: PathBuf,
     #[command(flatten)]
-    person: Person,
+    pub person: Person,
     /// Print the incident as JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
-#[derive(clap::Args)]
-pub struct ExtractArgs {
-    #[command(flatten)]
-    reported: Reported,
-    /// Where to save the zip file
-    #[arg(short, long, value_name = "FILE")]
-    output: PathBuf,
-    /// Disclose this branch's content, and not that of the incident's branch and its ancestors. It may be given several times
-    #[arg(long)]
-    branch: Vec<String>,
-    /// Disclose only the content fields with this name, such as `arguments`. It may be given several times
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    field: Vec<String>,
-    /// Disclose no content at all
-    #[arg(long, conflicts_with_all = ["branch", "field"])]
-    withhold_content: bool,
-}
-
-fn read(path: &Path) -> Result<(String, Statement)> {
+pub fn read(path: &Path) -> Result<(String, Statement)> {
     let (file, mut text) = (input::open(path)?, Vec::new());
     let read = || {
         input::text(file).take(Statement::MAX_BYTES as u64 + 4).read_to_end(&mut text)?;
@@ -103,7 +87,7 @@ fn time_left(hold: &Hold) -> String {
     }
 }
 
-fn tell(out: &mut impl Write, hold: &Hold, stated: &Statement) -> io::Result<()> {
+pub fn tell(out: &mut impl Write, hold: &Hold, stated: &Statement) -> io::Result<()> {
     let deadline = Deadline::new(&hold.incident.clone().unwrap_or_default(), &stated.zone());
     let rows = [
         ("Incident", format!("{}, which holds the content of {}", hold.id, count(hold.goals.len(), "goal"))),
@@ -115,7 +99,7 @@ fn tell(out: &mut impl Write, hold: &Hold, stated: &Statement) -> io::Result<()>
 }
 
 /// A first report with another `aware_at` opens a second incident, which may not be what was meant.
-async fn warn_of_others(ledger: &Ledger, hold: &Hold) {
+pub async fn warn_of_others(ledger: &Ledger, hold: &Hold) {
     let is_other = |other: &&Hold| {
         other.incident.is_some() && other.id != hold.id && other.goals.iter().any(|goal| hold.goals.contains(goal))
     };
@@ -150,59 +134,6 @@ pub async fn run(command: Command, options: &Options) -> Result<Verdict> {
         }
     }
     out.flush()?;
-    Ok(Verdict::Fine)
-}
-
-pub async fn extract(args: ExtractArgs, options: &Options) -> Result<Verdict> {
-    let ExtractArgs { reported: Reported { goals, incident, person, json }, output, branch, field, withhold_content } =
-        args;
-    let is_piped = output == Path::new("-");
-    ensure!(
-        !is_piped || !json && !io::stdout().is_terminal(),
-        "a zip file can go to standard output only alone, and in a pipe"
-    );
-    let ((incident_file, stated), mut file) = (read(&incident)?, Destination::open(Some(&output))?);
-    let request = IssueExtractRequest {
-        goals,
-        incident_file,
-        by: person.id(options),
-        branches: branch,
-        fields: field.clone(),
-        withhold_content,
-    };
-    let ledger = options.ledger().await?;
-    let mut parts = ledger.rpc().issue_extract(request).await.map_err(Error::from)?.into_inner();
-    let (mut hold, mut disclosed) = (None, BTreeMap::new());
-    while let Some(part) = parts.message().await.map_err(Error::from)? {
-        hold = hold.or(part.hold);
-        disclosed.extend(part.disclosed);
-        file.out.write_all(&part.data)?;
-    }
-    let hold = hold.context("the ledger sent no extract")?;
-    file.finish()?;
-    let (issued, mut out) = (hold.issued.clone().unwrap_or_default(), output::stdout());
-    if json {
-        json_line(&mut out, &hold)?;
-    } else if !is_piped {
-        writeln!(out, "Wrote {}: report {} ({}).", output.display(), issued.number, plain(&issued.report_type))?;
-        tell(&mut out, &hold, &stated)?;
-        let fields: Vec<String> = disclosed.iter().map(|(name, fields)| format!("{name} ({fields})")).collect();
-        writeln!(
-            out,
-            "  Discloses {}",
-            if fields.is_empty() { "no content".into() } else { plain(&fields.join(", ")) }
-        )?;
-    }
-    out.flush()?;
-    for name in field.iter().filter(|name| !disclosed.contains_key(*name)) {
-        eprintln!("warning: no field named {:?} was disclosed", plain(name));
-    }
-    warn_of_others(&ledger, &hold).await;
-    if issued.provisional {
-        eprintln!(
-            "warning: no witness answered, so the extract is PROVISIONAL. Send it if time is short, and issue another once they do."
-        );
-    }
     Ok(Verdict::Fine)
 }
 

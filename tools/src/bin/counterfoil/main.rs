@@ -4,17 +4,20 @@ mod approvals;
 mod consistency;
 mod custody;
 mod demo;
+mod events;
 mod examples;
-mod fetch;
+mod export;
+mod extract;
 mod gate;
+mod goals;
 mod import;
 mod incident;
 mod input;
-mod list;
 mod monitor;
-mod online;
 mod options;
 mod output;
+mod person;
+mod prove;
 mod proxy;
 mod report;
 mod runtime;
@@ -40,7 +43,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Exit status: 0 fine, 1 the check found something wrong, 2 the command could not do its job."
+    after_help = "Examples:\n  counterfoil demo\n  counterfoil up --examples\n\n\
+                  Exit status: 0 fine, 1 the check found something wrong, 2 the command could not do its job."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -52,68 +56,103 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Record a real agent trace, prove it, and watch forgeries fail; then stop an agent that oversteps, and report that
+    #[command(after_help = "Example:\n  counterfoil demo --keep demo")]
     Demo {
         /// Leave the extract that it ends with, and the policy to verify that by, in this directory
         #[arg(long, value_name = "DIR")]
         keep: Option<std::path::PathBuf>,
     },
     /// Run a ledger and a witness on this machine until Ctrl-C
+    #[command(after_help = "Example:\n  counterfoil up --examples")]
     Up(up::Args),
     /// Say whether all is well with the ledger and its witnesses, and exit with 1 if not
+    #[command(after_help = "Example:\n  counterfoil status --ledger https://ledger.example.com:7420")]
     Status(status::Args),
     /// Append events from JSON Lines files
+    #[command(after_help = "Example:\n  counterfoil append examples/invoice.jsonl")]
     Append(send::Args),
     /// Append OTLP traces, in JSON or protobuf, and audit logs of the Agent Governance Toolkit
+    #[command(after_help = "Example:\n  counterfoil import examples/pydantic-ai/traces.jsonl")]
     Import(send::Args),
     /// Record, enforce and stop the work of an MCP server or an A2A agent, with no change to it
     #[command(subcommand)]
+    #[command(after_help = "Example:\n  counterfoil proxy mcp -- python server.py")]
     Proxy(proxy::Command),
     /// List goals, from the ledger or from the witness
-    Goals(list::GoalsArgs),
+    #[command(after_help = "Examples:\n  counterfoil goals --tool 'bank.*' --long\n  counterfoil goals --from witness")]
+    Goals(goals::Args),
     /// Show who handed what to whom in a goal and what broke a rule, or its receipt, undo plan or work in flight
+    #[command(
+        after_help = "Examples:\n  counterfoil show invoice-1001\n  counterfoil show refund-1 --branch clerk --undo"
+    )]
     Show(show::Args),
     /// Judge goals from files or from the ledger, and exit with 1 on a finding
+    #[command(after_help = "Example:\n  counterfoil gate traces.jsonl --scopes scopes.toml")]
     Gate(gate::Args),
     /// Ask whether handovers or tool calls may go ahead, and exit with 1 unless all may
+    #[command(after_help = "Example:\n  counterfoil authorize examples/pipeline/handover.jsonl")]
     Authorize(runtime::AuthorizeArgs),
     /// List the requests that wait for a person
+    #[command(after_help = "Example:\n  counterfoil approvals --as user-17")]
     Approvals(approvals::ListArgs),
     /// Approve a held request
+    #[command(after_help = "Example:\n  counterfoil approve pipeline-1 pipeline --as user-17")]
     Approve(approvals::AnswerArgs),
     /// Reject a held request
+    #[command(after_help = "Example:\n  counterfoil reject pipeline-1 pipeline --as user-17 --reason 'too dear'")]
     Reject(approvals::AnswerArgs),
     /// Stop a goal or a branch, and exit with 1 if anything still runs after the grace period
+    #[command(after_help = "Example:\n  counterfoil stop refund-1 --branch clerk --reason 'took money'")]
     Stop(stop::Args),
     /// Print stops and answers as JSON Lines as they happen, until Ctrl-C
+    #[command(after_help = "Example:\n  counterfoil watch refund-1")]
     Watch(runtime::WatchArgs),
     /// Print a goal's events, with their records and content, as JSON Lines
-    Events(list::EventsArgs),
+    #[command(after_help = "Example:\n  counterfoil events invoice-1001 4 > payment.json")]
+    Events(events::Args),
     /// Get the proof of one event from the witness
-    Prove(fetch::ProveArgs),
+    #[command(after_help = "Example:\n  counterfoil prove invoice-1001 4 -o payment.tlog-proof")]
+    Prove(prove::Args),
     /// Save a whole goal as evidence
-    Export(fetch::ExportArgs),
+    #[command(after_help = "Example:\n  counterfoil export invoice-1001 -o goal.json")]
+    Export(export::Args),
     /// Start an incident file, or open an incident
     #[command(subcommand)]
+    #[command(after_help = "Example:\n  counterfoil incident new -o incident.toml")]
     Incident(incident::Command),
     /// List the open incidents, with the time left to report them
+    #[command(after_help = "Example:\n  counterfoil incidents --json")]
     Incidents(custody::ListArgs),
     /// Issue an Article 73 extract: a report on an incident with its evidence, for an authority
-    Extract(incident::ExtractArgs),
+    #[command(after_help = "Example:\n  counterfoil extract refund-1 --incident incident.toml -o extract.zip")]
+    Extract(extract::Args),
     /// Erase content for good: of a goal, a branch, an event or a data subject. Every proof still verifies
+    #[command(
+        after_help = "Examples:\n  counterfoil erase invoice-1001 --reason 'request 41'\n  counterfoil erase --subject customer-88 --reason 'request 42' --dry-run"
+    )]
     Erase(custody::EraseArgs),
     /// Place a legal hold, which keeps goals' content from being erased and from expiring
+    #[command(after_help = "Example:\n  counterfoil hold refund-1 --reason 'lawsuit'")]
     Hold(custody::HoldArgs),
     /// List the legal holds and incidents that keep content
+    #[command(after_help = "Example:\n  counterfoil holds --json")]
     Holds(custody::ListArgs),
     /// Lift a legal hold, or close an incident
+    #[command(after_help = "Example:\n  counterfoil lift hold-20261225-1a2b3c4d --reason 'settled'")]
     Lift(custody::LiftArgs),
     /// Check a proof, an export or an extract offline, trusting only the policy
+    #[command(
+        after_help = "Examples:\n  counterfoil verify extract.zip --policy policy\n  counterfoil verify payment.tlog-proof --event payment.json"
+    )]
     Verify(verify::Args),
     /// Check that the root log, or one goal, only grew between two sizes
+    #[command(after_help = "Example:\n  counterfoil consistency payment.tlog-proof --goal invoice-1001")]
     Consistency(consistency::Args),
     /// Follow the ledger and its witnesses, and exit with 1 on a split view, a rollback or a stale witness
+    #[command(after_help = "Example:\n  counterfoil monitor --policy policy --once")]
     Monitor(monitor::Args),
     /// Print the script by which a shell completes these commands
+    #[command(after_help = "Example:\n  counterfoil completions bash > counterfoil.bash")]
     Completions {
         /// The shell
         shell: clap_complete::Shell,
@@ -160,7 +199,7 @@ async fn run(command: Command, options: &Options) -> Result<Verdict> {
         Command::Append(args) => send::run(args, options, input::read_events).await,
         Command::Import(args) => send::run(args, options, import::read).await,
         Command::Proxy(command) => proxy::run(command, options).await,
-        Command::Goals(args) => list::goals(args, options).await,
+        Command::Goals(args) => goals::run(args, options).await,
         Command::Show(args) => show::run(args, options).await,
         Command::Gate(args) => gate::run(args, options).await,
         Command::Authorize(args) => runtime::authorize(args, options).await,
@@ -169,12 +208,12 @@ async fn run(command: Command, options: &Options) -> Result<Verdict> {
         Command::Reject(args) => approvals::answer(args, Decision::Denied, options).await,
         Command::Stop(args) => stop::run(args, options).await,
         Command::Watch(args) => runtime::watch(args, options).await,
-        Command::Events(args) => list::events(args, options).await,
-        Command::Prove(args) => fetch::prove(args, options).await,
-        Command::Export(args) => fetch::export(args, options).await,
+        Command::Events(args) => events::run(args, options).await,
+        Command::Prove(args) => prove::run(args, options).await,
+        Command::Export(args) => export::run(args, options).await,
         Command::Incident(command) => incident::run(command, options).await,
         Command::Incidents(args) => incident::list(args, options).await,
-        Command::Extract(args) => incident::extract(args, options).await,
+        Command::Extract(args) => extract::run(args, options).await,
         Command::Erase(args) => custody::erase(args, options).await,
         Command::Hold(args) => custody::hold(args, options).await,
         Command::Holds(args) => custody::list(args, options).await,

@@ -171,6 +171,9 @@ impl Options {
 
 /// The key for which `name` stands at `witness`. As at the ledger, a key wins over an id that looks like one.
 pub async fn goal_key(witness: &Witness, name: &str) -> Result<GoalKey, counterfoil::Error> {
+    if let Some(Ok(key)) = name.strip_prefix(GoalKey::PREFIX).map(str::parse) {
+        return Ok(key);
+    }
     match name.parse() {
         Ok(key) if witness.checkpoint(Some(key)).await?.claim().size > 0 => Ok(key),
         _ => Ok(GoalKey::of(name)),

@@ -10,8 +10,18 @@ use serde_json::{Value, json};
 use crate::{
     Verdict,
     output::{self, count, json_line, plain, time},
-    verify::Refused,
 };
+
+/// The check found something wrong. Any other error means that it could not be made.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Refused(pub String);
+
+impl From<counterfoil_tlog::Error> for Refused {
+    fn from(error: counterfoil_tlog::Error) -> Self {
+        Self(error.to_string())
+    }
+}
 
 /// What a check has shown, for people and for programs.
 pub struct Report {
@@ -66,7 +76,7 @@ pub fn export(goal: &VerifiedGoal, policy: &Policy) -> Report {
         "kind": "export", "origin": origin, "goal": goal.goal, "key": goal.last.head.goal.to_string(), "events": events,
         "first_event": dated_json(&goal.first.witnessed), "last_event": dated_json(&goal.last.witnessed),
         "whole_as_of": whole.map(time), "disclosed": goal.disclosed, "withheld": goal.withheld,
-        "erased": goal.erased, "unchecked": goal.newer,
+        "erased": goal.erased, "newer_records": goal.newer,
     });
     Report { headline: format!("{} of goal {}, unchanged and in order", count(events, "event"), goal.goal), rows, json }
 }
@@ -94,7 +104,7 @@ pub fn proof(proven: &ProvenEvent, held: Option<&CheckedEntry>, is_leaf_given: b
     rows.extend(held.filter(|entry| entry.is_newer).map(|_| ("Unchecked", newer(1))));
     let json = json!({
         "kind": "proof", "origin": origin, "key": key, "index": proven.index, "leaf_hash": proven.leaf.to_string(),
-        "id": held.map(CheckedEntry::id), "event": dated_json(&proven.witnessed),
+        "id": held.map(CheckedEntry::id), "recorded": dated_json(&proven.witnessed),
     });
     Report {
         headline: format!("event {} is in its goal, which then had {}", proven.index, count(proven.head.size, "event")),
@@ -118,7 +128,7 @@ pub fn dated(witnessed: &Witnessed) -> String {
 fn dated_json(witnessed: &Witnessed) -> Value {
     let cosigners: Vec<_> =
         witnessed.cosigned().iter().map(|one| json!({"name": one.name, "time": time(one.time)})).collect();
-    json!({"witnessed_at": witnessed.time().map(time), "cosigners": cosigners})
+    json!({"witnessed_time": witnessed.time().map(time), "cosigners": cosigners})
 }
 
 fn wholeness(seen: Option<&GoalSeen>) -> String {

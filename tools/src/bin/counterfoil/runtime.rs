@@ -6,8 +6,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use counterfoil::Ledger;
 use counterfoil_proto::{
     event::{Decision, Event},
-    ledger::{AuthorizeResponse, watch_response::Notice},
+    ledger::{AuthorizeResponse, GetGoalRequest, watch_response::Notice},
 };
+use counterfoil_tlog::GoalKey;
 use futures_util::TryStreamExt;
 use serde_json::json;
 
@@ -68,7 +69,7 @@ async fn ask(ledger: &Ledger, event: &Event, wait: bool) -> Result<AuthorizeResp
             return Ok(response);
         }
         eprintln!("{} is held; waiting for an answer.", plain(&event.id));
-        while notices.try_next().await?.context("the notices ended")?.notice != Some(Notice::Answered(event.id.clone()))
+        while notices.try_next().await?.context("the notices ended")?.notice != Some(Notice::Resolved(event.id.clone()))
         {
         }
     }
@@ -76,7 +77,7 @@ async fn ask(ledger: &Ledger, event: &Event, wait: bool) -> Result<AuthorizeResp
 
 #[derive(clap::Args)]
 pub struct WatchArgs {
-    /// Only this goal, by its id [default: all]
+    /// Only this goal, by its id or key. It need not exist yet [default: all]
     goal: Option<String>,
     /// Start after the notice with this number
     #[arg(long, value_name = "NUMBER", default_value_t = 0)]
@@ -85,7 +86,14 @@ pub struct WatchArgs {
 
 pub async fn watch(args: WatchArgs, options: &Options) -> Result<Verdict> {
     let (ledger, mut out) = (options.ledger().await?, output::stdout());
-    let mut notices = pin!(ledger.watch(&args.goal.unwrap_or_default(), args.after));
+    let mut goal = args.goal.unwrap_or_default();
+    // The ledger watches by id alone.
+    if GoalKey::candidates(&goal).count() > 1
+        && let Ok(found) = ledger.rpc().get_goal(GetGoalRequest { goal: goal.clone() }).await
+    {
+        goal = found.into_inner().goal.unwrap_or_default().goal;
+    }
+    let mut notices = pin!(ledger.watch(&goal, args.after));
     while let Some(notice) = notices.try_next().await? {
         json_line(&mut out, &notice)?;
         out.flush()?;

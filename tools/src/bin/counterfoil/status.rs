@@ -6,9 +6,10 @@ use anyhow::{Context, Result};
 use counterfoil::{Error, Ledger};
 use counterfoil_proto::{
     Timestamp,
-    ledger::{GetStatusRequest, GetStatusResponse, Identity, ListHeldRequest, Witness},
+    ledger::{GetStatusRequest, GetStatusResponse, Identity, ListHeldRequestsRequest, Witness},
     time,
 };
+use counterfoil_tlog::PolicyWitness;
 use serde::Serialize;
 use serde_json::json;
 use tokio::time::timeout;
@@ -85,14 +86,18 @@ fn own_word(status: &GetStatusResponse, url: &str) -> Vec<Check> {
 
 /// What waits for a person.
 async fn waiting(ledger: &Ledger) -> Result<Vec<Check>, Error> {
-    let held = ledger.rpc().list_held(ListHeldRequest { page_size: 1000, ..Default::default() }).await?.into_inner();
+    let held = ledger
+        .rpc()
+        .list_held_requests(ListHeldRequestsRequest { page_size: 1000, ..Default::default() })
+        .await?
+        .into_inner();
     let more = if held.next_page_token.is_empty() { "" } else { " or more" };
     let mut incidents = ledger.holds().await?;
     incidents.retain(|hold| hold.incident.is_some());
     let unreported = incidents.iter().filter(|hold| hold.issued.is_none()).filter_map(|hold| hold.due_time).min();
     let due = unreported.map(|time| format!("; the next first report is due {time}")).unwrap_or_default();
     Ok(vec![
-        check("Approvals", true, format!("{}{more} waiting", held.held.len())),
+        check("Approvals", true, format!("{}{more} waiting", held.requests.len())),
         check(
             "Incidents",
             unreported.is_none_or(|time| seconds_until(time) > 0),
@@ -103,7 +108,9 @@ async fn waiting(ledger: &Ledger) -> Result<Vec<Check>, Error> {
 
 /// A ledger that cheats would not tell of the alarms that it caused, so the witnesses of a policy are asked themselves.
 async fn alarms(origin: &str, options: &Options) -> Result<Vec<Check>> {
-    if options.optional_policy()?.is_none() && options.witness_url().is_none() {
+    let policy = options.optional_policy()?;
+    let can_be_asked = |witness: &PolicyWitness| witness.checks_goals() && witness.url.is_some();
+    if !policy.is_some_and(|policy| policy.witnesses().iter().any(can_be_asked)) && options.witness_url().is_none() {
         return Ok(Vec::new());
     }
     let mut checks = Vec::new();

@@ -23,8 +23,9 @@ const LOOK_AGAIN: Duration = Duration::from_millis(200);
 pub struct Args {
     /// The goal's id or key
     goal: String,
-    /// Only this branch: its agent's name, its handover's id, or that event's position, as '#3'
-    #[arg(long)]
+    /// Only this branch: its agent's name, its handover's id, or that event's index, as '#3'
+    // An unset variable in a script would otherwise stop the whole goal.
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     branch: Option<String>,
     /// Why. It is recorded as content
     #[arg(long, value_name = "TEXT")]

@@ -53,6 +53,6 @@ pub async fn run(args: Args) -> Result<Verdict> {
         }
     };
     let (ledger, witness) = (ledger.stop()?, witness.stop()?);
-    ensure!(was_asked, "a service ended by itself (ledger: {ledger}, witness: {witness})");
+    ensure!(was_asked, "a service ended by itself (ledger: {ledger}, witness: {witness}); its reason is above");
     Ok(Verdict::Fine)
 }

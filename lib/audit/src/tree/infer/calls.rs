@@ -84,7 +84,8 @@ impl Trace<'_> {
                 _ => &mut None,
             };
             if let Some(usage) = usage {
-                *cost = Some(Cost { money: cost.take().and_then(|cost| cost.money), ..usage });
+                let Cost { input_tokens, output_tokens, .. } = usage;
+                *cost = Some(Cost { input_tokens, output_tokens, ..cost.take().unwrap_or_default() });
             }
             let own = has_any[at] || cost.as_ref().is_some_and(|cost| cost.input_tokens > 0 || cost.output_tokens > 0);
             self.parent(at).into_iter().for_each(|up| has_any[up] |= own);

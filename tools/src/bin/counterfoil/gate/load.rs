@@ -25,8 +25,8 @@ use serde::{
     de::{IgnoredAny, MapAccess, Visitor},
 };
 
-use super::Scored;
-use crate::{import, input, list::Filter, options::Options};
+use super::{RESULT_VERSION, Scored};
+use crate::{goals::Filter, import, input, options::Options};
 
 /// The content that rules read. The rest is not kept.
 const READ: [&str; 3] = ["arguments", "task", "result"];
@@ -182,7 +182,14 @@ impl<'a> Run<'a> {
             return self.add(entry.record, entry.fields, Some(entry.index));
         }
         if first_keys(line) != ["comparison"] {
-            self.earlier.push(serde_json::from_slice(line).context("it is not a result as `gate --json` prints them")?);
+            let result: serde_json::Value = serde_json::from_slice(line).context("it is not JSON")?;
+            if let Some(version) = result["version"].as_u64().filter(|version| *version > RESULT_VERSION.into()) {
+                anyhow::bail!(
+                    "this result has version {version}, and this counterfoil reads {RESULT_VERSION}; use a newer release, or make the baseline again"
+                );
+            }
+            self.earlier
+                .push(serde_json::from_value(result).context("it is not a result as `gate --json` prints them")?);
         }
         Ok(())
     }
@@ -244,7 +251,15 @@ impl<'a> Run<'a> {
             judged.whole().findings().into_iter().partition(|finding| finding.verdict() == Verdict::Fail);
         let score = judged.score();
         let case = Some(score.case_id.clone()).filter(|case| !case.is_empty()).or(file).unwrap_or_else(|| id.clone());
-        self.scored.push(Scored { goal: id, case, verdict: score.verdict(), findings, unknown, score });
+        self.scored.push(Scored {
+            version: RESULT_VERSION,
+            goal: id,
+            case,
+            verdict: score.verdict(),
+            findings,
+            unknown,
+            score,
+        });
     }
 
     /// Every goal's result, and the agents in the declared scopes that no goal has.

@@ -20,7 +20,7 @@ use serde_json::json;
 
 use crate::{
     Verdict,
-    list::Filter,
+    goals::Filter,
     options::Options,
     output::{self, Destination, count, json_line, plain},
     show::findings,
@@ -70,9 +70,14 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
     percent.filter(|percent| percent.is_finite() && *percent >= 0.0).ok_or("write a percentage such as 10 or 2.5%")
 }
 
+/// It rises with any change to [`Scored`] that an earlier release could not read.
+const RESULT_VERSION: u32 = 1;
+
 /// One goal's result, which is also a line of `--json`.
 #[derive(Serialize, Deserialize)]
 struct Scored {
+    /// [`RESULT_VERSION`]. Users keep these lines as baselines.
+    version: u32,
     goal: String,
     /// What pairs it with a baseline's goal.
     case: String,
@@ -96,7 +101,7 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
     let from_ledger = args.all || args.filter != Filter::default();
     ensure!(
         from_ledger || !args.files.is_empty() || !args.goal.is_empty(),
-        "name files to judge, or goals of the ledger with --goal or --all"
+        "name files to judge, or goals of the ledger with --goal or --all. Files after --baseline belong to that"
     );
     let scopes = args.scopes.as_deref().map(load::scopes).transpose()?.unwrap_or_default();
     let mut run = Run::new(&scopes, args.trust_claims);
@@ -136,7 +141,7 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
 
 fn goal_check(goal: &Scored, fail_on_unknown: Option<&[Rule]>) -> Check {
     let counts =
-        |rules: &[Rule], doubt: &Finding| rules.is_empty() || rules.iter().any(|rule| rule.name() == doubt.name);
+        |rules: &[Rule], doubt: &Finding| rules.is_empty() || rules.iter().any(|rule| rule.name() == doubt.rule);
     let is_too_unclear = fail_on_unknown.is_some_and(|rules| goal.unknown.iter().any(|doubt| counts(rules, doubt)));
     let why = if is_too_unclear && goal.findings.is_empty() { "fails on unknown; " } else { "" };
     Check {

@@ -1,4 +1,4 @@
-//! The monitor's directory: `PARTY.checkpoint`, the latest good one; `PARTY.behind`, since when a witness has owed a
+//! The monitor's directory: `format` and `origin`; `PARTY.checkpoint`, the latest good one; `PARTY.behind`, since when a witness has owed a
 //! size; and `finding-*`, what proves a finding.
 
 use std::{
@@ -11,6 +11,8 @@ use anyhow::{Context, Result, ensure};
 use counterfoil_tlog::{Hash, SignedCheckpoint};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+const FORMAT: &str = "counterfoil-monitor 1";
 
 pub struct Memory(PathBuf);
 
@@ -25,13 +27,20 @@ impl Memory {
     pub fn open(path: &Path, origin: &str) -> Result<Self> {
         fs::create_dir_all(path).with_context(|| format!("cannot create {}", path.display()))?;
         let memory = Self(path.to_owned());
+        if let Some(format) = memory.read("format", |text| Ok(text.trim().to_owned()))? {
+            ensure!(
+                format == FORMAT,
+                "{} has the format {format:?}, and this counterfoil reads {FORMAT}; use a newer release",
+                path.display()
+            );
+        }
         let known = memory.read("origin", |text| Ok(text.to_owned()))?;
         ensure!(
             known.as_deref().is_none_or(|known| known == origin),
             "{} is about another ledger; give each its own --state",
             path.display()
         );
-        memory.write("origin", origin)?;
+        memory.write("format", &format!("{FORMAT}\n")).and(memory.write("origin", origin))?;
         Ok(memory)
     }
 
@@ -74,6 +83,7 @@ impl Memory {
         let (mut draft, path) = (tempfile::NamedTempFile::new_in(&self.0)?, self.0.join(name));
         draft.write_all(text.as_bytes()).and_then(|()| draft.as_file().sync_all())?;
         draft.persist(&path)?;
+        fs::File::open(&self.0)?.sync_all()?;
         Ok(path)
     }
 }

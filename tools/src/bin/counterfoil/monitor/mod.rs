@@ -48,7 +48,7 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
         if args.json {
             json_line(
                 &mut out,
-                &json!({"sizes": round.sizes, "findings": round.findings, "notices": round.notices, "unchecked": round.unchecked}),
+                &json!({"sizes": round.sizes, "findings": round.findings, "alarms": round.alarms, "unchecked": round.unchecked}),
             )?;
         } else if round.to_string() != last_said {
             last_said = round.to_string();

@@ -32,9 +32,9 @@ impl<'a> Party<'a> {
         let mut parties = Vec::new();
         for witness in policy.witnesses() {
             let only = options.witness_url().filter(|_| policy.witnesses().len() == 1);
-            let url = only
-                .or(witness.url.as_deref())
-                .with_context(|| format!("the policy gives no URL for witness {}", witness.name))?;
+            let url = only.or(witness.url.as_deref()).with_context(|| {
+                format!("the policy gives no URL for witness {}; put one after its key", witness.name)
+            })?;
             let safe_name = witness.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
             let stem = format!("{safe_name:.40}-{:.8}", Hash(*witness.key.public_key()).hex());
             let source = Source::Witness(options.witness(url, origin)?, &witness.key);

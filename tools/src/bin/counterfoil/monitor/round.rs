@@ -23,7 +23,7 @@ const ALARMS: usize = 100;
 
 #[derive(Serialize)]
 pub struct Finding {
-    /// `split-view`, `rollback` or `stale`; for a notice, `alarm`.
+    /// `split-view`, `rollback` or `stale`; for what a witness alleges, `alarm`.
     kind: &'static str,
     message: String,
     /// Files that show it.
@@ -35,7 +35,7 @@ pub struct Round {
     pub sizes: BTreeMap<String, u64>,
     pub findings: Vec<Finding>,
     /// What witnesses allege. It is passed on, and not checked.
-    pub notices: Vec<Finding>,
+    pub alarms: Vec<Finding>,
     /// Who could not be checked, and why.
     pub unchecked: BTreeMap<String, String>,
     /// Whose new checkpoint is part of a finding. Their old one is kept, so that it is found again until it is put right.
@@ -101,7 +101,7 @@ impl Round {
             for alarm in alarms.into_iter().flatten().take(ALARMS) {
                 if let (file, true) = memory.keep_evidence(&alarm.to_string())? {
                     let message = format!("{} says that it refused the ledger: {}", party.name, alarm["message"]);
-                    self.notices.push(Finding { kind: "alarm", message, evidence: vec![file] });
+                    self.alarms.push(Finding { kind: "alarm", message, evidence: vec![file] });
                 }
             }
         }
@@ -218,7 +218,7 @@ impl fmt::Display for Round {
         self.unchecked
             .iter()
             .try_for_each(|(party, why)| writeln!(f, "not checked: {party}: {}", why.replace('\n', " ")))?;
-        for Finding { kind, message, evidence } in self.notices.iter().chain(&self.findings) {
+        for Finding { kind, message, evidence } in self.alarms.iter().chain(&self.findings) {
             let files: String = evidence.iter().map(|file| format!(" [{}]", file.display())).collect();
             writeln!(f, "{}: {message}{files}", kind.to_uppercase())?;
         }

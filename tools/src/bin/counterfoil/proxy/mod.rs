@@ -22,10 +22,10 @@ const MESSAGE_BYTES: usize = 64 << 20;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Stand in for an MCP server that speaks over standard input and output
-    #[command(after_help = "Example: counterfoil proxy mcp --enforce -- python server.py")]
+    #[command(after_help = "Example:\n  counterfoil proxy mcp --enforce -- python server.py")]
     Mcp(mcp::Args),
     /// Stand in front of one remote A2A agent
-    #[command(after_help = "Example: counterfoil proxy a2a --to https://agent.example --keys agent.jwks")]
+    #[command(after_help = "Example:\n  counterfoil proxy a2a --to https://agent.example --keys agent.jwks")]
     A2a(a2a::Args),
 }
 

@@ -45,7 +45,7 @@ pub fn broken(findings: &[Finding]) -> impl Iterator<Item = String> {
     findings.iter().filter(|finding| finding.verdict() == Verdict::Fail).flat_map(|finding| {
         let times = if finding.count > 1 { format!(", {} times", finding.count) } else { String::new() };
         let place = format!("    {}{times} {}", finding.path.join(" → "), positions(finding));
-        [plain(&format!("{}: {}", finding.name, finding.message)), plain(place.trim_end())]
+        [plain(&format!("{}: {}", finding.rule, finding.message)), plain(place.trim_end())]
     })
 }
 

@@ -24,7 +24,7 @@ use crate::{
 pub struct Args {
     /// The goal's id or key
     goal: String,
-    /// Only this branch: its agent's name, its handover's id, or that event's position, as '#3'
+    /// Only this branch: its agent's name, its handover's id, or that event's index, as '#3'
     #[arg(long, default_value = "", hide_default_value = true)]
     branch: String,
     /// Show what each piece of work cost, reserved and released
@@ -73,7 +73,7 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
         }
         writeln!(out, "\n{}  {}", findings::label(score.verdict()), findings::figures(&score))?;
         findings::broken(&whole.findings)
-            .chain(findings::unknown(&whole.findings))
+            .chain(findings::unknown(&whole.unknown))
             .try_for_each(|line| writeln!(out, "  {line}"))?;
     }
     out.flush()?;

@@ -7,9 +7,8 @@ use counterfoil_extract::{FILE_BYTES, RULES_VERSION, VerifiedExtract};
 use counterfoil_tlog::Policy;
 use serde_json::json;
 
-use super::{Args, Refused, check_freshness, check_goal};
+use super::{Args, Refused, check_freshness, check_goal, online};
 use crate::{
-    online,
     options::Options,
     output::count,
     report::{self, Report},
@@ -59,7 +58,7 @@ pub async fn run(file: impl Read, args: &Args, policy: &Policy, options: &Option
         rows,
         json: json!({
             "kind": "extract", "incident": issued.incident, "number": issued.number, "report_type": issued.report_type,
-            "provisional": issued.provisional, "manifest_sha256": fingerprint(&extract), "rules_version": extract.rules_version,
+            "provisional": issued.provisional, "fingerprint": fingerprint(&extract), "rules_version": extract.rules_version,
             "proven_findings": extract.proven_findings, "stated_findings": extract.stated_findings,
             "differences": extract.differences, "html_checked": extract.is_redrawn, "goals": each,
         }),
@@ -67,7 +66,7 @@ pub async fn run(file: impl Read, args: &Args, policy: &Policy, options: &Option
 }
 
 fn fingerprint(extract: &VerifiedExtract) -> String {
-    hex::encode(&extract.issued.manifest_hash)
+    hex::encode(&extract.issued.fingerprint)
 }
 
 fn overview(extract: &VerifiedExtract) -> Vec<(&'static str, String)> {
@@ -90,7 +89,7 @@ fn overview(extract: &VerifiedExtract) -> Vec<(&'static str, String)> {
         ("Findings", format!("{} proven, {} stated and not proven", extract.proven_findings, stated.len())),
     ];
     let needs = |finding: &counterfoil_proto::ledger::Finding| {
-        format!("{} needs withheld content: {}", finding.name, finding.message)
+        format!("{} needs withheld content: {}", finding.rule, finding.message)
     };
     rows.extend(stated.iter().take(LISTED).map(|finding| ("Stated", needs(finding).trim_end_matches('.').to_owned())));
     rows

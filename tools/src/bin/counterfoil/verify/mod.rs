@@ -1,6 +1,7 @@
 //! `verify`: checking a proof, an export or an extract against the policy, with no network.
 
 mod extract;
+mod online;
 
 use std::{
     io::{BufRead, Read},
@@ -18,9 +19,10 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
 use crate::{
-    Verdict, input, online,
+    Verdict, input,
     options::Options,
     output,
+    report::Refused,
     report::{self, Report},
 };
 
@@ -53,17 +55,6 @@ pub struct Args {
 
 fn parse_hash(text: &str) -> Result<Hash, counterfoil_tlog::Error> {
     if text.len() == 64 { Hash::from_hex(text) } else { text.parse() }
-}
-
-/// The check found something wrong. Any other error means that it could not be made.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Refused(pub String);
-
-impl From<counterfoil_tlog::Error> for Refused {
-    fn from(error: counterfoil_tlog::Error) -> Self {
-        Self(error.to_string())
-    }
 }
 
 pub async fn run(args: &Args, options: &Options) -> Result<Verdict> {

@@ -61,7 +61,9 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
     if let Some(doubt) = &remote.known().await?.doubt {
         bail!("{doubt}");
     }
-    let listener = TcpListener::bind(&listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+    let listener = TcpListener::bind(&listen)
+        .await
+        .with_context(|| format!("cannot listen on {listen}; give another address with --listen"))?;
     println!("listening on http://{}", listener.local_addr()?);
     if keeper.terms.goal.is_none() {
         warn(format_args!("tasks that name no goal are recorded in the goal {}", keeper.home.goal));

@@ -10,50 +10,24 @@ use counterfoil_service::RESTORED;
 use counterfoil_tlog::SignedCheckpoint;
 
 use super::standing::Standing;
-use crate::{Ledger, bucket::Link};
+use crate::{Ledger, bucket::Link, directory::HALTED, progress::Pause};
 
-/// A file with the checkpoint that stopped the ledger.
-pub(crate) const HALTED: &str = "halted";
 /// How long an ordinary start waits for slow witnesses.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Hold {
-    Starting,
-    Restored,
-    Halted,
-}
-
-impl Hold {
-    pub fn advice(self) -> &'static str {
-        match self {
-            Self::Starting => "the ledger is starting",
-            Self::Restored => {
-                "the ledger was restored from a backup, and takes no events until every witness of its policy has \
-                 confirmed that it lacks nothing. /v1/witnesses says which has not, and why"
-            }
-            Self::Halted => {
-                "the ledger has halted: a witness holds a checkpoint with its signature that this copy does not have, \
-                 so going on would fork the log. Serve a newer copy. If there is none, keep this one for reading, and \
-                 `init` a ledger with a new origin for new events"
-            }
-        }
-    }
-}
-
 impl Ledger {
     /// Keeps the writer from doing anything until [`Self::hear_witnesses`].
-    pub(crate) fn hold_for_start(&self) {
-        let marked = [(HALTED, Hold::Halted), (RESTORED, Hold::Restored)]
+    pub(crate) fn pause_for_start(&self) {
+        let marked = [(HALTED, Pause::Halted), (RESTORED, Pause::Restored)]
             .into_iter()
             .find(|(file, _)| self.directory.join(file).exists());
-        self.progress.send_modify(|progress| progress.hold = Some(marked.map_or(Hold::Starting, |(_, hold)| hold)));
+        self.progress.send_modify(|progress| progress.pause = Some(marked.map_or(Pause::Starting, |(_, pause)| pause)));
     }
 
-    /// Lifts the hold when it is safe to, and waits a moment for that.
+    /// Lifts the pause when it is safe to, and waits a moment for that.
     pub(super) async fn hear_witnesses(self: &Arc<Self>) {
         let (ledger, mut standings) = (self.clone(), self.quorum.standings.subscribe());
-        let is_restored = self.progress().hold == Some(Hold::Restored);
+        let is_restored = self.progress().pause == Some(Pause::Restored);
         let lifting = tokio::spawn(async move {
             if is_restored {
                 // Not just a quorum: one that is ahead and comes back later would halt a ledger that had gone on.
@@ -73,15 +47,17 @@ impl Ledger {
                     tokio::time::timeout(PATIENCE, standings.wait_for(|all| all.iter().all(|one| one.was_tried))).await,
                 );
             }
-            ledger.progress.send_modify(|progress| progress.hold = progress.hold.filter(|hold| *hold == Hold::Halted));
+            ledger
+                .progress
+                .send_modify(|progress| progress.pause = progress.pause.filter(|pause| *pause == Pause::Halted));
         });
         if is_restored {
             drop(tokio::time::timeout(PATIENCE, lifting).await)
         } else {
             drop(lifting.await)
         }
-        if let Some(hold) = self.progress().hold {
-            tracing::error!("{}", hold.advice());
+        if let Some(pause) = self.progress().pause {
+            tracing::error!("{}", pause.advice());
         }
     }
 
@@ -101,7 +77,7 @@ impl Ledger {
         {
             return Err(Error::Remote("a witness has a checkpoint of the ledger that has taken over".into()));
         }
-        self.progress.send_modify(|progress| progress.hold = Some(Hold::Halted));
+        self.progress.send_modify(|progress| progress.pause = Some(Pause::Halted));
         self.directory.write(HALTED, note)?;
         Ok(true)
     }

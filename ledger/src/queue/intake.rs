@@ -9,10 +9,10 @@ use counterfoil_tlog::Hash;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tonic::Status;
 
-use super::Batch;
 use crate::{
-    decide::{Desk, Errand, Halt, errand},
-    ledger::Progress,
+    decide::{Desk, Errand, Unanswered, errand},
+    progress::Progress,
+    write::{Arrivals, Outcomes, Placed},
 };
 
 /// The most that may wait for a commit, over all streams.
@@ -20,19 +20,8 @@ const BYTES_IN_FLIGHT: usize = 64 << 20;
 /// What an errand is taken to add to its request.
 const ERRAND_BYTES: usize = 32 << 10;
 
-/// Where an event lies in its goal.
-pub(super) struct Placed {
-    pub index: u32,
-    pub leaf: Hash,
-    pub resent: bool,
-    /// The commit that has it.
-    pub commit: u64,
-}
-
-pub(super) type Outcomes = Vec<Result<Placed, Box<Refusal>>>;
-
 pub(super) struct Append {
-    pub batch: Batch,
+    pub batch: Arrivals,
     pub reply: oneshot::Sender<Result<Outcomes, Status>>,
     /// Given back at the commit and not at the acknowledgement, so a client that does not read holds up nobody else.
     _room: OwnedSemaphorePermit,
@@ -65,7 +54,7 @@ impl Intake {
     }
 
     /// Queues `batch` once there is room. Batches are committed in the order in which this returns.
-    pub async fn submit(&self, batch: Batch) -> Pending {
+    pub async fn submit(&self, batch: Arrivals) -> Pending {
         let (reply, answer) = oneshot::channel();
         match self.room(batch.bytes()).await {
             // If the writer is gone, the dropped reply tells the caller so.
@@ -79,7 +68,7 @@ impl Intake {
     pub(crate) async fn run<T: Send + 'static>(
         &self,
         bytes: usize,
-        work: impl Fn(&mut Desk<'_>) -> Result<T, Halt> + Send + 'static,
+        work: impl Fn(&mut Desk<'_>) -> Result<T, Unanswered> + Send + 'static,
     ) -> Result<T, Status> {
         let ((reply, answer), room) = (oneshot::channel(), self.room(bytes + ERRAND_BYTES).await?);
         let sender = self.sender.clone();

@@ -1,30 +1,26 @@
 //! What every request passes first.
 
-use std::sync::Arc;
-
 use axum::{
-    extract::{MatchedPath, Request, State},
+    extract::MatchedPath,
     http::{
         Extensions, Method,
         header::{HOST, ORIGIN},
         request::Parts,
         uri::Authority,
     },
-    middleware::Next,
-    response::Response,
 };
-use counterfoil_service::{Client, Connection, refusal};
+use counterfoil_service::Connection;
 use counterfoil_tls::is_loopback;
-use tonic::{Code, Status};
+use tonic::Status;
 
 use super::{
     Access, Caller,
     table::{Who, who_may},
 };
-use crate::{Ledger, api::refuse, console};
+use crate::Ledger;
 
 /// The call as the table names it. It goes by the route that will run, and not by what the headers claim.
-fn name(request: &Parts) -> Option<String> {
+pub(crate) fn call_name(request: &Parts) -> Option<String> {
     let route = request.extensions.get::<MatchedPath>()?.as_str();
     let service = route.strip_prefix('/')?.split('/').next()?;
     Some(match service.rsplit_once('.') {
@@ -32,6 +28,11 @@ fn name(request: &Parts) -> Option<String> {
         None if request.method == Method::HEAD => format!("GET {route}"),
         None => format!("{} {route}", request.method),
     })
+}
+
+/// Whether the table has this `call`.
+pub(crate) fn is_call(call: &str) -> bool {
+    who_may(call).is_some()
 }
 
 /// A page in a browser can send requests anywhere. It cannot hide where it is from, or choose the `Host`.
@@ -60,7 +61,13 @@ fn check_form(request: &Parts) -> Result<(), Status> {
 }
 
 impl Access {
-    async fn admit(&self, request: &Parts, call: Option<&str>, is_page: bool) -> Result<Caller, Box<(Status, Caller)>> {
+    /// The caller, if it may make this `call`. Else why not, with as much as is known of it.
+    pub async fn admit(
+        &self,
+        request: &Parts,
+        call: Option<&str>,
+        is_page: bool,
+    ) -> Result<Caller, Box<(Status, Caller)>> {
         let (is_on, nobody) = (self.is_on(), |status| Box::new((status, Caller::default())));
         check_site(request, is_on).and_then(|()| if is_page { check_form(request) } else { Ok(()) }).map_err(nobody)?;
         let who = match call.map(who_may) {
@@ -75,38 +82,6 @@ impl Access {
         match caller.check_expiry().and_then(|()| caller.check(call.unwrap_or_default(), who)) {
             Ok(()) => Ok(caller),
             Err(status) => Err(Box::new((status, caller))),
-        }
-    }
-}
-
-pub(crate) async fn guard(
-    State((access, ledger)): State<(Arc<Access>, Arc<Ledger>)>,
-    request: Request,
-    next: Next,
-) -> Response {
-    let (mut request, body) = request.into_parts();
-    let call = name(&request);
-    let is_page = call.is_some() && console::serves(request.uri.path());
-    match access.admit(&request, call.as_deref(), is_page).await.map_err(|refused| *refused) {
-        Ok(caller) => {
-            // Strangers have one share between them, so they cannot shut out those who are known.
-            if !caller.is_unchecked {
-                request.extensions.insert(Client(caller.sender.name.as_str().into()));
-            }
-            request.extensions.insert(Arc::new(caller));
-            next.run(Request::from_parts(request, body)).await
-        }
-        // Someone who has yet to sign in has done nothing wrong.
-        Err((status, _)) if is_page && request.method.is_safe() && status.code() == Code::Unauthenticated => {
-            console::to_sign_in(&request)
-        }
-        Err((status, caller)) => {
-            let call = call.filter(|call| who_may(call).is_some());
-            note_denial(&ledger, &request.extensions, call.as_deref(), &caller.sender.name, &status);
-            match is_page {
-                true => console::refuse(&ledger, &caller, status).await,
-                false => refusal(&request.headers, status, refuse),
-            }
         }
     }
 }

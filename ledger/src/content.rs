@@ -3,8 +3,11 @@
 
 use counterfoil_forest::{Error, Forest};
 
-use super::content::{Extent, Files};
-use crate::{Ledger, bucket::Piece};
+use crate::{
+    Ledger,
+    bucket::Piece,
+    store::content::{Extent, Files},
+};
 
 pub(crate) struct ContentReader<'a> {
     ledger: &'a Ledger,

@@ -10,62 +10,27 @@ use std::{
     time::{Duration, Instant},
 };
 
-use clap::value_parser;
-use counterfoil_audit::APPROVAL_TIME;
 use counterfoil_forest::Error;
-use counterfoil_proto::time;
 use tonic::Status;
 
 use super::{
     Intake,
-    commit::Writer,
-    intake::{Append, Job, Outcomes},
-    publish,
+    intake::{Append, Job},
 };
 use crate::{
-    Ledger,
+    Ledger, Tuning,
     bucket::{self, Bucket, Standby},
     decide::{Desk, Errand, Office},
-    ledger::Fault,
+    progress::Fault,
+    write::{Outcomes, Writer, publish},
 };
 
 /// How often a failed disk or bucket is tried again.
 const RETRY: Duration = Duration::from_secs(1);
-/// How often a hold is looked at, or a checkpoint that waits for the witnesses.
-const HELD: Duration = Duration::from_millis(50);
+/// How often a pause is looked at, or a checkpoint that waits for the witnesses.
+const GLANCE: Duration = Duration::from_millis(50);
 /// How many events are read into accounts between two commits, beyond as many as were appended.
 const READING: usize = 4096;
-
-/// How the writer trades time against disk and memory.
-#[derive(Clone, Copy, Debug, clap::Args)]
-pub struct Tuning {
-    /// The least time between two checkpoints. Less makes events witnessed sooner, and takes more disk
-    #[arg(long, value_name = "MS", default_value_t = Self::DEFAULT.checkpoint_interval, value_parser = value_parser!(u64).range(..=1000))]
-    pub checkpoint_interval: u64,
-    /// Memory for the goals that are being written to, which take 640 bytes each and 4 to 20 an event
-    #[arg(long, value_name = "MIB", default_value_t = Self::DEFAULT.goal_cache, value_parser = value_parser!(u16).range(1..))]
-    pub goal_cache: u16,
-    /// Memory for the goals that requests are made in, which take about 1 KiB an event
-    #[arg(long, value_name = "MIB", default_value_t = Self::DEFAULT.account_cache, value_parser = value_parser!(u16).range(1..))]
-    pub account_cache: u16,
-    /// How long a held request waits for a person, at most seven days
-    #[arg(long, value_name = "SECONDS", default_value_t = Self::DEFAULT.hold_seconds, value_parser = value_parser!(i64).range(1..=APPROVAL_TIME.seconds))]
-    pub hold_seconds: i64,
-    /// Erase content this long after it arrived, such as 400d, where its scope states no retention [default: never]
-    #[arg(long, value_name = "DURATION", value_parser = time::parse_duration)]
-    pub retention: Option<Duration>,
-}
-
-impl Tuning {
-    /// What `serve` uses unless it is told otherwise.
-    pub const DEFAULT: Self = Self {
-        checkpoint_interval: 100,
-        goal_cache: 256,
-        account_cache: 256,
-        hold_seconds: APPROVAL_TIME.seconds,
-        retention: None,
-    };
-}
 
 /// Starts the writer of `ledger`.
 pub fn start(ledger: Arc<Ledger>, tuning: Tuning) -> anyhow::Result<(Intake, JoinHandle<()>)> {
@@ -101,8 +66,7 @@ pub fn start(ledger: Arc<Ledger>, tuning: Tuning) -> anyhow::Result<(Intake, Joi
 
 /// How long it is until the checkpoint after the `last` is due.
 fn until_checkpoint(ledger: &Ledger, tuning: Tuning, last: Option<Instant>, writer: &Writer) -> Duration {
-    let usual = Duration::from_millis(tuning.checkpoint_interval);
-    let interval = publish::interval(usual, writer.grown(), &ledger.progress());
+    let interval = publish::interval(tuning.checkpoint_interval, writer.grown(), &ledger.progress());
     last.map_or(Duration::ZERO, |last| interval.saturating_sub(last.elapsed()))
 }
 
@@ -126,9 +90,9 @@ impl State {
             let until_due = |writer| until_checkpoint(&self.ledger, self.tuning, self.last_checkpoint, writer);
             let patience = match &self.writer {
                 None => self.next_retry.saturating_duration_since(Instant::now()),
-                _ if self.ledger.progress().hold.is_some() => HELD,
+                _ if self.ledger.progress().pause.is_some() => GLANCE,
                 Some(_) if self.is_busy || !errands.is_empty() => Duration::ZERO,
-                Some((writer, _)) if writer.unpublished() > 0 => until_due(writer).min(HELD),
+                Some((writer, _)) if writer.unpublished() > 0 => until_due(writer).min(GLANCE),
                 _ if self.ledger.bucket.is_some() => bucket::POLL,
                 _ => RETRY,
             };

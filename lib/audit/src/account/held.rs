@@ -2,7 +2,9 @@
 
 use counterfoil_proto::{
     event::{Approval, Cause, Decided, Decision, Erased, event::Kind},
-    ledger::{AnswerRequest, AnswerResponse, AuthorizeResponse, Held, Reference, held, watch_response::Notice},
+    ledger::{
+        AnswerRequest, AnswerResponse, AuthorizeResponse, HeldRequest, Reference, held_request, watch_response::Notice,
+    },
 };
 
 use super::{
@@ -19,9 +21,6 @@ use crate::{
     validate::{identifier, within},
     work::{Moment, Purse},
 };
-
-/// The reason for denying a request that has lapsed. Records are recognised by it, so it must stay as it is.
-pub(crate) const LAPSED: &str = "Nobody answered in time, and the request has lapsed.";
 
 impl Account {
     /// The decision on a request that breaks no rule: allowed, unless it needs an approval that it does not have.
@@ -87,17 +86,17 @@ impl Account {
     }
 
     /// What a person is shown of a new `request` that is held.
-    pub(super) fn hold(&self, request: &Request<'_>, decided: &Decided) -> Held {
+    pub(super) fn hold(&self, request: &Request<'_>, decided: &Decided) -> HeldRequest {
         let (event, name) = (request.event, request.action.name().to_owned());
         let person = self.opening.as_ref().map_or("", |opened| &opened.person);
         let upward = self.upward(request.branch).map(|(_, holder)| holder.branch.name());
-        Held {
+        HeldRequest {
             goal: self.goal.clone(),
             request: Some(Reference { id: event.id.clone(), index: self.size, time: event.time, end_time: None }),
             path: path(person, self.branches[0].branch.name(), self.branches[request.branch].depth + 1, upward),
             action: Some(match request.action {
-                Action::Call(_) => held::Action::Tool(name),
-                Action::Handover(_) => held::Action::Agent(name),
+                Action::Call(_) => held_request::Action::Tool(name),
+                Action::Handover(_) => held_request::Action::Agent(name),
             }),
             worst_case: decided.worst_case.clone(),
             approvers: decided.approvers.clone(),
@@ -115,7 +114,7 @@ impl Account {
     fn release(&self, id: &str, event: &Reference, act: &mut Act) {
         if let Some((index, _, hold)) = self.waiting(id) {
             act.released.push((hold.lapse_time.unwrap_or_default(), index));
-            self.notify(act, event, Notice::Answered(id.to_owned()));
+            self.notify(act, event, Notice::Resolved(id.to_owned()));
         }
     }
 
@@ -128,7 +127,10 @@ impl Account {
 
     pub(super) fn lapse_if_due(&self, id: &str, setting: Setting<'_>, act: &mut Act) -> Option<AuthorizeResponse> {
         let (index, ..) = self.waiting(id).filter(|(.., hold)| hold.lapse_time <= Some(setting.now))?;
-        let decided = denial(Breach::broken(Rule::Unapproved, LAPSED));
+        let decided = Decided {
+            lapsed: true,
+            ..denial(Breach::broken(Rule::Unapproved, "Nobody answered in time, and the request has lapsed."))
+        };
         let decision = self.conclude(id, decided.clone(), setting, act);
         if !setting.is_kept {
             let erased = Erased { events: vec![index], cause: Cause::Lapsed.into(), ..Erased::default() };
@@ -168,13 +170,16 @@ impl Account {
                 self.events.get(id).filter(|known| known.is_asked).and_then(|known| self.course(known.place?).ruling());
             return Err(match ruling {
                 Some(decided) if decided.decision() == Decision::Held => {
-                    Objection::NotHeld("that request has lapsed".into())
+                    Objection::NotHeld("that request has lapsed; the agent must ask again with a new id".into())
                 }
                 Some(decided) if decided.decision() == Decision::Allowed => {
                     Objection::NotHeld("that request was allowed".into())
                 }
                 Some(decided) => Objection::NotHeld(format!("that request was denied: {}", decided.reason)),
-                None => Objection::Unknown(format!("the goal has no request with the id {:?}", format!("{id:.256}"))),
+                None => Objection::Unknown(format!(
+                    "the goal has no request with the id {:?}; `counterfoil approvals` lists those that wait",
+                    format!("{id:.256}")
+                )),
             });
         };
         let holder = &self.branches[self.asker(place)];

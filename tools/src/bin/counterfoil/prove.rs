@@ -1,4 +1,4 @@
-//! `prove` and `export`: getting the files that `verify` checks.
+//! `prove`: getting the proof of one event.
 
 use std::{
     collections::BTreeMap,
@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use counterfoil::{Error, Witness};
-use counterfoil_proto::ledger::{GetEvidenceRequest, GetInclusionProofRequest};
+use counterfoil_proto::ledger::GetInclusionProofRequest;
 use counterfoil_tlog::{EventProof, GoalKey, Policy};
 use futures_util::future::join_all;
 
@@ -24,10 +24,10 @@ const PATIENCE: Duration = Duration::from_secs(3);
 const ROUNDS: usize = 64;
 
 #[derive(clap::Args)]
-pub struct ProveArgs {
+pub struct Args {
     /// The goal's id or key
     goal: String,
-    /// The event's position, counted from 0. `show` prints it after a #
+    /// The event's index, counted from 0. `show` prints it after a #
     index: u32,
     /// Where to save the proof [default: standard output]
     #[arg(short, long, value_name = "FILE")]
@@ -37,7 +37,7 @@ pub struct ProveArgs {
     from: Source,
 }
 
-pub async fn prove(args: ProveArgs, options: &Options) -> Result<Verdict> {
+pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
     let (policy, index) = (options.optional_policy()?, u64::from(args.index));
     let mut destination = Destination::open(args.output.as_deref())?;
     let proof = match args.from {
@@ -119,27 +119,4 @@ async fn with_quorum(witnesses: &[Witness], wanted: &EventProof, policy: &Policy
         from = sizes.next()?.saturating_add(1).max(sizes.next().unwrap_or(0));
     }
     None
-}
-
-#[derive(clap::Args)]
-pub struct ExportArgs {
-    /// The goal's id or key
-    goal: String,
-    /// Where to save the evidence [default: standard output]
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
-    /// Leave all content out. The evidence still verifies
-    #[arg(long)]
-    withhold_content: bool,
-}
-
-pub async fn export(args: ExportArgs, options: &Options) -> Result<Verdict> {
-    let mut destination = Destination::open(args.output.as_deref())?;
-    let request = GetEvidenceRequest { goal: args.goal, withhold_content: args.withhold_content };
-    let mut parts = options.ledger().await?.rpc().get_evidence(request).await.map_err(Error::from)?.into_inner();
-    while let Some(part) = parts.message().await.map_err(Error::from)? {
-        destination.out.write_all(&part.data)?;
-    }
-    destination.finish()?;
-    Ok(Verdict::Fine)
 }

@@ -1,10 +1,10 @@
-//! `goals` and `events`. Both follow the pages to the end.
+//! `goals`: listing goals, to the last page.
 
 use std::io::Write;
 
 use anyhow::{Result, ensure};
 use counterfoil::{Error, Ledger};
-use counterfoil_proto::ledger::{Goal, ListEventsRequest, ListGoalsRequest, Order, Phase};
+use counterfoil_proto::ledger::{Goal, ListGoalsRequest, Order, Phase};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -86,7 +86,7 @@ impl Filter {
 }
 
 #[derive(clap::Args)]
-pub struct GoalsArgs {
+pub struct Args {
     /// Whom to ask. The witness knows goals by key alone, and the operator cannot hide one from its list
     /// [default: the ledger, unless only --witness is given]
     #[arg(long, value_name = "SERVICE")]
@@ -107,7 +107,7 @@ pub struct GoalsArgs {
     json: bool,
 }
 
-pub async fn goals(args: GoalsArgs, options: &Options) -> Result<Verdict> {
+pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
     let (mut out, mut listed, is_long) = (output::stdout(), 0, args.long || args.filter.reads_events());
     let mut print = |goal: Value| {
         listed += 1;
@@ -158,7 +158,7 @@ pub async fn goals(args: GoalsArgs, options: &Options) -> Result<Verdict> {
 }
 
 async fn from_witness(
-    args: &GoalsArgs,
+    args: &Args,
     options: &Options,
     mut print: impl FnMut(Value) -> std::io::Result<()>,
 ) -> Result<()> {
@@ -176,37 +176,5 @@ async fn from_witness(
             return Ok(());
         }
         query[0].1 = page.next_page_token;
-    }
-}
-
-#[derive(clap::Args)]
-pub struct EventsArgs {
-    /// The goal's id or key
-    goal: String,
-    /// Only the event at this position, counted from 0
-    index: Option<u32>,
-    /// Leave all content out
-    #[arg(long)]
-    withhold_content: bool,
-}
-
-pub async fn events(args: EventsArgs, options: &Options) -> Result<Verdict> {
-    let (mut rpc, mut out) = (options.ledger().await?.rpc(), output::stdout());
-    let mut request = ListEventsRequest {
-        goal: args.goal,
-        page_size: if args.index.is_some() { 1 } else { PAGE_SIZE },
-        page_token: String::new(),
-        start: args.index.unwrap_or(0),
-        withhold_content: args.withhold_content,
-    };
-    loop {
-        let page = rpc.list_events(request.clone()).await.map_err(Error::from)?.into_inner();
-        ensure!(!page.entries.is_empty(), "the goal has no event {}; they are counted from 0", request.start);
-        page.entries.iter().try_for_each(|entry| json_line(&mut out, entry))?;
-        request.page_token = page.next_page_token;
-        if request.page_token.is_empty() || args.index.is_some() {
-            out.flush()?;
-            return Ok(Verdict::Fine);
-        }
     }
 }

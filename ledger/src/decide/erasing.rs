@@ -1,0 +1,38 @@
+//! What every erasure does on the writer's thread, whether it is asked for, expires or follows a lapse.
+
+use std::sync::atomic::Ordering;
+
+use counterfoil_forest::Error;
+use counterfoil_tlog::GoalKey;
+
+use super::{Desk, Unanswered};
+use crate::store::{
+    Slot,
+    rows::{HOLDS_BY_GOAL, SCRUBS},
+};
+
+impl Desk<'_> {
+    /// The ids of the legal holds and incidents on `goal`.
+    pub(crate) fn holds_on(&self, goal: GoalKey) -> Result<Vec<String>, Unanswered> {
+        let (mut ids, mut from) = (Vec::new(), goal.0.to_vec());
+        while let Some((key, _)) = self.writer.rows.first(self.forest, HOLDS_BY_GOAL, &from)?
+            && let Some(id) = key.strip_prefix(&goal.0)
+        {
+            ids.push(String::from_utf8_lossy(id).into_owned());
+            from = [&key[..], &[0]].concat();
+        }
+        Ok(ids)
+    }
+
+    /// Where these `events` of an open `goal` lie.
+    pub(crate) fn slots(&self, goal: GoalKey, events: &[u32]) -> Result<Vec<Slot>, Error> {
+        let mut shelf = self.writer.shelf(self.ledger, self.forest, goal);
+        events.iter().map(|index| shelf.slot(*index)).collect()
+    }
+
+    /// Notes that the content in `slots` is to be overwritten, as the event at `by` says.
+    pub(crate) fn condemn(&mut self, slots: &[Slot], by: u32) {
+        self.ledger.last_erasure.store(self.writer.committed() + 1, Ordering::SeqCst);
+        slots.iter().for_each(|slot| self.writer.rows.put(SCRUBS, slot.encode(), by.to_be_bytes()));
+    }
+}

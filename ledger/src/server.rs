@@ -1,0 +1,84 @@
+//! Putting the API and the console on one port, behind one guard.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::{DefaultBodyLimit, Request, State},
+    middleware::{Next, from_fn_with_state},
+    response::Response,
+};
+use counterfoil_audit::limits;
+use counterfoil_proto::ledger::ledger_service_server::{self, LedgerServiceServer};
+use counterfoil_service::{Client, Server, refusal};
+use opentelemetry_proto::tonic::collector::trace::v1::trace_service_server;
+use tonic::{Code, codec::CompressionEncoding::Gzip, service::Routes};
+
+use crate::{
+    Ledger,
+    access::{Access, call_name, is_call, note_denial},
+    api::{Api, http, otlp, refuse},
+    console,
+};
+
+const APPEND: &str = "/counterfoil.ledger.v1.LedgerService/Append";
+const AUTHORIZE: &str = "/counterfoil.ledger.v1.LedgerService/Authorize";
+
+/// Only a request that brings events may be large.
+fn largest(path: &str) -> usize {
+    let brings_events =
+        ["/Append", "/Authorize", "/Export", "/v1/authorize", "/v1/traces"].iter().any(|end| path.ends_with(end));
+    if brings_events { limits::REQUEST_BYTES } else { limits::ORDER_BYTES }
+}
+
+impl Api {
+    pub fn server(self) -> Server {
+        let native =
+            |limit| LedgerServiceServer::new(self.clone()).accept_compressed(Gzip).max_decoding_message_size(limit);
+        // gRPC holds a message to its limit once it is unpacked, and has one limit for a whole service.
+        let (grpc, large) = (Routes::new(native(limits::ORDER_BYTES)), native(limits::REQUEST_BYTES));
+        let http = http::routes().merge(otlp::routes()).merge(console::routes(&self));
+        let http = http.route_service(APPEND, large.clone()).route_service(AUTHORIZE, large);
+        let (ledger, measured) = (self.ledger.clone(), self.ledger.clone());
+        let guard = from_fn_with_state((self.access.clone(), self.ledger.clone()), guard);
+        Server {
+            grpc,
+            services: &[ledger_service_server::SERVICE_NAME, trace_service_server::SERVICE_NAME],
+            descriptors: vec![counterfoil_proto::DESCRIPTORS, opentelemetry_proto::DESCRIPTORS],
+            http: http.layer(DefaultBodyLimit::disable()).with_state(self),
+            guard: Box::new(|routes| routes.layer(guard)),
+            largest,
+            streams: &[APPEND],
+            refuse,
+            trouble: Arc::new(move || ledger.progress().trouble().map(str::to_owned)),
+            measure: Arc::new(move |metrics| measured.measure(metrics)),
+        }
+    }
+}
+
+async fn guard(State((access, ledger)): State<(Arc<Access>, Arc<Ledger>)>, request: Request, next: Next) -> Response {
+    let (mut request, body) = request.into_parts();
+    let call = call_name(&request);
+    let is_page = call.is_some() && console::serves(request.uri.path());
+    match access.admit(&request, call.as_deref(), is_page).await.map_err(|refused| *refused) {
+        Ok(caller) => {
+            // Strangers have one share between them, so they cannot shut out those who are known.
+            if !caller.is_unchecked {
+                request.extensions.insert(Client(caller.sender.name.as_str().into()));
+            }
+            request.extensions.insert(Arc::new(caller));
+            next.run(Request::from_parts(request, body)).await
+        }
+        // Someone who has yet to sign in has done nothing wrong.
+        Err((status, _)) if is_page && request.method.is_safe() && status.code() == Code::Unauthenticated => {
+            console::to_sign_in(&request)
+        }
+        Err((status, caller)) => {
+            let call = call.filter(|call| is_call(call));
+            note_denial(&ledger, &request.extensions, call.as_deref(), &caller.sender.name, &status);
+            match is_page {
+                true => console::refuse(&ledger, &caller, status).await,
+                false => refusal(&request.headers, status, refuse),
+            }
+        }
+    }
+}

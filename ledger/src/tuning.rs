@@ -1,0 +1,32 @@
+//! How often checkpoints are made, how much is kept in memory, and how long requests and content last.
+
+use std::time::Duration;
+
+use clap::value_parser;
+use counterfoil_proto::time::{duration_between, parse_duration};
+
+/// What `serve` is told about the writer.
+#[derive(Clone, Copy, Debug, clap::Parser)]
+pub struct Tuning {
+    /// The least time between two checkpoints. Less makes events witnessed sooner, and takes more disk
+    #[arg(long, value_name = "DURATION", default_value = "100ms", value_parser = duration_between("0s", "1s"))]
+    pub checkpoint_interval: Duration,
+    /// Memory for the goals that are being written to, which take 640 bytes each and 4 to 20 an event
+    #[arg(long, value_name = "MIB", default_value_t = 256, value_parser = value_parser!(u16).range(1..))]
+    pub goal_cache: u16,
+    /// Memory for the goals that requests are made in, which take about 1 KiB an event
+    #[arg(long, value_name = "MIB", default_value_t = 256, value_parser = value_parser!(u16).range(1..))]
+    pub account_cache: u16,
+    /// How long a held request waits for a person, at most seven days
+    #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = duration_between("1s", "7d"))]
+    pub lapse_after: Duration,
+    /// Erase content this long after it arrived, such as 400d, where its scope states no retention [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub retention: Option<Duration>,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        clap::Parser::parse_from([""])
+    }
+}

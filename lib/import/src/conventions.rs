@@ -1,0 +1,48 @@
+//! Reading one span: each convention gives a first reading, and frameworks correct it.
+
+use counterfoil_proto::event::Outcome;
+use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
+
+use crate::{
+    frameworks, genai, openinference,
+    reading::{Reading, Role, Source},
+};
+
+impl Source<'_> {
+    pub fn read(&self) -> Reading {
+        let status = self.span.status.as_ref().filter(|status| status.code() == StatusCode::Error);
+        let has_failed = status.is_some() || self.attributes.text("error.type").is_some();
+        let thrown = || self.events("exception").find_map(|event| event.text("exception.message"));
+        let message = status.map(|status| status.message.as_str()).filter(|message| !message.is_empty());
+        let (agent, version, model, call_id, decision, tokens, arguments, result, handoff, graph) = Default::default();
+        let mut reading = Reading {
+            role: Role::Step(String::new()),
+            is_mcp: self.attributes.text("mcp.method.name").is_some(),
+            outcome: if has_failed { Outcome::Failed } else { Outcome::Ok },
+            error: message.or_else(thrown).filter(|_| has_failed).map(str::to_owned),
+            agent,
+            version,
+            model,
+            call_id,
+            decision,
+            tokens,
+            arguments,
+            result,
+            handoff,
+            graph,
+        };
+        genai::read(self, &mut reading);
+        openinference::read(self, &mut reading);
+        frameworks::correct(self, &mut reading);
+        for content in [&mut reading.arguments, &mut reading.result] {
+            content.take_if(|text| matches!(text.as_str(), "__REDACTED__" | "[REDACTED]"));
+        }
+        if let (Role::Tool(tool), None) = (&reading.role, &reading.handoff) {
+            // By common custom. It counts only if an agent of that name runs next.
+            let customs = ["transfer_to_", "transfer_back_to_", "handoff_to_"];
+            let to = customs.iter().find_map(|prefix| tool.strip_prefix(prefix)).filter(|to| !to.is_empty());
+            reading.handoff = to.map(|to| vec![to.into()]);
+        }
+        reading
+    }
+}

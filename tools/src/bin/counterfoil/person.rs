@@ -1,0 +1,18 @@
+//! Who gives an order.
+
+use crate::options::Options;
+
+#[derive(clap::Args)]
+pub struct Person {
+    /// Who does it, as an opaque id [default: whoever your credential names, or else your user's number]
+    #[arg(long = "as", value_name = "PERSON", env = "COUNTERFOIL_PERSON")]
+    person: Option<String>,
+}
+
+impl Person {
+    /// A ledger that authenticates knows by itself.
+    pub fn id(self, options: &Options) -> String {
+        let own = || (!options.has_credential()).then(|| format!("uid:{}", rustix::process::getuid().as_raw()));
+        self.person.or_else(own).unwrap_or_default()
+    }
+}
