@@ -4,6 +4,7 @@
 mod backup;
 pub mod config;
 mod directory;
+mod linger;
 mod listener;
 mod logs;
 mod meter;

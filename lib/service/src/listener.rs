@@ -27,7 +27,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower::ServiceExt;
 
-use crate::{Client, Refuse, quota::Quota, server::refusal};
+use crate::{Client, Refuse, linger::Lingering, quota::Quota, server::refusal};
 
 /// How long requests in flight get to finish when their connection is to end.
 const DRAIN: Duration = Duration::from_secs(10);
@@ -143,7 +143,10 @@ impl Listener {
             // Requests past their limit are refused aloud. A limit here would leave them waiting in silence.
             .max_concurrent_streams(None)
             .keep_alive_interval(Duration::from_secs(60));
-        let mut served = pin!(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service)));
+        let mut served = pin!(http.serve_connection(
+            TokioIo::new(Lingering::new(stream, self.stopping.clone())),
+            TowerToHyperService::new(service)
+        ));
         let idle = async {
             loop {
                 sleep(self.stall).await;
