@@ -79,7 +79,7 @@ def test_a_node_shows_who_it_is_what_it_may_do_and_a_proof_that_verifies(ledger,
     for said in ("0.1372 EUR of 0.50 EUR", "spiffe://example.org/agents/verifier", "Check the VAT id"):
         expect(panel).to_contain_text(said)
     panel = choose(page, "erp.update_vendor")
-    for said in ('"vendor": "V-2291"', '"updated": true', "by verifier is not on its scope"):
+    for said in ('"vendor": "V-2291"', '"updated": true', "by verifier is not on that agent"):
         expect(panel).to_contain_text(said)
     proof, event = (download(page, panel.get_by_role("link", name=name), tmp_path) for name in ("Proof of", "Event #"))
     assert "Verified" in run(ledger, "verify", proof, "--event", event)

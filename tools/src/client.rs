@@ -64,7 +64,7 @@ impl Client {
         self.0.recorder.record(event);
     }
 
-    /// Records that a goal, a handover or a call begins, without asking the ledger. It waits while 64 MiB are queued.
+    /// Records that a goal, a handover, a call or a step begins, without asking the ledger. It waits while 64 MiB are queued.
     /// A goal's first work may begin before an earlier stop is heard of, and is then [stopped](Work::stopped) at once.
     pub async fn begin(&self, mut event: Event) -> Result<Work, Refused> {
         self.0.recorder.room().await;
@@ -74,6 +74,7 @@ impl Client {
         }
         match &mut event.kind {
             Some(Kind::ToolCall(call)) => call.set_outcome(Outcome::Running),
+            Some(Kind::Step(step)) => step.set_outcome(Outcome::Running),
             Some(Kind::Handover(handover)) if handover.state() == State::Unspecified => {
                 handover.set_state(State::Admitted);
             }

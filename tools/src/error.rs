@@ -55,7 +55,6 @@ impl Error {
     pub(crate) fn unreachable(service: &'static str, url: &str, error: &(dyn std::error::Error + 'static)) -> Self {
         let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
         let why = match cause.to_string() {
-            _ if !url.contains("://") => "its URL must start with https:// or http://".into(),
             why if why.contains("UnknownIssuer") => {
                 format!("{why}; give the authority of its certificate, with --tls-ca or for a witness --witness-ca")
             }

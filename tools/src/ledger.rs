@@ -127,7 +127,13 @@ impl Ledger {
 
     /// Tells a ledger that has gone away from one that answers with an error.
     pub(crate) fn blame(&self, status: Status) -> Error {
-        if is_passing(&status) { Error::unreachable("ledger", &self.url, &status) } else { status.into() }
+        match (is_passing(&status), status.source()) {
+            (true, Some(_)) => Error::unreachable("ledger", &self.url, &status),
+            (true, None) => {
+                Error::Unreachable { service: "ledger", url: self.url.to_string(), why: status.message().into() }
+            }
+            (false, _) => status.into(),
+        }
     }
 
     pub(crate) fn silence(&self, waited: Duration) -> Error {

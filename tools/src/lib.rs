@@ -22,7 +22,8 @@
 //! ```
 //!
 //! [`Ledger`] and [`Witness`] have the calls themselves. Nothing that they fetch is trusted. Verify it with
-//! [`tlog::Policy`] and [`counterfoil_audit::evidence::verify`].
+//! [`tlog::Policy`], and an export or an extract with the command line. For the calls that they lack, such as a person's orders, use
+//! the generated client in [`api`].
 //!
 //! The types in [`event`] and [`api`] are generated from the .proto files, and gain fields and variants. So fill them with
 //! `..Default::default()`, and give each `match` a wildcard.

@@ -59,7 +59,7 @@ impl Route {
                 return at;
             }
             readable = readable.or(status.map(|_| at));
-            if status.is_some() && !is_read && started.elapsed() < TAKEOVER {
+            if !is_read && started.elapsed() < TAKEOVER {
                 answers.push(ask(at, PAUSE));
             }
         }

@@ -46,6 +46,11 @@ pub struct Witness {
 impl Witness {
     /// The witness at `url`, asked about the ledger named `origin`.
     pub fn new(url: &str, origin: &str, tls: &ClientTls) -> Result<Self, Error> {
+        if !url.starts_with("http://") && !url.starts_with("https://") {
+            return Err(Error::Settings(format!(
+                "cannot reach the witness at {url}: its URL must start with https:// or http://"
+            )));
+        }
         let client = tls.http().timeout(Duration::from_secs(10)).build();
         let client = client.map_err(|error| Error::unreachable("witness", url, &error))?;
         Ok(Self { client, url: url.trim_end_matches('/').to_owned(), origin: counterfoil_tlog::origin_hash(origin) })
@@ -54,6 +59,11 @@ impl Witness {
     /// Where it answers.
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// The text of a policy with the ledger's keys as the witness was given them, and its own key as the quorum.
+    pub async fn policy(&self) -> Result<String, Error> {
+        self.get(None, "policy").await
     }
 
     /// The latest checkpoint that it cosigned, or a fresh goal checkpoint.

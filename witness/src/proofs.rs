@@ -87,5 +87,5 @@ impl Ledger {
 }
 
 fn known(forest: &Forest, goal: GoalKey) -> Result<Goal, Error> {
-    forest.goal(goal)?.ok_or_else(|| Error::OutOfRange("this witness has not seen that goal".into()))
+    forest.goal(goal)?.ok_or_else(|| Error::OutOfRange("this witness has not seen that goal; `counterfoil goals` lists them, and `status` says if the witness is behind".into()))
 }

@@ -122,12 +122,19 @@ impl Witness {
         failed.then(|| "a write failed; nothing is cosigned until the disk works again".into())
     }
 
-    /// Opens the store of plain logs and alarms again after a failed write. Unlike a ledger's, it may get no further one.
+    /// Opens stores again after a failed write, even if no further write comes.
     pub async fn keep_recovering(self: Arc<Self>) {
         loop {
             tokio::time::sleep(Duration::from_secs(5)).await;
-            let logs = self.logs.clone();
-            drop(tokio::task::spawn_blocking(move || logs.recover()).await);
+            let witness = self.clone();
+            let recover = move || {
+                for ledger in witness.ledgers.values().filter(|ledger| ledger.store.has_failed()) {
+                    let mut writer = ledger.pause();
+                    drop((writer.take(), ledger.store.recover()));
+                }
+                witness.logs.recover()
+            };
+            drop(tokio::task::spawn_blocking(recover).await);
         }
     }
 

@@ -12,9 +12,9 @@ use counterfoil_proto::{
     ledger::{EraseRequest, EraseResponse, Erasure},
 };
 use counterfoil_tlog::GoalKey;
-use tonic::Status;
+use tonic::{Code, Status};
 
-use super::{Named, record::check_order};
+use super::{Named, record::check_order, scrub::is_unfinished};
 use crate::{
     Intake, Ledger,
     decide::{Desk, Unanswered},
@@ -103,9 +103,19 @@ impl Ledger {
     ) -> Result<Vec<Erasure>, Status> {
         let bytes = plans.iter().map(|plan| size_of_val(plan.events.as_slice())).sum();
         // Expiry does not wait for the bucket, where one rewrite can then serve many goals.
-        let is_awaited = order.erased.cause() == Cause::Requested && !order.is_dry_run;
+        let (is_awaited, is_dry_run) = (order.erased.cause() == Cause::Requested, order.is_dry_run);
+        let goals: Vec<String> = plans.iter().map(|plan| plan.goal.id.clone()).collect();
         let erasures = intake.run(bytes, move |desk| desk.erase(&plans, &order)).await?;
-        self.scrub(is_awaited).await.map(|()| erasures)
+        match if is_dry_run { Ok(()) } else { self.scrub(is_awaited).await } {
+            // Damage that keeps another goal's erasure from finishing is no failure of this one.
+            Err(why)
+                if why.code() == Code::DataLoss
+                    && !self.with(move |_, forest| is_unfinished(forest, &goals)).await? =>
+            {
+                Ok(erasures)
+            }
+            scrubbed => scrubbed.map(|()| erasures),
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Buf;
-use counterfoil_audit::Sealed;
+use counterfoil_audit::{Sealed, read_record};
 use counterfoil_forest::{Error, Forest};
 use counterfoil_service::is_being_copied;
 use tonic::Status;
@@ -22,7 +22,7 @@ use crate::{
 /// So many events are overwritten between two syncs.
 const AT_ONCE: usize = 10_000;
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
-const AFTER_FAILURE: Duration = Duration::from_secs(2);
+const AFTER_FAILURE: Duration = Duration::from_secs(5);
 
 /// Finishes the erasures that nobody waits for: those of expiry and lapse, those cut short, and on a standby all.
 pub(crate) async fn keep_scrubbing(ledger: Arc<Ledger>) {
@@ -98,4 +98,14 @@ pub(crate) fn scrub(ledger: &Ledger, forest: &Forest, is_copied: impl Fn() -> bo
         forest.write(done)?;
         from = [&last[..], &[0]].concat();
     }
+}
+
+/// Whether erased content of the goals with these ids may be left, on the disk or in the bucket.
+pub(super) fn is_unfinished(forest: &Forest, goals: &[String]) -> Result<bool, Error> {
+    let (left, mut records) =
+        (|table| rows::scan(forest, table, &[], |_| true, usize::MAX), journal::Records::new(forest));
+    let slots =
+        left(SCRUBS)?.into_iter().map(|(slot, _)| slot).chain(left(BUCKET_SCRUBS)?.into_iter().map(|(_, slot)| slot));
+    let mut goal_of = |slot: &[u8]| read_record(records.read(Slot::decode(slot.first_chunk()?)).ok()?.0).ok()?.event;
+    Ok(slots.into_iter().any(|slot| goal_of(&slot).is_none_or(|event| goals.contains(&event.goal))))
 }

@@ -47,7 +47,7 @@ const OWN_READING: usize = 256;
 /// What is kept from one commit to the next. Like the writer, it is dropped after any error.
 pub(crate) struct Office {
     accounts: Accounts,
-    hold: Duration,
+    lapse_after: Duration,
     /// The number of the last notice.
     pub noticed: u64,
     /// No request lapses before this.
@@ -58,7 +58,7 @@ impl Office {
     pub fn load(forest: &Forest, tuning: Tuning) -> Result<Self, Error> {
         Ok(Self {
             accounts: Accounts::new(usize::from(tuning.account_cache) << 20),
-            hold: time::from_duration(tuning.lapse_after),
+            lapse_after: time::from_duration(tuning.lapse_after),
             noticed: last_notice(forest)?,
             next_lapse: 0,
         })
@@ -174,7 +174,7 @@ impl Desk<'_> {
             Setting {
                 sender: &self.sender,
                 now: time::now(),
-                hold: self.office.hold,
+                lapse_after: self.office.lapse_after,
                 is_kept,
                 events: &events,
                 contents: &contents,

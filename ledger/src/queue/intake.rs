@@ -6,12 +6,12 @@ use bytes::Bytes;
 use counterfoil_audit::Sender;
 use counterfoil_proto::ledger::{Ack, Refusal, Stored, ack};
 use counterfoil_tlog::Hash;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tonic::Status;
 
 use crate::{
+    Ledger,
     decide::{Desk, Errand, Unanswered, errand},
-    progress::Progress,
     write::{Arrivals, Outcomes, Placed},
 };
 
@@ -37,15 +37,15 @@ pub(super) enum Job {
 pub struct Intake {
     jobs: mpsc::Sender<Job>,
     room: Arc<Semaphore>,
-    progress: watch::Receiver<Progress>,
+    ledger: Arc<Ledger>,
     /// For whom errands are run.
     sender: Arc<Sender>,
 }
 
 impl Intake {
-    pub(super) fn new(progress: watch::Receiver<Progress>) -> (Self, mpsc::Receiver<Job>) {
+    pub(super) fn new(ledger: Arc<Ledger>) -> (Self, mpsc::Receiver<Job>) {
         let (jobs, receiver) = mpsc::channel();
-        (Self { jobs, room: Arc::new(Semaphore::new(BYTES_IN_FLIGHT)), progress, sender: Arc::default() }, receiver)
+        (Self { jobs, room: Arc::new(Semaphore::new(BYTES_IN_FLIGHT)), ledger, sender: Arc::default() }, receiver)
     }
 
     /// The same way, for `sender`'s errands.
@@ -78,12 +78,17 @@ impl Intake {
             work(desk)
         };
         drop(self.jobs.send(Job::Errand(errand(work, reply))));
-        answer.await.map_err(|_| stopped())?
+        tokio::select! {
+            biased;
+            answer = answer => answer.map_err(|_| stopped())?,
+            why = self.ledger.lost_lead() => Err(why),
+        }
     }
 
     async fn room(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Status> {
         // The writer's thread may be waiting for the bucket or the disk, and would be slow to say so.
-        if let Some(trouble) = Some(self.progress.borrow()).filter(|it| it.is_away()).and_then(|it| it.trouble()) {
+        if let Some(trouble) = Some(self.ledger.progress.borrow()).filter(|it| it.is_away()).and_then(|it| it.trouble())
+        {
             return Err(Status::unavailable(trouble));
         }
         self.room.clone().acquire_many_owned(bytes.min(BYTES_IN_FLIGHT) as u32).await.map_err(|_| stopped())

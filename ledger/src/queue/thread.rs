@@ -34,7 +34,7 @@ const READING: usize = 4096;
 
 /// Starts the writer of `ledger`.
 pub fn start(ledger: Arc<Ledger>, tuning: Tuning) -> anyhow::Result<(Intake, JoinHandle<()>)> {
-    let (intake, jobs) = Intake::new(ledger.progress.subscribe());
+    let (intake, jobs) = Intake::new(ledger.clone());
     let mut state = State {
         standby: Standby::new(),
         ledger,

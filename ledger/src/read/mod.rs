@@ -28,7 +28,10 @@ const WITNESS_PATIENCE: Duration = Duration::from_secs(5);
 pub(crate) const PAGE_BYTES: usize = 1 << 20;
 
 pub(crate) fn no_such_goal(name: &str) -> Status {
-    Status::not_found(format!("the ledger has no goal with the id or key {:?}", format!("{name:.256}")))
+    Status::not_found(format!(
+        "the ledger has no goal with the id or key {:?}; `counterfoil goals` lists them",
+        format!("{name:.256}")
+    ))
 }
 
 fn bad_token() -> Status {

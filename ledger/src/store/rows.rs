@@ -1,5 +1,5 @@
 //! Every table of the ledger's own, so that no letter is given twice. Times are nanoseconds since 1970, and integers are
-//! big-endian. tests/pinned has a store with these rows, which every release must open.
+//! big-endian. They are part of the format, which tests/pinned holds fast.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -6,19 +6,8 @@ use serde_json::Value;
 
 use crate::package::REPORT_JSON;
 
-/// What no rule decides. A ledger could otherwise say anything of these by claiming older rules.
-const RULELESS: [&str; 6] = ["ledger", "earlier", "goal", "evidence", "events", "content"];
-
-/// Whether `ours` has all that `given` has. It may have fields that were added since.
-fn covers(ours: &Value, given: &Value) -> bool {
-    match (ours, given) {
-        (Value::Object(_), Value::Object(given)) => given.iter().all(|(key, given)| covers(&ours[key], given)),
-        (Value::Array(ours), Value::Array(given)) => {
-            ours.len() == given.len() && ours.iter().zip(given).all(|(ours, given)| covers(ours, given))
-        }
-        _ => ours == given,
-    }
-}
+/// What no rule decides. A ledger could otherwise say anything of these by claiming older rules. So their shape is fixed.
+const RULELESS: [&str; 7] = ["ledger", "earlier", "goal", "evidence", "events", "content", "witnesses"];
 
 /// The top fields of the report, and of each goal, in which `given` is not `ours`. Only a report that `is_older` than today's
 /// rules may have any, and only in what rules decide.
@@ -32,11 +21,10 @@ pub(crate) fn compare(given: &Value, ours: &Value, is_older: bool) -> Result<Vec
         let keys: BTreeSet<&String> =
             [given, ours].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys()).collect();
         for key in keys.into_iter().filter(|key| *key != "goals" && given.get(key) != ours.get(key)) {
-            match (is_older, RULELESS.contains(&key.as_str())) {
-                (true, _) if given.get(key).is_some_and(|given| covers(&ours[key], given)) => (),
-                (true, false) => differences.push(format!("`{key}`{of}")),
-                _ => return Err(format!("{REPORT_JSON} differs from what the evidence gives, in `{key}`{of}")),
+            if !is_older || RULELESS.contains(&key.as_str()) {
+                return Err(format!("{REPORT_JSON} differs from what the evidence gives, in `{key}`{of}"));
             }
+            differences.push(format!("`{key}`{of}"));
         }
     }
     Ok(differences)
@@ -49,13 +37,12 @@ mod tests {
     use super::compare;
 
     #[test]
-    fn older_rules_excuse_only_what_rules_decide_and_a_field_that_was_added_is_no_difference() {
+    fn older_rules_excuse_only_what_rules_decide() {
         let report = |events: u32, findings| json!({"ledger": "a", "goals": [{"goal": "g", "events": events, "findings": findings}]});
-        let ours = report(2, json!([{"rule": "orphan", "added": 0}]));
-        let (lesser, other) = (report(2, json!([{"rule": "orphan"}])), report(2, json!([])));
-        assert_eq!(compare(&lesser, &ours, true), Ok(vec![]));
+        let (ours, other) = (report(2, json!([{"rule": "orphan"}])), report(2, json!([{}])));
+        assert_eq!(compare(&ours, &ours, false), Ok(vec![]));
         assert_eq!(compare(&other, &ours, true), Ok(vec!["`findings` of goal g".into()]));
-        assert!(compare(&lesser, &ours, false).is_err() && compare(&other, &ours, false).is_err());
+        assert!(compare(&other, &ours, false).is_err());
         assert!(compare(&report(1, json!([])), &ours, true).unwrap_err().contains("`events` of goal g"));
     }
 }

@@ -125,7 +125,9 @@ pub fn check_format(path: &Path, Format { program, version }: Format) -> Result<
     let shown = path.display();
     let found = match fs::read_to_string(path.join("format")) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            bail!("{shown} is not set up; run `{program} init {shown}` first")
+            bail!(
+                "{shown} is not set up: it has no file `format`. Give the service's own directory, or make one with `{program} init`"
+            )
         }
         found => found.with_context(|| format!("cannot read {shown}"))?,
     };

@@ -118,7 +118,12 @@ impl Head {
             let (size, root) = rest.split_first_chunk()?;
             Some(Self { goal: GoalKey(*goal), size: u64::from_be_bytes(*size), root: root.try_into().ok()? })
         };
-        decode().ok_or_else(|| Error::malformed("head", "expected 73 bytes, the first of them 1"))
+        decode().ok_or_else(|| match bytes.first() {
+            Some(version) if *version > Self::VERSION => {
+                Error::malformed("head", format!("it has version {version}, and this release reads 1; use a newer one"))
+            }
+            _ => Error::malformed("head", "expected 73 bytes, the first of them 1"),
+        })
     }
 
     /// Its leaf hash in the root log.

@@ -118,7 +118,7 @@ impl FromStr for VerifierKey {
         if vkey.starts_with(PRIVATE_PREFIX) {
             return Err(Error::malformed("key", "this is a private key; give the public one that `init` printed"));
         }
-        Ok(Self::decode(vkey, |bytes| VerifyingKey::from_bytes(bytes).ok())?.0)
+        Ok(Self::decode(vkey.trim(), |bytes| VerifyingKey::from_bytes(bytes).ok())?.0)
     }
 }
 

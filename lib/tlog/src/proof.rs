@@ -36,7 +36,16 @@ impl FromStr for TlogProof {
         }
         text::check_untouched("proof", proof)?;
         let Some(rest) = proof.strip_prefix(Self::MAGIC) else {
-            return Err(malformed(format!("it does not start with {}", Self::MAGIC)));
+            return Err(malformed(
+                match proof.lines().next().filter(|line| line.starts_with("c2sp.org/tlog-proof@")) {
+                    Some(other) => format!(
+                        "it is {}, and this release reads {}; use a newer one",
+                        text::excerpt(other),
+                        Self::MAGIC
+                    ),
+                    None => format!("it does not start with {}", Self::MAGIC),
+                },
+            ));
         };
         let (mut lines, checkpoint) = text::split_header("proof", rest)?;
         if text::take_line(&mut lines, "") != Some("") {

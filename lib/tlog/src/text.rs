@@ -37,9 +37,9 @@ pub(crate) fn check_untouched(what: &'static str, text: &str) -> Result<(), Erro
     let why = if text.is_empty() {
         "it is empty"
     } else if text.starts_with('\u{feff}') {
-        "a byte order mark was put in front of it; signed text must be kept byte for byte"
+        "a byte order mark was put in front of it; signed text must be kept byte for byte, so get it again"
     } else if text.contains('\r') {
-        "its line ends were changed to CR LF or CR; signed text must be kept byte for byte"
+        "its line ends were changed to CR LF or CR; signed text must be kept byte for byte, so get it again"
     } else if text.chars().any(|c| c < ' ' && c != '\n') {
         "it holds a control character"
     } else if !text.ends_with('\n') {

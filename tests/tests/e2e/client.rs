@@ -165,5 +165,6 @@ fn the_end_of_a_step_ends_no_handover_and_a_request_too_large_to_judge_is_refuse
     assert!(matches!(run(client.ask(large)), Err(Refused::Undecided(_))));
     run(client.flush());
     let kid = &shown(&world)["handovers"][0];
+    assert_eq!(kid["steps"], 1);
     assert_eq!((&kid["state"], &kid["calls"][0]["decision"]), (&json!("admitted"), &json!("denied")));
 }

@@ -186,7 +186,7 @@ fn a_goals_key_serves_everywhere_and_an_empty_branch_stops_nothing() {
     let world = World::new();
     world.append_witnessed(&calls("a", 0..1));
     let key = counterfoil_tlog::GoalKey::of("a");
-    world.cli(&format!("prove {} 0", key.exact())).says(0, "tlog-proof");
+    world.cli(&format!("prove {} #0", key.exact())).says(0, "tlog-proof");
     world.cli("stop a --branch= --reason test").says(2, "--branch");
     assert_eq!(world.ledger_json("/v1/goals/a")["events"], 1);
 

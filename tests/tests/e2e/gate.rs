@@ -80,7 +80,7 @@ fn declared_scopes_judge_a_trace_in_json_or_protobuf() {
     folder.write("notepad.toml", format!("\u{feff}{}", scopes.replace('\n', "\r\n")));
     for files in [TRACE, &parts] {
         let said = folder.gate(&format!("{files} --scopes notepad.toml")).says(1, ": 1 finding;");
-        assert!(said.contains("The call to send_payment by payer is not on its scope's `allow` list"), "{said}");
+        assert!(said.contains("The call to send_payment by payer is not on that agent's `allow` list"), "{said}");
     }
     let with = |scopes: &str| {
         folder.write("s.toml", scopes);

@@ -46,6 +46,7 @@ fn later_reports_refer_to_earlier_ones_and_reclassifying_does_not_restart_the_cl
         "late.toml",
         INCIDENT.replace("property", "death").replace("12-25", "12-26") + "report_type = 'follow-up'",
     );
+    world.cli("extract g --incident other.toml -o x.zip").says(0, "is open on the same goal");
     world.cli("extract g --incident late.toml -o x.zip").says(2, "no incident is open");
     world.extract("g", "");
     let first = world.cli("verify out.zip --json").json_lines().remove(0);

@@ -105,7 +105,7 @@ fn a_witnesss_alarm_is_reported_once_and_kept() {
 }
 
 #[test]
-fn a_finding_about_one_witness_does_not_stop_the_monitor_remembering_the_others() {
+fn a_problem_with_one_witness_does_not_stop_the_monitor_remembering_the_others() {
     let mut world = World::new();
     let mut gone = Peer::goals(&world, "gone");
     gone.service.stop().unwrap();

@@ -8,9 +8,10 @@ use std::{
     process::Command,
 };
 
-use counterfoil::local::program;
+use counterfoil::local::{Service, program};
+use counterfoil_tlog::{AddCheckpoint, Checkpoint, Hash, KeyKind, SignerKey, origin_hash};
 use futures_util::StreamExt;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     bucket::{cluster::Cluster, minio::Minio},
@@ -19,7 +20,7 @@ use crate::{
 
 const PINNED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/pinned");
 /// The events of all goals together, in a pinned ledger.
-const EVENTS: usize = 23;
+const EVENTS: usize = 27;
 
 fn versions() -> Vec<PathBuf> {
     let all: Vec<_> =
@@ -60,6 +61,24 @@ fn ask_under_the_mandate(world: &World, goal: &str) -> Ran {
     world.cli("authorize ask")
 }
 
+fn plain_log() -> SignerKey {
+    SignerKey::from_seed("log.example", KeyKind::Log, &[1; 32]).unwrap()
+}
+
+fn follow_a_plain_log(world: &mut World) {
+    world.witness.stop().unwrap();
+    let mut witness = world.pair.witness(world.witness.address());
+    world.witness =
+        Service::start(witness.arg(format!("--log={}", plain_log().verifier())).env("RUST_LOG", "off")).unwrap();
+}
+
+/// Offers the witness a log whose only entry is `entry`.
+fn add_to_the_plain_log(world: &World, old_size: u64, entry: &[u8]) -> u16 {
+    let checkpoint = Checkpoint { origin: "log.example".into(), size: 1, root: Hash::leaf(entry) }.sign(&[plain_log()]);
+    let request = AddCheckpoint { old_size, proof: vec![], checkpoint }.to_string();
+    send(http().post(format!("{}/add-checkpoint", world.witness.url)).body(request)).0
+}
+
 #[test]
 fn a_pinned_proof_export_extract_and_baseline_still_serve() {
     for version in versions() {
@@ -83,6 +102,9 @@ fn require_whole(world: &World) {
     world.cli("append examples/invoice.jsonl").says(0, "already");
     assert_eq!(world.ledger_json("/v1/goals/invoice-1001")["events"], 6);
     assert!(!world.cli("events erased 0").says(0, "erased").contains("private"));
+    world.cli("erase --subject ann --reason asked").says(0, "about");
+    // It is held still, or has lapsed by now.
+    world.cli("authorize examples/pipeline/handover.jsonl --json").says(1, "unapproved");
     world.cli("erase refund-1 --reason asked").says(2, "on hold");
     world.cli("incidents").says(0, "1 initial");
     world.cli("extract refund-1 --incident incident.toml -o again.zip").says(0, "report 2");
@@ -102,8 +124,14 @@ fn pinned_directories_open_whole_and_go_on() {
         let scratch = unpacked(&version);
         Ran::of(program("counterfoil-ledger").args(["check", "ledger"]).current_dir(&scratch))
             .says(0, &format!("No damage. Events: {EVENTS}."));
-        let world = World::within(scratch);
+        let mut world = World::within(scratch);
         require_whole(&world);
+        follow_a_plain_log(&mut world);
+        assert!(
+            ok(get(&format!("{}/{}/alarms", world.witness.url, origin_hash("log.example").hex())))
+                .contains("forked-log")
+        );
+        assert_eq!([add_to_the_plain_log(&world, 0, b"first"), add_to_the_plain_log(&world, 1, b"first")], [409, 200]);
         fs::copy(world.pair.dir.join("tokens"), world.pair.dir.join("ledger/tokens")).unwrap();
         world.cli("status --token-file token").says(0, "token:pinned, with auditor");
     }
@@ -133,7 +161,7 @@ fn a_new_machine_starts_from_a_pinned_bucket() {
 
 #[test]
 fn what_a_newer_version_stored_is_refused_by_name() {
-    let mut world = World::within(unpacked(&versions()[0]));
+    let mut world = World::within(unpacked(&Path::new(PINNED).join("v1")));
     let raised = |world: &World, name: &str, old: &str, new: &str| {
         assert!(world.read(name).contains(old), "{name}");
         world.write(name, world.read(name).replacen(old, new, 1));
@@ -142,6 +170,8 @@ fn what_a_newer_version_stored_is_refused_by_name() {
     world.cli("monitor --once --state monitor").says(2, "has the format \"counterfoil-monitor 99\"");
     raised(&world, "baseline.json", "\"version\":1", "\"version\":99");
     world.cli("gate goal.json --baseline baseline.json").says(2, "has version 99");
+    raised(&world, "payment.tlog-proof", "@v1", "@v99");
+    world.cli("verify payment.tlog-proof").says(1, "tlog-proof@v99");
     raised(&world, "goal.json", "evidence/v1", "evidence/v99");
     world.cli("verify goal.json").says(1, "its format is \"counterfoil/evidence/v99\"");
     raised(
@@ -176,6 +206,14 @@ fn pin_this_version() {
     let (mut world, version) = (World::new(), Path::new(PINNED).join(std::env::var("VERSION").unwrap()));
     fs::create_dir(&version).expect("a version that is pinned is never made again");
     world.append(&calls("erased", 0..2));
+    let about = json!({"goal": "about", "id": "open", "time": "2026-12-25T10:00:00Z", "subjects": ["ann"], "content": {"task": "Help Ann."},
+        "opened": {"agent": {"name": "desk"}, "scope": {"data_policy": {"retention": "3153600000s"}}}});
+    world.append(&[serde_json::from_value(about).unwrap()]);
+    world.cli("append examples/pipeline/open.jsonl").says(0, "");
+    world.cli("authorize examples/pipeline/handover.jsonl").says(1, "held");
+    // Another log, which forks.
+    follow_a_plain_log(&mut world);
+    assert_eq!([add_to_the_plain_log(&world, 0, b"first"), add_to_the_plain_log(&world, 1, b"second")], [200, 422]);
     ask_under_the_mandate(&world, "first").says(0, "allowed");
     world.write("incident.toml", world.read("examples/overstep/incident.toml"));
     for line in [
@@ -195,7 +233,7 @@ fn pin_this_version() {
     world.write("baseline.json", world.cli("gate goal.json --json").says(0, ""));
     world.ledger.stop().and(world.witness.stop()).unwrap();
     let directory = world.pair.dir.clone();
-    Ran::of(Command::new("sh").args(["-c", "mkdir kept && cp -a ledger witness monitor kept"]).current_dir(&directory))
+    Ran::of(Command::new("sh").args(["-c", "mkdir kept && cp -a ledger witness monitor kept && mkdir kept/examples && cd examples && cp -r invoice.jsonl overstep pipeline \"$OLDPWD/kept/examples\""]).current_dir(&directory))
         .says(0, "");
 
     // The bucket has one event more, which the pinned witness has yet to see.
@@ -217,7 +255,7 @@ fn pin_this_version() {
         &directory.join("kept"),
         words,
         &version.join("directories.tar.gz"),
-        "ledger witness monitor bucket token tokens",
+        "examples ledger witness monitor bucket token tokens",
     );
     for name in ["policy", "goal.json", "payment.tlog-proof", "extract.zip", "incident.toml", "baseline.json"] {
         fs::copy(directory.join(name), version.join(name)).unwrap();

@@ -154,7 +154,9 @@ impl World {
     /// With the ledger and the witness that `scratch` has, if it has them.
     pub fn within(scratch: TempDir) -> Self {
         let pair = Pair::prepare(scratch.path()).unwrap();
-        std::os::unix::fs::symlink(example(""), scratch.path().join("examples")).unwrap();
+        if !scratch.path().join("examples").exists() {
+            std::os::unix::fs::symlink(example(""), scratch.path().join("examples")).unwrap();
+        }
         let (ledger, witness) = pair.start(&own_address(), &own_address()).unwrap();
         Self { ledger, witness, pair, _scratch: scratch }
     }

@@ -90,7 +90,9 @@ class Ledger:
         """Waits until a request of the goal is held, and gives its id."""
 
         def own():
-            return [held for held in self.get("held-requests", page_size=1000).get("requests", []) if held["goal"] == goal]
+            return [
+                held for held in self.get("held-requests", page_size=1000).get("requests", []) if held["goal"] == goal
+            ]
 
         return eventually(own)[0]["request"]["id"]
 

@@ -85,7 +85,7 @@ impl Account {
             }
         };
         let index = self.conclude(&event.id, decided.clone(), setting, &mut act).index;
-        act.held = (decided.decision() == Decision::Held).then(|| self.hold(&request, &decided));
+        act.held = (decided.decision() == Decision::Held).then(|| self.held_request(&request, &decided));
         Ok((AuthorizeResponse { decided: Some(decided), index }, act))
     }
 

@@ -57,7 +57,7 @@ impl Account {
             (None, false) => Decided {
                 decision: Decision::Held.into(),
                 approvers,
-                lapse_time: Some(setting.now.plus(setting.hold)),
+                lapse_time: Some(setting.now.plus(setting.lapse_after)),
                 ..denial(Breach::broken(Rule::Unapproved, reason))
             },
         }
@@ -86,7 +86,7 @@ impl Account {
     }
 
     /// What a person is shown of a new `request` that is held.
-    pub(super) fn hold(&self, request: &Request<'_>, decided: &Decided) -> HeldRequest {
+    pub(super) fn held_request(&self, request: &Request<'_>, decided: &Decided) -> HeldRequest {
         let (event, name) = (request.event, request.action.name().to_owned());
         let person = self.opening.as_ref().map_or("", |opened| &opened.person);
         let upward = self.upward(request.branch).map(|(_, holder)| holder.branch.name());
@@ -112,8 +112,8 @@ impl Account {
 
     /// Ends the wait of the request with this `id`, if it waits, and tells the runtimes that `event` did that.
     fn release(&self, id: &str, event: &Reference, act: &mut Act) {
-        if let Some((index, _, hold)) = self.waiting(id) {
-            act.released.push((hold.lapse_time.unwrap_or_default(), index));
+        if let Some((index, _, ruling)) = self.waiting(id) {
+            act.released.push((ruling.lapse_time.unwrap_or_default(), index));
             self.notify(act, event, Notice::Resolved(id.to_owned()));
         }
     }
@@ -126,7 +126,7 @@ impl Account {
     }
 
     pub(super) fn lapse_if_due(&self, id: &str, setting: Setting<'_>, act: &mut Act) -> Option<AuthorizeResponse> {
-        let (index, ..) = self.waiting(id).filter(|(.., hold)| hold.lapse_time <= Some(setting.now))?;
+        let (index, ..) = self.waiting(id).filter(|(.., ruling)| ruling.lapse_time <= Some(setting.now))?;
         let decided = Decided {
             lapsed: true,
             ..denial(Breach::broken(Rule::Unapproved, "Nobody answered in time, and the request has lapsed."))
@@ -164,7 +164,8 @@ impl Account {
             }
             None => (),
         }
-        let Some((index, place, hold)) = self.waiting(id).filter(|(.., hold)| hold.lapse_time > Some(setting.now))
+        let Some((index, place, ruling)) =
+            self.waiting(id).filter(|(.., ruling)| ruling.lapse_time > Some(setting.now))
         else {
             let ruling =
                 self.events.get(id).filter(|known| known.is_asked).and_then(|known| self.course(known.place?).ruling());
@@ -184,7 +185,7 @@ impl Account {
         };
         let holder = &self.branches[self.asker(place)];
         if let Some(breach) = authority(&answer.by, self.agents.contains(&answer.by), &holder.terms) {
-            return Err(Objection::Forbidden(format!("{} Ask {}.", breach.message, hold.approvers.join(" or "))));
+            return Err(Objection::Forbidden(format!("{} Ask {}.", breach.message, ruling.approvers.join(" or "))));
         }
         let request = (setting.events)(index);
         let action = Action::of(&request).ok_or_else(|| Objection::Unknown("the request cannot be read".into()))?;
@@ -192,7 +193,7 @@ impl Account {
             by: answer.by.clone(),
             decision: answer.decision,
             request: id.to_owned(),
-            ..subject(action, &holder.branch.agent(), &Purse::of(hold.worst_case.as_ref()))
+            ..subject(action, &holder.branch.agent(), &Purse::of(ruling.worst_case.as_ref()))
         };
         let event = self.record(&mut act, setting.now, &request.parent, Kind::Answered(Box::new(approval)));
         act.explain(&answer.reason)?;

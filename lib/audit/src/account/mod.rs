@@ -121,7 +121,7 @@ pub struct Setting<'a> {
     /// The present.
     pub now: Timestamp,
     /// How long a request is held.
-    pub hold: Duration,
+    pub lapse_after: Duration,
     /// Whether a legal hold or an incident keeps the goal's content.
     pub is_kept: bool,
     /// Gives the event at a position of the goal, without its content.

@@ -72,7 +72,7 @@ impl Attempt<'_> {
                 Rule::OutsideScope,
                 format_args!("comes to {}, and its scope caps that at {cap}", cost.in_currency(&cap.currency)),
             ),
-            (Some(false), ..) => self.broken(Rule::OutsideScope, "is not on its scope's `allow` list"),
+            (Some(false), ..) => self.broken(Rule::OutsideScope, "is not on that agent's `allow` list"),
             (None, _, Some(_)) => self.timely().or(Some(Breach::two_currencies(Rule::OutsideScope))),
             (None, _, None) => {
                 self.timely().or(Some(Breach::unknown(Rule::OutsideScope, "Work that has a cap states no cost.")))

@@ -162,7 +162,7 @@ impl Goal {
             Setting {
                 sender: &Default::default(),
                 now,
-                hold: APPROVAL_TIME,
+                lapse_after: APPROVAL_TIME,
                 is_kept: false,
                 events: &events,
                 contents: &contents,

@@ -34,7 +34,7 @@ pub(super) fn part(report: &Report) -> Part {
              whether one is independent of the submitter, ask its operator for its address by a way that you trust, and fetch \
              its policy file for this ledger. That is a few lines of text with public keys.",
         ),
-        code(&format!("curl -o policy WITNESS_ADDRESS/{}/policy", Hash::of(&[report.ledger.as_bytes()]).hex())),
+        code(&format!("curl -f -o policy WITNESS_ADDRESS/{}/policy", Hash::of(&[report.ledger.as_bytes()]).hex())),
         text(format!("The long number stands for the ledger's name, {}.", report.ledger)),
         heading("2. Get the program"),
         text(

@@ -109,7 +109,15 @@ const FORMAT: &str = "counterfoil/incident/v1";
 
 fn unknown_key(key: &str) -> String {
     let keys: Vec<&str> = fields().map(|field| field.key).collect();
-    format!("{:?} is not a key of an incident file; the keys are {}", format!("{key:.64}"), keys.join(", "))
+    let key = format!("{key:.64}");
+    match keys
+        .iter()
+        .min_by_key(|known| strsim::osa_distance(known, &key))
+        .filter(|known| strsim::osa_distance(known, &key) <= 2)
+    {
+        Some(meant) => format!("{key:?} is not a key of an incident file; did you mean {meant}?"),
+        None => format!("{key:?} is not a key of an incident file; the keys are {}", keys.join(", ")),
+    }
 }
 
 impl Statement {
@@ -159,7 +167,10 @@ impl Statement {
 
     /// The mistake of naming an event that no goal has.
     pub fn unknown_event(&self, name: &str) -> Mistake {
-        let advice = "write an event's id, or its index as `show` prints it, such as \"#17\"";
+        let advice = format!(
+            "write an event's id, or its index as `show` prints it, such as \"#{}\"",
+            name.parse::<u32>().unwrap_or(17)
+        );
         Mistake {
             line: self.events_line,
             message: format!("events: there is no event {:?}; {advice}", format!("{name:.256}")),

@@ -138,6 +138,8 @@ fn an_erasure_is_not_done_while_its_object_is_missing_and_reaches_it_once_it_is_
     let object = cluster.minio.get(&name).unwrap();
     cluster.minio.delete(&name);
     cluster.world.cli("erase a --reason asked").says(2, "damaged");
+    cluster.world.append(&calls("b", 1..2));
+    cluster.world.cli("erase b --reason asked").says(0, "");
     cluster.minio.put(&name, object);
     eventually("it is rewritten", || cluster.minio.with("private 0").is_empty());
 }

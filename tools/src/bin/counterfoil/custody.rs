@@ -35,7 +35,7 @@ pub struct EraseArgs {
     /// Only this branch: its agent's name, its handover's id, or that event's index, as '#3'
     #[arg(long, requires = "goal", value_parser = NonEmpty::new())]
     branch: Option<String>,
-    /// Only this event, by id or position, with the other reports of the same call
+    /// Only this event, by id or index, with the other reports of the same call
     #[arg(long, requires = "goal", value_parser = NonEmpty::new())]
     event: Option<String>,
     /// Only the events that have this id among their `subjects`

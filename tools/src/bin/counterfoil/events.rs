@@ -19,6 +19,7 @@ pub struct Args {
     /// The goal's id or key
     goal: String,
     /// Only the event at this index, counted from 0
+    #[arg(value_parser = crate::input::parse_index)]
     index: Option<u32>,
     /// Leave all content out
     #[arg(long)]

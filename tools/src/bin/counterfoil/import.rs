@@ -40,7 +40,7 @@ pub fn read(file: Box<dyn BufRead>, sink: Sink<'_>) -> Result<()> {
     let mut reader = Reader { sink, warned: HashSet::new() };
     match start[..] {
         [0x28, 0xb5, 0x2f, 0xfd, ..] => bail!("it is packed with zstd; unpack it, as with `zstd -dc FILE |`"),
-        [b'P', b'K', 3, 4, ..] => bail!("it is a zip archive; unpack it"),
+        [b'P', b'K', 3, 4, ..] => bail!("it is a zip archive; unpack it, and of an extract give its evidence-N.json"),
         // The Collector's file exporter puts each request's length in front.
         [0 | 1, _, _, _, 0x0a, ..] if is_protobuf(&start[4..]) => reader.framed(file),
         _ if is_protobuf(&start) => reader.protobuf(&whole(file, Vec::new())?, ""),

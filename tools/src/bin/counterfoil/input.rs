@@ -71,3 +71,11 @@ pub fn read_events(file: Box<dyn BufRead>, sink: Sink<'_>) -> Result<()> {
 fn parse_event(line: &[u8]) -> Result<Event, String> {
     from_json(str::from_utf8(line).map_err(|_| "it is not UTF-8; save the file as UTF-8")?)
 }
+
+/// An event's index, with or without the # that `show` puts before it.
+pub fn parse_index(text: &str) -> Result<u32, &'static str> {
+    text.strip_prefix('#')
+        .unwrap_or(text)
+        .parse()
+        .map_err(|_| "write an event's index, such as 4; `show` prints it after a #")
+}

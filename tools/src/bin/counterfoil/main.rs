@@ -17,6 +17,7 @@ mod monitor;
 mod options;
 mod output;
 mod person;
+mod policy;
 mod prove;
 mod proxy;
 mod report;
@@ -140,6 +141,11 @@ enum Command {
     /// Lift a legal hold, or close an incident
     #[command(after_help = "Example:\n  counterfoil lift hold-20261225-1a2b3c4d --reason 'settled'")]
     Lift(custody::LiftArgs),
+    /// Get from a witness the policy by which to verify a ledger: its key and the ledger's
+    #[command(
+        after_help = "Example:\n  counterfoil policy --witness https://witness.example.org:7421 --origin ledger.example.com/prod -o policy"
+    )]
+    Policy(policy::Args),
     /// Check a proof, an export or an extract offline, trusting only the policy
     #[command(
         after_help = "Examples:\n  counterfoil verify extract.zip --policy policy\n  counterfoil verify payment.tlog-proof --event payment.json"
@@ -218,6 +224,7 @@ async fn run(command: Command, options: &Options) -> Result<Verdict> {
         Command::Hold(args) => custody::hold(args, options).await,
         Command::Holds(args) => custody::list(args, options).await,
         Command::Lift(args) => custody::lift(args, options).await,
+        Command::Policy(args) => policy::run(args, options).await,
         Command::Verify(args) => verify::run(&args, options).await,
         Command::Monitor(args) => monitor::run(args, options).await,
         Command::Consistency(args) => consistency::run(args, options).await,

@@ -134,7 +134,8 @@ impl Options {
     }
 
     pub fn policy(&self) -> Result<Policy> {
-        self.optional_policy()?.context("say whose keys you trust, with --policy FILE or COUNTERFOIL_POLICY")
+        self.optional_policy()?.context("say whose keys you trust, with --policy FILE or COUNTERFOIL_POLICY. `counterfoil policy` gets one from a witness, and \
+ `counterfoil up` writes one into its folder")
     }
 
     pub fn origin(&self) -> Result<String> {

@@ -28,6 +28,7 @@ pub struct Args {
     /// The goal's id or key
     goal: String,
     /// The event's index, counted from 0. `show` prints it after a #
+    #[arg(value_parser = crate::input::parse_index)]
     index: u32,
     /// Where to save the proof [default: standard output]
     #[arg(short, long, value_name = "FILE")]

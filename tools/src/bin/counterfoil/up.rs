@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use counterfoil::local::Pair;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -27,7 +27,9 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<Verdict> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let pair = Pair::prepare(&std::path::absolute(&args.dir)?)?;
-    let (mut ledger, mut witness) = pair.start(&args.listen, &args.witness_listen)?;
+    let (mut ledger, mut witness) = pair
+        .start(&args.listen, &args.witness_listen)
+        .context("if an address is in use, give `up` others with --listen and --witness-listen")?;
     if args.examples {
         examples::load(&pair, &ledger, &witness)?;
     }

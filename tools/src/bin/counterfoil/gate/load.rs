@@ -11,7 +11,8 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use counterfoil::{Error, Ledger};
 use counterfoil_audit::{
-    Fields, Judging, check_entry, evidence, fields_in, fields_of, judge, read_record, tree::Builder, validate,
+    CheckedEntry, Fields, Judging, check_entry, evidence, fields_in, fields_of, judge, read_record, tree::Builder,
+    validate,
 };
 use counterfoil_proto::{
     event::{Event, Record, Scope},
@@ -157,7 +158,7 @@ impl<'a> Run<'a> {
         let has = |key: &str| keys.iter().any(|found| found == key);
         if has("format") || has("last_proof") {
             let entries = evidence::open(input::text(&file[..]), options.optional_policy()?.as_ref())?.entries;
-            return entries.into_iter().try_for_each(|entry| self.add(entry.record, entry.fields, Some(entry.index)));
+            return entries.into_iter().try_for_each(|entry| self.add_entry(entry));
         }
         if has("record") || has("verdict") {
             return input::lines(&file[..], |number, line| {
@@ -175,11 +176,19 @@ impl<'a> Run<'a> {
         (if has("goal") { input::read_events } else { import::read })(Box::new(Cursor::new(file)), &mut sink)
     }
 
+    fn add_entry(&mut self, entry: CheckedEntry) -> Result<()> {
+        anyhow::ensure!(
+            !entry.is_newer,
+            "event {} is of a later version, and cannot be judged by this one; use a newer release",
+            entry.index
+        );
+        self.add(entry.record, entry.fields, Some(entry.index))
+    }
+
     /// A line that `events` or `gate --json` printed.
     fn read_line(&mut self, line: &[u8], is_entry: bool) -> Result<()> {
         if is_entry {
-            let entry = check_entry(str::from_utf8(line)?)?;
-            return self.add(entry.record, entry.fields, Some(entry.index));
+            return self.add_entry(check_entry(str::from_utf8(line)?)?);
         }
         if first_keys(line) != ["comparison"] {
             let result: serde_json::Value = serde_json::from_slice(line).context("it is not JSON")?;

@@ -1,5 +1,5 @@
 //! The monitor's directory: `format` and `origin`; `PARTY.checkpoint`, the latest good one; `PARTY.behind`, since when a witness has owed a
-//! size; and `finding-*`, what proves a finding.
+//! size; and `problem-*`, what proves a problem.
 
 use std::{
     fs,
@@ -62,7 +62,7 @@ impl Memory {
 
     /// Keeps `text` for good, and says whether it is new.
     pub fn keep_evidence(&self, text: &str) -> Result<(PathBuf, bool)> {
-        let name = format!("finding-{:.12}", Hash::of(&[text.as_bytes()]).hex());
+        let name = format!("problem-{:.12}", Hash::of(&[text.as_bytes()]).hex());
         let is_new = !self.0.join(&name).exists();
         Ok((self.write(&name, text)?, is_new))
     }

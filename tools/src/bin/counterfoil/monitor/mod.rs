@@ -48,14 +48,14 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
         if args.json {
             json_line(
                 &mut out,
-                &json!({"sizes": round.sizes, "findings": round.findings, "alarms": round.alarms, "unchecked": round.unchecked}),
+                &json!({"sizes": round.sizes, "problems": round.problems, "alarms": round.alarms, "unchecked": round.unchecked}),
             )?;
         } else if round.to_string() != last_said {
             last_said = round.to_string();
             last_said.lines().try_for_each(|line| writeln!(out, "{:.0} {}", jiff::Timestamp::now(), plain(line)))?;
         }
         out.flush()?;
-        if !round.findings.is_empty() {
+        if !round.problems.is_empty() {
             return Ok(Verdict::Wrong);
         }
         if args.once {

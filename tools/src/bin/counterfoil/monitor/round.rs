@@ -22,7 +22,7 @@ use super::{
 const ALARMS: usize = 100;
 
 #[derive(Serialize)]
-pub struct Finding {
+pub struct Problem {
     /// `split-view`, `rollback` or `stale`; for what a witness alleges, `alarm`.
     kind: &'static str,
     message: String,
@@ -33,12 +33,12 @@ pub struct Finding {
 #[derive(Default)]
 pub struct Round {
     pub sizes: BTreeMap<String, u64>,
-    pub findings: Vec<Finding>,
+    pub problems: Vec<Problem>,
     /// What witnesses allege. It is passed on, and not checked.
-    pub alarms: Vec<Finding>,
+    pub alarms: Vec<Problem>,
     /// Who could not be checked, and why.
     pub unchecked: BTreeMap<String, String>,
-    /// Whose new checkpoint is part of a finding. Their old one is kept, so that it is found again until it is put right.
+    /// Whose new checkpoint is part of a problem. Their old one is kept, so that it is found again until it is put right.
     disputed: BTreeSet<String>,
 }
 
@@ -101,7 +101,7 @@ impl Round {
             for alarm in alarms.into_iter().flatten().take(ALARMS) {
                 if let (file, true) = memory.keep_evidence(&alarm.to_string())? {
                     let message = format!("{} says that it refused the ledger: {}", party.name, alarm["message"]);
-                    self.alarms.push(Finding { kind: "alarm", message, evidence: vec![file] });
+                    self.alarms.push(Problem { kind: "alarm", message, evidence: vec![file] });
                 }
             }
         }
@@ -119,7 +119,7 @@ impl Round {
             .into_iter()
             .map(|signed| Ok(memory.keep_evidence(&signed.to_string())?.0))
             .collect::<Result<_>>()?;
-        self.findings.push(Finding { kind, message, evidence });
+        self.problems.push(Problem { kind, message, evidence });
         Ok(())
     }
 
@@ -218,7 +218,7 @@ impl fmt::Display for Round {
         self.unchecked
             .iter()
             .try_for_each(|(party, why)| writeln!(f, "not checked: {party}: {}", why.replace('\n', " ")))?;
-        for Finding { kind, message, evidence } in self.alarms.iter().chain(&self.findings) {
+        for Problem { kind, message, evidence } in self.alarms.iter().chain(&self.problems) {
             let files: String = evidence.iter().map(|file| format!(" [{}]", file.display())).collect();
             writeln!(f, "{}: {message}{files}", kind.to_uppercase())?;
         }

@@ -58,6 +58,7 @@ fn parse_hash(text: &str) -> Result<Hash, counterfoil_tlog::Error> {
 }
 
 pub async fn run(args: &Args, options: &Options) -> Result<Verdict> {
+    ensure!(!args.file.is_dir(), "an extract cannot be verified once it is unpacked; give its zip file");
     let (policy, mut file) = (options.policy()?, input::open(&args.file)?);
     let start = file.fill_buf().with_context(|| format!("cannot read {}", args.file.display()))?;
     let is_export = start.iter().find(|byte| byte.is_ascii_graphic()) == Some(&b'{');
