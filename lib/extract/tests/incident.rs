@@ -108,7 +108,7 @@ fn a_mistake_is_told_with_its_line_and_what_is_allowed() {
         (file("'death'", CHRISTMAS, "time_zone = 'Mars'"), "line 4: time_zone: write a zone"),
         (
             file("'death'", CHRISTMAS, "efects = 'x'"),
-            "line 4: \"efects\" is not a key of an incident file; the keys are",
+            "line 4: \"efects\" is not a key of an incident file; did you mean effects?",
         ),
         (file("'death'", CHRISTMAS, &"#".repeat(Statement::MAX_BYTES)), "past the limit"),
         (String::new(), "classification is required"),

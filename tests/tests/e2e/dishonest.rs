@@ -188,7 +188,7 @@ fn two_witnesses_that_are_shown_different_histories_make_no_quorum_and_the_monit
 
     world.cli("prove a 3 -o proof").says(1, "quorum is not met");
     let said = world.cli("monitor --once --json").says(1, "split-view");
-    let finding = serde_json::from_str::<Value>(said.lines().next().unwrap()).unwrap()["findings"][0].clone();
+    let finding = serde_json::from_str::<Value>(said.lines().next().unwrap()).unwrap()["problems"][0].clone();
     let kept = [0, 1].map(|at| {
         world.read(finding["evidence"][at].as_str().unwrap()).parse::<SignedCheckpoint>().unwrap().claim().clone()
     });

@@ -46,7 +46,6 @@ fn later_reports_refer_to_earlier_ones_and_reclassifying_does_not_restart_the_cl
         "late.toml",
         INCIDENT.replace("property", "death").replace("12-25", "12-26") + "report_type = 'follow-up'",
     );
-    world.cli("extract g --incident other.toml -o x.zip").says(0, "is open on the same goal");
     world.cli("extract g --incident late.toml -o x.zip").says(2, "no incident is open");
     world.extract("g", "");
     let first = world.cli("verify out.zip --json").json_lines().remove(0);
@@ -63,6 +62,7 @@ fn later_reports_refer_to_earlier_ones_and_reclassifying_does_not_restart_the_cl
 
     world.write("other.toml", INCIDENT.replace("12-25", "12-20"));
     world.cli("incident open g --incident other.toml").says(0, "is open on the same goal");
+    world.cli("extract g --incident other.toml -o x.zip").says(0, "is open on the same goal");
     world.cli("extract g --incident late.toml -o x.zip").says(2, "several incidents fit");
     world.extract("g", &format!("report_type = 'final'\nincident = {}", first["incident"]));
 }

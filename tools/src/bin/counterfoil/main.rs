@@ -143,7 +143,7 @@ enum Command {
     Lift(custody::LiftArgs),
     /// Get from a witness the policy by which to verify a ledger: its key and the ledger's
     #[command(
-        after_help = "Example:\n  counterfoil policy --witness https://witness.example.org:7421 --origin ledger.example.com/prod -o policy"
+        after_help = "Example:\n  counterfoil policy --witness https://example.org:7421 --origin example.com/prod -o policy"
     )]
     Policy(policy::Args),
     /// Check a proof, an export or an extract offline, trusting only the policy
