@@ -21,14 +21,13 @@ use object_store::{
 use tokio::runtime::{Builder, Runtime};
 use url::Url;
 
-use super::again;
-
 /// How long a request may take, and a second more for each [`SLOWEST`] bytes.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// Many requests may share a link.
 const SLOWEST: u64 = 64 << 10;
-/// A write that fails within this time is tried once more.
+/// A write that fails within this time is tried again, up to so many times in all.
 const QUICK: Duration = Duration::from_secs(1);
+const ATTEMPTS: usize = 4;
 /// A listing may have many pages.
 const LISTING_BYTES: u64 = 60 * SLOWEST;
 
@@ -129,13 +128,6 @@ impl Objects {
 
     /// Stores `object` unless the name is taken. After an error it may still turn up, at any later time.
     pub fn create(&self, name: &str, object: &[Bytes]) -> Result<Outcome, Error> {
-        // The store may have closed the connection meanwhile, and the library repeats no conditional write.
-        let started = Instant::now();
-        self.try_create(name, object)
-            .or_else(|error| if started.elapsed() < QUICK { self.try_create(name, object) } else { Err(error) })
-    }
-
-    fn try_create(&self, name: &str, object: &[Bytes]) -> Result<Outcome, Error> {
         let failure = match self.write(name, object, PutMode::Create) {
             Ok(Outcome::Stored) => return Ok(Outcome::Stored),
             Ok(Outcome::Lost) => Error::Remote(format!("{}/{name} is being written by another", self.url)),
@@ -180,19 +172,17 @@ impl Objects {
 
     /// Checks that the store refuses the writes that it must refuse. Some take the conditions and pay them no heed.
     pub fn probe(&self) -> Result<(), Error> {
-        again(|| self.try_probe())
-    }
-
-    fn try_probe(&self) -> Result<(), Error> {
         let (name, object) = (format!("probes/{:032x}", rand::random::<u128>()), |text| [Bytes::from_static(text)]);
-        let first = self.write(&name, &object(b"first"), PutMode::Create)?;
+        // A write that was repeated may be refused for its own first attempt, so what is stored afterwards decides.
+        self.write(&name, &object(b"first"), PutMode::Create)?;
         let second = self.write(&name, &object(b"second"), PutMode::Create)?;
-        let (kept, version) =
-            self.get_versioned(&name)?.unwrap_or((Bytes::new(), UpdateVersion { e_tag: None, version: None }));
-        let heeds_absent = (first, second, &kept[..]) == (Outcome::Stored, Outcome::Lost, b"first");
-        let heeds_version = heeds_absent
-            && self.replace(&name, &object(b"third"), version.clone())? == Outcome::Stored
-            && self.replace(&name, &object(b"fourth"), version)? == Outcome::Lost;
+        let version = self.get_versioned(&name)?.filter(|(kept, _)| second == Outcome::Lost && kept == "first");
+        let (heeds_absent, mut heeds_version) = (version.is_some(), false);
+        if let Some((_, version)) = version {
+            self.replace(&name, &object(b"third"), version.clone())?;
+            let fourth = self.replace(&name, &object(b"fourth"), version)?;
+            heeds_version = fourth == Outcome::Lost && self.get(&name)?.is_some_and(|kept| kept == "third");
+        }
         self.delete(&[name])?;
         let unfit = |lacks, so| {
             Error::BadRequest(format!("the store of {} does not enforce {lacks}, so {so}; use one that does", self.url))
@@ -205,8 +195,23 @@ impl Objects {
     }
 
     fn write(&self, name: &str, object: &[Bytes], mode: PutMode) -> Result<Outcome, Error> {
-        let (payload, path) = (PutPayload::from_iter(object.iter().cloned()), Path::from(name));
-        match self.wait(name, payload.content_length() as u64, self.store.put_opts(&path, payload, mode.into()))? {
+        let (payload, path, started) =
+            (PutPayload::from_iter(object.iter().cloned()), Path::from(name), Instant::now());
+        let attempt = || {
+            self.wait(
+                name,
+                payload.content_length() as u64,
+                self.store.put_opts(&path, payload.clone(), mode.clone().into()),
+            )
+        };
+        let mut answer = attempt()?;
+        // A store may drop its connection after a refusal, and the library repeats no conditional write.
+        for _ in 1..ATTEMPTS {
+            if matches!(answer, Err(Refusal::Generic { .. })) && started.elapsed() < QUICK {
+                answer = attempt()?;
+            }
+        }
+        match answer {
             Ok(_) => Ok(Outcome::Stored),
             Err(Refusal::AlreadyExists { .. } | Refusal::Precondition { .. }) => Ok(Outcome::Lost),
             Err(why) => Err(self.refused(name, &why)),
