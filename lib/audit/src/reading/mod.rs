@@ -4,6 +4,7 @@ mod detail;
 mod drawing;
 mod flight;
 mod json;
+mod keys;
 mod nodes;
 mod outline;
 mod receipt;
@@ -17,7 +18,8 @@ use counterfoil_proto::{event::Scope, ledger::Finding};
 pub use detail::{Detail, Meter};
 pub use drawing::{Caption, Rails, agent_name, is_wrong, meaning};
 pub use json::write_json;
-pub use outline::{Crumb, Fold, Folds, Inside, Line, Outline, Row, Span};
+pub use keys::Crumb;
+pub use outline::{Fold, Folds, Inside, Line, Outline, Row, Span};
 pub use words::{amount, doubts, reaction, reversal_heading, scope_in_words, work_in_flight};
 
 use crate::{

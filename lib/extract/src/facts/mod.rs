@@ -1,6 +1,7 @@
 //! What one goal's evidence shows of an incident.
 
 mod chain;
+mod sentence;
 mod timeline;
 
 use std::collections::BTreeSet;
@@ -13,9 +14,9 @@ use counterfoil_proto::{
     ledger::{Branch, Change, Finding, Flight, Node, Reference, Score, Verdict, node::Kind},
 };
 use counterfoil_tlog::SignedCheckpoint;
+use sentence::sentence;
 use serde::Serialize;
 pub(crate) use timeline::Moment;
-use timeline::sentence;
 
 /// `name` as `goal` knows it. `GOAL#17` is a position in that goal alone, and `GOAL#pay` an id or an agent there.
 pub fn in_goal<'a>(name: &'a str, goal: &str) -> &'a str {

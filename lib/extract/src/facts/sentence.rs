@@ -1,0 +1,103 @@
+//! An event as a sentence.
+
+use counterfoil_audit::text::{count, word};
+use counterfoil_proto::event::{Approval, Cause, Decision, Event, Outcome, State, event::Kind};
+
+fn or<'a>(name: &'a str, none: &'a str) -> String {
+    format!("{:.80}", if name.is_empty() { none } else { name })
+}
+
+fn answer(approval: &Approval) -> String {
+    let verb = match approval.decision() {
+        Decision::Allowed => "approved",
+        Decision::Denied => "rejected",
+        _ => "was asked about",
+    };
+    let what = match (approval.tool.as_str(), &approval.agent) {
+        ("", Some(agent)) => format!("the handover to {:.80}", agent.name),
+        ("", None) => format!("the request \"{:.80}\"", approval.request),
+        (tool, _) => format!("the call to {tool:.80}"),
+    };
+    let most = approval.max_cost.as_ref().map(|most| format!(", for up to {most}")).unwrap_or_default();
+    format!("{} {verb} {what}{most}", or(&approval.by, "someone"))
+}
+
+/// What `actor` did in `event`, or if `is_request` asked to do.
+pub(super) fn sentence(event: &Event, actor: &str, is_request: bool) -> String {
+    let (is_named, actor) = (!actor.is_empty(), or(actor, "An agent that is not named"));
+    let ending = |outcome: Outcome, decision: Decision| match (outcome, decision) {
+        (Outcome::Ok, Decision::Denied) => ": denied, and it succeeded",
+        (_, Decision::Denied) => ": denied",
+        (Outcome::Ok, _) => ": it succeeded",
+        (Outcome::Failed, _) => ": it FAILED",
+        (Outcome::Cancelled, _) => ": it was called off",
+        (Outcome::Running, _) => ": it began",
+        (Outcome::Unspecified, _) => "",
+    };
+    let name =
+        |agent: &Option<counterfoil_proto::event::Agent>| or(agent.as_ref().map_or("", |it| &it.name), "an agent");
+    let stopped = if event.parent.is_empty() { "the whole goal".into() } else { format!("the branch of {actor}") };
+    let Some(kind) = &event.kind else { return "An event of a kind that this version does not know".into() };
+    match kind {
+        Kind::Opened(opened) => format!("{} gave the goal to {}", or(&opened.person, "Someone"), name(&opened.agent)),
+        Kind::ToolCall(call) if is_request => format!("{actor} asked to call {:.80}", call.tool),
+        Kind::ToolCall(call) => format!("{actor} called {:.80}{}", call.tool, ending(call.outcome(), call.decision())),
+        Kind::Handover(handover) if is_request => format!("{actor} asked to hand work to {}", name(&handover.to)),
+        Kind::Handover(handover) if !is_named => {
+            format!("{} was given work", name(&handover.to))
+        }
+        Kind::Handover(handover) => {
+            format!(
+                "{actor} handed work to {}{}",
+                name(&handover.to),
+                ending(Outcome::Unspecified, handover.decision())
+            )
+        }
+        Kind::HandoverUpdate(update) if update.state() == State::Unspecified => format!("{actor} reported on its work"),
+        Kind::HandoverUpdate(update) => format!("The work of {actor} was reported as {}", word(update.state())),
+        Kind::Step(step) if step.model.is_empty() => {
+            format!(
+                "{actor} took a step ({}){}",
+                or(&step.operation, "not named"),
+                ending(step.outcome(), Decision::Unspecified)
+            )
+        }
+        Kind::Step(step) => {
+            format!("{actor} called the model {:.80}{}", step.model, ending(step.outcome(), Decision::Unspecified))
+        }
+        Kind::Message(message) => format!("{actor} sent a message to {}", name(&message.to)),
+        Kind::Approval(approval) => format!("The agents' platform claims that {}", answer(approval)),
+        Kind::Answered(approval) => format!("At the ledger, {}", answer(approval)),
+        Kind::Stop(stop) => format!("The agents' platform claims that {} stopped {stopped}", or(&stop.by, "someone")),
+        Kind::Stopped(stop) => format!("At the ledger, {} stopped {stopped}", or(&stop.by, "someone")),
+        Kind::Closed(closed) => {
+            let met = closed.met.map_or("", |met| if met { " as met" } else { " as not met" });
+            format!("{actor} closed the goal{met}")
+        }
+        Kind::Decided(decided) => {
+            let why = if decided.reason.is_empty() {
+                String::new()
+            } else {
+                format!(": {}", decided.reason.trim_end_matches('.').replace('`', "\""))
+            };
+            format!("The ledger {} the request \"{:.80}\"{why}", word(decided.decision()), event.parent)
+        }
+        Kind::Erased(erased) => {
+            let why = match erased.cause() {
+                Cause::Requested => format!("at the request of {:.80}", erased.by),
+                Cause::Lapsed => "because nobody had answered that request".into(),
+                _ => "because its time had run out".into(),
+            };
+            format!("The content of {} was erased, {why}", count(erased.events.len(), "event"))
+        }
+        Kind::HoldPlaced(hold) => format!("{:.80} placed the legal hold {:.80}", hold.by, hold.id),
+        Kind::HoldLifted(hold) => format!("{:.80} lifted {:.80}", hold.by, hold.id),
+        Kind::Incident(incident) => {
+            let (classes, wide) =
+                (incident.classification.join(", "), if incident.widespread { ", widespread" } else { "" });
+            format!("{:.80} reported {:.80} ({classes:.200}{wide})", incident.by, incident.id)
+        }
+        Kind::Disclosed(disclosed) => format!("Content was disclosed to {:.80}", disclosed.to),
+        Kind::Issued(issued) => format!("{:.80} issued report {} on {:.80}", issued.by, issued.number, issued.incident),
+    }
+}
