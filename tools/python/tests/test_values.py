@@ -119,5 +119,6 @@ def test_oversize_content_leaves_its_hash_and_a_warning(ledger, caplog):
     large = "x" * (17 << 20)
     with goal(), counterfoil.tool_call("dump") as call:
         call.result = large
-    assert hashlib.sha256(large.encode()).hexdigest() in end_of(ledger, call)["content"]["result"]
+    digest = hashlib.sha256(large.encode()).hexdigest()
+    assert end_of(ledger, call)["content"] == {"omitted": f"result: {len(large)} bytes with SHA-256 {digest}\n"}
     assert f"The result of event {end_of(ledger, call)['id']} is too large" in caplog.text

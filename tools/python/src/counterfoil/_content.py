@@ -15,6 +15,7 @@ from ._errors import log
 from .event.v1.event_pb2 import Event
 
 CONTENT_BYTES = 16 << 20
+_NOTE = "omitted"
 _DEPTH = 64
 
 
@@ -42,11 +43,11 @@ def size(event: Event) -> int:
 
 
 def fit(event: Event) -> None:
-    """Puts a note in place of the longest fields until the ledger would take the event."""
+    """Leaves out the longest fields until the ledger would take the event. `omitted` has a line for each."""
     while size(event) > CONTENT_BYTES:
         name = max(event.content, key=lambda name: len(event.content[name]))
-        data = event.content[name].encode()
-        event.content[name] = f"[left out: {len(data)} bytes with SHA-256 {hashlib.sha256(data).hexdigest()}]"
+        data = event.content.pop(name).encode()
+        event.content[_NOTE] += f"{name}: {len(data)} bytes with SHA-256 {hashlib.sha256(data).hexdigest()}\n"
         log.warning("The %s of event %s is too large for the ledger, and only its hash is recorded.", name, event.id)
 
 
