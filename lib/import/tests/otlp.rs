@@ -205,7 +205,7 @@ fn a_span_is_kept_whatever_its_values_hold() {
         |value: &str| span("", &[text("gen_ai.tool.call.result", value), text("counterfoil.goal", &"g".repeat(300))]);
     let large = convert(&[], &[of(&"[".repeat(9 << 20))]).remove(0).unwrap();
     assert_eq!((&*large.goal, large.content["result"].len()), (TRACE, 9 << 20));
-    assert!(large.content["omitted"].starts_with("otlp: "));
+    assert!(large.content["omitted"].starts_with("otlp: ") && large.content["omitted"].contains(" with SHA-256 "));
     let request = json!({"resourceSpans": [{"scopeSpans": [{"spans": [of("\\ud83d HALF WHOLE")]}]}]}).to_string();
     let request = from_json(request.replace("HALF", "\\ud83d").replace("WHOLE", "\\ud83d\\ude00").as_bytes()).unwrap();
     assert_eq!(events(request).next().unwrap().unwrap().event.content["result"], "\\ud83d \u{fffd} \u{1f600}");
