@@ -120,7 +120,20 @@ def test_what_a_library_carries_can_be_resumed(ledger):
     assert "span" not in start_of(ledger, call)
 
 
-@pytest.mark.parametrize("carried", ["", "counterfoil.goal=g", "counterfoil.goal=%0A,counterfoil.branch=b", ",=;"])
+def test_a_carrier_with_no_branch_resumes_at_the_top_of_its_goal(ledger):
+    with goal(scope=Scope(allow=["find"])) as top:
+        counterfoil.flush()
+        with counterfoil.resume({"baggage": f"counterfoil.goal={top.goal}"}, enforce=True):
+            with counterfoil.resume(counterfoil.headers()), counterfoil.tool_call("find") as call:
+                pass
+            with pytest.raises(counterfoil.Denied), counterfoil.tool_call("pay"):
+                pass
+    assert "parent" not in start_of(ledger, call)
+
+
+@pytest.mark.parametrize(
+    "carried", ["", "counterfoil.goal=g,counterfoil.branch=%0A", "counterfoil.goal=%0A,counterfoil.branch=b", ",=;"]
+)
 def test_a_carrier_with_no_goal_is_refused(ledger, carried):
     with goal(), pytest.raises(counterfoil.NoGoal), counterfoil.resume({"baggage": carried}):
         pass

@@ -74,8 +74,8 @@ def resume(
     def make(_: Invocation) -> Work:
         carried = get_current() if carrier is None else _extract(carrier)
         goal, branch = (str(baggage.get_baggage(name, carried) or "") for name in (GOAL, BRANCH))
-        if not is_identifier(goal) or not is_identifier(branch):
-            raise NoGoal(f"There is nothing to resume: the baggage has no valid {GOAL} and {BRANCH}.")
+        if not is_identifier(goal) or (branch != WHOLE_GOAL and not is_identifier(branch)):
+            raise NoGoal(f"There is nothing to resume: the baggage has no valid {GOAL}, or an invalid {BRANCH}.")
         sent = f"{trace.get_current_span(carried).get_span_context().trace_id:032x}"
         place = Place(
             client=client or default_client(),
