@@ -16,13 +16,11 @@ pub fn fit(event: &mut Event) {
         if fields.clone().map(|(size, _)| size).sum::<usize>() <= CONTENT_BYTES {
             return;
         }
-        let largest = fields.filter(|(_, name)| *name != NOTE).max().map(|(size, name)| (size, name.clone()));
-        let Some((size, name)) = largest else { return };
-        let digest = match event.content.remove(&name) {
-            Some(text) => Hash::of(&[text.as_bytes()]),
-            None => Hash::of(&[&event.binary_content.remove(&name).unwrap_or_default()]),
-        };
-        let note = format!("{name}: {size} bytes with SHA-256 {}\n", digest.hex());
+        let largest = fields.filter(|(_, name)| *name != NOTE).max().map(|(_, name)| name.clone());
+        let Some(name) = largest else { return };
+        let text = event.content.remove(&name).map(Into::into);
+        let data = event.binary_content.remove(&name).or(text).unwrap_or_default();
+        let note = format!("{name}: {} bytes with SHA-256 {}\n", data.len(), Hash::of(&[&data]).hex());
         event.content.entry(NOTE.into()).or_default().push_str(&note);
     }
 }
