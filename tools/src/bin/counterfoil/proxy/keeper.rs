@@ -19,7 +19,7 @@ pub(super) struct Terms {
     pub goal: Option<String>,
     /// The id of the handover in that goal under which they lie
     #[arg(long, value_name = "ID", env = "COUNTERFOIL_BRANCH", requires = "goal", value_parser = identifier)]
-    pub branch: Option<String>,
+    branch: Option<String>,
     /// Use --goal and --branch even where a request names others
     #[arg(long, requires = "goal")]
     pin: bool,
@@ -28,10 +28,10 @@ pub(super) struct Terms {
     pub enforce: bool,
     /// The price of one call or task, such as '0.05 EUR'. Without it, they use up no budget of money
     #[arg(long, value_name = "MONEY")]
-    pub cost: Option<Money>,
+    cost: Option<Money>,
     /// The most that one can cost, with what is recorded below it. It is reserved while it runs [default: --cost]
     #[arg(long, value_name = "MONEY")]
-    pub max_cost: Option<Money>,
+    max_cost: Option<Money>,
 }
 
 impl Terms {
