@@ -89,7 +89,7 @@ impl Findings {
         });
         let finding = |(breach, (parts, count)): (&Breach, &Shown)| {
             let first = &tree.parts[parts[0]];
-            let limb = first.limb().unwrap_or(first.holder);
+            let limb = first.nearest_limb();
             let upward = successors(Some(limb), |limb| Some(tree.limbs[*limb].parent)).map(|limb| tree.name(limb));
             Finding {
                 rule: breach.rule.to_string(),

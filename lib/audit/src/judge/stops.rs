@@ -45,7 +45,7 @@ pub(super) fn check(tree: &Tree, now: Timestamp, findings: &mut Findings) -> (Ve
         orders[at] = sooner(orders[at], orders[limb.parent]);
     }
     let meet = |(at, part): (usize, &Part)| {
-        let limb = part.limb().unwrap_or(part.holder);
+        let limb = part.nearest_limb();
         let meeting = orders[limb]?.meet(part, tree.span(part)?, now)?;
         let name = tree.name(limb);
         let breach = match meeting.reaction {

@@ -56,7 +56,7 @@ impl Judged {
     pub fn detail(&self, key: &str) -> Option<Detail> {
         let (tree, at) = (&self.tree, self.find(key)?);
         let (part, row) = (&tree.parts[at], self.row(at, 0, Inside::default(), Fold::Leaf));
-        let (limb, own) = (part.limb().unwrap_or(part.holder), part.limb().map(|limb| &tree.limbs[limb]));
+        let (limb, own) = (part.nearest_limb(), part.limb().map(|limb| &tree.limbs[limb]));
         let mut findings = self.view_of(limb).findings();
         let steps = || part.limb().into_iter().flat_map(|limb| tree.children(limb));
         let shown_with = steps().filter(|at| tree.parts[*at].step().is_some()).chain(own.and_then(|own| own.via));

@@ -32,7 +32,7 @@ impl View<'_> {
             };
             is_listed.then(|| Flight {
                 event: Some(Reference { end_time: ended.map(|ended| ended.time), ..part.event.clone() }),
-                agent: tree.limbs[part.limb().unwrap_or(part.holder)].branch.name().to_owned(),
+                agent: tree.limbs[part.nearest_limb()].branch.name().to_owned(),
                 work: match (&part.work, part.other()) {
                     (Work::Call(call), _) => Some(flight::Work::Tool(call.said.tool.clone())),
                     (Work::Step(step, _), _) => Some(flight::Work::Step(step.operation.clone())),

@@ -16,13 +16,13 @@ impl Judged {
     /// The branch that the node with this key is, or lies in.
     pub fn around(&self, key: &str) -> Option<View<'_>> {
         let part = &self.tree.parts[self.find(key)?];
-        Some(self.view_of(part.limb().unwrap_or(part.holder)))
+        Some(self.view_of(part.nearest_limb()))
     }
 
     /// The branches from the root down to that one.
     pub fn path_to(&self, key: &str) -> Option<Vec<Crumb>> {
         let part = &self.tree.parts[self.find(key)?];
-        Some(self.path(part.limb().unwrap_or(part.holder)))
+        Some(self.path(part.nearest_limb()))
     }
 
     pub(super) fn key(&self, at: usize) -> String {

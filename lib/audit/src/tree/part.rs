@@ -51,6 +51,11 @@ impl Part {
         if let Work::Branch(limb) = self.work { Some(limb) } else { None }
     }
 
+    /// The branch that it is, or else the one that it lies in.
+    pub fn nearest_limb(&self) -> usize {
+        self.limb().unwrap_or(self.holder)
+    }
+
     pub fn call(&self) -> Option<&Call> {
         if let Work::Call(call) = &self.work { Some(call) } else { None }
     }

@@ -131,7 +131,7 @@ impl Judged {
     /// `None` if the top is not in the goal.
     pub fn outline(&self, folds: &Folds) -> Option<Outline> {
         let tree = &self.tree;
-        let limb_of = |at: usize| tree.parts[at].limb().unwrap_or(tree.parts[at].holder);
+        let limb_of = |at: usize| tree.parts[at].nearest_limb();
         let chosen = Some(&folds.chosen).filter(|key| !key.is_empty()).and_then(|key| self.find(key));
         let chosen = chosen.map(|at| if self.is_row(at) { at } else { tree.limbs[limb_of(at)].parts.start });
         let mut top = limb_of(self.find(&folds.top)?);
