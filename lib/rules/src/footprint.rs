@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use counterfoil_proto::event::{
-    Decided, Grants, Handover, Names, Opened, Plan, Scope, Traced, bound::Limit, event::Kind,
+    Decided, Grants, Handover, Names, Opened, Plan, Scope, ToolCall, Traced, bound::Limit, event::Kind,
 };
 use counterfoil_record::Fact;
 use prost::Message;
@@ -108,6 +108,9 @@ fn of_kind(kind: &Kind) -> usize {
         Kind::Handover(handover) => return handover.footprint(),
         Kind::Decided(decided) => return decided.footprint(),
         Kind::Approval(approval) | Kind::Answered(approval) => size_of_val(&**approval) + lists(&approval.scope),
+        Kind::ToolCall(ToolCall { tool, call_id, reversal_tool, reverses, approval, capability, alias, .. }) => {
+            return 2 * BLOCK + of_texts([tool, call_id, reversal_tool, reverses, approval, capability, alias]);
+        }
         Kind::Message(message) => size_of_val(&**message),
         Kind::HandoverUpdate(update) => entries(&update.fields),
         Kind::Erased(erased) => {
@@ -137,7 +140,8 @@ pub(crate) fn of_fact(fact: &Fact) -> usize {
 /// What a tree and its indexes copy from `fact`, at most.
 pub(crate) fn of_copies(fact: &Fact) -> usize {
     let of_kind = match &fact.kind {
-        Some(Kind::ToolCall(call)) => 2 * (call.encoded_len() + 2 * BLOCK),
+        // A later report that says more makes its call copy the first.
+        Some(Kind::ToolCall(call)) => size_of::<Fact>() / 2 + of_texts([&call.tool, &call.call_id]),
         Some(Kind::Handover(handover)) => 2 * (handover.to.as_ref().map_or(0, Message::encoded_len) + 8 * BLOCK),
         Some(Kind::Decided(decided)) => decided.footprint() + of_vec(&decided.approvers) + of_texts(&decided.approvers),
         _ => 0,

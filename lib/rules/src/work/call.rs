@@ -1,8 +1,8 @@
 //! Merging the reports of one tool call: its request, its start and its end, or the views of a caller and of a gateway.
 
-use std::sync::Arc;
+use std::{ops::Deref, sync::Arc};
 
-use counterfoil_proto::event::{Cost, Decision, Effect, Outcome, ToolCall};
+use counterfoil_proto::event::{Cost, Decision, Effect, Outcome, ToolCall, event::Kind};
 use counterfoil_record::Fact;
 use counterfoil_traces::infer::Layer;
 use smallvec::SmallVec;
@@ -12,11 +12,49 @@ use super::{Action, Amounts, Course, Moment, Price, Spend, price::is_billed};
 /// More reports than this are not one call.
 const MAX_REPORTS: usize = 16;
 
+/// What a call's reports say together. Its outcome, costs, decision, capability and alias are only the first report's, so ask the
+/// [`Call`] for those. The first report is shared until another adds something to it.
+#[derive(Clone)]
+pub struct Said(Arc<Fact>);
+
+impl Deref for Said {
+    type Target = ToolCall;
+
+    fn deref(&self) -> &ToolCall {
+        self.0.call().expect("a call begins with a report of one")
+    }
+}
+
+impl Said {
+    fn fill_in(&mut self, report: &ToolCall) {
+        let is_graver = |said: &ToolCall| {
+            said.effect != report.effect && (said.effect() == Effect::Unspecified || report.effect() == Effect::Changes)
+        };
+        let lengths = |it: &ToolCall| [&it.call_id, &it.reversal_tool, &it.reverses, &it.approval].map(String::len);
+        let says_more = lengths(self).into_iter().zip(lengths(report)).any(|(known, told)| known == 0 && told > 0);
+        if !says_more && !is_graver(self) {
+            return;
+        }
+        let Some(Kind::ToolCall(said)) = &mut Arc::make_mut(&mut self.0).kind else { return };
+        if is_graver(said) {
+            said.effect = report.effect;
+        }
+        let texts = [
+            (&mut said.call_id, &report.call_id),
+            (&mut said.reversal_tool, &report.reversal_tool),
+            (&mut said.reverses, &report.reverses),
+            (&mut said.approval, &report.approval),
+        ];
+        texts.into_iter().filter(|(known, _)| known.is_empty()).for_each(|(known, text)| known.clone_from(text));
+    }
+}
+
 /// A tool call with all its reports.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Call {
-    /// What the reports say, apart from the costs, the decision, the capability and the alias.
-    pub said: ToolCall,
+    /// Its tool, its effect and its ids.
+    pub said: Said,
+    outcome: Outcome,
     /// When it began and ended, and what was decided.
     pub course: Course,
     /// Its own reports.
@@ -58,8 +96,18 @@ fn distinct<'a>(names: impl Iterator<Item = &'a String>) -> Vec<&'a str> {
 }
 
 impl Call {
-    pub(crate) fn new(fact: &Fact) -> Self {
-        Self { course: Course::new(fact), ..Self::default() }
+    pub(crate) fn new(fact: &Arc<Fact>) -> Self {
+        Self {
+            said: Said(fact.clone()),
+            outcome: Outcome::Unspecified,
+            course: Course::new(fact),
+            reports: SmallVec::new(),
+            spans: Vec::new(),
+            price: Price::default(),
+            lasts: false,
+            has_succeeded: false,
+            is_unowned: false,
+        }
     }
 
     /// Whether `report`, which lies right under one of this call's, is a further one.
@@ -101,13 +149,13 @@ impl Call {
         let differences = [
             ("capability", !report.capability.is_empty() && self.reports.iter().any(is_other)),
             ("cost", self.price.hear(report.cost.as_ref(), has_ended)),
-            ("outcome", is_finished(outcome) && is_finished(self.said.outcome()) && outcome != self.said.outcome()),
+            ("outcome", is_finished(outcome) && is_finished(self.outcome) && outcome != self.outcome),
         ];
         self.reports.push(fact.clone());
-        if gravity(outcome) > gravity(self.said.outcome()) {
-            self.said.outcome = report.outcome;
+        if gravity(outcome) > gravity(self.outcome) {
+            self.outcome = outcome;
         }
-        self.fill_in(report);
+        self.said.fill_in(report);
         differences.into_iter().find_map(|(field, differs)| differs.then_some(field))
     }
 
@@ -121,26 +169,11 @@ impl Call {
             self.course.hear_guard(Decision::Denied);
         }
         if span.outcome() == Outcome::Failed && self.reports.iter().all(|report| report.traced.is_some()) {
-            self.said.outcome = span.outcome;
+            self.outcome = Outcome::Failed;
         }
         self.price.hear(span.cost.as_ref().filter(|cost| is_charged_here && !cost.unbilled), true);
-        self.fill_in(span);
+        self.said.fill_in(span);
         self.spans.push(fact.clone());
-    }
-
-    fn fill_in(&mut self, report: &ToolCall) {
-        let said = &mut self.said;
-        if said.effect() == Effect::Unspecified || report.effect() == Effect::Changes {
-            said.effect = report.effect;
-        }
-        let texts = [
-            (&mut said.tool, &report.tool),
-            (&mut said.call_id, &report.call_id),
-            (&mut said.reversal_tool, &report.reversal_tool),
-            (&mut said.reverses, &report.reverses),
-            (&mut said.approval, &report.approval),
-        ];
-        texts.into_iter().filter(|(known, _)| known.is_empty()).for_each(|(known, text)| known.clone_from(text));
     }
 
     /// All its reports, its own first.
@@ -165,7 +198,7 @@ impl Call {
 
     /// How it stands. A request runs from when it is allowed, and not before.
     pub fn outcome(&self) -> Outcome {
-        match self.said.outcome() {
+        match self.outcome {
             Outcome::Unspecified | Outcome::Running if self.course.is_asked && self.course.ran() => Outcome::Running,
             Outcome::Running if self.course.is_asked => Outcome::Unspecified,
             said => said,
@@ -186,7 +219,7 @@ impl Call {
 
     /// What it cost. If it ended without saying, that is what it reserved.
     pub fn cost(&self) -> Option<Cost> {
-        let has_failed = !self.has_succeeded && is_finished(self.said.outcome());
+        let has_failed = !self.has_succeeded && is_finished(self.outcome);
         self.price.cost(has_failed, || self.course.ended.and_then(|_| self.worst()?.sole()))
     }
 }

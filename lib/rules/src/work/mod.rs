@@ -16,7 +16,7 @@ pub(crate) use amounts::Overrun;
 pub use amounts::{Amounts, Share, Spend, Weight};
 pub use branch::Handed;
 pub(crate) use branch::{given_scope, share_of};
-pub use call::Call;
+pub use call::{Call, Said};
 pub(crate) use call::is_finished;
 pub use course::{Course, Moment, TOLERANCE};
 pub(crate) use days::{DailySpend, Days, zone};
