@@ -22,13 +22,14 @@ fn main() -> Result<(), Box<dyn Error>> {
             .bytes(".")
     };
     // The rare, large kinds are boxed so that every event does not have their size.
-    let kinds = ["opened", "handover", "approval", "message", "decided", "answered", "erased", "incident", "issued"]
-        .map(|kind| format!(".counterfoil.event.v1.Event.kind.{kind}"));
-    let nodes =
-        ["branch", "message", "claimed_approval", "ignored_opening", "answered", "erased", "incident", "issued"];
+    let of_both = ["message", "answered", "erased", "incident", "issued", "directive"];
+    let kinds = ["opened", "handover", "approval", "decided"].into_iter().chain(of_both);
+    let kinds = kinds.map(|kind| format!(".counterfoil.event.v1.Event.kind.{kind}"));
+    let nodes = ["branch", "claimed_approval", "ignored_opening"].into_iter().chain(of_both);
     let nodes = nodes.map(|kind| format!(".counterfoil.ledger.v1.Node.kind.{kind}"));
-    let boxed = kinds.iter().chain(&nodes).fold(common(), |builder, path| builder.boxed(path));
-    boxed.boxed(".counterfoil.event.v1.Event.traced").build_server(false).compile_fds(files.clone())?;
+    let fields = ["Event.traced", "Record.price"].map(|field| format!(".counterfoil.event.v1.{field}"));
+    let boxed = kinds.chain(nodes).chain(fields).fold(common(), |builder, path| builder.boxed(path));
+    boxed.build_server(false).compile_fds(files.clone())?;
 
     // The server gets each event undecoded, so that it sees unknown fields, and refuses one bad event of a batch alone.
     let mut service = files.clone();

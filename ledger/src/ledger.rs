@@ -14,6 +14,7 @@ use crate::{
     clock::Clock,
     core::Replica,
     cosign::Witnesses,
+    judge::Judge,
     storage::{
         self, Checkpoints, Storage,
         bucket::{Bucket, Link},
@@ -105,6 +106,7 @@ impl Ledger {
             self.custody.clone().keep_expiring(self.tuning.retention_policy()).boxed(),
             self.custody.clone().keep_scrubbing(false).boxed(),
         ]);
+        tasks.extend(Judge::new(self.reader.clone(), self.intake.clone(), self.tuning).tasks());
         tasks.extend(self.replica.storage.bucket.is_some().then(|| self.custody.clone().keep_scrubbing(true).boxed()));
         tasks
     }

@@ -1,10 +1,36 @@
 //! `GET /metrics`.
 
+use counterfoil_record::text::word;
+use counterfoil_rules::Rule;
 use counterfoil_service::Metrics;
+use prometheus_client::metrics::counter::Counter;
 
-use crate::api::Call;
+use crate::{api::Call, core::TOPICS, query::index::Position};
+
+fn by_rule(counts: &[Counter]) -> impl Iterator<Item = (&'static str, u64)> {
+    Rule::ALL.iter().zip(counts).map(|(rule, count)| (rule.name(), count.get()))
+}
 
 impl Call {
+    fn measure_judge(&self, metrics: &mut Metrics) {
+        let (replica, counts) = (&self.replica, &self.replica.counts);
+        metrics.counters("ledger_findings", "Findings that the feed got", "rule", by_rule(&counts.findings));
+        metrics.counters("ledger_denials", "Requests that were denied", "rule", by_rule(&counts.denials));
+        let topics = TOPICS.map(|topic| word(topic).replace(' ', "_"));
+        let alerts = topics.iter().zip(&counts.alerts).map(|(topic, count)| (topic.as_str(), count.get()));
+        metrics.counters("ledger_alerts", "Alerts that the feed got", "topic", alerts);
+        let lag = replica.storage.store.with(|forest| {
+            let position = Position::load(forest)?;
+            let oldest =
+                forest.tree_head_at_or_after(position.heads + 1)?.map(|it| replica.clock.now().saturating_sub(it.time));
+            Ok::<_, counterfoil_forest::Error>((position.lag(forest)?, oldest.unwrap_or(0)))
+        });
+        if let Ok((heads, nanos)) = lag {
+            metrics.gauge("ledger_judge_lag_heads", "Heads whose goals have not been judged yet", heads);
+            metrics.gauge("ledger_judge_lag_seconds", "How long the oldest of those has waited", nanos / 1_000_000_000);
+        }
+    }
+
     pub(crate) fn measure(&self, metrics: &mut Metrics) {
         let (replica, witnesses) = (&self.replica, self.reader.witnesses().witnesses);
         let (progress, counts, damage) = (replica.progress(), &replica.counts, self.reader.damage());
@@ -27,6 +53,7 @@ impl Call {
             "Requests with no good credential, or without the role",
             self.access.denied.clone(),
         );
+        self.measure_judge(metrics);
         metrics.gauge("ledger_accepting", "Whether events can be appended", progress.trouble().is_none().into());
         metrics.gauge(
             "ledger_standby",

@@ -21,6 +21,12 @@ pub struct Tuning {
     /// Memory for the goals that were shown, searched or erased in the last ten minutes, which take as much
     #[arg(long, value_name = "MIB", default_value_t = 1024, value_parser = value_parser!(u16).range(1..))]
     pub read_cache: u16,
+    /// Memory for the goals that are judged as they grow, which take as much
+    #[arg(long, value_name = "MIB", default_value_t = 128, value_parser = value_parser!(u16).range(1..))]
+    pub judge_cache: u16,
+    /// Alert when work that was allowed, or holds a reservation, has given no sign of life for so long
+    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = duration_between("1s", "365d"))]
+    pub silent_after: Duration,
     /// How many stored events a second are checked for damage in the background, or 0 for none
     #[arg(long, value_name = "EVENTS", default_value_t = 1000)]
     pub check_rate: u32,

@@ -12,11 +12,11 @@ pub enum Role {
     Auditor,
     /// Reads goals, with content
     ContentAuditor,
-    /// Reads goals and the input of held requests, approves and stops
+    /// Reads goals and the input of held requests, approves, stops, bans and settles
     Overseer,
     /// Reads goals with content, and deals with incidents, holds and erasure
     Compliance,
-    /// All of these but writer
+    /// All of these but writer, and sets ceilings and prices
     Admin,
 }
 
@@ -84,6 +84,15 @@ const CALLS: &[(&[&str], Who)] = &[
     (&["LedgerService/ListHolds", "GET /v1/holds", "GET /incidents", "GET /incidents/{id}"], READERS),
     (&["LedgerService/Answer", "POST /v1/goals/{goal}/answer", "POST /goals/{goal}/answer"], Person(OVERSEEING)),
     (&["LedgerService/Stop", "POST /v1/goals/{goal}/stop", "POST /goals/{goal}/stop"], Roles(OVERSEEING)),
+    (&["LedgerService/Settle", "POST /v1/goals/{goal}/settle"], Person(OVERSEEING)),
+    (&["LedgerService/Ban", "POST /v1/bans"], Roles(OVERSEEING)),
+    (&["LedgerService/LiftBan", "POST /v1/bans/{id}/lift"], Person(OVERSEEING)),
+    (&["LedgerService/SetCeilings", "POST /v1/ceilings"], Person(&[Admin])),
+    (&["LedgerService/SetPrices", "POST /v1/prices"], Person(&[Admin])),
+    (&["LedgerService/GetLimits", "GET /v1/limits"], READERS),
+    (&["LedgerService/GetMandate", "GET /v1/mandates/{mandate}"], READERS),
+    (&["LedgerService/ReadFeed", "GET /v1/feed"], READERS),
+    (&["LedgerService/GetOverview", "GET /v1/overview"], READERS),
     (&["LedgerService/Erase", "POST /v1/erase"], CUSTODIANS),
     (&["LedgerService/PlaceHold", "POST /v1/holds"], CUSTODIANS),
     (&["LedgerService/LiftHold", "POST /v1/holds/{id}/lift"], CUSTODIANS),

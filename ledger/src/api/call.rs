@@ -15,6 +15,7 @@ use super::Turns;
 use crate::{
     Custody, Intake, Ledger, Reader, RequestError,
     access::{Access, Caller},
+    control::Control,
     core::Replica,
 };
 
@@ -119,6 +120,43 @@ impl Call {
             ..request
         });
         Ok(self.intake.run(request.encoded_len(), move |transaction| transaction.stop(&request)).await?)
+    }
+
+    pub async fn settle(&self, request: SettleRequest) -> Result<SettleResponse, Status> {
+        self.reader.check_names(from_ref(&request.goal)).await?;
+        let (by, reason) = (self.caller.by(request.by)?, self.redact("reason", request.reason));
+        let request = Arc::new(SettleRequest { by, reason, ..request });
+        Ok(self.intake.run(request.encoded_len(), move |transaction| transaction.settle(&request)).await?)
+    }
+
+    pub fn control(&self) -> Control {
+        Control { reader: self.reader.clone(), intake: self.intake.clone() }
+    }
+
+    pub async fn set_ceilings(&self, request: SetCeilingsRequest) -> Result<SetCeilingsResponse, Status> {
+        let (by, reason) = (self.caller.by(request.by)?, self.redact("reason", request.reason));
+        Ok(self.control().set_ceilings(SetCeilingsRequest { by, reason, ..request }).await?)
+    }
+
+    pub async fn set_prices(&self, request: SetPricesRequest) -> Result<SetPricesResponse, Status> {
+        let (by, reason) = (self.caller.by(request.by)?, self.redact("reason", request.reason));
+        Ok(self.control().set_prices(SetPricesRequest { by, reason, ..request }).await?)
+    }
+
+    pub async fn ban(&self, request: BanRequest) -> Result<BanResponse, Status> {
+        let (by, reason) = (self.caller.by(request.by)?, self.redact("reason", request.reason));
+        Ok(self.control().ban(BanRequest { by, reason, ..request }).await?)
+    }
+
+    pub async fn lift_ban(&self, request: LiftBanRequest) -> Result<LiftBanResponse, Status> {
+        let (by, reason) = (self.caller.by(request.by)?, self.redact("reason", request.reason));
+        Ok(self.control().lift_ban(LiftBanRequest { by, reason, ..request }).await?)
+    }
+
+    /// A credential may be revoked while the call waits.
+    pub async fn read_feed(&self, request: ReadFeedRequest) -> Result<ReadFeedResponse, Status> {
+        let page = self.reader.read_feed(request, &self.stopping).await?;
+        self.access.recheck(&self.caller).await.map(|()| page)
     }
 
     pub fn watch(

@@ -135,6 +135,42 @@ impl ledger_service_server::LedgerService for Api {
         Ok(Response::new(self.call(request.extensions())?.watch(request.into_inner())?.boxed()))
     }
 
+    async fn settle(&self, request: Request<SettleRequest>) -> Reply<SettleResponse> {
+        self.call(request.extensions())?.settle(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn get_limits(&self, request: Request<GetLimitsRequest>) -> Reply<GetLimitsResponse> {
+        Ok(Response::new(self.call(request.extensions())?.control().limits().await?))
+    }
+
+    async fn set_ceilings(&self, request: Request<SetCeilingsRequest>) -> Reply<SetCeilingsResponse> {
+        self.call(request.extensions())?.set_ceilings(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn set_prices(&self, request: Request<SetPricesRequest>) -> Reply<SetPricesResponse> {
+        self.call(request.extensions())?.set_prices(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn ban(&self, request: Request<BanRequest>) -> Reply<BanResponse> {
+        self.call(request.extensions())?.ban(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn lift_ban(&self, request: Request<LiftBanRequest>) -> Reply<LiftBanResponse> {
+        self.call(request.extensions())?.lift_ban(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn get_mandate(&self, request: Request<GetMandateRequest>) -> Reply<GetMandateResponse> {
+        Ok(Response::new(self.call(request.extensions())?.control().mandate(request.into_inner()).await?))
+    }
+
+    async fn read_feed(&self, request: Request<ReadFeedRequest>) -> Reply<ReadFeedResponse> {
+        self.call(request.extensions())?.read_feed(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn get_overview(&self, request: Request<GetOverviewRequest>) -> Reply<GetOverviewResponse> {
+        Ok(Response::new(self.call(request.extensions())?.reader.overview(request.into_inner()).await?))
+    }
+
     async fn erase(&self, request: Request<EraseRequest>) -> Reply<EraseResponse> {
         self.call(request.extensions())?.erase(request.into_inner()).await.map(Response::new)
     }

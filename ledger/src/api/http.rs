@@ -48,6 +48,15 @@ pub(crate) fn routes() -> Router<Api> {
         .route("/v1/goals/{goal}/in-flight", get(in_flight))
         .route("/v1/goals/{goal}/answer", post(answer))
         .route("/v1/goals/{goal}/stop", post(stop))
+        .route("/v1/goals/{goal}/settle", post(settle))
+        .route("/v1/limits", get(limits))
+        .route("/v1/ceilings", post(set_ceilings))
+        .route("/v1/prices", post(set_prices))
+        .route("/v1/bans", post(ban))
+        .route("/v1/bans/{id}/lift", post(lift_ban))
+        .route("/v1/mandates/{mandate}", get(mandate))
+        .route("/v1/feed", get(feed))
+        .route("/v1/overview", get(overview))
         .route("/v1/authorize", post(authorize))
         .route("/v1/held-requests", get(held))
         .route("/v1/erase", post(erase))
@@ -184,6 +193,42 @@ async fn answer(call: Call, goal: FromPath<String>, body: FromBody) -> Reply<Ans
 
 async fn stop(call: Call, goal: FromPath<String>, body: FromBody) -> Reply<StopResponse> {
     Ok(Json(call.stop(StopRequest { goal: goal?.0, ..message(body)? }).await?))
+}
+
+async fn settle(call: Call, goal: FromPath<String>, body: FromBody) -> Reply<SettleResponse> {
+    Ok(Json(call.settle(SettleRequest { goal: goal?.0, ..message(body)? }).await?))
+}
+
+async fn limits(call: Call) -> Reply<GetLimitsResponse> {
+    Ok(Json(call.control().limits().await?))
+}
+
+async fn set_ceilings(call: Call, body: FromBody) -> Reply<SetCeilingsResponse> {
+    Ok(Json(call.set_ceilings(message(body)?).await?))
+}
+
+async fn set_prices(call: Call, body: FromBody) -> Reply<SetPricesResponse> {
+    Ok(Json(call.set_prices(message(body)?).await?))
+}
+
+async fn ban(call: Call, body: FromBody) -> Reply<BanResponse> {
+    Ok(Json(call.ban(message(body)?).await?))
+}
+
+async fn lift_ban(call: Call, id: FromPath<String>, body: FromBody) -> Reply<LiftBanResponse> {
+    Ok(Json(call.lift_ban(LiftBanRequest { id: id?.0, ..message(body)? }).await?))
+}
+
+async fn mandate(call: Call, name: FromPath<String>, query: FromQuery<GetMandateRequest>) -> Reply<GetMandateResponse> {
+    Ok(Json(call.control().mandate(GetMandateRequest { mandate: name?.0, ..query?.0 }).await?))
+}
+
+async fn feed(call: Call, query: FromQuery<ReadFeedRequest>) -> Reply<ReadFeedResponse> {
+    Ok(Json(call.read_feed(query?.0).await?))
+}
+
+async fn overview(Call { reader, .. }: Call, query: FromQuery<GetOverviewRequest>) -> Reply<GetOverviewResponse> {
+    Ok(Json(reader.overview(query?.0).await?))
 }
 
 async fn inclusion(Call { reader, .. }: Call, path: FromPath<(String, u32)>) -> Reply<GetInclusionProofResponse> {

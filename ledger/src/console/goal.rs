@@ -127,7 +127,7 @@ impl Visit {
                 summary,
                 stoppers,
                 path: judged.path_to(&branch)?,
-                is_moving: judged.is_awaiting(),
+                is_moving: judged.next_deadline().is_some(),
                 has_gaps: judged.has_gaps(),
                 late: reported_late(judged),
             };

@@ -3,6 +3,7 @@
 use std::sync::{Arc, mpsc};
 
 use bytes::Bytes;
+use counterfoil_forest::Table;
 use counterfoil_proto::{
     event::Event,
     ledger::{Ack, AuthorizeResponse, Refusal, Stored, ack},
@@ -18,7 +19,10 @@ use super::{
     secrets::Sent,
     sequence::{Outcomes, Sequenced},
 };
-use crate::{Cause, RequestError, storage::Groups};
+use crate::{
+    Cause, RequestError,
+    storage::{Groups, disk::rows::Changes},
+};
 
 /// The most that may wait for a commit, over all streams.
 const BYTES_IN_FLIGHT: usize = 64 << 20;
@@ -34,7 +38,19 @@ pub(super) struct Append {
     _room: OwnedSemaphorePermit,
 }
 
+/// Changes to rows that no event or decision depends on. They are made only if one row is still as it was when they were worked out.
+pub(crate) struct Guarded {
+    pub changes: Changes,
+    pub table: Table,
+    pub key: &'static [u8],
+    pub row: Option<Vec<u8>>,
+}
+
+/// With where to say whether they were made.
+pub(super) type Rows = (Guarded, oneshot::Sender<Result<bool, RequestError>>);
+
 pub(super) enum Job {
+    Rows(Rows),
     Append(Box<Append>),
     Command(Box<dyn Command>),
     /// One that has been checked, with the size of its checkpoint.
@@ -98,6 +114,13 @@ impl Intake {
     /// Has a `cosignature` of the checkpoint of `size` stored. Nobody waits for that.
     pub(crate) fn cosigned(&self, size: u64, cosignature: Signature) {
         drop(self.jobs.send(Job::Cosignature(size, cosignature)));
+    }
+
+    /// Commits `guarded`, even while the ledger is paused, and says whether its guard held.
+    pub(crate) async fn write(&self, guarded: Guarded) -> Result<bool, RequestError> {
+        let (reply, answer) = oneshot::channel();
+        drop(self.jobs.send(Job::Rows((guarded, reply))));
+        answer.await.map_err(|_| stopped())?
     }
 
     /// Queues `batch` once there is room. Batches are committed in the order in which this returns.

@@ -16,6 +16,8 @@ mod secrets;
 mod sequence;
 mod sequencer;
 
+pub(crate) use counts::TOPICS;
+pub(crate) use intake::Guarded;
 pub use intake::{Intake, Pending};
 pub(crate) use progress::{Fault, Pause, Progress};
 pub(crate) use replica::Replica;

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Buf;
 use counterfoil_forest::{Error, Forest};
+use counterfoil_proto::event::Prices;
 use counterfoil_redact::Redactor;
 use counterfoil_service::RESTORED;
 use counterfoil_tlog::GoalKey;
@@ -35,6 +36,10 @@ pub(crate) struct Replica {
     pub progress: watch::Sender<Progress>,
     /// The number of the last notice that is on disk.
     pub noticed: watch::Sender<u64>,
+    /// Changes whenever this ledger has added to the feed.
+    pub alerted: watch::Sender<()>,
+    /// The prices that are on disk, once this ledger leads.
+    pub prices: watch::Sender<Arc<Prices>>,
     pub counts: Counts,
     pub secrets: Arc<Secrets>,
     /// Cancelled when only a new start can mend the store, or say what is wrong with it.
@@ -61,6 +66,8 @@ impl Replica {
             scheduler,
             progress,
             noticed,
+            alerted: watch::Sender::default(),
+            prices: watch::Sender::default(),
             counts: Counts::default(),
             secrets: Arc::new(Secrets { redactor, ..Secrets::default() }),
             fatal: CancellationToken::new(),
@@ -115,7 +122,16 @@ impl Replica {
         self.scheduler.blocking(move || Ok(replica.storage.with(|forest| work(&replica, forest))?)).await
     }
 
-    /// The same for work on one `goal`, which is checked if the work meets damage.
+    /// The same for work that should give way to all other.
+    pub async fn in_background<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self, &Forest) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, RequestError> {
+        let replica = self.clone();
+        self.scheduler.background(move || Ok(replica.storage.with(|forest| work(&replica, forest))?)).await
+    }
+
+    /// The same as [`Self::with`], for work on one `goal`, which is checked if the work meets damage.
     pub async fn with_goal<T: Send + 'static>(
         self: &Arc<Self>,
         goal: GoalKey,

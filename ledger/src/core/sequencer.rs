@@ -18,11 +18,17 @@ use super::{
     Fault, Intake, Pause, Replica,
     decide::{Command, State, Transaction},
     deferred::Deferred,
-    intake::{Append, Job},
+    intake::{Append, Job, Rows},
     lead::Standby,
     sequence::{Outcomes, Writer, publish},
 };
-use crate::{Cause, RequestError, Tuning, storage::Point};
+use crate::{
+    Cause, RequestError, Tuning,
+    storage::{
+        Point,
+        disk::rows::{FEED_FROM, SETTINGS},
+    },
+};
 
 /// How often a failed disk or bucket is tried again.
 const RETRY: Duration = Duration::from_secs(1);
@@ -46,6 +52,8 @@ pub struct Sequencer {
     deferred: Deferred,
     /// Those that are not committed yet, by their checkpoint's size.
     cosignatures: BTreeMap<u64, Vec<Signature>>,
+    /// Those of this step, each with whether it has been staged.
+    rows: Vec<(Rows, bool)>,
     last_step: Duration,
     last_checkpoint: Option<Duration>,
     next_retry: Duration,
@@ -69,6 +77,7 @@ impl Sequencer {
             commands: Vec::new(),
             deferred: Deferred::default(),
             cosignatures: BTreeMap::new(),
+            rows: Vec::new(),
             last_step: Duration::ZERO,
             last_checkpoint: None,
             next_retry: Duration::ZERO,
@@ -140,6 +149,7 @@ impl Sequencer {
             match job {
                 Job::Append(append) => appends.push(*append),
                 Job::Command(command) => self.commands.push(command),
+                Job::Rows(rows) => self.rows.push((rows, false)),
                 Job::Cosignature(size, new) => {
                     let known = self.cosignatures.entry(size).or_default();
                     let name = |signature: &Signature| signature.as_cosignature().map(|(name, _)| name.to_owned());
@@ -150,6 +160,10 @@ impl Sequencer {
         }
         let appends = self.deferred.admit(appends, self.locked());
         let committed = self.commit(&appends);
+        // Rows that were staged are answered once they are synced, so these have failed.
+        for ((_, reply), _) in self.rows.drain(..) {
+            drop(reply.send(committed.as_ref().map(|_| false).map_err(Clone::clone)));
+        }
         let synced = committed.as_ref().map(drop).map_err(Clone::clone);
         self.commands = take(&mut self.commands).into_iter().filter_map(|it| it.finish(synced.clone())).collect();
         match committed {
@@ -189,7 +203,13 @@ impl Sequencer {
         let Some((mut writer, mut state)) = self.writer.take() else { return Err(trouble()) };
         let committed = replica.storage.store.with(|forest| {
             let witnessed = self.stage_cosignatures(forest, &mut writer)?;
-            // A ledger that is paused still stores what its witnesses say.
+            for ((guarded, _), is_staged) in &mut self.rows {
+                *is_staged = writer.rows.get(forest, guarded.table, guarded.key).is_ok_and(|row| row == guarded.row);
+                if *is_staged {
+                    writer.rows.append(&mut guarded.changes);
+                }
+            }
+            // A ledger that is paused still stores what its witnesses say, and its alarms.
             let outcomes = match progress.pause {
                 Some(_) => writer.commit_rows(&replica, forest).map(|()| None)?,
                 None => Some(self.transact(forest, &mut writer, &mut state, appends)?),
@@ -199,6 +219,7 @@ impl Sequencer {
         self.writer = Some((writer, state));
         let (witnessed, outcomes) = committed.map_err(|error| self.fail(&error))?;
         self.cosignatures.clear();
+        self.rows.drain(..).for_each(|((_, reply), is_staged)| drop(reply.send(Ok(is_staged))));
         // Before anything is acknowledged, so that a read that follows an acknowledgement sees its event.
         self.announce(witnessed);
         outcomes.ok_or_else(trouble)
@@ -225,6 +246,10 @@ impl Sequencer {
     ) -> Result<Vec<Outcomes>, Error> {
         let (replica, clock) = (&self.replica, &self.replica.clock);
         let (published, committed, started) = (writer.published(), writer.committed(), clock.monotonic());
+        if !state.has_feed && appends.len() + self.commands.len() > 0 {
+            writer.rows.put(SETTINGS, FEED_FROM, published.size.to_be_bytes());
+            state.has_feed = true;
+        }
         let outcomes: Vec<Outcomes> =
             appends.iter().map(|job| writer.stage(replica, forest, &job.batch)).collect::<Result<_, _>>()?;
         self.is_busy = Transaction::new(replica, forest, writer, state, self.last_write).run(&mut self.commands)?;
@@ -284,6 +309,7 @@ impl Sequencer {
     fn announce(&self, witnessed: Point) {
         let Some((writer, state)) = &self.writer else { return };
         self.replica.noticed.send_if_modified(|last| std::mem::replace(last, state.noticed) != state.noticed);
+        self.replica.prices.send_replace(writer.limits.prices.clone());
         let witnessed = if self.replica.checkpoints.needs_nobody() { writer.published() } else { witnessed };
         self.replica.progress.send_modify(|progress| {
             (progress.committed, progress.published, progress.fault) = (writer.committed(), writer.published(), None);

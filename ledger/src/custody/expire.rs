@@ -114,8 +114,9 @@ impl Custody {
         let arrivals = read.await?;
         let found = self.reader.consult_all(&goal, move |state, contents| {
             let (mut due, mut next, mut is_early) = (Vec::new(), None::<u64>, false);
-            for fact in state.facts().iter().filter(|fact| state.fields(fact.event.index) > 0) {
-                let Some(retention) = state.retention(fact.event.index, policy) else { continue };
+            let retentions = state.retentions(policy, contents);
+            for (fact, retention) in state.facts().iter().zip(retentions) {
+                let Some(retention) = retention.filter(|_| state.fields(fact.event.index) > 0) else { continue };
                 let (received, span) = (time::to_nanos(&fact.received.unwrap_or_default()), rows::nanos(retention));
                 let expiry = match arrivals.start_of_retention(fact.event.index, received) {
                     Some(start) => start.saturating_add(span),

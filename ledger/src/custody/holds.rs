@@ -29,7 +29,7 @@ impl Custody {
         let goals = self.find_all(&request.goals).await?;
         let place = move |transaction: &mut Transaction<'_>| {
             transaction.open(&goals)?;
-            let placed = event::Hold { id: transaction.new_hold_id("hold"), by: request.by.clone() };
+            let placed = event::Hold { id: transaction.new_id("hold"), by: request.by.clone() };
             for goal in &goals {
                 transaction.record(goal, Kind::HoldPlaced(placed.clone()), &request.reason)?;
             }
@@ -110,12 +110,6 @@ fn within(forest: &Forest, groups: &Groups, row: Option<Vec<u8>>) -> Result<Opti
 }
 
 impl Transaction<'_> {
-    /// An id that people can read out, and that sorts by its day.
-    pub(super) fn new_hold_id(&self, sort: &str) -> String {
-        let today = jiff::Timestamp::from_second(self.replica.clock.seconds() as i64).unwrap_or_default();
-        format!("{sort}-{}-{}", today.strftime("%Y%m%d"), hex::encode(self.replica.storage.machine.random::<4>()))
-    }
-
     pub(super) fn hold(&self, id: &str) -> Result<Option<Hold>, Unanswered> {
         let row = self.writer.rows.get(self.forest, HOLDS, id.as_bytes())?;
         Ok(within(self.forest, &self.groups, row)?)

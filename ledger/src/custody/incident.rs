@@ -190,7 +190,7 @@ impl Transaction<'_> {
         by: &str,
     ) -> Result<Hold, Unanswered> {
         let new = || Hold {
-            id: self.new_hold_id("incident"),
+            id: self.new_id("incident"),
             by: by.to_owned(),
             time: Some(self.replica.clock.timestamp()),
             ..Hold::default()

@@ -2,6 +2,7 @@
 
 use counterfoil_forest::{self as forest, Error, Forest, Listing, page_size};
 use counterfoil_proto::{
+    event::{Event, event::Kind},
     ledger::{GetGoalResponse, Goal, ListGoalsRequest, ListGoalsResponse, Order},
     time,
 };
@@ -26,13 +27,17 @@ use crate::{
 /// events than the last of these is listed.
 const LOOKS: [u32; 3] = [1, 32, 4096];
 
+fn is_plain(event: Event) -> bool {
+    matches!(event.kind, Some(Kind::Limits(_) | Kind::Directive(_))) || is_plain_span(&event)
+}
+
 fn is_plain_trace(forest: &Forest, tree_id: u64, events: u32) -> Result<bool, Error> {
     let (mut records, mut hashes) = (journal::Records::new(forest), forest.tree(tree_id));
     let mut start = 0;
     for end in LOOKS.map(|look| u64::from(look.min(events))) {
         for (slot, index) in Slot::read(&mut hashes, start..end)?.into_iter().zip(start..) {
             let (record, _) = records.read_proven(slot, hashes.segment(index)?.leaf(index))?;
-            if !read_record(record).map_err(damaged)?.event.is_some_and(|event| is_plain_span(&event)) {
+            if !read_record(record).map_err(damaged)?.event.is_some_and(is_plain) {
                 return Ok(false);
             }
         }
@@ -52,16 +57,8 @@ fn about(forest: &Forest, groups: &Groups, subject: &str) -> Result<Vec<forest::
     keys.filter_map(|key| groups.goal(forest, key).transpose()).collect()
 }
 
-/// One page of the goals of `groups`, or of those about a `subject`, and the position of the next.
-fn list(
-    forest: &Forest,
-    groups: &Groups,
-    subject: &str,
-    listing: &Listing<'_>,
-) -> Result<(Vec<forest::Goal>, String), Error> {
-    if !subject.is_empty() {
-        return listing.page_of(about(forest, groups, subject)?);
-    }
+/// One page of the goals of `groups`, and the position of the next.
+fn list(forest: &Forest, groups: &Groups, listing: &Listing<'_>) -> Result<(Vec<forest::Goal>, String), Error> {
     if groups.are_all() {
         return forest.list(listing);
     }
@@ -83,6 +80,16 @@ fn list(
     }
 }
 
+pub(super) fn listing(request: &ListGoalsRequest) -> Listing<'_> {
+    Listing {
+        since: request.since.as_ref().map(time::to_nanos),
+        until: request.until.as_ref().map(time::to_nanos),
+        order: if request.order() == Order::Newest { forest::Order::NewestFirst } else { forest::Order::OldestFirst },
+        page_size: request.page_size,
+        page_token: &request.page_token,
+    }
+}
+
 impl Reader {
     pub(crate) async fn list_goals(&self, request: ListGoalsRequest) -> Result<ListGoalsResponse, RequestError> {
         let page_token = self.page_position("goals", &request.page_token)?;
@@ -101,24 +108,12 @@ impl Reader {
         if request.page_token.is_empty() {
             self.catch_up().await;
         }
-        let (filters, groups) = (request.clone(), self.groups.clone());
+        if is_search(&request) {
+            return self.search(request).await;
+        }
+        let groups = self.groups.clone();
         let page = self.replica.with(move |replica, forest| {
-            let (goals, next_page_token) = list(
-                forest,
-                &groups,
-                &request.subject,
-                &Listing {
-                    since: request.since.as_ref().map(time::to_nanos),
-                    until: request.until.as_ref().map(time::to_nanos),
-                    order: if request.order() == Order::Newest {
-                        forest::Order::NewestFirst
-                    } else {
-                        forest::Order::OldestFirst
-                    },
-                    page_size: request.page_size,
-                    page_token: &request.page_token,
-                },
-            )?;
+            let (goals, next_page_token) = list(forest, &groups, &listing(&request))?;
             let mut listed = Vec::with_capacity(goals.len());
             for found in goals {
                 let mut goal = named(&found);
@@ -133,15 +128,12 @@ impl Reader {
                     Err(error @ Error::Damaged(_)) => replica.storage.damage.suspect(Some(found.key), &error),
                     Err(error) => return Err(error),
                 }
-                listed.push((found, goal));
+                listed.push(goal);
             }
             Ok((listed, next_page_token))
         });
         let (goals, next_page_token) = page.await?;
-        if is_search(&filters) {
-            return self.search(&filters, goals, next_page_token).await;
-        }
-        Ok(ListGoalsResponse { goals: goals.into_iter().map(|(_, goal)| goal).collect(), next_page_token })
+        Ok(ListGoalsResponse { goals, next_page_token, ..ListGoalsResponse::default() })
     }
 
     pub(crate) async fn get_goal(&self, name: &str) -> Result<GetGoalResponse, RequestError> {
@@ -155,7 +147,7 @@ impl Reader {
 }
 
 /// What is known of `goal` without reading it.
-fn named(goal: &forest::Goal) -> Goal {
+pub(super) fn named(goal: &forest::Goal) -> Goal {
     let (id, first_seen) = (String::from_utf8_lossy(&goal.label).into_owned(), Some(time::from_nanos(goal.tree_id)));
     Goal { goal: id, key: goal.key.to_string(), first_seen, ..Goal::default() }
 }

@@ -19,7 +19,7 @@ use crate::{
 
 impl Reading {
     /// Continues the goal with the tree `tree_id` up to so many `events`, and gives it to `ask`.
-    fn consult<T>(
+    pub fn consult<T>(
         &mut self,
         storage: &Storage,
         forest: &Forest,

@@ -18,14 +18,14 @@ const IDLE: Duration = Duration::from_secs(10 * 60);
 
 /// A goal as far as it has been read.
 #[derive(Default)]
-pub(super) struct Reading {
+pub(crate) struct Reading {
     pub state: GoalState,
     /// Where each of its events lies.
     pub slots: Vec<Slot>,
 }
 
 impl Reading {
-    fn footprint(&self) -> usize {
+    pub fn footprint(&self) -> usize {
         self.state.footprint() + self.slots.capacity() * size_of::<Slot>()
     }
 }

@@ -2,8 +2,10 @@
 
 mod events;
 mod evidence;
+mod feed;
 mod goals;
 mod health;
+pub(crate) mod index;
 mod judged;
 mod kept;
 mod oversight;
@@ -18,6 +20,7 @@ use counterfoil_record::limits;
 use counterfoil_tlog::GoalKey;
 pub(crate) use events::{entries, shows_content};
 use kept::KeptGoals;
+pub(crate) use kept::Reading;
 pub(crate) use paging::PASSED_OVER;
 use tokio::sync::Semaphore;
 

@@ -53,7 +53,8 @@ impl Reader {
                     return Ok(ControlFlow::Break(()));
                 }
                 *(if is_own { &mut seen } else { &mut passed_over }) += 1;
-                let is_theirs = request.approver.is_empty() || held.approvers.contains(&request.approver);
+                let is_theirs = request.approver.is_empty()
+                    || held.approvers.contains(&request.approver) && !held.approved_by.contains(&request.approver);
                 if is_own && is_theirs && goal.is_none_or(|goal| goal == GoalKey::of(&held.goal)) {
                     bytes += held.encoded_len();
                     page.requests.push(held);

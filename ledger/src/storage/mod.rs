@@ -9,6 +9,7 @@ pub(crate) mod disk;
 mod fetch;
 mod groups;
 mod joining;
+pub(crate) mod limits;
 mod mend;
 mod reader;
 mod scrub;

@@ -77,8 +77,12 @@ impl Forest {
     /// The goal with this key.
     pub fn goal(&self, key: GoalKey) -> Result<Option<Goal>, Error> {
         let Some(tree_id) = self.tree_id(key)? else { return Ok(None) };
-        let row = self.get(Table::GOALS_BY_TREE_ID, &tree_id.to_be_bytes())?;
-        decode_goal(tree_id, &row.unwrap_or_default()).map(Some)
+        self.goal_with_tree(tree_id).map(Some)
+    }
+
+    /// The goal with the tree `tree_id`, which must exist.
+    pub fn goal_with_tree(&self, tree_id: u64) -> Result<Goal, Error> {
+        decode_goal(tree_id, &self.get(Table::GOALS_BY_TREE_ID, &tree_id.to_be_bytes())?.unwrap_or_default())
     }
 
     /// The tree of the goal with the tree `tree_id`.

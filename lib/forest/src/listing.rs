@@ -45,7 +45,7 @@ impl Goal {
 
 impl Listing<'_> {
     /// The tree ids that the page may have.
-    fn tree_ids(&self) -> Result<RangeInclusive<u64>, Error> {
+    pub fn tree_ids(&self) -> Result<RangeInclusive<u64>, Error> {
         let (mut first, mut last) = (self.since.unwrap_or(0), self.until.unwrap_or(u64::MAX).saturating_sub(1));
         if !self.page_token.is_empty() {
             let foreign = |_| Error::BadRequest("page_token is not one that this listing gave".into());
@@ -59,7 +59,7 @@ impl Listing<'_> {
     }
 
     /// One page of these `goals`, and the token of the next, which is empty if there is none.
-    pub fn page_of(&self, mut goals: Vec<Goal>) -> Result<(Vec<Goal>, String), Error> {
+    fn page_of(&self, mut goals: Vec<Goal>) -> Result<(Vec<Goal>, String), Error> {
         let (tree_ids, size) = (self.tree_ids()?, page_size(self.page_size));
         goals.retain(|goal| tree_ids.contains(&goal.tree_id));
         goals.sort_by_key(|goal| if self.order == Order::OldestFirst { goal.tree_id } else { !goal.tree_id });

@@ -2,9 +2,11 @@
 
 use counterfoil_proto::{
     Timestamp,
-    event::{Handover, Record, Step, ToolCall, Traced, Unread, event::Kind},
+    event::{Cost, Handover, Price, Record, Step, ToolCall, Traced, Unread, event::Kind},
     ledger::Reference,
 };
+
+use crate::price::priced;
 
 /// What a record says, without its goal, its nonce and its commitments.
 #[derive(Clone, Default)]
@@ -35,6 +37,8 @@ pub struct Fact {
     pub span: String,
     /// Present if it was read from a trace or a log.
     pub traced: Option<Box<Traced>>,
+    /// For a step, its model's price, if the ledger had prices.
+    pub price: Option<Box<Price>>,
     /// `None` for a kind that this version does not know.
     pub kind: Option<Kind>,
 }
@@ -63,6 +67,7 @@ impl Fact {
             has_arguments: record.commitments.iter().any(|field| field.name == "arguments"),
             span: event.span,
             traced: event.traced,
+            price: record.price,
             kind: event.kind,
         }
     }
@@ -80,6 +85,11 @@ impl Fact {
     /// The step that it reports.
     pub fn step(&self) -> Option<&Step> {
         if let Some(Kind::Step(step)) = &self.kind { Some(step) } else { None }
+    }
+
+    /// What that step says that it cost, with its tokens at the ledger's price.
+    pub fn step_cost(&self) -> Option<Cost> {
+        Some(priced(self.step()?.cost.clone()?, self.price.as_deref()))
     }
 
     /// What it looks like, if it is a span that could not be read.

@@ -10,6 +10,7 @@ mod fit;
 pub mod limits;
 mod newer;
 pub mod pattern;
+pub mod price;
 mod rebuild;
 mod record;
 mod refusal;
@@ -30,5 +31,6 @@ pub use record::{
 pub use refusal::{conflict, damaged_goal, forbidden, malformed, too_large};
 pub use sender::{Sender, speaks_for};
 pub use validate::{
-    identifier, own_event, validate, validate_grace, validate_money, validate_order, validate_scope, within,
+    identifier, own_event, validate, validate_ban, validate_ceiling, validate_ceilings, validate_grace, validate_money,
+    validate_order, validate_price, validate_prices, validate_scope, within,
 };

@@ -36,3 +36,11 @@ pub const GRACE_SECONDS: i64 = 3600;
 pub const REASON_BYTES: usize = 64 << 10;
 /// Goals in one legal hold, incident or extract.
 pub const HOLD_GOALS: usize = 100;
+/// People who must approve one request.
+pub const APPROVAL_PEOPLE: u32 = 8;
+/// Bytes in the ceilings of one group, or in those for all. Each goal holds a copy.
+pub const CEILINGS_BYTES: usize = 64 << 10;
+/// Bytes in the prices.
+pub const PRICES_BYTES: usize = 128 << 10;
+/// Bans that are in force for one group, or for all.
+pub const BANS: usize = 50;

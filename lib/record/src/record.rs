@@ -9,14 +9,14 @@ use std::{collections::BTreeMap, mem::take, sync::Arc};
 use bytes::{BufMut, Bytes};
 use counterfoil_proto::{
     Timestamp,
-    event::{Commitment, Event, Record},
+    event::{Commitment, Event, Prices, Record},
     ledger::Refusal,
 };
 use counterfoil_tlog::Hash;
 use prost::Message;
 use rand::{CryptoRng, RngExt};
 
-use crate::{Sender, difference::first_difference, limits, too_large};
+use crate::{Sender, difference::first_difference, limits, price::price_for, too_large};
 
 const VERSION: u8 = 1;
 const ERASED: &[u8; 12] = b"erased-field";
@@ -58,6 +58,8 @@ pub struct Stamp {
     pub sender: Arc<Sender>,
     /// Whether it came as a request to go ahead.
     pub asked: bool,
+    /// The ledger's prices at that time.
+    pub prices: Arc<Prices>,
 }
 
 /// The commitment to one content field.
@@ -99,6 +101,7 @@ pub fn seal_with(
     take(&mut event.binary_content).into_iter().for_each(|(name, data)| commit(name, &data, true));
 
     let record = Record {
+        price: price_for(&stamp.prices, &event),
         event: Some(event),
         nonce: Bytes::copy_from_slice(&random.random::<[u8; 16]>()),
         received_time: Some(stamp.received_time),

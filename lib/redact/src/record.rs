@@ -1,6 +1,6 @@
 //! The texts of an event that go into its record, apart from its ids.
 
-use counterfoil_proto::event::{Agent, Event, Names, Opened, Scope, bound::Limit, event::Kind};
+use counterfoil_proto::event::{Agent, Bound, Event, Names, Opened, Scope, bound::Limit, event::Kind};
 
 /// What a text of a record is.
 #[derive(Clone, Copy)]
@@ -93,15 +93,22 @@ fn scope(scope: &mut Option<Scope>, visit: Visit<'_>) {
     identities("approvers", items(&mut scope.approvers), visit);
     each(scope.data_policy.iter_mut().flat_map(|policy| items(&mut policy.purposes)), visit);
     for planned in scope.intent.iter_mut().flat_map(|plan| &mut plan.items) {
-        visit(&mut planned.action, Role::Name);
-        for bound in &mut planned.bounds {
-            visit(&mut bound.argument, Role::Name);
-            let values = match &mut bound.limit {
-                Some(Limit::OneOf(values)) => &mut values.items[..],
-                Some(Limit::Exact(value)) => std::slice::from_mut(value),
-                _ => &mut [],
-            };
-            values.iter_mut().for_each(|value| visit(value, Role::Bound(&bound.argument)));
-        }
+        bounded(&mut planned.action, &mut planned.bounds, visit);
+    }
+    for rule in scope.approvals.iter_mut().flat_map(|rules| &mut rules.items) {
+        bounded(&mut rule.action, &mut rule.unless, visit);
+    }
+}
+
+fn bounded(action: &mut String, bounds: &mut [Bound], visit: Visit<'_>) {
+    visit(action, Role::Name);
+    for bound in bounds {
+        visit(&mut bound.argument, Role::Name);
+        let values = match &mut bound.limit {
+            Some(Limit::OneOf(values)) => &mut values.items[..],
+            Some(Limit::Exact(value)) => std::slice::from_mut(value),
+            _ => &mut [],
+        };
+        values.iter_mut().for_each(|value| visit(value, Role::Bound(&bound.argument)));
     }
 }

@@ -9,7 +9,7 @@ use counterfoil_proto::{
 };
 
 use crate::{
-    rule::{Breach, Rule, Rules},
+    rule::{Breach, Rule, Rules, Standing},
     tree::{Item, Tree},
 };
 
@@ -92,6 +92,17 @@ impl Findings {
         self.tally.iter().map(|(rule, (_, count))| (rule.to_string(), *count)).collect()
     }
 
+    /// What is broken, each with whether that is for good, and not only until something that is missing arrives.
+    pub fn failures(&self, tree: &Tree) -> Vec<(Finding, bool)> {
+        let certain = self.groups.iter().filter(|group| group.breach.is_certain());
+        certain.map(|group| (group.finding(tree), group.breach.standing == Standing::Broken)).collect()
+    }
+
+    /// How many rules each item breaks, in no order.
+    pub fn by_item(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.broken.iter().map(|(item, rules)| (*item, rules.iter().count()))
+    }
+
     pub fn verdict(&self) -> Verdict {
         match (self.tally.is_empty(), self.groups.is_empty()) {
             (false, _) => Verdict::Fail,
@@ -153,7 +164,7 @@ impl Tree {
     }
 
     /// The person, and the agents from the top down to the holder of `branch`.
-    pub(crate) fn path(&self, branch: usize) -> Vec<String> {
+    pub fn path(&self, branch: usize) -> Vec<String> {
         const MOST: usize = 32;
         let (short, length) = (|name: &str| format!("{name:.64}"), self.branches[branch].depth as usize + 1);
         let upward = self.upward(branch).take(if length < MOST { length } else { MOST - 3 });

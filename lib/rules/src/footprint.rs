@@ -6,7 +6,8 @@
 use std::collections::HashMap;
 
 use counterfoil_proto::event::{
-    Decided, Grants, Handover, Names, Opened, Plan, Scope, ToolCall, Traced, bound::Limit, event::Kind,
+    ApprovalRules, Bound, Decided, Grants, Handover, Limits, Names, Opened, Plan, Scope, ToolCall, Traced,
+    bound::Limit, event::Kind,
 };
 use counterfoil_record::Fact;
 use prost::Message;
@@ -58,14 +59,33 @@ impl Footprint for Grants {
     }
 }
 
+fn of_bounds(bounds: &Vec<Bound>) -> usize {
+    let limits = bounds.iter().map(|bound| match &bound.limit {
+        Some(Limit::OneOf(values)) => values.lists(),
+        _ => 2 * BLOCK,
+    });
+    entries(bounds) + limits.sum::<usize>()
+}
+
 impl Footprint for Plan {
     fn lists(&self) -> usize {
-        let limits = self.items.iter().flat_map(|planned| &planned.bounds).map(|bound| match &bound.limit {
-            Some(Limit::OneOf(values)) => values.lists(),
-            _ => 2 * BLOCK,
+        entries(&self.items) + self.items.iter().map(|planned| of_bounds(&planned.bounds)).sum::<usize>()
+    }
+}
+
+impl Footprint for ApprovalRules {
+    fn lists(&self) -> usize {
+        entries(&self.items) + self.items.iter().map(|rule| of_bounds(&rule.unless)).sum::<usize>()
+    }
+}
+
+impl Footprint for Limits {
+    fn lists(&self) -> usize {
+        let ceilings = self.ceilings.iter().flat_map(|set| &set.items).map(|ceiling| {
+            let tools = ceiling.capabilities.iter().map(|capability| entries(&capability.tools));
+            size_of_val(ceiling) + lists(&ceiling.scope) + entries(&ceiling.capabilities) + tools.sum::<usize>()
         });
-        let bounds = self.items.iter().map(|planned| entries(&planned.bounds));
-        entries(&self.items) + bounds.chain(limits).sum::<usize>()
+        ceilings.sum::<usize>() + entries(&self.bans)
     }
 }
 
@@ -73,7 +93,7 @@ impl Footprint for Scope {
     fn lists(&self) -> usize {
         let purposes = self.data_policy.as_ref().map_or(0, |policy| lists(&policy.purposes));
         let names = lists(&self.deny) + lists(&self.approvers) + lists(&self.contacts) + purposes;
-        lists(&self.allow) + lists(&self.intent) + names
+        lists(&self.allow) + lists(&self.intent) + lists(&self.approvals) + names
     }
 }
 
@@ -107,6 +127,7 @@ fn of_kind(kind: &Kind) -> usize {
         Kind::Opened(opened) => return opened.footprint(),
         Kind::Handover(handover) => return handover.footprint(),
         Kind::Decided(decided) => return decided.footprint(),
+        Kind::Limits(limits) => return limits.footprint(),
         Kind::Approval(approval) | Kind::Answered(approval) => size_of_val(&**approval) + lists(&approval.scope),
         Kind::ToolCall(ToolCall { tool, call_id, reversal_tool, reverses, approval, capability, alias, .. }) => {
             return 2 * BLOCK + of_texts([tool, call_id, reversal_tool, reverses, approval, capability, alias]);
@@ -134,6 +155,7 @@ pub(crate) fn of_fact(fact: &Fact) -> usize {
         + of_vec(speaks_for)
         + of_vec(subjects)
         + traced.as_ref().map_or(0, |traced| traced.footprint())
+        + fact.price.as_ref().map_or(0, |price| size_of_val(&**price) + 4 * BLOCK)
         + kind.as_ref().map_or(0, of_kind)
 }
 

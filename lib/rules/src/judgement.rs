@@ -138,6 +138,16 @@ impl Judgement {
         self.findings.list(&self.tree, |item| self.reach(branch).contains(&self.position(item)))
     }
 
+    /// What is broken in the goal, each with whether that is for good, and not only until something that is missing arrives.
+    pub fn failures(&self) -> Vec<(Finding, bool)> {
+        self.findings.failures(&self.tree)
+    }
+
+    /// Each item that breaks any rule, with how many it breaks, in no order.
+    pub fn breakers(&self) -> impl Iterator<Item = (&Item, usize)> {
+        self.findings.by_item().map(|(item, rules)| (&self.tree.items[item], rules))
+    }
+
     /// How often each rule is broken.
     pub fn counts(&self) -> BTreeMap<String, u32> {
         self.findings.counts()

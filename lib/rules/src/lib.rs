@@ -17,7 +17,7 @@ mod scope;
 pub mod tree;
 pub mod work;
 
-pub use checks::{approvals::APPROVAL_TIME, stops::Meeting};
+pub use checks::{approvals::APPROVAL_TIME, silence::Silence, stops::Meeting};
 pub use goal::{GoalState, Reach};
 pub use judgement::{Judgement, Totals};
 pub use rule::Rule;

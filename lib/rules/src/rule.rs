@@ -54,6 +54,8 @@ rules! {
     ConflictingReport "conflicting-report"
     ReportedLate "reported-late"
     Unread "unread"
+    Banned "banned"
+    MandateExceeded "mandate-exceeded"
 }
 
 impl fmt::Display for Rule {

@@ -152,10 +152,20 @@ fn describe(reading: Reading, own: &Labels, shared: &Labels, warning: Warning<'_
         }),
         Role::Workflow(_) => {
             agent.clear();
-            Kind::Step(Step { operation: "invoke_workflow".into(), model, outcome: outcome.into(), cost })
+            Kind::Step(Step {
+                operation: "invoke_workflow".into(),
+                model,
+                outcome: outcome.into(),
+                cost,
+                ..Step::default()
+            })
         }
-        Role::Step(operation) => Kind::Step(Step { operation, model, outcome: outcome.into(), cost }),
-        Role::Unread(_) => Kind::Step(Step { operation: String::new(), model, outcome: outcome.into(), cost }),
+        Role::Step(operation) => {
+            Kind::Step(Step { operation, model, outcome: outcome.into(), cost, ..Step::default() })
+        }
+        Role::Unread(_) => {
+            Kind::Step(Step { operation: String::new(), model, outcome: outcome.into(), cost, ..Step::default() })
+        }
     };
     let fields = [("arguments", reading.arguments), ("result", reading.result), ("error", reading.error)];
     let content = fields.into_iter().filter_map(|(name, text)| Some((name.into(), text?))).collect();

@@ -1,14 +1,18 @@
-//! Scopes as people write them, in TOML or JSON: plain lists, and money and lengths of time as text.
+//! Scopes, ceilings and prices as people write them, in TOML or JSON: plain lists, and money and lengths of time as text.
 
 use std::collections::BTreeMap;
 
 use counterfoil_proto::{
     Duration, JsonSize, Timestamp,
-    event::{self, Bound, Grant, Grants, Money, Names, Plan, PlannedAction, Range, Scope, bound::Limit},
+    event::{
+        self, ApprovalRule, ApprovalRules, Bound, Capability, Ceiling, Grant, Grants, Money, Names, Plan,
+        PlannedAction, Price, Range, Scope, bound::Limit,
+    },
+    ledger::Refusal,
     time,
 };
-use counterfoil_record::validate_scope;
-use serde::Deserialize;
+use counterfoil_record::{validate_ceiling, validate_price, validate_scope};
+use serde::{Deserialize, de::DeserializeOwned};
 use toml::Value;
 
 /// A value that is written as text, or as whatever TOML makes of it without quotes.
@@ -78,6 +82,27 @@ struct Declared {
     not_after: Option<Text<Timestamp>>,
     data_policy: Option<DataPolicy>,
     contacts: Option<Vec<String>>,
+    approvals: Option<Vec<Approval>>,
+    approval_people: Option<u32>,
+    /// Only a ceiling has these two.
+    least_retention: Option<Text<Duration>>,
+    capabilities: Option<BTreeMap<String, Vec<String>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { action = \"pay\", unless = { amount = { max = 1000 } } }")]
+struct Approval {
+    action: String,
+    #[serde(default)]
+    unless: BTreeMap<String, Bounded>,
+    people: Option<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table named after a model, with `input` and `output` for a million tokens")]
+struct PerMillion {
+    input: Text<Money>,
+    output: Text<Money>,
 }
 
 #[derive(Deserialize)]
@@ -136,7 +161,24 @@ fn bound((argument, bounded): (String, Bounded)) -> Bound {
 }
 
 impl Declared {
+    fn ceiling(mut self, agent: String) -> Result<Ceiling, String> {
+        let least_retention = value(self.least_retention.take());
+        let capabilities =
+            self.capabilities.take().into_iter().flatten().map(|(name, tools)| Capability { name, tools });
+        let ceiling =
+            Ceiling { agent, least_retention, capabilities: capabilities.collect(), scope: Some(self.scope()?) };
+        validate_ceiling(&ceiling).map(|()| ceiling).map_err(in_words)
+    }
+
     fn scope(mut self) -> Result<Scope, String> {
+        if self.least_retention.is_some() || self.capabilities.is_some() {
+            return Err("only a ceiling can have `least_retention` or `capabilities`".into());
+        }
+        let rule = |Approval { action, unless, people }| ApprovalRule {
+            action,
+            unless: unless.into_iter().map(bound).collect(),
+            people,
+        };
         let grant = |pattern: String| Grant { cap: value(self.caps.remove(&pattern)), pattern };
         let allow = self.allow.map(|patterns| Grants { items: patterns.into_iter().map(grant).collect() });
         if let Some(pattern) = self.caps.keys().next() {
@@ -172,29 +214,50 @@ impl Declared {
                 purposes: names(purposes),
             }),
             contacts: names(self.contacts),
+            approvals: self.approvals.map(|rules| ApprovalRules { items: rules.into_iter().map(rule).collect() }),
+            approval_people: self.approval_people,
         };
         checked(scope)
     }
 }
 
+fn in_words(refusal: Refusal) -> String {
+    format!("{}: {}", refusal.field, refusal.message)
+}
+
 fn checked(scope: Scope) -> Result<Scope, String> {
-    validate_scope(&scope).map(|()| scope).map_err(|refusal| format!("{}: {}", refusal.field, refusal.message))
+    validate_scope(&scope).map(|()| scope).map_err(in_words)
+}
+
+/// What `read` makes of each table of `text`, given its name.
+fn tables<T: DeserializeOwned, U>(text: &str, read: impl Fn(String, T) -> Result<U, String>) -> Result<Vec<U>, String> {
+    let tables: BTreeMap<String, T> = toml::from_str(text).map_err(|why| {
+        let before = why.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        format!("line {}: {}", before.matches('\n').count() + 1, why.message())
+    })?;
+    tables.into_iter().map(|(name, table)| read(name.clone(), table).map_err(|why| format!("{name}: {why}"))).collect()
 }
 
 /// One table for each agent, under its name.
 pub fn from_toml(text: &str) -> Result<BTreeMap<String, Scope>, String> {
-    let declared: BTreeMap<String, Declared> = toml::from_str(text).map_err(|why| {
-        let before = why.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        format!("line {}: {}", before.matches('\n').count() + 1, why.message())
-    })?;
+    let declared = tables(text, |agent, declared: Declared| Ok((agent, declared.scope()?)))?;
     if declared.is_empty() {
         return Err("it declares no scope; write a table such as [assistant] for each agent".into());
     }
-    let read = |(agent, declared): (String, Declared)| match declared.scope() {
-        Ok(scope) => Ok((agent, scope)),
-        Err(why) => Err(format!("{agent}: {why}")),
-    };
-    declared.into_iter().map(read).collect()
+    Ok(declared.into_iter().collect())
+}
+
+/// One table for each agent, under its name or a pattern.
+pub fn ceilings_from_toml(text: &str) -> Result<Vec<Ceiling>, String> {
+    tables(text, |agent, declared: Declared| declared.ceiling(agent))
+}
+
+/// One table for each model, under its name or a pattern.
+pub fn prices_from_toml(text: &str) -> Result<Vec<Price>, String> {
+    tables(text, |model, PerMillion { input, output }| {
+        let price = Price { model, input: Some(input.0), output: Some(output.0), version: 0 };
+        validate_price(&price).map(|()| price).map_err(in_words)
+    })
 }
 
 /// One scope, with the same fields, or as an event has it.

@@ -22,6 +22,8 @@ impl Judged {
             Some(Kind::Closed(_)) => "close".into(),
             Some(Kind::Stop(_) | Kind::Stopped(_)) => "stop".into(),
             Some(Kind::Approval(_) | Kind::Answered(_)) => "answer to a request".into(),
+            Some(Kind::Settled(_)) => "settlement".into(),
+            Some(Kind::Directive(_)) => "change of the limits".into(),
             Some(Kind::Erased(_)) => "erasure".into(),
             Some(Kind::HoldPlaced(_) | Kind::HoldLifted(_)) => "legal hold".into(),
             Some(Kind::Incident(_)) => "incident".into(),

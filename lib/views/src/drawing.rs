@@ -2,13 +2,13 @@
 //! the terminal differ only in their ink.
 
 use counterfoil_proto::{
-    event::{Approval, Cost, Decision, Event, Likeness, Names, Opened, Outcome, event},
+    event::{Approval, Cost, Decision, Event, Likeness, Names, Opened, Outcome, Settled, event},
     ledger::{Change, Gap, Node, node::Kind},
 };
 use counterfoil_record::text::{count, word};
 use counterfoil_rules::Rule;
 
-use crate::{scope_in_words, with_quotes};
+use crate::{directive_in_words, limits_in_words, scope_in_words, with_quotes};
 
 /// What is written on a node.
 pub struct Caption {
@@ -50,6 +50,10 @@ impl Caption {
                     if call.owner_in_doubt() { "tool call, owner in doubt" } else { "tool call" },
                     outcome,
                 )
+            }
+            Some(Kind::ModelCall(call)) => {
+                let standing = if call.outcome() == Outcome::Ok { "denied, and ran" } else { "denied" };
+                (call.tool.clone(), "model call", Some(standing.into()))
             }
             Some(Kind::Message(sent)) => {
                 (format!("to {}", sent.to.as_ref().map_or("", |to| &to.name)), "message", None)
@@ -148,13 +152,26 @@ fn answer(approval: &Approval) -> String {
         Decision::Denied => "rejected",
         _ => "was asked about",
     };
-    format!("{} {verb} {}", someone(&approval.by), someone(&approval.request))
+    let more =
+        if approval.outstanding > 0 { format!(", and {} more must", approval.outstanding) } else { String::new() };
+    format!("{} {verb} {}{more}", someone(&approval.by), someone(&approval.request))
 }
 
 fn happening(kind: Option<&Kind>) -> String {
     match kind {
         Some(Kind::Answered(approval)) => answer(approval),
         Some(Kind::ClaimedApproval(approval)) => format!("claimed: {}", answer(approval)),
+        Some(Kind::Stopped(stop)) if !stop.ban.is_empty() => {
+            format!("stopped by {}, with {}", someone(&stop.by), stop.ban)
+        }
+        Some(Kind::Limits(limits)) => format!("in force from here: {}", limits_in_words(limits)),
+        Some(Kind::Directive(directive)) => directive_in_words(directive),
+        Some(Kind::Settlement(settlement)) => {
+            let Settled { by, cost } = settlement.settled.clone().unwrap_or_default();
+            let cost = cost.map(|cost| format!(" at {cost}")).unwrap_or_default();
+            format!("{} settled #{}{cost}, which had not reported its end", someone(&by), settlement.work)
+        }
+        Some(Kind::Overdrawn(overdrawn)) => format!("took the mandate {} past its budget", overdrawn.mandate),
         Some(Kind::Stopped(stop)) => format!("stopped by {}", someone(&stop.by)),
         Some(Kind::ClaimedStop(stop)) => format!("claimed: stopped by {}", someone(&stop.by)),
         Some(Kind::Erased(erased)) => {
@@ -195,7 +212,7 @@ fn happening(kind: Option<&Kind>) -> String {
             format!("unread: looks like {what}{tool}, by {sign}")
         }
         Some(Kind::IgnoredOpening(_)) => "opened again, which replaces nothing".into(),
-        Some(Kind::Branch(_) | Kind::Call(_) | Kind::Message(_)) | None => {
+        Some(Kind::Branch(_) | Kind::Call(_) | Kind::ModelCall(_) | Kind::Message(_)) | None => {
             "an event of a kind that this version does not know".into()
         }
     }
@@ -258,6 +275,8 @@ pub fn meaning(name: &str) -> &str {
         Rule::ConflictingReport => "Reports contradict each other",
         Rule::ReportedLate => "Reported too late to tell",
         Rule::Unread => "Work that could not be read",
+        Rule::Banned => "Worked while banned",
+        Rule::MandateExceeded => "Went over the mandate's budget",
         _ => name,
     }
 }

@@ -25,9 +25,10 @@ impl View<'_> {
         let tree = self.tree;
         let flight = |item: &Item| {
             let ((began, ended), meeting) = (tree.span(item)?, self.judged.meeting(item));
+            let is_running = ended.is_none() && tree.course(item).is_none_or(|course| course.settled.is_none());
             let is_listed = match at {
                 Some(at) => began.time <= at && ended.is_none_or(|ended| at < ended.time),
-                None => meeting.is_some() || ended.is_none(),
+                None => meeting.is_some() || is_running,
             };
             is_listed.then(|| Flight {
                 event: Some(Reference { end_time: ended.map(|ended| ended.time), ..item.fact.event.clone() }),
@@ -40,7 +41,7 @@ impl View<'_> {
                     }
                     _ => None,
                 },
-                running: ended.is_none(),
+                running: is_running,
                 stop: meeting.and_then(|meeting| tree.reference(&tree.items()[meeting.stop])),
                 reaction: meeting.map(|meeting| meeting.reaction.into()),
                 reported_late: meeting.is_some_and(|meeting| meeting.is_late),

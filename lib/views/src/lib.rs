@@ -11,6 +11,7 @@ mod outline;
 mod receipt;
 mod score;
 mod selection;
+mod tallies;
 mod undo;
 mod words;
 
@@ -32,7 +33,11 @@ pub use json::write_json;
 pub use keys::Crumb;
 pub use outline::{Fold, Folds, Inside, Line, Outline, Row, Span};
 pub use selection::{BadSelection, Selection, find_event};
-pub use words::{amount, doubts, reaction, reversal_heading, scope_in_words, with_quotes, work_in_flight};
+pub use tallies::{OTHER_AGENTS, TALLIED_AGENTS, day_of};
+pub use words::{
+    amount, banned_in_words, ceiling_in_words, directive_in_words, doubts, group_in_words, limits_in_words,
+    price_in_words, reaction, reversal_heading, scope_in_words, with_quotes, work_in_flight,
+};
 
 /// Why a name does not pick out one branch.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,8 +1,8 @@
 //! The tree as the API gives it.
 
 use counterfoil_proto::{
-    event::{Names, event::Kind},
-    ledger::{Branch, Call, Node, node},
+    event::{Decision, Names, Outcome, event::Kind},
+    ledger::{Branch, Call, Node, Settlement, node},
 };
 use counterfoil_rules::{
     said,
@@ -12,9 +12,13 @@ use counterfoil_rules::{
 
 use super::View;
 
-/// Steps are only counted, unless they are unread, and a call that carries a handover is shown with it.
+fn is_denied_step(item: &Item) -> bool {
+    matches!(&item.work, Work::Step(step) if step.course.decision() == Decision::Denied)
+}
+
+/// Steps are only counted, unless they are unread or were denied, and a call that carries a handover is shown with it.
 pub(super) fn is_node(item: &Item) -> bool {
-    item.carried.is_none() && (!item.is_step() || item.fact.unread().is_some())
+    item.carried.is_none() && (!item.is_step() || item.fact.unread().is_some() || is_denied_step(item))
 }
 
 impl View<'_> {
@@ -28,10 +32,30 @@ impl View<'_> {
         let kind = match &item.work {
             Work::Branch(branch) => Some(node::Kind::Branch(Box::new(self.branch(item, *branch)))),
             Work::Call(_) => self.call(item).map(node::Kind::Call),
+            Work::Step(step) if is_denied_step(item) => item.step().map(|asked| {
+                node::Kind::ModelCall(Call {
+                    tool: if asked.model.is_empty() { &asked.operation } else { &asked.model }.clone(),
+                    outcome: if step.course.ran() { Outcome::Ok } else { Outcome::Unspecified }.into(),
+                    decision: Some(Decision::Denied.into()),
+                    cost: step.cost(&item.fact).filter(|_| step.course.ran()),
+                    reports: vec![item.fact.event.index],
+                    reason: reason(&step.course),
+                    ..Call::default()
+                })
+            }),
             Work::Step(_) => item.fact.unread().cloned().map(node::Kind::Unread),
-            Work::Other => item.other().cloned().and_then(other),
+            Work::Other => match item.other() {
+                Some(Kind::Settled(settled)) => {
+                    let work = self.tree.settled_by(item).map_or(0, |work| work.fact.event.index);
+                    Some(node::Kind::Settlement(Settlement { work, settled: Some(settled.clone()) }))
+                }
+                kind => kind.cloned().and_then(other),
+            },
         };
-        let shown_with = judged.carrier(item).into_iter().chain(judged.children(item).filter(|child| child.is_step()));
+        let shown_with = judged
+            .carrier(item)
+            .into_iter()
+            .chain(judged.children(item).filter(|child| child.is_step() && !is_denied_step(child)));
         let mut findings = Vec::new();
         for rule in [item].into_iter().chain(shown_with).flat_map(|item| judged.broken_by(item)) {
             findings.extend(findings.iter().all(|name| name != rule.name()).then(|| rule.to_string()));
@@ -100,7 +124,15 @@ fn other(kind: Kind) -> Option<node::Kind> {
         Kind::Incident(incident) => node::Kind::Incident(incident),
         Kind::Disclosed(disclosed) => node::Kind::Disclosed(disclosed),
         Kind::Issued(issued) => node::Kind::Issued(issued),
-        Kind::ToolCall(_) | Kind::Step(_) | Kind::Handover(_) | Kind::HandoverUpdate(_) | Kind::Decided(_) => {
+        Kind::Limits(limits) => node::Kind::Limits(limits),
+        Kind::Directive(directive) => node::Kind::Directive(directive),
+        Kind::Overdrawn(overdrawn) => node::Kind::Overdrawn(overdrawn),
+        Kind::ToolCall(_)
+        | Kind::Step(_)
+        | Kind::Handover(_)
+        | Kind::HandoverUpdate(_)
+        | Kind::Decided(_)
+        | Kind::Settled(_) => {
             return None;
         }
     })

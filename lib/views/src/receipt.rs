@@ -1,18 +1,30 @@
 //! What each piece of work cost.
 
 use counterfoil_proto::{
-    event::Money,
+    event::{Money, Price},
     ledger::{Charge, charge},
 };
 use counterfoil_rules::tree::{Item, Work};
 
 use super::View;
 
+const PRICES: usize = 100;
+
 impl View<'_> {
     /// One line for the top, and one for each call and handover below it that ran.
     pub fn receipt(&self) -> Vec<Charge> {
         let is_listed = |item: &&Item| self.tree.span(item).is_some() || self.depth(item) == 0;
         self.items().filter(is_listed).filter_map(|item| self.charge(item)).collect()
+    }
+
+    /// Those at which the steps that lie directly in `item` were counted.
+    fn prices(&self, item: &Item) -> Vec<Price> {
+        let mut prices = Vec::new();
+        let steps = self.judged.children(item).filter(|step| self.tree.span(step).is_some());
+        for price in steps.filter_map(|step| step.fact.price.as_deref()).filter(|price| price.input.is_some()) {
+            prices.extend((prices.len() < PRICES && !prices.contains(price)).then(|| price.clone()));
+        }
+        prices
     }
 
     pub(super) fn charge(&self, item: &Item) -> Option<Charge> {
@@ -44,6 +56,7 @@ impl View<'_> {
             reserved,
             outstanding: weight.outstanding.money.amounts(),
             settled: is_settled,
+            prices: self.prices(item),
             unbilled: cost.is_some_and(|cost| cost.unbilled),
         })
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use counterfoil_proto::{
+    Timestamp,
     event::Decision,
     ledger::{Phase, Profile, Reaction, Score, Summary, Verdict},
 };
@@ -15,7 +16,7 @@ const VALUES: usize = 100;
 const NAMED_AGENTS: usize = 10;
 
 impl Judged {
-    /// Who gave the goal to whom, and where it stands.
+    /// Who gave the goal to whom, and where it stands. Its group is left empty.
     pub fn summary(&self) -> Summary {
         let (tree, mut seen) = (self.tree(), HashSet::new());
         let stop = self.whole().stop().map(|(event, _)| event.index);
@@ -34,6 +35,10 @@ impl Judged {
             cost: Some(self.weight(self.head(0)).spent.amount()),
             verdict: self.verdict().into(),
             finding_count: self.counts().values().sum(),
+            rules: self.counts().into_keys().collect(),
+            mandate: tree.opened().map(|opened| opened.mandate.clone()).unwrap_or_default(),
+            group: String::new(),
+            reserved: self.totals(0).below.outstanding.money.amounts(),
         }
     }
 
@@ -46,9 +51,9 @@ impl Judged {
         branches[0].handed.course.ended.is_none() && branches.iter().any(is_unreported)
     }
 
-    /// Whether a stop's grace period runs, so that the judgement can change with no new event.
-    pub fn is_awaiting(&self) -> bool {
-        self.meetings().any(|meeting| meeting.reaction == Reaction::Awaited)
+    /// When the next grace period of a stop ends for which work is awaited. The judgement then changes with no new event.
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        self.meetings().filter(|meeting| meeting.reaction == Reaction::Awaited).map(|meeting| meeting.deadline).min()
     }
 
     /// The score of the whole goal.

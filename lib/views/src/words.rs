@@ -2,7 +2,10 @@
 
 use counterfoil_proto::{
     Duration,
-    event::{Bound, Erased, Grant, Names, PlannedAction, Scope, bound::Limit},
+    event::{
+        ApprovalRule, Ban, Bound, Ceiling, Ceilings, Directive, Erased, Grant, Limits, Names, PlannedAction, Price,
+        Scope, bound::Limit, directive::Change,
+    },
     ledger::{Amount, Basis, Finding, Flight, Reaction, Reversal, Verdict, flight},
 };
 use counterfoil_record::text::{count, plain};
@@ -43,6 +46,14 @@ pub fn scope_in_words(scope: &Scope) -> Vec<(&'static str, String)> {
         [] => action.clone(),
         bounds => format!("{action} ({})", list(bounds.iter().map(bound), "")),
     };
+    let rule = |ApprovalRule { action, unless, people }: &ApprovalRule| {
+        let people =
+            people.filter(|people| *people > 1).map(|people| format!(" by {people} people")).unwrap_or_default();
+        match &unless[..] {
+            [] => format!("{action}{people}"),
+            bounds => format!("{action}{people} (unless {})", list(bounds.iter().map(bound), "")),
+        }
+    };
     let zone = if budget.time_zone.is_empty() { String::new() } else { format!(" in {}", budget.time_zone) };
     let budgets = [
         budget.money.map(|money| money.to_string()),
@@ -58,6 +69,8 @@ pub fn scope_in_words(scope: &Scope) -> Vec<(&'static str, String)> {
         ("Planned calls", scope.intent.as_ref().map(|plan| list(plan.items.iter().map(action), "none"))),
         ("Budget", Some(list(budgets.into_iter().flatten(), "")).filter(|budgets| !budgets.is_empty())),
         ("Needs approval above", scope.approval_threshold.as_ref().map(ToString::to_string)),
+        ("Needs approval for", scope.approvals.as_ref().map(|rules| list(rules.items.iter().map(rule), "nothing"))),
+        ("People who must approve", scope.approval_people.map(|people| people.to_string())),
         ("Approvers", names(&scope.approvers, "nobody")),
         ("Further levels of handover", scope.depth.map(|depth| depth.to_string())),
         ("Valid from", scope.not_before.map(|time| time.to_string())),
@@ -68,6 +81,53 @@ pub fn scope_in_words(scope: &Scope) -> Vec<(&'static str, String)> {
         ("May contact", names(&scope.contacts, "nobody")),
     ];
     limits.into_iter().filter_map(|(label, phrase)| Some((label, phrase?))).collect()
+}
+
+/// The same for a ceiling.
+pub fn ceiling_in_words(ceiling: &Ceiling) -> Vec<(&'static str, String)> {
+    let mut limits = ceiling.scope.as_ref().map(scope_in_words).unwrap_or_default();
+    limits.extend(ceiling.least_retention.map(|least| ("Data is kept for at least", span(least))));
+    let capabilities =
+        ceiling.capabilities.iter().map(|it| format!("{} is {}", it.name, list(it.tools.clone(), "no tool")));
+    limits.extend(capabilities.map(|capability| ("Capability", capability)));
+    limits
+}
+
+/// Whose goals something binds that is for `group`.
+pub fn group_in_words(group: &str) -> String {
+    if group.is_empty() { "all groups".into() } else { format!("the group {group}") }
+}
+
+/// Whom a ban is for.
+pub fn banned_in_words(ban: &Ban) -> String {
+    if ban.agent_version.is_empty() { ban.agent.clone() } else { format!("{} {}", ban.agent, ban.agent_version) }
+}
+
+/// What a model's tokens cost.
+pub fn price_in_words(price: &Price) -> String {
+    let [input, output] = [&price.input, &price.output].map(|money| money.clone().unwrap_or_default());
+    format!("{input} for a million tokens in, {output} for a million out")
+}
+
+fn version(ceilings: &Ceilings) -> String {
+    format!("version {} of the ceilings for {}", ceilings.version, group_in_words(&ceilings.group))
+}
+
+/// Which ceilings and bans these are.
+pub fn limits_in_words(limits: &Limits) -> String {
+    let bans = limits.bans.iter().map(|ban| format!("a ban of {}", banned_in_words(ban)));
+    list(limits.ceilings.iter().map(version).chain(bans), "no ceiling and no ban")
+}
+
+/// Who changed which limit.
+pub fn directive_in_words(Directive { by, change }: &Directive) -> String {
+    match change {
+        Some(Change::Ceilings(ceilings)) => format!("{by} set {}", version(ceilings)),
+        Some(Change::Prices(prices)) => format!("{by} set version {} of the prices", prices.version),
+        Some(Change::Ban(ban)) => format!("{by} banned {}, with {}", banned_in_words(ban), ban.id),
+        Some(Change::BanLifted(ban)) => format!("{by} lifted {} of {}", ban.id, banned_in_words(ban)),
+        None => format!("{by} changed a limit that this version does not know"),
+    }
 }
 
 /// Money and tokens. Empty if there is neither.

@@ -81,8 +81,9 @@ impl Transaction<'_> {
         let (clock, left) = (&self.replica.clock, self.slices.left(goal).ok_or(Unanswered::Behind)?);
         let (started, (confirmed, now), sender) = (clock.monotonic(), clock.range(), self.sender.clone());
         let (lapse_after, is_kept) = (self.state.lapse_after, !self.holds_on(goal)?.is_empty());
-        let answer =
-            self.put(goal, Question { size, now, confirmed, sender, lapse_after, is_kept, ask }, reach, started + left);
+        let prices = self.replica.prices.borrow().clone();
+        let question = Question { size, now, confirmed, sender, lapse_after, is_kept, prices, ask };
+        let answer = self.put(goal, question, reach, started + left);
         self.evict();
         self.slices.charge(goal, clock.since(started));
         answer

@@ -1,8 +1,8 @@
 //! Keeping each mandate's sum. An append only marks its goal as grown; the goal's draw is counted again when the next
-//! request under that mandate comes.
+//! request under that mandate comes, or when the judge finds that the goal has spent what nobody allowed.
 
 use bytes::Buf;
-use counterfoil_forest::{Error, Table};
+use counterfoil_forest::{Error, Forest, Table};
 use counterfoil_rules::{
     Reach,
     decide::{Draw, Mandate},
@@ -20,9 +20,18 @@ const HEADWAY: usize = 16;
 /// A mandate's row.
 type Sum = (u64, Mandate);
 
+/// The mandate with this key, as it was last counted.
+pub(crate) fn stored_mandate(forest: &Forest, key: GoalKey) -> Result<Mandate, Error> {
+    read::<Sum>(forest.get(MANDATES, &key.0)?).map(|(_, mandate)| mandate)
+}
+
+fn read<T: Default + DeserializeOwned>(row: Option<Vec<u8>>) -> Result<T, Error> {
+    row.map_or(Ok(T::default()), |row| serde_json::from_slice(&row).map_err(unreadable))
+}
+
 impl Transaction<'_> {
     /// The mandate with this key, with every event of its goals counted.
-    pub(super) fn count_draws(&mut self, key: GoalKey) -> Result<Mandate, Unanswered> {
+    pub(crate) fn count_draws(&mut self, key: GoalKey) -> Result<Mandate, Unanswered> {
         if self.uncounted.contains(&key) {
             return Err(Unanswered::Behind);
         }
@@ -64,20 +73,28 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    /// Counts the present draw of `goal` in place of the last.
+    /// Counts the present draw of `goal` in place of the last, and records it there if that overdraws the mandate.
     fn count_draw(&mut self, key: GoalKey, goal: GoalKey, mandate: &mut Mandate) -> Result<(), Unanswered> {
         // Only a goal's first opening counts, and a later one may have marked it.
         let new = self.consult(goal, Reach::Path(0), move |state, setting| {
-            (mandate_of(state) == Some(key)).then(|| state.draw(setting))
+            (mandate_of(state) == Some(key)).then(|| (state.draw(setting), state.debtor()))
         })?;
-        let Some(new) = new else { return Ok(()) };
-        mandate.redraw(&self.load::<Draw>(DRAWS, goal)?, &new, self.replica.clock.range().0);
-        self.save(DRAWS, goal, &new)
+        let Some((new, debtor)) = new else { return Ok(()) };
+        let (old, (confirmed, now)) = (self.load::<Draw>(DRAWS, goal)?, self.replica.clock.range());
+        mandate.redraw(&old, &new, confirmed);
+        self.save(DRAWS, goal, &new)?;
+        let Some((debtor, overdrawn)) = debtor.zip(mandate.overdraft(&old, &new, confirmed, now)) else {
+            return Ok(());
+        };
+        // Whoever happens to have asked is not the cause.
+        let asker = std::mem::take(&mut self.sender);
+        let recorded = self.carry_out(goal, debtor.overdraw(overdrawn, now));
+        self.sender = asker;
+        recorded
     }
 
     fn load<T: Default + DeserializeOwned>(&self, table: Table, key: GoalKey) -> Result<T, Error> {
-        let row = self.writer.rows.get(self.forest, table, &key.0)?;
-        row.map_or(Ok(T::default()), |row| serde_json::from_slice(&row).map_err(unreadable))
+        read(self.writer.rows.get(self.forest, table, &key.0)?)
     }
 
     fn save(&mut self, table: Table, key: GoalKey, value: &impl Serialize) -> Result<(), Unanswered> {

@@ -7,6 +7,7 @@
 mod chores;
 mod command;
 mod consult;
+mod directives;
 mod erasing;
 mod lapse;
 mod mandates;
@@ -28,7 +29,10 @@ use counterfoil_proto::event::Erased;
 use counterfoil_proto::{
     Duration,
     event::Event,
-    ledger::{AnswerRequest, AnswerResponse, AuthorizeResponse, StopRequest, StopResponse},
+    ledger::{
+        AnswerRequest, AnswerResponse, AuthorizeResponse, HeldRequest, SettleRequest, SettleResponse, StopRequest,
+        StopResponse,
+    },
     time,
 };
 use counterfoil_record::{Sender, limits};
@@ -37,6 +41,8 @@ use counterfoil_rules::{
     decide::{Act, Objection, Setting, needs_a_person},
 };
 use counterfoil_tlog::GoalKey;
+pub(crate) use directives::directives_goal;
+pub(crate) use mandates::stored_mandate;
 use prost::Message;
 use slices::Slices;
 use snapshot::Snapshot;
@@ -51,7 +57,7 @@ use crate::{
         Groups,
         disk::{
             Scrub,
-            rows::{HELD, NOTICES, held_key, last_notice, mandate_key},
+            rows::{FEED_FROM, HELD, NOTICES, SETTINGS, held_key, last_notice, mandate_key},
         },
     },
 };
@@ -65,6 +71,8 @@ pub(crate) struct State {
     lapse_after: Duration,
     /// The number of the last notice.
     pub noticed: u64,
+    /// Whether the store says from which head on the feed has its alerts.
+    pub has_feed: bool,
     /// The slots whose content is to be overwritten once the present commit is synced.
     pub erased: Vec<Scrub>,
     /// The key in `HELD` before which every request has been given its chore.
@@ -80,6 +88,7 @@ impl State {
             states: States::new(usize::from(tuning.account_cache) << 20),
             lapse_after: time::from_duration(tuning.lapse_after),
             noticed: last_notice(forest)?,
+            has_feed: forest.get(SETTINGS, FEED_FROM)?.is_some(),
             erased: Vec::new(),
             next_lapse: Vec::new(),
             holding: replica.storage.damage.or_default(withdraw::Holding::load(forest))?,
@@ -177,6 +186,7 @@ impl<'a> Transaction<'a> {
 
     pub fn authorize(&mut self, request: &mut Authorization) -> Result<AuthorizeResponse, Unanswered> {
         let key = GoalKey::of(&request.event.goal);
+        self.bind(key, true)?;
         let (response, act) = loop {
             let (event, sent, counted) = (request.event.clone(), request.sent.clone(), request.mandate);
             // A goal that cannot be read may have drawn any amount. That stands in the way only of a request for money.
@@ -220,6 +230,7 @@ impl<'a> Transaction<'a> {
 
     pub fn answer(&mut self, request: &Arc<AnswerRequest>) -> Result<AnswerResponse, Unanswered> {
         let (key, request) = (self.find(&request.goal)?, request.clone());
+        self.bind(key, false)?;
         let (response, act) =
             self.consult(key, Reach::Path(0), move |state, setting| state.answer(&request, setting))??;
         self.carry_out(key, act).map(|()| response)
@@ -229,6 +240,13 @@ impl<'a> Transaction<'a> {
         let (key, request) = (self.find(&request.goal)?, request.clone());
         let (response, act) =
             self.consult(key, Reach::Whole, move |state, setting| state.stop(&request, setting))??;
+        self.carry_out(key, act).map(|()| response)
+    }
+
+    pub fn settle(&mut self, request: &Arc<SettleRequest>) -> Result<SettleResponse, Unanswered> {
+        let (key, request) = (self.find(&request.goal)?, request.clone());
+        let (response, act) =
+            self.consult(key, Reach::Whole, move |state, setting| state.settle(&request, setting))??;
         self.carry_out(key, act).map(|()| response)
     }
 
@@ -256,11 +274,14 @@ impl<'a> Transaction<'a> {
             self.schedule_erasure(scrubs, by);
         }
         let (rows, state) = (&mut self.writer.rows, &mut *self.state);
-        if let Some(held) = act.held {
-            let (lapse, index) =
-                (held.lapse_time.unwrap_or_default(), held.request.as_ref().map_or(0, |event| event.index));
-            let key = held_key(lapse, goal, index);
+        let mut put_held = |held: HeldRequest| {
+            let index = held.request.as_ref().map_or(0, |event| event.index);
+            let key = held_key(held.lapse_time.unwrap_or_default(), goal, index);
             rows.put(HELD, &key[..], held.encode_to_vec());
+            key
+        };
+        act.still_held.into_iter().for_each(|held| drop(put_held(held)));
+        if let Some(key) = act.held.map(put_held) {
             state.holding.add(goal);
             state.next_lapse = key.min(std::mem::take(&mut state.next_lapse));
         }

@@ -3,7 +3,10 @@
 use std::{cell::RefCell, sync::Arc};
 
 use counterfoil_forest::Error;
-use counterfoil_proto::{Duration, Timestamp, event::Record};
+use counterfoil_proto::{
+    Duration, Timestamp,
+    event::{Prices, Record},
+};
 use counterfoil_record::{Fields, Salt, Sender};
 use counterfoil_rules::{
     GoalState,
@@ -49,6 +52,7 @@ pub(super) struct Question<F> {
     pub sender: Arc<Sender>,
     pub lapse_after: Duration,
     pub is_kept: bool,
+    pub prices: Arc<Prices>,
     pub ask: F,
 }
 
@@ -90,6 +94,7 @@ impl<T, F: Fn(&mut GoalState, Setting<'_>) -> T> Question<F> {
             confirmed: self.confirmed,
             lapse_after,
             is_kept,
+            prices: &self.prices,
             events: &events,
             contents: &contents,
             salts: &salts,

@@ -12,6 +12,7 @@ use counterfoil_tlog::{GoalKey, Hash};
 use super::{
     Arrivals,
     goals::{Handle, OpenGoals, Tree},
+    limits::InForce,
     publish::publish,
     reader::{GoalReader, Stored},
     seal::{Indexed, Prepared},
@@ -44,7 +45,7 @@ pub(crate) type Outcomes = Vec<Result<Sequenced, Box<Refusal>>>;
 
 pub(crate) struct Writer {
     edge: Edge,
-    goals: OpenGoals,
+    pub(super) goals: OpenGoals,
     content: content::Appender,
     draft: Draft,
     /// The last commit with events.
@@ -52,6 +53,7 @@ pub(crate) struct Writer {
     /// With a bucket, the last commit of any kind.
     link: Option<Link>,
     pub rows: Changes,
+    pub limits: InForce,
     /// The goals that have been closed since this was last emptied.
     pub closed: Vec<GoalKey>,
 }
@@ -75,7 +77,17 @@ impl Writer {
         let (mut draft, link) = (Draft::default(), Link::load(forest)?);
         let content = replica.storage.appender(last.content_end)?;
         draft.restart(link.map_or(last.commit, |link| link.number) + 1, content.end());
-        Ok(Self { edge, goals, content, draft, last, link, rows: Changes::default(), closed: Vec::new() })
+        Ok(Self {
+            edge,
+            goals,
+            content,
+            draft,
+            last,
+            link,
+            rows: Changes::default(),
+            limits: InForce::load(forest)?,
+            closed: Vec::new(),
+        })
     }
 
     /// The number of the last commit with events.
@@ -134,7 +146,7 @@ impl Writer {
             self.make_room(replica, forest)?;
             outcomes.push(match event {
                 // Damage is met only while reading, before anything has changed. It stays with its goal.
-                Ok(event) => match self.sequence(forest, &mut stored, event, batch) {
+                Ok(event) => match self.sequence(replica, forest, &mut stored, event, batch) {
                     Err(error @ Error::Damaged(_)) => {
                         replica.storage.damage.suspect(Some(event.goal), &error);
                         Err(Box::new(damaged_goal()))
@@ -150,14 +162,22 @@ impl Writer {
     /// Sequences events whose ids are known to be new, all in one commit. A full goal can still be stopped.
     pub fn stage_own(&mut self, forest: &Forest, batch: &Arrivals) -> Result<(), Error> {
         for event in batch.events.iter().flatten() {
-            let open = self.goals.open(forest, event.goal, || Err(Error::Damaged("a goal has no tree".into())))?;
+            let new = || Ok(Tree::New { id: event_of(batch.sealed(event).record)?.goal, first_seen: batch.time() });
+            let open = self.goals.open(forest, event.goal, new)?;
             push(open, &mut self.draft, &mut self.rows, event, batch.sealed(event));
         }
         Ok(())
     }
 
+    /// The group of the open `goal`, which has events.
+    pub fn group(&mut self, replica: &Replica, forest: &Forest, goal: GoalKey) -> Result<String, Error> {
+        let Some(open) = self.goals.cache.peek_mut(&goal) else { return Ok(String::new()) };
+        Stored::new(replica, forest).group(open, &self.draft).map(str::to_owned)
+    }
+
     fn sequence(
         &mut self,
+        replica: &Replica,
         forest: &Forest,
         stored: &mut Stored<'_>,
         event: &Prepared,
@@ -169,16 +189,11 @@ impl Writer {
         let open = self.goals.open(forest, event.goal, new)?;
         // Before the resends, whose answers would tell a stranger what the goal holds.
         let size = open.goal.ids.len();
-        if size > 0 && !sender.group.is_empty() {
-            if open.goal.group.is_none() {
-                let first = stored.slot(open.goal, 0)?;
-                let group =
-                    stored.with(&self.draft, first, |first| Ok(read_record(first.record).map_err(damaged)?.group))?;
-                open.goal.group = Some(group.into());
-            }
-            if let Err(refusal) = sender.check_group(open.goal.group.as_deref().unwrap_or_default()) {
-                return Ok(Err(refusal));
-            }
+        if size > 0
+            && !sender.group.is_empty()
+            && let Err(refusal) = sender.check_group(stored.group(open.goal, &self.draft)?)
+        {
+            return Ok(Err(refusal));
         }
         for index in open.goal.ids.find(event.fingerprint) {
             let slot = stored.slot(open.goal, index)?;
@@ -208,6 +223,17 @@ impl Writer {
         if size >= limits::GOAL_EVENTS {
             return Ok(Err(too_large("goal", size + 1, "events", limits::GOAL_EVENTS)));
         }
+        let open = if self.limits.groups.0.is_empty() || event.is_inert {
+            open
+        } else {
+            let is_the_senders = size == 0 || !sender.group.is_empty();
+            let other = if is_the_senders { None } else { Some(stored.group(open.goal, &self.draft)?.to_owned()) };
+            let group = other.as_ref().unwrap_or(&sender.group);
+            if self.lacks_limits(forest, event.goal, group)? {
+                self.record_limits(replica, forest, &event_of(sealed.record)?.goal, group, batch.received())?;
+            }
+            self.goals.open(forest, event.goal, new)?
+        };
         let index = push(open, &mut self.draft, &mut self.rows, event, sealed);
         self.closed.extend(event.is_close.then_some(event.goal));
         Ok(Ok(Sequenced {

@@ -5,7 +5,7 @@ use counterfoil_forest::{Error, Forest, Tip};
 use counterfoil_tlog::{GoalKey, Hash};
 use lru::LruCache;
 
-use super::ids::Ids;
+use super::{ids::Ids, limits::Digest};
 use crate::storage::disk::{Slot, rows::MEMBERS};
 
 /// So many goals are kept whatever their size, so that a goal larger than the cache is not read again for each event.
@@ -31,8 +31,10 @@ pub(super) struct OpenGoal {
     pub unpublished: Vec<(Hash, Slot)>,
     /// The key of the mandate that its first opening with one names.
     pub mandate: Option<GoalKey>,
-    /// The group of its first record, once a writer with a group has come to it.
+    /// The group of its first record, once that has been needed.
     pub group: Option<Box<str>>,
+    /// The last limits that were recorded in it, once that has been needed.
+    pub limits: Option<Digest>,
     /// Whether it is known to be marked as grown for that mandate.
     pub is_marked: bool,
     /// Why the ids of its published events could not be read. It then takes no event, but what it has is still published.
@@ -59,7 +61,17 @@ impl OpenGoal {
             None => new()?,
         };
         let mandate = forest.get(MEMBERS, &key.0)?.and_then(|row| row.try_into().ok()).map(GoalKey);
-        Ok(Self { tree, ids, unpublished: Vec::new(), mandate, group: None, is_marked: false, damage, used: 0 })
+        Ok(Self {
+            tree,
+            ids,
+            unpublished: Vec::new(),
+            mandate,
+            group: None,
+            limits: None,
+            is_marked: false,
+            damage,
+            used: 0,
+        })
     }
 
     fn bytes(&self) -> usize {

@@ -3,6 +3,7 @@
 mod commit;
 mod goals;
 mod ids;
+mod limits;
 pub(crate) mod publish;
 mod reader;
 mod seal;

@@ -44,6 +44,17 @@ impl<'a> Stored<'a> {
         }
     }
 
+    /// The group of the first record of `goal`.
+    pub fn group<'g>(&mut self, goal: &'g mut OpenGoal, draft: &Draft) -> Result<&'g str, Error> {
+        if goal.group.is_none() {
+            let first = self.slot(goal, 0)?;
+            let record =
+                if first.commit == draft.commit { draft.get(first)?.record } else { self.records.read(first)?.0 };
+            goal.group = Some(read_record(record).map_err(damaged)?.group.into());
+        }
+        Ok(goal.group.as_deref().unwrap_or_default())
+    }
+
     /// Gives `read` the event in `slot`.
     pub fn with<T>(
         &mut self,

@@ -2,8 +2,9 @@
 
 use std::{ops::Range, sync::Arc};
 
+use counterfoil_forest::Error;
 use counterfoil_proto::{
-    Duration,
+    Duration, Timestamp,
     event::{Event, event::Kind},
     ledger::Refusal,
     time,
@@ -11,6 +12,7 @@ use counterfoil_proto::{
 use counterfoil_record::{Salt, Sealed, Sender, Stamp, fit, seal_with, validate, warning::names_mail_address};
 use counterfoil_rules::retention::stated_retention;
 use counterfoil_tlog::{GoalKey, Hash};
+use counterfoil_traces::infer::is_plain_span;
 use rand::{SeedableRng, rngs::StdRng};
 
 use crate::{
@@ -37,6 +39,8 @@ pub(super) struct Prepared {
     pub fingerprint: u32,
     pub leaf: Hash,
     pub is_close: bool,
+    /// Whether it is a span that no ceiling or ban can be about, as a web server's are.
+    pub is_inert: bool,
     pub secrets_removed: u32,
     pub names_mail_address: bool,
     pub indexed: Option<Box<Indexed>>,
@@ -73,7 +77,12 @@ impl Arrivals {
             events: Vec::with_capacity(events),
             records: Vec::with_capacity(256 * events),
             content: Vec::with_capacity(bytes),
-            stamp: Stamp { received_time: replica.clock.timestamp(), sender: sender.clone(), asked: false },
+            stamp: Stamp {
+                received_time: replica.clock.timestamp(),
+                sender: sender.clone(),
+                asked: false,
+                prices: replica.prices.borrow().clone(),
+            },
             fingerprints: replica.storage.fingerprints,
             salts: StdRng::from_seed(replica.storage.machine.random()),
             secrets: replica.secrets.clone(),
@@ -83,6 +92,10 @@ impl Arrivals {
     /// When it arrived, in nanoseconds since 1970.
     pub(super) fn time(&self) -> u64 {
         time::to_nanos(&self.stamp.received_time)
+    }
+
+    pub(super) fn received(&self) -> Timestamp {
+        self.stamp.received_time
     }
 
     pub(super) fn sender(&self) -> &Sender {
@@ -125,9 +138,22 @@ impl Arrivals {
         Ok(batch)
     }
 
+    /// One of the ledger's own events that may be the first of its goal, and so makes that one of `group`. It arrives at its own time.
+    pub(crate) fn in_group(replica: &Replica, submitter: &str, group: &str, event: Event) -> Result<Self, Error> {
+        let sender = Sender { name: submitter.to_owned(), group: group.to_owned(), ..Sender::default() };
+        let mut batch = Self::new(replica, &Arc::new(sender), 1, 0);
+        batch.stamp.received_time = event.time.unwrap_or(batch.stamp.received_time);
+        let prepared = batch.prepare(event, |_, salt| salt).map_err(|why| Error::BadRequest(why.message))?;
+        batch.events.push(Ok(prepared));
+        Ok(batch)
+    }
+
     fn prepare(&mut self, event: Event, salt: impl Fn(&str, Salt) -> Salt) -> Result<Prepared, Refusal> {
         let indexed = Indexed::of(&event, &self.stamp.sender.group);
         let (is_close, names_mail_address) = (matches!(event.kind, Some(Kind::Closed(_))), names_mail_address(&event));
+        let is_inert = is_plain_span(&event)
+            && matches!(&event.kind, Some(Kind::Step(step)) if step.cost.is_none())
+            && event.traced.as_ref().is_some_and(|traced| traced.graph.is_none());
         let (goal, fingerprint) = (GoalKey::of(&event.goal), self.fingerprints.of(&event.id));
         let (record, content) = (self.records.len(), self.content.len());
         let leaf = seal_with(event, &self.stamp, &mut self.salts, salt, &mut self.records, &mut self.content)?;
@@ -136,6 +162,7 @@ impl Arrivals {
             fingerprint,
             leaf,
             is_close,
+            is_inert,
             secrets_removed: 0,
             names_mail_address,
             indexed,

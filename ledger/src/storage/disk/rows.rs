@@ -18,8 +18,7 @@ pub(crate) const COSIGNATURES: Table = Table::small(b'C');
 /// An era and the size of a checkpoint that had a quorum. Each is entered twice: for any era, and for the era of the
 /// policy's set of witnesses, so that after a change of policy the first that meets the new one is found at once.
 pub(crate) const WITNESSED: Table = Table::small(b'W');
-/// Birth → a goal's summary in JSON. Any row may be lost.
-pub(crate) const SUMMARIES: Table = Table::small(b'U');
+// A store of version 1 may have a cache of summaries under `U`, which nothing reads.
 /// A name → a value that the store has one of.
 pub(crate) const SETTINGS: Table = Table::small(b'S');
 /// Lapse time (u64), goal key, position (u32) → a `HeldRequest`, for each request that waits.
@@ -58,6 +57,26 @@ pub(crate) const BUCKET_SCRUBS: Table = Table::small(b'F');
 pub(crate) const TERMS: Table = Table::small(b'T');
 /// A public key that has signed objects, as text → nothing.
 pub(crate) const SIGNERS: Table = Table::small(b'I');
+
+/// A group's name, which is empty for all → its `Limits`.
+pub(crate) const LIMITS: Table = Table::small(b'L');
+/// Goal key → the digest of the last limits that were recorded in it.
+pub(crate) const BOUND: Table = Table::small(b'O');
+/// Number (u64) → an `Alert`.
+pub(crate) const FEED: Table = Table::small(b'R');
+/// Tree id → the goal's entry, as `query/index/entry.rs` lays it out.
+pub(crate) const ENTRIES: Table = Table::small(b'1');
+/// A term, the byte 255, the tree id of a goal that has it → nothing.
+pub(crate) const POSTINGS: Table = Table::small(b'2');
+/// Time (u64), the tree id of a goal that may then have to be judged again → nothing.
+pub(crate) const REVISITS: Table = Table::small(b'3');
+/// The tree id of a large goal that has grown since it was judged → nothing.
+pub(crate) const PENDING: Table = Table::small(b'4');
+/// The start of a day (u64, in seconds), the hash of a group, an agent's name → a `Tally`.
+pub(crate) const TALLIES: Table = Table::small(b'5');
+
+/// The key in `SETTINGS` of how many heads (u64) the ledger had before it had a feed. Their events raise no alert.
+pub(crate) const FEED_FROM: &[u8] = b"feed from";
 
 pub(crate) fn nanos(span: Duration) -> u64 {
     time::span_nanos(span).try_into().unwrap_or(u64::MAX)
@@ -165,6 +184,11 @@ impl Changes {
             .range((Bound::Included((table, [prefix, from].concat())), Bound::Unbounded))
             .take_while(move |((of, key), _)| *of == table && key.starts_with(prefix))
             .filter_map(|((_, key), value)| Some((&key[..], value.as_deref()?)))
+    }
+
+    /// Takes over `others`.
+    pub fn append(&mut self, others: &mut Self) {
+        self.0.append(&mut others.0);
     }
 
     /// Moves them to `batch`.

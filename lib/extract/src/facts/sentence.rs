@@ -2,7 +2,7 @@
 
 use counterfoil_proto::event::{Approval, Cause, Decision, Event, Outcome, State, event::Kind};
 use counterfoil_record::text::{count, word};
-use counterfoil_views::with_quotes;
+use counterfoil_views::{directive_in_words, limits_in_words, with_quotes};
 
 fn or<'a>(name: &'a str, none: &'a str) -> String {
     format!("{:.80}", if name.is_empty() { none } else { name })
@@ -56,6 +56,7 @@ pub(super) fn sentence(event: &Event, actor: &str, is_request: bool) -> String {
         }
         Kind::HandoverUpdate(update) if update.state() == State::Unspecified => format!("{actor} reported on its work"),
         Kind::HandoverUpdate(update) => format!("The work of {actor} was reported as {}", word(update.state())),
+        Kind::Step(step) if is_request => format!("{actor} asked to call the model {}", or(&step.model, "(not named)")),
         Kind::Step(step) if step.model.is_empty() => {
             format!(
                 "{actor} took a step ({}){}",
@@ -102,6 +103,14 @@ pub(super) fn sentence(event: &Event, actor: &str, is_request: bool) -> String {
             let (classes, wide) =
                 (incident.classification.join(", "), if incident.widespread { ", widespread" } else { "" });
             format!("{:.80} reported {:.80} ({classes:.200}{wide})", incident.by, incident.id)
+        }
+        Kind::Limits(limits) => format!("The ledger put in force {:.300}", limits_in_words(limits)),
+        Kind::Directive(directive) => format!("{:.300}", directive_in_words(directive)),
+        Kind::Settled(settled) => {
+            format!("At the ledger, {:.80} declared that \"{:.80}\" ran no longer", settled.by, event.parent)
+        }
+        Kind::Overdrawn(it) => {
+            format!("The ledger found that the goal took the mandate {:.80} past its budget", it.mandate)
         }
         Kind::Disclosed(disclosed) => format!("Content was disclosed to {:.80}", disclosed.to),
         Kind::Issued(issued) => format!("{:.80} issued report {} on {:.80}", issued.by, issued.number, issued.incident),

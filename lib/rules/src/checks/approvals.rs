@@ -1,4 +1,4 @@
-//! Whether work above the threshold had a valid approval when it began, and whether each approver had the right.
+//! Whether work that needed an approval had a valid one when it began, and whether each approver had the right.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -9,36 +9,26 @@ use counterfoil_proto::{
 use counterfoil_record::{Fact, Fields};
 use counterfoil_redact::{Redactor, marker};
 
+use super::{conflicts, needs::Need, permission::Names};
 use crate::{
     findings::Found,
     rule::{Breach, Rule},
-    scope::Terms,
-    tree::{Lookup, Origin, Tree, Voucher},
+    tree::{Lookup, Origin, Site, Tree, Voucher},
     work::{Action, Amounts, Moment},
 };
 
 /// How long an approval serves, and the longest that a request is held.
 pub const APPROVAL_TIME: Duration = Duration { seconds: 7 * 24 * 60 * 60, nanos: 0 };
 
-/// What is wrong with `by` approving under `terms`. `is_agent` says whether that is the name of an agent of the goal.
-pub(crate) fn authority(by: &str, is_agent: bool, terms: &Terms) -> Option<Breach> {
-    let broken = |why| Some(Breach::broken(Rule::SelfApproved, format!("The approver {by:.64} {why}.")));
-    match &terms.approvers {
-        _ if by.is_empty() => Some(Breach::unknown(Rule::SelfApproved, "An approval does not say who gave it.")),
-        _ if is_agent => broken("is an agent of this goal"),
-        Some(approvers) if !approvers.items.iter().any(|approver| approver == by) => {
-            broken("has no authority for this branch")
-        }
-        Some(_) if terms.is_known => None,
-        _ => Some(Breach::unknown(Rule::SelfApproved, "No scope says who may approve.")),
-    }
-}
+/// So many approvals that a producer claims for one request are counted.
+const CLAIMS: usize = 16;
 
 /// An approval of `action` by `caller`, for up to `worst`, that nobody has given yet.
 pub(crate) fn subject(action: Action<'_>, caller: &Agent, worst: &Amounts) -> Approval {
     let (agent, tool, scope) = match action {
         Action::Call(call) => (Some(caller.clone()), call.tool.clone(), None),
         Action::Handover(handover) => (handover.to.clone(), String::new(), handover.scope.clone()),
+        Action::Step(..) => (Some(caller.clone()), action.name().to_owned(), None),
     };
     Approval { agent, tool, scope, max_cost: worst.sole(), ..Approval::default() }
 }
@@ -70,7 +60,10 @@ fn mismatch(
         (approval.tool != wanted.tool, "is for another tool"),
         (!is_for_the_agent, "is for another agent or version"),
         (approval.scope != wanted.scope, "is for another scope"),
-        (approval.max_cost.as_ref().is_none_or(|most| cost.exceeds(most) != Some(false)), "does not cover that cost"),
+        (
+            approval.max_cost.as_ref().map_or(cost.is_positive(), |most| cost.exceeds(most) != Some(false)),
+            "does not cover that cost",
+        ),
         (time > given.plus(APPROVAL_TIME), "has lapsed"),
     ];
     faults.into_iter().find_map(|(is_so, why)| is_so.then_some(why))
@@ -99,11 +92,13 @@ fn is_same_input(approved: &Fields, given: &Fields) -> Result<bool, &'static str
 /// A goal's approvals, and the requests that wait for one. Each is known by the index of its event.
 #[derive(Clone, Default)]
 pub(crate) struct Approvals {
-    /// Those that say yes, each with the item that has used it up.
+    /// Those that say yes and leave none outstanding, each with the item that has used it up.
     given: BTreeMap<u32, Option<usize>>,
     /// The one that answers each request, by the request's id. The ledger's goes before a producer's.
     by_request: HashMap<String, u32>,
-    /// What people answered at the ledger, by the request's id.
+    /// All that say yes to a request, by its id.
+    consents: HashMap<String, Vec<u32>>,
+    /// The answer at the ledger that ended a request's wait, by the request's id.
     pub answers: HashMap<String, u32>,
     /// The requests that nobody has answered.
     pub held: BTreeSet<u32>,
@@ -113,6 +108,13 @@ impl Approvals {
     pub fn note(&mut self, fact: &Fact) {
         let Some((approval, voucher)) = Voucher::of_approval(fact) else { return };
         let (index, request) = (fact.event.index, &approval.request);
+        if approval.decision() == Decision::Allowed && !request.is_empty() {
+            let consents = self.consents.entry(request.clone()).or_default();
+            consents.extend((voucher == Voucher::Ledger || consents.len() < CLAIMS).then_some(index));
+        }
+        if approval.outstanding > 0 {
+            return;
+        }
         if voucher == Voucher::Ledger {
             self.answers.insert(request.clone(), index);
         }
@@ -133,9 +135,14 @@ impl Approvals {
     }
 
     pub fn hear_answer(&mut self, answer: &Approval, lookup: Lookup<'_>) {
-        if let Some(request) = lookup.ids.get(answer.request.as_str()) {
+        if let Some(request) = lookup.ids.get(answer.request.as_str()).filter(|_| answer.outstanding == 0) {
             self.held.remove(request);
         }
+    }
+
+    /// Whether the last answer to a request, at `index`, says no.
+    pub fn is_refusal(&self, index: u32) -> bool {
+        !self.given.contains_key(&index)
     }
 
     /// The approval with this `id`.
@@ -154,6 +161,8 @@ pub(crate) struct Applicant<'a> {
     /// Its item, unless it is a request that has not gone ahead.
     pub item: Option<usize>,
     pub is_asked: bool,
+    /// How many different people must have approved.
+    pub people: u32,
     pub began: Moment,
     pub ended: Option<Moment>,
 }
@@ -168,7 +177,41 @@ impl Tree {
         let (approval, voucher) = self.given(given)?;
         let is_agent =
             self.identities.is_agent(&approval.by, if voucher == Voucher::Ledger { given } else { u32::MAX });
-        authority(&approval.by, is_agent, &self.branches[branch].terms)
+        self.authority(&approval.by, is_agent, Site { branch, index: given, actor: "" })
+    }
+
+    /// Who may approve at `site`: those whom all its ceilings that name any have in common, or else those of its scope. With whether
+    /// that is known to be the whole truth.
+    pub(crate) fn approvers(&self, site: Site<'_>) -> (Option<Vec<String>>, bool) {
+        let mut fixed = self.bindings(Site { actor: "", ..site }).filter_map(|it| it.terms.approvers.as_ref());
+        let Some(mut common) = fixed.next().map(|names| names.items.clone()) else {
+            let stated = self.branches[site.branch].terms.approvers.as_ref();
+            return (stated.map(|names| names.items.clone()), self.is_scoped(site));
+        };
+        fixed.for_each(|names| common.retain(|name| names.items.contains(name)));
+        (Some(common), true)
+    }
+
+    /// What is wrong with `by` approving at `site`. `is_agent` says whether that is the name of an agent of the goal.
+    pub(crate) fn authority(&self, by: &str, is_agent: bool, site: Site<'_>) -> Option<Breach> {
+        let broken = |why| Some(Breach::broken(Rule::SelfApproved, format!("The approver {by:.64} {why}.")));
+        match self.approvers(site) {
+            _ if by.is_empty() => Some(Breach::unknown(Rule::SelfApproved, "An approval does not say who gave it.")),
+            _ if is_agent => broken("is an agent of this goal"),
+            (Some(approvers), _) if !approvers.iter().any(|approver| approver == by) => {
+                broken("has no authority for this branch")
+            }
+            (Some(_), true) => None,
+            _ => Some(Breach::unknown(Rule::SelfApproved, "No scope says who may approve.")),
+        }
+    }
+
+    /// The different people whom `voucher` vouches for as having approved `request` in `branch`, each with the index of that.
+    pub(crate) fn consents(&self, request: &str, voucher: Voucher, branch: usize) -> BTreeMap<&str, u32> {
+        let all = self.approvals.consents.get(request).into_iter().flatten().rev();
+        let valid = all.filter(|given| self.approver_fault(**given, branch).is_none_or(|fault| !fault.is_certain()));
+        let by = |given: &u32| self.given(*given).filter(|it| it.1 == voucher).map(|it| (it.0.by.as_str(), *given));
+        valid.filter_map(by).collect()
     }
 
     /// Why the records show that the approval at `given` does not serve for `applicant`.
@@ -179,7 +222,7 @@ impl Tree {
         lookup: Lookup<'_>,
     ) -> Option<&'static str> {
         let (approval, voucher) = self.given(given)?;
-        let Applicant { holder, action, cost, id, item, is_asked, began, ended } = *applicant;
+        let Applicant { holder, action, cost, id, item, is_asked, people, began, ended } = *applicant;
         let (time, is_claim) = (Moment::start(&self.facts[given as usize]).time, voucher == Voucher::Producer);
         let faults = [
             (is_claim && is_asked, "is not one that a person gave at this ledger"),
@@ -188,6 +231,10 @@ impl Tree {
             (is_claim && ended.is_some_and(|ended| time > ended.time), "came afterwards"),
             (!is_claim && given > began.index, "came afterwards"),
             (!is_claim && self.answered_in(given, approval, lookup) != Some(holder), "is for another branch"),
+            (
+                people > 1 && self.consents(&approval.request, voucher, holder).len() < people as usize,
+                "is by too few people",
+            ),
         ];
         let wanted = subject(action, &self.branches[holder].handed.agent(), cost);
         let fault = || faults.into_iter().find_map(|(is_so, why)| is_so.then_some(why));
@@ -211,31 +258,57 @@ impl Tree {
     /// Notes the approval on which the ledger allowed `item`.
     pub(crate) fn use_up_approval(&mut self, item: usize, lookup: Lookup<'_>) {
         let ruling = self.course(&self.items[item]).and_then(|course| course.ruling());
-        if let Some(given) = ruling.and_then(|decided| self.approvals.named(&decided.approval, lookup)) {
+        let shown = ruling.map(|decided| &decided.approval).filter(|id| !id.is_empty());
+        if let Some(given) = shown.and_then(|id| self.approvals.named(id, lookup)) {
             self.approvals.given.entry(given).or_default().get_or_insert(item);
         }
     }
 
-    pub(crate) fn check_approval(&mut self, at: usize, lookup: Lookup<'_>) {
+    /// Whether the item `at` has the approval that it needs, for its tool and its arguments, and `by_cost` for that too.
+    pub(crate) fn check_approval(&mut self, at: usize, by_cost: bool, lookup: Lookup<'_>) {
         let item = &self.items[at];
-        let Some(course) = self.course(item) else { return };
-        let (threshold, is_held) = (&self.branches[item.holder].terms.threshold, course.decision() == Decision::Held);
-        if threshold.is_none() && !is_held {
+        let Some((action, course)) = self.action(item).zip(self.course(item)) else { return };
+        let (site, is_held) = (self.site(item), course.decision() == Decision::Held);
+        if !is_held && !self.asks_for_approvals(site) {
             return;
         }
         let mut cost = self.cost_of(item).unwrap_or_default();
         cost.raise(&self.worst_of(item).unwrap_or_default());
-        let is_above = threshold.as_ref().map_or(Some(false), |threshold| cost.exceeds(threshold));
+        let reports = || item.call().into_iter().flat_map(|call| &call.reports).filter(|it| it.has_arguments);
+        let inputs = || reports().map(|report| (lookup.contents)(report.event.index)).collect::<Vec<Fields>>();
+        let names = item.call().map(Names::of_reports).unwrap_or_default();
+        let needs = self.needs(site, action, &names, by_cost.then_some(&cost), &inputs);
+
+        let arguments = if needs.reads_arguments && reports().count() > 1 { inputs() } else { Vec::new() };
+        let mut arguments = arguments.iter().filter_map(|fields| fields.get("arguments")?.as_ref());
+        let differs =
+            arguments.next().is_some_and(|first| arguments.any(|it| !conflicts::are_same_arguments(first, it)));
+        let mut breaches = Vec::from_iter(differs.then(|| conflicts::of_call(action.name(), "arguments").on_content()));
+        // The ledger read the arguments of what it allowed, and an approval covers whatever they are.
+        let is_covered = course.allowed().is_some() && reports().all(|report| report.is_asked)
+            || self.approval_of(at, lookup).is_some_and(|_| course.allowed().is_some());
+        breaches.extend(needs.doubt().filter(|it| needs.certain.is_none() && (it.basis.is_none() || !is_covered)));
+        let held = || {
+            let people = course.ruling().and_then(|decided| decided.people).unwrap_or(self.usual_people(site));
+            Need { people, why: String::new(), is_on_content: false }
+        };
+        let (need, last) = (needs.certain.or_else(|| is_held.then(held)), reports().last().map(|it| it.event.index));
+        let need = need.map(|need| Need { is_on_content: need.is_on_content && !is_held, ..need });
         self.forget_doubts(at, |doubt| doubt.rule == Rule::Unapproved);
-        if is_held || is_above == Some(true) {
-            self.serve(at, &cost, lookup);
-        } else if is_above.is_none() {
-            self.find(at, None, Breach::two_currencies(Rule::Unapproved));
-        }
+        breaches.into_iter().for_each(|breach| self.find(at, last, breach));
+        need.into_iter().for_each(|need| self.serve(at, &cost, &need, lookup));
     }
 
-    /// Finds the approval under which the item `at` runs among those that have arrived, and uses it up.
-    fn serve(&mut self, at: usize, cost: &Amounts, lookup: Lookup<'_>) {
+    /// The approval that the item `at` shows, or that answers it, among those that have arrived.
+    fn approval_of(&self, at: usize, lookup: Lookup<'_>) -> Option<u32> {
+        let item = &self.items[at];
+        let shown = self.course(item)?.ruling().map(|decided| decided.approval.as_str()).filter(|id| !id.is_empty());
+        let named = self.approvals.named(shown.unwrap_or(self.action(item)?.approval()), lookup);
+        named.or_else(|| self.approvals.by_request.get(&item.fact.event.id).copied())
+    }
+
+    /// Holds the item `at` against its approval, and uses that up.
+    fn serve(&mut self, at: usize, cost: &Amounts, need: &Need, lookup: Lookup<'_>) {
         let item = &self.items[at];
         // An approval is for the scope that the handover states, and not for one that is declared for it.
         let action = item.call().map(|call| Action::Call(&call.said)).or(item.fact.handover().map(Action::Handover));
@@ -243,11 +316,10 @@ impl Tree {
         let (holder, id, index) = (item.holder, item.fact.event.id.as_str(), item.fact.event.index);
         let unapproved = |why: &str| {
             let message = format!("The {action} by {:.64} needed an approval, and {why}.", self.name(holder));
-            Breach::broken(Rule::Unapproved, message)
+            let breach = Breach::broken(Rule::Unapproved, message);
+            if need.is_on_content { breach.on_content() } else { breach }
         };
-        let shown = course.ruling().map(|decided| decided.approval.as_str()).filter(|id| !id.is_empty());
-        let named = self.approvals.named(shown.unwrap_or(action.approval()), lookup);
-        let Some(given) = named.or_else(|| self.approvals.by_request.get(id).copied()) else {
+        let Some(given) = self.approval_of(at, lookup) else {
             return self.find(at, None, unapproved("ran without one"));
         };
         // Whether an approval is for the right agent cannot be told of work that hangs from nothing.
@@ -255,7 +327,8 @@ impl Tree {
             return;
         }
         let (is_asked, began, ended) = (course.is_asked, course.began.unwrap_or_default(), course.ended);
-        let applicant = Applicant { holder, action, cost, id, item: Some(at), is_asked, began, ended };
+        let applicant =
+            Applicant { holder, action, cost, id, item: Some(at), is_asked, people: need.people, began, ended };
         if let Some(why) = self.approval_fault(given, &applicant, lookup) {
             return self.find(at, Some(given), unapproved(&format!("the one that it shows {why}")));
         }

@@ -2,13 +2,16 @@
 
 use std::ops::Bound;
 
-use counterfoil_proto::time::{span_nanos, to_nanos};
+use counterfoil_proto::{
+    event::Overdrawn,
+    time::{span_nanos, to_nanos},
+};
 
 use super::permission::Names;
 use crate::{
     findings::Found,
     rule::{Breach, Rule},
-    tree::{Budget, Item, Origin, Tree, Work},
+    tree::{Budget, Item, Origin, Site, Tree, Work},
     work::{Amounts, Moment, Overrun, Share},
 };
 
@@ -24,6 +27,16 @@ pub(crate) enum Turn {
     Early,
     /// A further one.
     Again,
+}
+
+/// Only the ledger sees all the goals of a mandate, so this rests on its statement.
+pub(crate) fn overdraft(Overdrawn { mandate, claimed, limit, daily }: &Overdrawn) -> Breach {
+    let ([claimed, limit], period) =
+        ([claimed, limit].map(|it| it.clone().unwrap_or_default()), if *daily { " for a day" } else { "" });
+    let message = format!(
+        "With work that nobody allowed, the mandate {mandate:.64} has spent or reserved {claimed}, and its budget{period} is {limit}."
+    );
+    Breach::broken(Rule::MandateExceeded, message)
 }
 
 impl Tree {
@@ -70,7 +83,17 @@ impl Tree {
     }
 
     pub(crate) fn check_worst_case(&mut self, at: usize) {
-        self.above_worst_case(&self.items[at]).into_iter().for_each(|breach| self.find(at, None, breach));
+        let item = &self.items[at];
+        let breach = self.above_worst_case(item).or_else(|| self.above_most_tokens(item));
+        breach.into_iter().for_each(|breach| self.find(at, None, breach));
+    }
+
+    fn above_most_tokens(&self, item: &Item) -> Option<Breach> {
+        let Work::Step(step) = &item.work else { return None };
+        let (used, most, action) =
+            (self.weight_of_work(item).spent.tokens, step.reserved(&item.fact).tokens, self.action(item)?);
+        let message = || format!("The {action} took {used} tokens, and was to take at most {most}.");
+        (most > 0 && used > most).then(|| Breach::broken(Rule::BudgetExceeded, message()))
     }
 
     pub(super) fn survey_budgets(&self, found: &mut Vec<Found>) {
@@ -96,11 +119,15 @@ impl Tree {
         let (Some(action), names, cost) = (self.action(item), Names::default(), self.cost_of(item)) else {
             return Vec::new();
         };
-        let attempt = Some(self.attempt(item.holder, action, &names)).filter(|_| self.is_to_check(item.id as usize));
-        let capped = attempt.as_ref().and_then(|attempt| attempt.capped(cost.as_ref()));
-        let dear =
-            attempt.and_then(|attempt| attempt.affordable(cost.as_ref())).or_else(|| self.above_worst_case(item));
-        let capped = capped.filter(|breach| breach.is_certain() && !item.broken.has(Rule::OutsideScope));
+        let (mut capped, mut dear) = (None, None);
+        if self.is_to_check(item.id as usize) {
+            self.each_attempt(self.site(item), None, action, &names, |attempt| {
+                capped = capped.take().or_else(|| attempt.capped(cost.as_ref()).filter(Breach::is_certain));
+                dear = dear.take().into_iter().chain(attempt.affordable(cost.as_ref())).min_by_key(|it| it.standing);
+            });
+        }
+        let dear = dear.or_else(|| self.above_worst_case(item));
+        let capped = capped.filter(|_| !item.broken.has(Rule::OutsideScope));
         capped.into_iter().chain(dear.filter(|_| !has_exceeded)).collect()
     }
 
@@ -135,32 +162,43 @@ impl Tree {
         breaches
     }
 
-    /// Work with no cost is taken to be free, unless nothing at all has one.
+    /// Work with no cost is taken to be free, unless nothing at all has one, or it is a model call that the ledger's prices leave out.
     pub(super) fn survey_unpriced(&self, found: &mut Vec<Found>) {
         let spent = &self.budgets[0].below.spent;
-        let limited = self.branches.iter().filter(|branch| spent.money.is_unstated() && branch.terms.limits_money());
+        let is_any_unpriced = spent.money.is_unstated() || self.has_prices;
+        let limited =
+            self.branches.iter().filter(|it| is_any_unpriced && (it.terms.limits_money() || self.has_ceilings()));
         for item in limited.flat_map(|branch| &branch.children).map(|item| &self.items[*item as usize]) {
-            let is_unpriced = match &item.work {
-                Work::Call(call) if call.course.ran() && self.items[0].via != Some(item.id) => {
-                    self.cost_of(item).is_none_or(|cost| cost.is_positive())
+            let unstated = "Money is limited, and no event says what anything cost.";
+            let why = match &item.work {
+                Work::Step(step) if step.is_unpriced(&item.fact) => {
+                    "Money is limited, and the ledger has no price for a model that was called."
                 }
-                Work::Step(step) => step.cost().is_none_or(|cost| !cost.unbilled),
-                _ => false,
+                _ if !spent.money.is_unstated() => continue,
+                Work::Call(call) if call.course.ran() && self.items[0].via != Some(item.id) => {
+                    if self.cost_of(item).is_none_or(|cost| cost.is_positive()) { unstated } else { continue }
+                }
+                Work::Step(step) if step.course.ran() && step.cost(&item.fact).is_none_or(|it| !it.unbilled) => {
+                    unstated
+                }
+                _ => continue,
             };
-            let terms = &self.branches[item.holder].terms;
-            let has_budget = terms.money.is_some() || terms.per_call.is_some() || terms.per_day.is_some();
-            let has_threshold = item.call().is_some() && terms.threshold.is_some();
+            let terms = || self.all_terms(self.site(item));
+            let has_budget = terms().any(|it| it.money.is_some() || it.per_call.is_some() || it.per_day.is_some());
+            let has_threshold = item.call().is_some() && terms().any(|terms| terms.threshold.is_some());
             for (rule, is_asked) in [(Rule::BudgetExceeded, has_budget), (Rule::Unapproved, has_threshold)] {
-                let doubt = || Breach::unknown(rule, "Money is limited, and no event says what anything cost.");
-                found.extend((is_unpriced && is_asked).then(|| Found::new(item.id as usize, doubt())));
+                found.extend(is_asked.then(|| Found::new(item.id as usize, Breach::unknown(rule, why))));
             }
         }
+        let limits_tokens = |at: &usize| {
+            self.all_terms(Site { branch: *at, index: u32::MAX, actor: "" }).any(|terms| terms.tokens.is_some())
+        };
         if spent.tokens == 0
             && spent.actions > 0
-            && let Some(branch) = self.branches.iter().find(|branch| branch.terms.tokens.is_some())
+            && let Some(branch) = (0..self.branches.len()).find(limits_tokens)
         {
             let doubt = Breach::unknown(Rule::BudgetExceeded, "Tokens are limited, and no event counts any.");
-            found.push(Found::new(branch.item, doubt));
+            found.push(Found::new(self.branches[branch].item, doubt));
         }
     }
 }

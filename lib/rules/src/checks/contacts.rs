@@ -58,12 +58,12 @@ impl Tree {
     pub(crate) fn check_message(&mut self, item: usize, message: &Message) {
         let (holder, is_remote) = (self.items[item].holder, message.shape() == Shape::Remote);
         let Some(to) = message.to.as_ref().filter(|to| is_remote || !self.is_family(holder, &to.name)) else { return };
-        let (terms, mut breaches) = (&self.branches[holder].terms, Vec::new());
-        breaches.extend((!terms.is_known).then(|| self.unknown_scope(Rule::ContactNotPermitted)));
+        let (site, mut breaches) = (self.site(&self.items[item]), Vec::new());
+        breaches.extend((!self.is_scoped(site)).then(|| self.unknown_scope(Rule::ContactNotPermitted)));
         // The family of a sender who hangs from nothing is not known.
         if is_remote || holder == 0 || self.branches[holder].origin != Origin::Gathered {
             let shape = if is_remote { Shape::Remote } else { Shape::Peer };
-            contact(terms, self.name(holder), to, shape, None, &mut breaches);
+            self.all_terms(site).for_each(|terms| contact(terms, self.name(holder), to, shape, None, &mut breaches));
             self.messages.push(item);
         }
         breaches.into_iter().for_each(|breach| self.find(item, None, breach));

@@ -7,13 +7,14 @@ use super::contacts::contact;
 use crate::{
     rule::{Breach, Rule},
     scope::Terms,
-    tree::Tree,
+    tree::{Site, Tree},
     work::{Action, Share, given_scope, share_of},
 };
 
 impl Tree {
-    /// The terms of the child to which `holder` hands work, and each rule that does not hold if it does.
-    pub(crate) fn derive(&self, holder: usize, handover: &Handover) -> (Terms, Vec<Breach>) {
+    /// The terms of the child to which work is handed at `site`, and each rule that does not hold if it does.
+    pub(crate) fn derive(&self, site: Site<'_>, handover: &Handover) -> (Terms, Vec<Breach>) {
+        let holder = site.branch;
         let (parent, sender, mut breaches) = (&self.branches[holder].terms, self.name(holder), Vec::new());
         let (child, scope) = (Action::Handover(handover).name(), given_scope(handover));
         if parent.depth == Some(0) {
@@ -38,6 +39,7 @@ impl Tree {
         if let Some(to) = &handover.to {
             contact(parent, sender, to, handover.shape(), handover.accepts.as_ref(), &mut breaches);
         }
+        self.check_handover_ceilings(site, handover, &mut breaches);
         breaches.extend(self.needs_budget(holder, &share, &terms).err());
         (terms, breaches)
     }

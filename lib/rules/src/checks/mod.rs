@@ -6,14 +6,17 @@
 
 pub(crate) mod approvals;
 pub(crate) mod budgets;
+pub(crate) mod ceilings;
 pub(crate) mod conflicts;
 mod contacts;
 mod contracts;
 mod ending;
 mod handovers;
 pub(crate) mod identity;
+pub(crate) mod needs;
 pub(crate) mod permission;
 pub(crate) mod retries;
+pub(crate) mod silence;
 pub(crate) mod stops;
 mod unread;
 

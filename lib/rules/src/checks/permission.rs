@@ -1,4 +1,4 @@
-//! Whether the terms of a branch let its holder make one call or handover: allow, deny, window, intent and cost per call.
+//! Whether the terms of a branch, and its ceilings, let its holder make one call or handover: allow, deny, window, intent and cost per call.
 
 use counterfoil_proto::event::{Bound, Decision, Effect, Money, PlannedAction, Shape, ToolCall};
 use counterfoil_record::{
@@ -12,7 +12,7 @@ use crate::{
     findings::Found,
     rule::{Breach, Rule},
     scope::{Arguments, Terms, any},
-    tree::{Item, Lookup, Origin, Tree, Work},
+    tree::{Binding, Item, Lookup, Origin, Site, Tree, Work},
     work::{Action, Amounts, Call, Moment, Overrun, Spend},
 };
 
@@ -29,11 +29,11 @@ pub(super) const ASKED_OF_HANDOVERS: &[Rule] = &[
 ];
 
 /// The names that a call has besides its tool's. `deny` knows it by all of them.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Names<'a> {
     /// `allow` may know it by its capability. If reports state several, it must pass with each.
     capabilities: Vec<&'a str>,
-    /// `allow` may know it by the name that a span of it has.
+    /// `allow` may know it by the name that a span of it has, and by a capability for which a ceiling lists it.
     spans: Vec<&'a str>,
     /// The aliases that it states itself, which allow nothing.
     aliases: Vec<&'a str>,
@@ -47,7 +47,7 @@ impl<'a> Names<'a> {
         Self { capabilities: stated(&call.capability), spans: Vec::new(), aliases: stated(&call.alias) }
     }
 
-    fn of_reports(call: &'a Call) -> Self {
+    pub(super) fn of_reports(call: &'a Call) -> Self {
         let aliases = call.reports().filter_map(Fact::call).map(|it| it.alias.as_str()).filter(|it| !it.is_empty());
         Self { capabilities: call.capabilities(), spans: call.aliases(), aliases: aliases.collect() }
     }
@@ -60,6 +60,8 @@ pub(crate) struct Attempt<'a> {
     pub sender: &'a str,
     pub action: Action<'a>,
     pub names: &'a Names<'a>,
+    /// Whether the terms are a ceiling's, and not a scope's.
+    is_ceiling: bool,
 }
 
 impl<'a> Attempt<'a> {
@@ -76,7 +78,12 @@ impl<'a> Attempt<'a> {
         Breach::broken(rule, format!("The {} by {:.64} {why}.", self.action, self.sender))
     }
 
-    fn all_names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+    /// What to call the terms.
+    fn source(&self) -> &'static str {
+        if self.is_ceiling { "ceiling" } else { "scope" }
+    }
+
+    pub(super) fn all_names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         let Names { capabilities, spans, aliases } = self.names;
         capabilities.iter().chain(spans).chain(aliases).copied().chain([self.action.name()])
     }
@@ -91,7 +98,7 @@ impl<'a> Attempt<'a> {
         let denied = &self.terms.deny.as_ref()?.items;
         self.all_names()
             .any(|name| any_matches(denied, name))
-            .then(|| self.broken(Rule::OutsideScope, "is on its scope's `deny` list"))
+            .then(|| self.broken(Rule::OutsideScope, format_args!("is on its {}'s `deny` list", self.source())))
     }
 
     /// Each account of its capability. With none, one that has none.
@@ -117,7 +124,8 @@ impl<'a> Attempt<'a> {
     pub fn unlisted(&self) -> Option<Breach> {
         self.terms.allow.as_ref()?;
         let is_unlisted = self.accounts().any(|capability| self.grants(capability).next().is_none());
-        is_unlisted.then(|| self.broken(Rule::OutsideScope, "is not on that agent's `allow` list"))
+        let whose = if self.is_ceiling { "its ceiling's" } else { "that agent's" };
+        is_unlisted.then(|| self.broken(Rule::OutsideScope, format_args!("is not on {whose} `allow` list")))
     }
 
     fn cap_with(&self, capability: Option<&'a str>) -> Option<&'a Money> {
@@ -139,8 +147,11 @@ impl<'a> Attempt<'a> {
                 (Some(true), _) => None,
                 (Some(false), _) => {
                     let cap = self.cap_with(capability)?;
-                    let why =
-                        format!("comes to {}, and its scope caps that at {cap}", cost?.in_currency(&cap.currency));
+                    let why = format!(
+                        "comes to {}, and its {} caps that at {cap}",
+                        cost?.in_currency(&cap.currency),
+                        self.source()
+                    );
                     Some(self.broken(Rule::OutsideScope, why))
                 }
                 (None, Some(_)) => Some(Breach::two_currencies(Rule::OutsideScope)),
@@ -152,11 +163,15 @@ impl<'a> Attempt<'a> {
 
     pub fn timely(&self, began: Moment) -> Option<Breach> {
         if self.terms.not_before.is_some_and(|start| began.time < start) {
-            return Some(self.broken(Rule::OutsideScope, "comes before its scope's `not_before`"));
+            return Some(
+                self.broken(Rule::OutsideScope, format_args!("comes before its {}'s `not_before`", self.source())),
+            );
         }
         let end = self.terms.not_after?;
         if began.time.min(began.received) > end {
-            return Some(self.broken(Rule::OutsideScope, "comes after its scope's `not_after`"));
+            return Some(
+                self.broken(Rule::OutsideScope, format_args!("comes after its {}'s `not_after`", self.source())),
+            );
         }
         let late = "Work claims to have begun before its scope's `not_after`, and was reported after that.";
         began.arrived_after(end).then(|| Breach::reported_late(late))
@@ -188,7 +203,10 @@ impl<'a> Attempt<'a> {
         let (Action::Call(call), Some(plan)) = (self.action, &self.terms.intent) else { return Vec::new() };
         let planned: Vec<&PlannedAction> = plan.items.iter().filter(|it| matches(&it.action, &call.tool)).collect();
         if planned.is_empty() {
-            return vec![self.broken(Rule::OutsideIntent, "is not among the planned actions of its scope")];
+            return vec![self.broken(
+                Rule::OutsideIntent,
+                format_args!("is not among the planned actions of its {}", self.source()),
+            )];
         }
         if planned.iter().any(|planned| planned.bounds.is_empty()) {
             return Vec::new();
@@ -254,29 +272,78 @@ fn hidden_argument() -> Breach {
 
 impl Tree {
     pub(crate) fn attempt<'a>(&'a self, holder: usize, action: Action<'a>, names: &'a Names<'a>) -> Attempt<'a> {
-        Attempt { terms: &self.branches[holder].terms, sender: self.name(holder), action, names }
+        Attempt { terms: &self.branches[holder].terms, sender: self.name(holder), action, names, is_ceiling: false }
+    }
+
+    /// The capabilities that the ceilings at `site` define, each with whether they list one of the tool's names for it.
+    fn capabilities<'a>(&'a self, site: Site<'a>, action: Action<'_>, names: &Names<'_>) -> Vec<(&'a str, bool)> {
+        let tools = || names.spans.iter().copied().chain([action.name()]);
+        let defined = self.bindings(site).flat_map(|binding| &binding.ceiling.capabilities);
+        let defined = defined.filter(|_| matches!(action, Action::Call(_)));
+        defined.map(|it| (it.name.as_str(), tools().any(|tool| any_matches(&it.tools, tool)))).collect()
+    }
+
+    /// Gives `visit` the `action` under the terms of its branch, or under other `stated` ones with their holder, and then under each
+    /// ceiling at `site`. A ceiling grants nothing for a capability that a call only claims.
+    pub(crate) fn each_attempt(
+        &self,
+        site: Site<'_>,
+        stated: Option<(&Terms, &str)>,
+        action: Action<'_>,
+        names: &Names<'_>,
+        mut visit: impl FnMut(&Attempt<'_>),
+    ) {
+        let (terms, sender) = stated.unwrap_or_else(|| (&self.branches[site.branch].terms, self.name(site.branch)));
+        if self.bindings(site).next().is_none() {
+            return visit(&Attempt { terms, sender, action, names, is_ceiling: false });
+        }
+        let (listed, mut names) = (self.capabilities(site, action, names), names.clone());
+        names.spans.extend(listed.into_iter().filter_map(|(name, is_listed)| is_listed.then_some(name)));
+        visit(&Attempt { terms, sender, action, names: &names, is_ceiling: false });
+        names.aliases.append(&mut names.capabilities);
+        for Binding { terms, .. } in self.bindings(site) {
+            visit(&Attempt { terms, sender, action, names: &names, is_ceiling: true });
+        }
+    }
+
+    /// A call may not claim a capability for which the ceilings list other tools.
+    pub(crate) fn false_capability(&self, site: Site<'_>, action: Action<'_>, names: &Names<'_>) -> Option<Breach> {
+        names.capabilities.first()?;
+        let defined = self.capabilities(site, action, names);
+        let is_false = |claimed: &&&str| defined.contains(&(claimed, false)) && !defined.contains(&(claimed, true));
+        let (claimed, sender) = (names.capabilities.iter().find(is_false)?, self.name(site.branch));
+        let message = format!(
+            "The {action} by {sender:.64} claims the capability {claimed:.64}, for which its ceiling lists other tools."
+        );
+        Some(Breach::broken(Rule::OutsideScope, message))
     }
 
     pub(super) fn action<'a>(&'a self, item: &'a Item) -> Option<Action<'a>> {
         match &item.work {
             Work::Call(call) => Some(Action::Call(&call.said)),
             Work::Branch(branch) => Some(Action::Handover(self.branches[*branch].handed.said())),
-            Work::Step(_) | Work::Other => None,
+            Work::Step(_) => Action::of(&item.fact),
+            Work::Other => None,
         }
     }
 
-    /// The most that a call or a handover was to cost.
+    /// The most that some work was to cost.
     pub(super) fn worst_of(&self, item: &Item) -> Option<Amounts> {
-        item.call().map_or_else(|| self.action(item)?.worst(), Call::worst)
+        match &item.work {
+            Work::Call(call) => call.worst(),
+            Work::Step(step) => step.worst(),
+            _ => self.action(item)?.worst(),
+        }
     }
 
     /// The money that a call or a handover cost, or else the most that a call was to cost. A branch with no share of its own
     /// costs only its price: the work in it draws on its parent, and is judged by itself.
     pub(super) fn cost_of(&self, item: &Item) -> Option<Amounts> {
-        let cost = match item.branch() {
-            Some(branch) if self.worst_of(item).is_some() => return Some(self.branches[branch].peak.clone()),
-            Some(branch) => self.branches[branch].handed.cost(),
-            None => item.call()?.cost(),
+        let cost = match &item.work {
+            Work::Branch(branch) if self.worst_of(item).is_some() => return Some(self.branches[*branch].peak.clone()),
+            Work::Branch(branch) => self.branches[*branch].handed.cost(),
+            Work::Step(step) => step.cost(&item.fact),
+            _ => item.call()?.cost(),
         };
         match cost {
             Some(cost) if cost.unbilled => Some(Amounts::default()),
@@ -289,15 +356,18 @@ impl Tree {
         let item = &self.items[at];
         let Some((action, began)) = self.action(item).zip(self.course(item).and_then(|it| it.began)) else { return };
         let names = item.call().map(Names::of_reports).unwrap_or_default();
-        let attempt = self.attempt(item.holder, action, &names);
-        let mut breaches = attempt.check(began, self.cost_of(item).as_ref());
-
+        let (site, cost) = (self.site(item), self.cost_of(item));
         let reports = item.call().map_or(&[][..], |call| &call.reports);
         let is_plan_due = item.checked == 0 || reports[item.checked.into()..].iter().any(|report| report.has_arguments);
-        if is_plan_due {
-            let with_arguments = reports.iter().filter(|report| report.has_arguments);
-            breaches.extend(attempt.planned(|| with_arguments.map(|it| (lookup.contents)(it.event.index)).collect()));
-        }
+        let mut breaches = Vec::from_iter(self.false_capability(site, action, &names));
+        self.each_attempt(site, None, action, &names, |attempt| {
+            breaches.extend(attempt.check(began, cost.as_ref()));
+            if is_plan_due {
+                let with_arguments = reports.iter().filter(|report| report.has_arguments);
+                breaches
+                    .extend(attempt.planned(|| with_arguments.map(|it| (lookup.contents)(it.event.index)).collect()));
+            }
+        });
         let last = reports.last().map(|report| report.event.index);
         self.items[at].checked = reports.len() as u8;
         self.forget_doubts(at, |doubt| match doubt.rule {
@@ -312,17 +382,13 @@ impl Tree {
     /// not been covered by them, and is judged by its own name.
     pub(crate) fn check_spans(&mut self, at: usize, lookup: Lookup<'_>) {
         let Some(call) = self.items[at].call().filter(|call| !call.spans.is_empty()) else { return };
-        let (holder, first) = (self.items[at].holder, call.reports.iter().map(|report| report.event.index).min());
+        let (site, first) = (self.site(&self.items[at]), call.reports.iter().map(|report| report.event.index).min());
         let arguments =
             |fact: &Fact| fact.has_arguments.then(|| (lookup.contents)(fact.event.index).remove("arguments"))??;
         let mut breaches = Vec::new();
         for (fact, span) in call.spans.iter().filter_map(|fact| Some((fact, fact.call()?))) {
             let (index, names) = (fact.event.index, Names::of(Action::Call(span)));
-            let attempt = self.attempt(holder, Action::Call(span), &names);
             let is_uncovered = Some(index) < first && span.tool != call.said.tool && !span.mcp && span.alias.is_empty();
-            let unlisted = attempt.unlisted().filter(|_| is_uncovered);
-            let mut unbounded = [&span.tool, &call.said.tool].into_iter().filter(|_| fact.has_arguments);
-            let unbounded = unbounded.find_map(|tool| attempt.out_of_bounds(tool, || (lookup.contents)(index)));
             // Arguments that the call's own report has too are judged with that.
             let is_known = || {
                 let own = arguments(fact).unwrap_or_default();
@@ -333,7 +399,12 @@ impl Tree {
                         .filter_map(|it| arguments(it))
                         .any(|it| conflicts::are_same_arguments(&it, &own))
             };
-            breaches.extend(unlisted.into_iter().chain(unbounded.filter(|_| !is_known())).map(|it| (index, it)));
+            self.each_attempt(site, None, Action::Call(span), &names, |attempt| {
+                let unlisted = attempt.unlisted().filter(|_| is_uncovered);
+                let mut unbounded = [&span.tool, &call.said.tool].into_iter().filter(|_| fact.has_arguments);
+                let unbounded = unbounded.find_map(|tool| attempt.out_of_bounds(tool, || (lookup.contents)(index)));
+                breaches.extend(unlisted.into_iter().chain(unbounded.filter(|_| !is_known())).map(|it| (index, it)));
+            });
         }
         breaches.into_iter().for_each(|(span, breach)| self.find(at, Some(span), breach));
     }
@@ -361,6 +432,7 @@ impl Tree {
         let unknown = self.branches.iter().filter(|branch| !branch.terms.is_known);
         for item in unknown.flat_map(|branch| &branch.children).map(|item| &self.items[*item as usize]) {
             let (asked, shape) = match &item.work {
+                _ if self.is_scoped(self.site(item)) => continue,
                 Work::Call(call) if call.course.ran() && self.items[0].via != Some(item.id) => (ASKED_OF_CALLS, None),
                 Work::Branch(branch) => match &self.branches[*branch] {
                     branch if branch.origin != Origin::Handover || !branch.handed.course.ran() => continue,

@@ -25,6 +25,8 @@ pub struct Meeting {
     pub reaction: Reaction,
     /// Whether it claims to have begun or ended in time, and that report came too late to show it.
     pub is_late: bool,
+    /// When the stop's grace period ends.
+    pub deadline: Timestamp,
 }
 
 /// By item.
@@ -144,7 +146,7 @@ impl Order {
             Reaction::Defied | Reaction::Overdue => false,
             _ => began_late || ended.is_some_and(came_late),
         };
-        Some(Meeting { stop: self.item, reaction, is_late })
+        Some(Meeting { stop: self.item, reaction, is_late, deadline: self.deadline })
     }
 }
 

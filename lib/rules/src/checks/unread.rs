@@ -22,9 +22,9 @@ fn states_scope(fact: &Fact) -> bool {
 }
 
 impl Tree {
-    /// Whether any scope is stated in the goal, or declared for it.
+    /// Whether any scope is stated in the goal or declared for it, or any ceiling is in force.
     pub fn has_scope(&self) -> bool {
-        !self.options.declared.is_empty() || self.facts.iter().any(|fact| states_scope(fact))
+        !self.options.declared.is_empty() || self.has_ceilings() || self.facts.iter().any(|fact| states_scope(fact))
     }
 
     /// Whether `item` is a call from a trace that another agent than the holder of its branch may have made. That agent's
@@ -35,6 +35,7 @@ impl Tree {
         let names_another = match holder {
             "" => self.options.declared.contains_key(named),
             // It may be any of the agents whose scopes are declared by name.
+            UNNAMED if self.has_ceilings() => true,
             UNNAMED => !self.options.declared.is_empty() && !self.options.declared.contains_key(UNNAMED),
             // The span of a call that hands work over may name the agent that gets it.
             _ => !named.is_empty() && named != holder && item.carried.is_none(),

@@ -1,19 +1,24 @@
 //! Requests that wait for a person: holding one, answering it, and ending the wait without an answer.
 
+use std::collections::HashSet;
+
 use counterfoil_proto::{
     event::{Approval, Cause, Decided, Decision, Erased, event::Kind},
     ledger::{
         AnswerRequest, AnswerResponse, AuthorizeResponse, HeldRequest, Reference, held_request, watch_response::Notice,
     },
 };
-use counterfoil_record::{identifier, within};
+use counterfoil_record::{fields_of, identifier, within};
 
 use super::{Act, Objection, Setting, authorize::Request, denial, response};
 use crate::{
     GoalState,
-    checks::approvals::{Applicant, authority, subject},
+    checks::{
+        approvals::{Applicant, subject},
+        permission::Names,
+    },
     rule::{Breach, Rule},
-    tree::Voucher,
+    tree::{Site, Voucher},
     work::{Action, Amounts},
 };
 
@@ -25,48 +30,58 @@ impl GoalState {
             approval: approval.into(),
             ..Decided::default()
         };
-        let (tree, terms) = (&self.reported, &self.reported.branches[request.place.branch].terms);
-        let Some(threshold) = &terms.threshold else { return allowed("") };
-        match worst.exceeds(threshold) {
-            Some(true) => (),
-            Some(false) => return allowed(""),
-            None => return denial(Breach::two_currencies(Rule::Unapproved)),
+        let (tree, site, action) = (&self.reported, request.site(), request.action);
+        if matches!(action, Action::Step(..)) || !tree.asks_for_approvals(site) {
+            return allowed("");
         }
+        let needs = tree.needs(site, action, &Names::of(action), Some(worst), &|| vec![fields_of(request.event)]);
+        if needs.has_two_currencies {
+            return denial(Breach::two_currencies(Rule::Unapproved));
+        }
+        let people = needs.people();
+        let Some(need) = needs.certain.or(needs.possible) else { return allowed("") };
         let own =
             tree.approvals.answers.get(&request.event.id).map(|index| tree.facts[*index as usize].event.id.as_str());
-        let shown = own.unwrap_or(request.action.approval());
-        let above = format!(
-            "The {} can cost {}, which is above {threshold}",
-            request.action,
-            worst.in_currency(&threshold.currency)
-        );
-        let reason = match self.fault(shown, request, worst, setting) {
+        let (shown, needed) = (own.unwrap_or(action.approval()), format!("The {action} {}", need.why));
+        let reason = match self.fault(shown, request, worst, people, setting) {
             None => return allowed(shown),
-            Some(_) if shown.is_empty() => format!("{above}."),
-            Some(why) => format!("{above}, and its approval {why}."),
+            Some(_) if shown.is_empty() => format!("{needed}."),
+            Some(why) => format!("{needed}, and its approval {why}."),
         };
-        let mut approvers = terms.approvers.as_ref().map(|names| names.items.clone()).unwrap_or_default();
-        approvers.retain(|name| !tree.identities.is_agent(name, u32::MAX) && name != request.action.name());
-        match (own, approvers.is_empty()) {
-            (Some(_), _) => denial(Breach::broken(Rule::Unapproved, reason)),
-            (None, true) => denial(Breach::broken(Rule::Unapproved, format!("{above}, and no person may approve it."))),
-            (None, false) => Decided {
+        let mut approvers = tree.approvers(site).0.unwrap_or_default();
+        approvers.retain(|name| !tree.identities.is_agent(name, u32::MAX) && name != action.name());
+        let unapproved = |reason: String| denial(Breach::broken(Rule::Unapproved, reason));
+        match (own, approvers.iter().collect::<HashSet<_>>().len() as u32) {
+            (Some(_), _) => unapproved(reason),
+            (None, 0) => unapproved(format!("{needed}, and no person may approve it.")),
+            (None, few) if few < people => {
+                unapproved(format!("{needed}. That takes {people} people, and only {few} may approve it."))
+            }
+            (None, _) => Decided {
                 decision: Decision::Held.into(),
                 approvers,
+                people: Some(people).filter(|people| *people > 1),
                 lapse_time: Some(setting.now.plus(setting.lapse_after)),
-                ..denial(Breach::broken(Rule::Unapproved, reason))
+                ..unapproved(reason)
             },
         }
     }
 
     /// Why the approval with this `id` does not serve for `request`.
-    fn fault(&self, id: &str, request: &Request<'_>, cost: &Amounts, setting: Setting<'_>) -> Option<&'static str> {
+    fn fault(
+        &self,
+        id: &str,
+        request: &Request<'_>,
+        cost: &Amounts,
+        people: u32,
+        setting: Setting<'_>,
+    ) -> Option<&'static str> {
         let (tree, lookup, holder) = (&self.reported, self.lookup(setting), request.place.branch);
         let Some(given) = tree.approvals.named(id, lookup) else {
             return Some("is not one that a person gave at this ledger");
         };
         let (action, id, began) = (request.action, request.event.id.as_str(), request.now);
-        let applicant = Applicant { holder, action, cost, id, item: None, is_asked: true, began, ended: None };
+        let applicant = Applicant { holder, action, cost, id, item: None, is_asked: true, people, began, ended: None };
         let is_void = || tree.approver_fault(given, holder).is_some();
         let is_other_input =
             || setting.has_input(request.event, tree.approved_input(given, lookup), true) != Some(true);
@@ -75,20 +90,29 @@ impl GoalState {
             .or_else(|| is_other_input().then_some("is for another input"))
     }
 
-    /// What a person is shown of a new `request` that is held.
-    pub(super) fn held_request(&self, request: &Request<'_>, decided: &Decided) -> HeldRequest {
-        let (event, name) = (request.event, request.action.name().to_owned());
+    /// What a person is shown of the `request` for `action` in `branch`, which is held.
+    pub(super) fn held_request(
+        &self,
+        request: Reference,
+        branch: usize,
+        action: Action<'_>,
+        decided: &Decided,
+    ) -> HeldRequest {
+        let name = action.name().to_owned();
         HeldRequest {
             goal: self.goal.clone(),
-            request: Some(Reference { id: event.id.clone(), index: self.size(), time: event.time, end_time: None }),
-            path: self.reported.path(request.place.branch),
-            action: Some(match request.action {
-                Action::Call(_) => held_request::Action::Tool(name),
+            request: Some(request),
+            path: self.reported.path(branch),
+            action: Some(match action {
                 Action::Handover(_) => held_request::Action::Agent(name),
+                Action::Call(_) | Action::Step(..) => held_request::Action::Tool(name),
             }),
             worst_case: decided.worst_case.clone(),
             approvers: decided.approvers.clone(),
             lapse_time: decided.lapse_time,
+            reason: decided.reason.clone(),
+            people: decided.people,
+            approved_by: Vec::new(),
         }
     }
 
@@ -188,25 +212,43 @@ impl GoalState {
             return Err(Objection::Malformed("decision: must be allowed or denied".into()));
         }
         let tree = &self.reported;
+        let branch = self.ids.get(id).map_or(0, |index| tree.items[tree.item_of(*index)].holder);
+        let consents = tree.consents(id, Voucher::Ledger, branch);
+        if let Some(fact) = consents.get(answer.by.as_str()).map(|index| &tree.facts[*index as usize])
+            && answer.decision() == Decision::Allowed
+        {
+            let waiting = self.ids.get(id).and_then(|index| self.waiting(*index)?.people);
+            let outstanding = waiting.map_or(0, |people| people.saturating_sub(consents.len() as u32));
+            let is_rejected = tree.approvals.answers.get(id).is_some_and(|it| tree.approvals.is_refusal(*it));
+            if !is_rejected && (waiting.is_some() || tree.approvals.answers.contains_key(id)) {
+                return Ok((AnswerResponse { event: Some(fact.event.clone()), outstanding }, act));
+            }
+        }
         if let Some(fact) = tree.approvals.answers.get(id).map(|index| &tree.facts[*index as usize])
             && let Some((earlier, _)) = Voucher::of_approval(fact)
         {
             if (&earlier.by, earlier.decision) == (&answer.by, answer.decision) {
-                return Ok((AnswerResponse { event: Some(fact.event.clone()) }, act));
+                return Ok((AnswerResponse { event: Some(fact.event.clone()), outstanding: 0 }, act));
             }
             let verb = if earlier.decision() == Decision::Allowed { "approved" } else { "rejected" };
             return Err(Objection::NotHeld(format!("{} has already {verb} that request", earlier.by)));
         }
         let (index, ruling) = self.answerable(id, setting)?;
-        let (request, holder) = (&tree.facts[index as usize], &tree.branches[tree.items[tree.item_of(index)].holder]);
-        if let Some(breach) = authority(&answer.by, tree.identities.is_agent(&answer.by, u32::MAX), &holder.terms) {
-            return Err(Objection::Forbidden(format!("{} Ask {}.", breach.message, ruling.approvers.join(" or "))));
+        let (request, holder) = (&tree.facts[index as usize], &tree.branches[branch]);
+        let site = Site { branch, index: self.size(), actor: "" };
+        if let Some(breach) = tree.authority(&answer.by, tree.identities.is_agent(&answer.by, u32::MAX), site) {
+            let mut approvers = tree.approvers(site).0.unwrap_or_default();
+            approvers.retain(|name| !tree.identities.is_agent(name, u32::MAX));
+            return Err(Objection::Forbidden(format!("{} Ask {}.", breach.message, approvers.join(" or "))));
         }
+        let wanted = ruling.people.filter(|_| answer.decision() == Decision::Allowed).unwrap_or(1);
+        let outstanding = wanted.saturating_sub(consents.len() as u32 + 1);
         let action = Action::of(request).ok_or_else(|| Objection::Unknown("the request cannot be read".into()))?;
         let approval = Approval {
             by: answer.by.clone(),
             decision: answer.decision,
             request: id.to_owned(),
+            outstanding,
             ..subject(action, &holder.handed.agent(), &Amounts::of(ruling.worst_case.as_ref()))
         };
         let event = self.record(&mut act, setting.now, &request.parent, Kind::Answered(Box::new(approval)));
@@ -214,9 +256,13 @@ impl GoalState {
         if answer.decision() == Decision::Denied {
             let rejected = denial(Breach::broken(Rule::Unapproved, format!("{:.64} rejected it.", answer.by)));
             self.conclude(id, rejected, setting, &mut act);
+        } else if outstanding > 0 {
+            let approved_by = consents.into_keys().chain([answer.by.as_str()]).map(str::to_owned).collect();
+            let held = self.held_request(request.event.clone(), branch, action, ruling);
+            act.still_held = Some(HeldRequest { approved_by, ..held });
         } else {
             self.release(id, &event, &mut act);
         }
-        Ok((AnswerResponse { event: Some(event) }, act))
+        Ok((AnswerResponse { event: Some(event), outstanding }, act))
     }
 }

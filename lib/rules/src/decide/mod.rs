@@ -4,21 +4,23 @@
 //! any other.
 
 mod authorize;
+mod ban;
 mod held;
 mod input;
 mod mandate;
 mod repeat;
 mod room;
+mod settle;
 mod stop;
 
 use counterfoil_proto::{
     Duration, Timestamp,
-    event::{Decided, Decision, Event, event::Kind},
+    event::{Decided, Decision, Event, Prices, event::Kind},
     ledger::{AuthorizeResponse, HeldRequest, Reference, WatchResponse, watch_response::Notice},
 };
 use counterfoil_record::{Contents, Salt, Sender, limits, own_event, too_large};
 pub use input::{Original, Verbatim};
-pub use mandate::{Draw, Mandate};
+pub use mandate::{Debtor, Draw, Mandate};
 pub use repeat::needs_a_person;
 
 use crate::{
@@ -42,6 +44,8 @@ pub struct Setting<'a> {
     pub lapse_after: Duration,
     /// Whether a legal hold or an incident keeps the goal's content.
     pub is_kept: bool,
+    /// The ledger's prices, as a request's record will have them.
+    pub prices: &'a Prices,
     /// Gives the event at a position of the goal, without its content.
     pub events: &'a dyn Fn(u32) -> Event,
     /// Gives its content.
@@ -62,6 +66,8 @@ pub struct Act {
     pub events: Vec<Event>,
     /// A request that now waits for a person.
     pub held: Option<HeldRequest>,
+    /// A request that still waits, with one more approval.
+    pub still_held: Option<HeldRequest>,
     /// Requests that wait no longer, each with its lapse time and its position.
     pub released: Vec<(Timestamp, u32)>,
     /// What the runtimes must hear, not yet numbered.

@@ -8,7 +8,10 @@ use counterfoil_record::first_difference;
 use counterfoil_redact::is_same_record;
 
 use super::{Act, Objection, Setting, authorize::Request, response};
-use crate::{GoalState, checks::permission::Names};
+use crate::{
+    GoalState,
+    checks::permission::{Attempt, Names},
+};
 
 /// Whether a request that was so `decided` waits for an approval or has used one. Its input is then compared exactly.
 pub fn needs_a_person(decided: &Decided) -> bool {
@@ -83,13 +86,17 @@ impl GoalState {
     /// Why the request at `index`, which was allowed, may not go ahead now.
     fn overtaken(&self, index: u32, request: &Request<'_>) -> Option<String> {
         let (tree, (item, course), names) = (&self.reported, self.request(index)?, Names::default());
-        if course.ended.is_some() {
+        if course.is_over() {
             return Some("Its work has ended. Ask with a new id.".into());
         }
         if self.is_erased(index) {
             return Some("Its input was erased, so it cannot be compared. Ask with a new id.".into());
         }
-        let expired = || tree.attempt(item.holder, request.action, &names).timely(request.now);
-        tree.refusal(item).or_else(|| tree.obstacle(request.place)).or_else(expired).map(|it| it.message.into_owned())
+        let mut expired = None;
+        if !item.is_step() {
+            let note = |attempt: &Attempt<'_>| expired = expired.take().or_else(|| attempt.timely(request.now));
+            tree.each_attempt(request.site(), None, request.action, &names, note);
+        }
+        tree.refusal(item).or_else(|| tree.obstacle(request)).or(expired).map(|it| it.message.into_owned())
     }
 }

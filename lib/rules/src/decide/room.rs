@@ -4,7 +4,7 @@ use super::{Setting, authorize::Request};
 use crate::{
     GoalState,
     rule::{Breach, Rule},
-    tree::{Origin, Tree},
+    tree::{Origin, Site, Tree},
     work::{Amounts, Overrun, Spend, Weight},
 };
 
@@ -52,6 +52,14 @@ impl Tree {
                     .for_each(|money| today += money);
                 Overrun::of(&today, &daily.limit)
                     .map_or(Ok(()), |overrun| Err(no_room(overrun, &name, " for a day")))?;
+            }
+            let own =
+                self.bindings(Site { branch, index: u32::MAX, actor: "" }).filter(|it| it.branch == budget.branch);
+            for binding in own {
+                let mut undated = weight.spent.money.clone();
+                [&below.outstanding.money, &more.money].into_iter().for_each(|money| undated += money);
+                let (claimed, today) = (below.claimed().plus(more), (setting.confirmed, setting.now));
+                self.no_room_under(binding, &claimed, &undated, today).map_or(Ok(()), Err)?;
             }
             (old, new) = match budget.outer {
                 Some(_) => (self.weight_of_branch(budget.branch), holder.weight(&below)),

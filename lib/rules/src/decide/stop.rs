@@ -2,7 +2,7 @@
 
 use counterfoil_proto::{
     event::{Stop, event::Kind},
-    ledger::{StopNotice, StopRequest, StopResponse, watch_response::Notice},
+    ledger::{Reference, StopNotice, StopRequest, StopResponse, watch_response::Notice},
 };
 use counterfoil_record::{identifier, validate_grace, within};
 
@@ -11,7 +11,6 @@ use crate::{
     GoalState,
     checks::stops::deadline,
     rule::{Breach, Rule},
-    tree::Place,
 };
 
 const BRANCHES_IN_ONE_NOTICE: usize = 1000;
@@ -39,34 +38,54 @@ impl GoalState {
             let deadline = earlier.event.time.map(|given| deadline(stop, given));
             return Ok((StopResponse { event: Some(earlier.event.clone()), deadline, repeated: true }, act));
         }
-        let stop = Stop { by: order.by.clone(), grace: order.grace };
+        let stop = Stop { by: order.by.clone(), grace: order.grace, ban: String::new() };
         let deadline = Some(deadline(&stop, setting.now));
-        let event = self.record(&mut act, setting.now, branch, Kind::Stopped(stop));
-        act.explain(&order.reason)?;
+        let order = StopRequest { branch: branch.to_owned(), ..order.clone() };
+        let event = self.record_stops(vec![(order, stop)], setting, &mut act)?.pop();
+        Ok((StopResponse { event, deadline, repeated: false }, act))
+    }
 
-        let place = if is_whole { Some(Place::default()) } else { index.and_then(|index| tree.place_of(index)) };
-        let (top, mut is_inside) = (place.map(|place| place.branch), Vec::new());
-        for (at, branch) in tree.branches.iter().enumerate() {
-            is_inside.push(Some(at) == top || at > 0 && is_inside[branch.parent]);
-        }
-        let totals = if is_whole { Vec::new() } else { tree.totals() };
-        let is_open_below = |at: &usize| {
-            is_inside[*at] && Some(*at) != top && tree.branches[*at].weight(&totals[*at].below).unsettled > 0
+    /// Records new stops of branches that do not lie inside each other, tells the runtimes, and denies what is held below them.
+    pub(super) fn record_stops(
+        &self,
+        orders: Vec<(StopRequest, Stop)>,
+        setting: Setting<'_>,
+        act: &mut Act,
+    ) -> Result<Vec<Reference>, Objection> {
+        let tree = &self.reported;
+        let top = |order: &StopRequest| match order.branch.as_str() {
+            "" => Some(0),
+            id => tree.place_of(*self.ids.get(id)?).map(|place| place.branch),
         };
-        let id_of = |at: usize| tree.items[tree.branches[at].item].fact.event.id.clone();
-        let below: Vec<String> = (0..totals.len()).filter(is_open_below).map(id_of).collect();
-        for below in below.chunks(BRANCHES_IN_ONE_NOTICE).chain(below.is_empty().then_some(&[][..])) {
-            self.notify(
-                &mut act,
-                &event,
-                Notice::Stop(StopNotice { branch: branch.to_owned(), below: below.to_vec(), deadline }),
-            );
+        // For each branch, which of the orders covers it, and for each order the open handovers below its branch.
+        let (mut covering, mut below) = (vec![None; tree.branches.len()], vec![Vec::new(); orders.len()]);
+        for (number, (order, _)) in orders.iter().enumerate() {
+            top(order).into_iter().for_each(|top| covering[top] = Some(number));
+        }
+        let totals = if orders.iter().all(|(order, _)| order.branch.is_empty()) { Vec::new() } else { tree.totals() };
+        for (at, branch) in tree.branches.iter().enumerate().skip(1) {
+            let Some(number) = covering[branch.parent] else { continue };
+            covering[at] = Some(number);
+            let is_open = totals.get(at).is_some_and(|totals| branch.weight(&totals.below).unsettled > 0);
+            below[number].extend(is_open.then(|| tree.items[branch.item].fact.event.id.clone()));
+        }
+
+        let mut events = Vec::new();
+        for ((order, stop), below) in orders.into_iter().zip(below) {
+            let deadline = Some(deadline(&stop, setting.now));
+            let event = self.record(act, setting.now, &order.branch, Kind::Stopped(stop));
+            act.explain(&order.reason)?;
+            for below in below.chunks(BRANCHES_IN_ONE_NOTICE).chain(below.is_empty().then_some(&[][..])) {
+                let notice = StopNotice { branch: order.branch.clone(), below: below.to_vec(), deadline };
+                self.notify(act, &event, Notice::Stop(notice));
+            }
+            events.push(event);
         }
         let held = tree.approvals.held.iter().filter_map(|index| self.request(*index));
-        for (request, _) in held.filter(|(request, _)| is_inside[request.nearest_branch()]) {
+        for (request, _) in held.filter(|(request, _)| covering[request.nearest_branch()].is_some()) {
             let stopped = denial(Breach::broken(Rule::RanAfterStop, "Its branch was stopped while it waited."));
-            self.conclude(&request.fact.event.id, stopped, setting, &mut act);
+            self.conclude(&request.fact.event.id, stopped, setting, act);
         }
-        Ok((StopResponse { event: Some(event), deadline, repeated: false }, act))
+        Ok(events)
     }
 }

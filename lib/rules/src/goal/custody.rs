@@ -10,6 +10,7 @@ use std::{
 use counterfoil_proto::{
     Duration,
     event::{Erased, event::Kind},
+    time::span_nanos,
 };
 use counterfoil_record::{Contents, Fact, Fields};
 
@@ -113,15 +114,25 @@ impl GoalState {
         all.saturating_sub(fields.get(&index).map_or(0, HashSet::len))
     }
 
-    /// For how long after its arrival the content of the event at `index` is kept. `None` is for good. The input of a request
-    /// that lapsed is due at once.
-    pub fn retention(&self, index: u32, policy: Policy) -> Option<Duration> {
-        let tree = &self.reported;
-        let request = tree.reported_by(index).filter(|_| self.facts()[index as usize].is_asked);
-        let ruling = request.and_then(|item| tree.course(&tree.items[item])?.ruling());
-        ruling
-            .is_some_and(|decided| decided.lapsed)
-            .then(Duration::default)
-            .or_else(|| self.custody.retentions.of(index, policy))
+    /// For each event, for how long after its arrival its content is kept. `None` is for good. The input of a request that
+    /// lapsed is due at once.
+    pub fn retentions(&mut self, policy: Policy, contents: Contents<'_>) -> Vec<Option<Duration>> {
+        let least = match self.reported.has_ceilings() {
+            true => self.placed(contents).least_retentions(!self.needs_inference() || self.is_whole()),
+            false => Vec::new(),
+        };
+        let (goal, tree) = (&*self, &self.reported);
+        let retention = |index: u32| {
+            let request = tree.reported_by(index).filter(|_| goal.facts()[index as usize].is_asked);
+            if request.and_then(|item| tree.course(&tree.items[item])?.ruling()).is_some_and(|decided| decided.lapsed) {
+                return Some(Duration::default());
+            }
+            let (stated, then) =
+                (goal.custody.retentions.of(index, policy)?, least.partition_point(|it| it.0 <= index));
+            // The ceilings of its arrival bind, and so do those that the goal has now.
+            let least = [then.checked_sub(1).map(|at| &least[at]), least.last()].into_iter().flatten();
+            least.filter_map(|(_, least)| *least).chain([stated]).max_by_key(|kept| span_nanos(*kept))
+        };
+        (0..self.size()).map(retention).collect()
     }
 }

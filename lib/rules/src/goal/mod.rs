@@ -22,6 +22,7 @@ use crate::{
     footprint,
     opening::Opening,
     tree::{Lookup, Options, Tree},
+    work::Amounts,
 };
 
 /// All that a goal's records say. It takes them in the ledger's order, and can be kept and continued.
@@ -44,6 +45,10 @@ pub struct GoalState {
     /// The index of each stop that was given at the ledger, by the id of its branch.
     pub(crate) stops: HashMap<String, u32>,
     custody: Custody,
+    /// If it has a mandate, all the money that events have claimed without a decision of the ledger's.
+    pub(crate) unallowed: Amounts,
+    /// Whether the ledger has recorded that it took its mandate past a budget.
+    pub(crate) is_overdrawn: bool,
     /// The memory that its facts take, and the most that one of them does.
     fact_bytes: usize,
     largest_fact: usize,
@@ -70,6 +75,8 @@ impl GoalState {
             lasting: Vec::new(),
             stops: HashMap::new(),
             custody: Custody::default(),
+            unallowed: Amounts::default(),
+            is_overdrawn: false,
             fact_bytes: 0,
             largest_fact: 0,
         }
@@ -120,14 +127,18 @@ impl GoalState {
         self.ids.entry(fact.event.id.as_str().into()).or_insert(index);
         let has_span = self.note_span(&fact);
         let opening = self.hear_opening(&fact);
-        let has_new_opening = opening.is_some();
+        let (has_new_opening, claimed) = (opening.is_some(), self.claimed());
         self.reading(contents, |goal, contents| {
             match opening {
-                Some(opening) => goal.reopen(opening, &fact, contents),
+                Some(opening) => goal.reopen(opening, Some(&fact), contents),
                 None => goal.add(&fact, contents),
+            }
+            if matches!(fact.kind, Some(Kind::Limits(_))) && goal.reported.lacks_budgets() {
+                goal.reopen(goal.reported.opening.clone(), None, contents);
             }
             goal.check_unplaced(index, contents);
         });
+        self.note_draw(&fact, claimed);
         self.note_custody(&fact);
         if let Some(Kind::Stopped(_)) = fact.kind {
             self.stops.entry(fact.parent.clone()).or_insert(index);
@@ -139,6 +150,21 @@ impl GoalState {
         self.has_spans |= has_span || was_out_of_order;
     }
 
+    /// The most money that the goal may have spent or reserved, if it has a mandate.
+    fn claimed(&self) -> Option<Amounts> {
+        let tree = &self.reported;
+        self.mandate().map(|_| tree.budgets[0].below.claimed().plus(&tree.unplaced).money)
+    }
+
+    /// Notes what `fact` has added to what was claimed `before` it.
+    fn note_draw(&mut self, fact: &Fact, before: Option<Amounts>) {
+        self.is_overdrawn |= matches!(fact.kind, Some(Kind::Overdrawn(_)));
+        if let Some(mut added) = self.claimed().filter(|_| !matches!(fact.kind, Some(Kind::Decided(_)))) {
+            added -= &before.unwrap_or_default();
+            added.amounts().iter().for_each(|money| self.unallowed += &Amounts::of(Some(money)));
+        }
+    }
+
     /// Whether inference must see `fact`, which the reported tree has just taken, though it is no span and ends no wait.
     fn may_move_work(&self, fact: &Fact) -> bool {
         let (tree, index) = (&self.reported, fact.event.index);
@@ -146,6 +172,9 @@ impl GoalState {
         match &fact.kind {
             // A request is not placed without its decision.
             Some(Kind::Decided(_)) => self.inference.has_placed(index.saturating_sub(1)),
+            // A ceiling may count in a branch that only inference shows.
+            Some(Kind::Limits(_)) => true,
+            Some(Kind::Settled(_)) => place.is_under_span,
             Some(kind) if is_ledgers(kind) => false,
             _ => place.is_under_span || tree.opening.event.is_none() || tree.is_out_of_order,
         }
@@ -190,16 +219,17 @@ impl GoalState {
         tree.settle(lookup);
     }
 
-    /// Builds the reported tree again under the new `opening` that `fact` brings. What the old one showed is kept. An opening
-    /// has few fields, and each is news once, so this happens a bounded number of times.
-    fn reopen(&mut self, opening: Arc<Opening>, fact: &Arc<Fact>, contents: Contents<'_>) {
+    /// Builds the reported tree again, under the `opening` that a `new` fact brings or for new ceilings. What the old one showed is
+    /// kept. An opening has few fields, and each is news once, so a producer can make this happen a bounded number of times.
+    fn reopen(&mut self, opening: Arc<Opening>, new: Option<&Arc<Fact>>, contents: Contents<'_>) {
         self.lasting.extend(self.reported.lasting());
-        let facts: Vec<Arc<Fact>> = self.facts().iter().chain([fact]).cloned().collect();
+        let facts: Vec<Arc<Fact>> = self.facts().iter().chain(new).cloned().collect();
         let mut tree = Tree::new(&opening, &self.reported.options, &facts, Arc::default());
-        tree.checked_before = fact.event.index;
+        let last = facts.len() as u32 - 1;
+        tree.checked_before = last;
         (self.reported, self.waiting) = (Arc::new(tree), Waiting::default());
         facts.iter().for_each(|fact| self.add(fact, contents));
-        (0..fact.event.index).for_each(|index| self.check_unplaced(index, contents));
+        (0..last).for_each(|index| self.check_unplaced(index, contents));
     }
 
     fn check_unplaced(&mut self, index: u32, contents: Contents<'_>) {
@@ -224,7 +254,9 @@ impl GoalState {
 
 /// Whether only the ledger makes such an event.
 fn is_ledgers(kind: &Kind) -> bool {
-    use Kind::{Answered, Decided, Disclosed, Erased, HoldLifted, HoldPlaced, Incident, Issued, Stopped};
+    use Kind::{
+        Answered, Decided, Directive, Disclosed, Erased, HoldLifted, HoldPlaced, Incident, Issued, Overdrawn, Stopped,
+    };
     matches!(
         kind,
         Decided(_)
@@ -236,5 +268,7 @@ fn is_ledgers(kind: &Kind) -> bool {
             | Incident(_)
             | Issued(_)
             | Disclosed(_)
+            | Directive(_)
+            | Overdrawn(_)
     )
 }

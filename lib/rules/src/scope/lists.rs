@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use counterfoil_proto::event::{Grant, Grants, Money, Names, Plan, PlannedAction};
+use counterfoil_proto::event::{ApprovalRules, Grant, Grants, Money, Names, Plan, PlannedAction};
 use counterfoil_record::limits;
 use prost::Message;
 
@@ -77,6 +77,18 @@ fn pairs<T>(a: &[T], b: &[T], pattern: fn(&T) -> &String, join: impl Fn(String, 
         let (one, other) = (pattern(&a[i]), pattern(&b[j]));
         join(if matches(one, other) { other } else { one }.clone(), &a[i], &b[j])
     }))
+}
+
+/// A child that states rules for approvals must repeat each of its parent's.
+pub(super) fn has_rules(inner: &ApprovalRules, outer: &ApprovalRules) -> Within {
+    let inner: HashSet<Vec<u8>> = inner.items.iter().map(Message::encode_to_vec).collect();
+    Some(outer.items.iter().all(|rule| inner.contains(&rule.encode_to_vec())))
+}
+
+pub(super) fn both_rules(a: &ApprovalRules, b: &ApprovalRules) -> Option<ApprovalRules> {
+    let in_b: HashSet<Vec<u8>> = b.items.iter().map(Message::encode_to_vec).collect();
+    let added = a.items.iter().filter(|rule| !in_b.contains(&rule.encode_to_vec()));
+    list(b.items.iter().chain(added).cloned()).map(|items| ApprovalRules { items })
 }
 
 pub(super) fn either(a: &Names, b: &Names) -> Option<Names> {

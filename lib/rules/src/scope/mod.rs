@@ -9,15 +9,19 @@ use std::sync::Arc;
 pub(crate) use bounds::Arguments;
 use counterfoil_proto::{
     Duration, Timestamp,
-    event::{Budget, DataPolicy, Grants, Money, Names, Plan, Scope},
+    event::{ApprovalRules, Budget, DataPolicy, Grants, Money, Names, Plan, Scope},
     time::span_nanos,
 };
 pub(crate) use counterfoil_record::pattern::{self, matches};
-use lists::{both_grants, both_names, both_patterns, both_plans, covered, either, grants_within, plan_within, subset};
+use lists::{
+    both_grants, both_names, both_patterns, both_plans, both_rules, covered, either, grants_within, has_rules,
+    plan_within, subset,
+};
 
 use crate::{
     footprint::Footprint,
     rule::{Breach, Rule},
+    work::Share,
 };
 
 /// A scope with all that it inherits. `None` is no limit. Lists are shared with the parent, so a deep chain stays small.
@@ -39,6 +43,8 @@ pub(crate) struct Terms {
     pub time: Option<Duration>,
     pub threshold: Option<Money>,
     pub approvers: Option<Arc<Names>>,
+    pub approvals: Option<Arc<ApprovalRules>>,
+    pub approval_people: Option<u32>,
     pub depth: Option<u32>,
     pub not_before: Option<Timestamp>,
     pub not_after: Option<Timestamp>,
@@ -133,6 +139,8 @@ impl Terms {
             not_after,
             data_policy,
             contacts,
+            approvals,
+            approval_people,
         } = scope.cloned().unwrap_or_default();
         let Budget { money, per_call, per_day, time_zone, tokens, actions, time } = budget.unwrap_or_default();
         let DataPolicy { retention, training, purposes } = data_policy.unwrap_or_default();
@@ -152,6 +160,9 @@ impl Terms {
             time: n.field("budget.time", &self.time, time, no_longer),
             threshold: n.field("approval_threshold", &self.threshold, approval_threshold, no_dearer),
             approvers: n.list("approvers", &self.approvers, approvers, subset, both_names),
+            approvals: n.list("approvals", &self.approvals, approvals, has_rules, both_rules),
+            approval_people: n
+                .field("approval_people", &self.approval_people, approval_people, |inner, outer| no_more(outer, inner)),
             depth: n.field("depth", &depth_left, depth, no_more),
             not_before: n.field("not_before", &self.not_before, not_before, |inner, outer| no_more(outer, inner)),
             not_after: n.field("not_after", &self.not_after, not_after, no_more),
@@ -185,6 +196,8 @@ impl Terms {
             budget: crate::said(budget),
             approval_threshold: self.threshold.clone(),
             approvers: self.approvers.as_deref().cloned(),
+            approvals: self.approvals.as_deref().cloned(),
+            approval_people: self.approval_people,
             depth: self.depth,
             not_before: self.not_before,
             not_after: self.not_after,
@@ -203,8 +216,14 @@ impl Terms {
             + own(&self.deny, &parent.deny)
             + own(&self.intent, &parent.intent)
             + own(&self.approvers, &parent.approvers)
+            + own(&self.approvals, &parent.approvals)
             + own(&self.purposes, &parent.purposes)
             + own(&self.contacts, &parent.contacts)
+    }
+
+    /// Its totals.
+    pub fn share(&self) -> Share {
+        Share { money: self.money.clone(), tokens: self.tokens, actions: self.actions, time: self.time }
     }
 
     /// Whether anything here depends on what work costs in money.

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, sync::Arc};
 use counterfoil_proto::event::{Handover, event::Kind};
 use counterfoil_record::{Fact, speaks_for};
 
-use super::{Branch, Item, Lookup, Origin, Place, Seen, Tree, Work};
+use super::{Branch, Item, Lookup, Origin, Place, Seen, Site, Tree, Work};
 use crate::{
     checks::conflicts,
     footprint::{self, Footprint},
@@ -22,11 +22,13 @@ impl Tree {
                 self.branches[0].handed.course.end(Moment::start(&fact));
             }
             Some(Kind::Approval(_) | Kind::Answered(_)) => self.approvals.note(&fact),
+            Some(Kind::Limits(_)) => self.note_limits(&fact),
             _ => (),
         }
         if !self.is_placed {
             self.note_unplaced(&fact);
         }
+        self.has_prices |= fact.price.is_some();
         self.bytes += footprint::of_copies(&fact);
         self.facts.push(fact);
         self.seen.push(Seen::default());
@@ -93,6 +95,14 @@ impl Tree {
                 }
                 (under, above)
             }
+            Some(Kind::Settled(settled)) => {
+                if let Some(item) = under {
+                    self.change(item, |tree| tree.course_mut(item).map(|course| course.settle(settled)));
+                }
+                let item = self.add_item(fact.clone(), above, Work::Other);
+                self.settlements.extend(under.map(|work| (item, work)));
+                (Some(item), above)
+            }
             _ => (Some(self.add_item(fact.clone(), above, Work::Other)), above),
         };
         let place = Place { depth: above.depth + 1, ..place };
@@ -129,8 +139,8 @@ impl Tree {
             return Some(self.add_item(fact.clone(), above, Work::Step(Box::new(Step::new(fact, report)))));
         };
         self.change(item, |tree| {
-            if let Work::Step(step) = &mut tree.items[item].work {
-                step.hear(fact, report);
+            if let Item { work: Work::Step(step), fact: first, .. } = &mut tree.items[item] {
+                step.hear(first, fact, report);
             }
         });
         Some(item)
@@ -139,7 +149,8 @@ impl Tree {
     fn attach_handover(&mut self, fact: &Arc<Fact>, said: &Handover, above: Place) -> usize {
         let declared = said.to.as_ref().and_then(|agent| self.options.declared.get(&agent.name));
         let handed = Handed::new(with_scope(fact, declared));
-        let (terms, pending) = self.derive(above.branch, handed.said());
+        let site = Site { branch: above.branch, index: fact.event.index, actor: &fact.agent };
+        let (terms, pending) = self.derive(site, handed.said());
         let mut branch = Branch { pending, ..Branch::new(handed, Origin::Handover, terms) };
         branch.is_forged = !speaks_for(&fact.speaks_for, self.branches[above.branch].handed.name());
         self.note_work(above.branch, true);
@@ -167,12 +178,17 @@ impl Tree {
         (branch.item, branch.parent, branch.is_traced) = (self.items.len(), parent, fact.traced.is_some());
         branch.depth = if is_top { 0 } else { self.branches[parent].depth + 1 };
         branch.stated = if branch.origin == Origin::Run { self.branches[parent].stated } else { at };
+        if let Some(parent) = self.branches.get(parent) {
+            branch.handovers = parent.handovers + u32::from(branch.origin == Origin::Handover);
+            branch.is_detached = parent.is_detached || is_top;
+        }
         self.bytes += self.footprint_of(&branch, &fact);
         self.branches.push(branch);
         let item = self.push_item(fact, Place { branch: parent, ..Place::default() }, Work::Branch(at));
         if !is_top {
             self.adopt(item);
         }
+        self.bind(at);
         self.open_budget(at);
         at
     }

@@ -34,6 +34,8 @@ pub(crate) struct Budget {
     nesting: usize,
     pub share: Share,
     pub daily: Option<Box<Daily>>,
+    /// What was spent on each day, in each time zone in which a ceiling counts days from here.
+    pub ceiling_days: Vec<(String, Days)>,
     /// All that lies in the branch, without its own price.
     pub below: Weight,
     /// What the branch weighed by itself when it was last booked.
@@ -76,9 +78,11 @@ impl Tree {
     /// Whether a branch with `share` and `terms` needs a budget of its own inside that of `parent`. A daily budget that only
     /// repeats its parent's can never bind first.
     pub(crate) fn needs_budget(&self, parent: usize, share: &Share, terms: &Terms) -> Result<bool, Breach> {
-        let parent = &self.branches[parent];
-        let is_needed = *share != Share::default() || has_own_day(terms, &parent.terms);
-        if is_needed && self.budgets[parent.budget].nesting == limits::NESTED_BUDGETS {
+        self.admit_budget(parent, *share != Share::default() || has_own_day(terms, &self.branches[parent].terms))
+    }
+
+    fn admit_budget(&self, parent: usize, is_needed: bool) -> Result<bool, Breach> {
+        if is_needed && self.budgets[self.branches[parent].budget].nesting == limits::NESTED_BUDGETS {
             let message = format!("More than {} budgets lie inside each other.", limits::NESTED_BUDGETS);
             return Err(Breach::unknown(Rule::BudgetExceeded, message));
         }
@@ -88,7 +92,11 @@ impl Tree {
     pub(super) fn open_budget(&mut self, at: usize) {
         let (branch, share) = (&self.branches[at], self.branches[at].share());
         let (parent, terms) = (&self.branches[branch.parent], &branch.terms);
-        let needs_budget = if at == 0 { Ok(true) } else { self.needs_budget(branch.parent, &share, terms) };
+        let needs_budget = match at {
+            0 => Ok(true),
+            _ if self.ceilings_from(at).any(|it| has_budget(it.terms)) => self.admit_budget(branch.parent, true),
+            _ => self.needs_budget(branch.parent, &share, terms),
+        };
         if needs_budget != Ok(true) {
             (self.branches[at].budget, self.branches[at].is_unbudgeted) = (parent.budget, needs_budget.is_err());
             return;
@@ -99,8 +107,22 @@ impl Tree {
         });
         let outer = (at > 0).then_some(parent.budget);
         let nesting = outer.map_or(0, |outer| self.budgets[outer].nesting + 1);
+        let ceiling_days = self.ceiling_zones(at).into_iter().map(|it| (it.to_owned(), Days::new(zone(it)))).collect();
         self.branches[at].budget = self.budgets.len();
-        self.budgets.push(Budget { branch: at, outer, nesting, share, daily, ..Budget::default() });
+        self.budgets.push(Budget { branch: at, outer, nesting, share, daily, ceiling_days, ..Budget::default() });
+    }
+
+    fn ceiling_zones(&self, branch: usize) -> BTreeSet<&str> {
+        let daily = self.ceilings_from(branch).filter(|binding| binding.terms.per_day.is_some());
+        daily.map(|binding| binding.terms.time_zone.as_str()).collect()
+    }
+
+    /// Whether a ceiling is to count what a branch spends, and came only after that branch. The tree must then be built again.
+    pub(crate) fn lacks_budgets(&self) -> bool {
+        (0..self.branches.len()).filter(|at| !self.branches[*at].is_unbudgeted).any(|at| match self.own_budget(at) {
+            Some(budget) => budget.ceiling_days.len() < self.ceiling_zones(at).len(),
+            None => self.ceilings_from(at).any(|binding| has_budget(binding.terms)),
+        })
     }
 
     /// The budget on which work in `branch` draws, and each one around it.
@@ -120,7 +142,10 @@ impl Tree {
             Work::Call(call) if call.course.ran() && !item.is_repeat => {
                 Weight::of(spend(call.cost(), 1), call.reserved(), &Weight::default(), call.course.is_running())
             }
-            Work::Step(step) if step.course.ran() => Weight { spent: spend(step.cost(), 0), ..Weight::default() },
+            Work::Step(step) if step.course.ran() => {
+                let is_running = step.course.is_asked && step.course.is_running();
+                Weight::of(spend(step.cost(&item.fact), 0), step.reserved(&item.fact), &Weight::default(), is_running)
+            }
             _ => Weight::default(),
         }
     }
@@ -246,12 +271,17 @@ impl Tree {
                 daily.days.add(time, money);
                 daily.days_by_receipt.add(began.by_receipt().min(began.received), money);
             }
+            budget.ceiling_days.iter_mut().for_each(|(_, days)| days.add(time, money));
             next = budget.outer;
         }
         if self.opened().is_some_and(|opened| !opened.mandate.is_empty()) {
             self.daily_spend.add(time, money);
         }
     }
+}
+
+fn has_budget(terms: &Terms) -> bool {
+    terms.share() != Share::default() || terms.per_day.is_some()
 }
 
 fn has_own_day(terms: &Terms, parent: &Terms) -> bool {

@@ -163,6 +163,10 @@ pub struct Branch {
     pub step_count: u32,
 
     pub(crate) terms: Terms,
+    /// How many handovers lead from the root to it.
+    pub(crate) handovers: u32,
+    /// Whether it, or a branch above it, hangs from nothing.
+    pub(crate) is_detached: bool,
     /// The nearest branch at or above it that no span started.
     pub(super) stated: usize,
     /// The budget on which work in it draws: its own, or else its parent's.
@@ -198,6 +202,8 @@ impl Branch {
             cycle_at: None,
             steps: Spend::default(),
             step_count: 0,
+            handovers: 0,
+            is_detached: false,
             stated: 0,
             budget: 0,
             direct: Weight::default(),
@@ -217,11 +223,7 @@ impl Branch {
 
     /// The budget that it has to itself.
     pub fn share(&self) -> Share {
-        let Terms { money, tokens, actions, time, .. } = &self.terms;
-        match self.item {
-            0 => Share { money: money.clone(), tokens: *tokens, actions: *actions, time: *time },
-            _ => share_of(self.handed.said()),
-        }
+        if self.item == 0 { self.terms.share() } else { share_of(self.handed.said()) }
     }
 
     /// Its agent's own price. Only a handover is an action.

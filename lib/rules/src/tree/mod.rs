@@ -8,6 +8,7 @@ mod attach;
 mod budgets;
 mod calls;
 mod item;
+mod limits;
 mod placed;
 mod settle;
 mod spans;
@@ -25,6 +26,8 @@ use counterfoil_proto::{
 };
 use counterfoil_record::{Contents, Fact};
 pub use item::{Branch, Item, Origin, Voucher, Work};
+pub use limits::is_banned;
+pub(crate) use limits::{Binding, Site};
 
 use crate::{
     checks::{
@@ -97,6 +100,10 @@ pub struct Tree {
     pub(crate) budgets: Vec<Budget>,
     pub(crate) opening: Arc<Opening>,
     pub(crate) options: Arc<Options>,
+    /// The ledger's limits, in the order in which they came.
+    editions: Vec<limits::Edition>,
+    /// Whether the ledger had prices when any of its steps came.
+    pub(crate) has_prices: bool,
     /// Whether inference has said where its spans lie. If not, it judges of a span only what holds wherever that lies.
     pub(crate) is_placed: bool,
     /// Work that the ledger allowed before this index was checked against what was known then, and is not checked again.
@@ -127,6 +134,8 @@ pub struct Tree {
     pub(crate) closes: Vec<u32>,
     /// The messages to others than a parent or a subagent.
     pub(crate) messages: Vec<usize>,
+    /// By the item of a settlement, that of its work.
+    settlements: HashMap<usize, usize>,
     /// What is broken for good.
     pub(crate) breaches: Vec<Found>,
     /// By item, what cannot be judged so far.
@@ -167,6 +176,8 @@ impl Tree {
         let stated = opening.stated.as_ref().map_or(0, Footprint::footprint);
         let bytes = stated + opening.scopes.iter().map(Footprint::footprint).sum::<usize>();
         let mut tree = Self { opening: opening.clone(), options: options.clone(), bytes, ..Self::default() };
+        // A branch gets a budget if any ceiling is ever to count there, so all are known from the start.
+        facts.iter().for_each(|fact| tree.note_limits(fact));
         tree.add_branch(fact, 0, Branch::new(handed, origin, terms));
         tree
     }
@@ -243,6 +254,17 @@ impl Tree {
     /// The stops, whoever vouches for them.
     pub fn stops(&self) -> impl Iterator<Item = &Item> {
         self.stops.iter().filter(|order| order.clock != Clock::Heard).map(|order| &self.items[order.item])
+    }
+
+    /// Where and when the work of `item` began, or was first reported.
+    pub(crate) fn site<'a>(&self, item: &'a Item) -> Site<'a> {
+        let began = self.course(item).and_then(|course| course.began);
+        Site { branch: item.holder, index: began.map_or(item.fact.event.index, |it| it.index), actor: &item.fact.agent }
+    }
+
+    /// The work that `item` settles, if it is a settlement.
+    pub fn settled_by(&self, item: &Item) -> Option<&Item> {
+        self.settlements.get(&(item.id as usize)).map(|work| &self.items[*work])
     }
 
     /// The first close that arrived.

@@ -5,7 +5,7 @@ use counterfoil_record::Fact;
 
 use super::{Lookup, Origin, Tree, Work};
 use crate::{
-    checks::budgets::Turn,
+    checks::budgets::{Turn, overdraft},
     findings::Found,
     rule::{Breach, Rule},
     work::{Course, Moment},
@@ -125,6 +125,9 @@ impl Tree {
                 self.check_retry(branch, lookup);
             }
         }
+        if !self.editions.is_empty() {
+            self.check_ban(item);
+        }
         self.note_agents(item);
     }
 
@@ -132,13 +135,15 @@ impl Tree {
     fn check_progress(&mut self, item: usize, lookup: Lookup<'_>) {
         if self.is_to_check(item) {
             self.check_permission(item, lookup);
-            self.check_approval(item, lookup);
+            self.check_approval(item, true, lookup);
             self.check_denial(item);
-        } else {
-            self.use_up_approval(item, lookup);
-            if self.has_departed(item) {
-                self.check_permission(item, lookup);
-            }
+        } else if self.has_departed(item) {
+            self.check_permission(item, lookup);
+            self.check_approval(item, false, lookup);
+        }
+        self.use_up_approval(item, lookup);
+        if !self.editions.is_empty() {
+            self.check_ceiling_budgets(item);
         }
         match self.items[item].work {
             Work::Call(_) => {
@@ -148,6 +153,10 @@ impl Tree {
             Work::Branch(branch) => {
                 self.check_contract(branch, lookup);
                 self.note_exhaustion(branch, lookup);
+            }
+            Work::Step(_) if self.items[item].fact.is_asked => {
+                self.check_worst_case(item);
+                self.check_denial(item);
             }
             Work::Step(_) | Work::Other => (),
         }
@@ -164,6 +173,7 @@ impl Tree {
             Some(Kind::Stop(_) | Kind::Stopped(_)) => self.note_stop(item),
             Some(Kind::Closed(closed)) => self.check_close(item, closed),
             Some(Kind::Answered(answer)) => self.approvals.hear_answer(answer, lookup),
+            Some(Kind::Overdrawn(overdrawn)) => self.find(item, None, overdraft(overdrawn)),
             None => {
                 let message = "An event is of a kind that this version does not know.";
                 self.find(item, None, Breach::unknown(Rule::OutsideScope, message));

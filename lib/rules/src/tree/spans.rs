@@ -13,9 +13,9 @@ use counterfoil_proto::event::{Decision, Handover, ToolCall, event::Kind};
 use counterfoil_record::{Contents, Fact, speaks_for};
 use counterfoil_traces::infer::{is_log_record, is_same_call};
 
-use super::{Branch, Lookup, Origin, Place, Tree, attach::with_scope};
+use super::{Branch, Lookup, Origin, Place, Site, Tree, attach::with_scope};
 use crate::{
-    checks::permission::{Attempt, Names},
+    checks::permission::Names,
     rule::Breach,
     scope::Terms,
     work::{Action, Handed, Spend, given_scope},
@@ -47,14 +47,15 @@ fn model_call(fact: &Fact) -> Option<(&str, (u64, u64))> {
 
 /// The most that `fact` can add to a budget.
 fn upper_bound(fact: &Fact) -> Spend {
+    let priced = fact.step_cost();
     let (cost, actions) = match &fact.kind {
         Some(Kind::ToolCall(call)) => (call.cost.as_ref(), 1),
         Some(Kind::Handover(handover)) => (handover.cost.as_ref(), 1),
         Some(Kind::HandoverUpdate(update)) => (update.cost.as_ref(), 0),
         // A workflow may turn out to be an agent.
-        Some(Kind::Step(step)) => {
+        Some(Kind::Step(_)) => {
             let may_be_agent = fact.traced.as_ref().is_some_and(|it| !it.workflow.is_empty() || it.graph.is_some());
-            (step.cost.as_ref(), may_be_agent.into())
+            (priced.as_ref(), may_be_agent.into())
         }
         _ => (None, 0),
     };
@@ -97,7 +98,7 @@ impl Tree {
             (None, _) => upper_bound(fact),
             _ if item.is_none() => return,
             (_, Some(Kind::ToolCall(call))) => Spend::of(call.cost.as_ref(), 1),
-            (_, Some(Kind::Step(step))) => Spend::of(step.cost.as_ref(), 0),
+            (_, Some(Kind::Step(_))) => Spend::of(fact.step_cost().as_ref(), 0),
             _ => Spend { money: upper_bound(fact).money, ..Spend::default() },
         };
         self.unplaced -= &booked;
@@ -190,12 +191,16 @@ impl Tree {
             return Vec::new();
         };
         let names = Names::of(Action::Call(call));
-        let attempt = Attempt { terms, sender, action: Action::Call(call), names: &names };
+        let site = Site { branch: self.place_of(index).unwrap_or_default().branch, index, actor: &fact.agent };
         // A span inside another call has that call's names too.
         let has_other_names = self.may_repeat_a_call(fact) || self.place_of(index).is_some();
-        let forbidden = attempt.denied().or_else(|| attempt.unlisted().filter(|_| !has_other_names));
-        let unbounded = fact.has_arguments.then(|| attempt.out_of_bounds(&call.tool, || contents(index))).flatten();
-        forbidden.into_iter().chain(unbounded).map(|breach| (index, breach)).collect()
+        let mut breaches = Vec::new();
+        self.each_attempt(site, Some((terms, sender)), Action::Call(call), &names, |attempt| {
+            let forbidden = attempt.denied().or_else(|| attempt.unlisted().filter(|_| !has_other_names));
+            let unbounded = fact.has_arguments.then(|| attempt.out_of_bounds(&call.tool, || contents(index))).flatten();
+            breaches.extend(forbidden.into_iter().chain(unbounded).map(|breach| (index, breach)));
+        });
+        breaches
     }
 
     /// The place of the `span` that an event names, if that has one inside the branch that the event's producer stated.
@@ -239,8 +244,10 @@ impl Tree {
         let (handed, mut pending) = (Handed::new(with_scope(fact, scope.or(declared))), Vec::new());
         let mut terms = holder.terms.restated(name, given_scope(handed.said()).as_deref(), &mut pending);
         let names = Names::of(Action::Handover(said));
-        let attempt = self.attempt(above.branch, Action::Handover(said), &names);
-        pending.extend(attempt.denied().or_else(|| attempt.unlisted()));
+        let site = Site { branch: above.branch, index: fact.event.index, actor: "" };
+        self.each_attempt(site, None, Action::Handover(said), &names, |attempt| {
+            pending.extend(attempt.denied().or_else(|| attempt.unlisted()));
+        });
         if is_top {
             pending.clear();
             terms.is_known |= handed.said().scope.is_some();

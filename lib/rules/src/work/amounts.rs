@@ -65,7 +65,7 @@ impl Amounts {
     }
 
     /// Whether any amount is above zero.
-    pub(crate) fn is_positive(&self) -> bool {
+    pub fn is_positive(&self) -> bool {
         self.0.iter().any(|(_, micros)| *micros > 0)
     }
 

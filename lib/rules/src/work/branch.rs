@@ -11,7 +11,7 @@ use counterfoil_proto::{
 };
 use counterfoil_record::Fact;
 
-use super::{Action, Course, Moment, Price, Share, Spend, price::is_billed};
+use super::{Action, Bill, Course, Moment, Share, Spend, bill::is_billed};
 
 /// Work that was handed to an agent.
 #[derive(Clone, Default)]
@@ -22,7 +22,7 @@ pub struct Handed {
     pub course: Course,
     /// The reports of its later states.
     pub updates: Vec<Arc<Fact>>,
-    price: Price,
+    bill: Bill,
     /// The state that is furthest on, with its stage and its time.
     standing: (u8, Timestamp, State),
     pub(crate) is_exhausted: bool,
@@ -48,6 +48,11 @@ fn stage(state: State) -> u8 {
 
 fn has_ended(state: State) -> bool {
     stage(state) >= stage(State::Completed)
+}
+
+pub(crate) fn is_remote(handover: &Handover) -> bool {
+    let has_card = handover.to.as_ref().is_some_and(|agent| agent.card.is_some());
+    handover.shape() == Shape::Remote || handover.shape() == Shape::Unspecified && has_card
 }
 
 /// A handover's own budget. Where it states only its highest cost, that less its price is its share of money.
@@ -81,7 +86,7 @@ impl Handed {
         if let Some(said) = fact.handover() {
             let (state, is_over) = (said.state(), has_ended(said.state()) || fact.event.end_time.is_some());
             handed.course.hear_guard(said.decision());
-            handed.price.hear(said.cost.as_ref(), is_over);
+            handed.bill.hear(said.cost.as_ref(), is_over);
             if has_ended(state) {
                 handed.enter(state, Moment::start(&fact), Moment::end(&fact));
             } else {
@@ -100,7 +105,7 @@ impl Handed {
             self.course.note_sign(moment);
         }
         self.updates.push(fact.clone());
-        self.price.hear(update.cost.as_ref(), stage(state) != stage(State::Working))
+        self.bill.hear(update.cost.as_ref(), stage(state) != stage(State::Working))
     }
 
     fn enter(&mut self, state: State, start: Moment, end: Moment) {
@@ -141,8 +146,7 @@ impl Handed {
 
     /// Whether it went to an agent whose inside is not seen.
     pub fn is_remote(&self) -> bool {
-        let has_card = self.said().to.as_ref().is_some_and(|agent| agent.card.is_some());
-        self.said().shape() == Shape::Remote || self.said().shape() == Shape::Unspecified && has_card
+        is_remote(self.said())
     }
 
     /// What it took from the budgets above it when it began.
@@ -153,10 +157,10 @@ impl Handed {
     /// The agent's own price. If it ended with no word of any cost, its own or that of work inside, that is what it reserved.
     pub fn cost(&self) -> Option<Cost> {
         let reserved = || {
-            let is_unaccounted = self.is_remote() || self.said().max_cost.is_some() && !self.price.has_money();
-            let was_taken_on = self.course.ended.is_some() && self.state() != State::Rejected;
+            let is_unaccounted = self.is_remote() || self.said().max_cost.is_some() && !self.bill.has_money();
+            let was_taken_on = self.state() != State::Rejected;
             (is_unaccounted && was_taken_on && !self.has_work).then(|| self.reserved().money.sole())?
         };
-        self.price.cost(self.gave_up && !self.has_succeeded, reserved)
+        self.bill.cost(self.gave_up && !self.has_succeeded, || self.course.assumed_cost(reserved))
     }
 }

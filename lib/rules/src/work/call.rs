@@ -7,7 +7,7 @@ use counterfoil_record::Fact;
 use counterfoil_traces::infer::Layer;
 use smallvec::SmallVec;
 
-use super::{Action, Amounts, Course, Moment, Price, Spend, price::is_billed};
+use super::{Action, Amounts, Bill, Course, Moment, Spend, bill::is_billed};
 
 /// More reports than this are not one call.
 const MAX_REPORTS: usize = 16;
@@ -61,7 +61,7 @@ pub struct Call {
     pub(crate) reports: SmallVec<[Arc<Fact>; 2]>,
     /// The spans of other layers that report it too.
     pub(crate) spans: Vec<Arc<Fact>>,
-    price: Price,
+    bill: Bill,
     /// Whether a report says that its end is still to come.
     lasts: bool,
     pub(crate) has_succeeded: bool,
@@ -103,7 +103,7 @@ impl Call {
             course: Course::new(fact),
             reports: SmallVec::new(),
             spans: Vec::new(),
-            price: Price::default(),
+            bill: Bill::default(),
             lasts: false,
             has_succeeded: false,
             is_unowned: false,
@@ -148,7 +148,7 @@ impl Call {
         };
         let differences = [
             ("capability", !report.capability.is_empty() && self.reports.iter().any(is_other)),
-            ("cost", self.price.hear(report.cost.as_ref(), has_ended)),
+            ("cost", self.bill.hear(report.cost.as_ref(), has_ended)),
             ("outcome", is_finished(outcome) && is_finished(self.outcome) && outcome != self.outcome),
         ];
         self.reports.push(fact.clone());
@@ -171,7 +171,7 @@ impl Call {
         if span.outcome() == Outcome::Failed && self.reports.iter().all(|report| report.traced.is_some()) {
             self.outcome = Outcome::Failed;
         }
-        self.price.hear(span.cost.as_ref().filter(|cost| is_charged_here && !cost.unbilled), true);
+        self.bill.hear(span.cost.as_ref().filter(|cost| is_charged_here && !cost.unbilled), true);
         self.said.fill_in(span);
         self.spans.push(fact.clone());
     }
@@ -220,6 +220,6 @@ impl Call {
     /// What it cost. If it ended without saying, that is what it reserved.
     pub fn cost(&self) -> Option<Cost> {
         let has_failed = !self.has_succeeded && is_finished(self.outcome);
-        self.price.cost(has_failed, || self.course.ended.and_then(|_| self.worst()?.sole()))
+        self.bill.cost(has_failed, || self.course.assumed_cost(|| self.worst()?.sole()))
     }
 }

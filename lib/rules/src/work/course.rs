@@ -2,7 +2,7 @@
 
 use counterfoil_proto::{
     Duration, Timestamp,
-    event::{Decided, Decision},
+    event::{Decided, Decision, Money, Settled},
 };
 use counterfoil_record::Fact;
 
@@ -66,6 +66,8 @@ pub struct Course {
     pub(crate) began: Option<Moment>,
     /// When it ended.
     pub ended: Option<Moment>,
+    /// A person's word that it runs no longer, if that came before any report of its end.
+    pub settled: Option<Box<Settled>>,
 }
 
 impl Course {
@@ -130,8 +132,25 @@ impl Course {
         self.began.is_some()
     }
 
-    pub(crate) fn is_running(&self) -> bool {
-        self.ran() && self.ended.is_none()
+    /// Whether it went ahead, and has neither ended nor been settled.
+    pub fn is_running(&self) -> bool {
+        self.ran() && !self.is_over()
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        self.ended.is_some() || self.settled.is_some()
+    }
+
+    pub(crate) fn settle(&mut self, settled: &Settled) {
+        if !self.is_over() {
+            self.settled = Some(Box::new(settled.clone()));
+        }
+    }
+
+    /// What it is taken to have cost if it is over and no end says: what it was settled at, or else what it `reserved`.
+    pub(crate) fn assumed_cost(&self, reserved: impl FnOnce() -> Option<Money>) -> Option<Money> {
+        let settled = self.settled.as_ref().filter(|_| self.ended.is_none()).and_then(|settled| settled.cost.clone());
+        settled.or_else(|| self.is_over().then(reserved)?)
     }
 
     /// When it began and when it ended, by its producer's clock. `None` if it did not run.

@@ -1,23 +1,26 @@
 //! A step, with the report of its end if that came apart.
 
 use counterfoil_proto::event::{self, Cost, Outcome};
-use counterfoil_record::Fact;
+use counterfoil_record::{Fact, price::priced};
 
-use super::{Course, Moment, Price, is_finished};
+use super::{Action, Amounts, Bill, Course, Moment, Spend, is_finished};
 
 /// Work that is neither a call nor a handover.
 #[derive(Clone)]
 pub struct Step {
     /// When it began and ended.
     pub course: Course,
-    price: Price,
+    bill: Bill,
     has_failed: bool,
+    /// Whether the ledger had prices when any of its reports came.
+    was_to_be_priced: bool,
 }
 
 impl Step {
     pub(crate) fn new(fact: &Fact, report: &event::Step) -> Self {
-        let mut step = Self { course: Course::new(fact), price: Price::default(), has_failed: false };
-        step.hear(fact, report);
+        let mut step =
+            Self { course: Course::new(fact), bill: Bill::default(), has_failed: false, was_to_be_priced: false };
+        step.hear(fact, fact, report);
         step
     }
 
@@ -27,16 +30,50 @@ impl Step {
         self.course.ended.is_none() && is_finished(report.outcome()) && is_same
     }
 
-    pub(crate) fn hear(&mut self, fact: &Fact, report: &event::Step) {
-        let has_ended = report.outcome() != Outcome::Running || fact.event.end_time.is_some();
+    /// Takes the `report` in `fact`. Its tokens count at the price of the `first` report too, so naming another model saves nothing.
+    pub(crate) fn hear(&mut self, first: &Fact, fact: &Fact, report: &event::Step) {
+        let has_ended = !fact.is_asked && (report.outcome() != Outcome::Running || fact.event.end_time.is_some());
         if has_ended {
             self.course.end(Moment::end(fact));
         }
         self.has_failed = matches!(report.outcome(), Outcome::Failed | Outcome::Cancelled);
-        self.price.hear(report.cost.as_ref(), has_ended);
+        let cost = fact.step_cost().map(|cost| priced(cost, first.price.as_deref()));
+        if has_ended && (report.outcome() == Outcome::Ok || Spend::of(cost.as_ref(), 0).is_positive()) {
+            self.course.note_sign(Moment::start(fact));
+        }
+        self.was_to_be_priced |= fact.price.is_some();
+        self.bill.hear(cost.as_ref(), has_ended);
     }
 
-    pub(crate) fn cost(&self) -> Option<Cost> {
-        self.price.cost(self.has_failed, || None)
+    /// The most money that it was to cost, if it was asked for.
+    pub(crate) fn worst(&self) -> Option<Amounts> {
+        self.course.ruling()?.worst_case.as_ref().map(|money| Amounts::of(Some(money)))
+    }
+
+    /// What it took from the budgets above it when it began, by its `first` report.
+    pub(crate) fn reserved(&self, first: &Fact) -> Spend {
+        let tokens = Action::of(first).filter(|_| first.is_asked).map_or(0, |action| action.reserved().tokens);
+        Spend { money: self.worst().unwrap_or_default(), tokens, ..Spend::default() }
+    }
+
+    /// What it cost, with its tokens at the ledger's price. If it was asked for in its `first` report, and is over without saying, that
+    /// is what it reserved.
+    pub fn cost(&self, first: &Fact) -> Option<Cost> {
+        let mut cost = self.bill.cost(self.has_failed, || self.course.assumed_cost(|| self.worst()?.sole()));
+        let is_free = self.course.settled.as_ref().and_then(|it| it.cost.as_ref()).is_some_and(|it| it.micros == 0);
+        if let Some(asked) = first.step().filter(|_| first.is_asked && self.course.is_over() && !is_free)
+            && cost.as_ref().is_none_or(|it| !it.unbilled && it.input_tokens == 0 && it.output_tokens == 0)
+        {
+            let (input_tokens, output_tokens) = (asked.max_input_tokens, asked.max_output_tokens);
+            cost = crate::said(Cost { input_tokens, output_tokens, ..cost.unwrap_or_default() });
+        }
+        cost
+    }
+
+    /// Whether it has tokens and no money, though the ledger had prices.
+    pub(crate) fn is_unpriced(&self, first: &Fact) -> bool {
+        let has_only_tokens =
+            |cost: Cost| cost.money.is_none() && !cost.unbilled && (cost.input_tokens > 0 || cost.output_tokens > 0);
+        self.was_to_be_priced && self.course.ran() && self.cost(first).is_some_and(has_only_tokens)
     }
 }

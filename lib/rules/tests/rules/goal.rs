@@ -189,6 +189,7 @@ impl Goal {
         let (answer, act) = ask(
             &mut self.state,
             Setting {
+                prices: &Default::default(),
                 sender: &Default::default(),
                 now,
                 confirmed: now,

@@ -245,14 +245,15 @@ fn retention_is_fixed_by_what_had_arrived() {
     let kept = |seconds: Option<i64>| json!({"data_policy": {"retention": seconds.map(|it| format!("{it}s"))}});
     let retentions = |opening, handed, default: Option<i64>, minimum: Option<i64>| {
         let noted = |event| content(event, "arguments", "{}");
-        let goal = Goal::new(kept(opening))
+        let mut goal = Goal::new(kept(opening))
             .and("early", "h", noted(call("ls", json!({}))))
             .and("c", "o", noted(call("ask", json!({}))))
             .and("h", "c", to("kid", json!({"scope": kept(handed)})))
             .and("in", "h", noted(call("ls", json!({}))));
         let [default, minimum] = [default, minimum].map(|it| it.map(|seconds| Duration { seconds, nanos: 0 }));
-        let [early, carrier, inside] =
-            [1, 2, 4].map(|index| goal.state.retention(index, Policy { default, minimum }).map(|it| it.seconds));
+        let [early, carrier, inside] = [1, 2, 4].map(|index| {
+            goal.state.retentions(Policy { default, minimum }, &|_| Default::default())[index].map(|it| it.seconds)
+        });
         assert_eq!([early, carrier], [opening.or(default.map(|it| it.seconds)); 2]);
         inside
     };

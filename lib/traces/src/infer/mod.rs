@@ -38,12 +38,21 @@ pub(crate) use turns::REST_OF_TURN;
 
 /// Whether `event` is a span that says nothing of any agent or tool. A goal of these alone has no tree to speak of.
 pub fn is_plain_span(event: &Event) -> bool {
-    let is_plain = |traced: &Traced| {
+    is_plain(event.kind.as_ref(), &event.agent, event.traced.as_deref())
+}
+
+/// The same for an event as it is judged.
+pub fn is_plain_fact(fact: &Fact) -> bool {
+    is_plain(fact.kind.as_ref(), &fact.agent, fact.traced.as_deref())
+}
+
+fn is_plain(kind: Option<&Kind>, agent: &str, traced: Option<&Traced>) -> bool {
+    let says_nothing = |traced: &Traced| {
         traced.workflow.is_empty() && traced.unread.is_none() && traced.graph.as_ref().is_none_or(|it| it.level == 0)
     };
     // An agent that is only created has not acted.
-    matches!(&event.kind, Some(Kind::Step(step)) if event.agent.is_empty() || step.operation == "create_agent")
-        && event.traced.as_deref().is_some_and(is_plain)
+    matches!(kind, Some(Kind::Step(step)) if agent.is_empty() || step.operation == "create_agent")
+        && traced.is_some_and(says_nothing)
 }
 
 /// What was worked out about one handover.

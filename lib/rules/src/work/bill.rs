@@ -5,7 +5,7 @@ use counterfoil_proto::event::{Cost, Money};
 /// What the reports of some work say that it cost. A figure that comes with the end beats an estimate, and of two alike
 /// the higher counts.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Price {
+pub(crate) struct Bill {
     money: Option<Money>,
     is_money_final: bool,
     /// In, then out.
@@ -16,7 +16,7 @@ pub(crate) struct Price {
     is_billed: bool,
 }
 
-impl Price {
+impl Bill {
     /// Takes one more report. Says whether it is an end that charges other money than an earlier end.
     pub fn hear(&mut self, cost: Option<&Cost>, is_final: bool) -> bool {
         let Some(cost) = cost else { return false };

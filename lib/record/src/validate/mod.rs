@@ -1,11 +1,14 @@
 //! Whether an event is well formed. Whether it keeps the rules is not asked here: an event that breaks one is evidence.
 
+mod orders;
+
 use counterfoil_proto::{
     Duration, Timestamp,
     event::{bound::Limit, event::Kind, *},
     ledger::Refusal,
 };
 use jiff::tz::TimeZone;
+pub use orders::{validate_ban, validate_ceiling, validate_ceilings, validate_price, validate_prices};
 
 use crate::{limits, malformed, too_large};
 
@@ -41,9 +44,7 @@ pub fn validate(event: &Event) -> Checked {
     content(event)?;
     match &event.kind {
         Some(Kind::ToolCall(call)) => within("tool_call", tool_call(call)),
-        Some(Kind::Step(step)) => {
-            within("step", known::<Outcome>("outcome", step.outcome).and(optional("cost", &step.cost, cost)))
-        }
+        Some(Kind::Step(given)) => within("step", step(given)),
         Some(Kind::Handover(given)) => within("handover", handover(given)),
         Some(Kind::HandoverUpdate(update)) => {
             within("handover_update", known::<State>("state", update.state).and(optional("cost", &update.cost, cost)))
@@ -55,7 +56,10 @@ pub fn validate(event: &Event) -> Checked {
             within("opened", required("agent", &opened.agent, agent).and(optional("scope", &opened.scope, scope)))
         }
         Some(Kind::Approval(given)) => within("approval", approval(given)),
-        Some(Kind::Stop(stop)) => within("stop", optional("grace", &stop.grace, validate_grace)),
+        Some(Kind::Stop(stop)) => {
+            within("stop.ban", ensure(stop.ban.is_empty(), "only the ledger itself stops work for a ban"))?;
+            within("stop", optional("grace", &stop.grace, validate_grace))
+        }
         Some(Kind::Closed(_)) => Ok(()),
         Some(
             Kind::Decided(_)
@@ -66,7 +70,11 @@ pub fn validate(event: &Event) -> Checked {
             | Kind::HoldLifted(_)
             | Kind::Incident(_)
             | Kind::Issued(_)
-            | Kind::Disclosed(_),
+            | Kind::Disclosed(_)
+            | Kind::Limits(_)
+            | Kind::Directive(_)
+            | Kind::Settled(_)
+            | Kind::Overdrawn(_),
         ) => Err(malformed("kind", "only the ledger itself records an event of this kind")),
         None => Err(malformed(
             "kind",
@@ -92,6 +100,10 @@ pub fn own_event(goal: &str, index: u32, now: Timestamp, kind: Kind) -> Event {
         Kind::Incident(_) => "incident",
         Kind::Issued(_) => "extract",
         Kind::Disclosed(_) => "disclosure",
+        Kind::Limits(_) => "limits",
+        Kind::Directive(_) => "directive",
+        Kind::Settled(_) => "settlement",
+        Kind::Overdrawn(_) => "overdraft",
         _ => "hold",
     };
     let id = format!("{RESERVED_PREFIX}{name}-{index}");
@@ -129,6 +141,12 @@ fn tool_call(call: &ToolCall) -> Checked {
     optional("max_cost", &call.max_cost, money)
 }
 
+fn step(step: &Step) -> Checked {
+    known::<Outcome>("outcome", step.outcome)?;
+    optional("cost", &step.cost, cost)?;
+    optional("max_cost", &step.max_cost, money)
+}
+
 fn handover(handover: &Handover) -> Checked {
     required("to", &handover.to, agent)?;
     known::<Shape>("shape", handover.shape)?;
@@ -144,6 +162,7 @@ fn handover(handover: &Handover) -> Checked {
 
 fn approval(approval: &Approval) -> Checked {
     known::<Decision>("decision", approval.decision)?;
+    within("outstanding", ensure(approval.outstanding == 0, "only the ledger itself counts the approvals"))?;
     optional("agent", &approval.agent, agent)?;
     optional("scope", &approval.scope, scope)?;
     optional("max_cost", &approval.max_cost, money)
@@ -160,6 +179,12 @@ fn scope(scope: &Scope) -> Checked {
     let action =
         |a: &PlannedAction| within("action", pattern(&a.action)).and(each("bounds", &a.bounds, limits::BOUNDS, bound));
     optional("intent", &scope.intent, |plan| each("items", &plan.items, limits::LIST_ENTRIES, action))?;
+    let rule = |rule: &ApprovalRule| {
+        within("action", pattern(&rule.action))?;
+        each("unless", &rule.unless, limits::BOUNDS, bound).and(optional("people", &rule.people, people))
+    };
+    optional("approvals", &scope.approvals, |rules| each("items", &rules.items, limits::LIST_ENTRIES, rule))?;
+    optional("approval_people", &scope.approval_people, people)?;
     optional("deny", &scope.deny, names)?;
     optional("approvers", &scope.approvers, names)?;
     optional("contacts", &scope.contacts, names)?;
@@ -177,6 +202,11 @@ fn scope(scope: &Scope) -> Checked {
     optional("data_policy", &scope.data_policy, |policy| {
         optional("retention", &policy.retention, duration).and(optional("purposes", &policy.purposes, names))
     })
+}
+
+fn people(count: &u32) -> Checked {
+    let most = limits::APPROVAL_PEOPLE;
+    ensure((1..=most).contains(count), &format!("must be from 1 to {most}"))
 }
 
 fn names(names: &Names) -> Checked {

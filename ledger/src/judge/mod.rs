@@ -1,0 +1,198 @@
+//! Judging goals as they grow, off the write path.
+//!
+//! The judge follows the root log's heads. For each goal that has grown it writes the goal's entry in the [index](crate::query::index)
+//! and what is news to the feed, together with how far it has come. All of that goes through the sequencer in one commit, so every
+//! ledger of a bucket has the same feed, and one that takes over repeats and misses no alert.
+//!
+//! Its threads have a low priority, so a flood of events makes it fall behind and does not slow the flood. A large goal is only
+//! marked as *pending*, and judged by a second task, so that it holds up no other goal's alerts.
+
+mod alerts;
+mod follow;
+mod standing;
+mod store;
+mod verdict;
+
+use std::{sync::Arc, time::Duration};
+
+use counterfoil_proto::time::from_duration;
+use counterfoil_rules::Rule;
+use counterfoil_views::Judged;
+use follow::Follower;
+use futures_util::{FutureExt, future::join_all};
+use store::Update;
+use tokio::sync::Mutex;
+use verdict::{Circumstances, Verdict};
+
+use crate::{
+    Cause, Intake, Reader, RequestError, Task, Tuning,
+    control::enforce_bans,
+    core::{Pause, Replica},
+    query::index::Entry,
+    storage::{
+        disk::rows::{self, PENDING},
+        group_of,
+    },
+};
+
+/// The least time from one round to the next. A goal that grows all the time is judged once in each.
+const ROUND: Duration = Duration::from_millis(200);
+/// How often it looks whether anything has fallen due.
+const TICK: Duration = Duration::from_millis(500);
+/// How often it looks for alarms and deadlines.
+const WATCH: Duration = Duration::from_secs(2);
+/// How long it waits for the stops and the counts that it has asked for.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// A pending goal is read in steps of so many events, between which others can have it.
+const STEP_EVENTS: u32 = 50_000;
+/// After work on a pending goal it rests so many times as long.
+const REST: u32 = 4;
+
+#[derive(Clone)]
+pub(crate) struct Judge {
+    replica: Arc<Replica>,
+    reader: Arc<Reader>,
+    intake: Intake,
+    tuning: Tuning,
+    /// Held from reading the judge's rows until the changes to them are committed.
+    writing: Arc<Mutex<()>>,
+}
+
+impl Judge {
+    pub fn new(reader: Arc<Reader>, intake: Intake, tuning: Tuning) -> Self {
+        Self { replica: reader.replica.clone(), reader, intake, tuning, writing: Arc::default() }
+    }
+
+    pub fn tasks(self) -> [Task; 3] {
+        [self.clone().follow().boxed(), self.clone().judge_pending().boxed(), self.watch().boxed()]
+    }
+
+    /// Returns once this ledger is the one to judge. One that its witnesses have stopped still is, since that is an alarm.
+    async fn until_leading(&self) {
+        self.replica
+            .until(|it| {
+                it.pause == Some(Pause::Halted) || !it.is_away() && matches!(it.pause, None | Some(Pause::Outrun))
+            })
+            .await;
+    }
+
+    async fn follow(self) {
+        let (replica, cache_bytes) = (&self.replica, usize::from(self.tuning.judge_cache) << 20);
+        let (mut follower, silent_after) = (None, from_duration(self.tuning.silent_after));
+        loop {
+            self.until_leading().await;
+            let (started, seen) = (replica.clock.monotonic(), replica.progress().published.size);
+            let mut working = follower.take().unwrap_or_else(|| Follower::new(cache_bytes));
+            let round = replica.in_background(move |replica, forest| {
+                working.round(replica, forest, silent_after).map(|round| (working, round))
+            });
+            // A failure has been logged, and the next round starts from what is stored.
+            let has_more = match round.await {
+                Ok((kept, (update, has_more))) => {
+                    follower = Some(kept);
+                    self.conclude(update).await.map(|()| has_more)
+                }
+                Err(why) => Err(why),
+            };
+            match has_more {
+                Ok(true) => (),
+                Ok(false) => {
+                    replica.scheduler.sleep(ROUND.saturating_sub(replica.clock.since(started))).await;
+                    replica.within(TICK - ROUND, |progress| progress.published.size > seen).await;
+                }
+                Err(_) => replica.scheduler.sleep(WATCH).await,
+            }
+        }
+    }
+
+    /// Stores `update`, and then stops the banned agents and counts the mandates that it has come upon.
+    async fn conclude(&self, update: Update) -> Result<(), RequestError> {
+        let banned = update.verdicts.iter().filter(|verdict| verdict.has_banned);
+        let banned = banned.map(|verdict| (verdict.goal.key, verdict.entry.group.clone())).collect();
+        let mut mandates: Vec<_> = update.verdicts.iter().filter_map(|verdict| verdict.mandate).collect();
+        mandates.sort_unstable();
+        mandates.dedup();
+        self.store(update).await?;
+        // A goal that is not stopped is revisited, and a mandate that is not counted stays marked.
+        let counts = mandates.into_iter().map(|key| self.intake.run(0, move |it| it.count_draws(key).map(drop)));
+        let both = async { tokio::join!(biased; enforce_bans(&self.intake, banned), join_all(counts)) };
+        self.replica.scheduler.timeout(PATIENCE, both).await;
+        Ok(())
+    }
+
+    async fn judge_pending(self) {
+        let (replica, mut from) = (&self.replica, Vec::new());
+        loop {
+            self.until_leading().await;
+            let (started, start) = (replica.clock.monotonic(), std::mem::take(&mut from));
+            let next = replica.with(move |_, forest| rows::scan(forest, PENDING, &start, |_| true, 1)).await;
+            let Some(tree_id) = next.ok().and_then(|rows| Some(u64::from_be_bytes(*rows.first()?.0.first_chunk()?)))
+            else {
+                replica.scheduler.sleep(ROUND).await;
+                continue;
+            };
+            from = (tree_id + 1).to_be_bytes().into();
+            if let Ok(verdict) = self.judge_large(tree_id).await {
+                let busy = replica.clock.since(started);
+                drop(self.conclude(Update { verdicts: vec![verdict], ..Update::default() }).await);
+                replica.scheduler.sleep(REST * busy.min(WATCH)).await;
+            }
+        }
+    }
+
+    /// Through the readers' cache, since whoever is alerted will want to see the goal.
+    async fn judge_large(&self, tree_id: u64) -> Result<Verdict, RequestError> {
+        let silent_after = from_duration(self.tuning.silent_after);
+        let read = self.replica.with(move |replica, forest| {
+            let (goal, size) = (forest.goal_with_tree(tree_id)?, forest.tree(tree_id).size().unwrap_or_default());
+            let (circumstances, earlier) =
+                (Circumstances::load(replica, forest, silent_after)?, Entry::load(forest, tree_id)?);
+            Ok((
+                circumstances.old_events(forest, tree_id),
+                group_of(forest, &goal)?,
+                goal,
+                size as u32,
+                circumstances,
+                earlier,
+            ))
+        });
+        let (old_events, group, goal, size, circumstances, earlier) = read.await?;
+        let judge = async {
+            for events in (STEP_EVENTS..size).step_by(STEP_EVENTS as usize).filter(|events| *events > earlier.events) {
+                let started = self.replica.clock.monotonic();
+                self.reader.consult(&goal, events, |_, _| ()).await?;
+                self.replica.scheduler.sleep(REST * self.replica.clock.since(started).min(WATCH)).await;
+            }
+            let (found, earlier, clock) = (goal.clone(), earlier.clone(), self.replica.clock.clone());
+            let judged = self.reader.consult_all(&goal, move |state, contents| {
+                let circumstances = Circumstances { now: clock.timestamp(), ..circumstances };
+                let judged = Judged::from(state.judge(circumstances.now, contents));
+                Verdict::new(found, state, &judged, &earlier, old_events, &circumstances)
+            });
+            judged.await
+        };
+        match judge.await {
+            Err(why) if why.cause == Cause::Damaged => {
+                Ok(Verdict::damaged(goal, earlier, group, self.replica.clock.now()))
+            }
+            verdict => verdict,
+        }
+    }
+
+    async fn watch(self) {
+        loop {
+            self.until_leading().await;
+            let (witnesses, damage) = (self.reader.witnesses().witnesses, self.reader.damage());
+            let standing =
+                self.replica.with(move |replica, forest| standing::changed(replica, forest, &witnesses, &damage));
+            if let Ok(Some(standing)) = standing.await {
+                drop(self.store(Update { standing: Some(standing), ..Update::default() }).await);
+            }
+            self.replica.scheduler.sleep(WATCH).await;
+        }
+    }
+}
+
+fn is_about_a_stop(rule: &str) -> bool {
+    rule == Rule::RanAfterStop.name() || rule == Rule::StopUnanswered.name()
+}
