@@ -26,9 +26,9 @@ const COUNT_PATIENCE: Duration = Duration::from_secs(10);
 
 /// The ledger's limits, as one caller may read and change them.
 #[derive(Clone)]
-pub(crate) struct Control {
-    pub reader: Arc<Reader>,
-    pub intake: Intake,
+pub struct Control {
+    pub(crate) reader: Arc<Reader>,
+    pub(crate) intake: Intake,
 }
 
 /// Stops the branches of banned agents in `goals`, each given with its group. Says whether that was done in all.
@@ -60,6 +60,7 @@ impl Control {
         }
     }
 
+    /// The ceilings, bans and prices that are in force.
     pub async fn limits(&self) -> Result<GetLimitsResponse, RequestError> {
         self.reader.catch_up().await;
         let read = self.reader.replica.with(|_, forest| Ok((GroupLimits::load(forest)?, limits::prices(forest)?)));
@@ -72,6 +73,7 @@ impl Control {
         Ok(response)
     }
 
+    /// Replaces the ceilings of a group.
     pub async fn set_ceilings(&self, request: SetCeilingsRequest) -> Result<SetCeilingsResponse, RequestError> {
         check_order(&request.by, &request.reason)?;
         validate_ceilings(&request.items)?;
@@ -79,6 +81,7 @@ impl Control {
         self.intake.run(request.encoded_len(), move |transaction| transaction.set_ceilings(&request)).await
     }
 
+    /// Replaces the prices.
     pub async fn set_prices(&self, request: SetPricesRequest) -> Result<SetPricesResponse, RequestError> {
         if !self.reader.groups.are_all() {
             return Err(Cause::Forbidden.with("prices are for all groups, and you are limited to some"));
@@ -115,12 +118,14 @@ impl Control {
         Ok(enforce_bans(&self.intake, goals.await?).await && has_seen_all)
     }
 
+    /// Lets a banned agent work again.
     pub async fn lift_ban(&self, request: LiftBanRequest) -> Result<LiftBanResponse, RequestError> {
         validate_order(&request.by, Some(&request.reason))?;
         let ban = self.intake.run(request.encoded_len(), move |transaction| transaction.lift_ban(&request)).await?;
         Ok(LiftBanResponse { ban: Some(ban) })
     }
 
+    /// A mandate's budgets, with all its goals counted.
     pub async fn mandate(
         &self,
         GetMandateRequest { mandate, group }: GetMandateRequest,

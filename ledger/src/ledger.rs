@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    BucketSetup, Custody, Intake, Reader, Remote, Scheduler, Sequencer, Task, Tuning,
+    BucketSetup, Control, Custody, Intake, Reader, Remote, Scheduler, Sequencer, Task, Tuning,
     clock::Clock,
     core::Replica,
     cosign::Witnesses,
@@ -109,6 +109,11 @@ impl Ledger {
         tasks.extend(Judge::new(self.reader.clone(), self.intake.clone(), self.tuning).tasks());
         tasks.extend(self.replica.storage.bucket.is_some().then(|| self.custody.clone().keep_scrubbing(true).boxed()));
         tasks
+    }
+
+    /// Takes orders about ceilings, prices and bans.
+    pub fn control(&self) -> Control {
+        Control { reader: self.reader.clone(), intake: self.intake.clone() }
     }
 
     /// Why it takes no events at present.

@@ -29,6 +29,7 @@ mod upkeep;
 
 pub use access::{Grant, Reached, Role, Settings, accept_tokens, create_token, list_tokens, revoke_token};
 pub use check::{Checked, check};
+pub use control::Control;
 pub use cosign::remote::{Answer, Remote};
 pub use custody::Custody;
 pub use error::{Cause, RequestError};

@@ -38,6 +38,8 @@ pub(crate) struct Replica {
     pub noticed: watch::Sender<u64>,
     /// Changes whenever this ledger has added to the feed.
     pub alerted: watch::Sender<()>,
+    /// Each search that waits for the judge is subscribed to this.
+    pub waiting_searches: watch::Sender<()>,
     /// The prices that are on disk, once this ledger leads.
     pub prices: watch::Sender<Arc<Prices>>,
     pub counts: Counts,
@@ -67,6 +69,7 @@ impl Replica {
             progress,
             noticed,
             alerted: watch::Sender::default(),
+            waiting_searches: watch::Sender::default(),
             prices: watch::Sender::default(),
             counts: Counts::default(),
             secrets: Arc::new(Secrets { redactor, ..Secrets::default() }),
@@ -122,11 +125,15 @@ impl Replica {
         self.scheduler.blocking(move || Ok(replica.storage.with(|forest| work(&replica, forest))?)).await
     }
 
-    /// The same for work that should give way to all other.
-    pub async fn in_background<T: Send + 'static>(
+    /// The same, where work that `is_heavy` gives way to all other, unless a search waits for the judge.
+    pub async fn yielding<T: Send + 'static>(
         self: &Arc<Self>,
+        is_heavy: bool,
         work: impl FnOnce(&Self, &Forest) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, RequestError> {
+        if !is_heavy || self.waiting_searches.receiver_count() > 0 {
+            return self.with(work).await;
+        }
         let replica = self.clone();
         self.scheduler.background(move || Ok(replica.storage.with(|forest| work(&replica, forest))?)).await
     }

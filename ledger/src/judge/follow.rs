@@ -28,6 +28,8 @@ use crate::{
 const HEADS: u64 = 10_000;
 const REVISITS_AT_ONCE: usize = 1000;
 const EVENTS: u64 = 20_000;
+/// After a round of at most so many events, the next runs at the usual priority. A machine that is busy with other programs then does not delay alerts.
+const FEW_EVENTS: u64 = 2000;
 /// A goal with more events is made pending.
 const LARGE_EVENTS: u64 = 20_000;
 /// A revisit that was noted less than so long ago may not have been committed yet.
@@ -45,6 +47,10 @@ pub(super) struct Follower {
 impl Follower {
     pub fn new(most_bytes: usize) -> Self {
         Self { readings: LruCache::unbounded(), bytes: 0, most_bytes, events: 0 }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.events > FEW_EVENTS
     }
 
     /// What is to be stored, and whether there is more to do at once.

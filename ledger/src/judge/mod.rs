@@ -4,7 +4,7 @@
 //! and what is news to the feed, together with how far it has come. All of that goes through the sequencer in one commit, so every
 //! ledger of a bucket has the same feed, and one that takes over repeats and misses no alert.
 //!
-//! Its threads have a low priority, so a flood of events makes it fall behind and does not slow the flood. A large goal is only
+//! While it has much to do, it runs at a low priority, so a flood of events makes it fall behind and does not slow the flood. A large goal is only
 //! marked as *pending*, and judged by a second task, so that it holds up no other goal's alerts.
 
 mod alerts;
@@ -83,7 +83,7 @@ impl Judge {
             self.until_leading().await;
             let (started, seen) = (replica.clock.monotonic(), replica.progress().published.size);
             let mut working = follower.take().unwrap_or_else(|| Follower::new(cache_bytes));
-            let round = replica.in_background(move |replica, forest| {
+            let round = replica.yielding(working.is_busy(), move |replica, forest| {
                 working.round(replica, forest, silent_after).map(|round| (working, round))
             });
             // A failure has been logged, and the next round starts from what is stored.

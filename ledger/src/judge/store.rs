@@ -23,6 +23,9 @@ use crate::{
     storage::disk::rows::{self, Changes, ENTRIES, FEED, PENDING, POSTINGS, REVISITS, SETTINGS},
 };
 
+/// The rows of so many goals are worked out at the usual priority.
+const FEW_GOALS: usize = 200;
+
 /// What is to be stored together.
 #[derive(Default)]
 pub(super) struct Update {
@@ -150,8 +153,9 @@ impl Judge {
             return Ok(());
         }
         let (replica, _alone) = (&self.replica, self.writing.lock().await);
+        let is_heavy = update.verdicts.len() + update.to_revisit.len() > FEW_GOALS;
         let (mut guarded, alerts) =
-            replica.in_background(move |replica, forest| update.rows(forest, replica.clock.timestamp())).await?;
+            replica.yielding(is_heavy, move |replica, forest| update.rows(forest, replica.clock.timestamp())).await?;
         if replica.progress().pause == Some(Pause::Halted) {
             // Such a ledger makes no commit, and none follows it.
             let write = replica.with(move |_, forest| {

@@ -46,7 +46,7 @@ fn page(forest: &Forest, groups: &Groups, after: Option<u64>, size: usize) -> Re
 
 impl Reader {
     /// The next alerts. It waits for one as long as `request` says, or until the ledger is `stopping`.
-    pub(crate) async fn read_feed(
+    pub async fn read_feed(
         &self,
         request: ReadFeedRequest,
         stopping: &CancellationToken,

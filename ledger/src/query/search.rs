@@ -30,7 +30,8 @@ use crate::{
 
 /// A search judges the goals of so many heads itself, and waits so long for the judge to come that close.
 const OWN_HEADS: u64 = 5000;
-const PATIENCE: Duration = Duration::from_secs(20);
+const PATIENCE: Duration = Duration::from_secs(60);
+const LOOK: Duration = Duration::from_millis(200);
 /// One that may be stale reads no more events than this.
 const QUICK_EVENTS: u64 = 100_000;
 const DAY_SECONDS: i64 = 24 * 60 * 60;
@@ -139,7 +140,10 @@ impl Reader {
                         "the ledger has yet to judge the goals of {heads} heads, so a search could miss some; try again later, or allow a stale answer"
                     )));
                 }
-                Err(_) => self.replica.scheduler.sleep(PATIENCE / 100).await,
+                Err(_) => {
+                    let _waiting = self.replica.waiting_searches.subscribe();
+                    self.replica.scheduler.sleep(LOOK).await;
+                }
             }
         };
         for (goal, size) in goals {

@@ -4,8 +4,8 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use counterfoil_ledger::{Cause, Ledger, RequestError};
 use counterfoil_proto::{
-    event::{Decision, Entry, Event, content::Value},
-    ledger::{EraseRequest, ListEventsRequest, Reason, ack},
+    event::{Ceiling, Decision, Entry, Event, Names, Scope, content::Value},
+    ledger::{EraseRequest, ListEventsRequest, Reason, SetCeilingsRequest, ack},
     time,
 };
 use serde_json::json;
@@ -122,7 +122,7 @@ impl Client {
         while world.is_stormy.load(Relaxed) {
             world.executor.sleep(world.up_to(400)).await;
             let goal = dice.pick(&self.goals).cloned().unwrap_or_default();
-            match dice.below(12) {
+            match dice.below(13) {
                 0 | 1 => {
                     let goal = format!("{}-{}", dice.pick(&SORTS).unwrap_or(&""), self.new_id());
                     self.append(vec![opening(&goal)]).await;
@@ -131,6 +131,7 @@ impl Client {
                 2..6 => self.take_steps(&goal).await,
                 6..9 => self.ask_to_pay(&goal).await,
                 9 => self.erase().await,
+                10 => self.overstep(&goal).await,
                 _ => self.look(&goal).await,
             }
         }
@@ -199,6 +200,20 @@ impl Client {
         if decided.is_some_and(|decided| decided.decision() == Decision::Allowed) {
             self.world.oracle.promises().allowed.insert((goal.into(), id));
         }
+    }
+
+    /// Sets a new version of the ceilings, and asks for what every version denies.
+    async fn overstep(&mut self, goal: &str) {
+        let deny = Some(Names { items: vec!["wire".into(), self.new_id()] });
+        let ceiling =
+            Ceiling { agent: "*".into(), scope: Some(Scope { deny, ..Scope::default() }), ..Ceiling::default() };
+        let order = SetCeilingsRequest { items: vec![ceiling], by: "admin".into(), ..SetCeilingsRequest::default() };
+        self.insist(async move |ledger: Ledger| ledger.control().set_ceilings(order).await.map(Some)).await;
+        let request = event(goal, &self.new_id(), json!({"tool_call": {"tool": "wire", "max_cost": euros(0)}}));
+        let decided =
+            self.insist(async move |ledger: Ledger| Ok(ledger.intake.authorize(request).await?.decided)).await;
+        let is_denied = decided.is_none_or(|decided| decided.decision() == Decision::Denied);
+        self.world.oracle.require(is_denied, || format!("a ceiling did not bind {goal}"));
     }
 
     async fn erase(&mut self) {

@@ -7,8 +7,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use counterfoil_proto::{
-    event::{Decision, Entry, event::Kind},
-    ledger::GetConsistencyProofRequest,
+    event::{Decision, Entry, Event, event::Kind},
+    ledger::{GetConsistencyProofRequest, ReadFeedRequest, Topic},
     time,
 };
 use counterfoil_tlog::SignedCheckpoint;
@@ -31,6 +31,7 @@ pub async fn check(world: Arc<World>) -> Result<()> {
             entries.insert(goal.as_str(), read);
         }
         let checked = events(&world, &entries).and(budgets(&world, &entries)).and(content(&world, &entries));
+        let checked = checked.and(feed(&world, host, &entries).await);
         checked.and(checkpoints(&world, host).await).with_context(|| format!("at {}", host.name))?;
     }
     ensure!(
@@ -78,6 +79,39 @@ fn budgets(world: &World, entries: &BTreeMap<&str, Vec<Entry>>) -> Result<()> {
     let promises = world.oracle.promises();
     let lost = promises.allowed.difference(&allowed).next();
     ensure!(lost.is_none(), "{lost:?} was allowed, and that is not on the record");
+    Ok(())
+}
+
+/// The feed has one alert for each request that was denied or held, and no other of those.
+async fn feed(world: &World, host: &Host, entries: &BTreeMap<&str, Vec<Entry>>) -> Result<()> {
+    let alerts = ask(world, host, async |ledger| {
+        let (mut alerts, mut after) = (Vec::new(), String::new());
+        loop {
+            let request = ReadFeedRequest { after, page_size: 1000, wait: None };
+            let page = ledger.reader.read_feed(request, &Default::default()).await?;
+            alerts.extend(page.alerts);
+            after = page.cursor;
+            if page.caught_up {
+                return Ok(alerts);
+            }
+        }
+    });
+    let alerts = alerts.await.context("no feed")??.into_iter();
+    let alerts =
+        alerts.filter(|it| matches!(it.topic(), Topic::Denial | Topic::Held) && entries.contains_key(&*it.goal));
+    let mut told: Vec<_> = alerts.map(|it| (it.topic(), it.goal, it.event.unwrap_or_default().id)).collect();
+    let events = entries.values().flatten().filter_map(|entry| entry.event.as_ref());
+    let refusal = |event: &Event| match &event.kind {
+        Some(Kind::Decided(decided)) if decided.decision() != Decision::Allowed => {
+            let topic = if decided.decision() == Decision::Held { Topic::Held } else { Topic::Denial };
+            Some((topic, event.goal.clone(), event.parent.clone()))
+        }
+        _ => None,
+    };
+    let mut decided: Vec<_> = events.filter_map(refusal).collect();
+    told.sort();
+    decided.sort();
+    ensure!(told == decided, "the feed has {told:?}, and the record {decided:?}");
     Ok(())
 }
 
