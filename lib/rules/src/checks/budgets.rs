@@ -7,7 +7,7 @@ use counterfoil_proto::{
     time::{span_nanos, to_nanos},
 };
 
-use super::permission::Names;
+use super::attempt::Names;
 use crate::{
     findings::Found,
     rule::{Breach, Rule},

@@ -5,6 +5,8 @@
 //! peak of a budget or the first report of an end.
 
 pub(crate) mod approvals;
+mod approvers;
+pub(crate) mod attempt;
 pub(crate) mod budgets;
 pub(crate) mod ceilings;
 pub(crate) mod conflicts;
@@ -14,7 +16,7 @@ mod ending;
 mod handovers;
 pub(crate) mod identity;
 pub(crate) mod needs;
-pub(crate) mod permission;
+mod permission;
 pub(crate) mod retries;
 pub(crate) mod silence;
 pub(crate) mod stops;

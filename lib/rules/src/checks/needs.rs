@@ -3,7 +3,7 @@
 use counterfoil_proto::event::{ApprovalRule, Bound};
 use counterfoil_record::{Fields, pattern::matches};
 
-use super::permission::Names;
+use super::attempt::Names;
 use crate::{
     rule::{Breach, Rule},
     scope::{Arguments, any},

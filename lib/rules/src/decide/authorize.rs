@@ -12,7 +12,7 @@ use counterfoil_record::{Fact, fields_of, price::price_for, validate};
 use super::{Act, Mandate, Objection, Setting, denial, response};
 use crate::{
     GoalState,
-    checks::{ceilings::banned, permission::Names},
+    checks::{attempt::Names, ceilings::banned},
     rule::{Breach, Rule},
     scope::Terms,
     tree::{Item, Place, Site, Tree},

@@ -15,7 +15,7 @@ use crate::{
     GoalState,
     checks::{
         approvals::{Applicant, subject},
-        permission::Names,
+        attempt::Names,
     },
     rule::{Breach, Rule},
     tree::{Site, Voucher},

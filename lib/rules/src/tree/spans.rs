@@ -15,7 +15,7 @@ use counterfoil_traces::infer::{is_log_record, is_same_call};
 
 use super::{Branch, Lookup, Origin, Place, Site, Tree, attach::with_scope};
 use crate::{
-    checks::permission::Names,
+    checks::attempt::Names,
     rule::Breach,
     scope::Terms,
     work::{Action, Handed, Spend, given_scope},
