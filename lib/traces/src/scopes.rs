@@ -229,11 +229,21 @@ fn checked(scope: Scope) -> Result<Scope, String> {
     validate_scope(&scope).map(|()| scope).map_err(in_words)
 }
 
+/// The name in a table's heading, if TOML would take it for one name only in quotes, as it would `gpt-4.1` and `billing-*`.
+fn unquoted_name(line: &str) -> Option<&str> {
+    let name = line.trim_start().strip_prefix('[')?.split_once(']')?.0.trim();
+    let is_bare = name.chars().all(|it| it.is_ascii_alphanumeric() || "-_".contains(it));
+    (!is_bare && !name.contains(['"', '\'', '['])).then_some(name)
+}
+
 /// What `read` makes of each table of `text`, given its name.
 fn tables<T: DeserializeOwned, U>(text: &str, read: impl Fn(String, T) -> Result<U, String>) -> Result<Vec<U>, String> {
     let tables: BTreeMap<String, T> = toml::from_str(text).map_err(|why| {
         let before = why.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        format!("line {}: {}", before.matches('\n').count() + 1, why.message())
+        let line = before.matches('\n').count();
+        let advice = text.lines().nth(line).and_then(unquoted_name);
+        let advice = advice.map(|name| format!("; if that is one name, write it in quotes: [{name:?}]"));
+        format!("line {}: {}{}", line + 1, why.message(), advice.unwrap_or_default())
     })?;
     tables.into_iter().map(|(name, table)| read(name.clone(), table).map_err(|why| format!("{name}: {why}"))).collect()
 }

@@ -7,6 +7,7 @@ mod conventions;
 mod exports;
 mod governance;
 mod javascript_frameworks;
+mod limits;
 mod logs;
 mod otlp;
 mod python_frameworks;
