@@ -21,7 +21,9 @@ impl View<'_> {
     fn prices(&self, item: &Item) -> Vec<Price> {
         let mut prices = Vec::new();
         let steps = self.judged.children(item).filter(|step| self.tree.span(step).is_some());
-        for price in steps.filter_map(|step| step.fact.price.as_deref()).filter(|price| price.input.is_some()) {
+        for item in steps {
+            let Work::Step(step) = &item.work else { continue };
+            let Some(price) = step.price(&item.fact) else { continue };
             prices.extend((prices.len() < PRICES && !prices.contains(price)).then(|| price.clone()));
         }
         prices

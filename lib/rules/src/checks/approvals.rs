@@ -4,15 +4,19 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use counterfoil_proto::{
     Duration, Timestamp,
-    event::{Agent, Approval, Decided, Decision},
+    event::{Agent, Approval, Decided, Decision, Money},
 };
 use counterfoil_record::{Fact, Fields};
 use counterfoil_redact::{Redactor, marker};
 
-use super::{attempt::Names, conflicts, needs::Need};
+use super::{
+    attempt::Names,
+    conflicts,
+    needs::{Input, Need},
+};
 use crate::{
     rule::{Breach, Rule},
-    tree::{Lookup, Origin, Tree, Voucher},
+    tree::{Item, Lookup, Origin, Site, Tree, Voucher},
     work::{Action, Amounts, Moment},
 };
 
@@ -99,6 +103,8 @@ pub(crate) struct Approvals {
     pub(super) consents: HashMap<String, Vec<u32>>,
     /// The answer at the ledger that ended a request's wait, by the request's id.
     pub answers: HashMap<String, u32>,
+    /// The agent that a request which was held names as acting, by the request's id.
+    pub(super) actors: HashMap<String, String>,
     /// The requests that nobody has answered.
     pub held: BTreeSet<u32>,
 }
@@ -125,11 +131,12 @@ impl Approvals {
         }
     }
 
-    pub fn hear_decision(&mut self, request: u32, decided: &Decided) {
+    pub fn hear_decision(&mut self, request: &Fact, decided: &Decided) {
         if decided.decision() == Decision::Held {
-            self.held.insert(request);
+            self.held.insert(request.event.index);
+            self.actors.extend((!request.agent.is_empty()).then(|| (request.event.id.clone(), request.agent.clone())));
         } else {
-            self.held.remove(&request);
+            self.held.remove(&request.event.index);
         }
     }
 
@@ -152,7 +159,7 @@ impl Approvals {
 
 /// Work that needs an approval: a request, or what ran.
 pub(crate) struct Applicant<'a> {
-    pub holder: usize,
+    pub site: Site<'a>,
     pub action: Action<'a>,
     pub cost: &'a Amounts,
     /// The id of its first event.
@@ -179,23 +186,39 @@ impl Tree {
         lookup: Lookup<'_>,
     ) -> Option<&'static str> {
         let (approval, voucher) = self.given(given)?;
-        let Applicant { holder, action, cost, id, item, is_asked, people, began, ended } = *applicant;
-        let (time, is_claim) = (Moment::start(&self.facts[given as usize]).time, voucher == Voucher::Producer);
+        let Applicant { site, item, is_asked, people, .. } = *applicant;
+        let is_claim = voucher == Voucher::Producer;
+        let people_who_count = || {
+            let consents = self.consents(&approval.request, voucher, site).into_iter();
+            let fitting = consents.filter(|(_, given)| self.misfit(*given, applicant).is_none());
+            fitting.map(|(by, _)| by).collect::<BTreeSet<_>>().len()
+        };
         let faults = [
             (is_claim && is_asked, "is not one that a person gave at this ledger"),
             (self.approvals.given[&given].is_some_and(|user| Some(user) != item), "has served before"),
-            (is_claim && time > began.time && approval.request != id, "came afterwards"),
-            (is_claim && ended.is_some_and(|ended| time > ended.time), "came afterwards"),
-            (!is_claim && given > began.index, "came afterwards"),
-            (!is_claim && self.answered_in(given, approval, lookup) != Some(holder), "is for another branch"),
-            (
-                people > 1 && self.consents(&approval.request, voucher, holder).len() < people as usize,
-                "is by too few people",
-            ),
+            (!is_claim && self.answered_in(given, approval, lookup) != Some(site.branch), "is for another branch"),
+            (people > 1 && people_who_count() < people as usize, "is by too few people"),
         ];
-        let wanted = subject(action, &self.branches[holder].handed.agent(), cost);
-        let fault = || faults.into_iter().find_map(|(is_so, why)| is_so.then_some(why));
-        mismatch(approval, time, &wanted, cost, began.time).or_else(fault)
+        self.misfit(given, applicant).or_else(|| faults.into_iter().find_map(|(is_so, why)| is_so.then_some(why)))
+    }
+
+    /// Why the approval at `given` is not for the work of `applicant`, or not in time for it.
+    fn misfit(&self, given: u32, applicant: &Applicant<'_>) -> Option<&'static str> {
+        let (approval, voucher) = self.given(given)?;
+        let Applicant { site, action, cost, id, began, ended, .. } = *applicant;
+        let time = Moment::start(&self.facts[given as usize]).time;
+        let is_afterwards = match voucher {
+            Voucher::Producer => time > began.time && approval.request != id || ended.is_some_and(|it| time > it.time),
+            Voucher::Ledger => given > began.index,
+        };
+        let wanted = subject(action, &self.branches[site.branch].handed.agent(), cost);
+        // Work that a rule holds for its tool or its arguments need not say what it can cost. Only a threshold then limits that.
+        let is_below = |threshold: &Money| cost.exceeds(threshold) == Some(false);
+        let is_cost_free = approval.max_cost.is_none()
+            && self.all_terms(site).any(|terms| terms.approvals.is_some())
+            && self.all_terms(site).all(|terms| terms.threshold.as_ref().is_none_or(is_below));
+        let cost = if is_cost_free { &Amounts::default() } else { cost };
+        mismatch(approval, time, &wanted, cost, began.time).or(is_afterwards.then_some("came afterwards"))
     }
 
     /// The branch in which the request lies that `approval` answers at `given`.
@@ -229,22 +252,24 @@ impl Tree {
         if !is_held && !self.asks_for_approvals(site) {
             return;
         }
-        let mut cost = self.cost_of(item).unwrap_or_default();
-        cost.raise(&self.worst_of(item).unwrap_or_default());
+        let cost = self.cost_to_approve(item);
         let reports = || item.call().into_iter().flat_map(|call| &call.reports).filter(|it| it.has_arguments);
         let inputs = || reports().map(|report| (lookup.contents)(report.event.index)).collect::<Vec<Fields>>();
         let names = item.call().map(Names::of_reports).unwrap_or_default();
-        let needs = self.needs(site, action, &names, by_cost.then_some(&cost), &inputs);
+        let needs = self.needs(site, action, &names, by_cost.then_some(&cost), &|| Input::Reports(inputs()));
 
-        let arguments = if needs.reads_arguments && reports().count() > 1 { inputs() } else { Vec::new() };
+        // A person approves an input, so the reports of approved work must agree on it.
+        let is_approved = self.approval_of(at, lookup).is_some();
+        let arguments =
+            if (needs.reads_arguments || is_approved) && reports().count() > 1 { inputs() } else { Vec::new() };
         let mut arguments = arguments.iter().filter_map(|fields| fields.get("arguments")?.as_ref());
         let differs =
             arguments.next().is_some_and(|first| arguments.any(|it| !conflicts::are_same_arguments(first, it)));
         let mut breaches = Vec::from_iter(differs.then(|| conflicts::of_call(action.name(), "arguments").on_content()));
         // The ledger read the arguments of what it allowed, and an approval covers whatever they are.
-        let is_covered = course.allowed().is_some() && reports().all(|report| report.is_asked)
-            || self.approval_of(at, lookup).is_some_and(|_| course.allowed().is_some());
-        breaches.extend(needs.doubt().filter(|it| needs.certain.is_none() && (it.basis.is_none() || !is_covered)));
+        let is_read = course.allowed().is_some() && reports().all(|report| report.is_asked);
+        let is_covered = is_read || course.allowed().is_some() && is_approved;
+        breaches.extend(needs.doubt().filter(|it| it.basis.is_none() || !is_covered));
         let held = || {
             let people = course.ruling().and_then(|decided| decided.people).unwrap_or(self.usual_people(site));
             Need { people, why: String::new(), is_on_content: false }
@@ -254,6 +279,41 @@ impl Tree {
         self.forget_doubts(at, |doubt| doubt.rule == Rule::Unapproved);
         breaches.into_iter().for_each(|breach| self.find(at, last, breach));
         need.into_iter().for_each(|need| self.serve(at, &cost, &need, lookup));
+        // Whether it needed its approval is forgotten with its arguments, and erasing them must not free that for other work.
+        if needs.reads_arguments
+            && !is_read
+            && let Some(given) = self.approval_of(at, lookup)
+            && self.applicant(at, &cost, 1).is_some_and(|it| self.approval_fault(given, &it, lookup).is_none())
+        {
+            self.approvals.given.insert(given, Some(at));
+        }
+    }
+
+    /// Whether the arguments in `span`, which is another layer's report of the call `at`, ask for an approval.
+    pub(super) fn check_span_approval(&mut self, at: usize, span: u32, lookup: Lookup<'_>) {
+        let item = &self.items[at];
+        let Some((call, site)) = item.call().map(|call| (call, self.site(item))) else { return };
+        let (action, names, input) = (Action::Call(&call.said), Names::of_reports(call), || (lookup.contents)(span));
+        let needs = self.needs(site, action, &names, None, &|| Input::Span(input()));
+        if let Some(need) = needs.certain.filter(|need| need.is_on_content) {
+            self.serve(at, &self.cost_to_approve(item), &need, lookup);
+        }
+    }
+
+    fn cost_to_approve(&self, item: &Item) -> Amounts {
+        let mut cost = self.cost_of(item).unwrap_or_default();
+        cost.raise(&self.worst_of(item).unwrap_or_default());
+        cost
+    }
+
+    /// The item `at`, which ran, as work that so many `people` must have approved for that `cost`.
+    fn applicant<'a>(&'a self, at: usize, cost: &'a Amounts, people: u32) -> Option<Applicant<'a>> {
+        let item = &self.items[at];
+        // An approval is for the scope that the handover states, and not for one that is declared for it.
+        let action = item.call().map(|call| Action::Call(&call.said)).or(item.fact.handover().map(Action::Handover))?;
+        let (course, site, id) = (self.course(item)?, self.site(item), item.fact.event.id.as_str());
+        let (is_asked, began, ended) = (course.is_asked, course.began.unwrap_or_default(), course.ended);
+        Some(Applicant { site, action, cost, id, item: Some(at), is_asked, people, began, ended })
     }
 
     /// The approval that the item `at` shows, or that answers it, among those that have arrived.
@@ -267,10 +327,8 @@ impl Tree {
     /// Holds the item `at` against its approval, and uses that up.
     fn serve(&mut self, at: usize, cost: &Amounts, need: &Need, lookup: Lookup<'_>) {
         let item = &self.items[at];
-        // An approval is for the scope that the handover states, and not for one that is declared for it.
-        let action = item.call().map(|call| Action::Call(&call.said)).or(item.fact.handover().map(Action::Handover));
-        let Some((action, course)) = action.zip(self.course(item)) else { return };
-        let (holder, id, index) = (item.holder, item.fact.event.id.as_str(), item.fact.event.index);
+        let Some((applicant, course)) = self.applicant(at, cost, need.people).zip(self.course(item)) else { return };
+        let (action, holder, index) = (applicant.action, item.holder, item.fact.event.index);
         let unapproved = |why: &str| {
             let message = format!("The {action} by {:.64} needed an approval, and {why}.", self.name(holder));
             let breach = Breach::broken(Rule::Unapproved, message);
@@ -283,9 +341,6 @@ impl Tree {
         if holder > 0 && self.branches[holder].origin == Origin::Gathered {
             return;
         }
-        let (is_asked, began, ended) = (course.is_asked, course.began.unwrap_or_default(), course.ended);
-        let applicant =
-            Applicant { holder, action, cost, id, item: Some(at), is_asked, people: need.people, began, ended };
         if let Some(why) = self.approval_fault(given, &applicant, lookup) {
             return self.find(at, Some(given), unapproved(&format!("the one that it shows {why}")));
         }
@@ -297,7 +352,7 @@ impl Tree {
         let is_claim = self.given(given).is_some_and(|(_, voucher)| voucher == Voucher::Producer);
         let doubt = |message| Breach::unknown(Rule::Unapproved, message);
         let mut breaches = Vec::from_iter(match is_same {
-            _ if self.approver_fault(given, holder).is_some_and(|breach| breach.is_certain()) => {
+            _ if self.approver_fault(given, applicant.site).is_some_and(|breach| breach.is_certain()) => {
                 Some(unapproved("its approver could not give one"))
             }
             Ok(true) => None,

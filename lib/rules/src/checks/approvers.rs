@@ -1,7 +1,5 @@
 //! Who may approve, and whether each who did had that right.
 
-use std::collections::BTreeMap;
-
 use crate::{
     findings::Found,
     rule::{Breach, Rule},
@@ -9,18 +7,19 @@ use crate::{
 };
 
 impl Tree {
-    /// What is wrong with the approver of `given` in `branch`. An answer at the ledger is judged as things stood then.
-    pub(crate) fn approver_fault(&self, given: u32, branch: usize) -> Option<Breach> {
+    /// What is wrong with the approver of `given`, for work at `site` and by the ceilings there. For an answer at the ledger, only the
+    /// agents count that the goal had then.
+    pub(crate) fn approver_fault(&self, given: u32, site: Site<'_>) -> Option<Breach> {
         let (approval, voucher) = self.given(given)?;
         let is_agent =
             self.identities.is_agent(&approval.by, if voucher == Voucher::Ledger { given } else { u32::MAX });
-        self.authority(&approval.by, is_agent, Site { branch, index: given, actor: "" })
+        self.authority(&approval.by, is_agent, site)
     }
 
     /// Who may approve at `site`: those whom all its ceilings that name any have in common, or else those of its scope. With whether
     /// that is known to be the whole truth.
     pub(crate) fn approvers(&self, site: Site<'_>) -> (Option<Vec<String>>, bool) {
-        let mut fixed = self.bindings(Site { actor: "", ..site }).filter_map(|it| it.terms.approvers.as_ref());
+        let mut fixed = self.bindings(site).filter_map(|it| it.terms.approvers.as_ref());
         let Some(mut common) = fixed.next().map(|names| names.items.clone()) else {
             let stated = self.branches[site.branch].terms.approvers.as_ref();
             return (stated.map(|names| names.items.clone()), self.is_scoped(site));
@@ -43,22 +42,28 @@ impl Tree {
         }
     }
 
-    /// The different people whom `voucher` vouches for as having approved `request` in `branch`, each with the index of that.
-    pub(crate) fn consents(&self, request: &str, voucher: Voucher, branch: usize) -> BTreeMap<&str, u32> {
-        let all = self.approvals.consents.get(request).into_iter().flatten().rev();
-        let valid = all.filter(|given| self.approver_fault(**given, branch).is_none_or(|fault| !fault.is_certain()));
+    /// Each approval of `request` that `voucher` vouches for, and whose giver may approve work at `site`: that person and its index.
+    pub(crate) fn consents<'a>(&'a self, request: &str, voucher: Voucher, site: Site<'_>) -> Vec<(&'a str, u32)> {
+        let all = self.approvals.consents.get(request).into_iter().flatten();
+        let valid = all.filter(|given| self.approver_fault(**given, site).is_none_or(|fault| !fault.is_certain()));
         let by = |given: &u32| self.given(*given).filter(|it| it.1 == voucher).map(|it| (it.0.by.as_str(), *given));
         valid.filter_map(by).collect()
     }
 
-    /// Holds each approver against the branch in which the approval lies, and the one in which it served.
+    /// Holds each approver against the branch in which the approval lies, and the one in which it served, as things stood when it
+    /// was given.
     pub(super) fn survey_approvers(&self, found: &mut Vec<Found>) {
         for (&given, user) in &self.approvals.given {
-            let Some(item) = self.reported_by(given) else { continue };
-            if given < self.checked_before && self.given(given).is_some_and(|(_, voucher)| voucher == Voucher::Ledger) {
+            let Some((item, (approval, voucher))) = self.reported_by(given).zip(self.given(given)) else { continue };
+            if given < self.checked_before && voucher == Voucher::Ledger {
                 continue;
             }
-            let faults = user.iter().chain([&item]).filter_map(|at| self.approver_fault(given, self.items[*at].holder));
+            let of_work = |at: usize| Site { index: given, ..self.site(&self.items[at]) };
+            let asked = self.approvals.actors.get(&approval.request).filter(|_| voucher == Voucher::Ledger);
+            let own = asked.map_or(of_work(item), |actor| Site { actor, ..of_work(item) });
+            // The ledger checked the approver of what it allowed, by the ceilings of that time.
+            let user = user.filter(|at| self.course(&self.items[*at]).is_some_and(|course| course.allowed().is_none()));
+            let faults = user.map(of_work).into_iter().chain([own]).filter_map(|site| self.approver_fault(given, site));
             found.extend(faults.min_by_key(|breach| breach.standing).map(|breach| Found::new(item, breach)));
         }
     }

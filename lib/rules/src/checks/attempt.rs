@@ -165,7 +165,10 @@ impl<'a> Attempt<'a> {
 
     pub fn affordable(&self, cost: Option<&Amounts>) -> Option<Breach> {
         let (action, sender) = (self.action, self.sender);
-        let say = |cost, limit| format!("The {action} by {sender:.64} comes to {cost}, and one call may cost {limit}.");
+        let source = if self.is_ceiling { " by its ceiling" } else { "" };
+        let say = |cost, limit| {
+            format!("The {action} by {sender:.64} comes to {cost}, and one call may cost {limit}{source}.")
+        };
         Some(Overrun::of(cost?, self.terms.per_call.as_ref()?)?.breach(Rule::BudgetExceeded, say))
     }
 

@@ -2,14 +2,14 @@
 
 use counterfoil_proto::{
     Timestamp,
-    event::{Ban, Handover, Stop},
+    event::{Ban, Handover, Money, State, Stop},
 };
 
 use super::{contacts::contact, stops::deadline};
 use crate::{
     rule::{Breach, Rule},
-    tree::{Binding, Origin, Site, Tree},
-    work::{Amounts, Days, Moment, Overrun, Spend},
+    tree::{Binding, CeilingDays, Origin, Site, Tree, too_deep},
+    work::{Amounts, Moment, Overrun, Spend},
 };
 
 /// Why no work may begin under `ban`.
@@ -17,10 +17,16 @@ pub(crate) fn banned(ban: &Ban) -> Breach {
     Breach::broken(Rule::Banned, format!("The agent {:.64} is banned, by {}.", ban.agent, ban.id))
 }
 
+/// When the grace period of `ban` ends.
+pub(crate) fn due(ban: &Ban) -> Timestamp {
+    deadline(&Stop { grace: ban.grace, ..Stop::default() }, ban.time.unwrap_or_default())
+}
+
 impl Tree {
     /// Adds what the ceilings at `site` have against `handover`, beyond its permission.
     pub(super) fn check_handover_ceilings(&self, site: Site<'_>, handover: &Handover, breaches: &mut Vec<Breach>) {
-        let (Some(to), sender) = (&handover.to, self.name(site.branch)) else { return };
+        let Some(to) = handover.to.as_ref().filter(|_| !self.is_nobodys(site.branch)) else { return };
+        let sender = self.name(site.branch);
         for Binding { terms, branch, .. } in self.bindings(site) {
             let used = self.branches[site.branch].handovers - self.branches[branch].handovers;
             if terms.depth.is_some_and(|depth| used >= depth) {
@@ -32,23 +38,24 @@ impl Tree {
                 breaches.push(Breach::broken(Rule::DepthExceeded, message));
             }
             if terms.contacts.is_some() {
-                contact(terms, sender, to, handover.shape(), None, breaches);
+                contact(terms, &format!("the ceiling of {}", self.name(branch)), to, handover.shape(), None, breaches);
             }
         }
     }
 
-    /// Work of a banned agent may not begin once the ban's grace period is over.
+    /// Work of a banned agent may not begin once the ban's grace period is over. The ledger checked what it allowed.
     pub(crate) fn check_ban(&mut self, at: usize) {
         let item = &self.items[at];
-        let Some(began) = self.course(item).and_then(|course| course.began) else { return };
-        let is_unreported = |branch: usize| matches!(self.branches[branch].origin, Origin::Gathered | Origin::HandBack);
-        let site = Site { branch: item.nearest_branch(), index: began.index, actor: &item.fact.agent };
-        let Some(ban) = self.ban(site, None).filter(|_| !item.branch().is_some_and(is_unreported)) else { return };
-        let due = deadline(&Stop { grace: ban.grace, ..Stop::default() }, ban.time.unwrap_or_default());
-        let breach = if began.time.min(began.received) > due {
-            let message = format!("{:.64} began work while {:.64} was banned.", self.name(site.branch), ban.agent);
-            Breach::broken(Rule::Banned, message)
-        } else if began.received > due {
+        let is_allowed = self.course(item).is_some_and(|course| course.allowed().is_some());
+        let is_declined = item.branch().is_some_and(|it| self.branches[it].handed.state() == State::Rejected);
+        let Some((began, _)) = self.span(item).filter(|_| !is_allowed && !is_declined) else { return };
+        let site = Site { branch: item.nearest_branch(), ..self.site(item) };
+        let Some(ban) = self.ban(site, None) else { return };
+        let breach = if began.time.min(began.received) > due(ban) {
+            let is_actor = item.branch().is_none() && !site.actor.is_empty();
+            let agent = if is_actor { site.actor } else { self.name(site.branch) };
+            Breach::broken(Rule::Banned, format!("{agent:.64} began work while {:.64} was banned.", ban.agent))
+        } else if began.received > due(ban) {
             Breach::reported_late("Work claims to have begun before its agent was banned, and was reported after that.")
         } else {
             return;
@@ -56,47 +63,61 @@ impl Tree {
         self.find(at, None, breach);
     }
 
-    /// Holds the budgets of the ceilings above the item `at` against what is spent with it. Where the ceilings changed while it ran,
-    /// it must have passed them all.
+    /// Holds the budgets of the ceilings under which the item `at` began against what is spent with it. A sum that takes in what was
+    /// reported under later ceilings must have passed those too.
     pub(crate) fn check_ceiling_budgets(&mut self, at: usize) {
         let item = &self.items[at];
         let Some((Some(began), ended)) = self.course(item).map(|course| (course.began, course.ended)) else { return };
-        let last = ended.unwrap_or(began);
-        let editions = self.editions_during(began.index..=last.index.max(began.index));
-        if editions.is_empty() {
-            return;
-        }
         let spent = item.branch().map_or_else(|| self.weight_of_work(item).spent, |it| self.branches[it].own());
-        let mut found = Vec::new();
-        for edition in editions {
-            let passed = |binding| Some((binding, self.past_ceiling(binding, &spent, began, last)?));
-            found = edition.bindings(item.nearest_branch()).filter_map(passed).collect();
-            if found.is_empty() {
-                return;
+        let (branch, nothing, mut found) = (item.nearest_branch(), Spend::default(), Vec::new());
+        let passed = |binding: Binding<'_>| {
+            // An agent's own price is paid by its parent.
+            let spent = if item.branch() == Some(binding.branch) { &nothing } else { &spent };
+            self.past_ceiling(binding, spent, began, ended.unwrap_or(began))
+        };
+        for binding in self.bindings(Site { branch, index: began.index, actor: "" }) {
+            let Some(breach) = passed(binding) else { continue };
+            let last = self.last_report(item).max(self.own_budget(binding.branch).map_or(0, |it| it.last_spend));
+            let mut later = self.editions_during(began.index..=last).iter().skip(1);
+            if later.all(|it| it.bindings(branch).filter_map(passed).any(|it| it.standing <= breach.standing)) {
+                found.push((self.branches[binding.branch].item, breach));
             }
         }
-        let (also, head) = (item.fact.event.index, |binding: Binding<'_>| self.branches[binding.branch].item);
-        let found: Vec<(usize, Breach)> = found.into_iter().map(|(binding, breach)| (head(binding), breach)).collect();
-        found.into_iter().for_each(|(head, breach)| self.find(head, Some(also), breach));
+        let also = Some(item.fact.event.index);
+        found.into_iter().for_each(|(head, breach)| self.find(head, also, breach));
     }
 
     /// How work that `spent` so much between `began` and `last` has taken the branch of `binding` past that ceiling.
     fn past_ceiling(&self, binding: Binding<'_>, spent: &Spend, began: Moment, last: Moment) -> Option<Breach> {
-        let (budget, name) = (self.own_budget(binding.branch)?, self.name(binding.branch));
+        let Some(budget) = self.own_budget(binding.branch) else { return binding.terms.has_budget().then(too_deep) };
+        let name = self.name(binding.branch);
         let say = |used, limit| format!("{name:.64} spent {used}, and its ceiling is {limit}.");
         let mut share = binding.terms.share();
         share.money.take_if(|_| !spent.money.is_positive());
         share.tokens.take_if(|_| spent.tokens == 0);
         share.actions.take_if(|_| spent.actions == 0);
         let in_all = share.overrun(&budget.below.spent).map(|overrun| overrun.breach(Rule::BudgetExceeded, say));
-        let daily = || {
-            let (limit, days) = self.ceiling_days(binding).filter(|_| spent.money.is_positive())?;
-            let (day, say) = (began.time.min(began.received), |used, limit| {
-                format!("{name:.64} spent {used} on one day, and its ceiling for a day is {limit}.")
-            });
-            Some(Overrun::of(&days.between(day, day), limit)?.breach(Rule::BudgetExceeded, say))
-        };
-        in_all.or_else(daily).or_else(|| self.past_time(binding, last.time))
+        let daily = spent.money.is_positive().then(|| self.past_day(binding, began)).flatten();
+        let timed = self.past_time(binding, last.time).or_else(|| self.late_for_time(binding, last));
+        [in_all, daily, timed].into_iter().flatten().min_by_key(|breach| breach.standing)
+    }
+
+    fn past_day(&self, binding: Binding<'_>, began: Moment) -> Option<Breach> {
+        let ((limit, spent), name) = (self.ceiling_days(binding)?, self.name(binding.branch));
+        let [day, by_receipt] = [began.time, began.by_receipt()].map(|time| time.min(began.received));
+        let say = |used, limit| format!("{name:.64} spent {used} on one day, and its ceiling for a day is {limit}.");
+        let late = "Work claims to have kept a daily budget, and more than that was reported on one day.";
+        let is_late = || spent.days_by_receipt.between(by_receipt, by_receipt).exceeds(limit) == Some(true);
+        let passed = Overrun::of(&spent.days.between(day, day), limit);
+        passed.map(|it| it.breach(Rule::BudgetExceeded, say)).or_else(|| is_late().then(|| Breach::reported_late(late)))
+    }
+
+    fn late_for_time(&self, binding: Binding<'_>, last: Moment) -> Option<Breach> {
+        let branch = Some(&self.branches[binding.branch]).filter(|branch| branch.origin != Origin::Gathered)?;
+        let began = branch.handed.course.began?;
+        let late = "Work claims to have kept a budget of time, and was reported after that had run out.";
+        last.arrived_after(began.received.max(began.time).plus(binding.terms.time?))
+            .then(|| Breach::reported_late(late))
     }
 
     fn past_time(&self, binding: Binding<'_>, time: Timestamp) -> Option<Breach> {
@@ -107,9 +128,9 @@ impl Tree {
     }
 
     /// The ceiling's limit for a day, and what its branch has spent on each.
-    fn ceiling_days<'a>(&'a self, binding: Binding<'a>) -> Option<(&'a counterfoil_proto::event::Money, &'a Days)> {
+    fn ceiling_days<'a>(&'a self, binding: Binding<'a>) -> Option<(&'a Money, &'a CeilingDays)> {
         let mut days = self.own_budget(binding.branch)?.ceiling_days.iter();
-        Some((binding.terms.per_day.as_ref()?, &days.find(|(zone, _)| *zone == binding.terms.time_zone)?.1))
+        Some((binding.terms.per_day.as_ref()?, days.find(|days| days.zone == binding.terms.time_zone)?))
     }
 
     /// Why the ceiling of `binding` has no room for its branch to have `claimed` so much, of which `undated` may be spent on any day
@@ -130,8 +151,8 @@ impl Tree {
             }
         };
         let daily = || {
-            let (limit, days) = self.ceiling_days(binding)?;
-            let mut today = days.between(confirmed, now);
+            let (limit, spent) = self.ceiling_days(binding)?;
+            let mut today = spent.days.between(confirmed, now);
             today += undated;
             Some(Overrun::of(&today, limit)?.breach(Rule::BudgetOvercommitted, say(" for a day")))
         };

@@ -8,6 +8,7 @@ pub(crate) mod approvals;
 mod approvers;
 pub(crate) mod attempt;
 pub(crate) mod budgets;
+mod capabilities;
 pub(crate) mod ceilings;
 pub(crate) mod conflicts;
 mod contacts;

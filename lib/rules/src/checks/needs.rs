@@ -20,6 +20,14 @@ pub(crate) struct Need {
     pub is_on_content: bool,
 }
 
+/// The content in which a call's arguments are looked for.
+pub(crate) enum Input {
+    /// That of each of its own reports that has any.
+    Reports(Vec<Fields>),
+    /// That of a span of another layer. A layer may shape the arguments in its own way, so one that it lacks is not held against it.
+    Span(Fields),
+}
+
 /// What the scope and the ceilings of some work ask for.
 #[derive(Default)]
 pub(crate) struct Needs {
@@ -40,8 +48,12 @@ fn raise(known: &mut Option<Need>, new: Need) {
     }
 }
 
-/// The first of `bounds` that some of `inputs` do not keep, or else whether it is certain that all keep all.
-fn passed_bound<'a>(bounds: &'a [Bound], inputs: &[Fields]) -> Result<&'a Bound, bool> {
+/// The first of `bounds` that `input` does not keep, or else whether it is certain that it keeps all.
+fn passed_bound<'a>(bounds: &'a [Bound], input: &Input) -> Result<&'a Bound, bool> {
+    let (inputs, may_lack) = match input {
+        Input::Reports(reports) => (&reports[..], false),
+        Input::Span(span) => (std::slice::from_ref(span), true),
+    };
     let mut is_certain = !inputs.is_empty();
     for fields in inputs {
         let Some(json) = fields.get("arguments").and_then(Option::as_ref) else {
@@ -50,7 +62,9 @@ fn passed_bound<'a>(bounds: &'a [Bound], inputs: &[Fields]) -> Result<&'a Bound,
         };
         // Arguments that are no JSON object have none that keeps a bound.
         let arguments = Arguments::parse(json).unwrap_or_default();
-        if let Some(bound) = bounds.iter().find(|bound| arguments.keep(bound) == Some(false)) {
+        if let Some(bound) =
+            bounds.iter().find(|it| (!may_lack || arguments.has(it)) && arguments.keep(it) == Some(false))
+        {
             return Ok(bound);
         }
         is_certain &= any(bounds.iter().map(|bound| arguments.keep(bound).map(|keeps| !keeps))).is_some();
@@ -64,20 +78,21 @@ impl Needs {
         self.certain.iter().chain(&self.possible).map(|need| need.people).max().unwrap_or(0)
     }
 
-    /// What is unknown if the work has no approval.
+    /// What is unknown, beyond the need that is certain.
     pub fn doubt(&self) -> Option<Breach> {
+        let certain = self.certain.as_ref().map_or(0, |need| need.people);
         let unread = "A call needs an approval unless its arguments keep a bound, and they cannot be read.";
-        let unread = self.possible.as_ref().map(|_| Breach::unknown(Rule::Unapproved, unread).on_content());
-        self.has_two_currencies.then(|| Breach::two_currencies(Rule::Unapproved)).or(unread)
+        let unread = (self.people() > certain).then(|| Breach::unknown(Rule::Unapproved, unread).on_content());
+        (self.has_two_currencies && certain == 0).then(|| Breach::two_currencies(Rule::Unapproved)).or(unread)
     }
 
-    fn add_rule(&mut self, rule: &ApprovalRule, people: u32, action: Action<'_>, inputs: &dyn Fn() -> Vec<Fields>) {
+    fn add_rule(&mut self, rule: &ApprovalRule, people: u32, action: Action<'_>, input: &dyn Fn() -> Input) {
         let need = |why: String, is_on_content| Need { people, why, is_on_content };
         if rule.unless.is_empty() || !matches!(action, Action::Call(_)) {
             return raise(&mut self.certain, need("always needs an approval".into(), false));
         }
         self.reads_arguments = true;
-        match passed_bound(&rule.unless, &inputs()) {
+        match passed_bound(&rule.unless, &input()) {
             Ok(bound) => {
                 raise(&mut self.certain, need(format!("needs an approval for its `{:.64}`", bound.argument), true))
             }
@@ -100,14 +115,14 @@ impl Tree {
         self.all_terms(site).filter_map(|terms| terms.approval_people).max().unwrap_or(1)
     }
 
-    /// What `action` needs if it comes to `cost`. `inputs` gives the content of each of its reports that has arguments.
+    /// What `action` needs if it comes to `cost`.
     pub(crate) fn needs(
         &self,
         site: Site<'_>,
         action: Action<'_>,
         names: &Names<'_>,
         cost: Option<&Amounts>,
-        inputs: &dyn Fn() -> Vec<Fields>,
+        input: &dyn Fn() -> Input,
     ) -> Needs {
         let (mut needs, usual) = (Needs::default(), self.usual_people(site));
         self.each_attempt(site, None, action, names, |attempt| {
@@ -122,7 +137,7 @@ impl Tree {
             }
             for rule in attempt.terms.approvals.iter().flat_map(|rules| &rules.items) {
                 if attempt.all_names().any(|name| matches(&rule.action, name)) {
-                    needs.add_rule(rule, rule.people.unwrap_or(1).max(usual), action, inputs);
+                    needs.add_rule(rule, rule.people.unwrap_or(1).max(usual), action, input);
                 }
             }
         });

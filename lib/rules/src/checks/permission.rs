@@ -1,7 +1,7 @@
 //! Whether each call and handover that ran was permitted, by the scope of its branch and by its ceilings.
 
 use counterfoil_proto::event::{Decision, Shape};
-use counterfoil_record::{Fact, pattern::any_matches};
+use counterfoil_record::Fact;
 
 use super::{
     attempt::{Attempt, Names},
@@ -11,7 +11,7 @@ use crate::{
     findings::Found,
     rule::{Breach, Rule},
     scope::Terms,
-    tree::{Binding, Item, Lookup, Origin, Site, Tree, Work},
+    tree::{Item, Lookup, Origin, Site, Tree, Work},
     work::{Action, Amounts, Spend},
 };
 
@@ -32,14 +32,6 @@ impl Tree {
         Attempt { terms: &self.branches[holder].terms, sender: self.name(holder), action, names, is_ceiling: false }
     }
 
-    /// The capabilities that the ceilings at `site` define, each with whether they list one of the tool's names for it.
-    fn capabilities<'a>(&'a self, site: Site<'a>, action: Action<'_>, names: &Names<'_>) -> Vec<(&'a str, bool)> {
-        let tools = || names.spans.iter().copied().chain([action.name()]);
-        let defined = self.bindings(site).flat_map(|binding| &binding.ceiling.capabilities);
-        let defined = defined.filter(|_| matches!(action, Action::Call(_)));
-        defined.map(|it| (it.name.as_str(), tools().any(|tool| any_matches(&it.tools, tool)))).collect()
-    }
-
     /// Gives `visit` the `action` under the terms of its branch, or under other `stated` ones with their holder, and then under each
     /// ceiling at `site`. A ceiling grants nothing for a capability that a call only claims.
     pub(crate) fn each_attempt(
@@ -51,28 +43,16 @@ impl Tree {
         mut visit: impl FnMut(&Attempt<'_>),
     ) {
         let (terms, sender) = stated.unwrap_or_else(|| (&self.branches[site.branch].terms, self.name(site.branch)));
-        if self.bindings(site).next().is_none() {
+        let is_first_agent = matches!(action, Action::Handover(_)) && self.is_nobodys(site.branch);
+        if is_first_agent || self.bindings(site).next().is_none() {
             return visit(&Attempt { terms, sender, action, names, is_ceiling: false });
         }
-        let (listed, mut names) = (self.capabilities(site, action, names), names.clone());
-        names.spans.extend(listed.into_iter().filter_map(|(name, is_listed)| is_listed.then_some(name)));
-        visit(&Attempt { terms, sender, action, names: &names, is_ceiling: false });
-        names.aliases.append(&mut names.capabilities);
-        for Binding { terms, .. } in self.bindings(site) {
-            visit(&Attempt { terms, sender, action, names: &names, is_ceiling: true });
+        let listings = self.listings(site, action, names);
+        visit(&Attempt { terms, sender, action, names: &listings.names(names, None), is_ceiling: false });
+        for binding in self.bindings(site) {
+            let (terms, names) = (binding.terms, &listings.names(names, Some(binding)));
+            visit(&Attempt { terms, sender, action, names, is_ceiling: true });
         }
-    }
-
-    /// A call may not claim a capability for which the ceilings list other tools.
-    pub(crate) fn false_capability(&self, site: Site<'_>, action: Action<'_>, names: &Names<'_>) -> Option<Breach> {
-        names.capabilities.first()?;
-        let defined = self.capabilities(site, action, names);
-        let is_false = |claimed: &&&str| defined.contains(&(claimed, false)) && !defined.contains(&(claimed, true));
-        let (claimed, sender) = (names.capabilities.iter().find(is_false)?, self.name(site.branch));
-        let message = format!(
-            "The {action} by {sender:.64} claims the capability {claimed:.64}, for which its ceiling lists other tools."
-        );
-        Some(Breach::broken(Rule::OutsideScope, message))
     }
 
     pub(super) fn action<'a>(&'a self, item: &'a Item) -> Option<Action<'a>> {
@@ -142,7 +122,7 @@ impl Tree {
         let (site, first) = (self.site(&self.items[at]), call.reports.iter().map(|report| report.event.index).min());
         let arguments =
             |fact: &Fact| fact.has_arguments.then(|| (lookup.contents)(fact.event.index).remove("arguments"))??;
-        let mut breaches = Vec::new();
+        let (mut breaches, mut unknown_inputs) = (Vec::new(), Vec::new());
         for (fact, span) in call.spans.iter().filter_map(|fact| Some((fact, fact.call()?))) {
             let (index, names) = (fact.event.index, Names::of(Action::Call(span)));
             let is_uncovered = Some(index) < first && span.tool != call.said.tool && !span.mcp && span.alias.is_empty();
@@ -156,6 +136,8 @@ impl Tree {
                         .filter_map(|it| arguments(it))
                         .any(|it| conflicts::are_same_arguments(&it, &own))
             };
+            unknown_inputs
+                .extend((fact.has_arguments && self.asks_for_approvals(site) && !is_known()).then_some(index));
             self.each_attempt(site, None, Action::Call(span), &names, |attempt| {
                 let unlisted = attempt.unlisted().filter(|_| is_uncovered);
                 let mut unbounded = [&span.tool, &call.said.tool].into_iter().filter(|_| fact.has_arguments);
@@ -164,6 +146,7 @@ impl Tree {
             });
         }
         breaches.into_iter().for_each(|(span, breach)| self.find(at, Some(span), breach));
+        unknown_inputs.into_iter().for_each(|span| self.check_span_approval(at, span, lookup));
     }
 
     /// Work that was denied may not run, even if no rule would now say why.

@@ -4,9 +4,11 @@ use counterfoil_proto::{
     Duration, Timestamp,
     event::{State, event::Kind},
 };
+use counterfoil_record::Fact;
 
 use crate::{
     Judgement,
+    goal::is_ledgers,
     tree::{Item, Tree},
 };
 
@@ -19,20 +21,34 @@ pub struct Silence<'a> {
     pub next: Option<Timestamp>,
 }
 
+/// What people do at the ledger says nothing of a worker, but for the answer that ends its wait.
+fn is_sign_of_life(fact: &Fact) -> bool {
+    match &fact.kind {
+        Some(Kind::Decided(_) | Kind::Answered(_)) | None => true,
+        Some(Kind::Limits(_) | Kind::Settled(_)) => false,
+        Some(kind) => !is_ledgers(kind),
+    }
+}
+
 impl Tree {
     /// For each item, when it or anything in it was last heard of. `None` while something in it waits for a person.
     fn last_heard(&self) -> Vec<Option<Timestamp>> {
         let mut heard = vec![Some(Timestamp::default()); self.items.len()];
         for fact in self.facts.iter().filter(|fact| self.place_of(fact.event.index).is_some()) {
-            if !matches!(fact.kind, Some(Kind::Limits(_))) {
+            if is_sign_of_life(fact) {
                 let last = &mut heard[self.item_of(fact.event.index)];
                 *last = (*last).max(fact.received.or(fact.event.time));
             }
         }
         self.approvals.held.iter().for_each(|index| heard[self.item_of(*index)] = None);
         for item in self.items[1..].iter().rev() {
-            if item.branch().is_some_and(|branch| self.branches[branch].handed.state() == State::Waiting) {
-                heard[item.id as usize] = None;
+            let handed = item.branch().map(|branch| &self.branches[branch].handed);
+            let own = &mut heard[item.id as usize];
+            if handed.is_some_and(|handed| handed.state() == State::Waiting && handed.course.is_running()) {
+                *own = None;
+            } else if self.course(item).is_some_and(|course| course.settled.is_some()) {
+                // Nothing in it waits any more.
+                own.get_or_insert_default();
             }
             let above = self.above(item);
             heard[above] = heard[above].zip(heard[item.id as usize]).map(|(a, b)| a.max(b));

@@ -108,8 +108,9 @@ impl Tree {
         orders.iter().flatten().next()?;
         let ((began, ended), allowed) = (self.span(item)?, self.course(item).and_then(|course| course.allowed()));
         let clocks = [Clock::Ledger, if allowed.is_some() { Clock::Heard } else { Clock::Claimed }];
-        let met =
-            clocks.into_iter().filter_map(|clock| orders[clock as usize]?.meet(allowed.unwrap_or(began), ended, now));
+        let is_in_flight = |order: &Order| !self.course(item).is_some_and(|it| it.was_settled_by(order.given.index));
+        let orders = clocks.into_iter().filter_map(|clock| orders[clock as usize]).filter(is_in_flight);
+        let met = orders.filter_map(|order| order.meet(allowed.unwrap_or(began), ended, now));
         met.min_by_key(|meeting| match meeting.reaction {
             Reaction::Defied => 0,
             Reaction::Overdue => 1,

@@ -176,8 +176,12 @@ impl Tree {
                 })
             }
             Action::Step(..) => None,
-            // The work in a subagent's branch draws on a ceiling's budgets by itself, so the handover needs no share of them.
-            Action::Handover(handover) if !is_limited && !is_remote(handover) => None,
+            // The work in a subagent's branch draws on a ceiling's budgets by itself, so a handover with no price needs no share.
+            Action::Handover(handover)
+                if !is_limited && !is_remote(handover) && !request.action.price().money.is_positive() =>
+            {
+                None
+            }
             _ => (is_limited || terms.any(Terms::limits_money)).then_some(
                 "Money is limited, and the request does not say what it can cost. Give `max_cost`, even if it is 0.",
             ),

@@ -1,6 +1,6 @@
 //! Requests that wait for a person: holding one, answering it, and ending the wait without an answer.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use counterfoil_proto::{
     event::{Approval, Cause, Decided, Decision, Erased, event::Kind},
@@ -16,6 +16,7 @@ use crate::{
     checks::{
         approvals::{Applicant, subject},
         attempt::Names,
+        needs::Input,
     },
     rule::{Breach, Rule},
     tree::{Site, Voucher},
@@ -34,7 +35,8 @@ impl GoalState {
         if matches!(action, Action::Step(..)) || !tree.asks_for_approvals(site) {
             return allowed("");
         }
-        let needs = tree.needs(site, action, &Names::of(action), Some(worst), &|| vec![fields_of(request.event)]);
+        let needs = tree
+            .needs(site, action, &Names::of(action), Some(worst), &|| Input::Reports(vec![fields_of(request.event)]));
         if needs.has_two_currencies {
             return denial(Breach::two_currencies(Rule::Unapproved));
         }
@@ -76,13 +78,13 @@ impl GoalState {
         people: u32,
         setting: Setting<'_>,
     ) -> Option<&'static str> {
-        let (tree, lookup, holder) = (&self.reported, self.lookup(setting), request.place.branch);
+        let (tree, lookup, site) = (&self.reported, self.lookup(setting), request.site());
         let Some(given) = tree.approvals.named(id, lookup) else {
             return Some("is not one that a person gave at this ledger");
         };
         let (action, id, began) = (request.action, request.event.id.as_str(), request.now);
-        let applicant = Applicant { holder, action, cost, id, item: None, is_asked: true, people, began, ended: None };
-        let is_void = || tree.approver_fault(given, holder).is_some();
+        let applicant = Applicant { site, action, cost, id, item: None, is_asked: true, people, began, ended: None };
+        let is_void = || tree.approver_fault(given, site).is_some();
         let is_other_input =
             || setting.has_input(request.event, tree.approved_input(given, lookup), true) != Some(true);
         tree.approval_fault(given, &applicant, lookup)
@@ -212,8 +214,9 @@ impl GoalState {
             return Err(Objection::Malformed("decision: must be allowed or denied".into()));
         }
         let tree = &self.reported;
-        let branch = self.ids.get(id).map_or(0, |index| tree.items[tree.item_of(*index)].holder);
-        let consents = tree.consents(id, Voucher::Ledger, branch);
+        let item = &tree.items[self.ids.get(id).map_or(0, |index| tree.item_of(*index))];
+        let (branch, site) = (item.holder, Site { branch: item.holder, index: self.size(), actor: &item.fact.agent });
+        let consents: BTreeMap<&str, u32> = tree.consents(id, Voucher::Ledger, site).into_iter().collect();
         if let Some(fact) = consents.get(answer.by.as_str()).map(|index| &tree.facts[*index as usize])
             && answer.decision() == Decision::Allowed
         {
@@ -235,11 +238,15 @@ impl GoalState {
         }
         let (index, ruling) = self.answerable(id, setting)?;
         let (request, holder) = (&tree.facts[index as usize], &tree.branches[branch]);
-        let site = Site { branch, index: self.size(), actor: "" };
         if let Some(breach) = tree.authority(&answer.by, tree.identities.is_agent(&answer.by, u32::MAX), site) {
             let mut approvers = tree.approvers(site).0.unwrap_or_default();
             approvers.retain(|name| !tree.identities.is_agent(name, u32::MAX));
-            return Err(Objection::Forbidden(format!("{} Ask {}.", breach.message, approvers.join(" or "))));
+            let advice = if approvers.is_empty() {
+                "Nobody may answer it now".into()
+            } else {
+                format!("Ask {}", approvers.join(" or "))
+            };
+            return Err(Objection::Forbidden(format!("{} {advice}.", breach.message)));
         }
         let wanted = ruling.people.filter(|_| answer.decision() == Decision::Allowed).unwrap_or(1);
         let outstanding = wanted.saturating_sub(consents.len() as u32 + 1);

@@ -18,6 +18,11 @@ impl GoalState {
         let tree = &self.reported;
         let named = self.ids.get(order.work.as_str()).and_then(|index| tree.reported_by(*index));
         let top = &tree.items[named.unwrap_or(0)];
+        if self.ids.get(order.work.as_str()).is_some_and(|index| tree.place_of(*index).is_none()) {
+            return Err(Objection::TooEarly(
+                "that work cannot be settled until the events above it have arrived".into(),
+            ));
+        }
         if !order.work.is_empty() && named.is_none_or(|_| tree.course(top).is_none()) {
             return Err(Objection::Unknown(format!(
                 "the goal has no call or handover with the id {:?}; `counterfoil show GOAL --in-flight` lists what runs",

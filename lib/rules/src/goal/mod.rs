@@ -226,10 +226,13 @@ impl GoalState {
         let facts: Vec<Arc<Fact>> = self.facts().iter().chain(new).cloned().collect();
         let mut tree = Tree::new(&opening, &self.reported.options, &facts, Arc::default());
         let last = facts.len() as u32 - 1;
-        tree.checked_before = last;
+        // New ceilings change nothing for earlier work, which is therefore checked just as it was.
+        tree.checked_before = if new.is_some() { last } else { self.reported.checked_before };
         (self.reported, self.waiting) = (Arc::new(tree), Waiting::default());
         facts.iter().for_each(|fact| self.add(fact, contents));
-        (0..last).for_each(|index| self.check_unplaced(index, contents));
+        if new.is_some() {
+            (0..last).for_each(|index| self.check_unplaced(index, contents));
+        }
     }
 
     fn check_unplaced(&mut self, index: u32, contents: Contents<'_>) {
@@ -253,7 +256,7 @@ impl GoalState {
 }
 
 /// Whether only the ledger makes such an event.
-fn is_ledgers(kind: &Kind) -> bool {
+pub(crate) fn is_ledgers(kind: &Kind) -> bool {
     use Kind::{
         Answered, Decided, Directive, Disclosed, Erased, HoldLifted, HoldPlaced, Incident, Issued, Overdrawn, Stopped,
     };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use counterfoil_proto::event::{ApprovalRules, Grant, Grants, Money, Names, Plan, PlannedAction};
+use counterfoil_proto::event::{ApprovalRule, ApprovalRules, Grant, Grants, Money, Names, Plan, PlannedAction};
 use counterfoil_record::limits;
 use prost::Message;
 
@@ -79,10 +79,19 @@ fn pairs<T>(a: &[T], b: &[T], pattern: fn(&T) -> &String, join: impl Fn(String, 
     }))
 }
 
-/// A child that states rules for approvals must repeat each of its parent's.
+/// A child that states rules for approvals must keep each of its parent's: by one for as much work or more, and as many people or more.
 pub(super) fn has_rules(inner: &ApprovalRules, outer: &ApprovalRules) -> Within {
-    let inner: HashSet<Vec<u8>> = inner.items.iter().map(Message::encode_to_vec).collect();
-    Some(outer.items.iter().all(|rule| inner.contains(&rule.encode_to_vec())))
+    let is_as_strict = |inner: &ApprovalRule, outer: &ApprovalRule| {
+        let is_kept = |outer| inner.unless.iter().any(|inner| bounds::is_as_tight(inner, outer));
+        inner.people.unwrap_or(1) >= outer.people.unwrap_or(1)
+            && (inner.unless.is_empty() || !outer.unless.is_empty() && outer.unless.iter().all(is_kept))
+    };
+    let stated: HashSet<Vec<u8>> = inner.items.iter().map(Message::encode_to_vec).collect();
+    let actions = Patterns::new(inner.items.iter().map(|rule| &rule.action));
+    Some(outer.items.iter().all(|outer| {
+        stated.contains(&outer.encode_to_vec())
+            || actions.matching(&outer.action).any(|at| is_as_strict(&inner.items[at], outer))
+    }))
 }
 
 pub(super) fn both_rules(a: &ApprovalRules, b: &ApprovalRules) -> Option<ApprovalRules> {

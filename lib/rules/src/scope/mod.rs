@@ -226,6 +226,11 @@ impl Terms {
         Share { money: self.money.clone(), tokens: self.tokens, actions: self.actions, time: self.time }
     }
 
+    /// Whether it limits any sum.
+    pub fn has_budget(&self) -> bool {
+        self.share() != Share::default() || self.per_day.is_some()
+    }
+
     /// Whether anything here depends on what work costs in money.
     pub fn limits_money(&self) -> bool {
         [&self.money, &self.per_call, &self.per_day, &self.threshold].iter().any(|limit| limit.is_some())

@@ -28,6 +28,7 @@ impl Tree {
         if !self.is_placed {
             self.note_unplaced(&fact);
         }
+        self.note_actor(&fact);
         self.has_prices |= fact.price.is_some();
         self.bytes += footprint::of_copies(&fact);
         self.facts.push(fact);
@@ -90,14 +91,14 @@ impl Tree {
             }
             Some(Kind::Decided(decided)) => {
                 if let (Some(item), Some(request)) = (under, parent) {
-                    self.approvals.hear_decision(request, decided);
+                    self.approvals.hear_decision(&self.facts[request as usize], decided);
                     self.change(item, |tree| tree.course_mut(item).map(|it| it.decide(Moment::start(fact), decided)));
                 }
                 (under, above)
             }
             Some(Kind::Settled(settled)) => {
                 if let Some(item) = under {
-                    self.change(item, |tree| tree.course_mut(item).map(|course| course.settle(settled)));
+                    self.change(item, |tree| tree.course_mut(item).map(|course| course.settle(index, settled)));
                 }
                 let item = self.add_item(fact.clone(), above, Work::Other);
                 self.settlements.extend(under.map(|work| (item, work)));

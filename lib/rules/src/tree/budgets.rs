@@ -24,6 +24,15 @@ pub(crate) struct Daily {
     pub days_by_receipt: Days,
 }
 
+/// What was spent on each day of a time zone in which a ceiling counts days.
+#[derive(Clone)]
+pub(crate) struct CeilingDays {
+    pub zone: String,
+    pub days: Days,
+    /// The same, with work that was reported late on the day of its receipt.
+    pub days_by_receipt: Days,
+}
+
 /// The budget of one branch, and all that draws on it. A branch with none of its own draws on its parent's.
 #[derive(Clone, Default)]
 pub(crate) struct Budget {
@@ -34,8 +43,9 @@ pub(crate) struct Budget {
     nesting: usize,
     pub share: Share,
     pub daily: Option<Box<Daily>>,
-    /// What was spent on each day, in each time zone in which a ceiling counts days from here.
-    pub ceiling_days: Vec<(String, Days)>,
+    pub ceiling_days: Vec<CeilingDays>,
+    /// Where there are ceilings, the index of the last event whose spend it counts.
+    pub last_spend: u32,
     /// All that lies in the branch, without its own price.
     pub below: Weight,
     /// What the branch weighed by itself when it was last booked.
@@ -83,8 +93,7 @@ impl Tree {
 
     fn admit_budget(&self, parent: usize, is_needed: bool) -> Result<bool, Breach> {
         if is_needed && self.budgets[self.branches[parent].budget].nesting == limits::NESTED_BUDGETS {
-            let message = format!("More than {} budgets lie inside each other.", limits::NESTED_BUDGETS);
-            return Err(Breach::unknown(Rule::BudgetExceeded, message));
+            return Err(too_deep());
         }
         Ok(is_needed)
     }
@@ -94,7 +103,7 @@ impl Tree {
         let (parent, terms) = (&self.branches[branch.parent], &branch.terms);
         let needs_budget = match at {
             0 => Ok(true),
-            _ if self.ceilings_from(at).any(|it| has_budget(it.terms)) => self.admit_budget(branch.parent, true),
+            _ if self.ceilings_from(at).any(|it| it.terms.has_budget()) => self.admit_budget(branch.parent, true),
             _ => self.needs_budget(branch.parent, &share, terms),
         };
         if needs_budget != Ok(true) {
@@ -107,7 +116,11 @@ impl Tree {
         });
         let outer = (at > 0).then_some(parent.budget);
         let nesting = outer.map_or(0, |outer| self.budgets[outer].nesting + 1);
-        let ceiling_days = self.ceiling_zones(at).into_iter().map(|it| (it.to_owned(), Days::new(zone(it)))).collect();
+        let in_zone = |name: &str| {
+            let days = Days::new(zone(name));
+            CeilingDays { zone: name.to_owned(), days_by_receipt: days.clone(), days }
+        };
+        let ceiling_days = self.ceiling_zones(at).into_iter().map(in_zone).collect();
         self.branches[at].budget = self.budgets.len();
         self.budgets.push(Budget { branch: at, outer, nesting, share, daily, ceiling_days, ..Budget::default() });
     }
@@ -121,7 +134,7 @@ impl Tree {
     pub(crate) fn lacks_budgets(&self) -> bool {
         (0..self.branches.len()).filter(|at| !self.branches[*at].is_unbudgeted).any(|at| match self.own_budget(at) {
             Some(budget) => budget.ceiling_days.len() < self.ceiling_zones(at).len(),
-            None => self.ceilings_from(at).any(|binding| has_budget(binding.terms)),
+            None => self.ceilings_from(at).any(|binding| binding.terms.has_budget()),
         })
     }
 
@@ -190,7 +203,19 @@ impl Tree {
             own -= &before.own;
             self.book_day(holder, began, &own);
         }
+        if !self.editions.is_empty() && weight.spent != before.weight.spent {
+            self.note_spend(item);
+        }
         self.book(self.branches[holder].budget, before.weight, weight);
+    }
+
+    fn note_spend(&mut self, item: usize) {
+        let item = &self.items[item];
+        let (index, mut next) = (self.last_report(item), Some(self.branches[item.holder].budget));
+        while let Some(budget) = next.map(|at| &mut self.budgets[at]) {
+            budget.last_spend = budget.last_spend.max(index);
+            next = budget.outer;
+        }
     }
 
     /// Puts `new` in place of `old` in the budget `at`, and carries the change outward.
@@ -271,7 +296,10 @@ impl Tree {
                 daily.days.add(time, money);
                 daily.days_by_receipt.add(began.by_receipt().min(began.received), money);
             }
-            budget.ceiling_days.iter_mut().for_each(|(_, days)| days.add(time, money));
+            for CeilingDays { days, days_by_receipt, .. } in &mut budget.ceiling_days {
+                days.add(time, money);
+                days_by_receipt.add(began.by_receipt().min(began.received), money);
+            }
             next = budget.outer;
         }
         if self.opened().is_some_and(|opened| !opened.mandate.is_empty()) {
@@ -280,8 +308,12 @@ impl Tree {
     }
 }
 
-fn has_budget(terms: &Terms) -> bool {
-    terms.share() != Share::default() || terms.per_day.is_some()
+/// Why a budget is not kept.
+pub(crate) fn too_deep() -> Breach {
+    Breach::unknown(
+        Rule::BudgetExceeded,
+        format!("More than {} budgets lie inside each other.", limits::NESTED_BUDGETS),
+    )
 }
 
 fn has_own_day(terms: &Terms, parent: &Terms) -> bool {

@@ -5,6 +5,8 @@
 //! the scopes that are stated there. It is never merged with those, so no scope can put it out of force.
 
 use std::{
+    borrow::Cow,
+    collections::HashMap,
     iter::successors,
     ops::RangeInclusive,
     sync::{Arc, OnceLock},
@@ -15,10 +17,13 @@ use counterfoil_proto::{
     event::{Agent, Ban, Ceiling, Limits, event::Kind},
     time::span_nanos,
 };
-use counterfoil_record::{Fact, pattern::matches};
+use counterfoil_record::{
+    Fact,
+    pattern::{any_matches, matches},
+};
 
-use super::Tree;
-use crate::{footprint, scope::Terms};
+use super::{Origin, Tree};
+use crate::{checks::ceilings::due, footprint, scope::Terms};
 
 /// Whether `ban` is for an agent with this `name` and `version`. One that states no version may be the one that is banned.
 pub fn is_banned(ban: &Ban, name: &str, version: &str) -> bool {
@@ -39,7 +44,7 @@ struct Link {
 #[derive(Clone, Copy, Default)]
 struct Bound {
     link: Option<u32>,
-    /// The position of a ban of its holder, or of an agent above that.
+    /// Of the bans of its holder and of the agents above, the position of the one that falls due first.
     ban: Option<u32>,
 }
 
@@ -49,6 +54,8 @@ pub(crate) struct Edition {
     fact: Arc<Fact>,
     /// For each ceiling, once it binds anything.
     terms: Vec<OnceLock<Box<Terms>>>,
+    /// By the name of each agent that has been met, the positions of the ceilings that match it.
+    matching: HashMap<Box<str>, Box<[u32]>>,
     links: Vec<Link>,
     by_branch: Vec<Bound>,
 }
@@ -60,6 +67,10 @@ pub(crate) struct Binding<'a> {
     pub terms: &'a Terms,
     /// The branch that its budgets and its depth are counted from.
     pub branch: usize,
+    /// Whether it is for all groups.
+    pub is_general: bool,
+    /// Whether it binds only because a report names its agent as acting.
+    pub is_of_actor: bool,
 }
 
 /// Where and when work is done, and by whom.
@@ -90,24 +101,58 @@ impl Edition {
         successors(link.map(at), move |link| link.outer.map(at))
     }
 
-    /// Binds the next branch, which `agent` holds and which lies in `parent`.
-    fn bind(&mut self, parent: Option<usize>, agent: &Agent) {
-        let mut bound = parent.map(|parent| self.by_branch[parent]).unwrap_or_default();
-        let is_new = |at: &u32| self.links_from(bound.link).all(|link| link.ceiling != *at);
-        let matching = self.ceilings().zip(0..).filter(|(ceiling, _)| matches(&ceiling.agent, &agent.name));
-        for ceiling in matching.map(|(_, at)| at).filter(is_new).collect::<Vec<u32>>() {
+    fn matching(&self, name: &str) -> Cow<'_, [u32]> {
+        let scan = || self.ceilings().zip(0..).filter(|(it, _)| matches(&it.agent, name)).map(|(_, at)| at).collect();
+        self.matching.get(name).map_or_else(scan, |known| Cow::Borrowed(&known[..]))
+    }
+
+    /// Works out once which ceilings match `name`. Returns the memory that this takes.
+    fn meet(&mut self, name: &str) -> usize {
+        if self.terms.is_empty() || self.matching.contains_key(name) {
+            return 0;
+        }
+        let matching: Box<[u32]> = self.matching(name).into();
+        let bytes = 2 * size_of::<(Box<str>, Box<[u32]>)>() + name.len() + size_of_val(&*matching);
+        self.matching.insert(name.into(), matching);
+        bytes
+    }
+
+    /// The ceilings that match `name`, and are not in the chain from `link`.
+    fn unlinked(&self, name: &str, link: Option<u32>) -> Vec<u32> {
+        let matching = self.matching(name);
+        let mut is_linked = vec![false; matching.len()];
+        let linked = self.links_from(link).filter_map(|link| matching.binary_search(&link.ceiling).ok());
+        linked.for_each(|at| is_linked[at] = true);
+        matching.iter().zip(is_linked).filter(|(_, is_linked)| !is_linked).map(|(at, _)| *at).collect()
+    }
+
+    /// Binds the next branch, which `agent` holds and which lies in `parent`. Returns the memory that this takes.
+    fn bind(&mut self, parent: Option<usize>, agent: &Agent) -> usize {
+        let (mut bound, bytes) = (parent.map(|it| self.by_branch[it]).unwrap_or_default(), self.meet(&agent.name));
+        let added = self.unlinked(&agent.name, bound.link);
+        for &ceiling in &added {
             self.links.push(Link { ceiling, branch: self.by_branch.len() as u32, outer: bound.link });
             bound.link = Some(self.links.len() as u32 - 1);
         }
-        let own = || self.bans().iter().position(|ban| is_banned(ban, &agent.name, &agent.version));
-        bound.ban = bound.ban.or_else(|| own().map(|at| at as u32));
+        let own = self.bans().iter().zip(0..).filter(|(ban, _)| is_banned(ban, &agent.name, &agent.version));
+        let bans = bound.ban.into_iter().chain(own.map(|(_, at)| at));
+        bound.ban = bans.min_by_key(|at| due(&self.bans()[*at as usize]));
         self.by_branch.push(bound);
+        bytes + 2 * (size_of::<Bound>() + added.len() * size_of::<Link>())
     }
 
     fn binding(&self, at: u32, branch: usize) -> Option<Binding<'_>> {
-        let ceiling = self.ceilings().nth(at as usize)?;
-        let terms = self.terms[at as usize].get_or_init(|| Box::new(Terms::first(ceiling.scope.iter(), true, "")));
-        Some(Binding { ceiling, terms, branch })
+        let mut rest = at as usize;
+        for set in &limits_in(&self.fact)?.ceilings {
+            let Some(ceiling) = set.items.get(rest) else {
+                rest -= set.items.len();
+                continue;
+            };
+            let first = || Box::new(Terms::first(ceiling.scope.iter(), true, ""));
+            let terms = self.terms[at as usize].get_or_init(first);
+            return Some(Binding { ceiling, terms, branch, is_general: set.group.is_empty(), is_of_actor: false });
+        }
+        None
     }
 
     /// The ceilings that bind `branch`, the innermost first.
@@ -116,16 +161,9 @@ impl Edition {
     }
 
     /// The others, which match `actor`.
-    fn of_actor<'a>(&'a self, branch: usize, actor: &'a str) -> impl Iterator<Item = Binding<'a>> {
-        let all = self.ceilings().zip(0..).take_while(move |_| !actor.is_empty());
-        all.filter(move |(ceiling, at)| {
-            matches(&ceiling.agent, actor) && self.links_from(self.by_branch[branch].link).all(|it| it.ceiling != *at)
-        })
-        .filter_map(move |(_, at)| self.binding(at, branch))
-    }
-
-    fn footprint(&self) -> usize {
-        footprint::of_vec(&self.terms) + footprint::of_vec(&self.links) + footprint::of_vec(&self.by_branch)
+    fn of_actor(&self, branch: usize, actor: &str) -> impl Iterator<Item = Binding<'_>> + use<'_> {
+        let others = if actor.is_empty() { Vec::new() } else { self.unlinked(actor, self.by_branch[branch].link) };
+        others.into_iter().filter_map(move |at| Some(Binding { is_of_actor: true, ..self.binding(at, branch)? }))
     }
 }
 
@@ -136,22 +174,41 @@ impl Tree {
         if limits_in(fact).is_none() || self.editions.last().is_some_and(is_known) {
             return;
         }
-        let mut edition = Edition { fact: fact.clone(), terms: Vec::new(), links: Vec::new(), by_branch: Vec::new() };
+        let (matching, links, by_branch) = Default::default();
+        let mut edition = Edition { fact: fact.clone(), terms: Vec::new(), matching, links, by_branch };
         edition.terms.resize(edition.ceilings().count(), OnceLock::new());
-        for (at, branch) in self.branches.iter().enumerate() {
-            edition.bind((at > 0).then_some(branch.parent), &branch.handed.agent());
-        }
-        self.bytes += edition.footprint() + footprint::of_fact(fact);
+        let bind = |at: usize| edition.bind(self.bound_through(at), &self.branches[at].handed.agent());
+        let bound: usize = (0..self.branches.len()).map(bind).sum();
+        self.bytes += bound + footprint::of_vec(&edition.terms) + footprint::of_fact(fact);
         self.editions.push(edition);
+    }
+
+    /// Notes the agent that `fact` names as acting.
+    pub(super) fn note_actor(&mut self, fact: &Fact) {
+        if let Some(number) = self.edition_number(fact.event.index).filter(|_| !fact.agent.is_empty()) {
+            self.bytes += self.editions[number].meet(&fact.agent);
+        }
+    }
+
+    /// Whether `branch` only gathers the top of a goal that names no first agent. An agent right in it is a first agent itself.
+    pub(crate) fn is_nobodys(&self, branch: usize) -> bool {
+        let branches = [0, branch].map(|at| &self.branches[at]);
+        branches.iter().all(|branch| branch.origin == Origin::Gathered && branch.handed.name().is_empty())
+    }
+
+    /// The branch whose limits bind the branch `at` too.
+    fn bound_through(&self, at: usize) -> Option<usize> {
+        let branch = &self.branches[at];
+        let is_first = branch.origin != Origin::Gathered && self.is_nobodys(branch.parent);
+        (at > 0 && !is_first).then_some(branch.parent)
     }
 
     /// Binds the branch `at`, which has just been added.
     pub(super) fn bind(&mut self, at: usize) {
-        let branch = &self.branches[at];
+        let parent = self.bound_through(at);
         for edition in &mut self.editions {
-            edition.bind((at > 0).then_some(branch.parent), &branch.handed.agent());
+            self.bytes += edition.bind(parent, &self.branches[at].handed.agent());
         }
-        self.bytes += 2 * self.editions.len() * (size_of::<Bound>() + size_of::<Link>());
     }
 
     fn edition_number(&self, index: u32) -> Option<usize> {
@@ -195,7 +252,7 @@ impl Tree {
         };
         let is_named = |ban: &&Ban| is_actor(ban) || to.is_some_and(|to| is_banned(ban, &to.name, &to.version));
         let inherited = edition.by_branch[site.branch].ban.map(|at| &edition.bans()[at as usize]);
-        inherited.or_else(|| edition.bans().iter().find(is_named))
+        inherited.into_iter().chain(edition.bans().iter().filter(is_named)).min_by_key(|ban| due(ban))
     }
 
     /// Whether it is known what may be done at `site`: by a chain of scopes that reaches up to a first one, or by a ceiling that
@@ -218,10 +275,27 @@ impl Tree {
 
     /// The ceilings that bind new work in `branch`, the outermost first.
     pub fn ceilings_of(&self, branch: usize) -> Vec<&Ceiling> {
-        let bindings = self.editions.last().into_iter().flat_map(|edition| edition.bindings(branch));
-        let mut ceilings: Vec<&Ceiling> = bindings.map(|binding| binding.ceiling).collect();
+        self.ceilings_at(branch, u32::MAX)
+    }
+
+    /// The same for work that begins with the event at `index`.
+    pub fn ceilings_at(&self, branch: usize, index: u32) -> Vec<&Ceiling> {
+        let mut ceilings: Vec<&Ceiling> =
+            self.bindings(Site { branch, index, actor: "" }).map(|it| it.ceiling).collect();
         ceilings.reverse();
         ceilings
+    }
+
+    /// The index of the event whose limits bind the work that the event at `index` reports.
+    pub fn start_of(&self, index: u32) -> u32 {
+        self.reported_by(index).map_or(index, |item| self.site(&self.items[item]).index)
+    }
+
+    /// Whether any ceiling at `index` lists `tool` for a capability, wherever that ceiling binds.
+    pub(super) fn may_have_capability(&self, tool: &str, index: u32) -> bool {
+        let mut defined =
+            self.edition_at(index).into_iter().flat_map(Edition::ceilings).flat_map(|it| &it.capabilities);
+        defined.any(|capability| any_matches(&capability.tools, tool))
     }
 
     /// From each index on, the least retention of the ceilings that bind any branch. Unless the goal `is_certain` of its agents,

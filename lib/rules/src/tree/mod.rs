@@ -19,7 +19,7 @@ use std::{
     sync::Arc,
 };
 
-pub(crate) use budgets::Budget;
+pub(crate) use budgets::{Budget, CeilingDays, too_deep};
 use counterfoil_proto::{
     event::{Closed, Handover, Opened, Scope, event::Kind},
     ledger::Reference,
@@ -259,7 +259,18 @@ impl Tree {
     /// Where and when the work of `item` began, or was first reported.
     pub(crate) fn site<'a>(&self, item: &'a Item) -> Site<'a> {
         let began = self.course(item).and_then(|course| course.began);
-        Site { branch: item.holder, index: began.map_or(item.fact.event.index, |it| it.index), actor: &item.fact.agent }
+        // A span that hands work over may name the agent that gets it, and only inference tells which spans do.
+        let is_named = item.fact.traced.is_none() || self.is_placed && item.carried.is_none();
+        let (index, actor) = (began.map_or(item.fact.event.index, |it| it.index), &item.fact.agent);
+        Site { branch: item.holder, index, actor: if is_named { actor } else { "" } }
+    }
+
+    /// The index of the last event that has said anything of the work of `item`.
+    pub(crate) fn last_report(&self, item: &Item) -> u32 {
+        let reports = item.call().into_iter().flat_map(|call| call.reports());
+        let update = item.branch().and_then(|branch| self.branches[branch].handed.updates.last());
+        let of_course = self.course(item).map_or(0, Course::last_index);
+        reports.chain(update.map(|fact| &**fact)).map(|fact| fact.event.index).fold(of_course, u32::max)
     }
 
     /// The work that `item` settles, if it is a settlement.

@@ -169,6 +169,7 @@ impl Tree {
             Some(Kind::Message(message)) => {
                 self.note_signs(item, Moment::start(&fact));
                 self.check_message(item, message);
+                self.check_ban(item);
             }
             Some(Kind::Stop(_) | Kind::Stopped(_)) => self.note_stop(item),
             Some(Kind::Closed(closed)) => self.check_close(item, closed),

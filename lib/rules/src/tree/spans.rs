@@ -9,7 +9,7 @@ use std::{
     sync::Arc,
 };
 
-use counterfoil_proto::event::{Decision, Handover, ToolCall, event::Kind};
+use counterfoil_proto::event::{Decision, Handover, Outcome, Step, ToolCall, event::Kind};
 use counterfoil_record::{Contents, Fact, speaks_for};
 use counterfoil_traces::infer::{is_log_record, is_same_call};
 
@@ -33,7 +33,7 @@ pub(super) struct Spans {
     mcp_tools: HashSet<String>,
     /// The index of the call that names each span which has not arrived.
     named: HashMap<String, usize>,
-    /// Whether a step with a cost names a span or is a log record. A span may state that cost again.
+    /// Whether a step that has a cost, or whose end will, names a span or is a log record. A span may state that cost again.
     has_priced_steps: bool,
     /// For the tokens of a model call, the first span that had them.
     model_calls: HashMap<(u64, u64), usize>,
@@ -68,7 +68,8 @@ impl Tree {
     pub(super) fn note_unplaced(&mut self, fact: &Fact) {
         self.unplaced += &upper_bound(fact);
         let may_have_span = !fact.span.is_empty() || is_log_record(fact);
-        self.spans.has_priced_steps |= may_have_span && fact.step().is_some_and(|step| step.cost.is_some());
+        let may_cost = |step: &Step| step.cost.is_some() || fact.is_asked || step.outcome() == Outcome::Running;
+        self.spans.has_priced_steps |= may_have_span && fact.step().is_some_and(may_cost);
         if let Some((_, tokens)) = model_call(fact) {
             self.spans.model_calls.entry(tokens).or_insert(self.facts.len());
         }
@@ -191,12 +192,16 @@ impl Tree {
             return Vec::new();
         };
         let names = Names::of(Action::Call(call));
-        let site = Site { branch: self.place_of(index).unwrap_or_default().branch, index, actor: &fact.agent };
+        let actor = if fact.traced.is_some() { "" } else { &fact.agent };
+        let site = Site { branch: self.place_of(index).unwrap_or_default().branch, index, actor };
         // A span inside another call has that call's names too.
         let has_other_names = self.may_repeat_a_call(fact) || self.place_of(index).is_some();
         let mut breaches = Vec::new();
         self.each_attempt(site, Some((terms, sender)), Action::Call(call), &names, |attempt| {
-            let forbidden = attempt.denied().or_else(|| attempt.unlisted().filter(|_| !has_other_names));
+            // It may turn out to lie under a ceiling that lists it for a capability which its scope allows.
+            let may_be_granted =
+                || has_other_names || !attempt.is_ceiling && self.may_have_capability(&call.tool, index);
+            let forbidden = attempt.denied().or_else(|| attempt.unlisted().filter(|_| !may_be_granted()));
             let unbounded = fact.has_arguments.then(|| attempt.out_of_bounds(&call.tool, || contents(index))).flatten();
             breaches.extend(forbidden.into_iter().chain(unbounded).map(|breach| (index, breach)));
         });

@@ -4,7 +4,7 @@ use counterfoil_proto::{
     Duration, Timestamp,
     event::{Decided, Decision, Money, Settled},
 };
-use counterfoil_record::Fact;
+use counterfoil_record::{Fact, price::dearer};
 
 /// How far a claimed time may lie from the time of receipt, for clocks and delivery.
 pub const TOLERANCE: Duration = Duration { seconds: 5 * 60, nanos: 0 };
@@ -68,6 +68,8 @@ pub struct Course {
     pub ended: Option<Moment>,
     /// A person's word that it runs no longer, if that came before any report of its end.
     pub settled: Option<Box<Settled>>,
+    /// The index of that event.
+    settled_at: u32,
 }
 
 impl Course {
@@ -141,16 +143,30 @@ impl Course {
         self.ended.is_some() || self.settled.is_some()
     }
 
-    pub(crate) fn settle(&mut self, settled: &Settled) {
+    pub(crate) fn settle(&mut self, index: u32, settled: &Settled) {
         if !self.is_over() {
-            self.settled = Some(Box::new(settled.clone()));
+            (self.settled, self.settled_at) = (Some(Box::new(settled.clone())), index);
         }
     }
 
-    /// What it is taken to have cost if it is over and no end says: what it was settled at, or else what it `reserved`.
+    /// Whether it was settled before the event at `index`, and has not reported an end since.
+    pub(crate) fn was_settled_by(&self, index: u32) -> bool {
+        self.settled.is_some() && self.ended.is_none() && self.settled_at < index
+    }
+
+    /// The index of the last event that began, ended or settled it.
+    pub(crate) fn last_index(&self) -> u32 {
+        self.began.into_iter().chain(self.ended).map(|moment| moment.index).fold(self.settled_at, u32::max)
+    }
+
+    /// What it is taken to have cost if it is over and no end says: what it was settled at, or else what it `reserved`. After an end
+    /// of its own, the higher of the two.
     pub(crate) fn assumed_cost(&self, reserved: impl FnOnce() -> Option<Money>) -> Option<Money> {
-        let settled = self.settled.as_ref().filter(|_| self.ended.is_none()).and_then(|settled| settled.cost.clone());
-        settled.or_else(|| self.is_over().then(reserved)?)
+        let settled = self.settled.as_ref().and_then(|settled| settled.cost.clone());
+        match self.ended {
+            Some(_) => dearer(settled, reserved()),
+            None => settled.or_else(|| self.is_over().then(reserved)?),
+        }
     }
 
     /// When it began and when it ended, by its producer's clock. `None` if it did not run.

@@ -1,6 +1,6 @@
 //! A step, with the report of its end if that came apart.
 
-use counterfoil_proto::event::{self, Cost, Outcome};
+use counterfoil_proto::event::{self, Cost, Outcome, Price};
 use counterfoil_record::{Fact, price::priced};
 
 use super::{Action, Amounts, Bill, Course, Moment, Spend, is_finished};
@@ -14,12 +14,29 @@ pub struct Step {
     has_failed: bool,
     /// Whether the ledger had prices when any of its reports came.
     was_to_be_priced: bool,
+    /// The price in the report of its end, if that counts in place of the first report's.
+    later_price: Option<Box<Price>>,
+}
+
+/// Whether the price in `fact` has a say beside that of the `first` report of its step: it is for another model, or the step had none
+/// and was not decided on without one.
+fn has_other_price(first: &Fact, fact: &Fact, report: &event::Step) -> bool {
+    let Some(price) = fact.price.as_deref() else { return false };
+    let known = first.price.as_deref().filter(|price| price.input.is_some());
+    let is_same_model = first.step().is_some_and(|first| first.model == report.model)
+        || known.is_some_and(|known| known.model == price.model);
+    !is_same_model || known.is_none() && !first.is_asked
 }
 
 impl Step {
     pub(crate) fn new(fact: &Fact, report: &event::Step) -> Self {
-        let mut step =
-            Self { course: Course::new(fact), bill: Bill::default(), has_failed: false, was_to_be_priced: false };
+        let mut step = Self {
+            course: Course::new(fact),
+            bill: Bill::default(),
+            has_failed: false,
+            was_to_be_priced: false,
+            later_price: None,
+        };
         step.hear(fact, fact, report);
         step
     }
@@ -30,18 +47,25 @@ impl Step {
         self.course.ended.is_none() && is_finished(report.outcome()) && is_same
     }
 
-    /// Takes the `report` in `fact`. Its tokens count at the price of the `first` report too, so naming another model saves nothing.
+    /// Takes the `report` in `fact`. Its tokens count at the price of the `first` report, whatever the operator has changed since. If it
+    /// names another model, the dearer counts.
     pub(crate) fn hear(&mut self, first: &Fact, fact: &Fact, report: &event::Step) {
         let has_ended = !fact.is_asked && (report.outcome() != Outcome::Running || fact.event.end_time.is_some());
         if has_ended {
             self.course.end(Moment::end(fact));
         }
         self.has_failed = matches!(report.outcome(), Outcome::Failed | Outcome::Cancelled);
-        let cost = fact.step_cost().map(|cost| priced(cost, first.price.as_deref()));
+        let at_first = report.cost.clone().map(|cost| priced(cost, first.price.as_deref()));
+        let is_repriced = has_other_price(first, fact, report);
+        let at_own = || fact.step_cost().map(|cost| priced(cost, first.price.as_deref()));
+        let cost = if is_repriced { at_own() } else { at_first.clone() };
+        if cost != at_first {
+            self.later_price.clone_from(&fact.price);
+        }
         if has_ended && (report.outcome() == Outcome::Ok || Spend::of(cost.as_ref(), 0).is_positive()) {
             self.course.note_sign(Moment::start(fact));
         }
-        self.was_to_be_priced |= fact.price.is_some();
+        self.was_to_be_priced |= first.price.is_some() || is_repriced;
         self.bill.hear(cost.as_ref(), has_ended);
     }
 
@@ -60,7 +84,8 @@ impl Step {
     /// is what it reserved.
     pub fn cost(&self, first: &Fact) -> Option<Cost> {
         let mut cost = self.bill.cost(self.has_failed, || self.course.assumed_cost(|| self.worst()?.sole()));
-        let is_free = self.course.settled.as_ref().and_then(|it| it.cost.as_ref()).is_some_and(|it| it.micros == 0);
+        let settled = self.course.settled.as_ref().filter(|_| self.course.ended.is_none());
+        let is_free = settled.and_then(|it| it.cost.as_ref()).is_some_and(|it| it.micros == 0);
         if let Some(asked) = first.step().filter(|_| first.is_asked && self.course.is_over() && !is_free)
             && cost.as_ref().is_none_or(|it| !it.unbilled && it.input_tokens == 0 && it.output_tokens == 0)
         {
@@ -68,6 +93,11 @@ impl Step {
             cost = crate::said(Cost { input_tokens, output_tokens, ..cost.unwrap_or_default() });
         }
         cost
+    }
+
+    /// The price at which its tokens count, given its `first` report.
+    pub fn price<'a>(&'a self, first: &'a Fact) -> Option<&'a Price> {
+        self.later_price.as_deref().or(first.price.as_deref()).filter(|price| price.input.is_some())
     }
 
     /// Whether it has tokens and no money, though the ledger had prices.
