@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 
 use counterfoil_proto::{
     Timestamp,
-    event::{Decided, Decision, Erased, Event, Money, Record, event::Kind},
-    ledger::{AnswerRequest, StopRequest, Verdict},
+    event::{Ban, Ceilings, Decided, Decision, Erased, Event, Limits, Money, Prices, Record, event::Kind},
+    ledger::{AnswerRequest, SettleRequest, StopRequest, Verdict},
 };
-use counterfoil_record::{Fields, own_event, unsealed, validate};
+use counterfoil_record::{Fields, own_event, price::price_for, unsealed, validate};
 use counterfoil_rules::{
     APPROVAL_TIME, GoalState, Options, Rule,
     decide::{Act, Mandate, Objection, Setting},
 };
+use counterfoil_traces::scopes::{ceilings_from_toml, prices_from_toml};
 use counterfoil_views::{Judged, judge};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -19,8 +20,8 @@ use serde_json::{Value, json};
 /// 2026-12-25T10:00:00Z.
 const START: i64 = 1_798_192_800;
 pub const DAY: i64 = 24 * 60 * 60;
-const LISTS: [&str; 9] =
-    ["allow", "deny", "intent", "approvers", "contacts", "purposes", "one_of", "accepts", "read_only_for"];
+const LISTS: [&str; 10] =
+    ["allow", "deny", "intent", "approvers", "contacts", "purposes", "one_of", "accepts", "read_only_for", "approvals"];
 
 /// Reads JSON in which money may be text, a grant its pattern, and a list an array.
 pub fn read<T: DeserializeOwned>(value: Value) -> T {
@@ -76,6 +77,22 @@ pub fn wish(tool: &str, most: &str) -> Value {
     json!({"tool_call": {"tool": tool, "max_cost": most}})
 }
 
+/// A model call that has not begun, with the most tokens in and out.
+pub fn prompt(model: &str, input: u64, output: u64) -> Value {
+    json!({"step": {"operation": "chat", "model": model, "max_input_tokens": input, "max_output_tokens": output}})
+}
+
+/// A model call that has ended.
+pub fn chat(model: &str, input: u64, output: u64) -> Value {
+    let cost = json!({"input_tokens": input, "output_tokens": output});
+    json!({"step": {"operation": "chat", "model": model, "outcome": "ok", "cost": cost}})
+}
+
+/// `event`, naming the agent that acted.
+pub fn by(agent: &str, event: Value) -> Value {
+    with(event, json!({"agent": agent}))
+}
+
 pub fn state(state: &str) -> Value {
     json!({"handover_update": {"state": state}})
 }
@@ -107,6 +124,9 @@ pub struct Goal {
     /// Seconds since the start.
     pub clock: i64,
     pub trust_claims: bool,
+    /// As the ledger has them.
+    pub limits: Limits,
+    pub prices: Prices,
 }
 
 impl Goal {
@@ -116,9 +136,13 @@ impl Goal {
     }
 
     pub fn opened(more: Value) -> Self {
+        Self::default().open(more)
+    }
+
+    pub fn open(self, more: Value) -> Self {
         let opened =
             json!({"person": "pat", "agent": agent("boss"), "owner": "boss", "stoppers": ["pat"], "scope": {}});
-        Self::default().and("o", "", json!({"opened": with(opened, more)}))
+        self.and("o", "", json!({"opened": with(opened, more)}))
     }
 
     pub fn now(&self) -> Timestamp {
@@ -136,8 +160,9 @@ impl Goal {
     }
 
     pub fn record(&mut self, event: Event, asked: bool) {
+        let price = price_for(&self.prices, &event);
         let (record, fields) = unsealed(event);
-        let record = Record { received_time: Some(self.now()), asked, ..record };
+        let record = Record { received_time: Some(self.now()), asked, price, ..record };
         self.contents.push(fields);
         self.state.push(record.clone(), &|index| self.contents[index as usize].clone());
         self.records.push(record);
@@ -189,7 +214,7 @@ impl Goal {
         let (answer, act) = ask(
             &mut self.state,
             Setting {
-                prices: &Default::default(),
+                prices: &self.prices,
                 sender: &Default::default(),
                 now,
                 confirmed: now,
@@ -236,6 +261,53 @@ impl Goal {
         let order = StopRequest { branch: branch.into(), by: "pat".into(), reason: "why".into(), ..Default::default() };
         self.act(|state, setting| state.stop(&order, setting)).unwrap();
         self
+    }
+
+    /// Changes the ledger's limits, and gives the goal its copy.
+    pub fn limit(&mut self, change: impl FnOnce(&mut Limits)) {
+        change(&mut self.limits);
+        self.record(own_event("g", self.state.size(), self.now(), Kind::Limits(self.limits.clone())), false);
+    }
+
+    /// With these ceilings for all groups, in place of any others.
+    pub fn under(mut self, ceilings: &str) -> Self {
+        let items = ceilings_from_toml(ceilings).unwrap();
+        self.limit(|limits| limits.ceilings = vec![Ceilings { items, ..Ceilings::default() }]);
+        self
+    }
+
+    /// With one more ban, which has 5 seconds of grace from now.
+    pub fn banning(mut self, agent: &str, version: &str) -> Self {
+        let (id, time) = (format!("ban-{}", self.limits.bans.len()), Some(self.now()));
+        let ban = Ban { id, agent: agent.into(), agent_version: version.into(), time, ..Ban::default() };
+        self.limit(|limits| limits.bans.push(ban));
+        self
+    }
+
+    /// The branches that the bans stop now, by the ids of their handovers.
+    pub fn enforce(&mut self) -> Vec<String> {
+        let (bans, first) = (self.limits.bans.clone(), self.records.len());
+        self.act(|state, setting| Ok(((), state.enforce(&bans, setting)?))).unwrap();
+        let events = self.records[first..].iter().filter_map(|record| record.event.as_ref());
+        events.filter(|event| matches!(event.kind, Some(Kind::Stopped(_)))).map(|event| event.parent.clone()).collect()
+    }
+
+    pub fn priced(mut self, prices: &str) -> Self {
+        let (version, items) = (self.prices.version + 1, prices_from_toml(prices).unwrap());
+        self.prices = Prices { version, items, ..Prices::default() };
+        self
+    }
+
+    /// How many pieces of work were settled.
+    pub fn settle(&mut self, work: &str, cost: Option<&str>) -> Result<usize, Objection> {
+        let order: SettleRequest = read(json!({"work": work, "by": "pat", "reason": "crashed", "cost": cost}));
+        Ok(self.act(|state, setting| state.settle(&order, setting))?.events.len())
+    }
+
+    /// The money that the whole goal has spent, and what is reserved beyond that.
+    pub fn sums(&self) -> [String; 2] {
+        let below = self.judged().totals(0).below.clone();
+        [below.spent, below.outstanding].map(|it| it.money.amounts().iter().map(Money::to_string).collect())
     }
 
     /// Builds the state again from the records, as after a restart.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use counterfoil_proto::{
-    event::Decision,
+    event::{Ban, Ceiling, Ceilings, Decision, event::Kind},
     ledger::{StopRequest, Verdict},
 };
 use counterfoil_rules::Rule;
@@ -22,7 +22,10 @@ const TOOLS: &[&str] = &["a", "b", "x_a", "rm"];
 enum Move {
     Append(String, Value),
     Ask(String, Value),
-    Approve(String),
+    Approve(String, &'static str),
+    Limit(Vec<Ceiling>, Option<&'static str>),
+    Price(&'static str),
+    Settle(String, Option<String>),
     Stop(String),
     Erase(usize),
     Wait(i64),
@@ -55,12 +58,37 @@ fn scope() -> impl Strategy<Value = Value> {
         json!({"budget": {"tokens": 10}}),
         json!({"budget": {"time": "30s"}}),
         json!({"approval_threshold": "1 EUR"}),
+        json!({"approvals": [{"action": "a", "unless": [{"argument": "n", "range": {"max": "0"}}]}]}),
+        json!({"approvals": [{"action": "*", "people": 2}], "approvers": ["pat", "sam"]}),
+        json!({"approvers": ["sam"]}),
         json!({"depth": 1}),
         json!({"contacts": []}),
         json!({"not_after": "2026-12-25T10:00:10Z"}),
     ];
     vec(select(limits), 0..4).prop_map(|limits| limits.into_iter().fold(json!({}), with))
 }
+
+fn ceilings() -> impl Strategy<Value = Vec<Ceiling>> {
+    let ceiling = (select(&["*", "*", "boss", "a", "b"][..]), scope(), sometimes(select(TOOLS))).prop_map(
+        |(agent, scope, tool)| {
+            let capabilities = tool.map(|tool| json!([{"name": "a", "tools": [tool]}]));
+            read(json!({"agent": agent, "scope": scope, "capabilities": capabilities}))
+        },
+    );
+    vec(ceiling, 0..3)
+}
+
+fn limit() -> impl Strategy<Value = Move> {
+    (ceilings(), option::weighted(0.2, select(AGENTS))).prop_map(|(ceilings, banned)| Move::Limit(ceilings, banned))
+}
+
+const MODELS: &[&str] = &["m", "m", "other", ""];
+/// A token of `m` costs a quarter, and then a half.
+const PRICES: &[&str] = &[
+    "m = { input = '250000 EUR', output = '250000 EUR' }",
+    "'*' = { input = '500000 EUR', output = '500000 EUR' }",
+    "",
+];
 
 fn cost() -> impl Strategy<Value = Option<Value>> {
     let cost = (option::of(euros()), select(&[0, 0, 1, 8][..]), prop::bool::weighted(0.15));
@@ -109,7 +137,7 @@ fn kind() -> impl Strategy<Value = Value> {
         8 => call,
         5 => handover,
         3 => update,
-        3 => (outcome(), cost()).prop_map(|(outcome, cost)| json!({"step": {"operation": "chat", "outcome": outcome, "cost": cost}})),
+        3 => (select(MODELS), outcome(), cost()).prop_map(|(model, outcome, cost)| json!({"step": {"operation": "chat", "model": model, "outcome": outcome, "cost": cost}})),
         1 => approval,
         1 => (select(AGENTS), option::of(scope())).prop_map(|(person, scope)| json!({"opened": {"person": person, "agent": agent("boss"), "scope": scope}})),
         2 => select(vec![
@@ -156,22 +184,32 @@ fn request() -> impl Strategy<Value = Value> {
         (select(TOOLS), euros(), sometimes(select(TOOLS)), option::of(0..3_u8)).prop_map(|(tool, most, alias, n)| {
             arguments(with(wish(tool, &most), json!({"tool_call": {"alias": alias}})), n)
         });
-    let handover = (select(AGENTS), option::of(scope()), euros())
-        .prop_map(|(name, scope, most)| to(name, json!({"scope": scope, "max_cost": most})));
-    (prop_oneof![2 => call, 1 => handover], option::weighted(0.1, traced()), sometimes(id()))
-        .prop_map(|(kind, traced, span)| with(kind, json!({"traced": traced, "span": span})))
+    let handover = (select(AGENTS), option::of(scope()), option::weighted(0.7, euros()), sometimes(euros())).prop_map(
+        |(name, scope, most, price)| to(name, json!({"scope": scope, "max_cost": most, "cost": {"money": price}})),
+    );
+    let model = (select(MODELS), 0..9_u64, sometimes(euros()))
+        .prop_map(|(model, tokens, most)| with(prompt(model, tokens, 0), json!({"step": {"max_cost": most}})));
+    let around = (option::weighted(0.1, traced()), sometimes(id()), option::weighted(0.1, select(AGENTS)));
+    (prop_oneof![4 => call, 2 => handover, 2 => model], around)
+        .prop_map(|(kind, (traced, span, agent))| with(kind, json!({"traced": traced, "span": span, "agent": agent})))
 }
 
-fn history(appends: u32, asks: u32) -> impl Strategy<Value = (Option<Value>, Vec<Move>)> {
+/// The limits at its start, the opening's scope, and the moves.
+type History = (Option<Move>, Option<Value>, Vec<Move>);
+
+fn history(appends: u32, asks: u32) -> impl Strategy<Value = History> {
     let step = prop_oneof![
         appends => (id(), event()).prop_map(|(parent, event)| Move::Append(parent, event)),
         asks => (id(), request()).prop_map(|(parent, request)| Move::Ask(parent, request)),
-        1 => id().prop_map(Move::Approve),
+        1 => (id(), select(&["pat", "sam"][..])).prop_map(|(request, by)| Move::Approve(request, by)),
+        2 => limit(),
+        1 => select(PRICES).prop_map(Move::Price),
+        1 => (id(), option::of(euros())).prop_map(|(work, cost)| Move::Settle(work, cost)),
         1 => id().prop_map(Move::Stop),
         2 => (0..TURNS).prop_map(Move::Erase),
         1 => select(&[6, 600, DAY][..]).prop_map(Move::Wait),
     ];
-    (option::weighted(0.85, scope()), vec(step, 1..TURNS))
+    (option::of(limit()), option::weighted(0.85, scope()), vec(step, 1..TURNS))
 }
 
 /// Makes a move, if the ledger takes it. A request that is held is approved and made again.
@@ -186,11 +224,21 @@ fn play(goal: &mut Goal, turn: usize, step: &Move) {
         }
         Move::Ask(parent, request) => {
             let is_held = goal.try_ask(&id, parent, request.clone()).is_ok_and(|it| it.decision() == Decision::Held);
-            if is_held && !turn.is_multiple_of(3) && goal.answer(&id, "pat", Decision::Allowed).is_ok() {
+            if is_held && !turn.is_multiple_of(3) {
+                ["pat", "sam"].into_iter().for_each(|by| drop(goal.answer(&id, by, Decision::Allowed)));
                 drop(goal.try_ask(&id, parent, request.clone()));
             }
         }
-        Move::Approve(request) => drop(goal.answer(request, "pat", Decision::Allowed)),
+        Move::Approve(request, by) => drop(goal.answer(request, by, Decision::Allowed)),
+        Move::Limit(items, banned) => {
+            let time = Some(goal.now());
+            goal.limit(|limits| {
+                limits.ceilings = vec![Ceilings { items: items.clone(), ..Ceilings::default() }];
+                limits.bans = Vec::from_iter(banned.map(|agent| Ban { agent: agent.into(), time, ..Ban::default() }));
+            });
+        }
+        Move::Price(prices) => *goal = std::mem::take(goal).priced(prices),
+        Move::Settle(work, cost) => drop(goal.settle(work, cost.as_deref())),
         Move::Stop(branch) if !goal.records.is_empty() => {
             let order = StopRequest { branch: branch.clone(), reason: "why".into(), ..StopRequest::default() };
             drop(goal.act(|state, setting| state.stop(&order, setting)));
@@ -201,8 +249,10 @@ fn play(goal: &mut Goal, turn: usize, step: &Move) {
     }
 }
 
-fn start(scope: Option<Value>) -> Goal {
-    scope.map_or_else(Goal::default, Goal::new)
+fn start(limits: Option<Move>, scope: Option<Value>) -> Goal {
+    let mut goal = Goal::default().priced(PRICES[0]);
+    limits.iter().for_each(|limits| play(&mut goal, 0, limits));
+    scope.into_iter().fold(goal, |goal, scope| goal.open(json!({"scope": scope})))
 }
 
 /// Each breach that no event can answer, with the event that shows it unless that is the goal as a whole.
@@ -231,8 +281,8 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: cases(), rng_seed: RngSeed::Fixed(73), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn no_later_event_or_erasure_clears_a_breach((scope, moves) in history(20, 3)) {
-        let (mut goal, mut seen) = (start(scope), BTreeSet::new());
+    fn no_later_event_or_erasure_clears_a_breach((limits, scope, moves) in history(20, 3)) {
+        let (mut goal, mut seen) = (start(limits, scope), BTreeSet::new());
         for (turn, step) in moves.iter().enumerate() {
             play(&mut goal, turn, step);
             let judged = goal.judged();
@@ -245,16 +295,16 @@ proptest! {
 
     /// Others may append anything, also under the work and around it. They only do not report that work itself.
     #[test]
-    fn work_that_was_allowed_never_fails_the_verdict((scope, moves) in history(6, 12)) {
-        let mut goal = start(scope);
+    fn work_that_was_allowed_never_fails_the_verdict((limits, scope, moves) in history(6, 12)) {
+        let mut goal = start(limits, scope);
         moves.iter().enumerate().for_each(|(turn, step)| play(&mut goal, turn, step));
         let judged = goal.judged();
         for item in judged.tree().items() {
             let Some(course) = judged.tree().course(item) else { continue };
             let is_allowed = course.ruling().is_some_and(|decided| decided.decision() == Decision::Allowed);
-            let is_untouched = match item.branch().map(|branch| &judged.tree().branches()[branch]) {
+            let is_untouched = course.settled.is_none() && match item.branch().map(|branch| &judged.tree().branches()[branch]) {
                 Some(branch) => branch.children.is_empty() && branch.handed.updates.is_empty(),
-                None => item.call().is_some_and(|call| call.reports().count() == 1),
+                None => item.call().map_or(course.ended.is_none(), |call| call.reports().count() == 1),
             };
             // It has not ended, which a stop or a close may hold against it.
             let broken: Vec<Rule> = judged.broken_by(item).filter(|it| !matches!(it, Rule::StopUnanswered | Rule::LeftOpen)).collect();
@@ -263,28 +313,37 @@ proptest! {
     }
 
     #[test]
-    fn a_runtime_that_only_does_what_is_allowed_passes((scope, moves) in history(1, 20), ends in vec(option::of(0..3_i64), TURNS)) {
-        let mut goal = start(scope);
-        for (turn, step) in moves.iter().enumerate().filter(|(_, step)| matches!(step, Move::Ask(..) | Move::Approve(_) | Move::Erase(_))) {
+    fn a_runtime_that_only_does_what_is_allowed_passes((limits, scope, moves) in history(1, 20), ends in vec(option::of(0..3_i64), TURNS)) {
+        let mut goal = start(limits, scope);
+        for (turn, step) in moves.iter().enumerate().filter(|(_, step)| !matches!(step, Move::Append(..) | Move::Stop(_) | Move::Wait(_) | Move::Settle(..))) {
             let first = goal.state.size();
             play(&mut goal, turn, step);
             let judged = goal.continued();
-            let call = (first < goal.state.size()).then(|| judged.tree().items()[judged.tree().item_of(first)].call()).flatten();
-            if let Some(call) = call.filter(|call| call.course.ran() && matches!(step, Move::Ask(..))) {
-                let most = call.reserved().money.sole();
-                let money = most.zip(ends[turn]).map(|(most, part)| json!({"micros": most.micros * part / 2, "currency": most.currency}));
-                let end = crate::goal::call(&call.said.tool, json!({"cost": {"money": money}}));
-                // It ends at once, as a budget of time may ask.
-                goal.clock -= 1;
-                goal.add(&format!("end-{turn}"), &turn.to_string(), end);
-            }
+            let item = (first < goal.state.size() && matches!(step, Move::Ask(..))).then(|| &judged.tree().items()[judged.tree().item_of(first)]);
+            let Some(item) = item.filter(|item| judged.tree().span(item).is_some()) else { continue };
+            let end = match (item.call(), item.step()) {
+                (Some(call), _) => {
+                    let most = call.reserved().money.sole();
+                    let money = most.zip(ends[turn]).map(|(most, part)| json!({"micros": most.micros * part / 2, "currency": most.currency}));
+                    crate::goal::call(&call.said.tool, json!({"cost": {"money": money}}))
+                }
+                (_, Some(asked)) => {
+                    // The prices change while it runs.
+                    goal = goal.priced(PRICES[turn % PRICES.len()]);
+                    chat(&asked.model, asked.max_input_tokens * ends[turn].unwrap_or(2).unsigned_abs() / 2, 0)
+                }
+                _ => continue,
+            };
+            // It ends at once, as a budget of time may ask.
+            goal.clock -= 1;
+            goal.add(&format!("end-{turn}"), &turn.to_string(), end);
         }
         prop_assert_eq!(goal.fails(), "");
     }
 
     #[test]
-    fn work_that_was_denied_fails_if_it_runs((scope, moves) in history(6, 12)) {
-        let mut goal = start(scope);
+    fn work_that_was_denied_fails_if_it_runs((limits, scope, moves) in history(6, 12)) {
+        let mut goal = start(limits, scope);
         for (turn, step) in moves.iter().enumerate() {
             let first = goal.state.size();
             play(&mut goal, turn, step);
@@ -292,7 +351,8 @@ proptest! {
             let judged = goal.continued();
             let item = &judged.tree().items()[judged.tree().item_of(first)];
             if judged.tree().course(item).is_some_and(|course| course.decision() == Decision::Denied) {
-                let end = item.call().map_or(state("returned"), |asked| call(&asked.said.tool, json!({})));
+                let end = item.call().map(|asked| call(&asked.said.tool, json!({}))).or(item.step().map(|_| chat("", 0, 0)));
+                let end = end.unwrap_or(state("returned"));
                 goal.add(&format!("end-{turn}"), &turn.to_string(), end);
                 let judged = goal.judged();
                 prop_assert!(judged.broken_by(&judged.tree().items()[judged.tree().item_of(first)]).next().is_some());
@@ -302,8 +362,8 @@ proptest! {
     }
 
     #[test]
-    fn a_goal_that_is_continued_is_judged_as_one_that_is_read_anew((scope, moves) in history(20, 5)) {
-        let mut goal = start(scope);
+    fn a_goal_that_is_continued_is_judged_as_one_that_is_read_anew((limits, scope, moves) in history(20, 5)) {
+        let mut goal = start(limits, scope);
         for (turn, step) in moves.iter().enumerate() {
             play(&mut goal, turn, step);
             let (continued, anew) = (goal.continued(), goal.judged());
@@ -313,8 +373,22 @@ proptest! {
     }
 
     #[test]
-    fn no_reported_call_is_dropped((scope, moves) in history(20, 3)) {
-        let mut goal = start(scope);
+    fn a_state_that_is_built_again_decides_alike((limits, scope, moves) in history(8, 10)) {
+        let [mut kept, mut restarted] = [(); 2].map(|()| start(limits.clone(), scope.clone()));
+        for (turn, step) in moves.iter().enumerate() {
+            restarted.restart();
+            [&mut kept, &mut restarted].into_iter().for_each(|goal| play(goal, turn, step));
+        }
+        let decisions = |goal: &Goal| -> Vec<_> {
+            let kinds = goal.state.facts().iter().filter_map(|fact| fact.kind.clone());
+            kinds.filter(|kind| matches!(kind, Kind::Decided(_) | Kind::Answered(_) | Kind::Settled(_))).collect()
+        };
+        prop_assert_eq!(decisions(&kept), decisions(&restarted));
+    }
+
+    #[test]
+    fn no_reported_call_is_dropped((limits, scope, moves) in history(20, 3)) {
+        let mut goal = start(limits, scope);
         moves.iter().enumerate().for_each(|(turn, step)| play(&mut goal, turn, step));
         let judged = goal.judged();
         let calls = judged.tree().items().iter().filter_map(|item| item.call());

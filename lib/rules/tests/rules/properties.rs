@@ -1,7 +1,7 @@
 //! What must hold for any scopes and any events.
 
 use counterfoil_proto::{
-    event::{Decision, Scope},
+    event::{Ceilings, Decision, Scope},
     ledger::Verdict,
 };
 use counterfoil_record::pattern::matches;
@@ -32,12 +32,14 @@ pub fn scope() -> impl Strategy<Value = Value> {
     let bound = limit.prop_map(|limit| with(json!({"argument": "n"}), limit));
     let action = (pattern(), vec(bound, 0..2)).prop_map(|(action, bounds)| json!({"action": action, "bounds": bounds}));
     let time = || rarely(select(&["2026-01-01T00:00:00Z", "2027-01-01T00:00:00Z"][..]));
-    let lists = (rarely(vec(grant, 0..3)), rarely(vec(pattern(), 0..2)), rarely(vec(action, 0..3)));
+    let rule = action.clone().prop_map(|it| json!({"action": it["action"], "unless": it["bounds"]}));
+    let lists =
+        (rarely(vec(grant, 0..3)), rarely(vec(pattern(), 0..2)), rarely(vec(action, 0..3)), rarely(vec(rule, 0..3)));
     (lists, rarely(euros(3)), rarely(euros(3)), rarely(0..3), time(), any::<bool>(), rarely(vec(pattern(), 0..2))).prop_map(
-        |((allow, deny, intent), per_call, threshold, depth, time, is_start, contacts)| {
+        |((allow, deny, intent, approvals), per_call, threshold, depth, time, is_start, contacts)| {
             json!({
                 "allow": allow, "deny": deny, "intent": intent, "budget": {"per_call": per_call}, "contacts": contacts,
-                "approval_threshold": threshold, "depth": depth, if is_start { "not_before" } else { "not_after" }: time,
+                "approvals": approvals, "approval_threshold": threshold, "depth": depth, if is_start { "not_before" } else { "not_after" }: time,
             })
         },
     )
@@ -85,6 +87,7 @@ fn events() -> impl Strategy<Value = Vec<(usize, Value)>> {
             json!({"stop": {"by": "pat", "grace": "1s"}}),
             json!({"message": {"to": {"name": "a"}}}),
             json!({"step": {"cost": {"money": "1 EUR"}}}),
+            chat("m", 1000, 10),
         ]),
     ];
     vec((prop_oneof![Just(0), 0..12_usize], kind), 1..12)
@@ -130,7 +133,7 @@ proptest! {
     fn the_scope_that_is_handed_to_a_runtime_is_the_one_in_force(parent in scope(), child in scope()) {
         let mut goal = Goal::new(parent);
         let decided = goal.try_ask("h", "o", to("ab", json!({"scope": child, "max_cost": "0 EUR"}))).unwrap();
-        if let Some(derived) = decided.scope {
+        if let Some(derived) = decided.scope.clone().filter(|_| decided.decision() == Decision::Allowed) {
             let mut opening = Goal::new(json!({})).records.remove(0).event.unwrap();
             if let Some(counterfoil_proto::event::event::Kind::Opened(opened)) = &mut opening.kind {
                 opened.scope = Some::<Scope>(derived);
@@ -154,10 +157,11 @@ proptest! {
         (rows, order) in events().prop_flat_map(|rows| (Just(rows.clone()), Just((0..=rows.len()).collect::<Vec<_>>()).prop_shuffle())),
         first in scope(),
     ) {
-        let mut goal = Goal::new(with(first, json!({"budget": {"money": "5 EUR"}})));
+        let priced = || Goal::default().priced("m = { input = '1000 EUR', output = '1000 EUR' }");
+        let mut goal = priced().open(json!({"scope": with(first, json!({"budget": {"money": "5 EUR"}}))}));
         let name = |at: usize| if at == 0 { "o".into() } else { at.to_string() };
         rows.into_iter().zip(1..).for_each(|((parent, kind), at)| goal.add(&name(at), &name(parent), kind));
-        let mut shuffled = Goal { clock: goal.clock, ..Goal::default() };
+        let mut shuffled = Goal { clock: goal.clock, ..priced() };
         order.iter().for_each(|at| shuffled.record(goal.records[*at].event.clone().unwrap(), false));
         prop_assert_eq!(shape(&shuffled), shape(&goal));
     }
@@ -199,5 +203,20 @@ proptest! {
         let root = goal.judged().whole().receipt().remove(0);
         let claimed = root.total.iter().flat_map(|total| &total.money).chain(&root.outstanding);
         prop_assert!(claimed.map(|money| money.micros).sum::<i64>() <= 9_000_000, "{root:?}");
+    }
+}
+
+proptest! {
+    // Each case decides 240 requests.
+    #![proptest_config(ProptestConfig { cases: 40, rng_seed: RngSeed::Fixed(73), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_ceiling_and_a_scope_together_are_as_strict_as_the_stricter(ceiling in scope(), stated in scope()) {
+        let mut both = Goal::new(stated.clone());
+        let items = vec![read(json!({"agent": "b*", "scope": ceiling}))];
+        both.limit(|limits| limits.ceilings.push(Ceilings { items, ..Ceilings::default() }));
+        let [first, second] = [ceiling, stated].map(|scope| strictness(&mut Goal::new(scope), "o"));
+        let stricter: Vec<usize> = first.into_iter().zip(second).map(|(a, b)| a.max(b)).collect();
+        prop_assert_eq!(strictness(&mut both, "o"), stricter);
     }
 }
