@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use counterfoil_proto::ledger::{Change, Flight, Reaction, Reference, Reversal, flight::Work, node::Kind};
 use counterfoil_record::text::count;
-use counterfoil_views::{Caption, meaning, scope_in_words};
+use counterfoil_views::{Caption, ceiling_in_words, meaning, scope_in_words};
 
 use super::{
     Block, Cell, Part, Row, Source, Tone, clip, findings, labelled, more, note, picture, row, table, text, utc,
@@ -104,13 +104,21 @@ fn chain(facts: &Facts, chain: &Chain) -> Block {
         let about = [("Version", &hop.to.version), ("Model", &hop.to.model_digest), ("Identity", &hop.to.workload)];
         let about = about.into_iter().filter(|(_, value)| !value.is_empty());
         let about = about.map(|(label, value)| Tone::Quiet.line(format!("{label} {}", clip(value, 100))));
-        let scope = match hop.scope.as_ref().map(scope_in_words) {
-            None => Tone::Alarm.line("No scope is recorded"),
-            Some(limits) if limits.is_empty() => Tone::Plain.line("No limits"),
-            Some(limits) => {
-                limits.iter().map(|(label, limit)| Tone::Plain.line(format!("{label}: {}", clip(limit, 400)))).collect()
+        let in_words = |limits: Vec<(&str, String)>| match &limits[..] {
+            [] => Tone::Plain.line("No limits"),
+            all => {
+                all.iter().map(|(label, limit)| Tone::Plain.line(format!("{label}: {}", clip(limit, 400)))).collect()
             }
         };
+        let scope = match &hop.scope {
+            None => Tone::Alarm.line("No scope is recorded"),
+            Some(scope) => in_words(scope_in_words(scope)),
+        };
+        let ceilings = hop.ceilings.iter().flat_map(|ceiling| {
+            let heading = format!("Beside that, the operator's ceiling for {}", clip(&ceiling.agent, 80));
+            [Tone::Strong.line(heading), in_words(ceiling_in_words(ceiling))]
+        });
+        let scope = [scope].into_iter().chain(ceilings).collect();
         let what = [Tone::Strong.line(who), Tone::Quiet.line(utc(hop.time))].into_iter().chain(about);
         let event = Tone::Plain.line(hop.event.map(|index| format!("#{index}")).unwrap_or_default());
         rows.push(row([event, what.chain([broken(&hop.findings), content(&hop.content)]).collect(), scope]));

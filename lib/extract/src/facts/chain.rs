@@ -2,7 +2,7 @@
 
 use counterfoil_proto::{
     Timestamp,
-    event::{Agent, Outcome, Scope, event::Kind},
+    event::{Agent, Ceiling, Outcome, Scope, event::Kind},
     ledger::{Node, node},
 };
 use counterfoil_record::CheckedEntry;
@@ -40,6 +40,9 @@ pub(crate) struct Hop {
     pub time: Option<Timestamp>,
     /// What is in force there, with all that it inherits. Absent if that is not known.
     pub scope: Option<Scope>,
+    /// The ledger's ceilings that bound it beside that scope when the work at the chain's end began, the outermost first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ceilings: Vec<Ceiling>,
     pub findings: Vec<String>,
     pub content: Vec<Shown>,
 }
@@ -119,6 +122,13 @@ pub(super) fn chains(scene: &Scene, entries: &[CheckedEntry]) -> Vec<Chain> {
     ends.into_iter().map(|index| chain(scene, entries, scene.branch_of(index), Some(end(index)))).collect()
 }
 
+/// Those that bound `branch` when the work of the event at `end` began, or else at the last.
+fn ceilings(scene: &Scene, branch: usize, end: Option<u32>) -> Vec<Ceiling> {
+    let tree = scene.judged.tree();
+    let began = end.map_or(u32::MAX, |end| tree.start_of(end));
+    tree.ceilings_at(scene.in_tree[branch], began).into_iter().cloned().collect()
+}
+
 fn chain(scene: &Scene, entries: &[CheckedEntry], branch: usize, end: Option<End>) -> Chain {
     let mut path: Vec<usize> = std::iter::successors(Some(branch), |at| scene.branches[*at].1).collect();
     path.reverse();
@@ -142,10 +152,41 @@ fn chain(scene: &Scene, entries: &[CheckedEntry], branch: usize, end: Option<End
             event: event.map(|event| event.index),
             time: event.and_then(|event| event.time),
             scope: scene.judged.scope_in(scene.in_tree[*at]),
+            ceilings: ceilings(scene, *at, end.as_ref().map(|end| end.event)),
             findings: node.findings.clone(),
             content: content(entries, &reports(node).into_iter().chain(carried).collect::<Vec<_>>()),
         })
     };
     let person = scene.branch(path[0]).and_then(|(_, top)| top.person.clone());
     Chain { person, hops: path.iter().filter_map(hop).collect(), end }
+}
+
+#[cfg(test)]
+mod tests {
+    use counterfoil_proto::event::{Event, Record};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_hop_has_the_ceilings_under_which_the_work_began() {
+        let limits = |agents: &[&str]| {
+            let items: Vec<_> = agents.iter().map(|agent| json!({"agent": agent, "scope": {"depth": 3}})).collect();
+            json!({"ceilings": [{"items": items}]})
+        };
+        let events = json!([
+            {"id": "first", "limits": limits(&["boss", "k*", "other"])},
+            {"id": "o", "opened": {"person": "pat", "agent": {"name": "boss"}}},
+            {"id": "h", "parent": "o", "handover": {"to": {"name": "kid"}}},
+            {"id": "c", "parent": "h", "tool_call": {"tool": "pay", "outcome": "running"}},
+            {"id": "second", "limits": limits(&["*"])},
+            {"id": "e", "parent": "c", "tool_call": {"tool": "pay", "outcome": "failed"}},
+        ]);
+        let events: Vec<Event> = serde_json::from_value(events).unwrap();
+        let records: Vec<_> = events.into_iter().map(|it| Record { event: Some(it), ..Record::default() }).collect();
+        let scene = Scene::new("g", records, &[], Timestamp::default(), &|_| Default::default());
+        let agents =
+            |branch, end| Vec::from_iter(ceilings(&scene, branch, end).into_iter().map(|it| it.agent)).join(" ");
+        assert_eq!([agents(0, Some(5)), agents(1, Some(5)), agents(1, None)], ["boss", "boss k*", "*"]);
+    }
 }
