@@ -43,7 +43,7 @@ impl Tree {
     }
 
     /// Each approval of `request` that `voucher` vouches for, and whose giver may approve work at `site`: that person and its index.
-    pub(crate) fn consents<'a>(&'a self, request: &str, voucher: Voucher, site: Site<'_>) -> Vec<(&'a str, u32)> {
+    pub(crate) fn consents(&self, request: &str, voucher: Voucher, site: Site<'_>) -> Vec<(&str, u32)> {
         let all = self.approvals.consents.get(request).into_iter().flatten();
         let valid = all.filter(|given| self.approver_fault(**given, site).is_none_or(|fault| !fault.is_certain()));
         let by = |given: &u32| self.given(*given).filter(|it| it.1 == voucher).map(|it| (it.0.by.as_str(), *given));
