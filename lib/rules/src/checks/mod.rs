@@ -5,7 +5,10 @@
 //! peak of a budget or the first report of an end.
 
 pub(crate) mod approvals;
+mod approvers;
+pub(crate) mod attempt;
 pub(crate) mod budgets;
+mod capabilities;
 pub(crate) mod ceilings;
 pub(crate) mod conflicts;
 mod contacts;
@@ -14,7 +17,7 @@ mod ending;
 mod handovers;
 pub(crate) mod identity;
 pub(crate) mod needs;
-pub(crate) mod permission;
+mod permission;
 pub(crate) mod retries;
 pub(crate) mod silence;
 pub(crate) mod stops;
