@@ -1,5 +1,7 @@
 //! Listing and describing goals.
 
+use std::ops::Range;
+
 use counterfoil_forest::{self as forest, Error, Forest, Listing, page_size};
 use counterfoil_proto::{
     event::{Event, event::Kind},
@@ -25,23 +27,33 @@ use crate::{
 
 /// Most goals show what they are in their first event, so ever more are read only while all are plain. A goal with more
 /// events than the last of these is listed.
-const LOOKS: [u32; 3] = [1, 32, 4096];
+const LOOKS: [u64; 3] = [1, 32, 4096];
 
 fn is_plain(event: Event) -> bool {
     matches!(event.kind, Some(Kind::Limits(_) | Kind::Directive(_))) || is_plain_span(&event)
 }
 
-fn is_plain_trace(forest: &Forest, tree_id: u64, events: u32) -> Result<bool, Error> {
+pub(super) fn is_plain_trace(forest: &Forest, tree_id: u64, events: u32) -> Result<bool, Error> {
+    are_all(forest, tree_id, 0..events.into(), is_plain)
+}
+
+/// Whether each of a goal's `events` `fits`. Too many to read do not.
+pub(super) fn are_all(
+    forest: &Forest,
+    tree_id: u64,
+    events: Range<u64>,
+    fits: fn(Event) -> bool,
+) -> Result<bool, Error> {
     let (mut records, mut hashes) = (journal::Records::new(forest), forest.tree(tree_id));
-    let mut start = 0;
-    for end in LOOKS.map(|look| u64::from(look.min(events))) {
+    let mut start = events.start;
+    for end in LOOKS.map(|look| events.end.min(events.start + look)) {
         for (slot, index) in Slot::read(&mut hashes, start..end)?.into_iter().zip(start..) {
             let (record, _) = records.read_proven(slot, hashes.segment(index)?.leaf(index))?;
-            if !read_record(record).map_err(damaged)?.event.is_some_and(is_plain) {
+            if !read_record(record).map_err(damaged)?.event.is_some_and(fits) {
                 return Ok(false);
             }
         }
-        if end == u64::from(events) {
+        if end == events.end {
             return Ok(true);
         }
         start = end;
@@ -92,6 +104,9 @@ pub(super) fn listing(request: &ListGoalsRequest) -> Listing<'_> {
 
 impl Reader {
     pub(crate) async fn list_goals(&self, request: ListGoalsRequest) -> Result<ListGoalsResponse, RequestError> {
+        if request.grown_after.is_some() {
+            return self.list_grown(request).await;
+        }
         let page_token = self.page_position("goals", &request.page_token)?;
         let page = self.goals_from(ListGoalsRequest { page_token, ..request }).await?;
         Ok(ListGoalsResponse { next_page_token: self.page_token("goals", page.next_page_token)?, ..page })

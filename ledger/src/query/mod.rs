@@ -4,6 +4,7 @@ mod events;
 mod evidence;
 mod feed;
 mod goals;
+mod grown;
 mod health;
 pub(crate) mod index;
 mod judged;

@@ -53,6 +53,11 @@ pub(super) fn is_search(request: &ListGoalsRequest) -> bool {
     *request != ListGoalsRequest { page_size, page_token, since, until, order, with_plain_traces, allow_stale, ..rest }
 }
 
+/// How many heads the judge at `position` has not judged. A large goal that it has put aside counts as one.
+pub(super) fn backlog(forest: &Forest, position: &Position) -> Result<u64, Error> {
+    Ok(position.lag(forest)? + rows::scan(forest, PENDING, &[], |_| true, OWN_HEADS as usize)?.len() as u64)
+}
+
 /// The goals among `tree_ids` that the judge has yet to come to, each with its size. Or else by how many heads it is too far behind.
 fn unjudged(
     forest: &Forest,
@@ -204,6 +209,7 @@ impl Reader {
                     next_page_token: next.map(|goal| goal.page_token()).unwrap_or_default(),
                     count: request.with_count.then_some(count),
                     unjudged: Some(fresh.unjudged).filter(|heads| *heads > 0),
+                    cursor: None,
                 })
             })
             .await
@@ -217,10 +223,11 @@ impl Reader {
         if !(0..=MOST_OVERVIEW_DAYS * DAY_SECONDS).contains(&(last.seconds - first.seconds)) {
             return Err(Cause::Invalid.with(format!("since: must lie up to {MOST_OVERVIEW_DAYS} days before `until`")));
         }
+        self.catch_up().await;
         let groups = self.groups.clone();
         self.replica
             .with(move |_, forest| {
-                let unjudged = Position::load(forest)?.lag(forest)?;
+                let unjudged = backlog(forest, &Position::load(forest)?)?;
                 Ok(GetOverviewResponse { tallies: read_tallies(forest, &groups, first..=last)?, unjudged })
             })
             .await
