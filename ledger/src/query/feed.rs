@@ -9,7 +9,7 @@ use counterfoil_proto::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{PASSED_OVER, Reader, index::Position};
+use super::{PASSED_OVER, Reader, index::Position, search::backlog};
 use crate::{
     Cause, RequestError,
     storage::{
@@ -25,6 +25,8 @@ const LOOK: Duration = Duration::from_millis(250);
 /// The alerts of `groups` after the one with the number `after`, or after the last. `None` if the feed has not come that far.
 fn page(forest: &Forest, groups: &Groups, after: Option<u64>, size: usize) -> Result<Option<ReadFeedResponse>, Error> {
     let position = Position::load(forest)?;
+    // This comes first, so that a goal which is judged meanwhile is counted here or has its alerts on the page.
+    let unjudged = backlog(forest, &position)?;
     let (mut last, mut alerts, mut passed_over) = (after.unwrap_or(position.alerts), Vec::new(), 0);
     if last > position.alerts {
         return Ok(None);
@@ -40,8 +42,8 @@ fn page(forest: &Forest, groups: &Groups, after: Option<u64>, size: usize) -> Re
         }
         Ok(ControlFlow::Continue(()))
     })?;
-    let (cursor, caught_up) = (last.to_string(), last >= position.alerts);
-    Ok(Some(ReadFeedResponse { alerts, cursor, caught_up, unjudged: position.lag(forest)? }))
+    let (cursor, caught_up) = (last.to_string(), last >= Position::load(forest)?.alerts);
+    Ok(Some(ReadFeedResponse { alerts, cursor, caught_up, unjudged }))
 }
 
 impl Reader {
@@ -60,6 +62,10 @@ impl Reader {
         let wait = request.wait.map_or(Ok(0), |wait| u64::try_from(span_nanos(wait))).map(Duration::from_nanos);
         let wait = wait.ok().filter(|wait| *wait <= LONGEST_WAIT);
         let wait = wait.ok_or_else(|| Cause::Invalid.with("wait: must be from 0 to a minute"))?;
+        // Whoever does not wait wants to know how things stand, and events that have no head yet would not count as unjudged.
+        if wait.is_zero() {
+            self.catch_up().await;
+        }
         let (replica, mut alerted) = (&self.replica, self.replica.alerted.subscribe());
         let started = replica.clock.monotonic();
         loop {
