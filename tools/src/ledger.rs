@@ -1,4 +1,4 @@
-//! The ledger's gRPC API, with an `append`, an `authorize` and a `watch` that survive a restart of the ledger.
+//! The ledger's gRPC API, with an `append`, an `authorize`, a `watch` and a `feed` that survive a restart of the ledger.
 
 use std::{
     collections::VecDeque,
@@ -12,10 +12,12 @@ use counterfoil_proto::{
     Timestamp,
     event::Event,
     ledger::{
-        Ack, AppendRequest, AuthorizeRequest, AuthorizeResponse, Change, Charge, Flight, GetInFlightRequest,
-        GetReceiptRequest, GetTreeRequest, GetTreeResponse, GetUndoPlanRequest, Hold, ListHoldsRequest, Refusal, Wait,
-        WatchRequest, WatchResponse, ledger_service_client::LedgerServiceClient, watch_response::Notice,
+        Ack, Alert, AppendRequest, AuthorizeRequest, AuthorizeResponse, Change, Charge, Flight, GetInFlightRequest,
+        GetReceiptRequest, GetTreeRequest, GetTreeResponse, GetUndoPlanRequest, Hold, ListHoldsRequest,
+        ReadFeedRequest, ReadFeedResponse, Refusal, Wait, WatchRequest, WatchResponse,
+        ledger_service_client::LedgerServiceClient, watch_response::Notice,
     },
+    time::from_duration,
 };
 use counterfoil_record::{limits, too_large, validate};
 use counterfoil_tls::is_loopback;
@@ -39,6 +41,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// How long `authorize` waits for an event above its request.
 const ANCESTOR_PATIENCE: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(100);
+/// How long one request waits for an alert. Many proxies give up after 30 seconds.
+const POLL: Duration = Duration::from_secs(25);
 
 fn is_passing(status: &Status) -> bool {
     // A status with a source was made on this side, from a broken connection.
@@ -234,6 +238,28 @@ impl Ledger {
                 }
             }
         })
+    }
+
+    /// The alerts of all goals, from the one `after` that cursor on. An empty cursor is the feed's start, and `now` its end. It
+    /// connects again for as long as it takes, and misses and repeats nothing.
+    pub fn feed(&self, after: &str) -> impl Stream<Item = Result<Alert, Error>> + use<> {
+        // The first request does not wait. If it broke off, `now` would mean a later place the next time.
+        let pages =
+            stream::try_unfold((self.clone(), after.to_owned(), Duration::ZERO), async |(ledger, after, wait)| {
+                loop {
+                    match ledger.feed_page(&after, wait).await {
+                        Err(Error::Unreachable { .. }) => tokio::time::sleep(PAUSE).await,
+                        page => return page.map(|page| Some((page.alerts, (ledger, page.cursor, POLL)))),
+                    }
+                }
+            });
+        pages.map_ok(|alerts| stream::iter(alerts).map(Ok)).try_flatten()
+    }
+
+    /// The next alerts `after` a cursor, in one request. If there are none, it waits for one, for up to a minute.
+    pub async fn feed_page(&self, after: &str, wait: Duration) -> Result<ReadFeedResponse, Error> {
+        let request = ReadFeedRequest { after: after.into(), page_size: 0, wait: Some(from_duration(wait)) };
+        Ok(self.rpc().read_feed(request).await.map_err(|status| self.blame(status))?.into_inner())
     }
 
     /// A goal's delegation tree with its findings and its score. `branch` is as in [`GetTreeRequest`].
