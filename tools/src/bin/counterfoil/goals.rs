@@ -1,10 +1,15 @@
 //! `goals`: listing goals, to the last page.
 
-use std::io::Write;
+use std::io::{self, Write};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use clap::builder::NonEmptyStringValueParser;
 use counterfoil::{Error, Ledger};
-use counterfoil_proto::ledger::{Goal, ListGoalsRequest, Order, Phase};
+use counterfoil_proto::{
+    ledger::{self, Goal, ListGoalsRequest, Order, Phase},
+    time,
+};
+use counterfoil_rules::Rule;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -19,27 +24,60 @@ const PAGE_SIZE: u32 = 1000;
 /// Which of the ledger's goals.
 #[derive(clap::Args, Default, PartialEq)]
 pub struct Filter {
-    /// Only goals first seen at or after this time
-    #[arg(long, value_name = "TIME", value_parser = counterfoil_proto::time::parse_time)]
+    /// Only goals first seen at or after this time, or this long ago, as 7d
+    #[arg(long, value_name = "TIME", value_parser = parse_moment)]
     since: Option<Timestamp>,
-    /// Only goals first seen before this time
-    #[arg(long, value_name = "TIME", value_parser = counterfoil_proto::time::parse_time)]
+    /// Only goals first seen before this time, or this long ago
+    #[arg(long, value_name = "TIME", value_parser = parse_moment)]
     until: Option<Timestamp>,
     /// Only goals that this person gave
     #[arg(long)]
     person: Option<String>,
     /// Only goals with an event that has this id among its `subjects`
-    #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     subject: Option<String>,
     /// Only goals with this agent, in whose name * stands for any text
     #[arg(long)]
     agent: Option<String>,
+    /// Only goals with this version of --agent, or without that of any agent
+    #[arg(long, value_name = "VERSION", value_parser = NonEmptyStringValueParser::new())]
+    agent_version: Option<String>,
     /// Only goals with a call of this tool, in whose name * stands for any text
     #[arg(long)]
     tool: Option<String>,
     /// Only goals that stand so
     #[arg(long)]
     state: Option<State>,
+    /// Only goals that break this rule
+    #[arg(long, value_name = "NAME")]
+    rule: Option<Rule>,
+    /// Only goals with this verdict
+    #[arg(long)]
+    verdict: Option<Judgement>,
+    /// Only goals that draw on this mandate
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    mandate: Option<String>,
+    /// Only goals in which this ban has stopped work
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+    ban: Option<String>,
+    /// Only goals of this group of writers
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    group: Option<String>,
+}
+
+/// A time, a date, or how long ago.
+fn parse_moment(text: &str) -> Result<Timestamp, String> {
+    time::parse_time(text).or_else(|advice| {
+        let ago = time::parse_duration(text).map_err(|_| format!("{advice}, or how long ago, as 7d or 12h"))?;
+        Ok(Timestamp::now().checked_sub(ago).unwrap_or_default().max(Timestamp::UNIX_EPOCH))
+    })
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Judgement {
+    Pass,
+    Fail,
+    Unknown,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -54,6 +92,45 @@ impl Filter {
         Self { subject: Some(subject.into()), ..Self::default() }
     }
 
+    /// The request for the goals that fit. `rest` has what else is asked.
+    fn request(&self, rest: ListGoalsRequest) -> ListGoalsRequest {
+        let state = match self.state {
+            None => Phase::Unspecified,
+            Some(State::Open) => Phase::Open,
+            Some(State::Stopped) => Phase::Stopped,
+            Some(State::Closed) => Phase::Closed,
+        };
+        let verdict = match self.verdict {
+            None => ledger::Verdict::Unspecified,
+            Some(Judgement::Pass) => ledger::Verdict::Pass,
+            Some(Judgement::Fail) => ledger::Verdict::Fail,
+            Some(Judgement::Unknown) => ledger::Verdict::Unknown,
+        };
+        ListGoalsRequest {
+            since: self.since.map(Into::into),
+            until: self.until.map(Into::into),
+            person: self.person.clone().unwrap_or_default(),
+            subject: self.subject.clone().unwrap_or_default(),
+            agent: self.agent.clone().unwrap_or_default(),
+            agent_version: self.agent_version.clone().unwrap_or_default(),
+            tool: self.tool.clone().unwrap_or_default(),
+            state: state.into(),
+            rule: self.rule.map(|rule| rule.to_string()).unwrap_or_default(),
+            verdict: verdict.into(),
+            mandate: self.mandate.clone().unwrap_or_default(),
+            ban: self.ban.clone().unwrap_or_default(),
+            group: self.group.clone().unwrap_or_default(),
+            ..rest
+        }
+    }
+
+    /// How many goals fit. `request` has what else is asked.
+    async fn count(&self, ledger: &Ledger, request: ListGoalsRequest) -> Result<u64> {
+        let request = self.request(ListGoalsRequest { page_size: 1, with_count: true, ..request });
+        let page = ledger.rpc().list_goals(request).await.map_err(Error::from)?.into_inner();
+        page.count.context("the ledger gives no count; it may be an older release")
+    }
+
     /// Gives `take` each goal that fits. `request` has what else is asked.
     pub async fn each(
         &self,
@@ -61,23 +138,7 @@ impl Filter {
         request: ListGoalsRequest,
         mut take: impl FnMut(Goal) -> Result<()>,
     ) -> Result<()> {
-        let state = match self.state {
-            None => Phase::Unspecified,
-            Some(State::Open) => Phase::Open,
-            Some(State::Stopped) => Phase::Stopped,
-            Some(State::Closed) => Phase::Closed,
-        };
-        let mut request = ListGoalsRequest {
-            page_size: PAGE_SIZE,
-            since: self.since.map(Into::into),
-            until: self.until.map(Into::into),
-            person: self.person.clone().unwrap_or_default(),
-            subject: self.subject.clone().unwrap_or_default(),
-            agent: self.agent.clone().unwrap_or_default(),
-            tool: self.tool.clone().unwrap_or_default(),
-            state: state.into(),
-            ..request
-        };
+        let mut request = self.request(ListGoalsRequest { page_size: PAGE_SIZE, ..request });
         loop {
             let page = ledger.rpc().list_goals(request.clone()).await.map_err(Error::from)?.into_inner();
             page.goals.into_iter().try_for_each(&mut take)?;
@@ -101,9 +162,12 @@ pub struct Args {
     from: Option<Source>,
     #[command(flatten)]
     filter: Filter,
-    /// Also give each goal's state, person and first agent
+    /// Also give each goal's state, person, first agent and verdict, and the rules that it breaks
     #[arg(long)]
     long: bool,
+    /// Print only how many goals fit
+    #[arg(long, conflicts_with = "long")]
+    count: bool,
     /// Also list traces that show no agent and no tool call
     #[arg(long)]
     all: bool,
@@ -115,38 +179,54 @@ pub struct Args {
     json: bool,
 }
 
+/// One line of the listing. Without `summary` it is short.
+fn line(
+    out: &mut impl Write,
+    first_seen: &str,
+    events: &str,
+    summary: Option<[&str; 5]>,
+    goal: &str,
+) -> io::Result<()> {
+    write!(out, "{first_seen:20}  {events:>8}  ")?;
+    if let Some([state, person, agent, verdict, rules]) = summary {
+        write!(out, "{state:7}  {person:12}  {agent:16}  {verdict:7}  {rules:16}  ")?;
+    }
+    writeln!(out, "{goal}")
+}
+
+fn print_goal(out: &mut impl Write, goal: &Value, is_long: bool) -> io::Result<()> {
+    let text = |field: &Value| plain(field.as_str().filter(|text| !text.is_empty()).unwrap_or("-"));
+    let [state, person, agent, verdict] = ["state", "person", "agent", "verdict"].map(|it| text(&goal["summary"][it]));
+    let rules: Vec<String> = goal["summary"]["rules"].as_array().into_iter().flatten().map(text).collect();
+    let rules = if rules.is_empty() { "-".into() } else { rules.join(",") };
+    let summary = is_long.then_some([&*state, &person, &agent, &verdict, &rules]);
+    line(
+        out,
+        &format!("{:.19}Z", text(&goal["first_seen"])),
+        &goal["events"].to_string(),
+        summary,
+        &text(&goal["goal"]),
+    )
+}
+
 pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
     let (mut out, mut listed, is_long) = (output::stdout(), 0, args.long || args.filter.reads_events());
     let mut print = |goal: Value| {
         listed += 1;
+        if args.count {
+            return Ok(());
+        }
         if args.json {
             return json_line(&mut out, &goal);
         }
-        let text = |field: &Value| plain(field.as_str().filter(|text| !text.is_empty()).unwrap_or("-"));
-        let columns = |[state, person, agent]: [String; 3]| match is_long {
-            true => format!("{state:7}  {person:12}  {agent:16}  "),
-            false => String::new(),
-        };
         if listed == 1 {
-            writeln!(
-                out,
-                "{:20}  {:>8}  {}GOAL",
-                "FIRST SEEN",
-                "EVENTS",
-                columns(["STATE", "PERSON", "AGENT"].map(Into::into))
-            )?;
+            let summary = is_long.then_some(["STATE", "PERSON", "AGENT", "VERDICT", "RULES BROKEN"]);
+            line(&mut out, "FIRST SEEN", "EVENTS", summary, "GOAL")?;
         }
-        let summary = columns(["state", "person", "agent"].map(|field| text(&goal["summary"][field])));
-        writeln!(
-            out,
-            "{:.19}Z  {:>8}  {summary}{}",
-            text(&goal["first_seen"]),
-            goal["events"].to_string(),
-            text(&goal["goal"])
-        )
+        print_goal(&mut out, &goal, is_long)
     };
     if args.from.map_or(options.names_only_witness, |from| from == Source::Witness) {
-        ensure!(!is_long, "a witness knows nothing of people, agents, tools or states; ask the ledger");
+        ensure!(!is_long, "a witness knows nothing of people, agents, tools, states or findings; ask the ledger");
         from_witness(&args, options, &mut print).await?;
     } else {
         let order = if args.newest { Order::Newest } else { Order::Oldest }.into();
@@ -156,20 +236,23 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
             with_plain_traces: args.all || args.filter.subject.is_some(),
             ..ListGoalsRequest::default()
         };
-        args.filter.each(&options.ledger().await?, request, |goal| Ok(print(serde_json::to_value(goal)?)?)).await?;
+        let ledger = options.ledger().await?;
+        if args.count {
+            listed = args.filter.count(&ledger, request).await?;
+        } else {
+            args.filter.each(&ledger, request, |goal| Ok(print(serde_json::to_value(goal)?)?)).await?;
+        }
     }
-    if listed == 0 && !args.json {
+    if args.count {
+        writeln!(out, "{listed}")?;
+    } else if listed == 0 && !args.json {
         eprintln!("No goals.{}", if args.all { "" } else { " Traces with no agent in them are listed with --all." });
     }
     out.flush()?;
     Ok(Verdict::Fine)
 }
 
-async fn from_witness(
-    args: &Args,
-    options: &Options,
-    mut print: impl FnMut(Value) -> std::io::Result<()>,
-) -> Result<()> {
+async fn from_witness(args: &Args, options: &Options, mut print: impl FnMut(Value) -> io::Result<()>) -> Result<()> {
     let witness = &options.witnesses()?[0];
     let mut query = vec![("page_token", String::new()), ("page_size", PAGE_SIZE.to_string())];
     query.extend(args.filter.since.map(|time| ("since", time.to_string())));
