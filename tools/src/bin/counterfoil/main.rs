@@ -9,6 +9,7 @@ mod events;
 mod examples;
 mod export;
 mod extract;
+mod feed;
 mod gate;
 mod goals;
 mod import;
@@ -28,6 +29,7 @@ mod show;
 mod status;
 mod stop;
 mod subject;
+mod tables;
 mod up;
 mod verify;
 
@@ -82,8 +84,16 @@ enum Command {
     #[command(after_help = "Example:\n  counterfoil proxy mcp -- python server.py")]
     Proxy(proxy::Command),
     /// List goals, from the ledger or from the witness
-    #[command(after_help = "Examples:\n  counterfoil goals --tool 'bank.*' --long\n  counterfoil goals --from witness")]
+    #[command(
+        after_help = "Examples:\n  counterfoil goals --tool 'bank.*' --long\n  counterfoil goals --rule outside-scope --since 7d --count\n  counterfoil goals --from witness"
+    )]
     Goals(goals::Args),
+    /// Print the findings, denials, held requests and other alerts of all goals as they happen, until Ctrl-C
+    #[command(after_help = "Examples:\n  counterfoil feed --after now\n  counterfoil feed --once --json")]
+    Feed(feed::Args),
+    /// Write goals, handovers, calls and findings as Parquet, and on later runs those that have changed
+    #[command(after_help = "Example:\n  counterfoil tables -o tables")]
+    Tables(tables::Args),
     /// Show who handed what to whom in a goal and what broke a rule, or its receipt, undo plan or work in flight
     #[command(
         after_help = "Examples:\n  counterfoil show invoice-1001\n  counterfoil show refund-1 --branch clerk --undo"
@@ -212,6 +222,8 @@ async fn run(command: Command, options: &Options) -> Result<Verdict> {
         Command::Import(args) => send::run(args, options, import::read).await,
         Command::Proxy(command) => proxy::run(command, options).await,
         Command::Goals(args) => goals::run(args, options).await,
+        Command::Feed(args) => feed::run(args, options).await,
+        Command::Tables(args) => tables::run(args, options).await,
         Command::Show(args) => show::run(args, options).await,
         Command::Gate(args) => gate::run(args, options).await,
         Command::Authorize(args) => runtime::authorize(args, options).await,
