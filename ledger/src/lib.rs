@@ -26,6 +26,7 @@ mod server;
 mod storage;
 mod tuning;
 mod upkeep;
+mod webhooks;
 
 pub use access::{Grant, Reached, Role, Settings, accept_tokens, create_token, list_tokens, revoke_token};
 pub use check::{Checked, check};

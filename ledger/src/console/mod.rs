@@ -1,6 +1,7 @@
 //! The console: pages for the people who oversee agents, over the same calls as the API. Each works with no script.
 //! `assets/console.js` only fetches a page again and puts in what has changed.
 
+mod alerts;
 mod approvals;
 mod axis;
 mod content;
@@ -20,6 +21,7 @@ mod tree;
 mod witnesses;
 mod words;
 
+pub(crate) use alerts::page_of;
 use axum::{
     Router,
     middleware::from_fn_with_state,
