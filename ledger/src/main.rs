@@ -6,7 +6,7 @@ use std::{
 };
 
 use clap::{Parser, Subcommand};
-use counterfoil_ledger::{Checked, Grant, Options, Reached, Settings};
+use counterfoil_ledger::{Checked, Grant, Options, Reached};
 use counterfoil_service::{LogFormat, Machine, config, log};
 use counterfoil_tlog::VerifierKey;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -128,7 +128,7 @@ enum Token {
 
 fn main() -> ExitCode {
     counterfoil_service::run(|| {
-        let (command, file) = config::parse::<Command>(Settings::TABLES)?;
+        let (command, file) = config::parse::<Command>(&Options::tables())?;
         log(if let Command::Serve(options) = &command { options.network.log_format } else { Some(LogFormat::Text) });
         match command {
             Command::Init { dir, origin } => {
@@ -137,7 +137,7 @@ fn main() -> ExitCode {
             Command::Keys { dir } => {
                 counterfoil_ledger::public_keys(&Machine::local(), &dir)?.iter().for_each(|key| println!("{key}"))
             }
-            Command::Serve(options) => counterfoil_ledger::serve(&options, Settings::read(&file)?)?,
+            Command::Serve(options) => counterfoil_ledger::serve(&options, &file)?,
             Command::Token(command) => return token(command),
             Command::Completions { shell } => counterfoil_service::completions::<Command>(shell),
             Command::Check { dir } => return check(&dir),

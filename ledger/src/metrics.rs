@@ -1,14 +1,39 @@
 //! `GET /metrics`.
 
+use counterfoil_proto::ledger::Topic;
 use counterfoil_record::text::word;
 use counterfoil_rules::Rule;
 use counterfoil_service::Metrics;
 use prometheus_client::metrics::counter::Counter;
 
-use crate::{api::Call, core::TOPICS, query::index::Position};
+use crate::{
+    api::Call,
+    core::TOPICS,
+    query::index::Position,
+    webhooks::{Standing, Webhooks},
+};
+
+/// A topic as a label, and as a webhook has it.
+pub(crate) fn topic_name(topic: Topic) -> String {
+    word(topic).replace(' ', "_")
+}
 
 fn by_rule(counts: &[Counter]) -> impl Iterator<Item = (&'static str, u64)> {
     Rule::ALL.iter().zip(counts).map(|(rule, count)| (rule.name(), count.get()))
+}
+
+impl Webhooks {
+    pub(crate) fn measure(&self, metrics: &mut Metrics) {
+        let all = self.standings();
+        let mut count = |name, help, value: fn(&Standing<'_>) -> u64| {
+            metrics.counters(name, help, "webhook", all.iter().map(|it| (it.name, value(it))));
+        };
+        count("ledger_webhook_deliveries", "Alerts that a webhook has taken", |it| it.delivered);
+        count("ledger_webhook_failures", "Attempts that a webhook has not taken", |it| it.failures);
+        count("ledger_webhook_given_up", "Alerts that a webhook kept refusing, and will not get", |it| it.given_up);
+        let backlogs = all.iter().filter_map(|it| Some((it.name, it.backlog?)));
+        metrics.gauges("ledger_webhook_backlog", "Alerts in the feed after a webhook's cursor", "webhook", backlogs);
+    }
 }
 
 impl Call {
@@ -16,7 +41,7 @@ impl Call {
         let (replica, counts) = (&self.replica, &self.replica.counts);
         metrics.counters("ledger_findings", "Findings that the feed got", "rule", by_rule(&counts.findings));
         metrics.counters("ledger_denials", "Requests that were denied", "rule", by_rule(&counts.denials));
-        let topics = TOPICS.map(|topic| word(topic).replace(' ', "_"));
+        let topics = TOPICS.map(topic_name);
         let alerts = topics.iter().zip(&counts.alerts).map(|(topic, count)| (topic.as_str(), count.get()));
         metrics.counters("ledger_alerts", "Alerts that the feed got", "topic", alerts);
         let lag = replica.storage.store.with(|forest| {

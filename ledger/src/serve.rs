@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use counterfoil_service::{Machine, Network, bind, offer_backups, stop_signal};
+use counterfoil_service::{Machine, Network, bind, config::File, offer_backups, stop_signal};
 use counterfoil_tlog::PolicyWitness;
 use counterfoil_tls::ClientTls;
 
@@ -22,6 +22,7 @@ use crate::{
     cosign,
     redaction::RedactionOptions,
     storage::{bucket::BucketOptions, directory::DB},
+    webhooks::{Webhook, Webhooks, public_url},
 };
 
 /// How long a stopping ledger waits for its last events to be witnessed.
@@ -49,6 +50,9 @@ pub struct Options {
     /// Listen beyond loopback without TLS, because a proxy in front provides it
     #[arg(long)]
     behind_tls_proxy: bool,
+    /// Where people reach the console, for the links in webhooks [default: the address of --listen, if that is loopback]
+    #[arg(long, value_name = "URL", value_parser = public_url)]
+    public_url: Option<String>,
     /// Say, once, that the directory is an old copy that `backup` did not make, such as a disk snapshot, or has lost writes.
     /// Its API tokens are suspended until they are accepted
     #[arg(long)]
@@ -65,6 +69,17 @@ pub struct Options {
 }
 
 impl Options {
+    /// The tables that the configuration file may have besides these.
+    pub fn tables() -> Vec<&'static str> {
+        [Settings::TABLES, &["webhook"]].concat()
+    }
+
+    /// Whether people elsewhere reach a ledger on `addresses` by a name that it has not been told.
+    fn lacks_public_url(&self, addresses: &[SocketAddr]) -> bool {
+        let is_local = addresses.iter().all(|address| address.ip().to_canonical().is_loopback());
+        self.public_url.is_none() && (self.behind_tls_proxy || !is_local)
+    }
+
     /// The addresses to listen on. A name is resolved once, so that what is checked is what is bound.
     fn addresses(&self) -> Result<Vec<SocketAddr>> {
         let all = self.listen.to_socket_addrs();
@@ -102,12 +117,17 @@ fn policy(path: &Path) -> Result<counterfoil_tlog::Policy> {
 }
 
 /// Serves until SIGTERM or SIGINT.
-pub fn serve(options: &Options, settings: Settings) -> Result<()> {
+pub fn serve(options: &Options, file: &File) -> Result<()> {
+    let (settings, webhooks) = (Settings::read(file)?, Webhook::read_all(file)?);
     let is_https = options.network.tls_cert.is_some() || options.behind_tls_proxy;
     let access = Access::new(&options.dir, settings, options.tls_client_ca.is_some(), is_https)?;
     let (addresses, bucket) = (options.addresses()?, options.bucket.connect()?);
     // A new machine has yet to learn from its bucket that it authenticates.
     options.check_exposure(&addresses, access.is_on() || bucket.is_some(), is_https)?;
+    ensure!(
+        webhooks.is_empty() || !options.lacks_public_url(&addresses),
+        "[[webhook]] needs `public-url`, at which people reach the console, such as https://ledger.example.com:7420"
+    );
     let (tls, tuning) = (options.network.tls(options.tls_client_ca.clone())?, options.tuning);
     let witnesses =
         options.witness_ca.clone().map_or(Ok(ClientTls::default()), |ca| ClientTls::default().trusting(ca, None))?;
@@ -135,6 +155,9 @@ pub fn serve(options: &Options, settings: Settings) -> Result<()> {
     let sequencer = thread::Builder::new().name("sequencer".into()).spawn(run)?;
     let served = runtime.block_on(async {
         let (stopping, reader) = (stop_signal()?, ledger.reader.clone());
+        let own_url = format!("{}://{}", if is_https { "https" } else { "http" }, socket.local_addr()?);
+        let webhooks = Webhooks::start(&ledger, webhooks, options.public_url.clone().unwrap_or(own_url)).await?;
+        tokio::spawn(webhooks.clone().run());
         ledger.tasks(&stopping).into_iter().for_each(|task| drop(tokio::spawn(task)));
         sharing.into_iter().for_each(|sharing| drop(tokio::spawn(sharing.run())));
         ledger.witnesses.heard().await;
@@ -145,11 +168,12 @@ pub fn serve(options: &Options, settings: Settings) -> Result<()> {
         });
         let api = Api::new(ledger.clone(), access, tls.clone(), stopping.clone());
         tokio::select! {
-            served = api.server().serve(socket, &options.network, tls, stopping) => served?,
+            served = api.server(webhooks.clone()).serve(socket, &options.network, tls, stopping) => served?,
             () = ledger.failed() => bail!("the store is too damaged to go on with; the next start mends it or says what to do"),
         }
         let is_done = |progress: &Progress| progress.witnessed.commit >= progress.committed || progress.is_standby;
         replica.within(if replica.storage.bucket.is_some() { HANDING_OVER } else { LAST_COSIGNATURE }, is_done).await;
+        webhooks.store_briefly().await;
         Ok(())
     });
     // The sequencer ends with the last handle to it.

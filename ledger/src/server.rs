@@ -16,6 +16,7 @@ use crate::{
     access::{call_name, is_call},
     api::{Api, http, otlp, refuse},
     console,
+    webhooks::Webhooks,
 };
 
 const APPEND: &str = "/counterfoil.ledger.v1.LedgerService/Append";
@@ -31,7 +32,7 @@ fn largest(path: &str) -> usize {
 }
 
 impl Api {
-    pub fn server(self) -> Server {
+    pub fn server(self, webhooks: Arc<Webhooks>) -> Server {
         let native =
             |limit| LedgerServiceServer::new(self.clone()).accept_compressed(Gzip).max_decoding_message_size(limit);
         // gRPC holds a message to its limit once it is unpacked, and has one limit for a whole service.
@@ -51,7 +52,10 @@ impl Api {
             refuse,
             trouble: Arc::new(move || watched.trouble().map(str::to_owned)),
             measure: Arc::new(move |request, metrics| {
-                measured.call(request).iter().for_each(|call| call.measure(metrics))
+                if let Ok(call) = measured.call(request) {
+                    call.measure(metrics);
+                    webhooks.measure(metrics);
+                }
             }),
         }
     }
