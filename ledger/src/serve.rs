@@ -156,7 +156,7 @@ pub fn serve(options: &Options, file: &File) -> Result<()> {
     let served = runtime.block_on(async {
         let (stopping, reader) = (stop_signal()?, ledger.reader.clone());
         let own_url = format!("{}://{}", if is_https { "https" } else { "http" }, socket.local_addr()?);
-        let webhooks = Webhooks::start(&ledger, webhooks, options.public_url.clone().unwrap_or(own_url)).await?;
+        let webhooks = Webhooks::start(&ledger, webhooks, options.public_url.clone().unwrap_or(own_url)).await;
         tokio::spawn(webhooks.clone().run());
         ledger.tasks(&stopping).into_iter().for_each(|task| drop(tokio::spawn(task)));
         sharing.into_iter().for_each(|sharing| drop(tokio::spawn(sharing.run())));

@@ -62,20 +62,19 @@ fn delivers(progress: &Progress) -> bool {
 
 impl Webhooks {
     /// Stores the cursors of new webhooks if this ledger leads. It must come before the ledger's tasks, which raise alerts.
-    pub async fn start(ledger: &Ledger, webhooks: Vec<Webhook>, public_url: String) -> Result<Arc<Self>, RequestError> {
+    pub async fn start(ledger: &Ledger, webhooks: Vec<Webhook>, public_url: String) -> Arc<Self> {
         let (replica, origin) = (&ledger.replica, ledger.replica.checkpoints.origin.clone());
         let source = Arc::new(Source { origin, public_url });
         let couriers: Vec<_> =
             webhooks.into_iter().map(|it| Courier::new(it, &ledger.reader, source.clone())).collect();
-        let present =
-            if couriers.is_empty() { 0 } else { replica.with(|_, forest| Position::load(forest)).await?.alerts };
+        // A ledger with a damaged store still starts, and a new webhook then begins wherever the feed is once that can be read.
+        let present = replica.with(|_, forest| Position::load(forest)).await.map_or(u64::MAX, |it| it.alerts);
         let (is_current, storing) = Default::default();
         let webhooks = Self { ledger: ledger.clone(), couriers, present, is_current, storing };
-        if !webhooks.couriers.is_empty() && !replica.progress().is_away() {
-            webhooks.resume().await?;
+        if !webhooks.couriers.is_empty() && !replica.progress().is_away() && webhooks.resume().await.is_ok() {
             webhooks.store_briefly().await;
         }
-        Ok(Arc::new(webhooks))
+        Arc::new(webhooks)
     }
 
     /// Delivers whenever this ledger is the one to.
