@@ -8,7 +8,7 @@ use counterfoil::{
     Ledger,
     local::{ANY_PORT, Pair},
 };
-use counterfoil_benches::{OPEN_GOALS, Workload};
+use counterfoil_benches::{OPEN_GOALS, Workload, standard_call};
 use counterfoil_proto::{
     event::Event,
     ledger::{EraseRequest, IssueExtractRequest, Wait},
@@ -34,7 +34,7 @@ fn custody(criterion: &mut Criterion) {
             .expect("appended");
     };
     let new_goal = || {
-        let (goal, call) = (rand::random::<u64>().to_string(), Workload::new(0, OPEN_GOALS).event().clone());
+        let (goal, call) = (rand::random::<u64>().to_string(), standard_call());
         let event = |id: usize| Event { goal: goal.clone(), id: id.to_string(), parent: String::new(), ..call.clone() };
         append(&mut (0..GOAL_EVENTS).map(event));
         goal

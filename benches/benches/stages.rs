@@ -4,7 +4,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use counterfoil_benches::{OPEN_GOALS, Workload};
+use counterfoil_benches::{OPEN_GOALS, Workload, standard_call};
 use counterfoil_forest::{Edge, Error, Forest, Growth, Store, local_disk};
 use counterfoil_ledger::{Ledger, Setup, Tuning};
 use counterfoil_proto::event::Event;
@@ -49,7 +49,7 @@ fn spans() -> Vec<Event> {
 }
 
 fn redacting(criterion: &mut Criterion) {
-    let (redactor, standard) = (Redactor::default(), Workload::new(0, OPEN_GOALS).event().clone());
+    let (redactor, standard) = (Redactor::default(), standard_call());
     let arguments = r#"{"url": "https://api.example/v1/orders", "headers": {"Authorization": "Bearer made-up-1"}}"#;
     let secret = Event { content: [("arguments".into(), arguments.into())].into(), ..standard.clone() };
     for (name, events) in

@@ -1,10 +1,10 @@
 //! The standard workload: events of 512 bytes, 200 of record and 312 of content, spread at random over 1,000 open goals
-//! of 200 events each.
+//! of 200 events each. A goal is an opening and calls within its scope, so it raises no alert.
 
 use std::fmt::Write;
 
 use counterfoil_proto::{
-    event::{Event, Outcome, ToolCall, event::Kind},
+    event::{Agent, Event, Grant, Grants, Opened, Outcome, Scope, ToolCall, event::Kind},
     time,
 };
 use rand::{RngExt, SeedableRng, distr::Alphanumeric, rngs::SmallRng};
@@ -55,27 +55,61 @@ impl Schedule {
     }
 }
 
-/// Makes the events of a schedule, in one buffer, so that the load takes little of the machine that it measures.
+/// The id of a goal's opening.
+const OPENING: &str = "0000000000000000";
+
+/// The opening of `goal`, which breaks no rule, and lets `agent` call `extraction.*`.
+pub fn opening_of(goal: &str, person: &str, agent: &str) -> Event {
+    let allow = Grants { items: vec![Grant { pattern: "extraction.*".into(), cap: None }] };
+    let opened = Opened {
+        person: person.into(),
+        agent: Some(Agent { name: agent.into(), ..Agent::default() }),
+        owner: agent.into(),
+        stoppers: vec![person.into()],
+        scope: Some(Scope { allow: Some(allow), ..Scope::default() }),
+        ..Opened::default()
+    };
+    let kind = Some(Kind::Opened(opened.into()));
+    Event { goal: goal.into(), id: OPENING.into(), time: Some(time::now()), kind, ..Event::default() }
+}
+
+/// The first call of `agent` under that opening.
+pub fn call_in(goal: &str, agent: &str, tool: &str) -> Event {
+    let call = ToolCall { tool: tool.into(), outcome: Outcome::Ok.into(), ..ToolCall::default() };
+    Event {
+        goal: goal.into(),
+        id: format!("{:016x}", 1),
+        parent: OPENING.into(),
+        time: Some(time::now()),
+        agent: agent.into(),
+        kind: Some(Kind::ToolCall(call)),
+        ..Event::default()
+    }
+}
+
+/// A call of the standard size.
+pub fn standard_call() -> Event {
+    Workload::new(0, 1).call
+}
+
+/// Makes the events of a schedule, in two buffers, so that the load takes little of the machine that it measures.
 pub struct Workload {
     schedule: Schedule,
-    event: Event,
+    opening: Event,
+    call: Event,
 }
 
 impl Workload {
     /// The events of [`Schedule::new`].
     pub fn new(seed: u64, open_goals: usize) -> Self {
-        let arguments =
+        let text: String =
             SmallRng::seed_from_u64(seed).sample_iter(Alphanumeric).take(CONTENT_BYTES).map(char::from).collect();
-        let call = ToolCall { tool: "extraction.invoice".into(), outcome: Outcome::Ok.into(), ..ToolCall::default() };
-        let event = Event {
-            parent: format!("{:016x}", 0),
-            time: Some(time::now()),
-            agent: "reviewer".into(),
-            content: [("arguments".to_owned(), arguments)].into(),
-            kind: Some(Kind::ToolCall(call)),
-            ..Event::default()
-        };
-        Self { schedule: Schedule::new(seed, open_goals), event }
+        let (goal, content) = (format!("{:032x}", 0), |name: &str| [(name.to_owned(), text.clone())].into());
+        Self {
+            schedule: Schedule::new(seed, open_goals),
+            opening: Event { content: content("task"), ..opening_of(&goal, "user-17", "reviewer") },
+            call: Event { content: content("arguments"), ..call_in(&goal, "reviewer", "extraction.invoice") },
+        }
     }
 
     /// Such events in one goal that is never full, and its id.
@@ -89,12 +123,11 @@ impl Workload {
     /// The next event.
     pub fn event(&mut self) -> &Event {
         let Turn { goal, index, .. } = self.schedule.turn();
-        self.event.goal.clear();
-        self.event.id.clear();
-        write!(self.event.goal, "{goal:032x}")
-            .and(write!(self.event.id, "{index:016x}"))
-            .expect("a string takes any text");
-        &self.event
+        let event = if index == 0 { &mut self.opening } else { &mut self.call };
+        event.goal.clear();
+        event.id.clear();
+        write!(event.goal, "{goal:032x}").and(write!(event.id, "{index:016x}")).expect("a string takes any text");
+        event
     }
 }
 
@@ -107,7 +140,7 @@ mod tests {
     #[test]
     fn an_event_has_the_standard_size() {
         let at = counterfoil_proto::Timestamp { seconds: 1_800_000_000, nanos: 500_000_000 };
-        let event = Event { time: Some(at), ..Workload::new(0, OPEN_GOALS).event().clone() };
+        let event = Event { time: Some(at), ..standard_call() };
         validate(&event).unwrap();
         assert_eq!(event.content["arguments"].len(), CONTENT_BYTES);
         let mut record = Vec::new();

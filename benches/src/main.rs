@@ -1,11 +1,14 @@
 //! `counterfoil-load`: measuring the real ledger and witness. docs/performance.md has the method and the figures.
 
 mod drive;
+mod feed;
+mod flood;
 mod floor;
 mod latency;
 mod otlp;
 mod rig;
 mod scale;
+mod search;
 mod takeover;
 mod throughput;
 
@@ -27,6 +30,10 @@ const STEADY_RATE: u64 = 20_000;
 const STEADY_SECONDS: u64 = 120;
 const MANY_GOALS: u64 = 100_000;
 const GROWN: u64 = 20_000_000;
+const SEARCHED_GOALS: u64 = 1_000_000;
+const FEED_SECONDS: u64 = 60;
+/// A difference of a tenth shows only over several pairs of runs.
+const FLOODS: u64 = 7;
 /// One run differs from the next by a tenth or more on a shared machine.
 const ROUNDS: usize = 3;
 
@@ -42,7 +49,7 @@ struct Args {
     /// Where to make the scratch directory. It must be on a real disk, or syncs cost nothing
     #[arg(long, global = true, default_value = ".")]
     dir: PathBuf,
-    /// For throughput, latency and takeover: commit to this object store. Each run leaves its objects under a new prefix
+    /// For throughput, latency, feed and takeover: commit to this object store. Each run leaves its objects under a new prefix
     #[arg(long, global = true, value_name = "URL")]
     bucket: Option<String>,
     /// Print each run's figures as a line of JSON
@@ -79,6 +86,33 @@ enum Command {
         #[arg(long, default_value_t = GROWN, value_parser = value_parser!(u64).range(100..=80_000_000))]
         events: u64,
     },
+    /// Time breaches from their acknowledgement until their findings are read from the feed, under a steady load
+    Feed {
+        /// Events a second, in whole thousands
+        #[arg(long, default_value_t = STEADY_RATE, value_parser = value_parser!(u64).range(1000..=1_000_000))]
+        rate: u64,
+        /// How long that is kept up
+        #[arg(long, default_value_t = FEED_SECONDS, value_parser = value_parser!(u64).range(1..=3600))]
+        seconds: u64,
+    },
+    /// Send the standard workload as fast as it goes, and see the judge fall behind and catch up
+    Flood {
+        /// How many events each run sends
+        #[arg(long, default_value_t = Shape::STANDARD.events, value_parser = value_parser!(u64).range(1..))]
+        events: u64,
+        /// How many runs each ledger gets
+        #[arg(long, default_value_t = FLOODS, value_parser = value_parser!(u64).range(1..=100))]
+        rounds: u64,
+        /// A folder with a ledger that does not judge, and its witness, to take turns with
+        #[arg(long, value_name = "DIR")]
+        against: Option<PathBuf>,
+    },
+    /// Fill a ledger with small goals, and time searches by rule, tool, pattern and text
+    Search {
+        /// How many goals
+        #[arg(long, default_value_t = SEARCHED_GOALS, value_parser = value_parser!(u64).range(1..=20_000_000))]
+        goals: u64,
+    },
     /// Lose the leader of a bucket under load, and time the standby. Also time a move, and the start of a new machine
     Takeover,
     /// Measure all that the manual reports
@@ -86,6 +120,9 @@ enum Command {
         /// Draw the times against the rates, as SVG
         #[arg(long, value_name = "FILE")]
         plot: Option<PathBuf>,
+        /// For the flood: a folder with a ledger that does not judge, and its witness
+        #[arg(long, value_name = "DIR")]
+        against: Option<PathBuf>,
     },
 }
 
@@ -114,7 +151,7 @@ impl Args {
         plot.map_or(Ok(()), |file| latency::plot(&runs, file))
     }
 
-    async fn all(&self, plot: Option<&Path>) -> Result<()> {
+    async fn all(&self, plot: Option<&Path>, against: Option<&Path>) -> Result<()> {
         let standard = Shape::STANDARD;
         for _ in 0..ROUNDS {
             let mut first = None;
@@ -137,6 +174,9 @@ impl Args {
         for _ in 0..ROUNDS {
             self.print("scale", scale::measure(&self.dir, GROWN).await?);
         }
+        self.print("feed", feed::measure(&self.dir, self.bucket.as_deref(), STEADY_RATE, FEED_SECONDS).await?);
+        self.print("flood", flood::measure(&self.dir, standard.events, FLOODS, against).await?);
+        self.print("search", search::measure(&self.dir, SEARCHED_GOALS).await?);
         Ok(())
     }
 }
@@ -151,11 +191,18 @@ async fn main() -> Result<()> {
             args.latency(rates, *goals, *seconds, plot.as_deref()).await?
         }
         Some(Command::Scale { events }) => args.print("scale", scale::measure(&args.dir, *events).await?),
+        Some(Command::Feed { rate, seconds }) => {
+            args.print("feed", feed::measure(&args.dir, args.bucket.as_deref(), rate / 1000 * 1000, *seconds).await?)
+        }
+        Some(Command::Flood { events, rounds, against }) => {
+            args.print("flood", flood::measure(&args.dir, *events, *rounds, against.as_deref()).await?)
+        }
+        Some(Command::Search { goals }) => args.print("search", search::measure(&args.dir, *goals).await?),
         Some(Command::Takeover) => {
             let bucket = args.bucket.as_deref().context("this needs --bucket")?;
             args.print("takeover", takeover::measure(&args.dir, bucket).await?)
         }
-        Some(Command::All { plot }) => args.all(plot.as_deref()).await?,
+        Some(Command::All { plot, against }) => args.all(plot.as_deref(), against.as_deref()).await?,
     }
     Ok(())
 }

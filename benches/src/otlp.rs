@@ -88,7 +88,10 @@ pub async fn measure(dir: &Path, wanted: u64) -> Result<Value> {
 
     rig.witnessed(spans + 1).await?;
     let memory = rig.memory("VmHWM");
+    rig.until_judged().await?;
+    let alerts = rig.alerts().await?;
     Ok(json!({
+    "alerts": alerts,
         "spans": spans,
         "spans_per_s": (spans as f64 / seconds).round(),
         "bytes_per_span": bytes / spans,

@@ -1,12 +1,18 @@
 //! A real ledger and witness in a scratch directory, and what they take of the machine.
 
-use std::{fs, io, path::Path, process::Command};
+use std::{
+    fs, io,
+    path::Path,
+    process::Command,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 use counterfoil::{
-    ClientTls, Witness,
+    ClientTls, Credentials, Ledger, Witness,
     local::{ANY_PORT, Pair, Service, program},
 };
+use counterfoil_proto::ledger::ReadFeedRequest;
 use counterfoil_tlog::GoalKey;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SanType};
 use tempfile::TempDir;
@@ -14,6 +20,23 @@ use tonic::transport::{Channel, Endpoint};
 
 const SECURED: &str = "tls-cert = 'ledger.pem'\ntls-key = 'ledger.key'\ntls-client-ca = 'ca.pem'\n\
     [[workload]]\nid = 'spiffe://example.org/reviewer'\nroles = ['writer']\ngroup = 'load'\n";
+
+/// How often the judge is asked whether it has caught up, and for how long it may make no headway.
+const POLL: Duration = Duration::from_millis(50);
+const STALL: Duration = Duration::from_secs(120);
+
+/// How far the judge is behind.
+#[derive(Clone, Copy)]
+pub struct Lag {
+    pub heads: u64,
+    pub seconds: u64,
+}
+
+impl Lag {
+    pub fn worse(self, other: Self) -> Self {
+        Self { heads: self.heads.max(other.heads), seconds: self.seconds.max(other.seconds) }
+    }
+}
 
 pub struct Rig {
     pub ledger: Service,
@@ -33,6 +56,32 @@ impl Rig {
         let scratch = scratch(dir)?;
         let pair = Pair::prepare(scratch.path())?;
         let (ledger, witness) = pair.start(ANY_PORT, ANY_PORT)?;
+        Ok(Self { ledger, witness, pair, tls: ClientTls::default(), bucket: None, _scratch: scratch })
+    }
+
+    /// The same with the two services in the folder `programs`. These cannot be started again.
+    pub fn start_other(dir: &Path, programs: &Path) -> Result<Self> {
+        let scratch = scratch(dir)?;
+        let init = |service: &str, flag: &str| {
+            let (program, data) = (programs.join(format!("counterfoil-{service}")), scratch.path().join(service));
+            let output =
+                Command::new(&program).arg("init").arg(data).args([flag, &format!("localhost/{service}")]).output();
+            let output = output.with_context(|| format!("cannot run {}", program.display()))?;
+            ensure!(output.status.success(), "{}: {}", program.display(), String::from_utf8_lossy(&output.stderr));
+            Ok(String::from_utf8(output.stdout)?.lines().map(str::to_owned).collect::<Vec<_>>())
+        };
+        let pair = Pair {
+            dir: scratch.path().to_owned(),
+            ledger_key: init("ledger", "--origin")?.pop().context("the ledger has no key")?,
+            witness_keys: init("witness", "--name")?.try_into().ok().context("the witness needs two keys")?,
+        };
+        let start = |program: &str, own: Command| {
+            Service::start(Command::new(programs.join(program)).args(own.get_args()).env("RUST_LOG", "warn"))
+        };
+        let witness = start("counterfoil-witness", pair.witness(ANY_PORT))?;
+        let (ledger_key, witness_key, url) = (&pair.ledger_key, &pair.witness_keys[1], &witness.url);
+        fs::write(pair.policy(), format!("log {ledger_key}\nwitness local {witness_key} {url}\nquorum local\n"))?;
+        let ledger = start("counterfoil-ledger", pair.ledger(ANY_PORT))?;
         Ok(Self { ledger, witness, pair, tls: ClientTls::default(), bucket: None, _scratch: scratch })
     }
 
@@ -91,6 +140,42 @@ impl Rig {
     /// A connection of its own to the ledger.
     pub async fn connect(&self) -> Result<Channel> {
         Ok(self.tls.connect(&Endpoint::from_shared(self.ledger.url.clone())?).await?)
+    }
+
+    pub async fn client(&self) -> Result<Ledger> {
+        Ok(Ledger::connect(&self.ledger.url, Credentials::new(self.tls.clone())).await?)
+    }
+
+    /// As the ledger's metrics give it. `None` for a ledger that does not judge.
+    pub async fn lag(&self) -> Result<Option<Lag>> {
+        let answer = self.tls.http().build()?.get(format!("{}/metrics", self.ledger.url)).send().await?;
+        let metrics = answer.error_for_status()?.text().await?;
+        let gauge = |name: &str| metrics.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok());
+        let both = gauge("counterfoil_ledger_judge_lag_heads").zip(gauge("counterfoil_ledger_judge_lag_seconds"));
+        Ok(both.map(|(heads, seconds)| Lag { heads, seconds }))
+    }
+
+    /// Waits until the judge has followed every head, and returns how long that took.
+    pub async fn until_judged(&self) -> Result<Duration> {
+        let (started, mut least) = (Instant::now(), (u64::MAX, Instant::now()));
+        while let heads @ 1.. = self.lag().await?.context("the ledger does not judge")?.heads {
+            least = if heads < least.0 { (heads, Instant::now()) } else { least };
+            ensure!(least.1.elapsed() < STALL, "the judge stays {heads} heads behind");
+            tokio::time::sleep(POLL).await;
+        }
+        Ok(started.elapsed())
+    }
+
+    /// How many alerts the feed has.
+    pub async fn alerts(&self) -> Result<u64> {
+        let (mut rpc, mut after, mut alerts) = (self.client().await?.rpc(), String::new(), 0);
+        loop {
+            let page = rpc.read_feed(ReadFeedRequest { after, page_size: 1000, wait: None }).await?.into_inner();
+            (after, alerts) = (page.cursor, alerts + page.alerts.len() as u64);
+            if page.caught_up {
+                return Ok(alerts);
+            }
+        }
     }
 
     pub fn witness(&self) -> Result<Witness> {
