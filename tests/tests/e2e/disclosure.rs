@@ -32,7 +32,7 @@ fn a_dry_run_and_a_refused_choice_record_nothing() {
         &said,
         &["#2 call of bank.debit by left", r#"| {"amount":11}"#, r"| \u{1b}[2J  #9 forged", "scan: WITHHELD"],
     );
-    assert!(!said.contains(":22"));
+    assert!(!said.contains(r#""amount":22"#));
     extract("--dry-run --field scan").says(0, r"| a\xff");
     for flags in
         ["-o out.zip --field arguments,typo", "--dry-run --field typo", "-o out.zip --branch right --field scan"]
