@@ -27,6 +27,13 @@ pub fn open(path: &Path) -> Result<Box<dyn BufRead>> {
     Ok(Box::new(BufReader::with_capacity(1 << 16, file)))
 }
 
+/// What `parse` makes of the file of settings at `path`.
+pub fn settings<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T> {
+    let file = open(path)?;
+    let read = || parse(&counterfoil_text::read(file, counterfoil_text::SETTINGS_BYTES)?).map_err(anyhow::Error::msg);
+    read().with_context(|| path.display().to_string())
+}
+
 /// Gives `each` the lines that are not blank, with their numbers. One of more than `limit` bytes is passed over, and
 /// `each` is told so. One that is past [`PIECE_BYTES`] may never end, and stops the reading.
 pub fn lines(

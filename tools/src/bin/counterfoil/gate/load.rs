@@ -157,12 +157,7 @@ impl Goal {
 
 /// The scopes in the TOML file at `path`, by agent name.
 pub(super) fn scopes(path: &Path) -> Result<BTreeMap<String, Scope>> {
-    let file = input::open(path)?;
-    let read = || {
-        let text = counterfoil_text::read(file, counterfoil_text::SETTINGS_BYTES)?;
-        counterfoil_traces::scopes::from_toml(&text).map_err(anyhow::Error::msg)
-    };
-    read().with_context(|| path.display().to_string())
+    input::settings(path, counterfoil_traces::scopes::from_toml)
 }
 
 /// Refuses what a ledger that does not authenticate would refuse of one event.
