@@ -13,8 +13,9 @@ use counterfoil_proto::{
     event::Event,
     ledger::{
         Ack, AppendRequest, AuthorizeRequest, AuthorizeResponse, Change, Charge, Flight, GetInFlightRequest,
-        GetReceiptRequest, GetTreeRequest, GetTreeResponse, GetUndoPlanRequest, Hold, ListHoldsRequest, Refusal, Wait,
-        WatchRequest, WatchResponse, ledger_service_client::LedgerServiceClient, watch_response::Notice,
+        GetLimitsRequest, GetLimitsResponse, GetReceiptRequest, GetTreeRequest, GetTreeResponse, GetUndoPlanRequest,
+        Goal, Hold, ListGoalsRequest, ListHoldsRequest, Refusal, Wait, WatchRequest, WatchResponse,
+        ledger_service_client::LedgerServiceClient, watch_response::Notice,
     },
 };
 use counterfoil_record::{limits, too_large, validate};
@@ -285,6 +286,25 @@ impl Ledger {
             .await
             .map_err(|status| self.blame(status))?;
         parts.into_inner().map_ok(|part| part.work).try_concat().await.map_err(|status| self.blame(status))
+    }
+
+    /// The ceilings, bans and prices that are in force.
+    pub async fn limits(&self) -> Result<GetLimitsResponse, Error> {
+        Ok(self.rpc().get_limits(GetLimitsRequest {}).await.map_err(|status| self.blame(status))?.into_inner())
+    }
+
+    /// The goals that fit `request`, from all its pages.
+    #[doc(hidden)]
+    pub async fn all_goals(&self, request: ListGoalsRequest) -> Result<Vec<Goal>, Error> {
+        let (mut goals, mut request) = (Vec::new(), ListGoalsRequest { page_size: 1000, ..request });
+        loop {
+            let page = self.rpc().list_goals(request.clone()).await?.into_inner();
+            goals.extend(page.goals);
+            if page.next_page_token.is_empty() {
+                return Ok(goals);
+            }
+            request.page_token = page.next_page_token;
+        }
     }
 
     /// Every legal hold and incident that has not been lifted.
