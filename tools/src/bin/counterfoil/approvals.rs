@@ -6,7 +6,9 @@ use anyhow::Result;
 use counterfoil::{Error, Ledger};
 use counterfoil_proto::{
     event::{Content, Decision, content::Value},
-    ledger::{AnswerRequest, HeldRequest, ListEventsRequest, ListHeldRequestsRequest, held_request::Action},
+    ledger::{
+        AnswerRequest, AnswerResponse, HeldRequest, ListEventsRequest, ListHeldRequestsRequest, held_request::Action,
+    },
 };
 use counterfoil_views::scope_in_words;
 
@@ -90,7 +92,18 @@ async fn describe(ledger: &Ledger, held: &HeldRequest) -> Result<Vec<String>> {
         format!("goal {}, request {}", held.goal, request.id),
         format!("  {} asks {wish}{worst}.", held.path.join(" → ")),
     ];
-    lines.push(format!("  {} may answer until {lapses}.", held.approvers.join(" or ")));
+    lines.extend((!held.reason.is_empty()).then(|| format!("  {}", held.reason)));
+    if let Some(people) = held.people.filter(|people| *people > 1) {
+        let so_far = match &held.approved_by[..] {
+            [] => "Nobody has yet".into(),
+            [one] => format!("So far {one} has"),
+            several => format!("So far {} have", several.join(" and ")),
+        };
+        lines.push(format!("  {people} different people must approve. {so_far}."));
+    }
+    let awaited: Vec<&str> =
+        held.approvers.iter().filter(|it| !held.approved_by.contains(it)).map(String::as_str).collect();
+    lines.push(format!("  {} may answer until {lapses}.", awaited.join(" or ")));
     lines.extend(scope.iter().flat_map(scope_in_words).map(|(label, limit)| format!("  {label}: {limit}")));
     lines.extend(entry.content.iter().map(input));
     Ok(lines.iter().map(|line| plain(line)).collect())
@@ -123,14 +136,17 @@ pub async fn answer(args: AnswerArgs, decision: Decision, options: &Options) -> 
         decision: decision.into(),
         reason: reason.unwrap_or_default(),
     };
-    let event = options.ledger().await?.rpc().answer(answer).await.map_err(Error::from)?.into_inner().event;
+    let AnswerResponse { event, outstanding } =
+        options.ledger().await?.rpc().answer(answer).await.map_err(Error::from)?.into_inner();
     if json {
-        json_line(&mut std::io::stdout(), &serde_json::json!({"event": event}))?;
+        json_line(&mut std::io::stdout(), &serde_json::json!({"event": event, "outstanding": outstanding}))?;
         return Ok(Verdict::Fine);
     }
-    let (verb, next) = match decision {
-        Decision::Allowed => ("Approved", " It can go ahead once its runtime asks again."),
-        _ => ("Rejected", ""),
+    let (verb, next) = match (decision, outstanding) {
+        (Decision::Allowed, 0) => ("Approved", " It can go ahead once its runtime asks again.".into()),
+        (Decision::Allowed, 1) => ("Approved", " It stays held until one more person approves.".into()),
+        (Decision::Allowed, more) => ("Approved", format!(" It stays held until {more} more people approve.")),
+        _ => ("Rejected", String::new()),
     };
     writeln!(std::io::stdout(), "{verb}, in event #{}.{next}", event.unwrap_or_default().index)?;
     Ok(Verdict::Fine)

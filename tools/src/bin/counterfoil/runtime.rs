@@ -21,7 +21,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct AuthorizeArgs {
-    /// Handovers and tool calls as JSON Lines, or - for standard input
+    /// Handovers, tool calls and model calls as JSON Lines, or - for standard input
     file: PathBuf,
     /// If a request is held, wait until it is answered or lapses
     #[arg(long)]
@@ -70,7 +70,10 @@ pub async fn authorize(args: AuthorizeArgs, options: &Options) -> Result<Verdict
         let detail = match (decided.decision(), &decided.worst_case) {
             (Decision::Allowed, Some(money)) => format!(", with {money} reserved"),
             (Decision::Allowed, None) => String::new(),
-            (Decision::Held, _) => format!(" for {}: {}", decided.approvers.join(" or "), decided.reason),
+            (Decision::Held, _) => match decided.people {
+                Some(people @ 2..) => format!(" for {people} of {}: {}", decided.approvers.join(", "), decided.reason),
+                _ => format!(" for {}: {}", decided.approvers.join(" or "), decided.reason),
+            },
             _ => format!(" ({}): {}", decided.rule, decided.reason),
         };
         writeln!(out, "{}", plain(&format!("{}: {}{detail}", event.id, word(decided.decision()))))?;

@@ -33,6 +33,9 @@ fn is_same_question(rule: &str, judged: &Judged, by_default: &Judged) -> bool {
         let read = |scope: Scope| match rule.parse() {
             Ok(Rule::OutsideIntent) => Scope { intent: scope.intent, ..Scope::default() },
             Ok(Rule::BudgetRetry) => Scope { budget: scope.budget, ..Scope::default() },
+            Ok(Rule::Unapproved) => {
+                Scope { approvals: scope.approvals, approval_people: scope.approval_people, ..Scope::default() }
+            }
             _ => Scope::default(),
         };
         scopes.map(read).collect()
