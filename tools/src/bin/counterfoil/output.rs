@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use counterfoil_proto::{Timestamp, event::Money};
 pub use counterfoil_record::text::{count, plain, word};
 use serde::Serialize;
 use tempfile::TempPath;
@@ -31,6 +32,16 @@ pub fn table<const N: usize>(
 pub fn time(seconds: u64) -> String {
     let time = i64::try_from(seconds).ok().and_then(|seconds| jiff::Timestamp::from_second(seconds).ok());
     time.map_or_else(|| format!("{seconds} s after 1970"), |time| time.to_string())
+}
+
+/// The same for a message's time, to the second.
+pub fn moment(at: Option<Timestamp>) -> String {
+    time(at.unwrap_or_default().seconds.unsigned_abs())
+}
+
+/// Amounts in several currencies, or a dash for none.
+pub fn money(amounts: &[Money]) -> String {
+    if amounts.is_empty() { "-".into() } else { amounts.iter().map(Money::to_string).collect::<Vec<_>>().join(" + ") }
 }
 
 pub fn stdout() -> impl Write {

@@ -1,14 +1,17 @@
 //! The receipt, the undo plan and what was in flight, for a terminal.
 
-use std::io::{Result, Write};
+use std::{
+    collections::BTreeSet,
+    io::{Result, Write},
+};
 
 use counterfoil_proto::{
-    event::{Money, Outcome},
+    event::Outcome,
     ledger::{Amount, Change, Charge, Flight, Reaction, Reference, charge},
 };
-use counterfoil_views::{Caption, amount, reaction, reversal_heading, work_in_flight};
+use counterfoil_views::{Caption, amount, price_in_words, reaction, reversal_heading, work_in_flight};
 
-use crate::output::{plain, table, word};
+use crate::output::{money, plain, table, word};
 
 /// Deeper lines are not indented further.
 const INDENTED_DEPTH: u32 = 24;
@@ -23,7 +26,6 @@ fn or_dash(text: String) -> String {
 
 pub fn receipt(out: &mut impl Write, lines: &[Charge]) -> Result<()> {
     let cost = |cost: &Option<Amount>| or_dash(amount(cost.as_ref()));
-    let money = |money: &[Money]| or_dash(money.iter().map(Money::to_string).collect::<Vec<_>>().join(" + "));
     let row = |line: &Charge| {
         let work = match &line.work {
             Some(charge::Work::Agent(agent)) if line.depth > 0 => format!("→ {agent}"),
@@ -43,6 +45,11 @@ pub fn receipt(out: &mut impl Write, lines: &[Charge]) -> Result<()> {
         ]
     };
     table(out, ["", "WORK", "OWN", "DOWNSTREAM", "TOTAL", "RESERVED", "RELEASED", ""], lines.iter().map(row))?;
+    let prices = lines.iter().flat_map(|line| &line.prices).map(|it| (&it.model, it.version, price_in_words(it)));
+    for (at, (model, version, price)) in prices.collect::<BTreeSet<_>>().into_iter().enumerate() {
+        let heading = if at == 0 { "\nTokens were counted at these prices:\n" } else { "" };
+        writeln!(out, "{heading}  {}", plain(&format!("{model}: {price} (version {version})")))?;
+    }
     match lines.first().map_or(&[][..], |top| &top.outstanding) {
         [] => writeln!(out, "\nNo reservation remains."),
         outstanding => writeln!(out, "\nStill reserved: {}.", plain(&money(outstanding))),
@@ -91,7 +98,10 @@ pub fn in_flight(out: &mut impl Write, work: &[Flight]) -> Result<()> {
         };
         let late =
             if flight.reported_late && flight.reaction() != Reaction::Confirmed { "; reported late" } else { "" };
-        [position(flight.event.as_ref()), flight.agent.clone(), work_in_flight(flight), format!("{state}{late}")]
+        // Only a person's word ends work that has reported no end.
+        let is_settled = !flight.running && flight.event.as_ref().is_some_and(|event| event.end_time.is_none());
+        let state = format!("{state}{late}{}", if is_settled { "; settled" } else { "" });
+        [position(flight.event.as_ref()), flight.agent.clone(), work_in_flight(flight), state]
     };
     table(out, ["", "AGENT", "WORK", "STATE"], work.iter().map(row))
 }

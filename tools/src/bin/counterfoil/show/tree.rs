@@ -6,7 +6,7 @@ use counterfoil_proto::{
     event::{Decision, Grant, Names, Outcome, Scope},
     ledger::{Branch, Call, Node, node::Kind},
 };
-use counterfoil_views::{Caption, Rails, agent_name, amount, reaction};
+use counterfoil_views::{Caption, Rails, agent_name, amount, reaction, scope_in_words};
 
 use crate::output::{count, plain, word};
 
@@ -15,6 +15,7 @@ const DRAWN_DEPTH: usize = 24;
 
 /// `late` has the indexes of the work that met a stop and was reported late.
 pub(super) fn draw(out: &mut impl Write, nodes: &[Node], late: &HashSet<u32>) -> std::io::Result<()> {
+    let settled: HashSet<u32> = nodes.iter().filter_map(settled_work).collect();
     for (node, rails) in
         nodes.iter().zip(Rails::of(nodes.iter().map(|node| (node.depth as usize).min(DRAWN_DEPTH + 1))))
     {
@@ -30,10 +31,16 @@ pub(super) fn draw(out: &mut impl Write, nodes: &[Node], late: &HashSet<u32>) ->
         let index = node.event.as_ref().map(|event| format!("  #{}", event.index)).unwrap_or_default();
         let is_late = node.event.as_ref().is_some_and(|event| late.contains(&event.index));
         let met = node.reaction.map(|_| format!("  [{}]", reaction(node.reaction(), is_late))).unwrap_or_default();
+        let is_settled = node.event.as_ref().is_some_and(|event| settled.contains(&event.index));
+        let met = if is_settled { format!("{met}  [settled]") } else { met };
         let broken: String = node.findings.iter().map(|name| format!("  !! {name}")).collect();
         writeln!(out, "{margin}{fork}{deep}{}", plain(&format!("{}{index}{met}{broken}", describe(node))))?;
     }
     Ok(())
+}
+
+fn settled_work(node: &Node) -> Option<u32> {
+    if let Some(Kind::Settlement(settlement)) = &node.kind { Some(settlement.work) } else { None }
 }
 
 fn describe(node: &Node) -> String {
@@ -41,6 +48,7 @@ fn describe(node: &Node) -> String {
     match &node.kind {
         Some(Kind::Branch(branch)) => describe_branch(branch, node.depth > 0, other_names),
         Some(Kind::Call(call)) => describe_call(call, other_names),
+        Some(Kind::ModelCall(call)) => format!("model call to {}", describe_call(call, other_names)),
         Some(Kind::Message(message)) => format!("message to {}", message.to.as_ref().map_or("", |to| &to.name)),
         _ => title,
     }
@@ -113,6 +121,10 @@ fn describe_scope(scope: &Scope) -> Vec<String> {
     }
     let approvers = rest.approvers.take().map(|people| format!(" by {}", list(&people))).unwrap_or_default();
     notes.extend(rest.approval_threshold.take().map(|above| format!("approval{approvers} above {above}")));
+    let rules = Scope { approvals: rest.approvals.take(), ..Scope::default() };
+    notes.extend(scope_in_words(&rules).into_iter().map(|(_, rules)| format!("approval{approvers} for {rules}")));
+    let people = rest.approval_people.take().filter(|people| *people > 1);
+    notes.extend(people.map(|people| format!("{people} people for each approval")));
     notes.extend(rest.depth.take().map(|depth| format!("depth {depth}")));
     rest.budget.take_if(|budget| *budget == Default::default());
     notes.extend((rest != Scope::default()).then(|| "more limits in --json".into()));
