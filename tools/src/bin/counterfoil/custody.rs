@@ -8,7 +8,7 @@ use counterfoil::Error;
 use counterfoil_proto::ledger::{EraseRequest, EraseResponse, Hold, LiftHoldRequest, PlaceHoldRequest};
 
 use crate::{
-    Verdict, content,
+    Verdict, ban, content,
     options::Options,
     output::{self, count, json_line, plain, table},
     person::Person,
@@ -18,12 +18,12 @@ use crate::{
 pub struct Order {
     /// Why. It is recorded as content
     #[arg(long, value_name = "TEXT")]
-    reason: String,
+    pub reason: String,
     #[command(flatten)]
-    person: Person,
+    pub person: Person,
     /// Print JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 // No value may be empty. An unset variable in a script would otherwise widen the erasure.
@@ -105,13 +105,16 @@ pub async fn hold(args: HoldArgs, options: &Options) -> Result<Verdict> {
 
 #[derive(clap::Args)]
 pub struct LiftArgs {
-    /// The id of the hold or the incident, as `holds` shows it
+    /// The id of the hold, the incident or the ban, as `holds` or `bans` shows it
     id: String,
     #[command(flatten)]
     order: Order,
 }
 
 pub async fn lift(args: LiftArgs, options: &Options) -> Result<Verdict> {
+    if args.id.starts_with(ban::ID_PREFIX) {
+        return ban::lift(args.id, args.order, options).await;
+    }
     let LiftArgs { id, order: Order { reason, person, json } } = args;
     let request = LiftHoldRequest { id, by: person.id(options), reason };
     let lifted = options.ledger().await?.rpc().lift_hold(request).await.map_err(Error::from)?.into_inner();

@@ -17,7 +17,7 @@ use crate::{
     show::readings,
 };
 
-const LOOK_AGAIN: Duration = Duration::from_millis(200);
+pub const LOOK_AGAIN: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -86,16 +86,16 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
 
 /// What became of the work that the stop met.
 #[derive(Default)]
-struct Tally {
-    confirmed: usize,
-    running: usize,
+pub struct Tally {
+    pub confirmed: usize,
+    pub running: usize,
     overdue: usize,
     defied: usize,
     doubted: usize,
 }
 
 impl Tally {
-    fn of(work: &[Flight]) -> Self {
+    pub fn of<'a>(work: impl IntoIterator<Item = &'a Flight>) -> Self {
         let mut tally = Self::default();
         for flight in work {
             tally.running += usize::from(flight.running);
@@ -110,7 +110,7 @@ impl Tally {
         tally
     }
 
-    fn summary(&self) -> String {
+    pub fn summary(&self) -> String {
         let Self { confirmed, running, overdue, defied, doubted } = self;
         let rest =
             [("Ended only after it", overdue), ("Began after it", defied), ("Reported too late to tell", doubted)];
