@@ -1,6 +1,8 @@
 //! `counterfoil`: send events to a ledger, read and judge them, oversee agents, and prove what they did.
 
 mod approvals;
+mod ban;
+mod ceilings;
 mod consistency;
 mod content;
 mod custody;
@@ -11,19 +13,23 @@ mod export;
 mod extract;
 mod gate;
 mod goals;
+mod history;
 mod import;
 mod incident;
 mod input;
+mod mandate;
 mod monitor;
 mod options;
 mod output;
 mod person;
 mod policy;
+mod prices;
 mod prove;
 mod proxy;
 mod report;
 mod runtime;
 mod send;
+mod settle;
 mod show;
 mod status;
 mod stop;
@@ -92,7 +98,7 @@ enum Command {
     /// Judge goals from files or from the ledger, and exit with 1 on a finding
     #[command(after_help = "Example:\n  counterfoil gate traces.jsonl --scopes scopes.toml")]
     Gate(gate::Args),
-    /// Ask whether handovers or tool calls may go ahead, and exit with 1 unless all may
+    /// Ask whether handovers, tool calls or model calls may go ahead, and exit with 1 unless all may
     #[command(after_help = "Example:\n  counterfoil authorize examples/pipeline/handover.jsonl")]
     Authorize(runtime::AuthorizeArgs),
     /// List the requests that wait for a person
@@ -107,6 +113,26 @@ enum Command {
     /// Stop a goal or a branch, and exit with 1 if anything still runs after the grace period
     #[command(after_help = "Example:\n  counterfoil stop refund-1 --branch clerk --reason 'took money'")]
     Stop(stop::Args),
+    /// Declare that work which never reported its end runs no longer, and free what it reserved
+    #[command(after_help = "Example:\n  counterfoil settle refund-1 '#4' --cost '0 EUR' --reason 'its worker crashed'")]
+    Settle(settle::Args),
+    /// Show the budgets that several goals share, what is spent and reserved, and by which goals
+    #[command(after_help = "Example:\n  counterfoil mandate payroll --json")]
+    Mandate(mandate::Args),
+    /// Set or show the most that agents may ever be granted, whatever their scopes say
+    #[command(subcommand)]
+    #[command(after_help = "Example:\n  counterfoil ceilings set examples/limits/ceilings.toml")]
+    Ceilings(ceilings::Command),
+    /// Set or show the prices at which models' tokens count as money
+    #[command(subcommand)]
+    #[command(after_help = "Example:\n  counterfoil prices set examples/limits/prices.toml")]
+    Prices(prices::Command),
+    /// Stop an agent in every goal and deny it new work, and exit with 1 unless all its work confirms in time
+    #[command(after_help = "Example:\n  counterfoil ban clerk --agent-version 2.1 --reason 'takes money'")]
+    Ban(ban::Args),
+    /// List the bans that are in force
+    #[command(after_help = "Example:\n  counterfoil bans --json")]
+    Bans(custody::ListArgs),
     /// Print stops and answers as JSON Lines as they happen, until Ctrl-C
     #[command(after_help = "Example:\n  counterfoil watch refund-1")]
     Watch(runtime::WatchArgs),
@@ -144,7 +170,7 @@ enum Command {
     /// List the legal holds and incidents that keep content
     #[command(after_help = "Example:\n  counterfoil holds --json")]
     Holds(custody::ListArgs),
-    /// Lift a legal hold, or close an incident
+    /// Lift a legal hold or a ban, or close an incident
     #[command(after_help = "Example:\n  counterfoil lift hold-20261225-1a2b3c4d --reason 'settled'")]
     Lift(custody::LiftArgs),
     /// Get from a witness the policy by which to verify a ledger: its key and the ledger's
@@ -219,6 +245,12 @@ async fn run(command: Command, options: &Options) -> Result<Verdict> {
         Command::Approve(args) => approvals::answer(args, Decision::Allowed, options).await,
         Command::Reject(args) => approvals::answer(args, Decision::Denied, options).await,
         Command::Stop(args) => stop::run(args, options).await,
+        Command::Settle(args) => settle::run(args, options).await,
+        Command::Mandate(args) => mandate::run(args, options).await,
+        Command::Ceilings(command) => ceilings::run(command, options).await,
+        Command::Prices(command) => prices::run(command, options).await,
+        Command::Ban(args) => ban::run(args, options).await,
+        Command::Bans(args) => ban::list(args, options).await,
         Command::Watch(args) => runtime::watch(args, options).await,
         Command::Events(args) => events::run(args, options).await,
         Command::Prove(args) => prove::run(args, options).await,
