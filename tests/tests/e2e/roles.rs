@@ -56,6 +56,15 @@ const EXPECTED: &[(&str, &[&str], &str)] = &[
     ("ListHolds", &["GET /v1/holds", "GET /incidents", "GET /incidents/{id}"], READERS),
     ("Answer", &["POST /v1/goals/{goal}/answer", "POST /goals/{goal}/answer"], "overseer admin"),
     ("Stop", &["POST /v1/goals/{goal}/stop", "POST /goals/{goal}/stop"], "overseer admin robot"),
+    ("Settle", &["POST /v1/goals/{goal}/settle"], "overseer admin"),
+    ("Ban", &["POST /v1/bans"], "overseer admin robot"),
+    ("LiftBan", &["POST /v1/bans/{id}/lift"], "overseer admin"),
+    ("SetCeilings", &["POST /v1/ceilings"], "admin"),
+    ("SetPrices", &["POST /v1/prices"], "admin"),
+    ("GetLimits", &["GET /v1/limits"], READERS),
+    ("GetMandate", &["GET /v1/mandates/{mandate}"], READERS),
+    ("ReadFeed", &["GET /v1/feed"], READERS),
+    ("GetOverview", &["GET /v1/overview"], READERS),
     ("Erase", &["POST /v1/erase"], CUSTODIANS),
     ("PlaceHold", &["POST /v1/holds"], CUSTODIANS),
     ("LiftHold", &["POST /v1/holds/{id}/lift"], CUSTODIANS),
@@ -95,6 +104,12 @@ const WITHOUT_GOALS: &[&str] = &[
     "ExportMetrics",
     "Authorize",
     "GET /v1/consistency/{old_size}/{new_size}",
+    // `ceilings.rs` tries these five with a limited role.
+    "Ban",
+    "LiftBan",
+    "SetCeilings",
+    "SetPrices",
+    "GetOverview",
     "GetStatus",
     "ListWitnesses",
     "ServerReflectionInfo",
@@ -249,7 +264,7 @@ impl Target<'_> {
     fn values(self) -> Value {
         let Self { goal, id } = self;
         json!({
-            "goal": goal, "goals": [goal], "id": id, "subject": "ann", "request": "pay",
+            "goal": goal, "goals": [goal], "mandate": goal, "id": id, "subject": "ann", "request": "pay",
             "decision": 1, "reason": "a walk", "incident_file": incident_file("a walk", ""), "new_size": 1,
         })
     }
@@ -368,6 +383,13 @@ fn a_role_that_is_limited_to_a_group_sees_and_touches_nothing_of_another() {
         let goals = secured.json(&tenants.root, "GET /v1/goals?text=theirs", Value::Null);
         Vec::from_iter(goals["goals"].as_array().unwrap().iter().map(|goal| goal["events"].clone()))
     };
+    for group in ["ours", "theirs"] {
+        let agent = format!("{group}-agent");
+        secured.json(&tenants.root, "POST /v1/ceilings", json!({"group": group, "items": [{"agent": agent}]}));
+        secured.json(&tenants.root, "POST /v1/bans", json!({"group": group, "agent": agent, "reason": "a walk"}));
+        let feed = || secured.json(&tenants.root, "GET /v1/feed", Value::Null).to_string();
+        eventually("the feed tells of the group", || feed().contains(&format!("{group}-goal")));
+    }
     let before = sizes();
     for who in [token.clone(), As::Workload("tenant"), tenants.person(json!(["/ours"]))] {
         let walker = walker(who);
@@ -387,8 +409,12 @@ fn a_role_that_is_limited_to_a_group_sees_and_touches_nothing_of_another() {
             for (goal, id) in targets {
                 let (status, said) = walker.ask(rpc, call, Target { goal, id });
                 assert_eq!((status, tenants.leak(&said)), (absent.0, None), "{call}: {said}");
-                // This page lists the caller's own holds, with how long ago they were placed.
-                assert!(call == "GET /incidents" || said == absent.1, "{call}: {said}\n{}", absent.1);
+                // This page lists the caller's own holds, with how long ago they were placed, and the feed grows by itself.
+                assert!(
+                    call == "GET /incidents" || rpc == "ReadFeed" || said == absent.1,
+                    "{call}: {said}\n{}",
+                    absent.1
+                );
             }
         }
     }

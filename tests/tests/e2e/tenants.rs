@@ -47,10 +47,10 @@ impl Secured {
         placed["hold"]["id"].as_str().unwrap().into()
     }
 
-    /// Opens `goal`, with a request that waits for `user-17`.
+    /// Opens `goal` under a mandate of the same name, with a request that waits for `user-17`.
     pub fn open_with_request(&self, writer: &As, goal: &str) {
         let euros = |amount: u32| json!({"micros": amount * 1_000_000, "currency": "EUR"});
-        let opened = json!({"person": "user-17", "agent": {"name": "desk"}, "stoppers": ["user-17"], "scope": {"approval_threshold": euros(1)}});
+        let opened = json!({"person": "user-17", "agent": {"name": "desk"}, "stoppers": ["user-17"], "mandate": goal, "scope": {"approval_threshold": euros(1)}});
         let about =
             json!({"goal": goal, "subjects": ["ann"], "content": {"task": format!("{goal} task")}, "opened": opened});
         self.send(writer, "append", &[("open", "", about)]).says(0, "");
