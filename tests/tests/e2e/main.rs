@@ -3,9 +3,12 @@
 #![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
 mod append;
+mod approvals;
 mod authorize;
 mod backup;
+mod bans;
 mod bucket;
+mod ceilings;
 mod check;
 mod client;
 mod clocks;
@@ -30,6 +33,7 @@ mod incidents;
 mod input;
 mod laws;
 mod limits;
+mod mandates;
 mod manual;
 mod monitor;
 mod otlp;
@@ -38,6 +42,7 @@ mod overtaken;
 mod peers;
 mod pinned;
 mod planting;
+mod prices;
 mod quorum;
 mod quotes;
 mod reading;
