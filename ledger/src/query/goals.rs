@@ -28,7 +28,7 @@ use crate::{
 const LOOKS: [u32; 3] = [1, 32, 4096];
 
 fn is_plain(event: Event) -> bool {
-    matches!(event.kind, Some(Kind::Limits(_) | Kind::Directive(_))) || is_plain_span(&event)
+    matches!(event.kind, Some(Kind::Limits(_) | Kind::Directive(_) | Kind::Disclosed(_))) || is_plain_span(&event)
 }
 
 fn is_plain_trace(forest: &Forest, tree_id: u64, events: u32) -> Result<bool, Error> {
