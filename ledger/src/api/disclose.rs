@@ -4,7 +4,7 @@
 use bytes::Bytes;
 use counterfoil_forest::{Goal, page_size};
 use counterfoil_proto::{
-    event::{Disclosed, Entry},
+    event::{Disclosed, Entry, event::Kind},
     ledger::{field_content::Value, *},
 };
 use futures_util::{Stream, TryStreamExt};
@@ -16,6 +16,18 @@ use crate::{custody::Named, query::shows_content};
 
 /// One `disclosed` event lists so many, which keeps its record under the limit.
 const EVENTS_IN_ONE_RECORD: usize = 20_000;
+
+/// Who gave the order that `entry` records, if all its content is that person's reason. Only the ledger writes these kinds.
+fn reason_giver(entry: &Entry) -> Option<&str> {
+    let by = match entry.event.as_ref()?.kind.as_ref()? {
+        Kind::Stopped(stop) => &stop.by,
+        Kind::Answered(approval) => &approval.by,
+        Kind::Settled(settled) => &settled.by,
+        Kind::Directive(directive) => &directive.by,
+        _ => return None,
+    };
+    (!by.is_empty() && matches!(&entry.content[..], [field] if field.name == "reason")).then_some(by.as_str())
+}
 
 impl Call {
     /// The answer to `GetTree`, as this caller may know it.
@@ -80,7 +92,24 @@ impl Call {
         if is_wanted && !sees_all && self.caller.sees_held_input() {
             page.entries = self.reader.with_held_input(goal.clone(), page.entries).await?;
         }
+        if is_wanted && !sees_all {
+            self.add_own_reasons(&goal, &mut page.entries).await?;
+        }
         Ok((goal, page))
+    }
+
+    /// Gives the caller back the reasons that it wrote itself, as many as make a page.
+    async fn add_own_reasons(&self, goal: &Goal, entries: &mut [Entry]) -> Result<(), Status> {
+        let caller = self.caller.by(String::new())?;
+        let own: Vec<&mut Entry> = entries.iter_mut().filter(|entry| reason_giver(entry) == Some(&caller)).collect();
+        if own.is_empty() {
+            return Ok(());
+        }
+        let indexes = own.iter().map(|entry| entry.index()).collect();
+        let request = ListEventsRequest { goal: goal.key.exact(), indexes, ..Default::default() };
+        let (_, whole) = self.reader.list_events(request).await?;
+        own.into_iter().zip(whole.entries).for_each(|(entry, whole)| *entry = whole);
+        Ok(())
     }
 
     async fn record_entries(&self, goal: &Goal, entries: &[Entry]) -> Result<(), Status> {
