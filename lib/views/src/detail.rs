@@ -3,14 +3,15 @@
 use std::collections::HashSet;
 
 use counterfoil_proto::{
-    event::{Agent, Handover, Scope, Step, event::Kind},
+    Timestamp,
+    event::{Agent, Ceiling, Handover, Price, Scope, Step, event::Kind},
     ledger::{Charge, Finding, Node, Verdict},
     time::{span_nanos, to_nanos},
 };
 use counterfoil_record::text::count;
-use counterfoil_rules::tree::Item;
+use counterfoil_rules::tree::{Item, Work};
 
-use super::{Crumb, Fold, Inside, Judged, Row, Span, outline::is_custody};
+use super::{Caption, Crumb, Fold, Inside, Judged, Row, Span, outline::is_custody};
 
 const STEPS: usize = 30;
 /// Of a node with more events than twice this, the first and the last are given.
@@ -30,8 +31,12 @@ pub struct Meter {
 pub struct Detail {
     /// As an outline has it, without what lies below.
     pub row: Row,
-    /// Set if it is a step, which has no kind as a node.
+    /// Set if it is a step, which has no kind as a node. Its cost is the one that counts.
     pub step: Option<Step>,
+    /// The price at which its tokens count, or for a branch those of its own steps.
+    pub prices: Vec<Price>,
+    /// While it runs, when it or anything in it was last seen.
+    pub last_sign: Option<Timestamp>,
     /// The branches from the root down to the one that it is, or lies in.
     pub path: Vec<Crumb>,
     /// That branch's holder.
@@ -42,6 +47,8 @@ pub struct Detail {
     pub handover: Option<Handover>,
     /// The scopes in force in that branch and in the one above it, where they are known.
     pub scopes: [Option<Scope>; 2],
+    /// The ceilings that bind new work in that branch, the outermost first.
+    pub ceilings: Vec<Ceiling>,
     /// The budgets that this branch has to itself.
     pub meters: Vec<Meter>,
     /// What it cost.
@@ -52,6 +59,12 @@ pub struct Detail {
     pub events: Vec<u32>,
     /// For a branch, the first of its own steps, each with its key.
     pub steps: Vec<(String, Step, Option<Span>)>,
+}
+
+/// The step that `item` is, with the cost that its end reports and the ledger's price gives.
+fn counted_step(item: &Item) -> Option<Step> {
+    let Work::Step(step) = &item.work else { return None };
+    Some(Step { cost: step.cost(&item.fact).filter(|_| step.course.ran()), ..item.step()?.clone() })
 }
 
 impl Judged {
@@ -67,22 +80,37 @@ impl Judged {
             let is_here = finding.events.iter().any(|event| indexes.contains(&event.index));
             finding.verdict() == Verdict::Fail && is_here && row.node.findings.contains(&finding.rule)
         });
-        let step = |item: &Item| Some((self.key(item), item.step()?.clone(), self.span(item)));
+        let step = |item: &Item| Some((self.key(item), counted_step(item)?, self.span(item)));
+        let charge = self.span(item).and_then(|_| self.whole().charge(item));
+        let price = item.fact.price.as_deref().filter(|price| price.input.is_some());
         let handed = &tree.branches()[branch].handed;
         Some(Detail {
+            last_sign: row.span.filter(|(_, ended)| ended.is_none()).map(|(began, _)| self.last_sign(item, began)),
             row,
-            step: item.step().cloned(),
+            step: counted_step(item),
+            prices: price.into_iter().chain(charge.iter().flat_map(|charge| &charge.prices)).cloned().collect(),
+            ceilings: tree.ceilings_of(branch).into_iter().cloned().collect(),
             path: self.path(branch),
             agent: handed.agent().into_owned(),
             submitter: item.fact.submitter.clone(),
             handover: item.branch().map(|_| handed.said().clone()),
             scopes: [self.scope_in(branch), tree.upward(branch).nth(1).and_then(|parent| self.scope_in(parent))],
             meters: item.branch().map(|branch| self.meters(branch)).unwrap_or_default(),
-            charge: self.span(item).and_then(|_| self.whole().charge(item)),
+            charge,
             findings,
             events: self.events_of(item),
             steps: steps().filter_map(step).take(STEPS).collect(),
         })
+    }
+
+    /// How the work that the event at `index` reports has ended, such as `cancelled`. `None` if it has not.
+    pub fn outcome(&self, index: u32) -> Option<String> {
+        let item = self.tree().items().get(self.tree().item_of(index))?;
+        if self.is_settled(item) {
+            return Some("settled".into());
+        }
+        self.span(item)?.1?;
+        Some(Caption::of(&self.whole().node(item), false).standing.map_or("ended".into(), |word| word.to_lowercase()))
     }
 
     /// What the ledger has done with the goal's content: disclosures, holds, incidents, extracts and erasures.

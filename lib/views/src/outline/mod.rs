@@ -76,6 +76,10 @@ pub struct Row {
     pub is_detached: bool,
     /// `None` if it is no work, or did not run.
     pub span: Option<Span>,
+    /// The time before that for which it was held for a person, if it was then allowed or is held still.
+    pub wait: Option<Span>,
+    /// Whether a person has settled it, and it has not reported its end. Its span then ends at its last sign of life.
+    pub is_settled: bool,
     /// The first of its agent's model calls.
     pub steps: Vec<Span>,
     /// For a branch, when a stop was given for it at the ledger.
@@ -164,8 +168,32 @@ impl Judged {
     }
 
     pub(super) fn span(&self, item: &Item) -> Option<Span> {
-        let (began, ended) = self.tree().span(item)?;
-        Some((began.time, ended.map(|ended| ended.time)))
+        let (asked, ended) = self.tree().span(item)?;
+        let began = self.wait(item).and_then(|(_, allowed)| allowed).unwrap_or(asked.time);
+        let settled = || self.is_settled(item).then(|| self.last_sign(item, began));
+        Some((began, ended.map(|ended| ended.time).or_else(settled)))
+    }
+
+    fn wait(&self, item: &Item) -> Option<Span> {
+        let course = self.tree().course(item).filter(|course| !course.approvers.is_empty())?;
+        match (course.decision(), course.span()) {
+            (Decision::Held, None) => Some((course.dated(), None)),
+            // The decision is dated by the ledger's clock, and the request and its end by the producer's.
+            (Decision::Allowed, Some((asked, ended))) => {
+                let allowed = ended.map_or(course.dated(), |ended| ended.time.min(course.dated()));
+                Some((asked.time, Some(allowed.max(asked.time))))
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_settled(&self, item: &Item) -> bool {
+        self.tree().course(item).is_some_and(|course| course.settled.is_some() && course.ended.is_none())
+    }
+
+    /// When work that `began` then, or anything in it, was last seen.
+    pub(super) fn last_sign(&self, item: &Item, began: Timestamp) -> Timestamp {
+        item.branch().map_or(began, |branch| self.totals(branch).last_seen.max(began))
     }
 
     pub(super) fn row(&self, item: &Item, depth: usize, inside: Inside, fold: Fold) -> Row {
@@ -177,6 +205,8 @@ impl Judged {
             node: Node { depth: depth as u32, ..self.whole().node(item) },
             is_detached: item.branch().is_some_and(|branch| branch > 0 && self.tree().branches()[branch].depth == 0),
             span: self.span(item),
+            wait: self.wait(item),
+            is_settled: self.is_settled(item),
             steps: steps.filter_map(|step| self.span(step)).take(STEPS).collect(),
             stopped: self.tree().stops().find(is_its_stop).and_then(|stop| stop.fact.event.time),
             inside,
@@ -190,7 +220,7 @@ impl Judged {
         walk.sums.push(sum);
         for item in reach.map(|position| self.at(position)) {
             let (span, call) = (self.span(item), item.call().filter(|_| item.carried.is_none()));
-            let is_running = span.is_some_and(|(_, ended)| ended.is_none());
+            let (is_running, wait) = (span.is_some_and(|(_, ended)| ended.is_none()), self.wait(item));
             if let Some(course) = self.tree().course(item).filter(|_| is_node(item)) {
                 *if matches!(item.work, Work::Branch(_)) { &mut sum.handovers } else { &mut sum.calls } += 1;
                 sum.running += u32::from(is_running);
@@ -200,6 +230,7 @@ impl Judged {
             sum.wrong += u32::from(has_failed || self.broken_by(item).next().is_some());
             walk.sums.push(sum);
             walk.moments.extend(span.into_iter().flat_map(|(began, ended)| [began, ended.unwrap_or(began)]));
+            walk.moments.extend(wait.map(|(asked, _)| asked));
             walk.is_running |= is_running;
         }
         walk
