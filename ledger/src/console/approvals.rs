@@ -35,12 +35,21 @@ pub(super) struct Filter {
     index: u32,
 }
 
+impl Filter {
+    /// The list for the same goal, with everyone's requests if `all` is set.
+    fn at(&self, all: &str, page: &str) -> String {
+        address("/approvals", &[("all", all), ("goal", &self.goal), ("page", page)])
+    }
+}
+
 struct Card {
     held: HeldRequest,
     index: u32,
     /// The scope that a handover asks for.
     scope: Vec<(&'static str, String)>,
     contents: Contents,
+    /// The approvers who have not answered yet.
+    awaited: Vec<String>,
     may_answer: bool,
 }
 
@@ -69,9 +78,17 @@ async fn card(call: &Call, shown: &Shown, held: HeldRequest) -> Result<Card, Sta
     let erasure = call.replica.storage.erasures();
     let key = Shown::key(&[&goal, &format!("{index} {erasure}"), &call.caller.sender.name]);
     let contents = Contents::read(call, shown, key, &held.goal, &[index]).await?;
-    let is_theirs = call.caller.person.as_ref().is_none_or(|person| held.approvers.contains(person));
+    let awaited: Vec<_> = held.approvers.iter().filter(|person| !held.approved_by.contains(person)).cloned().collect();
+    let is_theirs = call.caller.person.as_ref().is_none_or(|person| awaited.contains(person));
     let may_answer = is_theirs && call.caller.may("LedgerService/Answer");
-    Ok(Card { held, index, scope: scope.as_ref().map(scope_in_words).unwrap_or_default(), contents, may_answer })
+    Ok(Card {
+        held,
+        index,
+        scope: scope.as_ref().map(scope_in_words).unwrap_or_default(),
+        contents,
+        awaited,
+        may_answer,
+    })
 }
 
 pub(super) async fn show(call: Call, shown: Shown, Query(filter): Query<Filter>) -> Reply {
@@ -114,13 +131,19 @@ pub(super) struct Answer {
     reason: String,
     #[serde(default)]
     by: String,
+    /// The filter of the list that it was given in.
+    #[serde(default)]
+    goal: String,
+    #[serde(default)]
+    all: String,
 }
 
 pub(super) async fn answer(Visit { call, goal, .. }: Visit, Form(answer): Form<Answer>) -> Result<Redirect, Problem> {
-    let (Answer { index, decision, reason, by }, name) = (answer, short_name(&goal.goal));
+    let (Answer { index, decision, reason, by, goal: only, all }, name) = (answer, short_name(&goal.goal));
     let request = event_at(&call, &goal.key, index).await?.id;
     let answer =
         AnswerRequest { goal: exact(&goal.goal), request, by, decision: decision.into(), reason: reason.trim().into() };
     let index = call.answer(answer).await?.event.unwrap_or_default().index;
-    Ok(Redirect::to(&address("/approvals", &[("answered", &name), ("index", &index.to_string())])))
+    let place = [("all", &*all), ("goal", &only), ("answered", &name), ("index", &index.to_string())];
+    Ok(Redirect::to(&address("/approvals", &place)))
 }

@@ -3,11 +3,14 @@
 use askama::Template;
 use axum::{
     extract::{FromRequestParts, Request},
-    http::{HeaderValue, StatusCode, header::CACHE_CONTROL, request::Parts},
+    http::{HeaderValue, StatusCode, Uri, header::CACHE_CONTROL, request::Parts},
     middleware::Next,
     response::{Html, IntoResponse, Response},
 };
-use counterfoil_proto::ledger::{ListHeldRequestsRequest, Witness};
+use counterfoil_proto::{
+    ledger::{ListHeldRequestsRequest, Witness},
+    time,
+};
 use counterfoil_service::http_status;
 use counterfoil_tlog::Hash;
 use tonic::{Code, Status};
@@ -33,10 +36,25 @@ pub(super) enum Section {
     #[default]
     None,
     Goals,
+    Overview,
     Approvals,
+    Ceilings,
+    Bans,
     Incidents,
     Witnesses,
 }
+
+const SECTIONS: [(Section, &str, &str); 7] = [
+    (Section::Goals, "/", "Goals"),
+    (Section::Overview, "/overview", "Overview"),
+    (Section::Approvals, "/approvals", "Approvals"),
+    (Section::Ceilings, "/ceilings", "Ceilings"),
+    (Section::Bans, "/bans", "Bans"),
+    (Section::Incidents, "/incidents", "Incidents"),
+    (Section::Witnesses, "/witnesses", "Witnesses"),
+];
+/// A page of sums over many goals is made anew only so often.
+const SUMS_SECONDS: i64 = 5;
 
 /// What a handler gives, for [`finish`] to frame.
 #[derive(Clone, Default)]
@@ -62,6 +80,11 @@ impl Page {
         Ok(Self { section, title: title.into(), body: render(body)?, is_live: true, ..Self::default() })
     }
 
+    /// The page with this `key`, for a browser that has it.
+    pub fn unchanged(section: Section, title: &str, key: String) -> Self {
+        Self { section, title: title.into(), is_live: true, key: Some(key), ..Self::default() }
+    }
+
     pub fn still(self) -> Self {
         Self { is_live: false, ..self }
     }
@@ -81,6 +104,11 @@ impl Shown {
     /// The key of a part that is made of these.
     pub fn key(parts: &[&str]) -> String {
         hex::encode(&Hash::of(&[parts.join("\n").as_bytes()]).0[..8])
+    }
+
+    /// The key of the page of sums at `uri`.
+    pub fn key_of_sums(uri: &Uri) -> String {
+        Self::key(&[&uri.to_string(), &(time::now().seconds / SUMS_SECONDS).to_string()])
     }
 
     pub fn has(&self, key: &str) -> bool {

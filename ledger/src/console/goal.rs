@@ -17,10 +17,13 @@ use tonic::Status;
 
 use super::{
     frame::{Page, Problem, Reply, Section, Shown, render},
-    links::{Place, goal_path},
+    links::{Place, exact, goal_path, is_ledgers, mandate_path},
     words::{clock, figure},
 };
-use crate::api::{Api, Call};
+use crate::{
+    api::{Api, Call},
+    storage::group_of,
+};
 
 /// Each tab's page and name.
 const TABS: [(&str, &str); 6] = [
@@ -102,16 +105,15 @@ struct Around<'a> {
     call: &'a Call,
     tab: &'a str,
     held: usize,
+    /// The page of the mandate on which it draws.
+    mandate: Option<String>,
     body: String,
 }
 
 impl Visit {
     /// Set if the browser has this page as it would be made now.
     pub fn unchanged(&self) -> Option<Page> {
-        let title = self.goal.goal.clone();
-        let page =
-            || Page { section: Section::Goals, title, is_live: true, key: Some(self.key.clone()), ..Page::default() };
-        self.shown.has(&self.key).then(page)
+        self.shown.has(&self.key).then(|| Page::unchanged(Section::Goals, &self.goal.goal, self.key.clone()))
     }
 
     /// Judges the goal, and gives `read` the branch that is asked for.
@@ -122,13 +124,14 @@ impl Visit {
         let branch = self.place.branch.clone();
         let found = self.call.reader.read(&self.goal.key, String::new(), move |goal, judged, _| {
             let (summary, stoppers) = (judged.summary(), judged.tree().stoppers().to_vec());
+            let has_gaps = judged.has_gaps() && !is_ledgers(&goal.goal);
             let head = Heading {
                 goal,
                 summary,
                 stoppers,
                 path: judged.path_to(&branch)?,
                 is_moving: judged.next_deadline().is_some(),
-                has_gaps: judged.has_gaps(),
+                has_gaps,
                 late: reported_late(judged),
             };
             Some((head, read(judged, judged.around(&branch)?)?))
@@ -136,11 +139,21 @@ impl Visit {
         Ok(found.await?.ok_or_else(|| Status::not_found("the goal has no such branch or event"))?)
     }
 
+    /// The page of the mandate with this `name` in the goal's group.
+    pub async fn mandate(&self, name: &str) -> Result<Option<String>, Problem> {
+        if name.is_empty() {
+            return Ok(None);
+        }
+        let goal = self.call.reader.find_latest(&exact(&self.goal.goal)).await?;
+        Ok(Some(mandate_path(name, &self.call.replica.with(move |_, forest| group_of(forest, &goal)).await?)))
+    }
+
     pub async fn page(&self, head: &Heading, tab: &str, body: &impl Template) -> Reply {
         let body = render(body)?;
         let request = ListHeldRequestsRequest { goal: head.goal.key.clone(), page_size: 1000, ..Default::default() };
         let held = self.call.reader.list_held_requests(request).await?.requests.len();
-        let around = Around { head, place: &self.place, call: &self.call, tab, held, body };
+        let mandate = self.mandate(&head.summary.mandate).await?;
+        let around = Around { head, place: &self.place, call: &self.call, tab, held, mandate, body };
         let key = Some(self.key.clone()).filter(|_| !head.is_moving);
         Ok(Page { key, ..Page::live(Section::Goals, &head.goal.goal, &around)? })
     }

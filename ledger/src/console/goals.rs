@@ -3,23 +3,22 @@
 use askama::Template;
 use axum::{extract::Query, http::request::Parts};
 use counterfoil_proto::{
-    ledger::{Goal, ListGoalsRequest, Order, Phase, Verdict},
+    ledger::{Goal, ListGoalsRequest, ListGoalsResponse, Order, Phase, Verdict},
     time,
 };
+use counterfoil_rules::Rule;
 use serde::Deserialize;
 use tonic::Status;
 
 use super::{
-    frame::{Page, Reply, Section},
-    links::{address, goal_path},
+    frame::{Page, Reply, Section, Shown},
+    links::{address, goal_path, is_ledgers},
     sign_in::own_url,
-    words::{ago, clock, figure},
+    words::{ago, clock, figure, many},
 };
 use crate::api::Call;
 
 const GOALS: u32 = 50;
-/// A search looks at so many pages before it lets the reader decide whether to go on.
-const PAGES: usize = 40;
 const STATES: [(&str, Phase); 3] = [("open", Phase::Open), ("stopped", Phase::Stopped), ("closed", Phase::Closed)];
 const VERDICTS: [(&str, &str, Verdict); 3] = [
     ("fail", "With findings", Verdict::Fail),
@@ -35,6 +34,11 @@ pub(super) struct Filter {
     q: String,
     person: String,
     agent: String,
+    tool: String,
+    rule: String,
+    mandate: String,
+    ban: String,
+    group: String,
     state: String,
     verdict: String,
     within: String,
@@ -58,6 +62,12 @@ impl Filter {
             text: self.q.trim().into(),
             person: self.person.trim().into(),
             agent: self.agent.trim().into(),
+            tool: self.tool.trim().into(),
+            rule: self.rule.clone(),
+            mandate: self.mandate.clone(),
+            ban: self.ban.clone(),
+            group: self.group.clone(),
+            allow_stale: true,
             state: STATES.iter().find(|(name, _)| *name == self.state).map_or(0, |(_, state)| *state as i32),
             verdict: VERDICTS
                 .iter()
@@ -69,18 +79,30 @@ impl Filter {
         })
     }
 
+    /// The conditions that only a link sets, each with its parameter.
+    fn linked(&self) -> Vec<(&'static str, &str)> {
+        let fields = [("mandate", &self.mandate), ("ban", &self.ban), ("group", &self.group)];
+        fields.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name, value.as_str())).collect()
+    }
+
+    fn conditions(&self) -> Vec<(&'static str, &str)> {
+        let Self { q, person, agent, tool, rule, state, verdict, within, .. } = self;
+        let names = ["q", "person", "agent", "tool", "rule", "state", "verdict", "within"];
+        let values = [q, person, agent, tool, rule, state, verdict, within].map(|value| value.trim());
+        names.into_iter().zip(values).filter(|(_, value)| !value.is_empty()).chain(self.linked()).collect()
+    }
+
+    fn is_search(&self) -> bool {
+        !self.conditions().is_empty()
+    }
+
+    /// Whether the index may not be enough, so that every goal's entry is read. The page does not repeat such a search.
+    fn is_scan(&self) -> bool {
+        !self.q.trim().is_empty() || self.agent.contains('*') || self.tool.contains('*')
+    }
+
     fn at(&self, page: &str) -> String {
-        let Self { q, person, agent, state, verdict, within, all, .. } = self;
-        let fields = [
-            ("q", q),
-            ("person", person),
-            ("agent", agent),
-            ("state", state),
-            ("verdict", verdict),
-            ("within", within),
-            ("all", all),
-        ];
-        address("/", &[&fields.map(|(name, value)| (name, value.as_str()))[..], &[("page", page)]].concat())
+        address("/", &[&self.conditions()[..], &[("all", &self.all), ("page", page)]].concat())
     }
 }
 
@@ -90,55 +112,72 @@ struct Goals {
     filter: Filter,
     goals: Vec<Goal>,
     next: String,
+    count: Count,
+    /// How many heads are missing from the answer.
+    unjudged: u64,
     /// Whether only traces with no agent or tool call have arrived, and those are listed.
     has_only_plain: bool,
     url: String,
     needs_token: bool,
 }
 
-/// Enough goals for a page. `request` is left with the token of the next.
-async fn list(call: &Call, request: &mut ListGoalsRequest) -> Result<Vec<Goal>, Status> {
-    let mut goals = Vec::new();
-    for _ in 0..PAGES {
-        let page = call.reader.list_goals(request.clone()).await?;
-        goals.extend(page.goals);
-        request.page_token = page.next_page_token;
-        if goals.len() >= GOALS as usize / 2 || request.page_token.is_empty() {
-            break;
-        }
-    }
-    Ok(goals)
+/// How many goals fit.
+#[derive(Default)]
+struct Count {
+    /// `None` if they were not counted, or the browser has the number.
+    goals: Option<u64>,
+    /// Set if they are not counted again while the page is open. See [`Shown`].
+    key: Option<String>,
 }
 
-pub(super) async fn show(call: Call, Query(mut filter): Query<Filter>, parts: Parts) -> Reply {
-    let mut request = filter.request()?;
-    let (mut goals, mut has_only_plain) = (list(&call, &mut request).await?, false);
-    if goals.is_empty() && filter == Filter::default() {
-        let mut plain = ListGoalsRequest { with_plain_traces: true, ..filter.request()? };
-        goals = list(&call, &mut plain).await?;
-        if !goals.is_empty() {
-            (has_only_plain, request, filter.all) = (true, plain, "1".into());
+/// A count walks all goals that fit, so it is made once for each visit, and not for a list that is no search.
+async fn count(call: &Call, shown: &Shown, filter: &Filter, page: &ListGoalsResponse) -> Result<Count, Status> {
+    if filter.page.is_empty() && page.next_page_token.is_empty() {
+        return Ok(Count { goals: Some(page.goals.len() as u64), key: None });
+    }
+    if !filter.is_search() {
+        return Ok(Count::default());
+    }
+    let key = Shown::key(&["count", &filter.at(""), &page.unjudged.is_some().to_string()]);
+    let request = ListGoalsRequest { with_count: true, page_size: 1, page_token: String::new(), ..filter.request()? };
+    let goals = if shown.has(&key) { None } else { call.reader.list_goals(request).await?.count };
+    Ok(Count { goals, key: Some(key) })
+}
+
+/// The goal whose id or key is the text that `request` searches for, if it fits the rest.
+async fn named(call: &Call, request: ListGoalsRequest) -> Result<Option<Goal>, Status> {
+    let found = call.reader.get_goal(&request.text).await.ok().and_then(|found| found.goal);
+    let Some(Goal { goal: text, first_seen: Some(seen), .. }) = found else { return Ok(None) };
+    let (since, until) = (Some(seen).max(request.since), Some(time::from_nanos(time::to_nanos(&seen) + 1)));
+    if since >= until {
+        return Ok(None);
+    }
+    let alone = ListGoalsRequest { text, since, until, with_plain_traces: true, ..request };
+    Ok(call.reader.list_goals(alone).await?.goals.pop())
+}
+
+pub(super) async fn show(call: Call, shown: Shown, Query(mut filter): Query<Filter>, parts: Parts) -> Reply {
+    let key = filter.is_scan().then(|| Shown::key(&[&parts.uri.to_string()]));
+    if let Some(key) = key.clone().filter(|key| shown.has(key)) {
+        return Ok(Page::unchanged(Section::Goals, "Goals", key));
+    }
+    let request = filter.request()?;
+    let (mut page, mut has_only_plain) = (call.reader.list_goals(request.clone()).await?, false);
+    if page.goals.is_empty() && filter == Filter::default() {
+        let mut plain = call.reader.list_goals(ListGoalsRequest { with_plain_traces: true, ..request.clone() }).await?;
+        plain.goals.retain(|goal| !is_ledgers(&goal.goal));
+        if !plain.goals.is_empty() {
+            (has_only_plain, page, filter.all) = (true, plain, "1".into());
         }
     }
-    // An id or a key finds its goal however old that is.
-    if filter.page.is_empty() && !request.text.is_empty() && goals.iter().all(|goal| goal.goal != request.text) {
-        let named = call.reader.get_goal(&request.text).await.ok().and_then(|found| found.goal);
-        if let Some(Goal { goal: text, first_seen: Some(seen), .. }) = named {
-            let (since, page_token) = (Some(seen).max(request.since), String::new());
-            let alone = ListGoalsRequest {
-                text: text.clone(),
-                since,
-                page_token,
-                page_size: 1,
-                order: 0,
-                with_plain_traces: true,
-                ..request.clone()
-            };
-            let found = call.reader.list_goals(alone).await?.goals.into_iter();
-            goals.splice(..0, found.filter(|goal| goal.goal == text));
-        }
+    // An id or a key finds its goal at once, however many newer ones fit.
+    if filter.page.is_empty() && !request.text.is_empty() {
+        let named = named(&call, request).await?.filter(|named| page.goals.iter().all(|goal| goal.key != named.key));
+        page.goals.splice(..0, named);
     }
+    let count = count(&call, &shown, &filter, &page).await?;
     let (url, needs_token) = (own_url(&call, &parts), !call.caller.is_unchecked);
-    let next = request.page_token;
-    Page::live(Section::Goals, "Goals", &Goals { filter, goals, next, has_only_plain, url, needs_token })
+    let (unjudged, goals, next) = (page.unjudged(), page.goals, page.next_page_token);
+    let goals = Goals { filter, goals, next, count, unjudged, has_only_plain, url, needs_token };
+    Ok(Page { key, ..Page::live(Section::Goals, "Goals", &goals)? })
 }

@@ -7,6 +7,8 @@ use counterfoil_views::{Fold, Folds, Row};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
+use crate::{api::Call, core::decide::directives_goal};
+
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// `path` with those of `parameters` that are not empty.
@@ -27,8 +29,26 @@ pub(super) fn exact(id: &str) -> String {
     GoalKey::of(id).exact()
 }
 
+/// Whether the goal with this id is no agent's, but one in which the ledger records its limits.
+pub(super) fn is_ledgers(id: &str) -> bool {
+    id.starts_with(GoalKey::PREFIX)
+}
+
 pub(super) fn goal_path(id: &str) -> String {
     format!("/goals/{}", short_name(id))
+}
+
+/// The goal that records the changes to the limits of `group`, if the caller may read it.
+pub(super) fn history_path(call: &Call, group: &str) -> Option<String> {
+    call.caller.groups.has(group).then(|| goal_path(&directives_goal(group)))
+}
+
+pub(super) fn ban_path(id: &str) -> String {
+    address("/bans", &[("ban", id)])
+}
+
+pub(super) fn mandate_path(name: &str, group: &str) -> String {
+    address("/mandate", &[("name", name), ("group", group)])
 }
 
 /// The parameters of a goal's pages. Nodes are named by their [keys](Folds).

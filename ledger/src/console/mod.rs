@@ -3,6 +3,9 @@
 
 mod approvals;
 mod axis;
+mod bans;
+mod ceilings;
+mod chart;
 mod content;
 mod downloads;
 mod frame;
@@ -11,9 +14,12 @@ mod goals;
 mod incident_form;
 mod incidents;
 mod links;
+mod mandate;
 mod node;
+mod overview;
 mod preview;
 mod readings;
+mod settle;
 mod sign_in;
 mod stop;
 mod tree;
@@ -31,12 +37,24 @@ pub(crate) use words::Text;
 
 use crate::api::Api;
 
+const FOLDERS: &[&str] = &[
+    "goals",
+    "overview",
+    "approvals",
+    "ceilings",
+    "bans",
+    "mandate",
+    "incidents",
+    "witnesses",
+    "sign-in",
+    "sign-out",
+    "assets",
+];
+
 /// Whether `path` is one of the console's.
 pub(crate) fn serves(path: &str) -> bool {
     let first = path.strip_prefix('/').and_then(|rest| rest.split(['/', '?']).next());
-    path == "/"
-        || path.starts_with("/?")
-        || matches!(first, Some("goals" | "approvals" | "incidents" | "witnesses" | "sign-in" | "sign-out" | "assets"))
+    first.is_some_and(|first| FOLDERS.contains(&first)) || path == "/" || path.starts_with("/?")
 }
 
 pub(crate) fn routes(api: &Api) -> Router<Api> {
@@ -49,11 +67,17 @@ pub(crate) fn routes(api: &Api) -> Router<Api> {
         .route("/goals/{goal}/custody", get(readings::custody))
         .route("/goals/{goal}/stop", get(stop::show).post(stop::give))
         .route("/goals/{goal}/answer", post(approvals::answer))
+        .route("/goals/{goal}/settle", post(settle::give))
         .route("/goals/{goal}/incident", get(incidents::begin).post(incidents::open))
         .route("/goals/{goal}/events/{index}", get(downloads::event))
         .route("/goals/{goal}/proof/{index}", get(downloads::proof))
         .route("/goals/{goal}/evidence", get(downloads::evidence))
         .route("/approvals", get(approvals::show))
+        .route("/overview", get(overview::show))
+        .route("/ceilings", get(ceilings::show))
+        .route("/bans", get(bans::show).post(bans::give))
+        .route("/bans/{id}/lift", post(bans::lift))
+        .route("/mandate", get(mandate::show))
         .route("/incidents", get(incidents::list))
         .route("/incidents/{id}", get(incidents::show).post(incidents::save))
         .route("/incidents/{id}/extract", post(incidents::extract))

@@ -1,24 +1,24 @@
 //! The panel beside the tree: all about the chosen node.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, slice::from_ref};
 
 use askama::Template;
 use counterfoil_proto::{
-    event::{Shape, Step},
+    event::{Ban, Ceilings, Shape, Step, directive::Change},
     ledger::{Basis, node::Kind},
     time,
 };
 use counterfoil_record::text::word;
 use counterfoil_rules::Rule;
-use counterfoil_views::{Caption, Detail, amount, meaning, scope_in_words};
+use counterfoil_views::{Caption, Detail, amount, banned_in_words, group_in_words, meaning, scope_in_words};
 
 use super::{
     content::Contents,
     frame::{Problem, Shown, render},
     goal::{Heading, Visit},
-    links::{Place, exact},
+    links::{Place, ban_path, exact, is_ledgers},
     tree::Look,
-    words::{clock, figure, length, seconds},
+    words::{ago, clock, figure, length, seconds},
 };
 use crate::api::Call;
 
@@ -34,6 +34,10 @@ struct Panel<'a> {
     reports: Vec<(u32, String)>,
     witnessed: u32,
     hue: usize,
+    /// The page of the mandate that it names.
+    mandate: Option<String>,
+    /// Whether its goal is an agent's.
+    is_work: bool,
 }
 
 impl Panel<'_> {
@@ -50,14 +54,33 @@ impl Panel<'_> {
     fn reason(&self) -> Option<&str> {
         match self.detail.row.node.kind.as_ref()? {
             Kind::Branch(branch) => branch.reason.as_deref(),
-            Kind::Call(call) => call.reason.as_deref(),
+            Kind::Call(call) | Kind::ModelCall(call) => call.reason.as_deref(),
             _ => None,
         }
     }
 
+    /// The change that it records, if it is one of the limits.
+    fn change(&self) -> Option<&Change> {
+        if let Some(Kind::Directive(directive)) = &self.detail.row.node.kind { directive.change.as_ref() } else { None }
+    }
+
+    /// The ceilings and the bans that it puts in force.
+    fn stated(&self) -> (&[Ceilings], &[Ban]) {
+        match (&self.detail.row.node.kind, self.change()) {
+            (Some(Kind::Limits(limits)), _) => (&limits.ceilings, &limits.bans),
+            (_, Some(Change::Ceilings(ceilings))) => (from_ref(ceilings), &[]),
+            (_, Some(Change::Ban(ban))) => (&[], from_ref(ban)),
+            _ => (&[], &[]),
+        }
+    }
+
+    fn may_settle(&self) -> bool {
+        self.detail.row.node.event.is_some() && self.call.caller.may("LedgerService/Settle")
+    }
+
     /// Each fact that is known, with its label.
     fn identity(&self) -> Vec<(&'static str, String)> {
-        let Detail { agent, submitter, handover, row, step, .. } = self.detail;
+        let Detail { agent, submitter, handover, row, .. } = self.detail;
         let mut facts = Vec::new();
         if let (Some(Kind::Branch(branch)), Some(handover)) = (&row.node.kind, handover) {
             let card = |card: &counterfoil_proto::event::Card| {
@@ -87,7 +110,6 @@ impl Panel<'_> {
         } else if row.span.is_some() || matches!(row.node.kind, Some(Kind::Call(_))) {
             let named = if let Some(Kind::Call(call)) = &row.node.kind { call.agent.clone() } else { None };
             facts.push(("Agent", named.unwrap_or_else(|| agent.name.clone())));
-            facts.extend(step.as_ref().map(|step| ("Cost", step_cost(step))));
         }
         facts.extend((!facts.is_empty()).then(|| ("Workload", agent.workload.clone())));
         facts.push(("Sent by", submitter.clone()));
@@ -151,7 +173,21 @@ pub(super) async fn panel(
     let contents = Contents::read(call, shown, key, &goal.goal, &detail.events).await?;
     let mut look = Look::of(&detail.row, head, &time::now());
     if let Some(step) = &detail.step {
-        (look.caption.title, look.caption.sort, look.icon) = (step_name(step), "step", "model");
+        (look.caption.title, look.caption.sort, look.icon) =
+            (step_name(step), if step.model.is_empty() { "step" } else { "model call" }, "model");
     }
-    render(&Panel { call, place, detail, look, contents, reports, witnessed: goal.witnessed_events, hue })
+    let named = if let Some(Kind::Overdrawn(overdrawn)) = &detail.row.node.kind { &*overdrawn.mandate } else { "" };
+    let (mandate, is_work) = (visit.mandate(named).await?, !is_ledgers(&goal.goal));
+    render(&Panel {
+        call,
+        place,
+        detail,
+        look,
+        contents,
+        reports,
+        witnessed: goal.witnessed_events,
+        hue,
+        mandate,
+        is_work,
+    })
 }

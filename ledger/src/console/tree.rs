@@ -3,6 +3,7 @@
 use askama::Template;
 use counterfoil_proto::{
     Timestamp,
+    event::{Decision, directive::Change},
     ledger::{Reaction, node::Kind},
     time,
 };
@@ -13,7 +14,7 @@ use super::{
     axis::Axis,
     frame::Reply,
     goal::{Heading, Visit},
-    links::Place,
+    links::{Place, is_ledgers},
     node,
     words::{clock, figure, length, seconds},
 };
@@ -48,6 +49,8 @@ pub(super) struct Look {
     /// What became of it, if a stop met it.
     pub met: Option<Badge>,
     pub took: String,
+    /// For how long it was held for a person.
+    pub waited: String,
 }
 
 impl Look {
@@ -56,6 +59,8 @@ impl Look {
         let caption = Caption::of(&row.node, row.is_detached);
         let is_running = row.span.is_some_and(|(_, ended)| ended.is_none());
         let standing = match caption.standing.as_deref() {
+            _ if row.is_settled => Some(Badge::new("plain", "person", "settled")),
+            Some("denied, and ran") => Some(Badge::new("bad", "alert", "ran, denied")),
             Some(word @ ("held" | "waiting")) => Some(Badge::new("wait", "clock", word)),
             Some(word @ ("denied" | "FAILED" | "failed" | "rejected" | "exhausted")) => {
                 Some(Badge::new("bad", "cross", word))
@@ -68,17 +73,24 @@ impl Look {
             None if row.node.event.is_none() => Some(Badge::new("wait", "question", "unreported")),
             None => row.span.filter(|_| caption.sort != "message").map(|_| Badge::new("plain", "check", "ended")),
         };
-        let icon = match row.node.kind {
+        let icon = match &row.node.kind {
             Some(Kind::Branch(_)) => "agent",
             Some(Kind::Call(_)) => "tool",
             Some(Kind::Message(_)) => "message",
             Some(Kind::Stopped(_) | Kind::ClaimedStop(_)) => "stop",
-            Some(Kind::Answered(_) | Kind::ClaimedApproval(_)) => "person",
+            Some(Kind::Answered(it) | Kind::ClaimedApproval(it)) if it.decision() == Decision::Denied => "cross",
+            Some(Kind::Answered(_) | Kind::ClaimedApproval(_) | Kind::Settlement(_)) => "person",
+            Some(Kind::ModelCall(_)) => "model",
+            Some(Kind::Directive(it)) if matches!(it.change, Some(Change::Ban(_) | Change::BanLifted(_))) => "ban",
+            Some(Kind::Limits(_) | Kind::Directive(_)) => "ceiling",
+            Some(Kind::Overdrawn(_)) => "alert",
             _ => "flag",
         };
-        let took = row.span.map(|(began, ended)| seconds(&began, ended.as_ref().unwrap_or(now)));
-        let took = took.filter(|took| *took > 0.0).map(length).unwrap_or_default();
-        Self { caption, icon, standing, met, took }
+        let [took, waited] = [row.span.filter(|_| !row.is_settled), row.wait].map(|span| {
+            let took = span.map(|(began, ended)| seconds(&began, ended.as_ref().unwrap_or(now)));
+            took.filter(|took| *took > 0.0).map(length).unwrap_or_default()
+        });
+        Self { caption, icon, standing, met, took, waited }
     }
 }
 
@@ -88,6 +100,17 @@ struct Tree<'a> {
     place: &'a Place,
     outline: &'a Outline,
     axis: Axis,
+    now: Timestamp,
+    head: &'a Heading,
+    panel: Option<String>,
+}
+
+/// In place of the tree, for a goal that records the limits: its changes, the latest first.
+#[derive(Template)]
+#[template(path = "history.html")]
+struct History<'a> {
+    place: &'a Place,
+    outline: &'a Outline,
     now: Timestamp,
     head: &'a Heading,
     panel: Option<String>,
@@ -163,5 +186,10 @@ pub(super) async fn show(mut visit: Visit) -> Reply {
         Some(detail) => Some(node::panel(&visit, &head, detail, erasures).await?),
         None => None,
     };
+    if is_ledgers(&visit.goal.goal) {
+        return visit
+            .page(&head, "", &History { place: &visit.place, outline: &outline, now, head: &head, panel })
+            .await;
+    }
     visit.page(&head, "", &Tree { place: &visit.place, outline: &outline, axis, now, head: &head, panel }).await
 }

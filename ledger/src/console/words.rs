@@ -58,6 +58,17 @@ pub(super) fn clock(time: &Timestamp) -> String {
     written.unwrap_or_else(|_| time.to_string())
 }
 
+/// Such as `14:03:27.250 UTC`, for times that lie close together.
+pub(super) fn instant(time: &Timestamp) -> String {
+    let written =
+        jiff::Timestamp::new(time.seconds, time.nanos).map(|time| time.strftime("%H:%M:%S%.3f UTC").to_string());
+    written.unwrap_or_else(|_| time.to_string())
+}
+
+pub(super) fn date(time: &Timestamp) -> String {
+    clock(time).split(' ').next().unwrap_or_default().into()
+}
+
 /// An error's message, as a page starts and ends it.
 pub(super) fn sentence(message: &str) -> String {
     let is_word = message.split(' ').next().is_some_and(|word| word.chars().all(|c| c.is_ascii_lowercase()));
@@ -70,6 +81,12 @@ pub(super) fn figure(number: impl fmt::Display) -> String {
     let digits = number.to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
     groups.join(",")
+}
+
+/// Such as `1,204 goals`.
+pub(super) fn many(number: impl fmt::Display, noun: &str) -> String {
+    let number = figure(number);
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }
 
 /// Money, and then tokens. From one unit up money is rounded to cents, unless it must be `exact`.

@@ -10,6 +10,11 @@ const STILL_PAUSE = 3000;
 /** A reader who signed in sees a page for so long after the ledger last confirmed that. */
 const UNCONFIRMED = 60_000;
 
+/** A request can be answered only once it has been in view, unmoved and unchanged, for so long. */
+const READING = 800;
+/** These attributes are the reader's or this script's, and not the ledger's. */
+const OWN = new Set(["open", "data-unseen"]);
+
 const { body, title } = document;
 const isLive = body.hasAttribute("data-live");
 /** Whom the page was made for. It is empty if nobody had signed in. */
@@ -41,6 +46,7 @@ function uncover() {
   confirmed = Date.now();
   if (document.body === body) return;
   [document.body, document.title] = [body, title];
+  answers().forEach(disarm);
   scrollTo(0, scrolled);
 }
 
@@ -87,8 +93,8 @@ function mend(shown, fresh) {
     return;
   }
   if (shown.hasAttribute("data-key") && shown.getAttribute("data-key") === fresh.getAttribute("data-key")) return;
-  for (const name of shown.getAttributeNames()) if (!fresh.hasAttribute(name)) shown.removeAttribute(name);
-  for (const { name, value } of fresh.attributes) if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
+  for (const name of shown.getAttributeNames()) if (!fresh.hasAttribute(name) && !OWN.has(name)) shown.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (shown.getAttribute(name) !== value && !OWN.has(name)) shown.setAttribute(name, value);
 
   const idOf = (/** @type {Node} */ node) => (node instanceof Element ? node.id : "");
   const named = new Map([...shown.children].filter(idOf).map((child) => [child.id, child]));
@@ -109,6 +115,54 @@ function mend(shown, fresh) {
     if (match) mend(match, child);
   }
   while (at) drop(at);
+}
+
+/** The forms in which requests are answered. */
+const answers = () => [...body.querySelectorAll(".request form")];
+/** @type {WeakMap<Element, number>} */
+const armings = new WeakMap();
+const watcher = new IntersectionObserver((changes) => {
+  for (const { target, isIntersecting } of changes) {
+    clearTimeout(armings.get(target));
+    target.setAttribute("data-unseen", "");
+    if (isIntersecting) armings.set(target, setTimeout(() => document.hidden || target.removeAttribute("data-unseen"), READING));
+  }
+});
+
+/**
+ * Lets `form` take no answer until it has been in view for a while from now on.
+ * @param {Element} form
+ */
+function disarm(form) {
+  clearTimeout(armings.get(form));
+  form.setAttribute("data-unseen", "");
+  // An observer reports at once on what it begins to observe.
+  watcher.unobserve(form);
+  watcher.observe(form);
+}
+
+/**
+ * Mends the page, and disarms each form that this has brought in or moved, or whose request has other approvals now.
+ * @param {HTMLElement} fresh
+ */
+function update(fresh) {
+  const look = (/** @type {Element} */ form) => `${form.getBoundingClientRect().top} ${form.parentElement?.querySelector(".facts")?.textContent}`;
+  const before = new Map(answers().map((form) => [form, look(form)]));
+  mend(body, fresh);
+  for (const form of answers()) if (before.get(form) !== look(form)) disarm(form);
+}
+
+/**
+ * Drops a click or a key that was not meant for the request which it has hit. The wait begins anew, so no series of them gets through.
+ * @param {MouseEvent | KeyboardEvent} event
+ */
+function guard(event) {
+  const form = event.target instanceof Element && !event.target.matches("textarea, select, option") && event.target.closest(".request form");
+  if (!form || (event instanceof KeyboardEvent && !["Enter", " "].includes(event.key))) return;
+  if (form.hasAttribute("data-unseen") || (event instanceof KeyboardEvent ? event.repeat : event.detail > 1)) {
+    event.preventDefault();
+    disarm(form);
+  }
 }
 
 /**
@@ -141,7 +195,7 @@ function load(url, then) {
   request.onload = request.onerror = request.ontimeout = () => {
     const fresh = request.responseXML;
     const worked = hasAccess(request) && fresh?.body.hasAttribute("data-live") === true;
-    if (worked && isLive) mend(body, fresh.body);
+    if (worked && isLive) update(fresh.body);
     if (worked) uncover();
     if (worked) report("good", "Live");
     else report("bad", "Not live: trying again");
@@ -205,6 +259,10 @@ if (isLive) {
   report("good", "Live");
   document.addEventListener("click", follow);
   document.addEventListener("keydown", steer);
+  document.addEventListener("click", guard);
+  document.addEventListener("keydown", guard);
+  answers().forEach(disarm);
+  for (const name of ["submit", "visibilitychange", "resize"]) addEventListener(name, () => answers().forEach(disarm));
   addEventListener("popstate", refresh);
   if (matchMedia("(width > 1100px)").matches) document.querySelector(".is-chosen")?.scrollIntoView({ block: "nearest" });
 }
