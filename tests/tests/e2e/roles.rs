@@ -84,6 +84,13 @@ const EXPECTED: &[(&str, &[&str], &str)] = &[
         ],
         ALL,
     ),
+    // The console's pages over the limits.
+    ("Settle", &["POST /goals/{goal}/settle"], "overseer admin"),
+    ("Ban", &["POST /bans"], "overseer admin robot"),
+    ("LiftBan", &["POST /bans/{id}/lift"], "overseer admin"),
+    ("GetLimits", &["GET /ceilings", "GET /bans"], READERS),
+    ("GetMandate", &["GET /mandate"], READERS),
+    ("GetOverview", &["GET /overview"], READERS),
     ("Unheard", &["DELETE /v1/goals/{goal}"], ""),
 ];
 
@@ -315,6 +322,7 @@ impl Walker<'_> {
         match route {
             "GET /v1/held-requests" | "GET /approvals" => filled += &format!("?goal={}", target.goal),
             "GET /v1/goals" => filled += &format!("?text={}", target.goal),
+            "GET /mandate" => filled += &format!("?name={}", target.goal),
             "GET /" => filled += &format!("?q={}", target.goal),
             _ => (),
         }
