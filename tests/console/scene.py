@@ -9,6 +9,8 @@ from datetime import datetime, timezone
 
 from services import LIMIT, PROGRAM
 
+PAYMENT = {"invoice": "2026-1187", "amount": "64.90", "to": "V-2291"}
+
 
 def euros(amount):
     return {"micros": round(amount * 1e6), "currency": "EUR"}
@@ -43,8 +45,8 @@ class Goal:
         self._unsent.append(event | ({"end_time": self._time(until)} if until else {}))
         return self
 
-    def open(self, agent="assistant", limits=None, task="Help me."):
-        opened = {"person": "user-17", "agent": _agent(agent), "owner": agent, "stoppers": ["user-17"]}
+    def open(self, agent="assistant", limits=None, task="Help me.", **more):
+        opened = {"person": "user-17", "agent": _agent(agent), "owner": agent, "stoppers": ["user-17"]} | more
         return self.add("open", "", 0, content={"task": task}, opened=opened | {"scope": limits or scope("*")})
 
     def hand(self, agent, parent="open", at=None, limits=None, task="Do a part.", id=None):
@@ -69,6 +71,12 @@ class Goal:
         lines, self._unsent = "".join(json.dumps(event) + "\n" for event in self._unsent), []
         said = run(self.ledger, verb, "-", input=lines, status=status)
         assert ": denied" not in said, said
+        return self
+
+    def deny(self):
+        """Asks for what was added, and expects a denial."""
+        lines, self._unsent = "".join(json.dumps(event) + "\n" for event in self._unsent), []
+        assert ": denied" in run(self.ledger, "authorize", "-", input=lines, status=1)
         return self
 
     def ask(self, id, parent, tool, worst, arguments, status=1):
@@ -113,9 +121,22 @@ def supplier_run(ledger, name="supplier-payments-w52"):
     goal.call("balance", "payer", "bank.get_balance", 21.2, 23, cost=0)
     goal.call("pay-1", "payer", "bank.transfer", 24, 31, cost=18.4, effect="changes", reversal_tool="bank.recall")
     goal.think("payer", 32, 36.5, 3100).send()
-    return goal.ask(
-        "pay-2", "payer", "bank.transfer", 64.9, {"invoice": "2026-1187", "amount": "64.90", "to": "V-2291"}
-    )
+    return goal.ask("pay-2", "payer", "bank.transfer", 64.9, PAYMENT)
+
+
+def governed(ledger):
+    """Sets a ceiling and a price. Its goal has a priced model call, two denials, and a call that never ends."""
+    capabilities = [{"name": "refunds", "tools": ["shop.refund"]}]
+    ceiling = {"agent": "support-*", "scope": scope("shop.*", budget=5), "capabilities": capabilities}
+    ledger.post("ceilings", items=[ceiling], by="root", reason="the first limits")
+    ledger.post("prices", items=[{"model": "planner-large", "input": euros(2), "output": euros(10)}], by="root")
+    goal = Goal(ledger, "support-1", age=5).open("support-desk", scope("*", budget=10), mandate="support").send()
+    tokens = {"input_tokens": 100_000, "output_tokens": 20_000}
+    chat = {"operation": "chat", "model": "planner-large"}
+    goal.add("plan", "open", 1, 3, step=chat | {"outcome": "ok", "cost": tokens}).send()
+    goal.ask("lost", "open", "shop.refund", 3, {}, status=0)
+    goal.add("pay", "open", tool_call={"tool": "bank.transfer", "max_cost": euros(1)}).deny()
+    return goal.add("more", "open", step=chat | {"max_input_tokens": 1_000_000, "max_output_tokens": 500_000}).deny()
 
 
 def large(ledger, events, fan=100):

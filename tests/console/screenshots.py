@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+import uuid
 from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
@@ -46,6 +47,8 @@ def tour(ledger, save):
     for name in ("findings", "receipt", "undo-plan", "stop", "incident"):
         save(name, f"{own}/{name}")
 
+    ledger.answer(goal.id, "pay-2", "allowed")
+    goal.ask("pay-2", "payer", "bank.transfer", 64.9, scene.PAYMENT, status=0)
     ledger.post(f"goals/{goal.id}/stop", branch="researcher", by="user-17", reason="changed an account", grace="0s")
     goal.end("researcher", state="cancelled").send()
     save("stopped", f"{own}/stop?branch={index['researcher']}")
@@ -56,6 +59,26 @@ def tour(ledger, save):
     for name, path in {"incidents": "/incidents", "opened": f"/incidents/{hold['id']}", "lost": "/goals/x"}.items():
         save(name, path)
     save("custody", f"{own}/custody")
+
+
+def tour_of_limits(ledger, save):
+    goal = scene.governed(ledger)
+    for day, agent in enumerate(["payer", "researcher", "clerk"] * 6):
+        earlier = scene.Goal(ledger, str(uuid.uuid4()), age=day // 2 * 86_400).open(agent, scene.scope("erp.*"))
+        earlier.call("work", "open", "erp.find" if day % 4 else "bank.debit", 1, 2, cost=day * 1.7).send()
+    index = {event["id"]: at for at, event in enumerate(ledger.events(goal.id))}
+    for name, node in {"ceiling": "open", "priced": "plan", "denied": "more", "unsettled": "lost"}.items():
+        save(name, f"/goals/{goal.id}?node={index[node]}")
+    save("mandate", "/mandate?name=support")
+    ledger.post(f"goals/{goal.id}/settle", work="lost", by="ada", reason="The worker crashed.")
+    goal.call("big", "open", "shop.refund", cost=8).send()
+    ban = ledger.post("bans", agent="clerk", by="ada", reason="It debits customers.", grace="0s")["ban"]
+    save("ban", f"/bans?ban={ban['id']}")
+    save("history", "/goals/counterfoil:limits?node=0")
+    for name in ("bans", "ceilings", "overview"):
+        save(name, f"/{name}")
+    save("limits", f"/goals/{goal.id}?node=0")
+    save("search", "/?rule=outside-scope")
 
 
 def fork(ledger, folder):
@@ -80,6 +103,7 @@ if __name__ == "__main__":
         running = Ledger(data := Path(scratch) / "open")
         try:
             tour(running, partial(save, running))
+            tour_of_limits(running, partial(save, running))
             fork(running, data)
             save(running, "alarm", "/witnesses")
         finally:

@@ -54,9 +54,14 @@ def test_a_person_follows_a_live_goal_approves_stops_and_gets_an_extract_that_ve
     expect(work.filter(has_text="its branch")).to_contain_text("has not confirmed yet")
     goal.end("clerk", state="cancelled").send()
     expect(page.locator("#given")).to_contain_text("All work has confirmed its end")
+    page.set_viewport_size({"width": 360, "height": 740})
+    for piece in work.all():
+        expect(piece).to_contain_text(re.compile(r"cancelled\s+[\d:.]+ UTC .+ after the stop"))
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
     (stop,) = (event for event in secured.events(goal.id) if "stopped" in event)
     assert (stop["parent"], stop["stopped"]["by"], stop["content"]) == ("clerk", "user-17", {"reason": "took money"})
 
+    page.set_viewport_size({"width": 1440, "height": 900})
     page.get_by_role("link", name="Tree").click()
     choose(page, "bank.debit").get_by_role("link", name="Open an incident here").click()
     aware = datetime.now(timezone.utc) - timedelta(hours=1)

@@ -1,11 +1,13 @@
 """Finding goals, and reading one."""
 
+import json
 import re
+import uuid
 
 import pytest
 from playwright.sync_api import expect
 
-from services import Ledger
+from services import Ledger, eventually
 
 from .pages import choose, download, refreshes, row
 from .scene import Goal, euros, large, run, scope, supplier_run
@@ -52,6 +54,32 @@ def test_the_examples_load_and_can_be_searched(tmp_path, visit):
         expect(page.locator("#answered")).to_contain_text("user-17 approved pipeline")
     finally:
         ledger.halt()
+
+
+def test_a_search_covers_all_goals_counts_them_and_fits_a_laptop(own_ledger, visit):
+    long = "accounts-payable-reconciliation-agent"
+    oldest = Goal(own_ledger, str(uuid.uuid4())).open(long, scope("orders.*"), person=str(uuid.uuid4()))
+    oldest.hand(f"{long}-2").call("a", "open", "bank.debit", cost=12_345.67).think("open", 0, 1, 123_456_789).send()
+    opening = {"id": "open", "time": "2026-01-01T00:00:00Z", "opened": {"person": "bo", "agent": {"name": "filler"}}}
+    lines = "".join(json.dumps(opening | {"goal": f"g{it}"}) + "\n" for it in range(2100))
+    run(own_ledger, "append", "--witnessed", "-", input=lines)
+    # Until the judge has caught up, each search would judge all those goals itself.
+    eventually(lambda: not int(own_ledger.get("overview").get("unjudged", 0)))
+    page = visit(f"{own_ledger.url}/?person=bo", viewport={"width": 1280, "height": 720})
+    expect(page.locator("#count b")).to_have_text("2,100 goals")
+    refreshes(page, 1)
+    expect(page.locator("#count b")).to_have_text("2,100 goals")
+    page.get_by_label("Person").clear()
+    page.get_by_label("Broken rule").select_option("outside-scope")
+    page.get_by_label("Tool").fill("bank.debit")
+    page.keyboard.press("Enter")
+    expect(page.locator("#count b")).to_have_text("1 goal")
+    expect(page.get_by_role("row", name=oldest.id)).to_contain_text("outside-scope")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 1280
+    assert page.locator("#goals td, .id").evaluate_all("all => all.every(it => it.scrollWidth <= it.clientWidth)")
+    for query, found in {"tool=bank": "0 goals", "q=RECONCIL": "1 goal"}.items():
+        page.goto(f"{own_ledger.url}/?{query}")
+        expect(page.locator("#count b")).to_have_text(found)
 
 
 def test_bars_show_which_work_ran_side_by_side_and_which_is_in_flight(ledger, visit):
