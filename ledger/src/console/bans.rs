@@ -21,7 +21,7 @@ use super::{
     frame::{Page, Problem, Reply, Section, Shown},
     links::{address, ban_path, exact, goal_path, history_path},
     stop::{Tally, grace_period},
-    words::{ago, clock, figure},
+    words::{clock, figure},
 };
 use crate::{Cause, api::Call, core::decide::directives_goal};
 
