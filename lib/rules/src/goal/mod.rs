@@ -169,12 +169,15 @@ impl GoalState {
     fn may_move_work(&self, fact: &Fact) -> bool {
         let (tree, index) = (&self.reported, fact.event.index);
         let Some(place) = tree.place_of(index) else { return true };
+        let is_end = || tree.reported_by(index).is_some_and(|item| tree.items[item].fact.event.index != index);
         match &fact.kind {
             // A request is not placed without its decision.
             Some(Kind::Decided(_)) => self.inference.has_placed(index.saturating_sub(1)),
             // A ceiling may count in a branch that only inference shows.
             Some(Kind::Limits(_)) => true,
             Some(Kind::Settled(_)) => place.is_under_span,
+            // A span may have the tokens that come with the end of a step.
+            Some(Kind::Step(step)) if self.has_spans && step.cost.is_some() && is_end() => true,
             Some(kind) if is_ledgers(kind) => false,
             _ => place.is_under_span || tree.opening.event.is_none() || tree.is_out_of_order,
         }

@@ -131,6 +131,8 @@ impl Tree {
         let report = fact.step()?;
         self.note_work(above.branch, report.cost.is_some());
         let is_its_start = |item: &usize| match &self.items[*item] {
+            // A span inside a client's step is a part of it, and not its end.
+            Item { fact: first, .. } if first.traced.is_none() && fact.traced.is_some() => false,
             Item { work: Work::Step(step), fact, .. } => fact.step().is_some_and(|it| step.is_ended_by(it, report)),
             _ => false,
         };

@@ -9,7 +9,7 @@ use std::{
     sync::Arc,
 };
 
-use counterfoil_proto::event::{Decision, Handover, ToolCall, event::Kind};
+use counterfoil_proto::event::{Decision, Handover, Outcome, Step, ToolCall, event::Kind};
 use counterfoil_record::{Contents, Fact, speaks_for};
 use counterfoil_traces::infer::{is_log_record, is_same_call};
 
@@ -33,7 +33,8 @@ pub(super) struct Spans {
     mcp_tools: HashSet<String>,
     /// The index of the call that names each span which has not arrived.
     named: HashMap<String, usize>,
-    /// Whether a step with a cost names a span or is a log record. A span may state that cost again.
+    /// Whether a step with a cost names a span or is a log record, or a client has begun a model call. A span may state that
+    /// cost again.
     has_priced_steps: bool,
     /// For the tokens of a model call, the first span that had them.
     model_calls: HashMap<(u64, u64), usize>,
@@ -69,6 +70,8 @@ impl Tree {
         self.unplaced += &upper_bound(fact);
         let may_have_span = !fact.span.is_empty() || is_log_record(fact);
         self.spans.has_priced_steps |= may_have_span && fact.step().is_some_and(|step| step.cost.is_some());
+        let is_start = |step: &Step| fact.is_asked || step.outcome() == Outcome::Running && !step.model.is_empty();
+        self.spans.has_priced_steps |= fact.traced.is_none() && fact.step().is_some_and(is_start);
         if let Some((_, tokens)) = model_call(fact) {
             self.spans.model_calls.entry(tokens).or_insert(self.facts.len());
         }

@@ -121,6 +121,7 @@ pub fn place(facts: &[Arc<Fact>], opening: Option<usize>) -> Placement {
         trace.find_repeated_calls();
         trace.count_model_calls_once();
         trace.count_twins_once();
+        trace.count_spans_in_steps_once();
         trace.count_agents_tokens();
         trace.promote_generations();
         trace.find_graphs();

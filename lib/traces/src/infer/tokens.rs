@@ -34,14 +34,27 @@ impl Trace {
         }
     }
 
+    /// If the fact is a client's report of the tokens that a step came to, the report of that step's start.
+    fn start_of_charged(&self, at: usize) -> Option<usize> {
+        let is_clients = |at: usize| self.traced(at).is_none() && self.facts[at].step().is_some();
+        self.parent(at).filter(|up| is_clients(*up) && is_clients(at) && has_tokens(self.cost(at)))
+    }
+
+    /// For the start of each such step, its end.
+    fn charged_steps(&self) -> HashMap<usize, usize> {
+        (0..self.facts.len()).rev().filter_map(|end| Some((self.start_of_charged(end)?, end))).collect()
+    }
+
     /// A span for a model call may hold the provider's own, or a client's report, with the same cost.
     pub(super) fn count_model_calls_once(&mut self) {
         let is_priced = |at: usize| self.facts[at].step().is_some() && self.cost(at).is_some();
         let is_model_span = |at: usize| is_priced(at) && self.traced(at).is_some() && has_tokens(self.cost(at));
-        let above = self.nearest(|at| self.is_work(at) || is_model_span(at));
+        let charged = self.charged_steps();
+        let above = self.nearest(|at| self.is_work(at) || is_model_span(at) || charged.contains_key(&at));
         let pairs = (0..self.facts.len()).filter(|at| is_priced(*at)).filter_map(|inner| {
-            let named = self.named_span(inner).filter(|up| is_priced(*up) && self.traced(*up).is_some());
-            let outer = named.or(above[inner].filter(|up| is_model_span(*up)))?;
+            let start = self.start_of_charged(inner).unwrap_or(inner);
+            let named = self.named_span(start).filter(|up| is_priced(*up) && self.traced(*up).is_some());
+            let outer = named.or(above[start].filter(|up| is_model_span(*up)))?;
             Some((outer, self.cost(inner)?.clone(), named.is_some()))
         });
         // The outer span keeps only what the inner ones do not account for, so a small one cannot hide a large one.
@@ -103,6 +116,29 @@ impl Trace {
                 // It is no model call of what it lies in, and so does not make that an agent.
                 step.operation.clear();
             }
+        }
+    }
+
+    /// A client's step may hold the spans of its model call. Together they keep only what the client does not account for.
+    pub(super) fn count_spans_in_steps_once(&mut self) {
+        let charged = self.charged_steps();
+        let above = self.nearest(|at| self.is_work(at) || charged.contains_key(&at));
+        let mut stated: HashMap<usize, Cost> =
+            charged.into_iter().filter_map(|(start, end)| Some((start, self.cost(end)?.clone()))).collect();
+        for at in self.in_order(|at| self.traced(at).is_some() && self.facts[at].step().is_some()) {
+            let (Some(left), Some(cost)) = (above[at].and_then(|start| stated.get_mut(&start)), self.cost(at)) else {
+                continue;
+            };
+            let mut cost = cost.clone();
+            for (own, left) in
+                [(&mut cost.input_tokens, &mut left.input_tokens), (&mut cost.output_tokens, &mut left.output_tokens)]
+            {
+                (*own, *left) = (own.saturating_sub(*left), left.saturating_sub(*own));
+            }
+            if cost.money == left.money {
+                (cost.money, left.money) = (None, None);
+            }
+            self.set_cost(at, cost);
         }
     }
 
