@@ -1,6 +1,6 @@
 //! A step, with the report of its end if that came apart.
 
-use counterfoil_proto::event::{self, Cost, Outcome};
+use counterfoil_proto::event::{self, Cost, Decision, Outcome};
 use counterfoil_record::{Fact, price::priced};
 
 use super::{Action, Amounts, Bill, Course, Moment, Spend, is_finished};
@@ -16,10 +16,19 @@ pub struct Step {
     was_to_be_priced: bool,
 }
 
+/// Whether `report` says that the step was called off before it began.
+fn is_withdrawal(report: &event::Step) -> bool {
+    report.outcome() == Outcome::Cancelled && report.cost == Some(Cost { unbilled: true, ..Cost::default() })
+}
+
 impl Step {
     pub(crate) fn new(fact: &Fact, report: &event::Step) -> Self {
         let mut step =
             Self { course: Course::new(fact), bill: Bill::default(), has_failed: false, was_to_be_priced: false };
+        // A step has no `decision`, so this is how a runtime records one that it refused.
+        if is_withdrawal(report) {
+            step.course.hear_guard(Decision::Denied);
+        }
         step.hear(fact, fact, report);
         step
     }
@@ -27,7 +36,9 @@ impl Step {
     /// Whether `report`, which lies right under this step's `first` report, is its end.
     pub(crate) fn is_ended_by(&self, first: &event::Step, report: &event::Step) -> bool {
         let is_same = report.operation.is_empty() || report.operation == first.operation;
-        self.course.ended.is_none() && is_finished(report.outcome()) && is_same
+        // A runtime cannot know whether its request arrived, so it withdraws that both in its place and under it.
+        let is_open = self.course.ended.is_none() || is_withdrawal(first) && is_withdrawal(report);
+        is_open && is_finished(report.outcome()) && is_same
     }
 
     /// Takes the `report` in `fact`. Its tokens count at the price of the `first` report too, so naming another model saves nothing.
