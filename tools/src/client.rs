@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use counterfoil_proto::event::{Decided, Decision, Event, Outcome, State, event::Kind};
+use counterfoil_proto::event::{Cost, Decided, Decision, Event, Outcome, State, event::Kind};
 use counterfoil_record::fit;
 use lru::LruCache;
 use tokio::{runtime::Handle, time::timeout};
@@ -26,7 +26,7 @@ pub enum Refused {
     /// The ledger denies it.
     #[error("{} ({})", .0.reason, .0.rule)]
     Denied(Box<Decided>),
-    /// Its goal or its branch has been stopped.
+    /// Its goal or its branch has been stopped, by a stop or a ban.
     #[error("A person has stopped this work.")]
     Stopped,
     /// The ledger gave no decision.
@@ -84,9 +84,12 @@ impl Client {
         Ok(work)
     }
 
-    /// Asks whether a handover or a call may begin, and waits for a person if it is held. It is refused if the ledger
-    /// does not answer within 5 seconds. If it is refused so, or this future is dropped, the request is withdrawn.
-    /// One whose content is past the limit is refused, since nobody could judge it.
+    /// Asks whether a handover, a tool call or a model call may begin, and waits for its approvers if it is held. It is
+    /// refused if the ledger does not answer within 5 seconds. If it is refused so, or this future is dropped, the request is
+    /// withdrawn. One whose content is past the limit is refused, since nobody could judge it.
+    ///
+    /// A model call is a step with its `model`, `max_input_tokens` and `max_output_tokens`. Give its real tokens to
+    /// [`Work::end_with_cost`].
     pub async fn ask(&self, event: Event) -> Result<Work, Refused> {
         let work = self.work(&event);
         let mut pending = Pending(self, Some((event.clone(), work.clone())));
@@ -117,11 +120,15 @@ impl Client {
         }
     }
 
-    /// Records that the runtime itself refuses a handover or a call, and why.
+    /// Records that the runtime itself refuses a handover, a call or a step, and why.
     pub fn refuse<E: std::fmt::Display>(&self, mut event: Event, why: E) -> E {
         match &mut event.kind {
             Some(Kind::ToolCall(call)) => call.set_decision(Decision::Denied),
             Some(Kind::Handover(handover)) => handover.set_decision(Decision::Denied),
+            Some(Kind::Step(step)) => {
+                step.set_outcome(Outcome::Cancelled);
+                step.cost = Some(Cost { unbilled: true, ..Cost::default() });
+            }
             _ => return why,
         }
         event.content.insert("error".into(), why.to_string());

@@ -1,4 +1,4 @@
-//! One goal, handover or call that has begun.
+//! One goal, handover, call or step that has begun.
 
 use std::sync::Arc;
 
@@ -55,43 +55,47 @@ impl Work {
         }
     }
 
-    /// Records the end of a call, a step, a handover or a goal, with content such as `result` or `error`.
+    /// Records the end of a call, a step, a handover or a goal, with content such as `result` or `error`. Work that the ledger
+    /// allowed then counts at what it reserved.
     pub fn end<'a>(&self, outcome: Outcome, content: impl IntoIterator<Item = (&'a str, String)>) {
-        if let Some(Kind::ToolCall(call)) = &self.event.kind {
-            let end = ToolCall { tool: call.tool.clone(), outcome: outcome.into(), ..ToolCall::default() };
-            return self.client.record(self.report(Kind::ToolCall(end), content));
-        }
-        if let Some(Kind::Step(begun)) = &self.event.kind {
-            let end = Step { outcome: outcome.into(), cost: None, ..begun.clone() };
-            return self.client.record(self.report(Kind::Step(end), content));
-        }
-        if let Some(Kind::Opened(_)) = &self.event.kind {
-            let closed = Closed { met: None, delivered: Some(outcome == Outcome::Ok) };
-            return self.client.record(self.report(Kind::Closed(closed), content));
-        }
-        let state = match outcome {
-            Outcome::Ok => State::Returned,
-            Outcome::Cancelled => State::Cancelled,
-            _ => State::Failed,
-        };
-        self.update(state, content);
+        self.client.record(self.report(self.ending(outcome, None), content));
     }
 
-    /// Ends a call or a handover that never began. It is unbilled, since it would otherwise count at what it reserved.
+    /// Records the end with what the work really cost, such as a model call's tokens. A goal has no cost of its own.
+    pub fn end_with_cost<'a>(
+        &self,
+        outcome: Outcome,
+        cost: Cost,
+        content: impl IntoIterator<Item = (&'a str, String)>,
+    ) {
+        self.client.record(self.report(self.ending(outcome, Some(cost)), content));
+    }
+
+    /// Ends work that never began. It is unbilled, since it would otherwise count at what it reserved.
     pub(crate) fn withdraw(&self) {
-        let cost = Some(Cost { unbilled: true, ..Cost::default() });
-        let end = match &self.event.kind {
-            Some(Kind::ToolCall(call)) => {
-                let (tool, outcome) = (call.tool.clone(), Outcome::Cancelled.into());
-                Kind::ToolCall(ToolCall { tool, outcome, cost, ..ToolCall::default() })
+        let unbilled = Cost { unbilled: true, ..Cost::default() };
+        self.end_with_cost(Outcome::Cancelled, unbilled, [("error", "It was withdrawn before it began.".to_owned())]);
+    }
+
+    fn ending(&self, outcome: Outcome, cost: Option<Cost>) -> Kind {
+        match &self.event.kind {
+            Some(Kind::ToolCall(ToolCall { tool, .. })) => {
+                Kind::ToolCall(ToolCall { tool: tool.clone(), outcome: outcome.into(), cost, ..ToolCall::default() })
             }
-            _ => Kind::HandoverUpdate(HandoverUpdate {
-                state: State::Cancelled.into(),
-                cost,
-                ..HandoverUpdate::default()
-            }),
-        };
-        self.client.record(self.report(end, [("error", "It was withdrawn before it began.".to_owned())]));
+            Some(Kind::Step(begun)) => {
+                let (operation, model) = (begun.operation.clone(), begun.model.clone());
+                Kind::Step(Step { operation, model, outcome: outcome.into(), cost, ..Step::default() })
+            }
+            Some(Kind::Opened(_)) => Kind::Closed(Closed { met: None, delivered: Some(outcome == Outcome::Ok) }),
+            _ => {
+                let state = match outcome {
+                    Outcome::Ok => State::Returned,
+                    Outcome::Cancelled => State::Cancelled,
+                    _ => State::Failed,
+                };
+                Kind::HandoverUpdate(HandoverUpdate { state: state.into(), cost, ..HandoverUpdate::default() })
+            }
+        }
     }
 
     /// Records a handover's new state.

@@ -7,7 +7,7 @@ use std::{
 
 use counterfoil::{
     Client, Context, Ledger, Refused, Trouble, Work,
-    event::{Event, Outcome, ToolCall, event::Kind},
+    event::{Cost, Event, Outcome, ToolCall, event::Kind},
 };
 use serde_json::{Value, json};
 
@@ -95,6 +95,34 @@ fn a_request_is_allowed_denied_or_held_and_one_that_is_given_up_is_withdrawn() {
     let calls = tree["calls"].as_array().unwrap().iter().map(|call| json!([call["decision"], call["outcome"]]));
     let expected = json!([["allowed", "ok"], ["denied", "unspecified"], ["allowed", "failed"], ["held", "cancelled"]]);
     assert_eq!(calls.collect::<Value>(), expected);
+}
+
+#[test]
+fn a_model_call_counts_at_its_real_tokens_and_one_that_never_began_at_none() {
+    let world = World::new();
+    let (client, troubles) = client(&world);
+    let place = open(&client, json!({"budget": {"tokens": 1000}})).context();
+    let step = json!({"operation": "chat", "model": "small", "max_input_tokens": 300, "max_output_tokens": 200});
+    let chat = || event(&place, json!({"step": step}));
+
+    // The first poll finds no answer yet, so the request is given up while it is under way.
+    run(async {
+        tokio::select! {
+            biased;
+            _ = client.ask(chat()) => panic!("it was answered at once"),
+            () = std::future::ready(()) => (),
+        }
+    });
+    run(client.close(Duration::from_secs(60))).unwrap();
+    client.refuse(chat(), "the runtime says no");
+    let used = Cost { input_tokens: 150, output_tokens: 50, ..Cost::default() };
+    run(client.ask(chat())).unwrap().end_with_cost(Outcome::Ok, used, []);
+    run(client.ask(chat())).unwrap().end(Outcome::Failed, []);
+    assert!(matches!(run(client.ask(chat())), Err(Refused::Denied(why)) if why.rule == "budget-overcommitted"));
+
+    let total = &world.ledger_json("/v1/goals/g/receipt")["lines"][0]["total"];
+    assert_eq!((&total["input_tokens"], &total["output_tokens"]), (&json!("450"), &json!("250")));
+    assert!(troubles.lock().unwrap().is_empty());
 }
 
 #[test]
