@@ -6,7 +6,7 @@ import pytest
 
 import counterfoil
 from cast import agent, eur, goal, guarded
-from counterfoil import Client, Scope
+from counterfoil import Approval, Client, Range, Scope
 from relay import Relay
 from services import LIMIT
 
@@ -61,6 +61,32 @@ def test_a_held_request_goes_ahead_once_it_is_approved(ledger, work):
         with work(max_cost=eur(6)):
             assert any("answered" in event for event in ledger.events(top.goal))
     assert ledger.findings(top.goal) == []
+
+
+def test_a_call_above_its_bound_waits_for_two_people(ledger):
+    @counterfoil.tool_call("bank.transfer")
+    async def transfer(amount):
+        return amount
+
+    async def main():
+        rule = Approval("bank.transfer", unless={"amount": Range(max=1000)}, people=2)
+        async with goal(scope=Scope(approvals=[rule], approvers=["cfo", "ceo", "cto"]), enforce=True) as top:
+            assert await transfer(1000) == 1000
+            large = asyncio.create_task(transfer(1001))
+            request = await asyncio.to_thread(ledger.held, top.goal)
+            for _ in range(2):
+                ledger.answer(top.goal, request, "allowed", by="cfo")
+            assert await transfer(1) == 1
+            assert (large.done(), ledger.held(top.goal)) == (False, request)
+            ledger.answer(top.goal, request, "allowed", by="ceo")
+            assert await large == 1001
+            with pytest.raises(counterfoil.Held, match="from 2 of cfo, ceo, cto") as raised:
+                async with counterfoil.tool_call("bank.transfer", arguments={"amount": 2000}, approval_timeout=0.01):
+                    pytest.fail("the block ran")
+            assert raised.value.people == 2
+        return top
+
+    assert ledger.findings(asyncio.run(main()).goal) == []
 
 
 def test_a_rejected_request_is_denied(ledger):

@@ -22,7 +22,7 @@ def test_the_manuals_smallest_example_has_no_finding(ledger):
 
 def test_the_manuals_framework_example_is_stopped(ledger):
     pytest.importorskip("pydantic_ai")
-    with subprocess.Popen(python(example("pydantic_ai")), stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(python(example("instrument_all")), stdout=subprocess.PIPE, text=True) as process:
         try:
             goal = process.stdout.readline().strip()
             eventually(lambda: goal in str(ledger.get("goals")) and ledger.tree(goal)["tree"].get("calls"))
@@ -40,6 +40,11 @@ def test_the_manuals_enforced_example_passes(ledger):
     denial, goal = done.stdout.splitlines()
     assert denial.startswith("outside-scope: ")
     assert ledger.tree(goal)["verdict"] == "pass"
+
+
+def test_the_manuals_model_loop_ends_at_its_budget(ledger):
+    done = run_python(example("while True"))
+    assert (done.stdout.split(), done.stderr) == (["answered"] * 3 + ["budget-overcommitted"], "")
 
 
 def test_the_refund_passes_once_it_is_approved(own_ledger):

@@ -10,7 +10,7 @@ import pytest
 
 import counterfoil
 from cast import end_of, eur, goal
-from counterfoil import Budget, DataPolicy, Money, Range, Scope
+from counterfoil import Approval, Budget, DataPolicy, Money, Range, Scope
 
 
 def test_money_is_exact_in_any_decimal_context():
@@ -42,6 +42,8 @@ def test_every_field_of_a_scope_arrives(ledger):
         intent={"a.pay": {"amount": Range(max="12.50"), "to": ["x", "y"], "unit": "EUR"}},
         budget=Budget(money=eur(9), per_day=eur(3), time_zone="Europe/Berlin", actions=0, time=timedelta(minutes=1)),
         approval_threshold=eur(2),
+        approvals=["b", Approval("a.pay", unless={"amount": Range(max=5)}, people=3)],
+        approval_people=2,
         approvers=["boss"],
         depth=0,
         not_after=datetime(2100, 1, 1, 1, tzinfo=timezone(timedelta(hours=1))),
@@ -61,7 +63,12 @@ def test_every_field_of_a_scope_arrives(ledger):
     assert set(sent.pop("budget")) == {"money", "per_day", "time_zone", "actions", "time"}
     assert int(sent.pop("approval_threshold")["micros"]) == 2_000_000
     assert datetime.fromisoformat(sent.pop("not_after").replace("Z", "+00:00")) == scope.not_after
+    assert sent.pop("approvals")["items"] == [
+        {"action": "b"},
+        {"action": "a.pay", "unless": [{"argument": "amount", "range": {"max": "5"}}], "people": 3},
+    ]
     assert sent == {
+        "approval_people": 2,
         "deny": {},
         "approvers": {"items": ["boss"]},
         "depth": 0,
@@ -75,6 +82,9 @@ def test_every_field_of_a_scope_arrives(ledger):
     ("scope", "message"),
     [
         (Scope(allow="orders.*"), "A list is needed"),
+        (Scope(approvals="bank.*"), "A list is needed"),
+        (Scope(approvals={"pay": {"amount": Range(max=1)}}), "A list is needed"),
+        (Scope(approvals=[{"action": "pay"}]), "neither a pattern nor an Approval"),
         (Scope(budget=1.5), "is not money"),
         (Scope(not_after=datetime(2100, 1, 1)), "time zone"),
         (Scope(intent={"pay": {"amount": Range(max=0.1)}}), "exact"),

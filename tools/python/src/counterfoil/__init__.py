@@ -8,14 +8,16 @@ from ._credentials import Credentials
 from ._errors import Denied, Error, Held, NoGoal, QueueFull, Refused, Stopped, Unauthorized, Undelivered, Unreachable
 from ._goal import Goal, goal
 from ._handover import Handover, handover
+from ._model_call import ModelCall, model_call
 from ._money import Money
-from ._scope import Budget, DataPolicy, Range, Scope
+from ._scope import Approval, Budget, DataPolicy, Range, Scope
 from ._step import step
 from ._tool_call import tool_call
 from ._work import Work, current
 
 __all__ = [
     "Agent",
+    "Approval",
     "Block",
     "Budget",
     "Card",
@@ -27,6 +29,7 @@ __all__ = [
     "Goal",
     "Handover",
     "Held",
+    "ModelCall",
     "Money",
     "NoGoal",
     "QueueFull",
@@ -44,6 +47,7 @@ __all__ = [
     "goal",
     "handover",
     "headers",
+    "model_call",
     "resume",
     "step",
     "tool_call",

@@ -1,4 +1,4 @@
-"""Asking the ledger before a handover or a tool call. Whatever is not a clear yes refuses the work."""
+"""Asking the ledger before a handover, a tool call or a model call. Whatever is not a clear yes refuses the work."""
 
 import math
 import time
@@ -57,12 +57,15 @@ async def authorize(work: Work, request: Event, waiter: Waiter) -> None:
         raise
     if decided.decision == event_pb2.DECISION_ALLOWED:
         return
-    if decided.rule == "ran-after-stop":
+    # A handover may be denied for a ban of its receiver, which stops nobody here.
+    is_banned = decided.rule == "banned" and not request.HasField("handover")
+    denial = Denied(decided.rule, decided.reason)
+    if decided.rule == "ran-after-stop" or is_banned:
         # The denial has overtaken the notice. Whichever branch was stopped, the one that asked lies in it.
         asker = [branch for branch in work._inside.branches if branch != work.id][-1]
         work._link.notices.stop(work.goal, [asker])
-        work.check()
-    raise Denied(decided.rule, decided.reason)
+        raise work._stopped() from denial
+    raise denial
 
 
 async def _decision(work: Work, request: Event, waiter: Waiter) -> Decided:
@@ -76,12 +79,16 @@ async def _decision(work: Work, request: Event, waiter: Waiter) -> Decided:
             if decided.decision != event_pb2.DECISION_HELD:
                 return decided
             if would_freeze:
-                raise Held(decided.reason, tuple(decided.approvers), _WOULD_FREEZE)
+                raise _held(decided, _WOULD_FREEZE)
             give_up = give_up or time.monotonic() + work._inside.approval_timeout
             await waiter.wait(give_up - time.monotonic(), answered, work._stop)
             work.check()
             if not answered.is_set:
-                raise Held(decided.reason, tuple(decided.approvers))
+                raise _held(decided)
+
+
+def _held(decided: Decided, advice: str = "") -> Held:
+    return Held(decided.reason, tuple(decided.approvers), advice, decided.people or 1)
 
 
 async def _ask(work: Work, request: Event, waiter: Waiter) -> Decided:
@@ -129,7 +136,11 @@ def _withdraw(work: Work, request: Event) -> None:
     """
     refusal = Event()
     refusal.CopyFrom(request)
-    (refusal.tool_call if request.HasField("tool_call") else refusal.handover).decision = event_pb2.DECISION_DENIED
+    if request.HasField("step"):
+        # A step has no decision. One that is cancelled and unbilled from its first report on never began.
+        refusal.step.outcome, refusal.step.cost.unbilled = event_pb2.OUTCOME_CANCELLED, True
+    else:
+        (refusal.tool_call if request.HasField("tool_call") else refusal.handover).decision = event_pb2.DECISION_DENIED
     work._link.outbox.put(refusal, may_conflict=True)
     _end_unbegun(work, request)
 
@@ -137,9 +148,13 @@ def _withdraw(work: Work, request: Event) -> None:
 def _end_unbegun(work: Work, request: Event) -> None:
     """Frees what was reserved. Without `unbilled`, the work would count at that."""
     end = work._inside.event()
+    end.parent = work.id
     if request.HasField("tool_call"):
         end.tool_call.tool, end.tool_call.outcome = request.tool_call.tool, event_pb2.OUTCOME_CANCELLED
         end.tool_call.cost.CopyFrom(Cost(unbilled=True))
+    elif request.HasField("step"):
+        end.step.operation, end.step.model = request.step.operation, request.step.model
+        end.step.outcome, end.step.cost.unbilled = event_pb2.OUTCOME_CANCELLED, True
     else:
         end.handover_update.state = event_pb2.STATE_CANCELLED
         end.handover_update.cost.CopyFrom(Cost(unbilled=True))

@@ -27,16 +27,20 @@ class Denied(Refused):
 
 
 class Held(Refused):
-    """None of the `approvers` answered while the request could wait, and it was called off."""
+    """It takes so many `people` of the `approvers`. Too few answered while the request could wait, so it is off."""
 
-    def __init__(self, reason: str, approvers: tuple[str, ...], advice: str = "") -> None:
-        super().__init__(reason, approvers, advice)
+    def __init__(self, reason: str, approvers: tuple[str, ...], advice: str = "", people: int = 1) -> None:
+        super().__init__(reason, approvers, advice, people)
         self.reason = reason
         self.approvers = approvers
+        self.people = people
         self._advice = advice
 
     def __str__(self) -> str:
         approvers = " or ".join(self.approvers)
+        if self.people > 1:
+            needed = f"It needs an answer from {self.people} of {', '.join(self.approvers)}."
+            return f"{self.reason} {needed} {self._advice or 'Too few came in time.'}"
         if self._advice:
             return f"{self.reason} It needs an answer from {approvers}. {self._advice}"
         return f"{self.reason} No answer came in time from {approvers}."
@@ -59,7 +63,7 @@ class NoGoal(Refused):
 
 
 class Stopped(Error):
-    """A person stopped the goal, or a branch in which this work lies."""
+    """A person stopped the goal, or a branch in which this work lies, or banned an agent that holds one."""
 
 
 class Undelivered(Error):

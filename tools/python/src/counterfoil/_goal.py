@@ -61,9 +61,10 @@ def goal(
 ) -> Block[Goal]:
     """A goal that `person` gives to `agent`. `owner` stands behind the answer, and `stoppers` can stop it.
 
-    With `enforce`, each handover and tool call in it asks the ledger first, and waits up to `approval_timeout` seconds
-    if it is held. `subjects` are opaque ids of the people whom its content is about. As a decorator, it takes the agent
-    from the function's name, and the task from its arguments. The keys in `omit` are left out of it, at any depth.
+    With `enforce`, each handover, tool call and model call in it asks the ledger first, and waits up to
+    `approval_timeout` seconds if it is held. `subjects` are opaque ids of the people whom its content is about. As a
+    decorator, it takes the agent from the function's name, and the task from its arguments. The keys in `omit` are
+    left out of it, at any depth.
     """
     require_parentheses(agent)
     omission = Omission(omit)

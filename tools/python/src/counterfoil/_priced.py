@@ -21,9 +21,8 @@ class Priced(Work):
             raise RuntimeError("This work has ended, and its cost has been recorded.")
         encode_money(money)
         with self._lock:
-            tokens = (self._tokens[0] + operator.index(input_tokens), self._tokens[1] + operator.index(output_tokens))
-            if min(input_tokens, output_tokens) < 0 or max(tokens) >= 2**64:
-                raise ValueError("A count of tokens must be from 0 to 2**64 - 1.")
+            sent, got = self._tokens
+            tokens = (token_count(sent + token_count(input_tokens)), token_count(got + token_count(output_tokens)))
             if money:
                 self._money = self._money + money if self._money else money
             self._tokens = tokens
@@ -33,6 +32,12 @@ class Priced(Work):
         if money is None and not any(self._tokens):
             return None
         return Cost(money=encode_money(money), input_tokens=self._tokens[0], output_tokens=self._tokens[1])
+
+
+def token_count(count: int) -> int:
+    if not 0 <= (count := operator.index(count)) < 2**64:
+        raise ValueError("A count of tokens must be from 0 to 2**64 - 1.")
+    return count
 
 
 def stated(price: Money | None) -> Cost | None:

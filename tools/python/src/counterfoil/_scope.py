@@ -1,7 +1,7 @@
 """What the holder of a branch may do."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime, timedelta
 
 from google.protobuf.duration_pb2 import Duration
@@ -44,12 +44,27 @@ class DataPolicy:
 Bound = Range | str | Collection[str]
 
 
+@dataclass(frozen=True)
+class Approval:
+    """A tool, capability or agent that needs an approval, whatever it costs, by so many different `people`.
+
+    A call needs none if it has all the arguments in `unless`, and they keep those bounds.
+    """
+
+    action: str
+    _: KW_ONLY
+    unless: Mapping[str, Bound] = field(default_factory=dict)
+    people: int | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Scope:
     """A field that is left out is inherited, and an empty list allows nothing. In a pattern, `*` stands for any text.
 
     `allow` lists patterns, or maps each to its cap for one call. `intent` maps each planned tool to bounds on its
     arguments: a `Range`, the exact text, or a list of texts. A `budget` that is plain money is the total.
+    `approvals` lists the work that needs an approval, by its pattern or as an `Approval`. `approval_people` is how
+    many different people must give one.
     """
 
     allow: Collection[str] | Mapping[str, Money | None] | None = None
@@ -57,6 +72,8 @@ class Scope:
     intent: Mapping[str, Mapping[str, Bound]] | None = None
     budget: Budget | Money | None = None
     approval_threshold: Money | None = None
+    approvals: Collection[Approval | str] | None = None
+    approval_people: int | None = None
     approvers: Collection[str] | None = None
     depth: int | None = None
     not_before: datetime | None = None
@@ -81,6 +98,8 @@ def encode_scope(scope: Scope | None) -> scope_pb2.Scope | None:
         intent=None if scope.intent is None else _plan(scope.intent),
         budget=None if scope.budget is None else _budget(scope.budget),
         approval_threshold=encode_money(scope.approval_threshold),
+        approvals=None if scope.approvals is None else _approvals(scope.approvals),
+        approval_people=scope.approval_people,
         approvers=_names(scope.approvers),
         depth=scope.depth,
         not_before=_timestamp(scope.not_before),
@@ -104,6 +123,22 @@ def _plan(intent: Mapping[str, Mapping[str, Bound]]) -> scope_pb2.Plan:
     for tool, bounds in intent.items():
         plan.items.add(action=tool, bounds=[_bound(argument, bound) for argument, bound in bounds.items()])
     return plan
+
+
+def _approvals(approvals: Collection[Approval | str]) -> scope_pb2.ApprovalRules:
+    if isinstance(approvals, str | Approval):
+        raise TypeError(f"A list is needed here. Write [{approvals!r}].")
+    if isinstance(approvals, Mapping):
+        # Only its keys would be read.
+        raise TypeError('A list is needed here, such as [Approval("bank.pay", unless={"amount": Range(max=100)})].')
+    rules = scope_pb2.ApprovalRules()
+    for each in approvals:
+        rule = Approval(each) if isinstance(each, str) else each
+        if not isinstance(rule, Approval):
+            raise TypeError(f"{rule!r} is neither a pattern nor an Approval.")
+        unless = [_bound(argument, bound) for argument, bound in rule.unless.items()]
+        rules.items.append(scope_pb2.ApprovalRule(action=rule.action, unless=unless, people=rule.people))
+    return rules
 
 
 def _bound(argument: str, bound: Bound) -> scope_pb2.Bound:

@@ -1,4 +1,4 @@
-"""Work that is neither a tool call nor a handover, such as a model call."""
+"""Work that is neither a tool call nor a handover."""
 
 from opentelemetry.context import Context, get_current
 
@@ -11,7 +11,7 @@ from ._work import Place, Work, current
 from .event.v1.event_pb2 import OUTCOME_RUNNING, Event, Step
 
 
-class _Step(Priced):
+class Stepping(Priced):
     """Only its end lies under it. Other work in its block lies beside it."""
 
     def __init__(self, place: Place, start: Event) -> None:
@@ -33,11 +33,11 @@ class _Step(Priced):
 
 
 def step(operation: str = "chat", *, model: str = "") -> Block[Work]:
-    """A model call or other work, which you can `charge` with tokens and money. The ledger is never asked about it."""
+    """Other work, which you can `charge` with tokens and money. Unlike a `model_call`, it never asks the ledger."""
     require_parentheses(operation)
 
     def make(_: Invocation) -> Work:
         place, begun = current()._inside, Step(operation=operation, model=model, outcome=OUTCOME_RUNNING)
-        return _Step(place, place.event(step=begun, span=foreign_span(place.parent)))
+        return Stepping(place, place.event(step=begun, span=foreign_span(place.parent)))
 
     return Block(make)

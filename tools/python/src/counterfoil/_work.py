@@ -63,7 +63,7 @@ class Place:
 
 
 class Work:
-    """A goal, handover, tool call or step that is under way.
+    """A goal, handover, tool call, model call or step that is under way.
 
     `id` is its event's id, and `goal` its goal's. What you assign to `result` is recorded with its end.
     """
@@ -103,7 +103,7 @@ class Work:
 
     def charge(self, money: Money | None = None, *, input_tokens: int = 0, output_tokens: int = 0) -> None:
         """Adds to what this work has cost, without the work below it. Money replaces the `cost` that it began with."""
-        raise RuntimeError("Only a handover, a tool call or a step has a cost of its own.")
+        raise RuntimeError("Only a handover, a tool call, a model call or a step has a cost of its own.")
 
     def _stopped(self) -> Stopped:
         return Stopped(f"A person has stopped this work, in goal {self.goal}.")
