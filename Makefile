@@ -30,9 +30,10 @@ test-python: prepare-python $(if $(COUNTERFOIL_BIN),,prepare)
 	$(PYTEST) tools/python/tests tests/proxies
 
 # Each test starts a MinIO or an Azurite of its own on 127.0.0.1.
-test-bucket: prepare
+test-bucket: prepare prepare-python
 	$(CARGO) build --locked --workspace --bins
 	$(WITH_MINIO) $(BUCKET_TESTS)
+	$(WITH_MINIO) $(PYTEST) tests/takeover
 	$(WITH_AZURITE) $(BUCKET_TESTS)
 
 # Saves what this version stores, and its API, as tests/pinned/VERSION.
