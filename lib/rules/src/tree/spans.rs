@@ -33,7 +33,8 @@ pub(super) struct Spans {
     mcp_tools: HashSet<String>,
     /// The index of the call that names each span which has not arrived.
     named: HashMap<String, usize>,
-    /// Whether a step that has a cost, or whose end will, names a span or is a log record. A span may state that cost again.
+    /// Whether a step that has a cost, or whose end will, names a span or is a log record, or a client has begun a model call. A span
+    /// may state that cost again.
     has_priced_steps: bool,
     /// For the tokens of a model call, the first span that had them.
     model_calls: HashMap<(u64, u64), usize>,
@@ -70,6 +71,8 @@ impl Tree {
         let may_have_span = !fact.span.is_empty() || is_log_record(fact);
         let may_cost = |step: &Step| step.cost.is_some() || fact.is_asked || step.outcome() == Outcome::Running;
         self.spans.has_priced_steps |= may_have_span && fact.step().is_some_and(may_cost);
+        let is_start = |step: &Step| fact.is_asked || step.outcome() == Outcome::Running && !step.model.is_empty();
+        self.spans.has_priced_steps |= fact.traced.is_none() && fact.step().is_some_and(is_start);
         if let Some((_, tokens)) = model_call(fact) {
             self.spans.model_calls.entry(tokens).or_insert(self.facts.len());
         }
