@@ -14,8 +14,8 @@ use counterfoil_proto::{
     ledger::{
         Ack, Alert, AppendRequest, AuthorizeRequest, AuthorizeResponse, Change, Charge, Flight, GetInFlightRequest,
         GetLimitsRequest, GetLimitsResponse, GetReceiptRequest, GetTreeRequest, GetTreeResponse, GetUndoPlanRequest,
-        Goal, Hold, ListGoalsRequest, ListHoldsRequest, ReadFeedRequest, ReadFeedResponse, Refusal, Wait, WatchRequest, WatchResponse,
-        ledger_service_client::LedgerServiceClient, watch_response::Notice,
+        Goal, Hold, ListGoalsRequest, ListHoldsRequest, ReadFeedRequest, ReadFeedResponse, Refusal, Wait, WatchRequest,
+        WatchResponse, ledger_service_client::LedgerServiceClient, watch_response::Notice,
     },
     time::from_duration,
 };

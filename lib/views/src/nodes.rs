@@ -78,7 +78,7 @@ impl View<'_> {
             state: said(handed.state().into()),
             decision: said(handed.course.decision().into()),
             via: self.judged.carrier(item).and_then(|carrier| self.call(carrier)),
-            steps: branch.step_count,
+            steps: branch.step_count - self.judged.children(item).filter(|child| is_denied_step(child)).count() as u32,
             missing_parent: branch.missing_parent.clone(),
             cycle_at: branch.cycle_at.clone(),
             cost: Some(self.judged.weight(item).spent.amount()),

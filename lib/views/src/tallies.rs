@@ -27,11 +27,10 @@ struct Sums {
 }
 
 impl Judged {
-    /// The day on which `item` says that it began, which is no later than that of its receipt, and the agent whose it is.
+    /// The day on which `item` was received, and the agent whose it is. A time that it claims could hide it in the past.
     fn cell(&self, item: &Item) -> (Timestamp, &str) {
         let received = item.fact.received.or_else(|| self.tree().facts().first()?.received);
-        let time = item.fact.event.time.into_iter().chain(received).min().unwrap_or_default();
-        (day_of(time), self.holder(item.nearest_branch()))
+        (day_of(received.or(item.fact.event.time).unwrap_or_default()), self.holder(item.nearest_branch()))
     }
 
     /// In the order of their days and agents. Past [`TALLIED_AGENTS`] of them, the rest of each day are summed as one.
