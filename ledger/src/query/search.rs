@@ -32,8 +32,10 @@ use crate::{
 const OWN_HEADS: u64 = 5000;
 const PATIENCE: Duration = Duration::from_secs(60);
 const LOOK: Duration = Duration::from_millis(200);
-/// One that may be stale reads no more events than this.
-const QUICK_EVENTS: u64 = 100_000;
+/// One that may be stale reads no more events than this, of the newest goals.
+const QUICK_EVENTS: u64 = 50_000;
+/// The least that a goal counts towards that.
+const GOAL_AS_EVENTS: u64 = 100;
 const DAY_SECONDS: i64 = 24 * 60 * 60;
 const OVERVIEW_DAYS: i64 = 30;
 const MOST_OVERVIEW_DAYS: i64 = 400;
@@ -151,7 +153,7 @@ impl Reader {
                 }
             }
         };
-        for (goal, size) in goals {
+        for (goal, size) in goals.into_iter().rev() {
             if may_be_stale && read.saturating_add(size) > QUICK_EVENTS {
                 fresh.unjudged += 1;
                 continue;
@@ -170,7 +172,7 @@ impl Reader {
                 }
                 entry => entry?,
             };
-            read += u64::from(entry.events);
+            read += u64::from(entry.events).max(GOAL_AS_EVENTS);
             fresh.entries.insert(goal.tree_id, (goal, entry));
         }
         Ok(fresh)
