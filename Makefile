@@ -91,10 +91,10 @@ lint-python: prepare-python
 	$(VENV)/ruff format --check
 	cd tools/python && ../../$(VENV)/mypy --strict src
 
-# It measures the programs as `make dist` builds them, and needs 20 GB of disk.
+# It measures the programs as `make dist` builds them, and needs 20 GB of disk. AGAINST names a folder with a ledger and a witness to compare with.
 bench: prepare
 	bash tools/setup/release.sh
-	$(TARGET)/dist/build/release/counterfoil-load all --dir $(TARGET) --plot $(TARGET)/latency.svg
+	$(TARGET)/dist/build/release/counterfoil-load all --dir $(TARGET) --plot $(TARGET)/latency.svg $(if $(AGAINST),--against $(AGAINST))
 	bash tools/setup/release.sh bench --locked -p counterfoil-benches
 
 bench-bucket: prepare

@@ -1,6 +1,6 @@
 //! What binds all goals together: ceilings, prices, bans and mandates.
 
-use std::{collections::BTreeSet, ops::ControlFlow, sync::Arc, time::Duration};
+use std::{ops::ControlFlow, sync::Arc, time::Duration};
 
 use counterfoil_forest::Order;
 use counterfoil_proto::{event::Ban, ledger::*};
@@ -125,6 +125,25 @@ impl Control {
         Ok(LiftBanResponse { ban: Some(ban) })
     }
 
+    /// The group whose `mandate` is meant. If none is `named`, that is the goals in no group, or else the only group with such a mandate.
+    async fn group_of_mandate(&self, mandate: &str, named: String) -> Result<String, RequestError> {
+        let find = async |group: String, without_group: bool| {
+            let wanted = ListGoalsRequest { mandate: mandate.into(), group, without_group, ..Default::default() };
+            let found = self.reader.list_goals(ListGoalsRequest { with_count: true, ..wanted }).await?;
+            let count = found.count();
+            Ok::<_, RequestError>((found.goals.into_iter().find_map(|goal| Some(goal.summary?.group)), count))
+        };
+        let (Some(first), all) = find(named.clone(), false).await? else {
+            let why = format!("no goal draws on a mandate named {:?}", format!("{mandate:.256}"));
+            return Err(Cause::NotFound.with(why));
+        };
+        if first == named || find(first.clone(), false).await?.1 >= all {
+            return Ok(first);
+        }
+        let why = format!("group: several have a mandate of that name, so name one, such as {first}");
+        find(named, true).await?.0.ok_or_else(|| Cause::Invalid.with(why))
+    }
+
     /// A mandate's budgets, with all its goals counted.
     pub async fn mandate(
         &self,
@@ -133,21 +152,7 @@ impl Control {
         if mandate.is_empty() {
             return Err(Cause::Invalid.with("mandate: must not be empty"));
         }
-        let wanted = ListGoalsRequest { mandate: mandate.clone(), group, page_size: 1000, ..Default::default() };
-        let goals = self.reader.list_goals(wanted).await?.goals;
-        let groups: BTreeSet<String> = goals.into_iter().filter_map(|goal| Some(goal.summary?.group)).collect();
-        let group = match &Vec::from_iter(groups)[..] {
-            [] => {
-                return Err(
-                    Cause::NotFound.with(format!("no goal draws on a mandate named {:?}", format!("{mandate:.256}")))
-                );
-            }
-            [group] => group.clone(),
-            several => {
-                let why = format!("group: several have a mandate of that name, so name one: {}", several.join(", "));
-                return Err(Cause::Invalid.with(why));
-            }
-        };
+        let group = self.group_of_mandate(&mandate, group).await?;
         let (replica, key) = (&self.reader.replica, mandate_key(&group, &mandate));
         // A ledger that cannot write has the sums as they were last counted.
         let count = self.intake.run(0, move |transaction| transaction.count_draws(key).map(drop));

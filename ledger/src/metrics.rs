@@ -9,7 +9,7 @@ use prometheus_client::metrics::counter::Counter;
 use crate::{
     api::Call,
     core::TOPICS,
-    query::index::Position,
+    query::index::{Backlog, Position},
     webhooks::{Standing, Webhooks},
 };
 
@@ -44,13 +44,8 @@ impl Call {
         let topics = TOPICS.map(topic_name);
         let alerts = topics.iter().zip(&counts.alerts).map(|(topic, count)| (topic.as_str(), count.get()));
         metrics.counters("ledger_alerts", "Alerts that the feed got", "topic", alerts);
-        let lag = replica.storage.store.with(|forest| {
-            let position = Position::load(forest)?;
-            let oldest =
-                forest.tree_head_at_or_after(position.heads + 1)?.map(|it| replica.clock.now().saturating_sub(it.time));
-            Ok::<_, counterfoil_forest::Error>((position.lag(forest)?, oldest.unwrap_or(0)))
-        });
-        if let Ok((heads, nanos)) = lag {
+        if let Ok(Backlog { heads, since }) = replica.storage.store.with(|it| Position::load(it)?.backlog(it)) {
+            let nanos = since.map_or(0, |since| replica.clock.now().saturating_sub(since));
             metrics.gauge("ledger_judge_lag_heads", "Heads whose goals have not been judged yet", heads);
             metrics.gauge("ledger_judge_lag_seconds", "How long the oldest of those has waited", nanos / 1_000_000_000);
         }

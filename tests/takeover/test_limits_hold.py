@@ -128,6 +128,8 @@ async def story(cluster, receiver, shop):
     held = await to_thread(receiver.alert, "held", tool="bank.transfer")
     assert (held["goal"], held["approvers"], shop.transfers) == (shop.goals["payer"], ["cfo"], [1000])
 
+    await to_thread(cluster.cli, "ban", "spammer", "--reason", "It writes too much.", "--as", "admin")
+
     (await to_thread(cluster.leader)).kill()
 
     # The loop's next request finds no leader, and waits for one.
@@ -148,9 +150,10 @@ async def story(cluster, receiver, shop):
         with pytest.raises(counterfoil.Stopped):
             await crawler
         assert shop.goals[label] in said
-    with pytest.raises(counterfoil.Stopped):
-        await shop.start("three", "crawler", [])
-    assert ("three" not in shop.model_calls, shop.deletions) == (True, [])
+    for name in ("crawler", "spammer"):
+        with pytest.raises(counterfoil.Stopped):
+            await shop.start("banned", name, [])
+    assert ("banned" not in shop.model_calls, shop.deletions) == (True, [])
 
 
 def test_the_operators_limits_hold_across_a_takeover(tmp_path):

@@ -70,6 +70,7 @@ pub(super) async fn show(call: Call, shown: Shown, uri: Uri, Query(choice): Quer
     let request = ListGoalsRequest {
         mandate: sums.mandate.clone(),
         group: sums.group.clone(),
+        without_group: sums.group.is_empty(),
         page_size: GOALS,
         page_token: choice.page,
         order: Order::Newest.into(),

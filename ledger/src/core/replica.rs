@@ -22,6 +22,7 @@ use crate::{
             journal::Trailer,
             rows::{SETTINGS, last_notice},
         },
+        limits,
     },
 };
 
@@ -40,7 +41,7 @@ pub(crate) struct Replica {
     pub alerted: watch::Sender<()>,
     /// Each search that waits for the judge is subscribed to this.
     pub waiting_searches: watch::Sender<()>,
-    /// The prices that are on disk, once this ledger leads.
+    /// The prices that are on disk.
     pub prices: watch::Sender<Arc<Prices>>,
     pub counts: Counts,
     pub secrets: Arc<Secrets>,
@@ -85,6 +86,7 @@ impl Replica {
         let witnessed =
             if self.checkpoints.needs_nobody() { published } else { self.checkpoints.last_witnessed(forest)? };
         self.noticed.send_replace(last_notice(forest)?);
+        self.prices.send_replace(Arc::new(limits::prices(forest)?));
         self.progress.send_modify(|progress| {
             (progress.committed, progress.published, progress.witnessed) = (last.commit, published, witnessed);
         });

@@ -62,6 +62,8 @@ pub struct Sequencer {
     is_busy: bool,
     /// How long the last commit took to write.
     last_write: Duration,
+    /// The version of the prices when the writer was loaded. A batch with older ones was sealed before this ledger had caught up.
+    first_prices: u32,
 }
 
 impl Sequencer {
@@ -84,6 +86,7 @@ impl Sequencer {
             last_failure: None,
             is_busy: false,
             last_write: Duration::ZERO,
+            first_prices: 0,
         };
         let mut loaded = sequencer.load();
         while loaded.is_ok() && sequencer.writer.is_none() && sequencer.replica.progress().looks == 0 {
@@ -200,6 +203,9 @@ impl Sequencer {
         if progress.is_away() || progress.pause == Some(Pause::Halted) {
             return Err(trouble());
         }
+        if appends.iter().any(|job| job.batch.prices_version() < self.first_prices) {
+            return Err(Cause::Unavailable.with("this ledger has only now learnt the prices in force; send again"));
+        }
         let Some((mut writer, mut state)) = self.writer.take() else { return Err(trouble()) };
         let committed = replica.storage.store.with(|forest| {
             let witnessed = self.stage_cosignatures(forest, &mut writer)?;
@@ -293,6 +299,7 @@ impl Sequencer {
             Ok(Some((writer, State::load(replica, forest, tuning)?)))
         })?;
         storage.scrubs.track(self.writer.is_some());
+        self.first_prices = replica.prices.borrow().version;
         if self.writer.is_none() {
             self.next_retry = replica.clock.monotonic() + LOOK;
             self.cosignatures.clear();

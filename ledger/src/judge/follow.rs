@@ -122,13 +122,13 @@ impl Follower {
             reading.consult(&replica.storage, forest, tree_id, size as u32, |state, contents| {
                 let judged = Judged::from(state.judge(circumstances.now, contents));
                 let verdict = Verdict::new(goal.clone(), state, &judged, &earlier, old_events, circumstances);
-                (verdict, judged.tree().is_running())
+                (verdict, judged.tree().closing().is_none() || judged.tree().is_running())
             })
         });
         match judged {
-            Ok((verdict, is_running)) => {
+            Ok((verdict, may_grow)) => {
                 update.verdicts.push(verdict);
-                if is_running {
+                if may_grow {
                     self.keep(tree_id, reading);
                 }
             }

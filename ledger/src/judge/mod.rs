@@ -13,7 +13,7 @@ mod standing;
 mod store;
 mod verdict;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use counterfoil_proto::time::from_duration;
 use counterfoil_rules::Rule;
@@ -41,7 +41,7 @@ const ROUND: Duration = Duration::from_millis(200);
 const TICK: Duration = Duration::from_millis(500);
 /// How often it looks for alarms and deadlines.
 const WATCH: Duration = Duration::from_secs(2);
-/// How long it waits for the stops and the counts that it has asked for.
+/// How long it waits for the stops that it has asked for.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// A pending goal is read in steps of so many events, between which others can have it.
 const STEP_EVENTS: u32 = 50_000;
@@ -105,18 +105,22 @@ impl Judge {
         }
     }
 
-    /// Stores `update`, and then stops the banned agents and counts the mandates that it has come upon.
-    async fn conclude(&self, update: Update) -> Result<(), RequestError> {
+    /// Counts the mandates that `update` has come upon, stores it, and then stops its banned agents.
+    async fn conclude(&self, mut update: Update) -> Result<(), RequestError> {
+        // A goal is revisited until it is counted and stopped, and that is stored with its verdict, so a crash loses neither.
+        let mandates = BTreeSet::from_iter(update.verdicts.iter().filter_map(|verdict| verdict.mandate));
+        let counts = mandates.into_iter().map(|key| async move {
+            let count = self.intake.run(0, move |transaction| transaction.count_draws(key).map(|_| key));
+            self.replica.scheduler.timeout(ROUND, count).await?.ok()
+        });
+        let counted = BTreeSet::from_iter(join_all(counts).await.into_iter().flatten());
+        let uncounted = update.verdicts.iter_mut().filter(|it| it.mandate.is_some_and(|key| !counted.contains(&key)));
+        uncounted.for_each(|verdict| verdict.revisit_soon(self.replica.clock.now()));
+
         let banned = update.verdicts.iter().filter(|verdict| verdict.has_banned);
         let banned = banned.map(|verdict| (verdict.goal.key, verdict.entry.group.clone())).collect();
-        let mut mandates: Vec<_> = update.verdicts.iter().filter_map(|verdict| verdict.mandate).collect();
-        mandates.sort_unstable();
-        mandates.dedup();
         self.store(update).await?;
-        // A goal that is not stopped is revisited, and a mandate that is not counted stays marked.
-        let counts = mandates.into_iter().map(|key| self.intake.run(0, move |it| it.count_draws(key).map(drop)));
-        let both = async { tokio::join!(biased; enforce_bans(&self.intake, banned), join_all(counts)) };
-        self.replica.scheduler.timeout(PATIENCE, both).await;
+        self.replica.scheduler.timeout(PATIENCE, enforce_bans(&self.intake, banned)).await;
         Ok(())
     }
 

@@ -65,6 +65,14 @@ impl Draft<'_> {
         rows::message(&self.changes.get(self.forest, ENTRIES, &tree_id.to_be_bytes())?.unwrap_or_default())
     }
 
+    fn is_pending(&self, tree_id: u64) -> Result<bool, Error> {
+        Ok(self.forest.get(PENDING, &tree_id.to_be_bytes())?.is_some())
+    }
+
+    fn make_pending(&mut self, tree_id: u64) {
+        self.changes.put(PENDING, tree_id.to_be_bytes(), time::to_nanos(&self.now).to_be_bytes());
+    }
+
     /// Stores `entry` in place of the `earlier` one. A revisit that is no longer needed keeps its row until its time has come, since
     /// every look for the next would otherwise step over its tombstone.
     fn put_entry(&mut self, tree_id: u64, earlier: &Entry, mut entry: Entry) {
@@ -85,14 +93,19 @@ impl Draft<'_> {
             return Ok(());
         }
         let is_whole = entry.summary.is_none() || self.forest.tree(tree_id).size()? == u64::from(entry.events);
-        if is_whole && self.forest.get(PENDING, &tree_id.to_be_bytes())?.is_some() {
-            self.changes.delete(PENDING, tree_id.to_be_bytes());
+        match (self.is_pending(tree_id)?, is_whole) {
+            (true, true) => self.changes.delete(PENDING, tree_id.to_be_bytes()),
+            (true, false) => self.make_pending(tree_id),
+            (false, _) => (),
         }
 
         let mut told: BTreeSet<u64> = earlier.told.iter().chain(&entry.told).copied().collect();
         let decisions = decisions.into_iter().filter(|(index, _)| *index >= earlier.events).map(|(_, alert)| alert);
         let mut news: Vec<Alert> = decisions.collect();
-        news.extend(conditions.into_iter().filter(|(key, _)| told.insert(*key)).map(|(_, alert)| alert));
+        for (keys, alert) in conditions {
+            news.extend(keys.iter().all(|key| !told.contains(key)).then_some(alert));
+            told.extend(keys);
+        }
         for alert in news {
             let goal = String::from_utf8_lossy(&goal.label).into_owned();
             self.tell(Alert { goal, group: entry.group.clone(), ..alert });
@@ -124,7 +137,11 @@ impl Update {
         let mut draft = Draft { forest, changes: Changes::default(), position, now, alerts: Vec::new() };
         self.revisited.into_iter().for_each(|key| draft.changes.delete(REVISITS, key));
         self.verdicts.into_iter().try_for_each(|verdict| draft.add(verdict))?;
-        self.pending.iter().for_each(|tree_id| draft.changes.put(PENDING, tree_id.to_be_bytes(), []));
+        for tree_id in self.pending {
+            if !draft.is_pending(tree_id)? {
+                draft.make_pending(tree_id);
+            }
+        }
         for tree_id in self.to_revisit {
             let earlier = draft.entry(tree_id)?;
             draft.put_entry(tree_id, &earlier, Entry { revisit: time::to_nanos(&now), ..earlier.clone() });

@@ -3,7 +3,7 @@
 use bytes::Buf;
 use counterfoil_forest::{Error, Forest, Goal};
 use counterfoil_proto::{Duration, Timestamp, ledger::Alert, time};
-use counterfoil_rules::{GoalState, work::TOLERANCE};
+use counterfoil_rules::{Failure, GoalState, work::TOLERANCE};
 use counterfoil_tlog::GoalKey;
 use counterfoil_views::Judged;
 
@@ -18,9 +18,10 @@ use crate::{
     },
 };
 
-/// How soon a goal is tried again that could not be read, or in which a banned agent could not be stopped.
+/// How soon a goal is tried again that could not be read.
 const AFTER_DAMAGE: u64 = 30 * SECOND;
-const AFTER_BAN: u64 = 5 * SECOND;
+/// The same for one in which a banned agent could not be stopped, or whose mandate could not be counted.
+const AFTER_DELAY: u64 = 5 * SECOND;
 
 /// What a verdict depends on besides its goal.
 pub(super) struct Circumstances {
@@ -49,8 +50,8 @@ pub(super) struct Verdict {
     pub goal: Goal,
     /// Its `told` has only the keys that are to count as told with no alert.
     pub entry: Entry,
-    /// Findings and silent work, each with its key.
-    pub conditions: Vec<(u64, Alert)>,
+    /// Findings and silent work, each with the keys by which it is known again.
+    pub conditions: Vec<(Vec<u64>, Alert)>,
     /// Denials and held requests, each with the index of its decision.
     pub decisions: Vec<(u32, Alert)>,
     /// Whether a banned agent still runs in it.
@@ -75,19 +76,20 @@ impl Verdict {
         // What is only missing may be on its way, as the spans around a trace's first ones always are.
         let missing_since = Some(earlier.missing_since).filter(|since| *since > 0).unwrap_or(time::to_nanos(&now));
         let overdue = missing_since + nanos(TOLERANCE).min(nanos(circumstances.silent_after));
-        for (finding, is_lasting) in judged.failures() {
-            let key = alerts::key(&finding.rule, finding.events.first().map(|event| event.index));
+        for Failure { finding, is_lasting, reports } in judged.failures() {
+            let keys: Vec<u64> = reports.into_iter().map(|event| alerts::key(&finding.rule, event)).collect();
             let is_awaited = !is_lasting && !is_about_a_stop(&finding.rule) && time::to_nanos(&now) < overdue;
             let is_old = state.size() <= old_events
                 || earlier.events == 0
                     && finding.events.iter().all(|it| it.index < old_events)
                     && is_lasting
                     && old_events > 0;
-            match earlier.told.binary_search(&key) {
-                Ok(_) => (),
-                Err(_) if is_old => entry.told.push(key),
-                Err(_) if is_awaited => entry.missing_since = missing_since,
-                Err(_) => conditions.push((key, alerts::of_finding(judged, finding))),
+            if is_old || keys.iter().any(|key| earlier.told.binary_search(key).is_ok()) {
+                entry.told.extend(keys);
+            } else if is_awaited {
+                entry.missing_since = missing_since;
+            } else {
+                conditions.push((keys, alerts::of_finding(judged, finding)));
             }
         }
         revisits.extend((entry.missing_since > 0).then_some(overdue));
@@ -96,16 +98,22 @@ impl Verdict {
         revisits.extend(silence.next.map(|next| time::to_nanos(&next)));
         for (item, heard) in silence.work {
             let key = alerts::key(&format!("silent since {heard}"), Some(item.fact.event.index));
-            conditions.push((key, alerts::of_silence(judged, item, heard)));
+            conditions.push((vec![key], alerts::of_silence(judged, item, heard)));
         }
 
         let has_banned = !judged.tree().banned_branches(&circumstances.limits.bans(state.group())).is_empty();
-        revisits.extend(has_banned.then(|| time::to_nanos(&now) + AFTER_BAN));
+        revisits.extend(has_banned.then(|| time::to_nanos(&now) + AFTER_DELAY));
         entry.revisit = revisits.into_iter().min().unwrap_or(0);
         let decisions = alerts::of_decisions(state, judged, earlier.events.max(old_events));
         let mandate =
             state.mandate().filter(|_| state.has_unallowed_spend()).map(|name| mandate_key(state.group(), name));
         Self { goal, entry, conditions, decisions, has_banned, mandate }
+    }
+
+    /// Has the goal judged again soon after `now`, whether or not it grows.
+    pub fn revisit_soon(&mut self, now: u64) {
+        let planned = Some(self.entry.revisit).filter(|time| *time > 0);
+        self.entry.revisit = planned.unwrap_or(u64::MAX).min(now + AFTER_DELAY);
     }
 
     /// For a goal of `group` that cannot be read.

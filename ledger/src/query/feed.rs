@@ -9,7 +9,7 @@ use counterfoil_proto::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{PASSED_OVER, Reader, index::Position, search::backlog};
+use super::{PASSED_OVER, Reader, index::Position};
 use crate::{
     Cause, RequestError,
     storage::{
@@ -26,7 +26,7 @@ const LOOK: Duration = Duration::from_millis(250);
 fn page(forest: &Forest, groups: &Groups, after: Option<u64>, size: usize) -> Result<Option<ReadFeedResponse>, Error> {
     let position = Position::load(forest)?;
     // This comes first, so that a goal which is judged meanwhile is counted here or has its alerts on the page.
-    let unjudged = backlog(forest, &position)?;
+    let unjudged = position.backlog(forest)?.heads;
     let (mut last, mut alerts, mut passed_over) = (after.unwrap_or(position.alerts), Vec::new(), 0);
     if last > position.alerts {
         return Ok(None);

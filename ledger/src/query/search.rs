@@ -56,11 +56,6 @@ pub(super) fn is_search(request: &ListGoalsRequest) -> bool {
     *request != ListGoalsRequest { page_size, page_token, since, until, order, with_plain_traces, allow_stale, ..rest }
 }
 
-/// How many heads the judge at `position` has not judged. A large goal that it has put aside counts as one.
-pub(super) fn backlog(forest: &Forest, position: &Position) -> Result<u64, Error> {
-    Ok(position.lag(forest)? + rows::scan(forest, PENDING, &[], |_| true, OWN_HEADS as usize)?.len() as u64)
-}
-
 /// The goals among `tree_ids` that the judge has yet to come to, each with its size. Or else by how many heads it is too far behind.
 fn unjudged(
     forest: &Forest,
@@ -108,7 +103,7 @@ impl Fresh {
     ) -> Result<(), Error> {
         let mut fitting = Vec::new();
         for (tree_id, (goal, entry)) in self.entries.iter().filter(|(tree_id, _)| tree_ids.contains(tree_id)) {
-            fitting.extend(query.fits(entry, || Ok(named(goal).goal))?.then_some(*tree_id));
+            fitting.extend(query.fits(*tree_id, entry, || Ok(named(goal).goal))?.then_some(*tree_id));
         }
         // The next is last.
         if order == Order::OldestFirst {
@@ -186,7 +181,10 @@ impl Reader {
         let all = Listing { page_token: "", ..listing(&request) }.tree_ids()?;
         let (page, order) = (listing(&request).tree_ids()?, listing(&request).order);
         let fresh = self.fresh(if request.with_count { &all } else { &page }.clone(), request.allow_stale).await?;
-        let query = Query::new(&request, &self.groups);
+        let mut query = Query::new(&request, &self.groups);
+        if !request.subject.is_empty() {
+            query.restrict_to(self.goals_about(&request.subject).await?.iter().map(|goal| goal.tree_id));
+        }
         self.replica
             .with(move |replica, forest| {
                 let (size, mut found, mut count) = (page_size(request.page_size), Vec::new(), 0);
@@ -233,7 +231,7 @@ impl Reader {
         let groups = self.groups.clone();
         self.replica
             .with(move |_, forest| {
-                let unjudged = backlog(forest, &Position::load(forest)?)?;
+                let unjudged = Position::load(forest)?.backlog(forest)?.heads;
                 Ok(GetOverviewResponse { tallies: read_tallies(forest, &groups, first..=last)?, unjudged })
             })
             .await

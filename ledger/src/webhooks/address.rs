@@ -27,7 +27,7 @@ pub(super) struct Address {
 pub(super) struct Failure {
     /// It has nothing of the URL or of the answer's body, which may repeat the URL.
     pub why: String,
-    /// Whether the cause may lie in the message, so that another could pass.
+    /// Whether the address says that the cause lies in the message. A server that fails now and then says no such thing.
     pub is_refusal: bool,
     /// How long the address has asked to be left alone.
     pub retry_after: Duration,
@@ -52,15 +52,14 @@ impl Address {
         if status.is_success() {
             return Ok(());
         }
-        let is_refusal = !status.is_redirection() && !matches!(status.as_u16(), 410 | 429 | 503);
+        let is_refusal = status.is_client_error() && !matches!(status.as_u16(), 408 | 410 | 429);
         Err(Failure { why: format!("it answers {status}"), is_refusal, retry_after })
     }
 
     fn unanswered(&self, error: reqwest::Error) -> Failure {
-        let is_refusal = !error.is_connect();
         let why = format!("{:#}", anyhow::Error::from(error.without_url()));
         let why = self.url.host_str().map_or_else(|| why.clone(), |host| why.replace(host, "HOST"));
-        Failure { why, is_refusal, retry_after: Duration::ZERO }
+        Failure { why, is_refusal: false, retry_after: Duration::ZERO }
     }
 }
 

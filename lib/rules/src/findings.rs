@@ -31,6 +31,17 @@ impl Found {
     }
 }
 
+/// A finding that is certain.
+pub struct Failure {
+    /// What is broken.
+    pub finding: Finding,
+    /// Whether that is for good, and not only until something that is missing arrives.
+    pub is_lasting: bool,
+    /// The indexes of the events that report its first cases, with `None` for the goal as a whole. Further events can change a
+    /// finding's words and its first case, so it is known again by any of these.
+    pub reports: Vec<Option<u32>>,
+}
+
 /// The cases of one finding.
 struct Group {
     breach: Breach,
@@ -92,10 +103,13 @@ impl Findings {
         self.tally.iter().map(|(rule, (_, count))| (rule.to_string(), *count)).collect()
     }
 
-    /// What is broken, each with whether that is for good, and not only until something that is missing arrives.
-    pub fn failures(&self, tree: &Tree) -> Vec<(Finding, bool)> {
-        let certain = self.groups.iter().filter(|group| group.breach.is_certain());
-        certain.map(|group| (group.finding(tree), group.breach.standing == Standing::Broken)).collect()
+    pub fn failures(&self, tree: &Tree) -> Vec<Failure> {
+        let failure = |group: &Group| Failure {
+            finding: group.finding(tree),
+            is_lasting: group.breach.standing == Standing::Broken,
+            reports: group.cases.iter().flat_map(|(item, _)| tree.reports_of(*item)).collect(),
+        };
+        self.groups.iter().filter(|group| group.breach.is_certain()).map(failure).collect()
     }
 
     /// How many rules each item breaks, in no order.
@@ -151,6 +165,13 @@ impl Group {
 }
 
 impl Tree {
+    fn reports_of(&self, item: usize) -> impl Iterator<Item = Option<u32>> {
+        let Item { fact, .. } = &self.items[item];
+        let own = (item > 0 && !fact.event.id.is_empty()).then_some(fact.event.index);
+        let further = self.items[item].call().into_iter().flat_map(|call| call.reports());
+        [own].into_iter().chain(further.map(|report| Some(report.event.index)).filter(move |index| *index != own))
+    }
+
     /// The indexes of the reports of `item` that a breach of `rule` must point to, besides the earliest in time: for a conflict
     /// all that can be at odds, and otherwise the first to arrive.
     fn further_reports(&self, item: &Item, rule: Rule) -> Vec<u32> {

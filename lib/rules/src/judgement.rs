@@ -13,7 +13,7 @@ use crate::{
         Survey,
         stops::{Meeting, Meetings},
     },
-    findings::Findings,
+    findings::{Failure, Findings},
     tree::{Item, Origin, Tree},
     work::Weight,
 };
@@ -138,8 +138,8 @@ impl Judgement {
         self.findings.list(&self.tree, |item| self.reach(branch).contains(&self.position(item)))
     }
 
-    /// What is broken in the goal, each with whether that is for good, and not only until something that is missing arrives.
-    pub fn failures(&self) -> Vec<(Finding, bool)> {
+    /// What is broken in the goal.
+    pub fn failures(&self) -> Vec<Failure> {
         self.findings.failures(&self.tree)
     }
 

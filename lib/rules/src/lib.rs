@@ -18,6 +18,7 @@ pub mod tree;
 pub mod work;
 
 pub use checks::{approvals::APPROVAL_TIME, silence::Silence, stops::Meeting};
+pub use findings::Failure;
 pub use goal::{GoalState, Reach};
 pub use judgement::{Judgement, Totals};
 pub use rule::Rule;

@@ -172,6 +172,39 @@ fn spans_and_parents_that_are_on_their_way_raise_nothing() {
 }
 
 #[test]
+fn a_finding_is_told_once_however_its_trace_arrives() {
+    let world = World::new();
+    world.write("ceilings.toml", "['*']\nallow = ['nothing']\nbudget = { tokens = 10 }");
+    world.cli("ceilings set ceilings.toml").says(0, "Version 1");
+    let mut traces = ["pydantic-ai/invoice", "pydantic-ai/parallel", "openai-agents/invoice"].map(spans).to_vec();
+    traces.extend(traces.clone().into_iter().map(|spans| spans.into_iter().rev().collect()));
+    for turn in 0..traces.iter().map(Vec::len).max().unwrap() {
+        let next = |(spans, copy): (&Vec<ResourceSpans>, u8)| {
+            let mut span = spans.get(turn)?.clone();
+            span.scope_spans[0].spans[0].trace_id = vec![copy; 16];
+            Some(span)
+        };
+        let resource_spans = traces.iter().zip(1..).filter_map(next).collect();
+        let body = ExportTraceServiceRequest { resource_spans }.encode_to_vec();
+        assert_eq!(post(&world, "application/x-protobuf", body).0, 200);
+        world.alerts();
+    }
+    let told = told(&world.alerts());
+    for copy in 1..=traces.len() {
+        let goal = format!("{copy:02x}").repeat(16);
+        let findings = world.shown(&goal)["findings"].take();
+        let broken = findings.as_array().unwrap().iter().filter(|finding| finding["verdict"] == "fail");
+        let broken =
+            Vec::from_iter(broken.map(|finding| format!("finding {goal} {}", finding["rule"].as_str().unwrap())));
+        assert!(!broken.is_empty());
+        for line in told.iter().filter(|line| line.contains(&goal)).chain(&broken) {
+            let count = |lines: &[String]| lines.iter().filter(|other| *other == line).count();
+            assert!((1..=count(&broken)).contains(&count(&told)), "{line}: told {told:#?} of {broken:#?}");
+        }
+    }
+}
+
+#[test]
 fn a_reader_who_is_limited_to_a_group_gets_only_its_alerts_and_counts() {
     let tenants = Tenants::new();
     let (secured, ours, root) = (&tenants.secured, tenants.person(json!("ours")), &tenants.root);

@@ -3,7 +3,7 @@
 use counterfoil_proto::event::Event;
 use serde_json::json;
 
-use crate::{goal::*, world::*};
+use crate::{goal::*, secured::Secured, world::*};
 
 /// A goal under the mandate `payroll`, which has 10 EUR a day.
 fn drawing(goal: &str) -> Event {
@@ -52,4 +52,25 @@ fn settling_two_crashed_workers_frees_a_daily_mandate_and_going_past_it_is_a_fin
     assert_eq!(rules(&world.findings_offline_too("a")), ["mandate-exceeded"]);
     assert_eq!(rules(&world.shown("c")["findings"]), [""; 0]);
     assert!(world.cli("mandate payroll").says(0, "PAST ITS BUDGET").contains("mandate-exceeded"));
+}
+
+#[test]
+fn mandates_of_one_name_are_told_apart_by_their_group_or_by_having_none() {
+    let secured = Secured::new();
+    let root = secured.token("--name root --role admin --person user-17");
+    let draw = |goal: &str, group: &str| {
+        let writer = secured.token(&format!("--name {goal} --role writer --agent *{group}"));
+        let opened = json!({"person": "user-17", "agent": {"name": "desk"}, "mandate": "payroll"});
+        secured.send(&writer, "append", &[("open", "", json!({"goal": goal, "opened": opened}))]).says(0, "");
+    };
+    let goals = |flags: &str| {
+        let view = secured.cli(&root, &format!("mandate payroll --json{flags}")).json_lines().remove(0);
+        Vec::from_iter(view["goals"].as_array().unwrap().iter().map(|it| it["goal"].as_str().unwrap().to_owned()))
+    };
+    draw("a", " --group ours");
+    assert_eq!(goals(""), ["a"]);
+    draw("b", " --group theirs");
+    secured.cli(&root, "mandate payroll").says(2, "name one, such as ours");
+    draw("c", "");
+    assert_eq!([goals(""), goals(" --group theirs")], [["c"], ["b"]]);
 }

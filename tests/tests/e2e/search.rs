@@ -130,7 +130,8 @@ fn found(world: &World, filter: &str, order: &str) -> Vec<String> {
         counts.push(page["count"].clone());
         token = page["next_page_token"].as_str().unwrap_or_default().into();
     }
-    assert!(counts.iter().all(|count| *count == all.len().to_string()), "{filter}: {counts:?} for {all:?}");
+    let expected = all.len().to_string();
+    assert!(counts.iter().all(|count| *count == expected), "{filter}: {counts:?} for {all:?}");
     all
 }
 
@@ -217,4 +218,18 @@ fn a_goal_that_is_too_large_for_a_round_is_judged_too() {
         json!([1, "outside-intent", 20_001])
     );
     assert_eq!(found(&world, "rule=outside-intent", "oldest"), ["large"]);
+}
+
+#[test]
+fn a_goal_with_too_many_names_is_found_only_by_filters_on_those_and_never_for_another_subject() {
+    let (world, call) = (World::new(), json!({"tool_call": {"tool": "t".repeat(257), "outcome": "ok"}}));
+    let about =
+        |n: usize| Event { subjects: vec![format!("s{n}")], ..event("full", &n.to_string(), "open", call.clone()) };
+    world.record(&Vec::from_iter([opening("full", json!({}))].into_iter().chain((0..4200).map(about))));
+    for is_indexed in [false, true] {
+        let filters = ["tool=other", "subject=s4199", "agent=other", "subject=other"];
+        assert_eq!(filters.map(|it| found(&world, it, "newest").len()), [1, 1, 0, 0], "{is_indexed}");
+        world.alerts();
+    }
+    world.cli("export --subject other").says(0, "in 0 goals");
 }

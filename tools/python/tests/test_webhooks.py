@@ -220,6 +220,16 @@ def test_an_alert_is_given_up_only_where_later_ones_are_taken(receiver, configur
     assert metric(ledger, "given_up_total", "broken") == 0
 
 
+def test_an_alert_on_which_the_receiver_fails_is_never_given_up(receiver, configure, start):
+    configure(flaky="give-up-after = '1s'")
+    failures = iter([500, 502, 504, 408, 500])
+    receiver.answers["/flaky"] = lambda body: next(failures, 200) if "first" in body else 200
+    ledger = start()
+    breach(ledger, "first", "second")
+    assert goals_of(receiver.taken("/flaky", 2)) == ["first", "second"]
+    assert metric(ledger, "given_up_total", "flaky") == 0
+
+
 def test_a_restart_resumes_and_a_restored_ledger_sends_its_alarm_under_a_new_id(receiver, configure, start, tmp_path):
     configure("public-url = 'https://console.example'", up="", down="")
     receiver.answers["/down"] = lambda _: 503

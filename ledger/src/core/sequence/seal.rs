@@ -94,6 +94,11 @@ impl Arrivals {
         time::to_nanos(&self.stamp.received_time)
     }
 
+    /// The version of the prices at which its steps were counted.
+    pub(crate) fn prices_version(&self) -> u32 {
+        self.stamp.prices.version
+    }
+
     pub(super) fn received(&self) -> Timestamp {
         self.stamp.received_time
     }

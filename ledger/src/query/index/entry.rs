@@ -16,7 +16,7 @@ use prost::Message;
 use super::term::{Field, NAME_BYTES, named};
 use crate::storage::disk::rows::{self, ENTRIES};
 
-/// The most agents, the most tools and the most subjects by which one goal is indexed.
+/// The most agents, and the most tools, by which one goal is indexed.
 const NAMES: usize = 4096;
 
 #[derive(Clone, PartialEq, Message)]
@@ -78,13 +78,15 @@ fn terms(judged: &Judged, summary: &Summary) -> BTreeSet<Vec<u8>> {
 
     let holders = tree.branches().iter().filter_map(|branch| branch.handed.said().to.as_ref());
     let versions = distinct(holders.filter(|it| !it.version.is_empty()).map(|it| (&it.version, it.name.as_str())));
-    let subjects = distinct(tree.facts().iter().flat_map(|fact| &fact.subjects));
     let (agents, tools) = (distinct(tree.agents()), distinct(tree.tools()));
-    let is_overfull = [versions.len(), subjects.len(), agents.len(), tools.len()].iter().any(|count| *count > NAMES)
-        || agents.iter().chain(&tools).any(|name| name.len() > NAME_BYTES);
-    terms.extend(is_overfull.then(|| Field::Overfull.alone()));
+    let is_overfull = |names: &HashSet<&str>| names.len() > NAMES || names.iter().any(|name| name.len() > NAME_BYTES);
+    let overfull = [
+        (Field::Agent, is_overfull(&agents)),
+        (Field::Version, is_overfull(&agents) || versions.len() > NAMES),
+        (Field::Tool, is_overfull(&tools)),
+    ];
+    terms.extend(overfull.into_iter().filter(|it| it.1).map(|(field, _)| Field::Overfull.numbered(field as i32)));
     terms.extend(versions.into_iter().map(|(version, name)| named(&Field::Version.hashed(version), name)));
-    terms.extend(subjects.into_iter().map(|subject| Field::Subject.hashed(subject)));
     terms.extend(agents.into_iter().map(|name| named(&Field::Agent.alone(), name)));
     terms.extend(tools.into_iter().map(|name| named(&Field::Tool.alone(), name)));
     terms

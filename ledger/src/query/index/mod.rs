@@ -17,7 +17,18 @@ pub(crate) use query::Query;
 pub(crate) use tallies::{change_tallies, read_tallies};
 pub(crate) use term::posting_key;
 
-use crate::storage::disk::rows::{self, SETTINGS};
+use crate::storage::disk::rows::{self, PENDING, SETTINGS};
+
+/// At most so many pending goals count towards the backlog.
+const PENDING_COUNTED: usize = 5000;
+
+/// What the judge has yet to judge.
+pub(crate) struct Backlog {
+    /// A pending goal counts as one.
+    pub heads: u64,
+    /// Since when the oldest of them has waited.
+    pub since: Option<u64>,
+}
 
 /// How far the judge has come.
 #[derive(Clone, PartialEq, Message)]
@@ -62,5 +73,12 @@ impl Position {
     /// How many heads it has yet to follow.
     pub fn lag(&self, forest: &Forest) -> Result<u64, Error> {
         Ok(forest.last_tree_head()?.size.saturating_sub(self.heads))
+    }
+
+    pub fn backlog(&self, forest: &Forest) -> Result<Backlog, Error> {
+        let pending = rows::scan(forest, PENDING, &[], |_| true, PENDING_COUNTED)?;
+        let times = pending.iter().filter_map(|(_, since)| since.first_chunk().copied().map(u64::from_be_bytes));
+        let since = times.chain(forest.tree_head_at_or_after(self.heads + 1)?.map(|head| head.time)).min();
+        Ok(Backlog { heads: self.lag(forest)? + pending.len() as u64, since })
     }
 }

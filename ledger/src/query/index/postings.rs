@@ -2,6 +2,8 @@
 //!
 //! A goal's *rank* is its tree id, or for the newest first the complement of that, so every walk goes upward.
 
+use std::collections::BTreeSet;
+
 use counterfoil_forest::{Cursor, Error, Forest, Order, Row};
 
 use super::term::END;
@@ -11,8 +13,14 @@ pub(super) fn rank(order: Order, tree_id: u64) -> u64 {
     if order == Order::OldestFirst { tree_id } else { !tree_id }
 }
 
+/// Goals in order.
+pub(super) enum List<'a> {
+    Stored(Stored<'a>),
+    Given(&'a BTreeSet<u64>, Order),
+}
+
 /// The goals whose keys are a prefix and their tree ids.
-pub(super) struct List<'a> {
+pub(super) struct Stored<'a> {
     cursor: Cursor<'a>,
     prefix: Vec<u8>,
     order: Order,
@@ -23,15 +31,25 @@ pub(super) struct List<'a> {
 impl<'a> List<'a> {
     pub fn of_term(forest: &'a Forest, term: &[u8], order: Order) -> Self {
         let prefix = [term, &[END]].concat();
-        Self { cursor: forest.cursor_under(POSTINGS, &prefix), prefix, order, at: None }
+        Self::Stored(Stored { cursor: forest.cursor_under(POSTINGS, &prefix), prefix, order, at: None })
     }
 
     /// Every goal that has an entry.
     pub fn of_all(forest: &'a Forest, order: Order) -> Self {
-        Self { cursor: forest.cursor(ENTRIES), prefix: Vec::new(), order, at: None }
+        Self::Stored(Stored { cursor: forest.cursor(ENTRIES), prefix: Vec::new(), order, at: None })
     }
 
     /// The first rank that is at least `least`.
+    fn seek(&mut self, least: u64) -> Result<Option<u64>, Error> {
+        match self {
+            Self::Stored(stored) => stored.seek(least),
+            Self::Given(tree_ids, Order::OldestFirst) => Ok(tree_ids.range(least..).next().copied()),
+            Self::Given(tree_ids, Order::NewestFirst) => Ok(tree_ids.range(..=!least).next_back().map(|it| !it)),
+        }
+    }
+}
+
+impl Stored<'_> {
     fn seek(&mut self, least: u64) -> Result<Option<u64>, Error> {
         let (order, is_rising) = (self.order, self.order == Order::OldestFirst);
         let read = |row: Row<'_>| Some(rank(order, u64::from_be_bytes(*row?.0.last_chunk()?)));

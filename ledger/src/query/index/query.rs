@@ -1,6 +1,9 @@
 //! A search, as conditions on a goal's terms.
 
-use std::ops::{ControlFlow, RangeInclusive};
+use std::{
+    collections::BTreeSet,
+    ops::{ControlFlow, RangeInclusive},
+};
 
 use counterfoil_forest::{Error, Forest, Order};
 use counterfoil_proto::ledger::{ListGoalsRequest, Phase, Verdict};
@@ -55,12 +58,16 @@ pub(crate) struct Query {
     conditions: Vec<Condition>,
     /// In lower case.
     text: String,
+    is_without_group: bool,
+    /// The tree ids of the only goals that can be found.
+    among: Option<BTreeSet<u64>>,
 }
 
 impl Query {
-    /// The goals of `groups` that `request` asks for, whenever they were first seen.
+    /// The goals of `groups` that `request` asks for, whenever they were first seen and whoever they are about.
     pub fn new(request: &ListGoalsRequest, groups: &Groups) -> Self {
-        let mut query = Self { conditions: Vec::new(), text: request.text.to_lowercase() };
+        let mut query =
+            Self { text: request.text.to_lowercase(), is_without_group: request.without_group, ..Self::default() };
         let hashed = [
             (Field::Rule, &request.rule),
             (Field::Person, &request.person),
@@ -76,9 +83,6 @@ impl Query {
         }
         if request.state() != Phase::Unspecified {
             query.require(Field::State.numbered(request.state));
-        }
-        if !request.subject.is_empty() {
-            query.require_name(Field::Subject.hashed(&request.subject), "");
         }
         if !request.tool.is_empty() {
             query.require_name(Field::Tool.alone(), &request.tool);
@@ -111,20 +115,28 @@ impl Query {
         query
     }
 
+    /// Lets it find no other goals than those with these `tree_ids`, not even a damaged one.
+    pub fn restrict_to(&mut self, tree_ids: impl Iterator<Item = u64>) {
+        self.among = Some(tree_ids.collect());
+    }
+
     fn require(&mut self, term: Vec<u8>) {
         self.conditions.push(Condition { terms: vec![term, Field::Damaged.alone()], pattern: None });
     }
 
     /// A goal with more names than the index keeps may have this one, so it is found too.
     fn require_name(&mut self, prefix: Vec<u8>, name: &str) {
-        let (mut terms, is_pattern) = (vec![Field::Overfull.alone(), Field::Damaged.alone()], name.contains('*'));
+        let (mut terms, is_pattern) =
+            (vec![Field::Overfull.numbered(prefix[0].into()), Field::Damaged.alone()], name.contains('*'));
         terms.extend((!is_pattern).then(|| named(&prefix, name)));
         self.conditions.push(Condition { terms, pattern: is_pattern.then(|| (prefix, cut(name).to_owned())) });
     }
 
-    /// Whether the goal with this `entry` is found. `id` gives its id.
-    pub fn fits(&self, entry: &Entry, id: impl FnOnce() -> Result<String, Error>) -> Result<bool, Error> {
-        if !self.conditions.iter().all(|condition| condition.holds(entry)) {
+    /// Whether the goal with the tree `tree_id` and this `entry` is found. `id` gives its id.
+    pub fn fits(&self, tree_id: u64, entry: &Entry, id: impl FnOnce() -> Result<String, Error>) -> Result<bool, Error> {
+        let is_among = self.among.as_ref().is_none_or(|among| among.contains(&tree_id));
+        let is_in_wrong_group = self.is_without_group && !entry.group.is_empty();
+        if !is_among || is_in_wrong_group || !self.conditions.iter().all(|condition| condition.holds(entry)) {
             return Ok(false);
         }
         let Some(summary) = entry.summary.as_ref().filter(|_| !self.text.is_empty()) else { return Ok(true) };
@@ -142,7 +154,8 @@ impl Query {
         order: Order,
         mut visit: impl FnMut(u64) -> ControlFlow<()>,
     ) -> Result<(), Error> {
-        let (mut unions, mut is_exact) = (Vec::new(), self.text.is_empty());
+        let (mut unions, mut is_exact) = (Vec::new(), self.text.is_empty() && !self.is_without_group);
+        unions.extend(self.among.as_ref().map(|among| vec![List::Given(among, order)]));
         for condition in &self.conditions {
             match condition.all_terms(forest)? {
                 Some(terms) => unions.push(terms.iter().map(|term| List::of_term(forest, term, order)).collect()),
@@ -159,7 +172,7 @@ impl Query {
         {
             let tree_id = rank(order, found);
             let id = || Ok(String::from_utf8_lossy(&forest.goal_with_tree(tree_id)?.label).into_owned());
-            if (is_exact || self.fits(&Entry::load(forest, tree_id)?, id)?) && visit(tree_id).is_break() {
+            if (is_exact || self.fits(tree_id, &Entry::load(forest, tree_id)?, id)?) && visit(tree_id).is_break() {
                 break;
             }
             next = found.checked_add(1);

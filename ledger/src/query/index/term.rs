@@ -10,11 +10,11 @@ pub(super) const END: u8 = 0xff;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Field {
-    /// It is no plain trace. It has no value, and nor have the next three.
+    /// It is no plain trace. It has no value, and nor have `Running` and `Damaged`.
     Listed = 0,
     /// It, or work in it, has not ended.
     Running = 1,
-    /// It has too many names, or too long a one, so any may be missing here.
+    /// In the field that is its value it has too many names, or too long a one, so any may be missing there.
     Overfull = 2,
     /// It cannot be read, so any term but its group may be missing.
     Damaged = 3,
@@ -25,7 +25,6 @@ pub(super) enum Field {
     Person = 8,
     Mandate = 9,
     Ban = 10,
-    Subject = 11,
     Tool = 12,
     Agent = 13,
     /// The hash of a version, and the name of the agent that has it.

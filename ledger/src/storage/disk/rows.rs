@@ -70,7 +70,7 @@ pub(crate) const ENTRIES: Table = Table::small(b'1');
 pub(crate) const POSTINGS: Table = Table::small(b'2');
 /// Time (u64), the tree id of a goal that may then have to be judged again → nothing.
 pub(crate) const REVISITS: Table = Table::small(b'3');
-/// The tree id of a large goal that has grown since it was judged → nothing.
+/// The tree id of a large goal that has grown since it was judged → since when (u64) it has waited.
 pub(crate) const PENDING: Table = Table::small(b'4');
 /// The start of a day (u64, in seconds), the hash of a group, an agent's name → a `Tally`.
 pub(crate) const TALLIES: Table = Table::small(b'5');

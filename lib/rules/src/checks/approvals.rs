@@ -274,7 +274,8 @@ impl Tree {
             let people = course.ruling().and_then(|decided| decided.people).unwrap_or(self.usual_people(site));
             Need { people, why: String::new(), is_on_content: false }
         };
-        let (need, last) = (needs.certain.or_else(|| is_held.then(held)), reports().last().map(|it| it.event.index));
+        let (need, last) =
+            (needs.certain.or_else(|| is_held.then(held)), reports().next_back().map(|it| it.event.index));
         let need = need.map(|need| Need { is_on_content: need.is_on_content && !is_held, ..need });
         self.forget_doubts(at, |doubt| doubt.rule == Rule::Unapproved);
         breaches.into_iter().for_each(|breach| self.find(at, last, breach));

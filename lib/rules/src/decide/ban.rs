@@ -1,5 +1,7 @@
 //! The branches that a ban must stop.
 
+use std::collections::HashMap;
+
 use counterfoil_proto::{
     event::{Ban, Stop},
     ledger::StopRequest,
@@ -9,27 +11,41 @@ use super::{Act, Objection, Setting};
 use crate::{
     GoalState,
     tree::{Origin, Tree, Voucher, is_banned},
+    work::Course,
 };
 
 impl Tree {
     /// Whether the goal, or any work in it, has not ended.
     pub fn is_running(&self) -> bool {
-        self.closing().is_none() || self.budgets[0].below.unsettled > 0
+        // With no opening and no agent at its top, as in many a trace, a goal has no end of its own but its last parent's arrival.
+        let has_top = self.branches[0].origin != Origin::Gathered;
+        let may_go_on = has_top || self.branches.iter().any(|branch| branch.missing_parent.is_some());
+        may_go_on && self.closing().is_none() || self.budgets[0].below.unsettled > 0
     }
 
-    /// The highest branches that still run, are held by an agent under one of `bans`, and have not been stopped at the ledger.
+    /// The highest branches that still run, in which an agent under one of `bans` is at work, and that have not been stopped at the ledger.
     pub fn banned_branches<'a>(&self, bans: &'a [Ban]) -> Vec<(usize, &'a Ban)> {
         if bans.is_empty() || !self.is_running() {
             return Vec::new();
         }
+        let ban_of =
+            |name: &str, version: &str| bans.iter().find(|ban| !name.is_empty() && is_banned(ban, name, version));
         let (totals, mut is_covered, mut found) = (self.totals(), vec![false; self.branches.len()], Vec::new());
         let stopped = self.stops().filter(|stop| stop.stop().is_some_and(|(_, voucher)| voucher == Voucher::Ledger));
         stopped.for_each(|stop| is_covered[stop.holder] = true);
+        // An agent that events only name has no branch of its own, so its work is stopped with the one in which it lies.
+        let mut by_actor = HashMap::new();
+        for item in self.items[1..].iter().filter(|item| self.course(item).is_some_and(Course::is_running)) {
+            let actor = self.site(item).actor;
+            if item.branch().is_none() && actor != self.branches[item.holder].handed.name() {
+                by_actor.extend(ban_of(actor, "").map(|ban| (item.holder, ban)));
+            }
+        }
         for (at, branch) in self.branches.iter().enumerate() {
             let (agent, is_top) = (branch.handed.agent(), at == 0 || branch.origin == Origin::Gathered);
             let is_running = is_top || branch.weight(&totals[at].below).unsettled > 0;
             is_covered[at] |= is_covered[branch.parent];
-            let ban = bans.iter().find(|ban| !agent.name.is_empty() && is_banned(ban, &agent.name, &agent.version));
+            let ban = ban_of(&agent.name, &agent.version).or_else(|| by_actor.get(&at).copied());
             if let Some(ban) = ban.filter(|_| is_running && !is_covered[at]) {
                 is_covered[at] = true;
                 found.push((at, ban));

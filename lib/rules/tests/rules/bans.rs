@@ -71,6 +71,20 @@ fn a_ban_stops_the_highest_branches_that_run_and_each_once() {
 }
 
 #[test]
+fn a_ban_stops_the_branch_in_which_an_agent_that_is_only_named_is_at_work() {
+    let work = |outcome: &str| by("guest", call("look", json!({"outcome": outcome})));
+    assert_eq!(start().and("c", "i", work("running")).banning("guest", "").enforce(), ["i"]);
+    assert_eq!(start().and("c", "o", work("running")).banning("guest", "").enforce(), [""]);
+    assert!(start().and("c", "i", work("ok")).banning("guest", "").enforce().is_empty());
+}
+
+#[test]
+fn a_ban_leaves_a_trace_alone_that_has_ended_with_no_agent_at_its_top() {
+    let (look, top) = (by("kid", span(call("look", json!({})))), span(json!({"step": {}})));
+    assert!(Goal::default().and("c", "top", look).and("top", "", top).banning("kid", "").enforce().is_empty());
+}
+
+#[test]
 fn a_ban_denies_what_waits_for_a_person() {
     let mut goal = Goal::new(json!({"approvals": [{"action": "pay"}]})).and("h", "o", to("kid", json!({})));
     assert_eq!(goal.ask("r", "h", wish("pay", "0 EUR")), "held");

@@ -15,10 +15,11 @@ use counterfoil_proto::{
 };
 use futures_util::{StreamExt, stream};
 use rustix::process::Signal;
+use serde_json::json;
 use tonic::Code;
 
 use super::{cluster::*, relay::Mishap};
-use crate::{crash::Done, faults::Who, world::*};
+use crate::{crash::Done, faults::Who, goal::event, world::*};
 
 /// Counts what a load has had acknowledged.
 struct Load(AtomicUsize);
@@ -251,6 +252,19 @@ fn resends_reservations_approvals_stops_and_holds_carry_over() {
         notices.iter().map(|it| (it.number, &*it.goal)).collect::<Vec<_>>(),
         [(1, "pipeline-1"), (2, "refund-1"), (3, "pipeline-1")]
     );
+}
+
+#[test]
+#[ignore = "needs an object store"]
+fn the_first_steps_after_a_takeover_have_the_prices_in_force() {
+    let mut cluster = Cluster::new(&[]);
+    let second = cluster.start("second", &[]);
+    cluster.world.cli("prices set examples/limits/prices.toml --as admin-1").says(0, "Version 1");
+    kill(&mut cluster.world.ledger);
+    let step = json!({"step": {"operation": "chat", "model": "large-2", "cost": {"input_tokens": 1_000_000}}});
+    let steps = Vec::from_iter((0..50).map(|id| event("g", &id.to_string(), "", step.clone())));
+    append(&urls(&[&second, &cluster.world.ledger]), &steps, 1, Wait::Synced).iter().for_each(|ack| _ = stored(ack));
+    cluster.cli(&[&second], "show g --receipt").says(0, "150.00 EUR");
 }
 
 #[test]

@@ -37,6 +37,7 @@ pub async fn run(Args { name, group, json }: Args, options: &Options) -> Result<
     let wanted = ListGoalsRequest {
         mandate: mandate.mandate.clone(),
         group: mandate.group.clone(),
+        without_group: mandate.group.is_empty(),
         order: Order::Newest.into(),
         with_summary: true,
         ..ListGoalsRequest::default()
