@@ -166,10 +166,12 @@ impl Group {
 
 impl Tree {
     fn reports_of(&self, item: usize) -> impl Iterator<Item = Option<u32>> {
-        let Item { fact, .. } = &self.items[item];
-        let own = (item > 0 && !fact.event.id.is_empty()).then_some(fact.event.index);
-        let further = self.items[item].call().into_iter().flat_map(|call| call.reports());
-        [own].into_iter().chain(further.map(|report| Some(report.event.index)).filter(move |index| *index != own))
+        let (Item { fact, .. }, call) = (&self.items[item], self.items[item].call());
+        let own = Some(&**fact).filter(|fact| !fact.event.id.is_empty());
+        let reports =
+            own.into_iter().chain(call.into_iter().flat_map(|call| call.reports())).map(|it| Some(it.event.index));
+        // A trace's top agent is the root only until a span above it arrives.
+        reports.chain((item == 0 || own.is_none()).then_some(None))
     }
 
     /// The indexes of the reports of `item` that a breach of `rule` must point to, besides the earliest in time: for a conflict

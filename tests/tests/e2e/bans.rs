@@ -69,6 +69,6 @@ fn a_ban_lists_first_the_goals_that_have_not_confirmed_and_work_that_defies_it_i
     world.cli("ban idle --reason misuse --group=").says(2, "--group");
 
     world.record(&start("defiant".into()));
-    assert!(rules(&world.findings_offline_too("defiant")).contains(&"banned"));
     eventually("the ledger stops it unasked", || world.cli("show defiant").1.contains("with ban-"));
+    assert!(rules(&world.findings_offline_too("defiant")).contains(&"banned"));
 }

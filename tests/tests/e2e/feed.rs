@@ -199,7 +199,7 @@ fn a_finding_is_told_once_however_its_trace_arrives() {
         assert!(!broken.is_empty());
         for line in told.iter().filter(|line| line.contains(&goal)).chain(&broken) {
             let count = |lines: &[String]| lines.iter().filter(|other| *other == line).count();
-            assert!((1..=count(&broken)).contains(&count(&told)), "{line}: told {told:#?} of {broken:#?}");
+            assert!((1..=count(&broken)).contains(&count(&told)), "{line} in:\n{}", world.cli("feed --once").1);
         }
     }
 }

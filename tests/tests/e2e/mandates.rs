@@ -56,21 +56,24 @@ fn settling_two_crashed_workers_frees_a_daily_mandate_and_going_past_it_is_a_fin
 
 #[test]
 fn mandates_of_one_name_are_told_apart_by_their_group_or_by_having_none() {
-    let secured = Secured::new();
+    // Only a ledger that authenticates nobody puts a goal in no group.
+    let world = World::new();
+    world.record(&[drawing("old")]);
+    let secured = Secured::over(world, "");
     let root = secured.token("--name root --role admin --person user-17");
-    let draw = |goal: &str, group: &str| {
-        let writer = secured.token(&format!("--name {goal} --role writer --agent *{group}"));
-        let opened = json!({"person": "user-17", "agent": {"name": "desk"}, "mandate": "payroll"});
+    let draw = |goal: &str, group: &str, mandate: &str| {
+        let writer = secured.token(&format!("--name {goal} --role writer --agent * --group {group}"));
+        let opened = json!({"person": "user-17", "agent": {"name": "desk"}, "mandate": mandate});
         secured.send(&writer, "append", &[("open", "", json!({"goal": goal, "opened": opened}))]).says(0, "");
     };
-    let goals = |flags: &str| {
-        let view = secured.cli(&root, &format!("mandate payroll --json{flags}")).json_lines().remove(0);
+    let goals = |wanted: &str| {
+        let view = secured.cli(&root, &format!("mandate {wanted} --json")).json_lines().remove(0);
         Vec::from_iter(view["goals"].as_array().unwrap().iter().map(|it| it["goal"].as_str().unwrap().to_owned()))
     };
-    draw("a", " --group ours");
-    assert_eq!(goals(""), ["a"]);
-    draw("b", " --group theirs");
-    secured.cli(&root, "mandate payroll").says(2, "name one, such as ours");
-    draw("c", "");
-    assert_eq!([goals(""), goals(" --group theirs")], [["c"], ["b"]]);
+    draw("a", "ours", "payroll");
+    draw("b", "ours", "travel");
+    assert_eq!(["payroll", "payroll --group ours", "travel"].map(goals), [["old"], ["a"], ["b"]]);
+    draw("c", "theirs", "travel");
+    secured.cli(&root, "mandate travel").says(2, "name one, such as ours");
+    assert_eq!(goals("travel --group theirs"), ["c"]);
 }

@@ -381,6 +381,12 @@ fn is_about_goals(rpc: &str, call: &str) -> bool {
     !WITHOUT_GOALS.contains(&rpc) && !WITHOUT_GOALS.contains(&call)
 }
 
+/// `page` without its first text between `start` and `end`.
+fn without(page: &str, start: &str, end: &str) -> String {
+    let (before, rest) = page.split_once(start).unwrap_or((page, ""));
+    [before, rest.split_once(end).map_or(rest, |(_, after)| after)].concat()
+}
+
 #[test]
 fn a_role_that_is_limited_to_a_group_sees_and_touches_nothing_of_another() {
     let tenants = Tenants::new();
@@ -418,8 +424,9 @@ fn a_role_that_is_limited_to_a_group_sees_and_touches_nothing_of_another() {
                 let (status, said) = walker.ask(rpc, call, Target { goal, id });
                 assert_eq!((status, tenants.leak(&said)), (absent.0, None), "{call}: {said}");
                 // This page lists the caller's own holds, with how long ago they were placed, and the feed grows by itself.
+                let timeless = |page: &str| without(&without(page, "<main ", ">"), ">as of ", " UTC");
                 assert!(
-                    call == "GET /incidents" || rpc == "ReadFeed" || said == absent.1,
+                    call == "GET /incidents" || rpc == "ReadFeed" || timeless(&said) == timeless(&absent.1),
                     "{call}: {said}\n{}",
                     absent.1
                 );

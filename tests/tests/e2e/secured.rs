@@ -167,7 +167,12 @@ impl Secured {
 
     /// With `more` lines under `[oidc]`.
     pub fn with_oidc(more: &str) -> Self {
-        let (mut world, authority, issuer) = (World::new(), Authority::new("example.org"), Issuer::start());
+        Self::over(World::new(), more)
+    }
+
+    /// The same for a `world` whose ledger has authenticated nobody so far.
+    pub fn over(mut world: World, more: &str) -> Self {
+        let (authority, issuer) = (Authority::new("example.org"), Issuer::start());
         world.ledger.stop().unwrap();
         let address = world.ledger.address().to_owned();
         world.write("ca.pem", authority.pem());
