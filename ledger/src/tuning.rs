@@ -22,7 +22,7 @@ pub struct Tuning {
     #[arg(long, value_name = "MIB", default_value_t = 1024, value_parser = value_parser!(u16).range(1..))]
     pub read_cache: u16,
     /// Memory for the goals that are judged as they grow, which take as much
-    #[arg(long, value_name = "MIB", default_value_t = 128, value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "MIB", default_value_t = 512, value_parser = value_parser!(u16).range(1..))]
     pub judge_cache: u16,
     /// Alert when work that was allowed, or holds a reservation, has given no sign of life for so long
     #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = duration_between("1s", "365d"))]

@@ -34,10 +34,13 @@ const FEW_EVENTS: u64 = 2000;
 const LARGE_EVENTS: u64 = 20_000;
 /// A revisit that was noted less than so long ago may not have been committed yet.
 const MARGIN: u64 = 60 * SECOND;
+/// A goal that has not been judged for so long is dropped from memory. Many are never closed.
+const IDLE: u64 = 600 * SECOND;
 
 /// The goals that are growing, as far as they have been read.
 pub(super) struct Follower {
-    readings: LruCache<u64, Reading>,
+    /// Each with the time at which it was last judged.
+    readings: LruCache<u64, (Reading, u64)>,
     bytes: usize,
     most_bytes: usize,
     /// How many events this round has read.
@@ -63,6 +66,7 @@ impl Follower {
         let (position, circumstances) = (Position::load(forest)?, Circumstances::load(replica, forest, silent_after)?);
         let (mut update, mut seen, now) = (Update::default(), BTreeSet::new(), time::to_nanos(&circumstances.now));
         self.events = 0;
+        self.trim(now);
         sweep(forest, &position, &circumstances, &mut update)?;
 
         let is_due = |key: &[u8]| key < &now.to_be_bytes()[..];
@@ -110,7 +114,8 @@ impl Follower {
         if size.as_ref().is_ok_and(|size| earlier.is_current(*size, now)) {
             return Ok(());
         }
-        let mut reading = self.readings.pop(&tree_id).inspect(|it| self.bytes -= it.footprint()).unwrap_or_default();
+        let mut reading =
+            self.readings.pop(&tree_id).inspect(|(it, _)| self.bytes -= it.footprint()).unwrap_or_default().0;
         if size.as_ref().is_ok_and(|size| *size > LARGE_EVENTS) {
             update.pending.push(tree_id);
             return Ok(());
@@ -129,7 +134,9 @@ impl Follower {
             Ok((verdict, may_grow)) => {
                 update.verdicts.push(verdict);
                 if may_grow {
-                    self.keep(tree_id, reading);
+                    self.bytes += reading.footprint();
+                    self.readings.put(tree_id, (reading, now));
+                    self.trim(now);
                 }
             }
             Err(error @ Error::Damaged(_)) => {
@@ -142,11 +149,9 @@ impl Follower {
         Ok(())
     }
 
-    fn keep(&mut self, tree_id: u64, reading: Reading) {
-        self.bytes += reading.footprint();
-        self.readings.put(tree_id, reading);
-        while self.bytes > self.most_bytes
-            && let Some((_, oldest)) = self.readings.pop_lru()
+    fn trim(&mut self, now: u64) {
+        while self.readings.peek_lru().is_some_and(|(_, (_, used))| self.bytes > self.most_bytes || used + IDLE < now)
+            && let Some((_, (oldest, _))) = self.readings.pop_lru()
         {
             self.bytes -= oldest.footprint();
         }
