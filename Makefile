@@ -1,9 +1,12 @@
-.PHONY: demo test test-python test-console test-bucket screenshots frameworks simulate crash full-goal fuzz lint lint-python lint-proto pin bench bench-bucket dist install prepare prepare-python
+.PHONY: verifier demo test test-python test-console test-bucket screenshots frameworks simulate crash full-goal fuzz lint lint-python lint-proto pin bench bench-verifier bench-bucket dist install prepare prepare-python
 
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 PROGRAMS := counterfoil counterfoil-ledger counterfoil-witness
 PREFIX ?= $(or $(CARGO_HOME),$(HOME)/.cargo)
+VERIFIER := $(TARGET)/share/counterfoil/verify.html
+# The end-to-end tests leave here each file that they give to `verify`. The verifier's page must answer the same.
+CORPUS := $(TARGET)/tmp/verified
 VENV := .deps/python/bin
 PYTEST = COUNTERFOIL_BIN="$${COUNTERFOIL_BIN:-$(abspath $(TARGET))/debug}" $(VENV)/pytest -c tools/python/pyproject.toml --rootdir .
 WITH_MINIO = minio=$$(bash tools/setup/tool.sh minio minio-server) && MINIO=$$minio
@@ -20,6 +23,7 @@ demo: prepare
 # The end-to-end tests run the real programs, so those are built first.
 test: prepare prepare-python
 	$(CARGO) build --locked --workspace --bins
+	rm -rf $(CORPUS)
 	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-$(THREADS)} $(CARGO) test --locked --workspace
 	bash tests/guide.sh $(TARGET)/debug
 	$(PYTEST) tools/python/tests tests/proxies
@@ -42,9 +46,14 @@ pin: prepare
 	$(WITH_MINIO) VERSION=$(or $(VERSION),$(error give VERSION=vN)) $(CARGO) test --locked --workspace --test e2e -- --ignored pin_this_version
 	$(BUF) build proto --exclude-source-info -o tests/pinned/$(VERSION)/api.binpb
 
+# The page that verifies in a browser. A witness in $(TARGET)/debug or $(TARGET)/release then serves it.
+verifier:
+	bash tools/setup/verifier.sh
+
 # These two need Chromium.
-test-console: prepare prepare-python
+test-console: prepare prepare-python verifier
 	$(CARGO) build --locked --workspace --bins
+	[ -d $(CORPUS) ] || $(CARGO) test --locked --workspace --test e2e
 	$(PYTEST) tests/console
 
 screenshots: prepare prepare-python
@@ -97,17 +106,24 @@ bench: prepare
 	$(TARGET)/dist/build/release/counterfoil-load all --dir $(TARGET) --plot $(TARGET)/latency.svg $(if $(AGAINST),--against $(AGAINST))
 	bash tools/setup/release.sh bench --locked -p counterfoil-benches
 
+# It needs Chromium.
+bench-verifier: prepare prepare-python verifier
+	bash tools/setup/release.sh
+	$(TARGET)/dist/build/release/counterfoil-load audit --dir $(TARGET) --keep $(TARGET)/tmp/large
+	PYTHONPATH=tests $(VENV)/python benches/verifier.py $(VERIFIER) $(addprefix $(TARGET)/tmp/large/,policy export.json extract.zip)
+
 bench-bucket: prepare
 	bash tools/setup/release.sh
 	bash benches/bucket.sh $(TARGET)/dist/build/release/counterfoil-load $(TARGET)
 
-dist: prepare
+dist: prepare verifier
 	bash tools/setup/dist.sh
 
 install: prepare
 	$(CARGO) build --locked --release --workspace $(addprefix --bin ,$(PROGRAMS))
 	install -d '$(PREFIX)/bin'
 	install $(addprefix $(TARGET)/release/,$(PROGRAMS)) '$(PREFIX)/bin'
+	if [ -f $(VERIFIER) ]; then install -D -m 644 -t '$(PREFIX)/share/counterfoil' $(VERIFIER); fi
 
 prepare:
 	@bash tools/setup/prepare.sh

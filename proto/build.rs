@@ -29,7 +29,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let nodes = nodes.map(|kind| format!(".counterfoil.ledger.v1.Node.kind.{kind}"));
     let fields = ["Event.traced", "Record.price"].map(|field| format!(".counterfoil.event.v1.{field}"));
     let boxed = kinds.chain(nodes).chain(fields).fold(common(), |builder, path| builder.boxed(path));
-    boxed.build_server(false).compile_fds(files.clone())?;
+    boxed.build_client(cfg!(feature = "grpc")).build_server(false).compile_fds(files.clone())?;
 
     // The server gets each event undecoded, so that it sees unknown fields, and refuses one bad event of a batch alone.
     let mut service = files.clone();

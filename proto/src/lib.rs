@@ -25,6 +25,7 @@ mod generated {
         pub mod v1 {
             include!(concat!(env!("OUT_DIR"), "/counterfoil.ledger.v1.rs"));
             include!(concat!(env!("OUT_DIR"), "/counterfoil.ledger.v1.serde.rs"));
+            #[cfg(feature = "grpc")]
             include!(concat!(env!("OUT_DIR"), "/server/counterfoil.ledger.v1.rs"));
         }
     }

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Packs the three programs into target/dist. They have RocksDB and the C++ library inside, and need only glibc.
+# Packs the three programs and the verifier's page into target/dist. They have RocksDB and the C++ library inside, and need only glibc.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -18,7 +18,7 @@ for program in counterfoil counterfoil-ledger counterfoil-witness; do
     exit 1
   fi
 done
-cp -r README.md LICENSE docs deploy examples "$stage"
+cp -r README.md LICENSE docs deploy examples "$target/share" "$stage"
 tar -czf "$stage.tar.gz" --owner=0 --group=0 -C "$target/dist" "$name"
 rm -r "$stage"
 echo "$stage.tar.gz"

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 
-const ANSWER_BYTES: usize = 4 << 20;
+const ANSWER_BYTES: usize = 5 << 20;
 
 /// A goal as a witness knows it.
 #[doc(hidden)]
@@ -103,6 +103,15 @@ impl Witness {
         answer.map(|answer| answer.alarms).map_err(|why| Error::Garbled(why.to_string()))
     }
 
+    /// The push that it refused with the alarm `id`, as protobuf, if there was one.
+    pub async fn alarm_push(&self, id: &str) -> Result<Option<Vec<u8>>, Error> {
+        let id = percent_encoding::utf8_percent_encode(id, percent_encoding::NON_ALPHANUMERIC);
+        match self.fetch_bytes(self.request(None, &format!("alarms/{id}/push"))).await {
+            Err(Error::Witness { status: 404, .. }) => Ok(None),
+            push => push.map(Some),
+        }
+    }
+
     async fn get(&self, goal: Option<GoalKey>, route: &str) -> Result<String, Error> {
         self.fetch(self.request(goal, route)).await
     }
@@ -113,6 +122,10 @@ impl Witness {
     }
 
     async fn fetch(&self, request: reqwest::RequestBuilder) -> Result<String, Error> {
+        String::from_utf8(self.fetch_bytes(request).await?).map_err(|why| Error::Garbled(why.to_string()))
+    }
+
+    async fn fetch_bytes(&self, request: reqwest::RequestBuilder) -> Result<Vec<u8>, Error> {
         let unreachable = |error| Error::unreachable("witness", &self.url, &error);
         let (mut response, mut body) = (request.send().await.map_err(unreachable)?, Vec::new());
         while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
@@ -121,10 +134,12 @@ impl Witness {
                 return Err(Error::Garbled(format!("it is longer than {ANSWER_BYTES} bytes")));
             }
         }
-        let body = String::from_utf8(body).map_err(|why| Error::Garbled(why.to_string()))?;
         match response.status() {
             status if status.is_success() => Ok(body),
-            status => Err(Error::Witness { status: status.as_u16(), message: format!("{:.300}", body.trim_end()) }),
+            status => Err(Error::Witness {
+                status: status.as_u16(),
+                message: format!("{:.300}", String::from_utf8_lossy(&body).trim_end()),
+            }),
         }
     }
 }

@@ -48,7 +48,10 @@ impl Ledger {
         };
         let earlier = self.signed(&tree_head)?;
         match offence {
-            Offence::ForkOfForgotten => Ok(fork(self.memory.forgotten())),
+            Offence::ForkOfForgotten => {
+                let frontier = texts(Frontier::load(&mut forest.log(), tree_head.size)?.peaks());
+                Ok(Alarm { frontier, ..fork(self.memory.forgotten()) })
+            }
             Offence::Fork => {
                 let (mut log, common) = (forest.log(), size.min(tree_head.size));
                 let frontier = texts(Frontier::load(&mut log, common)?.peaks());

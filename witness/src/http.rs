@@ -1,14 +1,18 @@
 //! The HTTP side: `add-checkpoint` for logs, and everything that auditors ask. Errors are one line of text.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use axum::{
     Json, Router,
     extract::{Path, Query, State, rejection::StringRejection},
-    http::{StatusCode, header::CONTENT_TYPE},
-    response::{IntoResponse, Response},
+    http::{
+        StatusCode,
+        header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE},
+    },
+    response::{Html, IntoResponse, Redirect, Response},
     routing::{get, post},
 };
+use base64::prelude::{BASE64_STANDARD, Engine};
 use counterfoil_forest::{Error, Listing, Order};
 use counterfoil_service::{blocking, http_status, store_status, unread};
 use counterfoil_tlog::{AddCheckpoint, GoalKey, Hash, hash_lines};
@@ -17,12 +21,14 @@ use serde::Deserialize;
 use serde_json::json;
 use tonic::Status;
 
-use crate::{ledger::Ledger, plain::Added, proofs::Under, witness::Witness};
+use crate::{ledger::Ledger, plain::Added, proofs::Under, verifier, witness::Witness};
 
 type Shared = State<Arc<Witness>>;
 
-pub fn routes(witness: Arc<Witness>) -> Router {
+pub fn routes(witness: Arc<Witness>, verifier: PathBuf) -> Router {
     Router::new()
+        .route("/", get(Redirect::temporary("verify")))
+        .route("/verify", get(move |state| page(state, verifier.clone())))
         .route("/add-checkpoint", post(add_checkpoint))
         .route("/{origin}/checkpoint", get(checkpoint))
         .route("/{origin}/root/{new}", get(root))
@@ -34,6 +40,7 @@ pub fn routes(witness: Arc<Witness>) -> Router {
         .route("/{origin}/goal/{goal}/root/{new}", get(root))
         .route("/{origin}/goal/{goal}/consistency/{old}/{new}", get(consistency))
         .route("/{origin}/alarms", get(alarms))
+        .route("/{origin}/alarms/{id}", get(alarm))
         .route("/{origin}/alarms/{id}/push", get(alarm_push))
         .with_state(witness)
 }
@@ -102,6 +109,12 @@ async fn policy(State(witness): Shared, Path(origin): Path<String>) -> Response 
         Ok(format!("{logs}witness this {}\nquorum this\n", witness.keys.goals.verifier()))
     })
     .await
+}
+
+/// The page itself forbids all else, and only a header can keep another site from framing it.
+async fn page(State(witness): Shared, path: PathBuf) -> Response {
+    answer(move || Ok(([(CONTENT_SECURITY_POLICY, "frame-ancestors 'none'")], Html(verifier::page(&witness, &path)?))))
+        .await
 }
 
 /// One or two sizes of a goal's tree, or with no goal of the root log.
@@ -198,6 +211,20 @@ async fn goals(State(witness): Shared, Path(origin): Path<String>, Query(query):
 
 async fn alarms(State(witness): Shared, Path(origin): Path<String>) -> Response {
     answer(move || Ok(Json(json!({"alarms": witness.alarms.of(&parse_origin(&origin)?).map_err(store_status)?})))).await
+}
+
+/// One alarm with its push, which `counterfoil verify` can check by itself.
+async fn alarm(State(witness): Shared, Path((origin, id)): Path<(String, String)>) -> Response {
+    answer(move || {
+        let origin = parse_origin(&origin)?;
+        let found = witness.alarms.of(&origin).map_err(store_status)?.into_iter().find(|alarm| alarm.id == id);
+        let mut alarm = json!(found.ok_or_else(|| Status::not_found("there is no such alarm"))?);
+        if let Some(push) = witness.alarms.push(&origin, &id).map_err(store_status)? {
+            alarm["push"] = BASE64_STANDARD.encode(push).into();
+        }
+        Ok(Json(alarm))
+    })
+    .await
 }
 
 async fn alarm_push(State(witness): Shared, Path((origin, id)): Path<(String, String)>) -> Response {

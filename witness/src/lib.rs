@@ -15,6 +15,7 @@ mod push;
 mod recovery;
 mod serve;
 mod signing;
+mod verifier;
 mod witness;
 mod writer;
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use counterfoil_service::{Machine, Network, Server, bind, offer_backups, stop_signal};
 use counterfoil_witness_proto::{DESCRIPTORS, witness_service_server::SERVICE_NAME};
 
-use crate::{Origins, Witness, grpc, http};
+use crate::{Origins, Witness, grpc, http, verifier};
 
 /// The largest push, which is also what gRPC allows by default, and the largest other request.
 const PUSH_BYTES: usize = 4 << 20;
@@ -22,6 +22,9 @@ pub struct Options {
     /// The address for gRPC and HTTP
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7421")]
     listen: String,
+    /// The page that is served at /verify, with this witness's keys put in [default: ../share/counterfoil/verify.html, from this program]
+    #[arg(long, value_name = "FILE")]
+    verifier: Option<PathBuf>,
     #[command(flatten)]
     origins: Origins,
     #[command(flatten)]
@@ -31,7 +34,8 @@ pub struct Options {
 
 /// Serves until SIGTERM or SIGINT.
 #[tokio::main]
-pub async fn serve(Options { dir, listen, origins, network }: Options) -> Result<()> {
+pub async fn serve(Options { dir, listen, verifier, origins, network }: Options) -> Result<()> {
+    let verifier = verifier::locate(verifier)?;
     let (tls, witness) = (network.tls(None)?, Arc::new(Witness::open(&Machine::local(), &dir, origins)?));
     let (served, measured) = (witness.clone(), witness.clone());
     offer_backups(&witness.directory, move |into| served.snapshot(into));
@@ -40,7 +44,7 @@ pub async fn serve(Options { dir, listen, origins, network }: Options) -> Result
         grpc: grpc::routes(witness.clone()),
         services: &[SERVICE_NAME],
         descriptors: vec![DESCRIPTORS],
-        http: http::routes(witness.clone()),
+        http: http::routes(witness.clone(), verifier),
         guard: Box::new(|routes| routes),
         largest: |path| if path.ends_with("/Push") { PUSH_BYTES } else { REQUEST_BYTES },
         streams: &[],

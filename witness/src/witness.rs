@@ -170,6 +170,17 @@ impl Witness {
             .ok_or_else(|| Status::not_found("this witness does not follow that origin as a ledger; check the origin, or have its operator give it the key with --ledger"))
     }
 
+    /// A policy that trusts this witness for every ledger that it follows. Whom it follows is not public, so each ledger's key has the
+    /// hash of its name in the name's place, and is a comment until the verifier meets a file with that name.
+    pub(crate) fn policy_for_all(&self) -> String {
+        let line = |key: &VerifierKey| {
+            format!("# log {}{}\n", origin_hash(key.name()).hex(), &key.to_string()[key.name().len()..])
+        };
+        let mut logs = Vec::from_iter(self.ledgers.values().flat_map(|ledger| &ledger.keys).map(line));
+        logs.sort();
+        format!("{}witness this {}\nquorum this\n", logs.concat(), self.keys.goals.verifier())
+    }
+
     pub(crate) fn measure(&self, metrics: &mut Metrics) {
         metrics.gauge("witness_alarms", "Attempts by a log to have another history cosigned", self.alarms.count());
         metrics.gauge("witness_accepting", "Whether it can store and cosign", self.trouble().is_none().into());

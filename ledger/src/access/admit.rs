@@ -55,7 +55,11 @@ fn check_site(request: &Parts, is_on: bool) -> Result<(), Status> {
 fn check_form(request: &Parts) -> Result<(), Status> {
     let is_own = request.headers.contains_key(ORIGIN)
         && request.headers.get("sec-fetch-site").is_none_or(|site| site == "same-origin");
-    let refused = || Status::permission_denied("Origin: the console takes a form only from its own pages");
+    let refused = || {
+        Status::permission_denied(
+            "the console takes a form only from its own pages, and this one does not show that it comes from there",
+        )
+    };
     (is_own || request.method.is_safe()).then_some(()).ok_or_else(refused)
 }
 

@@ -93,9 +93,17 @@ const CALLS: &[(&[&str], Who)] = &[
     (&["LedgerService/GetMandate", "GET /v1/mandates/{mandate}", "GET /mandate"], READERS),
     (&["LedgerService/ReadFeed", "GET /v1/feed"], READERS),
     (&["LedgerService/GetOverview", "GET /v1/overview", "GET /overview"], READERS),
-    (&["LedgerService/Erase", "POST /v1/erase"], CUSTODIANS),
-    (&["LedgerService/PlaceHold", "POST /v1/holds"], CUSTODIANS),
-    (&["LedgerService/LiftHold", "POST /v1/holds/{id}/lift"], CUSTODIANS),
+    (&["LedgerService/Erase", "POST /v1/erase", "GET /goals/{goal}/erase", "POST /goals/{goal}/erase"], CUSTODIANS),
+    (&["LedgerService/PlaceHold", "POST /v1/holds", "GET /goals/{goal}/hold", "POST /goals/{goal}/hold"], CUSTODIANS),
+    (
+        &[
+            "LedgerService/LiftHold",
+            "POST /v1/holds/{id}/lift",
+            "GET /incidents/{id}/lift",
+            "POST /incidents/{id}/lift",
+        ],
+        CUSTODIANS,
+    ),
     (
         &[
             "LedgerService/OpenIncident",
@@ -106,7 +114,15 @@ const CALLS: &[(&[&str], Who)] = &[
         ],
         CUSTODIANS,
     ),
-    (&["LedgerService/IssueExtract", "POST /v1/extracts", "POST /incidents/{id}/extract"], CUSTODIANS),
+    (
+        &[
+            "LedgerService/IssueExtract",
+            "POST /v1/extracts",
+            "POST /incidents/{id}/extract",
+            "GET /incidents/{id}/extract/{index}",
+        ],
+        CUSTODIANS,
+    ),
     (&["LedgerService/PreviewExtract", "POST /v1/extracts/preview", "GET /incidents/{id}/preview"], CUSTODIANS),
     (&["LedgerService/ExportSubject", "GET /v1/goals/{goal}/subjects/{subject}"], Roles(SEEING_CONTENT)),
     (&["LedgerService/GetStatus", "GET /v1/status"], Known),

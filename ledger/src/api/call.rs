@@ -15,6 +15,7 @@ use super::Turns;
 use crate::{
     Custody, Intake, Ledger, Reader, RequestError,
     access::{Access, Caller},
+    console::Editing,
     control::Control,
     core::Replica,
 };
@@ -26,6 +27,7 @@ const MAY_BE_REVOKED: &str = "the ledger cannot reach its bucket; what was not a
 pub(crate) struct Api {
     ledger: Ledger,
     turns: Arc<Turns>,
+    editing: Arc<Editing>,
     pub access: Arc<Access>,
     tls: Option<Arc<ServerTls>>,
     stopping: CancellationToken,
@@ -40,6 +42,7 @@ pub(crate) struct Call {
     pub intake: Intake,
     pub custody: Custody,
     pub turns: Arc<Turns>,
+    pub editing: Arc<Editing>,
     pub caller: Arc<Caller>,
     pub share: Share,
     /// Whether it came as `HEAD`, so that its answer is dropped.
@@ -56,7 +59,7 @@ fn timestamp(time: SystemTime) -> Option<Timestamp> {
 
 impl Api {
     pub fn new(ledger: Ledger, access: Arc<Access>, tls: Option<Arc<ServerTls>>, stopping: CancellationToken) -> Self {
-        Self { ledger, turns: Arc::default(), access, tls, stopping }
+        Self { ledger, turns: Arc::default(), editing: Arc::default(), access, tls, stopping }
     }
 
     /// Why the ledger takes no events at present.
@@ -80,6 +83,7 @@ impl Api {
             reader,
             intake,
             turns: self.turns.clone(),
+            editing: self.editing.clone(),
             caller: caller.clone(),
             share: share.clone(),
             is_head: extensions.get::<Method>() == Some(&Method::HEAD),

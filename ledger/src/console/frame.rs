@@ -15,7 +15,10 @@ use counterfoil_service::http_status;
 use counterfoil_tlog::Hash;
 use tonic::{Code, Status};
 
-use super::{downloads::ASSETS_VERSION, words::sentence};
+use super::{
+    downloads::ASSETS_VERSION,
+    words::{complaint, sentence},
+};
 use crate::{Reader, RequestError, access::Caller, api::Call};
 
 const HEADERS: [(&str, &str); 5] = [

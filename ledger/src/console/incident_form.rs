@@ -9,11 +9,20 @@ use counterfoil_extract::{
 use counterfoil_proto::ledger::Disclosure;
 use tonic::Status;
 
-use super::words::sentence;
+use super::{incident_merge::Change, words::complaint};
 
 /// What is asked for first. The other fields follow in their sections of the Commission's form.
-const FIRST: [&str; 7] =
-    ["description", "classification", "widespread", "aware_at", "time_zone", "events", "report_type"];
+const FIRST: [&str; 9] = [
+    "description",
+    "classification",
+    "widespread",
+    "aware_at",
+    "time_zone",
+    "events",
+    "report_type",
+    "witness_address",
+    "correction",
+];
 
 /// A form's fields as a browser sends them.
 #[derive(Default, serde::Deserialize)]
@@ -23,7 +32,8 @@ pub(super) struct Entered(pub Vec<(String, String)>);
 impl Entered {
     pub fn of(stated: &Statement) -> Self {
         let values = |field: &Field| stated.values(field.key).into_iter().map(|value| (field.key.to_owned(), value));
-        Self(fields().flat_map(values).collect())
+        // A reason belongs to the one correction for which it was given.
+        Self(fields().filter(|field| field.key != "correction").flat_map(values).collect())
     }
 
     fn all(&self, name: &str) -> impl Iterator<Item = &str> {
@@ -98,18 +108,38 @@ pub(super) struct Choice {
 pub(super) struct IncidentForm {
     pub action: String,
     pub entered: Entered,
-    /// For an incident that is open, the version of its statement that the form starts from.
-    pub seen: Option<u32>,
+    pub is_open: bool,
+    pub may_correct: bool,
     pub asks_name: bool,
     pub branches: Vec<Choice>,
     /// How many more there are, which can be typed.
     pub unlisted: usize,
-    pub problem: Option<Status>,
+    pub notice: Option<Notice>,
+}
+
+/// What became of the form that was last sent.
+pub(super) enum Notice {
+    Saved,
+    /// The extract with this number is ready to be fetched.
+    Issued(u32),
+    Refused(Status),
+    /// Nothing was saved, since these parts had been saved anew meanwhile.
+    Changed(Vec<Change>),
+    /// Nothing was saved, since the incident had been closed.
+    Closed,
+}
+
+/// It tells a form that is sent twice from two that say the same.
+pub(super) fn nonce() -> u64 {
+    rand::random()
 }
 
 impl IncidentForm {
-    fn first() -> impl Iterator<Item = &'static Field> {
-        FIRST.iter().filter_map(|key| fields().find(|field| field.key == *key))
+    fn first(&self) -> impl Iterator<Item = &'static Field> {
+        FIRST
+            .iter()
+            .filter(|key| self.may_correct || **key != "correction")
+            .filter_map(|key| fields().find(|field| field.key == *key))
     }
 
     fn later(all: &'static [Field]) -> impl Iterator<Item = &'static Field> {
@@ -131,26 +161,33 @@ impl IncidentForm {
         Self::later(all).filter(|field| missing.contains(&field.key)).count()
     }
 
-    /// The ledger's refusal, which speaks of a file, in the form's terms.
-    fn complaint(&self) -> Option<String> {
-        let message = self.problem.as_ref()?.message().trim_start_matches("incident_file: ");
+    /// The ledger's refusal, which speaks of a file and its keys, in the form's terms.
+    fn complaint(why: &Status) -> String {
+        let message = why.message().trim_start_matches("incident_file: ");
         let message =
             message.strip_prefix("line ").and_then(|rest| rest.split_once(": ")).map_or(message, |(_, rest)| rest);
-        let named = fields().find_map(|field| {
-            Some((field, message.strip_prefix(field.key)?)).filter(|(_, rest)| rest.starts_with([':', ' ']))
-        });
-        Some(match named {
-            Some((field, rest)) if rest.starts_with(" is required") => format!("Fill in “{}”.", label(field)),
-            Some((field, rest)) => sentence(&format!("“{}”{rest}", label(field))),
-            None => sentence(message),
-        })
+        let quoted = |field: &Field| format!("“{}”", label(field));
+        if let Some(field) =
+            fields().find(|field| message.strip_prefix(field.key).is_some_and(|rest| rest.starts_with(" is required")))
+        {
+            return format!("Fill in {}.", quoted(field));
+        }
+        // Past the first word, only a key that is no plain word can be told from the sentence around it.
+        let word = |(at, word): (usize, &str)| {
+            let (key, rest) = word.split_at(word.trim_end_matches([':', ';', ',']).len());
+            let field = fields().find(|field| field.key == key && (at == 0 || key.contains('_')));
+            field.map_or_else(|| word.to_owned(), |field| quoted(field) + rest)
+        };
+        complaint(&Vec::from_iter(message.split(' ').enumerate().map(word)).join(" "))
     }
 }
 
-fn label(field: &Field) -> &'static str {
+pub(super) fn label(field: &Field) -> &'static str {
     match field.key {
         "events" => "Where it went wrong",
         "time_zone" => "Time zone",
+        "correction" => "Reason for a correction",
+        "witness_address" => "The witness's address",
         _ => field.label,
     }
 }
@@ -159,7 +196,9 @@ fn hint(field: &Field) -> &'static str {
     match field.key {
         "events" => "Events by index, such as #17, or by id. One a line. Left out, the whole goal.",
         "time_zone" => "Of the times in this form, such as Europe/Berlin.",
-        "aware_at" => "The deadline runs from here. A later report can only bring it forward.",
+        "aware_at" => "The deadline runs from here. Once an extract is issued, it can only be brought forward.",
+        "correction" => "Only if you are mending a slip in the awareness or the classification. The report shows it.",
+        "witness_address" => "Where the authority finds the verifier. Left out, where the ledger reaches the witness.",
         "classification" => {
             "The limit is 2 days for critical infrastructure or if it is widespread, 10 for a death, and else 15."
         }

@@ -8,11 +8,14 @@ mod bans;
 mod ceilings;
 mod chart;
 mod content;
+mod custody;
 mod downloads;
 mod frame;
 mod goal;
 mod goals;
+mod incident_edit;
 mod incident_form;
+mod incident_merge;
 mod incidents;
 mod links;
 mod mandate;
@@ -34,6 +37,7 @@ use axum::{
     routing::{get, post},
 };
 pub(crate) use frame::refuse;
+pub(crate) use incident_edit::Editing;
 pub(crate) use sign_in::to_sign_in;
 pub(crate) use words::Text;
 
@@ -70,6 +74,8 @@ pub(crate) fn routes(api: &Api) -> Router<Api> {
         .route("/goals/{goal}/stop", get(stop::show).post(stop::give))
         .route("/goals/{goal}/answer", post(approvals::answer))
         .route("/goals/{goal}/settle", post(settle::give))
+        .route("/goals/{goal}/erase", get(custody::begin_erasure).post(custody::erase))
+        .route("/goals/{goal}/hold", get(custody::begin_hold).post(custody::hold))
         .route("/goals/{goal}/incident", get(incidents::begin).post(incidents::open))
         .route("/goals/{goal}/events/{index}", get(downloads::event))
         .route("/goals/{goal}/proof/{index}", get(downloads::proof))
@@ -81,8 +87,10 @@ pub(crate) fn routes(api: &Api) -> Router<Api> {
         .route("/bans/{id}/lift", post(bans::lift))
         .route("/mandate", get(mandate::show))
         .route("/incidents", get(incidents::list))
-        .route("/incidents/{id}", get(incidents::show).post(incidents::save))
-        .route("/incidents/{id}/extract", post(incidents::extract))
+        .route("/incidents/{id}", get(incidents::show).post(incident_edit::save))
+        .route("/incidents/{id}/extract", post(incident_edit::extract))
+        .route("/incidents/{id}/extract/{index}", get(incident_edit::download))
+        .route("/incidents/{id}/lift", get(custody::begin_lift).post(custody::lift))
         .route("/incidents/{id}/preview", get(preview::show))
         .route("/witnesses", get(witnesses::show))
         .route("/sign-in", get(sign_in::show).post(sign_in::with_token))

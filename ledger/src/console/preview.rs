@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use super::{
     frame::{Page, Reply, Section},
-    incident_form::Entered,
-    incidents::{find, saved, version},
+    incident_form::{Entered, nonce},
+    incidents::{find, saved},
     links::{exact, goal_path},
 };
 use crate::api::Call;
@@ -30,7 +30,6 @@ struct Preview<'a> {
     hold: &'a Hold,
     /// The form as it was saved, from which the extract is made.
     entered: &'a Entered,
-    seen: u32,
     goals: Vec<GoalContent>,
     /// How many fields go out on all pages, and how many chosen ones do not.
     disclosed: usize,
@@ -66,6 +65,6 @@ pub(super) async fn show(call: Call, Path(id): Path<String>, Query(Paging { from
     let withheld = fields().count() - disclosed;
     let next = keep_page(&mut goals, from);
     call.record_previewed(&goals).await?;
-    let preview = Preview { hold: &hold, entered: &entered, seen: version(&hold), goals, disclosed, withheld, next };
+    let preview = Preview { hold: &hold, entered: &entered, goals, disclosed, withheld, next };
     Page::live(Section::Incidents, "What the extract discloses", &preview).map(Page::still)
 }

@@ -82,6 +82,7 @@ pub(super) async fn undo_plan(visit: Visit) -> Reply {
 struct Custody<'a> {
     place: &'a Place,
     list: Paged<Node>,
+    may_order: bool,
 }
 
 pub(super) async fn custody(visit: Visit) -> Reply {
@@ -90,5 +91,11 @@ pub(super) async fn custody(visit: Visit) -> Reply {
     }
     let (head, nodes) = visit.read(|judged, _| Some(judged.custody().into_iter().rev().collect())).await?;
     let list = Paged::new(nodes, visit.place.from);
-    visit.page(&head, "/custody", &Custody { place: &visit.place, list }).await
+    visit
+        .page(
+            &head,
+            "/custody",
+            &Custody { place: &visit.place, list, may_order: visit.call.caller.may("LedgerService/Erase") },
+        )
+        .await
 }

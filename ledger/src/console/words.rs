@@ -76,6 +76,22 @@ pub(super) fn sentence(message: &str) -> String {
     format!("{}{}.", first.to_uppercase(), rest.trim_end_matches('.'))
 }
 
+/// The ledger's refusal of a form, without what only the API or the command line calls things.
+pub(super) fn complaint(message: &str) -> String {
+    let fields = [
+        ("by: ", "“Your id”: "),
+        ("reason: ", "“Reason”: "),
+        ("branches: ", ""),
+        ("fields: ", ""),
+        ("goals: ", ""),
+        ("branch: ", ""),
+        ("event: ", ""),
+    ];
+    let named = fields.into_iter().find_map(|(field, label)| Some(format!("{label}{}", message.strip_prefix(field)?)));
+    let clauses = named.as_deref().unwrap_or(message).split("; ").filter(|clause| !clause.contains("`counterfoil "));
+    sentence(&Vec::from_iter(clauses).join("; "))
+}
+
 /// With its thousands apart.
 pub(super) fn figure(number: impl fmt::Display) -> String {
     let digits = number.to_string();

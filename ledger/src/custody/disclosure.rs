@@ -13,7 +13,6 @@ use counterfoil_proto::{
 use super::{
     Custody, Named,
     extract::{all_entries, unmade},
-    incident::statement,
 };
 use crate::{Cause, RequestError};
 
@@ -67,7 +66,7 @@ impl Custody {
         &self,
         PreviewExtractRequest { goals, incident_file, disclosure }: PreviewExtractRequest,
     ) -> Result<PreviewExtractResponse, RequestError> {
-        let (stated, _alone) = (statement(&incident_file)?, self.issuing.lock().await);
+        let (stated, _alone) = (self.statement(&incident_file)?, self.issuing.lock().await);
         let (known, goals, choice) = self.look_up_incident(&goals, &stated, disclosure).await?;
         let disclosure = choice.or(known.disclosure).unwrap_or_default();
         Ok(PreviewExtractResponse {

@@ -3,9 +3,13 @@
 use std::{io, ops::Range};
 
 use bytes::Bytes;
-use counterfoil_extract::{Chosen, Draft, Exhibit, FILE_BYTES, Fate, Heading, SealedGoal};
+use counterfoil_extract::{
+    Chosen, Correction, DATING_PROOFS, Draft, Exhibit, FILE_BYTES, Fate, Heading, SealedGoal, Statement, corrections,
+    is_reported, witnessed_by,
+};
 use counterfoil_forest::{Error, Forest, Goal};
 use counterfoil_proto::{
+    Timestamp,
     event::{Entry, Issued, event::Kind},
     ledger::{Disclosure, Hold, IssueExtractRequest, IssueExtractResponse, OpenIncidentRequest},
 };
@@ -14,7 +18,7 @@ use counterfoil_tlog::EventProof;
 use futures_util::future::try_join_all;
 use prost::Message;
 
-use super::{Custody, Named, incident::statement};
+use super::{Custody, Named, incident_file};
 use crate::{
     Cause, RequestError,
     core::{
@@ -57,15 +61,19 @@ impl Custody {
             return Err(Cause::Invalid.with("incident_branch: choose either that or other branches"));
         }
         let (disclosure, IssueExtractRequest { goals, incident_file, by, .. }) = (request.choice(), request);
-        let (stated, _alone) = (statement(&incident_file)?, self.issuing.lock().await);
+        let (stated, _alone) = (self.statement(&incident_file)?, self.issuing.lock().await);
         let hold =
             self.state_incident(OpenIncidentRequest { goals, incident_file, by: by.clone(), disclosure }).await?;
+        let witnesses = self.replica.checkpoints.policy.witnesses().iter().filter(|witness| witness.checks_goals());
+        let addresses = Vec::from_iter(witnesses.filter_map(|witness| witness.url.clone()));
         let heading = |hold: &Hold, provisional| Heading {
             incident: hold.id.clone(),
             number: hold.issued.as_ref().map_or(0, |last| last.number) + 1,
             time: self.replica.clock.timestamp(),
             provisional,
             stated: stated.clone(),
+            witness_addresses: if stated.has_witness_address() { Vec::new() } else { addresses.clone() },
+            correction_reasons: Vec::new(),
         };
         let disclosure = hold.disclosure.clone().unwrap_or_default();
         // The deadline runs whether or not the witnesses answer.
@@ -83,7 +91,7 @@ impl Custody {
     async fn issue(
         &self,
         hold: &Hold,
-        heading: Heading,
+        mut heading: Heading,
         disclosure: &Disclosure,
         by: &str,
     ) -> Result<IssueExtractResponse, RequestError> {
@@ -93,9 +101,16 @@ impl Custody {
         let (mut exhibits, mut answer) = (Vec::new(), IssueExtractResponse::default());
         for (goal, anchors) in anchored.clone() {
             let size = anchors.last_proof.head.size;
-            let (entries, chosen) = self.choose(goal, size, (&heading.stated, heading.time), disclosure).await?;
+            let (entries, chosen) =
+                self.choose(goal.clone(), size, (&heading.stated, heading.time), disclosure).await?;
+            if exhibits.is_empty() {
+                heading.correction_reasons = correction_reasons(&hold.id, &entries)?;
+            }
+            let aware = hold.incident.as_ref().and_then(|incident| incident.aware_time).unwrap_or_default();
+            let dating =
+                if provisional { Vec::new() } else { self.dating(&goal, &entries, chosen.named(), aware).await? };
             tally(&chosen, &mut answer);
-            let exhibit = move || Exhibit::new(&anchors, entries, &chosen).map_err(unmade);
+            let exhibit = move || Exhibit::new(&anchors, dating, entries, &chosen).map_err(unmade);
             exhibits.push(self.replica.scheduler.blocking(exhibit).await?);
         }
         let (number, report_type) = (heading.number, heading.stated.report_type().to_owned());
@@ -131,6 +146,32 @@ impl Custody {
             .await
     }
 
+    /// The proofs that date a goal best: of the last event that an agent reported, of those on both sides of the time when the submitter
+    /// became `aware`, and of those that are `named`.
+    async fn dating(
+        &self,
+        goal: &Goal,
+        entries: &[Entry],
+        named: &[u32],
+        aware: Timestamp,
+    ) -> Result<Vec<EventProof>, RequestError> {
+        let is_agents = |entry: &Entry| is_reported(entry.event.as_ref().and_then(|event| event.kind.as_ref()));
+        let Some(last) = entries.iter().rposition(is_agents).map(|last| last as u64) else { return Ok(Vec::new()) };
+        let mut unsure = 0..last + 1;
+        while !unsure.is_empty() {
+            let middle = unsure.start.midpoint(unsure.end);
+            let proof = self.reader.prove(goal, middle).await?;
+            unsure = if witnessed_by(&proof) <= Some(aware) { middle + 1..unsure.end } else { unsure.start..middle };
+        }
+        let wanted = [last, unsure.start.saturating_sub(1), unsure.start.min(last)]
+            .into_iter()
+            .chain(named.iter().map(|it| u64::from(*it)));
+        let mut proofs = try_join_all(wanted.take(DATING_PROOFS).map(|index| self.reader.prove(goal, index))).await?;
+        proofs.sort_by_key(|proof| proof.head.size);
+        proofs.dedup_by_key(|proof| proof.head.size);
+        Ok(proofs)
+    }
+
     /// The proof of the issuing `event`, with the records that follow the `evidence`.
     async fn seal(&self, goal: Goal, evidence: u64, event: u64, provisional: bool) -> Result<SealedGoal, RequestError> {
         let witnessed = if provisional { None } else { Some(self.reader.prove(&goal, event).await?) };
@@ -142,6 +183,17 @@ impl Custody {
             })
             .await
     }
+}
+
+/// The reason for each correction of the incident `id`, from the `entries` of its first goal.
+fn correction_reasons(id: &str, entries: &[Entry]) -> Result<Vec<String>, RequestError> {
+    let found = corrections(id, entries.iter().filter_map(|entry| entry.event.as_ref()))
+        .map_err(|why| Cause::Internal.with(why))?;
+    let reason = |correction: &Correction| {
+        let stated = incident_file(&entries[correction.event as usize]).and_then(|file| Statement::parse(file).ok());
+        stated.as_ref().and_then(Statement::correction).unwrap_or("(no longer kept)").to_owned()
+    };
+    Ok(found.iter().map(reason).collect())
 }
 
 /// An event's proof under the earliest checkpoint that covers it, with whatever cosignatures that has.

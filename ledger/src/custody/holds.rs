@@ -101,6 +101,12 @@ impl Custody {
         let (id, groups) = (id.to_owned(), self.reader.groups.clone());
         self.replica.with(move |_, forest| within(forest, &groups, forest.get(HOLDS, id.as_bytes())?)).await
     }
+
+    /// The goals of the one with this `id`, if it has been lifted.
+    pub(crate) async fn find_lifted(&self, id: &str) -> Result<Option<Hold>, RequestError> {
+        let (id, groups) = (id.to_owned(), self.reader.groups.clone());
+        self.replica.with(move |_, forest| within(forest, &groups, forest.get(LIFTED, id.as_bytes())?)).await
+    }
 }
 
 /// The hold in `row`, unless it has a goal outside `groups`.

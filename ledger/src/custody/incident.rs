@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use counterfoil_extract::{Deadline, Statement, in_goal};
+use counterfoil_extract::{Deadline, Statement, in_goal, puts_off};
 use counterfoil_proto::{
     event::{Entry, Incident, content::Value, event::Kind},
     ledger::{Disclosure, Hold, ListEventsRequest, OpenIncidentRequest, OpenIncidentResponse},
@@ -26,22 +26,26 @@ pub(crate) fn incident_file(entry: &Entry) -> Option<&str> {
     }
 }
 
-pub(super) fn statement(file: &str) -> Result<Statement, RequestError> {
-    Statement::parse(file).map_err(|why| Cause::Invalid.with(format!("incident_file: {why}")))
-}
-
 impl Custody {
+    pub(super) fn statement(&self, file: &str) -> Result<Statement, RequestError> {
+        Statement::parse_new(file, self.replica.clock.timestamp())
+            .map_err(|why| Cause::Invalid.with(format!("incident_file: {why}")))
+    }
+
     pub(crate) async fn open_incident(
         &self,
         request: OpenIncidentRequest,
     ) -> Result<OpenIncidentResponse, RequestError> {
+        // An extract that is being made would not show a correction, and would yet be the first after it.
+        let is_correction = self.statement(&request.incident_file)?.correction().is_some();
+        let _alone = if is_correction { Some(self.issuing.lock().await) } else { None };
         Ok(OpenIncidentResponse { hold: Some(self.state_incident(request).await?) })
     }
 
     /// Nothing is recorded unless the events that the file names, and the chosen branches and fields, are in the incident's goals.
     pub(super) async fn state_incident(&self, request: OpenIncidentRequest) -> Result<Hold, RequestError> {
         let OpenIncidentRequest { goals: names, incident_file: file, by, disclosure } = request;
-        let stated = statement(&file)?;
+        let stated = self.statement(&file)?;
         check_order(&by, None)?;
         let (known, goals, choice) = self.look_up_incident(&names, &stated, disclosure).await?;
         if let Some(choice) = choice.as_ref().or(known.disclosure.as_ref()).filter(|choice| !choice.fields.is_empty()) {
@@ -153,7 +157,7 @@ fn covered(incident: &Hold, more: &[Named]) -> Result<Vec<Named>, RequestError> 
 }
 
 impl Transaction<'_> {
-    /// The open incident that `stated` is about. A first report is about a new one, unless one has the same awareness.
+    /// The open incident that `stated` is about. A first report is about a new one, unless one has the same awareness or it is a correction.
     fn find_incident(&self, goals: &[Named], stated: &Statement) -> Result<Option<Hold>, Unanswered> {
         let (Incident { id, aware_time, .. }, mut open) = (stated.incident(), Vec::<Hold>::new());
         let refused = |why: String| Unanswered::Refused(Cause::NotAllowedNow.with(why));
@@ -163,7 +167,8 @@ impl Transaction<'_> {
         }
         for goal in goals {
             for id in self.holds_on(goal.key)? {
-                let fits = |it: &Incident| !stated.is_first() || it.aware_time == aware_time;
+                let fits =
+                    |it: &Incident| !stated.is_first() || it.aware_time == aware_time || stated.correction().is_some();
                 let hold = self.hold(&id)?.filter(|hold| hold.incident.as_ref().is_some_and(fits));
                 open.extend(hold.filter(|hold| !open.contains(hold)));
             }
@@ -198,11 +203,15 @@ impl Transaction<'_> {
         let mut hold = self.find_incident(goals, stated)?.unwrap_or_else(new);
         let (goals, earlier) = (covered(&hold, goals).map_err(Unanswered::Refused)?, hold.incident.take());
         let mut incident = Incident { id: hold.id.clone(), by: by.to_owned(), ..stated.incident() };
-        incident.aware_time =
-            incident.aware_time.into_iter().chain(earlier.as_ref().and_then(|it| it.aware_time)).min();
+        let is_correction = stated.correction().is_some() && earlier.as_ref().is_some_and(|it| puts_off(it, &incident));
+        if is_correction && hold.issued.is_some() {
+            let why = "correction: an extract has been issued, so the deadline can no longer be put off. Leave the reason out, and the earlier deadline counts";
+            return Err(Unanswered::Refused(Cause::NotAllowedNow.with(why)));
+        }
+        let counting = earlier.as_ref().filter(|_| !is_correction);
+        incident.aware_time = incident.aware_time.into_iter().chain(counting.and_then(|it| it.aware_time)).min();
         let days = |incident: &Incident| Deadline::new(incident, &stated.zone()).days;
-        incident.earlier_days =
-            earlier.as_ref().map(days).filter(|earlier| *earlier < days(&incident)).map_or(0, u32::from);
+        incident.earlier_days = counting.map(days).filter(|earlier| *earlier < days(&incident)).map_or(0, u32::from);
         let is_news = earlier.is_none_or(|earlier| Incident { by: by.to_owned(), ..earlier } != incident);
         self.open(&goals)?;
         for (at, goal) in goals.iter().enumerate() {

@@ -29,7 +29,7 @@ fn alarm(what: &str, message: String) -> (u64, Alert) {
 fn deadline(forest: &Forest, hold: Hold, now: Timestamp) -> Result<Option<(u64, Alert)>, Error> {
     let Some(due) = hold.due_time.filter(|_| hold.first_issued_time.is_none()) else { return Ok(None) };
     let stage = match due {
-        due if due < now => "is overdue: it was due by",
+        due if due < now => "was due by",
         due if due < now.plus(LAST_DAY) => "is due within a day, by",
         _ => "is due by",
     };
@@ -37,7 +37,8 @@ fn deadline(forest: &Forest, hold: Hold, now: Timestamp) -> Result<Option<(u64, 
     for goal in &hold.goals {
         groups.insert(forest.goal(GoalKey::of(goal))?.map_or(Ok(String::new()), |goal| group_of(forest, &goal))?);
     }
-    let message = format!("The first report on {} {stage} {}.", hold.id, Timestamp { nanos: 0, ..due });
+    let message =
+        format!("The first report on {} {stage} {}, by the cautious count.", hold.id, Timestamp { nanos: 0, ..due });
     let alert = Alert {
         topic: Topic::Deadline.into(),
         goal: hold.goals.into_iter().next().unwrap_or_default(),

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use counterfoil_forest::{self as forest, Error, Forest, Listing, page_size};
+use counterfoil_infer::is_plain_span;
 use counterfoil_proto::{
     event::{Event, event::Kind},
     ledger::{GetGoalResponse, Goal, ListGoalsRequest, ListGoalsResponse, Order},
@@ -10,7 +11,6 @@ use counterfoil_proto::{
 };
 use counterfoil_record::read_record;
 use counterfoil_tlog::GoalKey;
-use counterfoil_traces::infer::is_plain_span;
 
 use super::{PASSED_OVER, Reader, search::is_search};
 use crate::{

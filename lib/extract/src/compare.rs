@@ -7,8 +7,9 @@ use serde_json::Value;
 use crate::package::REPORT_JSON;
 
 /// What no rule decides. A ledger could otherwise say anything of these by claiming older rules. So their shape is fixed.
-const RULELESS: [&str; 10] = [
+const RULELESS: [&str; 11] = [
     "ledger",
+    "corrections",
     "earlier",
     "deadline",
     "missing",

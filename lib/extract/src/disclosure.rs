@@ -29,6 +29,7 @@ pub enum Fate {
 /// A [`Disclosure`] applied to one goal.
 pub struct Chosen {
     pub(crate) judged: Judged,
+    named: Vec<u32>,
     /// By the event's index, and then by the field's name.
     fates: BTreeMap<u32, BTreeMap<String, Fate>>,
 }
@@ -90,7 +91,12 @@ impl Chosen {
                 fates.entry(quote.event).or_default().insert(quote.field, Fate::Quotes(quote.source));
             }
         }
-        Ok(Self { judged: scene.judged, fates })
+        Ok(Self { judged: scene.judged, named: scene.named, fates })
+    }
+
+    /// The positions of the events that the submitter names.
+    pub fn named(&self) -> &[u32] {
+        &self.named
     }
 
     /// The name and the fate of each chosen field.

@@ -8,29 +8,23 @@ use counterfoil_proto::{
 };
 use counterfoil_record::evidence::{self, Anchors};
 use counterfoil_rules::RULES_VERSION;
-use counterfoil_tlog::Hash;
+use counterfoil_tlog::{EventProof, Hash};
 use flate2::{Compression, write::DeflateEncoder};
 use rawzip::{CompressionMethod, ZipArchiveWriter, time::UtcDateTime};
 
-use crate::{
-    Chosen, Fate, Heading, SealedGoal,
-    document::{self, Document},
-    html,
-    package::*,
-    pdf,
-    report::Compiler,
-};
+use crate::{Chosen, Fate, Heading, SealedGoal, package::*, report::Compiler};
 
 /// One goal's evidence, ready for an extract.
 pub struct Exhibit {
     evidence: Vec<u8>,
     /// What is broken, going by all its content.
     findings: Vec<Finding>,
+    dating: Vec<EventProof>,
 }
 
 impl Exhibit {
-    /// `entries` are those from which the content was `chosen`.
-    pub fn new(anchors: &Anchors, entries: Vec<Entry>, chosen: &Chosen) -> io::Result<Self> {
+    /// `entries` are those from which the content was `chosen`, and `dating` are proofs that show when some were witnessed.
+    pub fn new(anchors: &Anchors, dating: Vec<EventProof>, entries: Vec<Entry>, chosen: &Chosen) -> io::Result<Self> {
         let mut writer = evidence::Writer::start(Vec::new(), anchors)?;
         for (mut entry, index) in entries.into_iter().zip(0..) {
             for field in entry.content.iter_mut().filter(|field| !matches!(field.value, Some(Value::Absent(_)))) {
@@ -42,7 +36,7 @@ impl Exhibit {
         }
         let mut findings = chosen.judged.whole().findings();
         findings.retain(|finding| finding.verdict() == Verdict::Fail);
-        Ok(Self { evidence: writer.finish()?, findings })
+        Ok(Self { evidence: writer.finish()?, findings, dating })
     }
 }
 
@@ -58,21 +52,23 @@ impl Draft {
     /// The report is made from the evidence as `verify` will read it.
     pub fn new(heading: Heading, exhibits: Vec<Exhibit>) -> io::Result<Self> {
         let time = UtcDateTime::from_unix(heading.time.seconds);
-        let (mut compiler, mut evidence) = (Compiler::new(heading), Vec::new());
-        for (at, Exhibit { evidence: file, findings }) in exhibits.into_iter().enumerate() {
+        let (mut compiler, mut evidence, mut witnessed) = (Compiler::new(heading), Vec::new(), Witnessed::default());
+        for (at, Exhibit { evidence: file, findings, dating }) in exhibits.into_iter().enumerate() {
             let opened = evidence::open(&file[..], None).map_err(io::Error::other)?;
-            compiler.add(&opened.anchors, &opened.entries, findings);
+            compiler.add(&opened.anchors, &dating, &opened.entries, findings).map_err(io::Error::other)?;
+            witnessed.goals.push(dating.iter().map(EventProof::to_string).collect());
             evidence.push((evidence_name(at), file));
         }
         let report = compiler.finish().map_err(io::Error::other)?;
-        let (document, how_to): (Document, Document) = (document::report(&report), document::how_to_check(&report));
-        let readable = [
-            (REPORT_PDF, pdf::draw(&document)?),
-            (REPORT_HTML, html::draw(&document).into_bytes()),
-            (HOW_TO_CHECK, html::draw(&how_to).into_bytes()),
-            (REPORT_JSON, serde_json::to_vec_pretty(&report)?),
-        ];
-        let files: Vec<_> = readable.into_iter().map(|(name, file)| (name.to_owned(), file)).chain(evidence).collect();
+        let data =
+            [(REPORT_JSON, serde_json::to_vec_pretty(&report)?), (WITNESSED, serde_json::to_vec_pretty(&witnessed)?)];
+        let files: Vec<_> = report
+            .drawn()
+            .into_iter()
+            .chain(data)
+            .map(|(name, file)| (name.to_owned(), file))
+            .chain(evidence)
+            .collect();
         if files.iter().map(|(_, file)| file.len() as u64).sum::<u64>() > FILE_BYTES - SEAL_BYTES - MANIFEST_BYTES {
             let why = format!("the extract would be past the limit of {FILE_BYTES} bytes; disclose less content");
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));

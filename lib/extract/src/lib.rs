@@ -1,11 +1,11 @@
 //! Extracts for Article 73 of the EU AI Act: a report on an incident, with the evidence for it, in one zip file.
 //!
 //! A person's [`Statement`] and each goal's evidence make a `Report`. That is a pure function, so [`verify()`] works it out
-//! again and compares. The report becomes a `Document`, which is drawn as HTML and as PDF. The manifest has the hashes of
+//! again and compares. The report becomes a `Document`, which is drawn as HTML and as PDF, and those are compared too. The manifest has the hashes of
 //! all those files, an event in each goal has the manifest's, and the seal proves that event.
 
-mod archive;
 mod compare;
+mod corrections;
 mod deadline;
 #[cfg(feature = "issue")]
 mod disclosure;
@@ -16,21 +16,25 @@ mod incident;
 #[cfg(feature = "issue")]
 mod issue;
 mod package;
-#[cfg(feature = "issue")]
+mod parcel;
 mod pdf;
 mod report;
 mod verdict;
 mod verify;
+mod zip;
 
 pub use compare::Difference;
+pub use corrections::{Correction, corrections, puts_off};
 pub use deadline::Deadline;
 #[cfg(feature = "issue")]
 pub use disclosure::{Chosen, Fate};
-pub use facts::in_goal;
+pub use facts::{in_goal, is_reported, witnessed_by};
 pub use incident::{Mistake, Statement, filled, form, template};
 #[cfg(feature = "issue")]
 pub use issue::{Draft, Exhibit};
-pub use package::{FILE_BYTES, SealedGoal};
+pub use package::{DATING_PROOFS, FILE_BYTES, SealedGoal};
+pub use parcel::{FILES, Failure, Files};
 pub use report::Heading;
 pub use verdict::GoalVerdict;
-pub use verify::{VerifiedExtract, verify};
+pub use verify::{VerifiedExtract, claimed_origin, verify};
+pub use zip::Zip;

@@ -8,19 +8,22 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) const FORMAT: &str = "counterfoil/extract/v1";
 
-/// It rises with any change to the HTML that is drawn from the same `report.json`.
+/// It rises with any change to the HTML or the PDF that is drawn from the same `report.json`.
 pub(crate) const LAYOUT_VERSION: u32 = 2;
 
 /// The most that an extract may hold, unpacked.
 pub const FILE_BYTES: u64 = 4 << 30;
 pub(crate) const MANIFEST_BYTES: u64 = 1 << 20;
 pub(crate) const SEAL_BYTES: u64 = 256 << 20;
+/// The most proofs that date one goal's events, beside those of its evidence.
+pub const DATING_PROOFS: usize = 16;
 
 pub(crate) const MANIFEST: &str = "manifest.json";
 pub(crate) const SEAL: &str = "seal.json";
 pub(crate) const REPORT_JSON: &str = "report.json";
 pub(crate) const REPORT_HTML: &str = "report.html";
 pub(crate) const REPORT_PDF: &str = "report.pdf";
+pub(crate) const WITNESSED: &str = "witnessed.json";
 pub(crate) const HOW_TO_CHECK: &str = "how-to-check.html";
 
 pub(crate) fn evidence_name(goal: usize) -> String {
@@ -48,6 +51,13 @@ impl Listed {
     pub fn of(file: &[u8]) -> Self {
         Self { bytes: file.len() as u64, sha256: Hash::of(&[file]).hex() }
     }
+}
+
+/// For each goal, further proofs that date its events.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Witnessed {
+    pub goals: Vec<Vec<String>>,
 }
 
 /// One goal's part of the seal.

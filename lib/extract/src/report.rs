@@ -8,12 +8,15 @@ use counterfoil_proto::{
     ledger::Finding,
 };
 use counterfoil_record::{CheckedEntry, evidence::Anchors};
+use counterfoil_tlog::EventProof;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Deadline, Statement,
+    Correction, Deadline, Statement, corrections, document,
     facts::{Facts, event_of},
-    package::evidence_name,
+    html,
+    package::{HOW_TO_CHECK, REPORT_HTML, REPORT_PDF, evidence_name},
+    pdf,
 };
 
 /// Which report an extract is.
@@ -29,6 +32,12 @@ pub struct Heading {
     pub provisional: bool,
     /// The incident file.
     pub stated: Statement,
+    /// Where the ledger reaches its witnesses, unless the incident file gives an address.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub witness_addresses: Vec<String>,
+    /// The reason that was given for each [correction](crate::corrections()).
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub correction_reasons: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -47,8 +56,22 @@ pub(crate) struct Report {
     pub ledger: String,
     pub missing: Vec<&'static str>,
     pub deadline: Deadline,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub corrections: Vec<Correction>,
     pub earlier: Vec<Earlier>,
     pub goals: Vec<Facts>,
+}
+
+impl Report {
+    /// The files that people read, each with its name.
+    pub fn drawn(&self) -> [(&'static str, Vec<u8>); 3] {
+        let report = document::report(self);
+        [
+            (REPORT_PDF, pdf::draw(&report)),
+            (REPORT_HTML, html::draw(&report).into_bytes()),
+            (HOW_TO_CHECK, html::draw(&document::how_to_check(self)).into_bytes()),
+        ]
+    }
 }
 
 /// Takes the goals one at a time.
@@ -57,18 +80,29 @@ pub(crate) struct Compiler {
     ledger: String,
     /// What was last recorded of the incident.
     recorded: Option<(Option<Timestamp>, Incident)>,
+    corrections: Vec<Correction>,
     earlier: BTreeMap<u32, Earlier>,
     goals: Vec<Facts>,
 }
 
 impl Compiler {
     pub fn new(heading: Heading) -> Self {
-        Self { heading, ledger: String::new(), recorded: None, earlier: BTreeMap::new(), goals: Vec::new() }
+        let (ledger, recorded, corrections, earlier, goals) = Default::default();
+        Self { heading, ledger, recorded, corrections, earlier, goals }
     }
 
     /// Adds a goal. Of the findings that the ledger `states`, those stay that the evidence does not give.
-    pub fn add(&mut self, anchors: &Anchors, entries: &[CheckedEntry], states: Vec<Finding>) {
+    pub fn add(
+        &mut self,
+        anchors: &Anchors,
+        dating: &[EventProof],
+        entries: &[CheckedEntry],
+        states: Vec<Finding>,
+    ) -> Result<(), String> {
         let Heading { incident: id, number, time, stated, .. } = &self.heading;
+        if self.goals.is_empty() {
+            self.corrections = corrections(id, entries.iter().map(event_of))?;
+        }
         for event in entries.iter().map(event_of) {
             match &event.kind {
                 Some(Kind::Incident(incident)) if incident.id == *id => {
@@ -88,15 +122,16 @@ impl Compiler {
                 _ => (),
             }
         }
-        let mut facts = Facts::new(anchors, entries, stated.events(), *time);
+        let mut facts = Facts::new(anchors, dating, entries, stated.events(), *time);
         facts.add_stated(states);
         self.ledger.clone_from(&anchors.last_proof.checkpoint.claim().origin);
         facts.evidence = evidence_name(self.goals.len());
         self.goals.push(facts);
+        Ok(())
     }
 
     pub fn finish(self) -> Result<Report, String> {
-        let Self { heading, ledger, recorded, earlier, goals } = self;
+        let Self { heading, ledger, recorded, corrections, earlier, mut goals } = self;
         let ((_, recorded), stated) =
             (recorded.ok_or("no event in the evidence opens the incident")?, heading.stated.incident());
         if (&recorded.classification, recorded.widespread) != (&stated.classification, stated.widespread)
@@ -104,7 +139,12 @@ impl Compiler {
         {
             return Err("the incident is recorded otherwise than the report states".into());
         }
+        if corrections.len() != heading.correction_reasons.len() {
+            return Err("the report does not give one reason for each correction of the incident".into());
+        }
+        goals.iter_mut().for_each(|facts| facts.dates.hold_against(recorded.aware_time.unwrap_or_default()));
         Ok(Report {
+            corrections,
             missing: heading.stated.missing(),
             deadline: Deadline::new(&recorded, &heading.stated.zone()),
             earlier: earlier.into_values().collect(),

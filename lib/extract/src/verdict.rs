@@ -1,9 +1,12 @@
 //! What today's rules say of one goal of an extract, beside what its report says.
 
-use counterfoil_proto::ledger::{Finding, Score, Verdict};
+use counterfoil_proto::ledger::{Finding, Node, Score, Verdict};
 use serde::{Deserialize, Serialize};
 
-use crate::facts::{Facts, covers};
+use crate::{
+    document::times_in_words,
+    facts::{Facts, covers},
+};
 
 /// What `report.json` claims of a goal.
 #[derive(Deserialize)]
@@ -35,6 +38,12 @@ pub struct GoalVerdict {
     pub not_in_report: Vec<Finding>,
     /// What the report calls proven, and was not worked out from the evidence.
     pub only_in_report: Vec<Finding>,
+    /// Who handed what to whom.
+    #[serde(skip)]
+    pub tree: Vec<Node>,
+    /// When its events claim to have happened and were witnessed, and what is to be remarked on that.
+    #[serde(skip)]
+    pub times: Vec<String>,
 }
 
 /// Those of `findings` that none of the `known` tells of.
@@ -44,7 +53,7 @@ fn lacking(findings: &[Finding], known: &[&[Finding]]) -> Vec<Finding> {
 }
 
 impl GoalVerdict {
-    pub(crate) fn new(facts: &Facts, claims: &Claims) -> Self {
+    pub(crate) fn new(facts: Facts, claims: &Claims) -> Self {
         let mut not_in_report = lacking(&facts.findings, &[&claims.findings]);
         not_in_report.extend(lacking(&facts.stated_findings, &[&claims.findings, &claims.stated_findings]));
         Self {
@@ -57,6 +66,8 @@ impl GoalVerdict {
             verdict_in_report: if claims.stated_findings.is_empty() { claims.score.verdict() } else { Verdict::Fail },
             not_in_report,
             only_in_report: lacking(&claims.findings, &[&facts.findings]),
+            times: times_in_words(&facts),
+            tree: facts.tree,
         }
     }
 

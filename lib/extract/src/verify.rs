@@ -1,7 +1,10 @@
 //! Holding an extract against a policy, offline.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use counterfoil_proto::event::{Issued, event::Kind};
+use counterfoil_proto::{
+    Timestamp,
+    event::{Issued, event::Kind},
+};
 use counterfoil_record::{
     evidence::{self, VerifiedGoal},
     read_record, rebuild_root,
@@ -11,9 +14,17 @@ use counterfoil_tlog::{EventProof, GoalKey, Hash, Policy, ProvenEvent};
 use serde::Deserialize;
 
 use crate::{
-    Difference, GoalVerdict, Heading, SealedGoal, archive::Archive, compare::compare, document, html, package::*,
-    report::Compiler, verdict::Claims,
+    Difference, Failure, Files, GoalVerdict, Heading, SealedGoal,
+    compare::compare,
+    package::*,
+    parcel::{self, Parcel},
+    report::Compiler,
+    verdict::Claims,
 };
+
+/// Making an extract takes minutes at most, and a witness cosigns nothing while its clock is far from the ledger's. So an extract's
+/// own time lies within so many seconds of when its issuing was witnessed.
+const ISSUING_SECONDS: u64 = 30 * 60;
 
 /// What an extract has been found to prove. Only [`verify`] makes one.
 #[derive(Debug)]
@@ -25,13 +36,19 @@ pub struct VerifiedExtract {
     pub goals: Vec<(VerifiedGoal, ProvenEvent, u64)>,
     /// How many files it has.
     pub files: usize,
+    /// The files that came with it, and are no part of it.
+    pub others: Vec<String>,
+    /// Its report as it was worked out from the evidence, as a page of HTML.
+    pub report: String,
+    /// The same as PDF.
+    pub pdf: Vec<u8>,
     /// The version of the rules by which it was made.
     pub rules_version: u32,
     /// For each goal, what today's rules give.
     pub verdicts: Vec<GoalVerdict>,
     /// Where today's rules give something else than the older ones by which it was made.
     pub differences: Vec<Difference>,
-    /// Whether its HTML files were drawn again and found the same. That takes the same rules and layout.
+    /// Whether its PDF and its HTML files were drawn again and found the same. That takes the same rules and layout.
     pub is_redrawn: bool,
 }
 
@@ -54,23 +71,47 @@ struct Unsealed {
     leaves: Vec<Hash>,
 }
 
-/// Verifies an extract, trusting nothing but `policy`, or says what is wrong with it.
+/// The name of the ledger from which the extract among `files` claims to come.
+pub fn claimed_origin(files: &dyn Files) -> Option<String> {
+    let origin = |parcel: &Parcel<'_>| {
+        let seal = serde_json::from_slice::<Seal>(&parcel.read(SEAL, SEAL_BYTES)?).map_err(|why| why.to_string())?;
+        let proof: EventProof = seal.goals.first().ok_or("it has no goal")?.proof.parse()?;
+        Ok(proof.checkpoint.claim().origin.clone())
+    };
+    parcel::find(files, &origin).ok()
+}
+
+/// Verifies the extract among `files`, trusting nothing but `policy`, or says what is wrong with it.
 ///
 /// A [provisional](Issued::provisional) one passes with no witness, so the caller must look at that.
-pub fn verify(file: &[u8], policy: &Policy) -> Result<VerifiedExtract, String> {
-    let archive = Archive::open(file)?;
-    let (manifest, seals) = open(&archive, policy)?;
+pub fn verify(files: &dyn Files, policy: &Policy) -> Result<VerifiedExtract, Failure> {
+    parcel::find(files, &|parcel| check(parcel, policy))
+}
+
+fn check(parcel: &Parcel<'_>, policy: &Policy) -> Result<VerifiedExtract, Failure> {
+    let (manifest, seals) = open(parcel, policy)?;
     let read = |name: &str| {
         let listed = manifest.files.get(name).ok_or_else(|| format!("the manifest does not list {name}"))?;
-        let file = archive.read(name, listed.bytes)?;
-        (Listed::of(&file) == *listed).then_some(file).ok_or_else(|| format!("{name} was changed"))
+        let file = parcel.read(name, listed.bytes)?;
+        (Listed::of(&file) == *listed).then_some(file).ok_or_else(|| Failure::from(format!("{name} was changed")))
     };
-    if let Some(name) =
-        archive.names().find(|name| ![MANIFEST, SEAL].contains(name) && !manifest.files.contains_key(*name))
-    {
-        return Err(format!("{name:.256} was added"));
+    // A file that the ledger has listed, and that nothing here works out, would rest on its word.
+    let is_current = manifest.rules_version == RULES_VERSION;
+    let fixed = [MANIFEST, SEAL, REPORT_JSON, REPORT_HTML, REPORT_PDF, HOW_TO_CHECK]
+        .into_iter()
+        .chain(is_current.then_some(WITNESSED));
+    let own: Vec<String> = fixed.map(str::to_owned).chain((0..seals.len()).map(evidence_name)).collect();
+    if let Some(name) = manifest.files.keys().find(|name| !own.contains(name)) {
+        return Err(format!("the manifest lists {name:.256}, which no extract has").into());
     }
-    manifest.files.keys().try_for_each(|name| read(name).map(drop))?;
+    let others = parcel.others(own.iter().map(String::as_str))?;
+    own.iter().filter(|name| ![MANIFEST, SEAL].contains(&name.as_str())).try_for_each(|name| read(name).map(drop))?;
+    let witnessed = match is_current {
+        true => {
+            serde_json::from_slice(&read(WITNESSED)?).map_err(|why| format!("{WITNESSED} cannot be read: {why}"))?
+        }
+        false => Witnessed::default(),
+    };
 
     let (issued, json) = (seals.first().ok_or("it has no goal")?.issued.clone(), read(REPORT_JSON)?);
     let unreadable = |why: serde_json::Error| format!("{REPORT_JSON} cannot be read: {why}");
@@ -82,6 +123,7 @@ pub fn verify(file: &[u8], policy: &Policy) -> Result<VerifiedExtract, String> {
     {
         return Err("the report is not the one that the issuing events describe".into());
     }
+    seals.iter().try_for_each(|seal| check_time(&heading, &seal.proven))?;
     let policy = &if issued.provisional { policy.without_quorum() } else { policy.clone() };
     let (mut compiler, mut goals) = (Compiler::new(heading), Vec::new());
     for (at, (Unsealed { proven, leaves, .. }, given)) in seals.into_iter().zip(&given).enumerate() {
@@ -93,60 +135,95 @@ pub fn verify(file: &[u8], policy: &Policy) -> Result<VerifiedExtract, String> {
         if (verified.last.head.goal, all.len() as u64, rebuild_root(&all), origins[0])
             != (proven.head.goal, proven.head.size, proven.head.root, origins[1])
         {
-            return Err(format!("the records of {SEAL} do not continue those of {name}"));
+            return Err(format!("the records of {SEAL} do not continue those of {name}").into());
         }
-        compiler.add(&opened.anchors, &opened.entries, given.stated_findings.clone());
+        let proofs = witnessed.goals.get(at).map_or(&[][..], Vec::as_slice);
+        let dating = dating(proofs, &verified, &all[..opened.entries.len()], policy)
+            .map_err(|why| format!("{WITNESSED}: {why}"))?;
+        compiler.add(&opened.anchors, &dating, &opened.entries, given.stated_findings.clone())?;
         let between = proven.index - verified.last.head.size;
         goals.push((verified, proven, between));
     }
 
     let report = compiler.finish()?;
     let ours = serde_json::to_value(&report).map_err(unreadable)?;
-    let differences =
-        compare(&serde_json::from_slice(&json).map_err(unreadable)?, &ours, manifest.rules_version < RULES_VERSION)?;
-    let is_redrawn = (manifest.rules_version, manifest.layout_version) == (RULES_VERSION, LAYOUT_VERSION);
-    for (name, document) in [(REPORT_HTML, document::report(&report)), (HOW_TO_CHECK, document::how_to_check(&report))]
-    {
-        if read(name)? != html::draw(&document).as_bytes() && is_redrawn {
-            return Err(format!("{name} differs from what the evidence gives"));
+    let differences = compare(&serde_json::from_slice(&json).map_err(unreadable)?, &ours, !is_current)?;
+    let drawn = report.drawn();
+    for (name, file) in drawn.iter().filter(|_| is_current) {
+        if read(name)? != *file {
+            return Err(format!("{name} differs from what the evidence gives").into());
         }
     }
-    read(REPORT_PDF)?;
+    let [(_, pdf), (_, html), _] = drawn;
     Ok(VerifiedExtract {
         issued,
         goals,
-        files: archive.names().count(),
+        files: own.len(),
+        others,
+        report: String::from_utf8(html).unwrap_or_default(),
+        pdf,
         rules_version: manifest.rules_version,
-        verdicts: report.goals.iter().zip(&given).map(|(facts, claims)| GoalVerdict::new(facts, claims)).collect(),
+        verdicts: report.goals.into_iter().zip(&given).map(|(facts, claims)| GoalVerdict::new(facts, claims)).collect(),
         differences,
-        is_redrawn,
+        is_redrawn: is_current,
     })
 }
 
-/// The manifest, once a proven event of each goal has been found to commit to it. Nothing large is unpacked before that.
-fn open(archive: &Archive<'_>, policy: &Policy) -> Result<(Manifest, Vec<Unsealed>), String> {
-    if let Some(inside) = archive.names().find(|name| name.ends_with(&format!("/{MANIFEST}"))) {
-        return Err(format!(
-            "it was packed again with its files in a folder, as {inside:.256}; use the file as it was issued"
-        ));
+/// An early time would make a report look punctual, and findings are as of that time too.
+fn check_time(heading: &Heading, issuing: &ProvenEvent) -> Result<(), String> {
+    let Some(witnessed) = issuing.witnessed.time() else { return Ok(()) };
+    let witnessed = Timestamp { seconds: witnessed.min(Timestamp::MAX_SECONDS as u64) as i64, nanos: 0 };
+    if witnessed.seconds.abs_diff(heading.time.seconds) > ISSUING_SECONDS {
+        let claimed = Timestamp { nanos: 0, ..heading.time };
+        return Err(format!("it claims to have been issued at {claimed}, and the witnesses saw that at {witnessed}"));
     }
-    let (listing, changed) = (archive.read(MANIFEST, MANIFEST_BYTES)?, |why| format!("{MANIFEST} was changed: {why}"));
+    Ok(())
+}
+
+/// The `proofs` that date the events of `goal`, which has these `leaves`.
+fn dating(
+    proofs: &[String],
+    goal: &VerifiedGoal,
+    leaves: &[Hash],
+    policy: &Policy,
+) -> Result<Vec<EventProof>, Failure> {
+    if proofs.len() > DATING_PROOFS {
+        return Err(format!("it is past the limit of {DATING_PROOFS} proofs for a goal").into());
+    }
+    let check = |text: &String| {
+        let proof: EventProof = text.parse()?;
+        let ProvenEvent { head, witnessed, .. } = proof.verify(policy)?;
+        let covered = usize::try_from(head.size).ok().and_then(|size| leaves.get(..size));
+        let is_of_goal = (head.goal, &witnessed.checkpoint().origin)
+            == (goal.last.head.goal, &goal.last.witnessed.checkpoint().origin);
+        match covered.filter(|covered| is_of_goal && rebuild_root(covered) == head.root) {
+            Some(_) => Ok(proof),
+            None => Err("a proof is of other events than those in the evidence".into()),
+        }
+    };
+    proofs.iter().map(check).collect()
+}
+
+/// The manifest, once a proven event of each goal has been found to commit to it. Nothing large is unpacked before that.
+fn open(parcel: &Parcel<'_>, policy: &Policy) -> Result<(Manifest, Vec<Unsealed>), Failure> {
+    let (listing, changed) = (parcel.read(MANIFEST, MANIFEST_BYTES)?, |why| format!("{MANIFEST} was changed: {why}"));
     // A later format may have another shape, so nothing else is read before this.
     let Labelled { format } = serde_json::from_slice(&listing).map_err(changed)?;
     if format != FORMAT {
-        return Err(format!("it has the format {format:.64}, and this release reads {FORMAT}; use a newer one"));
+        return Err(format!("it has the format {format:.64}, and this release reads {FORMAT}; use a newer one").into());
     }
-    let (manifest, sealing) = (serde_json::from_slice(&listing).map_err(changed)?, archive.read(SEAL, SEAL_BYTES)?);
+    let (manifest, sealing) = (serde_json::from_slice(&listing).map_err(changed)?, parcel.read(SEAL, SEAL_BYTES)?);
     let Manifest { rules_version: rules, layout_version: layout, .. } = &manifest;
-    // To claim an unknown version must not be a way around the comparison.
-    if !(1..=RULES_VERSION).contains(rules) || !(1..=LAYOUT_VERSION).contains(layout) {
+    // To claim versions that no release has had must not be a way around the comparison.
+    if ![(1, 1), (RULES_VERSION, LAYOUT_VERSION)].contains(&(*rules, *layout)) {
         return Err(format!(
             "this release cannot check {format:.64} with rules {rules} and layout {layout}; use the latest"
-        ));
+        )
+        .into());
     }
     let seal: Seal = serde_json::from_slice(&sealing).map_err(|why| format!("{SEAL} was changed: {why}"))?;
     if seal.encode().ok() != Some(sealing) || seal.goals.len() != manifest.goals.len() {
-        return Err(format!("{SEAL} was changed: it is not as the ledger writes it for this manifest"));
+        return Err(format!("{SEAL} was changed: it is not as the ledger writes it for this manifest").into());
     }
     let unsealed = seal.goals.iter().map(|goal| unseal(goal, policy).map_err(|why| format!("{SEAL}: {why}")));
     let unsealed = unsealed.collect::<Result<Vec<_>, _>>()?;
@@ -154,7 +231,10 @@ fn open(archive: &Archive<'_>, policy: &Policy) -> Result<(Manifest, Vec<Unseale
         seal.issued.fingerprint == Hash::of(&[&listing]).0.as_slice() && seal.proven.head.goal == GoalKey::of(goal)
     };
     if !unsealed.iter().zip(&manifest.goals).all(is_issued) {
-        return Err(format!("{MANIFEST} was changed: it is not the one that the ledger issued"));
+        return Err(format!("{MANIFEST} was changed: it is not the one that the ledger issued").into());
+    }
+    if manifest.files.values().map(|file| file.bytes).fold(0, u64::saturating_add) > FILE_BYTES {
+        return Err(format!("it is past the limit of {FILE_BYTES} bytes unpacked").into());
     }
     Ok((manifest, unsealed))
 }

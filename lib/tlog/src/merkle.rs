@@ -29,6 +29,11 @@ impl Frontier {
         Ok(Self { size, peaks: peaks(nodes, 0..size)? })
     }
 
+    /// The frontier of a tree with `size` leaves and these `peaks`. `None` if such a tree has more or fewer.
+    pub fn of(size: u64, peaks: Vec<Hash>) -> Option<Self> {
+        (peaks.len() == size.count_ones() as usize).then_some(Self { size, peaks })
+    }
+
     /// The number of leaves.
     pub fn size(&self) -> u64 {
         self.size

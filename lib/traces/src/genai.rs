@@ -4,10 +4,11 @@ use counterfoil_proto::event::Outcome;
 
 use crate::{
     attributes::Attributes,
-    reading::{Reading, Role, Source, UNNAMED, with_cached},
+    reading::{Reading, Role, Source, with_cached},
     shallow::member,
     unread::is_plumbing,
 };
+use counterfoil_infer::UNNAMED;
 
 /// The operations after which the convention names a span, and that decide how it is read.
 const OPERATIONS: [&str; 8] = [

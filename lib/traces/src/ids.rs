@@ -4,9 +4,8 @@ use counterfoil_proto::ledger::{Reason, Refusal};
 use sha2::{Digest, Sha256};
 
 use crate::{frameworks::coding_agents, reading::Source};
+use counterfoil_infer::LOGGED;
 
-/// The id of each event that was made from a log record starts with this, and no span's does.
-pub(crate) const LOGGED: &str = "log-";
 /// A conversation's id is that of its goal if it is no longer than this.
 const CONVERSATION_BYTES: usize = 128;
 

@@ -2,7 +2,7 @@
 //! log of the Agent Governance Toolkit, and scopes as people write them.
 //!
 //! Each span or entry becomes one event, with no look at any other. So batches may arrive in any order or twice, and
-//! [`infer`] works out who delegated to whom from all of them together.
+//! [`counterfoil_infer`] works out who delegated to whom from all of them together.
 
 mod attributes;
 mod census;
@@ -14,7 +14,6 @@ mod frameworks;
 mod genai;
 mod governance;
 mod ids;
-pub mod infer;
 mod json;
 mod labels;
 mod lenient;
@@ -41,7 +40,6 @@ pub use json::{PassedOver, Sink, read_json};
 pub use lenient::{NOT_TEXT, mend_json};
 pub use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 pub use otlp::{ORIGINAL, events};
-pub use reading::UNNAMED;
 pub use request::{BadRequest, from_json, from_protobuf};
 pub use signals::split_by_signal;
 pub use texts::{Part, SpanText, field_in_words, span_in_words, span_texts};

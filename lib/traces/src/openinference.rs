@@ -1,6 +1,7 @@
 //! The OpenInference convention. It names a span after its agent, its tool or its chain.
 
-use crate::reading::{Reading, Role, Source, UNNAMED, undecorated, with_cached};
+use crate::reading::{Reading, Role, Source, undecorated, with_cached};
+use counterfoil_infer::UNNAMED;
 
 pub(crate) fn read(source: &Source<'_>, reading: &mut Reading) {
     let attributes = source.attributes;

@@ -1,7 +1,7 @@
 //! One event for each span, with the original to keep.
 
 use counterfoil_proto::{
-    event::{Agent, Cost, Event, Handoff, Handover, Outcome, State, Step, ToolCall, Traced, event::Kind},
+    event::{Agent, Cost, Event, Handoff, Handover, Outcome, Step, ToolCall, Traced, event::Kind},
     ledger::Refusal,
     time,
 };
@@ -16,9 +16,10 @@ use crate::{
     ids::Ids,
     labels::{Labels, Warning},
     notes,
-    reading::{Reading, Role, Source, UNNAMED},
+    reading::{Reading, Role, Source},
     unread,
 };
+use counterfoil_infer::{UNNAMED, state_of};
 
 /// The binary content field that keeps the original: a protobuf `ResourceSpans` with the one span, its scope and its
 /// resource.
@@ -170,13 +171,4 @@ fn describe(reading: Reading, own: &Labels, shared: &Labels, warning: Warning<'_
     let fields = [("arguments", reading.arguments), ("result", reading.result), ("error", reading.error)];
     let content = fields.into_iter().filter_map(|(name, text)| Some((name.into(), text?))).collect();
     Event { agent, kind: Some(kind), content, ..Event::default() }
-}
-
-/// How an agent stands whose span has this `outcome`.
-pub(crate) fn state_of(outcome: Outcome) -> State {
-    match outcome {
-        Outcome::Failed => State::Failed,
-        Outcome::Running => State::Working,
-        _ => State::Completed,
-    }
 }

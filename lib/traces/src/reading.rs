@@ -5,13 +5,6 @@ use opentelemetry_proto::tonic::trace::v1::Span;
 
 use crate::{attributes::Attributes, shallow};
 
-/// Stands in where a span says that it is an agent's or a tool's, and not whose.
-pub const UNNAMED: &str = "(unnamed)";
-
-/// OpenLLMetry's workflow around a run of the OpenAI Agents SDK. All agents lie right under it, even those that ran
-/// inside a tool.
-pub(crate) const FLAT_WORKFLOW: &str = "Agent Workflow";
-
 pub(crate) struct Source<'a> {
     pub span: &'a Span,
     pub attributes: Attributes<'a>,

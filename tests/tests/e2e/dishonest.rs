@@ -48,6 +48,7 @@ fn refused(world: &World, request: PushRequest) -> Value {
     assert!(ok(get(&format!("{}/metrics", world.witness.url))).contains("counterfoil_witness_alarms 1\n"));
     assert_eq!(world.read("witness.log").matches("ALARM").count(), 1);
     let [alarm] = &world.alarms()[..] else { panic!("not one alarm") };
+    world.verify_alarm(alarm).says(0, "Verified: the ALARM is true");
     alarm.clone()
 }
 

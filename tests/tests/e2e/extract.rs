@@ -39,7 +39,7 @@ impl Unpacked {
         serde_json::from_str(&self.text(name)).unwrap()
     }
 
-    fn with(mut self, name: &str, file: impl Into<Vec<u8>>) -> Self {
+    pub fn with(mut self, name: &str, file: impl Into<Vec<u8>>) -> Self {
         self.0.retain(|(known, _)| known != name);
         self.0.push((name.into(), file.into()));
         self
@@ -106,7 +106,7 @@ impl World {
         Unpacked::new(&fs::read(self.pair.dir.join("out.zip")).unwrap())
     }
 
-    fn verify(&self, files: &Unpacked, flags: &str) -> Ran {
+    pub fn verify(&self, files: &Unpacked, flags: &str) -> Ran {
         self.write("changed.zip", files.packed());
         self.cli(format!("verify changed.zip {flags}").trim_end())
     }
@@ -169,7 +169,7 @@ fn it_verifies_with_both_services_off_by_the_policy_that_the_witness_serves() {
     ] {
         assert!(html.contains(words), "{words}");
     }
-    assert!(files.text("report.pdf").starts_with("%PDF-") && files.text("how-to-check.html").contains("/policy"));
+    assert!(files.text("report.pdf").starts_with("%PDF-") && files.text("how-to-check.html").contains("/verify"));
 }
 
 #[test]
@@ -188,7 +188,6 @@ fn any_file_that_is_changed_added_or_removed_is_refused() {
             assert!(world.verify(&changed, "").says(1, "REFUSED").contains(name), "{name}");
         }
     }
-    world.verify(&files.clone().with("notes.txt", ""), "").says(1, "notes.txt was added");
     world
         .verify(&files.clone().with("seal.json", first.text("seal.json")), "")
         .says(1, "not the one that the ledger issued");
@@ -228,11 +227,44 @@ fn a_report_that_the_ledger_itself_doctored_is_refused() {
     }
     verify(files.clone().with("report.html", files.text("report.html").replace("Departed from", "Kept to")))
         .says(1, "report.html differs");
+    let mut pdf = files.0.iter().find(|(name, _)| name == "report.pdf").unwrap().1.clone();
+    pdf.extend(b"% and then another page\n");
+    verify(files.clone().with("report.pdf", pdf)).says(1, "report.pdf differs");
+    verify(files.clone().with("annex.pdf", "%PDF")).says(1, "which no extract has");
+    let unseen = files.text("manifest.json").replace("\"layout_version\": 2", "\"layout_version\": 1");
+    verify(files.clone().with("manifest.json", unseen)).says(1, "cannot check");
+    world.append_witnessed(&calls("other", 0..1));
+    let borrowed = json!({"goals": [[ok(world.ask_witness_of("other", "proof/0"))]]});
+    verify(files.clone().with("witnessed.json", borrowed.to_string())).says(1, "a proof is of other events");
     let newer = files.text("manifest.json").replace("\"layout_version\": ", "\"layout_version\": 9");
     verify(files.clone().with("manifest.json", newer)).says(1, "use the latest");
     let mut evidence = files.json("evidence-1.json");
     evidence["events"][5]["content"][0]["absent"] = "erased".into();
     verify(files.clone().with("evidence-1.json", evidence.to_string())).says(1, "no event records that erasure");
+}
+
+#[test]
+fn an_extract_whose_own_time_is_far_from_when_it_was_witnessed_is_refused() {
+    let world = World::new();
+    forked(&world);
+    let (files, key) = (world.extract("g", ""), SignerKey::parse(world.read("ledger/keys").trim()).unwrap());
+    let witness =
+        SignerKey::parse(world.read("witness/keys").lines().find(|line| line.contains("/goals")).unwrap()).unwrap();
+    let now = counterfoil_proto::time::now().seconds as u64;
+    let witnessed_at = |time: u64| {
+        let files = files.clone().issued_by(&key);
+        let old = files.json("seal.json")["goals"][0]["proof"].take();
+        let mut proof: EventProof = old.as_str().unwrap().parse().unwrap();
+        proof.checkpoint.add([witness.cosign(&proof.checkpoint.note().text, time)]);
+        let seal = files.text("seal.json").replace(&old.to_string(), &json!(proof.to_string()).to_string());
+        files.with("seal.json", seal)
+    };
+    world.verify(&witnessed_at(now), "").says(0, "Verified");
+    world.verify(&witnessed_at(now - 3600), "").says(1, "it claims to have been issued at");
+    // The command line would refuse a cosignature from the future for that alone.
+    let (zip, policy) = (witnessed_at(now + 3600).packed(), world.policy());
+    let backdated = counterfoil_extract::verify(&counterfoil_extract::Zip::open(&zip).unwrap(), &policy).unwrap_err();
+    assert!(backdated.to_string().starts_with("it claims to have been issued at"), "{backdated}");
 }
 
 #[test]
@@ -298,15 +330,14 @@ fn a_trace_a_deep_chain_and_work_that_hangs_from_nothing_make_a_short_report() {
 fn an_extract_past_its_limits_is_refused_before_anything_is_unpacked() {
     let world = World::new();
     let files = |count: usize| Unpacked((0..count).map(|n| (n.to_string(), b"x".to_vec())).collect()).packed();
-    world.write("many.zip", files(129));
-    let mut large = files(2);
+    world.write("many.zip", files(1025));
+    let mut large = Unpacked(vec![("inner.zip".into(), b"x".to_vec())]).packed();
     for at in (0..large.len()).filter(|at| large[*at..].starts_with(b"PK\x01\x02")).collect::<Vec<_>>() {
         large[at + 24..at + 28].copy_from_slice(&(3_u32 << 30).to_le_bytes());
     }
     world.write("large.zip", large);
-    for file in ["many.zip", "large.zip"] {
-        world.cli(&format!("verify {file}")).says(1, "past the limit of 128 files, or of 4294967296 bytes unpacked");
-    }
+    world.cli("verify many.zip").says(1, "past the limit of 1024 files");
+    world.cli("verify large.zip").says(2, "too large to unpack unseen");
 }
 
 /// Verifies `files` as the ledger would issue them with this `report`, under this version of the rules and the layout.
@@ -315,7 +346,9 @@ fn verify_forged(world: &World, files: &Unpacked, report: &Value, version: u32, 
         (SignerKey::parse(world.read("ledger/keys").trim()).unwrap(), files.json("manifest.json"));
     (manifest["rules_version"], manifest["layout_version"]) = (version.into(), version.into());
     world.write("trusting", format!("log {}\nquorum none\n", key.verifier()));
-    let forged = files.clone().with("report.json", report.to_string()).with("manifest.json", manifest.to_string());
+    manifest["files"].as_object_mut().unwrap().remove("witnessed.json");
+    let mut forged = files.clone().with("report.json", report.to_string()).with("manifest.json", manifest.to_string());
+    forged.0.retain(|(name, _)| version > 1 || name != "witnessed.json");
     world.verify(&forged.issued_by(&key), &format!("--policy trusting {flags}"))
 }
 
@@ -330,7 +363,7 @@ fn claiming_older_rules_buys_a_ledger_nothing() {
     let said =
         verify_forged(&world, &files, &report, 1, "").says(0, "its findings are NOT those that today's rules give");
     let differences = [
-        "report.html was NOT compared",
+        "report.pdf and report.html were NOT compared",
         "Proven       outside-scope: The call to bank.debit",
         "the report says that no rule is broken; by today's rules, a rule is broken",
         "the report lacks the finding outside-scope",

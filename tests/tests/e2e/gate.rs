@@ -163,6 +163,40 @@ fn a_baseline_is_paired_by_case_and_says_what_changed() {
     compare(dearer, " --cost-margin 9.9").says(1, "more than 9.9% higher");
 }
 
+/// The gate's output, without what it says of where the goal came from.
+fn unmarked(said: &str) -> String {
+    let (before, rest) = said.split_once(" [").unwrap();
+    [before, rest.split_once(']').unwrap().1].concat()
+}
+
+#[test]
+fn with_a_policy_only_what_an_export_proves_passes_as_verified() {
+    let world = World::new();
+    world.cli("append examples/invoice.jsonl --witnessed").says(0, "");
+    world.cli("export invoice-1001 -o goal.json").says(0, "");
+    world.write("entries.jsonl", world.cli("events invoice-1001").says(0, ""));
+    world.write("more.jsonl", json!(crate::goal::event("invoice-1001", "more", "", json!({"step": {}}))).to_string());
+    for input in [
+        "examples/invoice.jsonl",
+        "entries.jsonl",
+        "--goal invoice-1001",
+        "entries.jsonl goal.json",
+        "goal.json more.jsonl",
+    ] {
+        assert!(world.cli(&format!("gate {input}")).1.contains("[not verified]"), "{input}");
+        world.cli(&format!("gate {input} --require-verified")).says(1, "[fails, since it is not verified]");
+    }
+    world.cli("gate goal.json goal.json --require-verified --not-before 1h").says(0, "[verified, and whole as of 20");
+    world.cli("gate goal.json --not-before 2999-01-01").says(1, "fails, since it is verified, and whole only as of");
+    world.cli("gate entries.jsonl --not-before 1h").says(1, "fails, since it is not verified");
+    assert_eq!(
+        ["goal.json", "entries.jsonl"]
+            .map(|it| world.cli(&format!("gate {it} --json")).json_lines()[0]["verified"].take()),
+        [true, false]
+    );
+    Ran::of(world.command("gate goal.json --require-verified").env_remove("COUNTERFOIL_POLICY")).says(2, "--policy");
+}
+
 #[test]
 fn evidence_is_judged_as_the_ledger_judges_it_and_a_forgery_is_refused() {
     let world = World::new();
@@ -171,7 +205,7 @@ fn evidence_is_judged_as_the_ledger_judges_it_and_a_forgery_is_refused() {
     world.write("refund-1.jsonl", world.cli("events refund-1").says(0, ""));
     let judged = world.cli("gate --goal refund-1").says(1, "outside-scope");
     for file in ["refund-1.json", "refund-1.jsonl"] {
-        assert_eq!(world.cli(&format!("gate {file}")).says(1, ""), judged);
+        assert_eq!(unmarked(&world.cli(&format!("gate {file}")).says(1, "")), unmarked(&judged));
     }
     world.write("forged.json", world.read("refund-1.json").replace("\"bank.debit\"", "\"orders.read\""));
     world.cli("gate forged.json").says(2, "was edited");

@@ -26,7 +26,7 @@ fn an_incident_holds_its_goals_and_shows_the_time_left_until_it_is_closed() {
     world.write("now.toml", INCIDENT.replace("2026-12-25T10:00:00+01:00", &aware.to_string()));
     world.write("old.toml", INCIDENT.replace("2026", "2020"));
     (0..2).for_each(|_| drop(world.cli("incident open g --incident now.toml").says(0, "14 days 23 h left")));
-    (0..2).for_each(|_| drop(world.cli("extract h --incident old.toml -o late.zip").says(0, "OVERDUE")));
+    (0..2).for_each(|_| drop(world.cli("extract h --incident old.toml -o late.zip").says(0, "by the cautious count")));
 
     world.restart_ledger(&[]);
     let open = world.cli("incidents --json").json_lines();

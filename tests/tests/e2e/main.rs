@@ -2,8 +2,10 @@
 
 #![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
+mod alarms;
 mod append;
 mod approvals;
+mod audit;
 mod authorize;
 mod backup;
 mod bans;
@@ -13,6 +15,7 @@ mod check;
 mod client;
 mod clocks;
 mod commands;
+mod corpus;
 mod cost;
 mod crash;
 mod credentials;
@@ -34,6 +37,7 @@ mod incidents;
 mod input;
 mod laws;
 mod limits;
+mod mail;
 mod mandates;
 mod manual;
 mod monitor;
@@ -47,6 +51,7 @@ mod prices;
 mod quorum;
 mod quotes;
 mod reading;
+mod report;
 mod retention;
 mod roles;
 mod rotation;

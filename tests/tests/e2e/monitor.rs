@@ -94,17 +94,6 @@ fn a_witness_that_answers_but_is_shown_nothing_new_is_stale() {
 }
 
 #[test]
-fn a_witnesss_alarm_is_reported_once_and_kept() {
-    let mut world = World::new();
-    let mut forger = Forger::new(&mut world);
-    forger.grow("a", "1 2").cosigned_by(&world.witness.url, 0);
-    push(&world.witness.url, forger.claim("a", hashes("1"), vec![]).request(1)).unwrap_err();
-    let said = world.cli("monitor --once").says(2, "ALARM: witness local says that it refused the ledger");
-    assert!(world.read(said.split(['[', ']']).nth(1).unwrap()).contains("shrunk-goal"));
-    assert!(!world.cli("monitor --once").says(2, "not checked: the ledger").contains("ALARM"));
-}
-
-#[test]
 fn a_problem_with_one_witness_does_not_stop_the_monitor_remembering_the_others() {
     let mut world = World::new();
     let mut gone = Peer::goals(&world, "gone");

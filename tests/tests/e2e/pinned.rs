@@ -96,7 +96,7 @@ fn an_extract_by_the_first_rules_is_judged_by_todays() {
     let said = offline(&Path::new(PINNED).join("v1"), "verify extract.zip").says(0, "made by older rules (version 1)");
     crate::reading::has_all(
         &said,
-        &["Proven       outside-scope: The call to bank.debit", "report.html was NOT compared"],
+        &["Proven       outside-scope: The call to bank.debit", "report.html were NOT compared"],
     );
     assert!(!said.contains("DIFFERS"), "{said}");
 }

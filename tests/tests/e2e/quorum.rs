@@ -154,6 +154,24 @@ fn an_export_satisfies_auditors_who_each_trust_only_one_of_the_witnesses() {
 }
 
 #[test]
+fn prove_gets_the_cosignature_of_a_plain_witness_from_that_or_else_from_the_ledger() {
+    let mut world = World::new();
+    let mut plain = Peer::plain(&world, "plain");
+    world.adopt(&[&world.local_line(), &plain.line, "group both all local plain", "quorum both"], &[]);
+    (0..3).for_each(|round| drop(world.append_witnessed(&calls("a", round..round + 1))));
+    let prove = |world: &World| {
+        world.cli("prove a 1 -o proof").says(0, "");
+        assert_eq!(cosigners(world, "proof")[1], "plain.example");
+    };
+    world.ledger.stop().unwrap();
+    prove(&world);
+    plain.service.stop().unwrap();
+    world.cli("prove a 1 -o proof").says(1, "name the ledger with --ledger");
+    world.restart_ledger(&[]);
+    prove(&world);
+}
+
+#[test]
 fn plain_witnesses_alone_prove_events_but_not_that_a_goal_is_whole() {
     let mut world = World::new();
     let plain = Peer::plain(&world, "plain");

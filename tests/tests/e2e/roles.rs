@@ -65,15 +65,19 @@ const EXPECTED: &[(&str, &[&str], &str)] = &[
     ("GetMandate", &["GET /v1/mandates/{mandate}"], READERS),
     ("ReadFeed", &["GET /v1/feed"], READERS),
     ("GetOverview", &["GET /v1/overview"], READERS),
-    ("Erase", &["POST /v1/erase"], CUSTODIANS),
-    ("PlaceHold", &["POST /v1/holds"], CUSTODIANS),
-    ("LiftHold", &["POST /v1/holds/{id}/lift"], CUSTODIANS),
+    ("Erase", &["POST /v1/erase", "GET /goals/{goal}/erase", "POST /goals/{goal}/erase"], CUSTODIANS),
+    ("PlaceHold", &["POST /v1/holds", "GET /goals/{goal}/hold", "POST /goals/{goal}/hold"], CUSTODIANS),
+    ("LiftHold", &["POST /v1/holds/{id}/lift", "GET /incidents/{id}/lift", "POST /incidents/{id}/lift"], CUSTODIANS),
     (
         "OpenIncident",
         &["POST /v1/incidents", "GET /goals/{goal}/incident", "POST /goals/{goal}/incident", "POST /incidents/{id}"],
         CUSTODIANS,
     ),
-    ("IssueExtract", &["POST /v1/extracts", "POST /incidents/{id}/extract"], CUSTODIANS),
+    (
+        "IssueExtract",
+        &["POST /v1/extracts", "POST /incidents/{id}/extract", "GET /incidents/{id}/extract/{index}"],
+        CUSTODIANS,
+    ),
     ("PreviewExtract", &["POST /v1/extracts/preview", "GET /incidents/{id}/preview"], CUSTODIANS),
     ("ExportSubject", &["GET /v1/goals/{goal}/subjects/{subject}"], "content-auditor compliance admin robot"),
     ("GetStatus", &["GET /v1/status", "GET /metrics"], KNOWN),
@@ -435,6 +439,8 @@ fn a_role_that_is_limited_to_a_group_sees_and_touches_nothing_of_another() {
     }
     assert_eq!((before.len(), sizes()), (2, before));
 
+    // The walk has emptied those of `ours`.
+    secured.json(&tenants.root, "POST /v1/ceilings", json!({"group": "ours", "items": [{"agent": "ours-agent"}]}));
     walker(token).require_reaching(&tenants.ours, |call, said| assert_eq!(tenants.leak(said), None, "{call}: {said}"));
     walker(tenants.root.clone()).require_reaching(theirs, |_, _| ());
 }

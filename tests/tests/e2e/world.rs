@@ -220,6 +220,7 @@ impl World {
 
     /// Runs `counterfoil` in the world's directory, with the words of `line`.
     pub fn cli(&self, line: &str) -> Ran {
+        crate::corpus::keep(&self.pair.dir, line);
         Ran::of(&mut self.command(line))
     }
 

@@ -3,6 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use counterfoil_forest::Error;
+use counterfoil_infer::is_plain_span;
 use counterfoil_proto::{
     Duration, Timestamp,
     event::{Event, event::Kind},
@@ -12,7 +13,6 @@ use counterfoil_proto::{
 use counterfoil_record::{Salt, Sealed, Sender, Stamp, fit, seal_with, validate, warning::names_mail_address};
 use counterfoil_rules::retention::stated_retention;
 use counterfoil_tlog::{GoalKey, Hash};
-use counterfoil_traces::infer::is_plain_span;
 use rand::{SeedableRng, rngs::StdRng};
 
 use crate::{

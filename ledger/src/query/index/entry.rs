@@ -3,13 +3,13 @@
 use std::collections::{BTreeSet, HashSet};
 
 use counterfoil_forest::{Error, Forest};
+use counterfoil_infer::is_plain_fact;
 use counterfoil_proto::{
     event::event::Kind,
     ledger::{Summary, Tally},
 };
 use counterfoil_record::Fact;
 use counterfoil_rules::{GoalState, RULES_VERSION};
-use counterfoil_traces::infer::is_plain_fact;
 use counterfoil_views::Judged;
 use prost::Message;
 

@@ -7,7 +7,8 @@ use counterfoil_record::text::count;
 use counterfoil_views::{Caption, ceiling_in_words, meaning, scope_in_words};
 
 use super::{
-    Block, Cell, Part, Row, Source, Tone, clip, findings, labelled, more, note, picture, row, table, text, utc,
+    Block, Cell, Part, Row, Source, Tone, clip, findings, labelled, more, note, picture, row, standing, table, text,
+    utc,
 };
 use crate::facts::{Chain, Facts, Moment, Shown};
 
@@ -182,7 +183,7 @@ fn timeline(facts: &Facts) -> Vec<Block> {
     let which = match facts.timeline.len() {
         all if all == facts.events => "Every event of the goal.".into(),
         some => format!(
-            "The {some} of {} events that are notable or nearest to the incident. The evidence has all.",
+            "{some} of the goal's {} events: the handovers, calls and other events that are notable or nearest to the incident. The evidence has all.",
             facts.events
         ),
     };
@@ -296,7 +297,8 @@ fn witnesses(facts: &Facts) -> Vec<Block> {
          withholds {}, and shows {} to have been erased.",
         content.disclosed, content.withheld, content.erased
     );
-    let unchecked = "These are the signatures that the file carries. Only `counterfoil verify`, with a policy file from the \
-                     witness itself, shows which are genuine.";
-    [text(evidence), signed].into_iter().chain((!facts.witnesses.is_empty()).then(|| note(unchecked))).collect()
+    let unchecked =
+        "These are the signatures that the file carries. Only the check on the last page shows which are genuine.";
+    let signed = [signed].into_iter().chain((!facts.witnesses.is_empty()).then(|| note(unchecked)));
+    [text(evidence)].into_iter().chain(standing::in_full(facts)).chain(signed).collect()
 }

@@ -1,9 +1,16 @@
 //! The page on how to check an extract.
 
-use counterfoil_tlog::Hash;
+use std::collections::BTreeSet;
 
-use super::{Block, Part, Tone, cover::PROVISIONAL, labelled, text};
+use counterfoil_tlog::GOALS_SUFFIX;
+
+use super::{Block, Cell, Part, Tone, clip, cover::PROVISIONAL, labelled, text};
 use crate::{package::*, report::Report};
+
+/// The submitter's text as one word of a shell.
+fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
 
 pub(super) fn part(report: &Report) -> Part {
     let code = |line: &str| Block::Text(Tone::Code.line(line));
@@ -12,13 +19,14 @@ pub(super) fn part(report: &Report) -> Part {
     let files = [
         (
             "report.pdf, report.html",
-            "This report, twice. The PDF gives a character that its font lacks by number, as [U+652F].",
+            "This report, twice. The PDF gives a character that its fonts lack by number, as [U+0915].",
         ),
         (REPORT_JSON, "The same for programs, with the whole tree and the lists that are shortened here."),
         (
             "evidence-1.json, …",
             "Every event of one goal, with the witnesses' signatures. Each content field is disclosed, or marked as withheld or erased.",
         ),
+        (WITNESSED, "Further signatures of the witnesses, which show when they had seen the events."),
         (HOW_TO_CHECK, "This page."),
         (
             MANIFEST,
@@ -26,41 +34,57 @@ pub(super) fn part(report: &Report) -> Part {
         ),
         (SEAL, "Proof that the ledger recorded that fingerprint when it issued the extract."),
     ];
-    let blocks = [
-        text("The check takes a few minutes and no help from the submitter. It needs the zip file as it was issued."),
-        heading("1. Get the keys from the witness"),
-        text(
-            "A forger could put keys into a forged extract, so this one has none. The witnesses are named in each annex. Decide \
-             whether one is independent of the submitter, ask its operator for its address by a way that you trust, and fetch \
-             its policy file for this ledger. That is a few lines of text with public keys.",
+    let addresses = match report.heading.stated.text("witness_address") {
+        Some(stated) => vec![stated],
+        None => report.heading.witness_addresses.iter().map(String::as_str).collect(),
+    };
+    let names = BTreeSet::from_iter(report.goals.iter().flat_map(|facts| &facts.witnesses).map(|signed| {
+        Tone::Plain.line(clip(signed.witness.strip_suffix(GOALS_SUFFIX).unwrap_or(&signed.witness), 100)).0
+    }));
+    let pages = addresses.iter().map(|address| Tone::Strong.line(format!("{}/verify", address.trim_end_matches('/'))));
+    let whom = [("Signed by", Cell(names.into_iter().flatten().collect())), ("Stated address", pages.collect())];
+    let address = addresses.first().map_or("ADDRESS", |address| address.trim_end_matches('/'));
+    let first = [
+        text("The check takes a minute, in a browser. It needs nothing installed, and no help from the submitter."),
+        heading("1. Find the witness"),
+        labelled(
+            whom.map(|(label, cell)| {
+                (label, if cell.lines().is_empty() { Tone::Quiet.line("Not given") } else { cell })
+            }),
         ),
-        code(&format!("curl -f -o policy WITNESS_ADDRESS/{}/policy", Hash::of(&[report.ledger.as_bytes()]).hex())),
-        text(format!("The long number stands for the ledger's name, {}.", report.ledger)),
-        heading("2. Get the program"),
         text(
-            "Counterfoil is open source. Get it from its own project and not from the submitter. With Rust installed, this \
-             builds it, in the folder with its source:",
+            "A forger could name a witness of its own, so trust no address, key or program that comes with an extract. Decide \
+             whether the witness is independent of the submitter, and have its operator confirm its address by a way that you trust.",
         ),
-        code("cargo install --locked --path tools"),
-        heading("3. Run the check"),
+        heading("2. Drop the extract on its verifier"),
+        text(
+            "Open the witness's address in a browser, and drop the zip file on the page. A folder into which it was unpacked \
+             will do too. The page knows the witness's keys, and checks the extract on your own computer. It uploads nothing.",
+        ),
+        text(
+            "It answers \"Verified\", with the witnesses and times that it could confirm, or \"REFUSED\" with the reason. It refuses an \
+             extract in which a file was changed or removed, or an event was edited or left out. It works out this report again from \
+             the evidence, as PDF and as HTML, and refuses the extract if either differs. It names any file that came with the extract \
+             and is no part of it.",
+        ),
+        text(
+            "A later version of the verifier may have newer rules. It then gives the findings by those, and says where this report \
+             differs. Where it does, go by the verifier.",
+        ),
+        heading("Or with the command line"),
+        text(
+            "Counterfoil is open source. Get it from its own project and not from the submitter. These fetch the witness's keys and make the same check:",
+        ),
+        code(&format!(
+            "counterfoil policy --witness {} --origin {} -o policy",
+            quoted(address),
+            quoted(&report.ledger)
+        )),
         code(&format!("counterfoil verify extract.zip --policy policy{flag}")),
-        text(
-            "It needs no network. It answers \"Verified\", with the witnesses and times that it could confirm, or \"REFUSED\" \
-             with the reason. It refuses an extract in which a file was changed, added or removed, in which an event was edited \
-             or left out, or whose tree or findings are not what the evidence gives.",
-        ),
-        text(
-            "It works out report.json and report.html again from the evidence. Of report.pdf it shows only that this is the \
-             file that the ledger issued, so where the two differ, go by report.html. With --online it also asks the witness \
-             whether a goal has grown since.",
-        ),
-        text(
-            "A later version of the program may have newer rules. It then prints the findings that those give, and says where \
-             this report differs. Where it does, go by the program.",
-        ),
-        heading("The files"),
-        labelled(files.map(|(name, what)| (name, Tone::Plain.line(what)))),
     ];
+    let blocks = first
+        .into_iter()
+        .chain([heading("The files"), labelled(files.map(|(name, what)| (name, Tone::Plain.line(what))))]);
     let alert = report.heading.provisional.then(|| Block::Alert(PROVISIONAL.into()));
     Part::new("How to check this extract", None, alert.into_iter().chain(blocks).collect())
 }

@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 
 use counterfoil_proto::{
     Duration, Timestamp,
+    event::Incident,
     ledger::{Finding, Verdict, node::Kind},
 };
 use counterfoil_record::text::count;
 use counterfoil_views::meaning;
 
-use super::{Block, Cell, Part, Source, Tone, clip, formatted, labelled, note, row, table, text, utc};
+use super::{Block, Cell, Part, Source, Tone, clip, formatted, labelled, note, row, standing, table, text, utc};
 use crate::{
+    Correction,
     facts::Facts,
     incident::{
         Answer,
@@ -23,14 +25,12 @@ pub(super) const PROVISIONAL: &str = "PROVISIONAL. No witness could be reached w
     record rests on the word of the ledger's operator alone. Ask for a witnessed extract to follow.";
 
 pub(super) fn parts(report: &Report, source: Source) -> Vec<Part> {
-    let mut form = Part::new("The form", Some(Source::Stated), form(report));
-    form.starts_page = true;
     vec![
         Part::new("This report", None, identity(report)),
         Part::new("What happened, and the deadline", Some(Source::Stated), deadline(report)),
         Part::new("What the record shows", Some(source), report.goals.iter().zip(1..).flat_map(summary).collect()),
         Part::new("How to read it", None, guide()),
-        form,
+        Part::new("The form", Some(Source::Stated), form(report)),
     ]
 }
 
@@ -56,7 +56,17 @@ fn identity(report: &Report) -> Vec<Block> {
         fields => Tone::Alarm.line(format!("{}, marked in the form", count(fields, "field"))),
     };
     let kind = wording(REPORT_TYPES, heading.stated.report_type());
+    let named = |key: &str| {
+        heading
+            .stated
+            .text(key)
+            .map_or(Tone::Alarm.line("Still missing"), |it| Tone::Strong.line(clip(&it.replace('\n', ", "), 200)))
+    };
+    let version =
+        heading.stated.text("software_version").map(|it| Tone::Quiet.line(format!("Version {}", clip(it, 80))));
     let rows = [
+        ("Provider", Some(named("provider"))),
+        ("AI system", Some([named("system_name")].into_iter().chain(version).collect())),
         ("Report", Some(Tone::Strong.line(format!("{kind}, no. {} on {}", heading.number, heading.incident)))),
         ("Issued", Some(Tone::Plain.line(format!("{}, by the ledger {}", local(report, heading.time), report.ledger)))),
         ("Earlier reports", earlier),
@@ -69,31 +79,46 @@ fn identity(report: &Report) -> Vec<Block> {
 fn deadline(report: &Report) -> Vec<Block> {
     let (deadline, stated) = (&report.deadline, &report.heading.stated);
     let after = |hours: i64| local(report, deadline.aware_time.plus(Duration { seconds: hours * 3600, nanos: 0 }));
-    let first = report.earlier.first().and_then(|earlier| earlier.time).unwrap_or(report.heading.time);
-    let mut due = vec![Tone::Strong.line(format!("{}, at the latest", local(report, deadline.due_time)))];
-    due.extend((first > deadline.due_time).then(|| Tone::Alarm.line("The first extract was issued after that.")));
+    let due = Tone::Strong.line(format!("{}, by the cautious count", local(report, deadline.due_time)));
     let why = [
         Some(format!("A report is due at once, and within {} days for {}.", deadline.days, deadline.reason)),
         Some(format!(
-            "The days have 24 hours, weekends count, and they run from awareness at {}.",
+            "This count runs from awareness at {}, in days of 24 hours, with weekends and holidays.",
             local(report, deadline.aware_time)
         )),
         (stated.incident().aware_time != Some(deadline.aware_time))
             .then(|| "An earlier statement gave that time, and the clock does not restart.".into()),
         deadline.shortened.then(|| "The clocks change meanwhile, so it ends with that local day.".into()),
+        Some("The law's own count can end later (Regulation 1182/71, Article 3).".into()),
     ];
     let beside =
         format!("Where they apply: NIS2 early warning by {}; NIS2 and GDPR notifications by {}.", after(24), after(72));
-    vec![labelled([
+    let corrected = (!report.corrections.is_empty()).then(|| ("Corrected", corrections(report)));
+    let rows = [
         ("What went wrong", Tone::Plain.lines(&clip(stated.text("description").unwrap_or_default(), 400))),
         (
             "Classification",
             fields().filter(|field| field.key == "classification").map(|field| answer(report, field)).collect(),
         ),
-        ("First report due", due.into_iter().collect()),
+        ("First report due", due),
         ("Why", Tone::Plain.line(why.into_iter().flatten().collect::<Vec<_>>().join(" "))),
         ("Other clocks", Tone::Plain.line(beside)),
-    ])]
+    ];
+    vec![labelled(rows.into_iter().chain(corrected))]
+}
+
+fn corrections(report: &Report) -> Cell {
+    let stated = |incident: &Incident| {
+        let widespread = if incident.widespread { ", widespread" } else { "" };
+        let aware = local(report, incident.aware_time.unwrap_or_default());
+        format!("{}{widespread}, aware at {aware}", incident.classification.join(", "))
+    };
+    let lines = |(Correction { time, before, after, .. }, reason): (&Correction, &String)| {
+        let when = local(report, time.unwrap_or_default());
+        let what = format!("At {when}, from “{}” to “{}”.", stated(before), stated(after));
+        [Tone::Plain.line(what), Tone::Plain.lines(&format!("Reason: {reason}"))]
+    };
+    report.corrections.iter().zip(&report.heading.correction_reasons).flat_map(lines).collect()
 }
 
 fn summary((facts, number): (&Facts, usize)) -> Vec<Block> {
@@ -130,6 +155,8 @@ fn summary((facts, number): (&Facts, usize)) -> Vec<Block> {
         ("Findings", Some(rules)),
         ("Stated, and not proven", (!facts.stated_findings.is_empty()).then(|| stated(facts))),
         ("The stop", Some(stop(facts))),
+        ("When", standing::times(facts)),
+        ("Who reported it", standing::senders(facts)),
     ];
     vec![labelled(rows.into_iter().filter_map(|(label, cell)| Some((label, cell?))))]
 }
@@ -172,9 +199,9 @@ fn guide() -> Vec<Block> {
              independent of the submitter, signs a fingerprint of the record as it grows, so a later change would be found.",
         ),
         text(
-            "Proven means that the agents' systems reported this, and that nobody has changed, added or removed a report since \
-             the witness saw it. It does not mean that each report was true, or that everything was reported. The last page \
-             says how to check it.",
+            "Proven means that this is in the record, and that nobody has changed, added or removed a report since the witness \
+             saw it. It does not mean that each report was true, that it was made at the time which it claims, or that everything \
+             was reported. The last page says how to check it, in a browser and with nothing to install.",
         ),
         note(
             "The program that prepared this gives no legal advice, and does not decide whether a duty to report applies.",

@@ -5,13 +5,15 @@ mod checking;
 mod cover;
 mod findings;
 pub(crate) mod picture;
+mod standing;
 
 use counterfoil_proto::Timestamp;
 use counterfoil_record::text::plain;
 use jiff::tz::TimeZone;
 use picture::Shape;
+use unicode_bidi::{BidiClass, bidi_class};
 
-use crate::report::Report;
+use crate::{facts::Facts, report::Report};
 
 pub(crate) type Colour = [u8; 3];
 pub(crate) const INK: Colour = [0x1b, 0x1f, 0x24];
@@ -90,7 +92,7 @@ pub(crate) struct Row {
     pub is_marked: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Tone {
     Plain,
     Quiet,
@@ -105,7 +107,10 @@ pub(crate) struct Cell(Vec<(Tone, String)>);
 
 impl Tone {
     fn line(self, text: impl AsRef<str>) -> Cell {
-        Cell(vec![(self, plain(text.as_ref()))])
+        let line = plain(text.as_ref());
+        // Between two names that are written from the right, an arrow would be read backwards unless a mark holds it in place.
+        let is_from_the_right = |c| matches!(bidi_class(c), BidiClass::R | BidiClass::AL);
+        Cell(vec![(self, if line.contains(is_from_the_right) { line.replace('→', "\u{200e}→") } else { line })])
     }
 
     /// For text whose line breaks mean something.
@@ -136,7 +141,7 @@ fn table(columns: &'static [(&'static str, u8)], rows: impl IntoIterator<Item = 
 
 /// Labels with their values.
 fn labelled<'a>(rows: impl IntoIterator<Item = (&'a str, Cell)>) -> Block {
-    table(&[("", 32), ("", 68)], rows.into_iter().map(|(label, value)| row([Tone::Quiet.line(label), value])))
+    table(&[("", 25), ("", 75)], rows.into_iter().map(|(label, value)| row([Tone::Quiet.line(label), value])))
 }
 
 fn text(text: impl AsRef<str>) -> Block {
@@ -189,6 +194,11 @@ pub(crate) fn how_to_check(report: &Report) -> Document {
         running_title: running_title(report),
         parts: vec![checking::part(report)],
     }
+}
+
+/// What the first page says of when a goal's events happened and were witnessed.
+pub(crate) fn times_in_words(facts: &Facts) -> Vec<String> {
+    standing::times(facts).unwrap_or_default().0.into_iter().map(|(_, line)| line).collect()
 }
 
 /// Says that only `shown` of `all` are.

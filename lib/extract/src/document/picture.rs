@@ -220,10 +220,12 @@ pub(super) fn strips(facts: &Facts) -> Vec<Vec<Shape>> {
     (0..items.len()).map(|at| strip(&items[at], rails[at], items.get(at + 1))).collect()
 }
 
-/// How much wider than a small letter `c` may be. Beyond the European scripts, the PDF may write it as its number.
+/// How much wider than a small letter `c` may be. The PDF writes one of a script that its fonts lack as its number.
 fn breadth(c: char) -> f32 {
     match c {
-        '\u{590}'..='\u{1dff}' | '\u{2e80}'.. => 8.0,
+        '\u{590}'..='\u{6ff}' => 1.3,
+        '\u{3000}'..='\u{30ff}' | '\u{3400}'..='\u{9fa5}' | '\u{ac00}'..='\u{d7a3}' | '\u{ff01}'..='\u{ff9f}' => 1.7,
+        '\u{700}'..='\u{1dff}' | '\u{2e80}'.. => 8.0,
         'W' | 'M' | 'Ж' | 'Ш' | 'Щ' | 'Ю' | 'Ы' => 1.7,
         'w' | 'm' | 'ж' | 'ш' | 'щ' | 'ю' => 1.4,
         _ if c.is_uppercase() => 1.2,

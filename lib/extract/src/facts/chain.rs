@@ -9,7 +9,7 @@ use counterfoil_record::CheckedEntry;
 use counterfoil_views::Caption;
 use serde::Serialize;
 
-use super::{Scene, event_of, sentence};
+use super::{Scene, event_of};
 
 /// So many events get a chain, of those that the submitter names or else of those that went wrong.
 const NAMED: usize = 10;
@@ -114,7 +114,7 @@ pub(super) fn chains(scene: &Scene, entries: &[CheckedEntry]) -> Vec<Chain> {
         {
             report.outcome = call.outcome;
         }
-        let (what, content) = (sentence(&event, scene.actor(index, &event), false), content(entries, &events));
+        let (what, content) = (scene.sentence(index, &event, node, false), content(entries, &events));
         let findings = node.map(|node| node.findings.clone()).unwrap_or_default();
         let other_names = node.map(|node| Caption::of(node, false).other_names).unwrap_or_default();
         End { event: index, time: event.time, what, other_names, findings, content }

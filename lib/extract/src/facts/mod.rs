@@ -2,6 +2,7 @@
 
 mod chain;
 mod conflicts;
+mod dates;
 mod sentence;
 mod stated;
 mod timeline;
@@ -16,9 +17,10 @@ use counterfoil_proto::{
 };
 use counterfoil_record::{CheckedEntry, Contents, evidence::Anchors};
 use counterfoil_rules::Options;
-use counterfoil_tlog::SignedCheckpoint;
+use counterfoil_tlog::{EventProof, SignedCheckpoint};
 use counterfoil_views::{Judged, find_event, judge};
-use sentence::sentence;
+pub(crate) use dates::{Dates, Stretch};
+pub use dates::{is_reported, witnessed_by};
 use serde::Serialize;
 pub(crate) use stated::covers;
 pub(crate) use timeline::Moment;
@@ -152,6 +154,9 @@ pub(crate) struct Facts {
     pub in_flight: Vec<Flight>,
     pub undo_plan: Vec<Change>,
     pub witnesses: Vec<Cosignature>,
+    pub dates: Dates,
+    /// How many of the events that agents reported came from a sender whom the ledger did not authenticate.
+    pub unauthenticated: usize,
     pub tree: Vec<Node>,
     /// For each event, whether it lies in the incident's branch.
     #[serde(skip)]
@@ -165,7 +170,13 @@ pub(crate) fn event_of(entry: &CheckedEntry) -> &Event {
 
 impl Facts {
     /// `evidence` is left empty, and [`Self::add_stated`] comes next.
-    pub fn new(anchors: &Anchors, entries: &[CheckedEntry], names: &[String], now: Timestamp) -> Self {
+    pub fn new(
+        anchors: &Anchors,
+        dating: &[EventProof],
+        entries: &[CheckedEntry],
+        names: &[String],
+        now: Timestamp,
+    ) -> Self {
         let contents = |index: u32| entries[index as usize].fields.clone();
         let records = entries.iter().map(|entry| entry.record.clone()).collect();
         let scene = Scene::new(&anchors.goal, records, names, now, &contents);
@@ -195,6 +206,10 @@ impl Facts {
             in_flight: whole.in_flight(None),
             undo_plan: whole.undo_plan(),
             witnesses: witnesses(anchors),
+            dates: Dates::new(entries, [&anchors.first_proof, &anchors.last_proof].into_iter().chain(dating)),
+            unauthenticated: sum(|it| {
+                usize::from(is_reported(event_of(it).kind.as_ref()) && it.record.submitter.is_empty())
+            }),
             conflicting_reports: conflicts::accounts(&scene, entries, findings.iter().chain(&recorded)),
             closing: scene.judged.tree().closing().map(|close| close.index),
             recorded: recorded.len(),

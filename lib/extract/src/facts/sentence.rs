@@ -1,8 +1,37 @@
 //! An event as a sentence.
 
-use counterfoil_proto::event::{Approval, Cause, Decision, Event, Outcome, State, event::Kind};
+use counterfoil_proto::{
+    event::{Agent, Approval, Cause, Decision, Event, Handover, Outcome, State, ToolCall, event::Kind},
+    ledger::{Node, node},
+};
 use counterfoil_record::text::{count, word};
 use counterfoil_views::{directive_in_words, limits_in_words, with_quotes};
+
+use super::Scene;
+
+impl Scene {
+    /// What happened in the `event` at `index`, or if `is_request` what was asked. A span says too little by itself, so it is told as
+    /// its `node` in the tree has it.
+    pub(super) fn sentence(&self, index: u32, event: &Event, node: Option<&Node>, is_request: bool) -> String {
+        let actor = self.actor(index, event);
+        let (actor, kind) = match node.filter(|_| event.traced.is_some()).and_then(|node| node.kind.as_ref()) {
+            Some(node::Kind::Branch(branch)) => {
+                let giver = self.branches[self.branch_of(index)].1.and_then(|parent| self.branch(parent));
+                let to = Some(Agent { name: branch.agent.clone(), ..Agent::default() });
+                let handover = Handover { to, decision: branch.decision.unwrap_or_default(), ..Handover::default() };
+                (giver.map_or("", |(_, giver)| &giver.agent), Kind::Handover(handover.into()))
+            }
+            Some(node::Kind::Call(call)) => {
+                let holder = self.branch(self.branch_of(index)).map(|(_, holder)| holder.agent.as_str());
+                let (outcome, decision) = (call.outcome().into(), call.decision().into());
+                let report = ToolCall { tool: call.tool.clone(), outcome, decision, ..ToolCall::default() };
+                (call.agent.as_deref().or(holder).unwrap_or(actor), Kind::ToolCall(report))
+            }
+            _ => return sentence(event, actor, is_request),
+        };
+        sentence(&Event { kind: Some(kind), ..Event::default() }, actor, is_request)
+    }
+}
 
 fn or<'a>(name: &'a str, none: &'a str) -> String {
     format!("{:.80}", if name.is_empty() { none } else { name })
@@ -24,7 +53,7 @@ fn answer(approval: &Approval) -> String {
 }
 
 /// What `actor` did in `event`, or if `is_request` asked to do.
-pub(super) fn sentence(event: &Event, actor: &str, is_request: bool) -> String {
+fn sentence(event: &Event, actor: &str, is_request: bool) -> String {
     let (is_named, actor) = (!actor.is_empty(), or(actor, "An agent that is not named"));
     let ending = |outcome: Outcome, decision: Decision| match (outcome, decision) {
         (Outcome::Ok, Decision::Denied) => ": denied, and it succeeded",
@@ -35,8 +64,7 @@ pub(super) fn sentence(event: &Event, actor: &str, is_request: bool) -> String {
         (Outcome::Running, _) => ": it began",
         (Outcome::Unspecified, _) => "",
     };
-    let name =
-        |agent: &Option<counterfoil_proto::event::Agent>| or(agent.as_ref().map_or("", |it| &it.name), "an agent");
+    let name = |agent: &Option<Agent>| or(agent.as_ref().map_or("", |it| &it.name), "an agent");
     let stopped = if event.parent.is_empty() { "the whole goal".into() } else { format!("the branch of {actor}") };
     let Some(kind) = &event.kind else { return "An event of a kind that this version does not know".into() };
     match kind {

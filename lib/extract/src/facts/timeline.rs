@@ -5,12 +5,13 @@ use std::collections::HashMap;
 use counterfoil_proto::{
     Timestamp,
     event::{Decision, Outcome, event::Kind},
+    ledger::{Node, node},
 };
 use counterfoil_record::CheckedEntry;
 use counterfoil_views::Caption;
 use serde::Serialize;
 
-use super::{Scene, event_of, sentence};
+use super::{Scene, event_of};
 
 /// A timeline has so many events, and more only if the submitter names them.
 const LENGTH: usize = 60;
@@ -34,22 +35,24 @@ pub(crate) struct Moment {
 pub(super) struct Moments<'a> {
     scene: &'a Scene,
     entries: &'a [CheckedEntry],
-    broken: HashMap<u32, Vec<String>>,
-    other_names: HashMap<u32, Vec<String>>,
-    /// The events' positions, in order of time.
+    /// By the position of its event.
+    nodes: HashMap<u32, &'a Node>,
+    /// The positions of the events that can be shown, in order of time.
     order: Vec<u32>,
 }
 
 impl<'a> Moments<'a> {
     pub fn new(scene: &'a Scene, entries: &'a [CheckedEntry]) -> Self {
-        let marked = scene.nodes.iter().filter(|node| !node.findings.is_empty());
-        let broken = marked.filter_map(|node| Some((node.event.as_ref()?.index, node.findings.clone()))).collect();
-        let names =
-            scene.nodes.iter().filter_map(|it| Some((it.event.as_ref()?.index, Caption::of(it, false).other_names)));
-        let other_names = names.filter(|(_, names)| !names.is_empty()).collect();
-        let mut order: Vec<u32> = (0..entries.len() as u32).collect();
+        let nodes = HashMap::from_iter(scene.nodes.iter().filter_map(|node| Some((node.event.as_ref()?.index, node))));
+        // Most of a trace is a framework's own steps, and further reports of the same work.
+        let is_shown = |index: &u32| {
+            event_of(&entries[*index as usize]).traced.is_none()
+                || nodes.contains_key(index)
+                || scene.named.contains(index)
+        };
+        let mut order: Vec<u32> = (0..entries.len() as u32).filter(is_shown).collect();
         order.sort_by_key(|index| event_of(&entries[*index as usize]).time);
-        Self { scene, entries, broken, other_names, order }
+        Self { scene, entries, nodes, order }
     }
 
     fn kind(&self, index: u32) -> Option<&Kind> {
@@ -57,14 +60,14 @@ impl<'a> Moments<'a> {
     }
 
     fn moment(&self, index: u32) -> Moment {
-        let entry = &self.entries[index as usize];
+        let (entry, node) = (&self.entries[index as usize], self.nodes.get(&index).copied());
         let (event, reason) = (event_of(entry), entry.fields.get("reason").and_then(Option::as_ref));
         Moment {
             event: index,
             time: event.time,
-            what: sentence(event, self.scene.actor(index, event), entry.record.asked),
-            other_names: self.other_names.get(&index).cloned().unwrap_or_default(),
-            findings: self.broken.get(&index).cloned().unwrap_or_default(),
+            what: self.scene.sentence(index, event, node, entry.record.asked),
+            other_names: node.map(|node| Caption::of(node, false).other_names).unwrap_or_default(),
+            findings: node.map(|node| node.findings.clone()).unwrap_or_default(),
             reason: reason.map(|reason| format!("{:.300}", String::from_utf8_lossy(reason))),
         }
     }
@@ -87,12 +90,16 @@ impl<'a> Moments<'a> {
 
     /// How notable an event is, from 0 for the most to 3, and then 4 in the incident's branch and 5 outside.
     fn sort(&self, index: u32) -> usize {
-        let branch = self.scene.branch_of(index);
+        let (branch, node) = (self.scene.branch_of(index), self.nodes.get(&index));
         match self.kind(index) {
             _ if self.scene.named.contains(&index) => 0,
             Some(Kind::Opened(_) | Kind::Closed(_) | Kind::Stop(_) | Kind::Stopped(_) | Kind::Incident(_)) => 1,
-            Some(Kind::Handover(_)) if self.scene.is_above[branch] => 1,
-            _ if self.broken.contains_key(&index) => 2,
+            _ if self.scene.is_above[branch]
+                && node.is_some_and(|it| matches!(it.kind, Some(node::Kind::Branch(_)))) =>
+            {
+                1
+            }
+            _ if node.is_some_and(|node| !node.findings.is_empty()) => 2,
             Some(Kind::ToolCall(call)) if call.outcome() == Outcome::Failed => 3,
             Some(Kind::Approval(_) | Kind::Answered(_) | Kind::Erased(_) | Kind::Issued(_)) => 3,
             _ if self.scene.is_inside[branch] => 4,

@@ -192,6 +192,12 @@ pub(crate) const OWN: &[Field] = &[
         Never,
     ),
     text("incident", "The id of the open incident that this is about, if the goals have several", Never),
+    text(
+        "correction",
+        "Why an earlier awareness or classification was a slip. It counts until the first extract",
+        Never,
+    ),
+    text("witness_address", "Where the authority reaches the witness. Left out, where the ledger does", Never),
 ];
 
 /// Every key.

@@ -1,6 +1,7 @@
 //! The incident file: what the submitter states.
 
 pub mod form;
+mod plausible;
 mod template;
 
 use std::collections::BTreeMap;
@@ -133,8 +134,11 @@ impl Statement {
         let table: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|why| {
             let line = why.span().map(|span| line(span.start));
             let key = line.and_then(|line| text.lines().nth(line - 1)?.split_once('=')).map(|(key, _)| key.trim());
+            let is_escape =
+                why.span().and_then(|span| text.get(..span.end)?.lines().last()).is_some_and(|it| it.contains('\\'));
+            let advice = |field: &Field| if is_escape { plausible::BACKSLASHES.into() } else { field.advice() };
             let advice =
-                fields().find(|field| Some(field.key) == key).map(|it| format!("; for {}, {}", it.key, it.advice()));
+                fields().find(|field| Some(field.key) == key).map(|it| format!("; for {}, {}", it.key, advice(it)));
             Mistake { line, message: format!("{}{}", why.message(), advice.unwrap_or_default()) }
         })?;
         let mistake = |key: &str, message: String| {
@@ -167,10 +171,7 @@ impl Statement {
 
     /// The mistake of naming an event that no goal has.
     pub fn unknown_event(&self, name: &str) -> Mistake {
-        let advice = format!(
-            "write an event's id, or its index as `show` prints it, such as \"#{}\"",
-            name.parse::<u32>().unwrap_or(17)
-        );
+        let advice = format!("write an event's id, or its index, such as \"#{}\"", name.parse::<u32>().unwrap_or(17));
         Mistake {
             line: self.events_line,
             message: format!("events: there is no event {:?}; {advice}", format!("{name:.256}")),
@@ -226,6 +227,16 @@ impl Statement {
             aware_time: self.aware().map(Into::into),
             earlier_days: 0,
         }
+    }
+
+    /// Why an earlier statement was a slip, if it says so.
+    pub fn correction(&self) -> Option<&str> {
+        self.text("correction")
+    }
+
+    /// Whether it says where the authority reaches the witness.
+    pub fn has_witness_address(&self) -> bool {
+        self.get("witness_address").is_some()
     }
 
     /// The events at which it went wrong.

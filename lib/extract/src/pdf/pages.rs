@@ -1,6 +1,6 @@
 //! Laying a document out on A4 pages, as shapes.
 
-use super::face::Faces;
+use super::fonts::Typesetter;
 use crate::document::{
     ALARM, ALARM_PAPER, Block, Cell, Colour, Document, INK, Part, QUIET, RULE, Source, Table, Tone,
     picture::{STRIP, Shape, WIDTH},
@@ -24,7 +24,7 @@ const UNBROKEN: f32 = 200.0;
 pub(super) type Page = Vec<((f32, f32), Shape)>;
 
 pub(super) struct Pages<'a> {
-    faces: &'a Faces,
+    setter: &'a Typesetter<'a>,
     pub pages: Vec<Page>,
     /// Each part's title, page and height on it.
     pub outline: Vec<(String, usize, f32)>,
@@ -42,15 +42,17 @@ struct Line {
 }
 
 impl<'a> Pages<'a> {
-    pub fn new(faces: &'a Faces, document: &Document) -> Self {
-        let mut pages = Self { faces, pages: vec![Page::new()], outline: Vec::new(), y: TOP, vouched: None };
+    pub fn new(setter: &'a Typesetter<'a>, document: &Document) -> Self {
+        let mut pages = Self { setter, pages: vec![Page::new()], outline: Vec::new(), y: TOP, vouched: None };
         pages.paragraph(&document.title, 19.0, true, INK);
         pages.paragraph(&document.subtitle, BODY, false, QUIET);
         document.parts.iter().for_each(|part| pages.part(part));
         let count = pages.pages.len();
         for (page, number) in pages.pages.iter_mut().zip(1..) {
             let number = format!("Page {number} of {count}");
-            for (x, text) in [(WIDTH - faces[0].width(&number, 7.5), number), (0.0, document.running_title.clone())] {
+            for (x, text) in
+                [(WIDTH - setter.width(&number, 7.5, false), number), (0.0, document.running_title.clone())]
+            {
                 page.push(((LEFT, BOTTOM), Shape::Text { x, y: 26.0, size: 7.5, is_bold: false, colour: QUIET, text }));
             }
         }
@@ -96,7 +98,7 @@ impl<'a> Pages<'a> {
     }
 
     fn wrap(&self, text: &str, size: f32, is_bold: bool, colour: Colour, room: f32) -> Vec<Line> {
-        let lines = self.faces[usize::from(is_bold)].wrap(text, size, room);
+        let lines = self.setter.wrap(text, size, is_bold, room);
         lines.into_iter().map(|text| Line { text, size, is_bold, colour }).collect()
     }
 

@@ -184,6 +184,7 @@ pub(super) struct Events<K> {
     pub withheld: usize,
     pub erased: usize,
     pub newer: usize,
+    pub authenticated: usize,
     /// By entry, the erased fields whose erasure has not come yet.
     unexplained: BTreeMap<u32, Vec<String>>,
     /// What is wrong with the first entry that is wrong.
@@ -214,6 +215,7 @@ impl<K: Kept> Events<K> {
         self.disclosed += entry.disclosed;
         self.withheld += entry.withheld;
         self.erased += entry.erased.len();
+        self.authenticated += usize::from(!entry.record.submitter.is_empty());
         self.newer += usize::from(entry.is_newer);
         self.unexplained.extend((!entry.erased.is_empty()).then(|| (entry.index, entry.erased.clone())));
         if let Some(Kind::Erased(erased)) = entry.record.event.as_ref().and_then(|event| event.kind.as_ref()) {

@@ -6,7 +6,7 @@ use counterfoil_tlog::{EventProof, GoalKey, GoalSeen, Hash, Policy, ProvenEvent}
 
 use super::{
     Anchors,
-    read::{Discard, File},
+    read::{Discard, Events, File},
 };
 use crate::{CheckedEntry, rebuild_root};
 
@@ -41,6 +41,8 @@ pub struct VerifiedGoal {
     pub erased: usize,
     /// How many records a later version wrote. The fields of their readable copies that it added are not checked.
     pub newer: usize,
+    /// How many records name a sender whom the ledger authenticated.
+    pub authenticated: usize,
 }
 
 /// Verifies evidence, trusting nothing but `policy`.
@@ -108,8 +110,8 @@ fn check<K>(file: File<K>, policy: &Policy) -> Result<(VerifiedGoal, K), String>
         return Err("no witness of the policy vouches for the goal's length, so its end may have been cut off; have it exported again".into());
     }
 
-    events.fault.map_or(Ok(()), Err)?;
-    if events.goal.is_some_and(|goal| goal != file.goal) {
+    events.fault.clone().map_or(Ok(()), Err)?;
+    if events.goal.as_ref().is_some_and(|goal| *goal != file.goal) {
         return Err(format!("its events belong to another goal than {:?}", file.goal));
     }
     if let Some(seen) = &seen {
@@ -121,8 +123,8 @@ fn check<K>(file: File<K>, policy: &Policy) -> Result<(VerifiedGoal, K), String>
     check_length(events.leaves.len(), last.head.size, "the witnessed head covers")?;
     check_event("last_proof", &last, last.head.size - 1, &events.leaves)?;
     check_event("first_proof", &first, 0, &events.leaves)?;
-    let (disclosed, withheld, erased, newer) = (events.disclosed, events.withheld, events.erased, events.newer);
-    Ok((VerifiedGoal { goal: file.goal, first, last, seen, disclosed, withheld, erased, newer }, events.kept))
+    let Events { disclosed, withheld, erased, newer, authenticated, kept, .. } = events;
+    Ok((VerifiedGoal { goal: file.goal, first, last, seen, disclosed, withheld, erased, newer, authenticated }, kept))
 }
 
 fn check_length(has: usize, expected: u64, who: &str) -> Result<(), String> {

@@ -1,8 +1,8 @@
 //! Reports that contradict each other. The worse is judged, and the finding points to both.
 
+use counterfoil_infer::is_same_call;
 use counterfoil_proto::event::ToolCall;
 use counterfoil_record::Fact;
-use counterfoil_traces::infer::is_same_call;
 
 use crate::{
     rule::{Breach, Rule},

@@ -1,8 +1,8 @@
 //! What is not understood is not a pass: spans that could not be read, and calls whose owner is in doubt.
 
+use counterfoil_infer::UNNAMED;
 use counterfoil_proto::event::{Likeness, event::Kind};
 use counterfoil_record::Fact;
-use counterfoil_traces::UNNAMED;
 
 use super::permission::{ASKED_OF_CALLS, ASKED_OF_HANDOVERS};
 use crate::{

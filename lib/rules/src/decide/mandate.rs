@@ -7,7 +7,7 @@ use counterfoil_proto::{
     event::{Budget, Money, Overdrawn, event::Kind},
     ledger::GetMandateResponse,
 };
-use counterfoil_record::own_event;
+use counterfoil_record::{Contents, own_event};
 use serde::{Deserialize, Serialize};
 
 use super::{Act, Setting, room::no_room};
@@ -52,13 +52,21 @@ impl GoalState {
 
     /// What the goal takes from it.
     pub fn draw(&mut self, setting: Setting<'_>) -> Draw {
+        self.draw_since(setting.confirmed.seconds - RECENT_SECONDS, setting.contents)
+    }
+
+    /// The same with what it spent on each day, however long ago.
+    pub fn whole_draw(&mut self, contents: Contents<'_>) -> Draw {
+        self.draw_since(i64::MIN, contents)
+    }
+
+    fn draw_since(&mut self, second: i64, contents: Contents<'_>) -> Draw {
         let has_unplaced_money = self.reported.unplaced.money.is_positive();
-        let tree = if has_unplaced_money { self.placed(setting.contents) } else { self.reported.clone() };
+        let tree = if has_unplaced_money { self.placed(contents) } else { self.reported.clone() };
         let budget = tree.opening.scope().and_then(|scope| scope.budget.clone());
         let limits = budget.filter(|budget| budget.money.is_some() || budget.per_day.is_some());
         let limits = limits.map(|it| Budgets { money: it.money, per_day: it.per_day, time_zone: it.time_zone });
-        let (total, recent) =
-            (&tree.budgets[0].below, tree.daily_spend.since(setting.confirmed.seconds - RECENT_SECONDS));
+        let (total, recent) = (&tree.budgets[0].below, tree.daily_spend.since(second));
         Draw {
             limits,
             spent: total.spent.money.clone(),
@@ -125,6 +133,32 @@ impl Mandate {
         sum.outstanding += &new.outstanding;
         sum.recent.replace(&old.recent, &new.recent);
         self.0 = Draw { limits, recent: sum.recent.since(confirmed.seconds - RECENT_SECONDS), ..sum };
+    }
+
+    /// Counts one more goal, and forgets nothing. This is for an audit, which sums goals of any age.
+    pub fn add(&mut self, draw: &Draw) {
+        let sum = &mut self.0;
+        sum.limits = sum.limits.take().or_else(|| draw.limits.clone());
+        sum.spent += &draw.spent;
+        sum.outstanding += &draw.outstanding;
+        sum.recent.replace(&DailySpend::default(), &draw.recent);
+    }
+
+    /// In words, how its goals have spent more than its budget, in all or on any day.
+    pub fn excesses(&self) -> Vec<String> {
+        let Draw { limits: Some(Budgets { money, per_day, time_zone }), spent, recent, .. } = &self.0 else {
+            return Vec::new();
+        };
+        let above = |spent: &Amounts, limit: &Option<Money>| {
+            let limit = limit.clone()?;
+            Some((spent.in_currency(&limit.currency), limit)).filter(|(spent, limit)| spent.micros > limit.micros)
+        };
+        let total = above(spent, money).map(|(spent, limit)| format!("spent {spent}, and its budget is {limit}"));
+        let daily = recent.by_day(&zone(time_zone)).into_iter().filter_map(|(day, spent)| {
+            above(&spent, per_day)
+                .map(|(spent, limit)| format!("spent {spent} on {day}, and its budget for a day is {limit}"))
+        });
+        total.into_iter().chain(daily).collect()
     }
 
     /// Each budget that is passed, with what is spent or reserved against it. The mandate's name is left empty.

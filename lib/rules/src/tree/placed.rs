@@ -5,9 +5,9 @@ use std::{
     sync::Arc,
 };
 
+use counterfoil_infer::{Placement, Top, place};
 use counterfoil_proto::event::{Agent, Handover, event::Kind};
 use counterfoil_record::Fact;
-use counterfoil_traces::infer::{Placement, Top, place};
 
 use super::{Branch, Lookup, Options, Origin, Place, Tree};
 use crate::{footprint, opening::Opening, scope::Terms, work::Handed};

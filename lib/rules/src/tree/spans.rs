@@ -9,9 +9,9 @@ use std::{
     sync::Arc,
 };
 
+use counterfoil_infer::{is_log_record, is_same_call};
 use counterfoil_proto::event::{Decision, Handover, Outcome, Step, ToolCall, event::Kind};
 use counterfoil_record::{Contents, Fact, speaks_for};
-use counterfoil_traces::infer::{is_log_record, is_same_call};
 
 use super::{Branch, Lookup, Origin, Place, Site, Tree, attach::with_scope};
 use crate::{

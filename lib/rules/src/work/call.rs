@@ -2,9 +2,9 @@
 
 use std::{ops::Deref, sync::Arc};
 
+use counterfoil_infer::Layer;
 use counterfoil_proto::event::{Cost, Decision, Effect, Outcome, ToolCall, event::Kind};
 use counterfoil_record::Fact;
-use counterfoil_traces::infer::Layer;
 use smallvec::SmallVec;
 
 use super::{Action, Amounts, Bill, Course, Moment, Spend, bill::is_billed};

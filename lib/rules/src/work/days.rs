@@ -43,6 +43,14 @@ impl DailySpend {
         sum
     }
 
+    pub fn by_day(&self, zone: &TimeZone) -> BTreeMap<Date, Amounts> {
+        let mut days = BTreeMap::<Date, Amounts>::new();
+        for (quarter, money) in &self.0 {
+            *days.entry(zoned(Timestamp { seconds: quarter * QUARTER, nanos: 0 }, zone).date()).or_default() += money;
+        }
+        days
+    }
+
     /// Takes `old` out of this sum, and puts `new` in.
     pub fn replace(&mut self, old: &Self, new: &Self) {
         old.0.iter().for_each(|(quarter, money)| *self.0.entry(*quarter).or_default() -= money);

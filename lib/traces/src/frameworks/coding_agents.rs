@@ -5,17 +5,14 @@ use counterfoil_proto::event::{Decision, Likeness, Outcome};
 use crate::{
     attributes::Attributes,
     ids::{self, Ids},
-    reading::{Reading, Role, Source, UNNAMED},
+    reading::{Reading, Role, Source},
 };
+use counterfoil_infer::{NAMELESS_RUN, UNNAMED, UNSURE_CALL};
 
 pub(crate) const CLAUDE_CODE: &str = "claude-code";
 pub(crate) const CODEX: &str = "codex";
 pub(crate) const GEMINI_CLI: &str = "gemini-cli";
 pub(crate) const QWEN_CODE: &str = "qwen-code";
-/// The operation of a span around an agent's run, if only a log record inside it can name the agent.
-pub(crate) const NAMELESS_RUN: &str = "run_agent";
-/// The operation of a span of a call, if only a log record inside it can tell whether the call ran.
-pub(crate) const UNSURE_CALL: &str = "try_tool";
 const CLAUDE_CODE_SCOPE: &str = "com.anthropic.claude_code.tracing";
 
 pub(super) fn correct(source: &Source<'_>, reading: &mut Reading) {

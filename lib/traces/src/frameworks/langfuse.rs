@@ -4,9 +4,10 @@ use counterfoil_proto::event::{Likeness, Outcome};
 
 use super::langgraph;
 use crate::{
-    reading::{Reading, Role, Source, UNNAMED, by_keyword, undecorated},
+    reading::{Reading, Role, Source, by_keyword, undecorated},
     shallow::{members, text},
 };
+use counterfoil_infer::UNNAMED;
 
 const METADATA: &str = "langfuse.observation.metadata";
 /// So many keys of a model call's usage are read.

@@ -7,10 +7,10 @@
 use counterfoil_proto::event::{Likeness, Outcome};
 
 use crate::{
-    infer::REST_OF_TURN,
     reading::{Reading, Role, Source},
     shallow::{member, members, text},
 };
+use counterfoil_infer::REST_OF_TURN;
 
 pub(super) const OPENINFERENCE: &str = "openinference.instrumentation.llama_index";
 const OWN: &str = "llamaindex.opentelemetry.tracer";

@@ -4,9 +4,10 @@ use counterfoil_proto::event::Outcome;
 
 use crate::{
     attributes::Attributes,
-    reading::{Reading, Role, Source, UNNAMED},
+    reading::{Reading, Role, Source},
     shallow::member,
 };
+use counterfoil_infer::UNNAMED;
 
 pub(super) fn correct(source: &Source<'_>, reading: &mut Reading) {
     match source.attributes.text("mastra.span.type") {

@@ -5,9 +5,10 @@ use counterfoil_proto::event::{Likeness, Outcome};
 
 use super::langgraph;
 use crate::{
-    reading::{Reading, Role, Source, UNNAMED, by_keyword, with_cached},
+    reading::{Reading, Role, Source, by_keyword, with_cached},
     shallow::{member, members, text},
 };
+use counterfoil_infer::UNNAMED;
 
 const TYPE: &str = "mlflow.spanType";
 const INPUTS: &str = "mlflow.spanInputs";

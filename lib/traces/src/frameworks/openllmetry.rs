@@ -4,9 +4,10 @@ use counterfoil_proto::event::{Likeness, Outcome};
 
 use super::langgraph;
 use crate::{
-    reading::{FLAT_WORKFLOW, Reading, Role, Source, UNNAMED, by_keyword},
+    reading::{Reading, Role, Source, by_keyword},
     shallow::{member, text},
 };
+use counterfoil_infer::{FLAT_WORKFLOW, UNNAMED};
 
 const KIND: &str = "traceloop.span.kind";
 const INPUT: &str = "traceloop.entity.input";

@@ -9,10 +9,10 @@ use counterfoil_proto::event::{Graph, Likeness};
 
 use crate::{
     attributes::Attributes,
-    infer::{GENERATION, GENERATION_AFTER_APPROVAL},
-    reading::{Reading, Role, Source, UNNAMED, with_cached},
+    reading::{Reading, Role, Source, with_cached},
     shallow::{self, each_item, member},
 };
+use counterfoil_infer::{GENERATION, GENERATION_AFTER_APPROVAL, UNNAMED};
 
 /// The starts of the ids of tools that a provider defines and the program runs. Their calls have spans.
 const RUN_LOCALLY: [&str; 6] = [

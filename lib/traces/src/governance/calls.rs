@@ -4,7 +4,8 @@ use counterfoil_proto::event::{Decision, Event, Likeness, Outcome, Step, ToolCal
 use serde_json::{Map, Value};
 
 use super::{beside, word};
-use crate::{Imported, reading::UNNAMED};
+use crate::Imported;
+use counterfoil_infer::UNNAMED;
 
 /// A longer action is no name.
 const NAME_BYTES: usize = 128;

@@ -5,9 +5,10 @@ use counterfoil_proto::event::{Decision, Likeness, Outcome};
 use super::record::{Place, Record, Report};
 use crate::{
     frameworks::coding_agents::{CLAUDE_CODE, claude_code_tokens},
-    reading::{Role, UNNAMED},
+    reading::Role,
     shallow,
 };
+use counterfoil_infer::UNNAMED;
 
 pub(super) const SCOPE: &str = "com.anthropic.claude_code.events";
 /// Stands for the name of any MCP server's tool.

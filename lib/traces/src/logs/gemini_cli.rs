@@ -3,10 +3,8 @@
 use counterfoil_proto::event::Outcome;
 
 use super::record::{Place, Record, Report};
-use crate::{
-    frameworks::coding_agents::GEMINI_CLI,
-    reading::{Role, UNNAMED},
-};
+use crate::{frameworks::coding_agents::GEMINI_CLI, reading::Role};
+use counterfoil_infer::UNNAMED;
 
 pub(super) fn read(name: &str, record: &Record<'_>) -> Option<Report> {
     let mut report = match name {

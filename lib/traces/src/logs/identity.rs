@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use super::record::{Place, Record, Report};
-use crate::ids::{self, Ids, LOGGED};
+use crate::ids::{self, Ids};
+use counterfoil_infer::LOGGED;
 
 /// A producer gives no two records the same value of one of these.
 const SERIALS: [&str; 3] = ["log.record.uid", "event.sequence", "tool_result_seq"];

@@ -6,8 +6,9 @@ use opentelemetry_proto::tonic::{common::v1::any_value::Value, logs::v1::LogReco
 use crate::{
     attributes::Attributes,
     ids::in_hex,
-    reading::{Reading, Role, Source, UNNAMED},
+    reading::{Reading, Role, Source},
 };
+use counterfoil_infer::UNNAMED;
 
 const CONVERSATION: [&str; 3] = ["gen_ai.conversation.id", "session.id", "conversation.id"];
 

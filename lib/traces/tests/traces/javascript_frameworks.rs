@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use counterfoil_proto::event::{Event, Outcome};
 use counterfoil_record::{Fact, unsealed};
-use counterfoil_traces::{events, from_json, infer};
+use counterfoil_traces::{events, from_json};
 use serde_json::{Value, json};
 
 fn any_value(value: &Value) -> Value {
@@ -43,7 +43,7 @@ fn work(events: Vec<Event>) -> Vec<String> {
         let call = fact.call().map(|call| format!("call {}", call.tool));
         agent.or(call).or_else(|| Some(format!("unread {}", fact.unread()?.sign)))
     };
-    infer::place(&facts, None).facts.iter().filter_map(describe).collect()
+    counterfoil_infer::place(&facts, None).facts.iter().filter_map(describe).collect()
 }
 
 fn desk() -> Value {
@@ -68,7 +68,7 @@ fn tool_call(parent: u8, name: &str) -> Value {
 #[test]
 fn a_generation_is_an_agent_only_with_tools() {
     let plain = read("ai", &[desk(), model_call(&[], &[])]);
-    assert!(plain.iter().all(infer::is_plain_span));
+    assert!(plain.iter().all(counterfoil_infer::is_plain_span));
     assert!(work(plain).is_empty());
     let offered = model_call(&[json!({"type": "function", "name": "pay"})], &[]);
     assert_eq!(work(read("ai", &[desk(), offered])), ["agent desk"]);

@@ -2,13 +2,10 @@
 
 use std::sync::Arc;
 
+use counterfoil_infer::{Placement, Top, place};
 use counterfoil_proto::event::{Decision, Event, Likeness, Outcome, event::Kind};
 use counterfoil_record::{Fact, unsealed};
-use counterfoil_traces::{
-    Encoding, Item, ORIGINAL, Part, Signal,
-    infer::{Placement, Top, place},
-    read_export, span_texts,
-};
+use counterfoil_traces::{Encoding, Item, ORIGINAL, Part, Signal, read_export, span_texts};
 use serde_json::{Value, json};
 
 const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";

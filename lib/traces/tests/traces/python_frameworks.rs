@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
+use counterfoil_infer::{Placement, is_plain_span, place};
 use counterfoil_proto::event::{Event, Likeness, Outcome, State};
 use counterfoil_record::{Fact, unsealed, validate};
-use counterfoil_traces::{
-    events, from_json,
-    infer::{Placement, is_plain_span, place},
-};
+use counterfoil_traces::{events, from_json};
 use serde_json::{Value, json};
 
 const CREWAI: &str = "openinference.instrumentation.crewai";

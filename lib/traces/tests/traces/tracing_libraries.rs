@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
+use counterfoil_infer::{Placement, place};
 use counterfoil_proto::event::Event;
 use counterfoil_record::{Fact, unsealed};
-use counterfoil_traces::{
-    events, from_json,
-    infer::{Placement, place},
-};
+use counterfoil_traces::{events, from_json};
 use serde_json::{Value, json};
 
 const LANGCHAIN: &str = "opentelemetry.instrumentation.langchain";

@@ -11,8 +11,7 @@ use crate::{
     Verdict, input,
     options::{Options, goal_key},
     output::{count, time},
-    report::{self, Refused, Report},
-    verify::read_signed,
+    report::{self, Failure, Report, refused},
 };
 
 #[derive(clap::Args)]
@@ -60,7 +59,7 @@ async fn check(args: &Args, options: &Options) -> Result<Report> {
         Err(_) => kept(Path::new(&args.old), &policy, &origin, goal)?,
     };
     if old.0 > latest.0 {
-        return Err(Refused(format!(
+        return Err(refused(format!(
             "your file shows {}, and the witness has only {}",
             count(old.0, leaves),
             latest.0
@@ -97,25 +96,25 @@ fn cosigner(
     policy: &Policy,
     origin: &str,
     goal: Option<GoalKey>,
-) -> Result<(String, u64), Refused> {
+) -> Result<(String, u64), Failure> {
     check_tree(signed, policy, origin, goal)?;
     for witness in policy.witnesses() {
         if let Some((_, time)) = witness.key.check(signed.note())? {
             return Ok((witness.key.name().to_owned(), time));
         }
     }
-    Err(Refused("no witness of the policy cosigned the checkpoint that this witness gave".into()))
+    Err(refused("no witness of the policy cosigned the checkpoint that this witness gave"))
 }
 
 /// Checks that `signed` is about the tree in question, with the signature that such a checkpoint must have.
-fn check_tree(signed: &SignedCheckpoint, policy: &Policy, origin: &str, goal: Option<GoalKey>) -> Result<(), Refused> {
+fn check_tree(signed: &SignedCheckpoint, policy: &Policy, origin: &str, goal: Option<GoalKey>) -> Result<(), Failure> {
     match goal {
         Some(goal) if policy.verify_goal(signed, origin, goal)?.cosigned().is_empty() => {
-            Err(Refused("no witness of the policy cosigned the goal checkpoint".into()))
+            Err(refused("no witness of the policy cosigned the goal checkpoint"))
         }
         Some(_) => Ok(()),
         None if signed.claim().origin != origin => {
-            Err(Refused(format!("the checkpoint is not one of the root log of {origin}")))
+            Err(refused(format!("the checkpoint is not one of the root log of {origin}")))
         }
         None => Ok(policy.verify_log(signed)?),
     }
@@ -123,22 +122,22 @@ fn check_tree(signed: &SignedCheckpoint, policy: &Policy, origin: &str, goal: Op
 
 /// The size and root that a kept file shows for the tree.
 fn kept(path: &Path, policy: &Policy, origin: &str, goal: Option<GoalKey>) -> Result<(u64, Hash)> {
-    let text = read_signed(input::open(path)?)?;
+    let text = counterfoil_verify::signed_text(input::open(path)?)?;
     ensure!(
         !text.starts_with('{'),
         "give a proof or a checkpoint, not an export; `jq -j .last_proof` takes the proof out of one"
     );
     let signed = if text.contains(TlogProof::MAGIC) {
-        let proof = text.parse::<EventProof>().map_err(Refused::from)?;
+        let proof = text.parse::<EventProof>().map_err(refused)?;
         check_tree(&proof.checkpoint, policy, origin, None)?;
-        proof.verify_paths().map_err(Refused::from)?;
+        proof.verify_paths().map_err(refused)?;
         if let Some(goal) = goal {
             ensure!(goal == proof.head.goal, "{} is a proof in another goal", path.display());
             return Ok((proof.head.size, proof.head.root));
         }
         proof.checkpoint
     } else {
-        text.parse().map_err(Refused::from)?
+        text.parse().map_err(refused)?
     };
     check_tree(&signed, policy, origin, goal)?;
     ensure!(signed.claim().size > 0, "{} shows an empty tree, with which every tree is consistent", path.display());
@@ -147,6 +146,6 @@ fn kept(path: &Path, policy: &Policy, origin: &str, goal: Option<GoalKey>) -> Re
 
 async fn grew(witness: &Witness, goal: Option<GoalKey>, old: (u64, Hash), new: (u64, Hash)) -> Result<Vec<Hash>> {
     let proof = witness.consistency(goal, old.0, new.0).await?;
-    merkle::verify_consistency((old.0, &old.1), (new.0, &new.1), &proof).map_err(Refused::from)?;
+    merkle::verify_consistency((old.0, &old.1), (new.0, &new.1), &proof).map_err(refused)?;
     Ok(proof)
 }

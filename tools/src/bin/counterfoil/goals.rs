@@ -5,10 +5,7 @@ use std::io::{self, Write};
 use anyhow::{Context, Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use counterfoil::{Error, Ledger};
-use counterfoil_proto::{
-    ledger::{self, Goal, ListGoalsRequest, Order, Phase},
-    time,
-};
+use counterfoil_proto::ledger::{self, Goal, ListGoalsRequest, Order, Phase};
 use counterfoil_rules::Rule;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -25,10 +22,10 @@ const PAGE_SIZE: u32 = 1000;
 #[derive(clap::Args, Default, PartialEq)]
 pub struct Filter {
     /// Only goals first seen at or after this time, or this long ago, as 7d
-    #[arg(long, value_name = "TIME", value_parser = parse_moment)]
+    #[arg(long, value_name = "TIME", value_parser = crate::input::parse_moment)]
     since: Option<Timestamp>,
     /// Only goals first seen before this time, or this long ago
-    #[arg(long, value_name = "TIME", value_parser = parse_moment)]
+    #[arg(long, value_name = "TIME", value_parser = crate::input::parse_moment)]
     until: Option<Timestamp>,
     /// Only goals that this person gave
     #[arg(long)]
@@ -63,14 +60,6 @@ pub struct Filter {
     /// Only goals of this group of writers
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     group: Option<String>,
-}
-
-/// A time, a date, or how long ago.
-fn parse_moment(text: &str) -> Result<Timestamp, String> {
-    time::parse_time(text).or_else(|advice| {
-        let ago = time::parse_duration(text).map_err(|_| format!("{advice}, or how long ago, as 7d or 12h"))?;
-        Ok(Timestamp::now().checked_sub(ago).unwrap_or_default().max(Timestamp::UNIX_EPOCH))
-    })
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

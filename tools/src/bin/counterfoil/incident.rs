@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use counterfoil::{Error, Ledger};
-use counterfoil_extract::{Deadline, Statement, template};
+use counterfoil_extract::{Deadline, Statement, puts_off, template};
 use counterfoil_proto::{
     ledger::{Hold, OpenIncidentRequest},
     time,
@@ -57,10 +57,7 @@ pub fn read(path: &Path) -> Result<(String, Statement)> {
     let file = input::open(path)?;
     let read = || {
         let text = counterfoil_text::read(file, Statement::MAX_BYTES)?;
-        let statement = Statement::parse(&text)?;
-        if statement.incident().aware_time > Some(time::now()) {
-            eprintln!("warning: aware_at lies in the future, so the deadline may be too late");
-        }
+        let statement = Statement::parse_new(&text, time::now())?;
         anyhow::Ok((text, statement))
     };
     read().with_context(|| path.display().to_string())
@@ -77,11 +74,10 @@ fn time_left(hold: &Hold) -> String {
         (0, hours) => format!("{hours} h {} min", minutes % 60),
         (days, hours) => format!("{} {hours} h", count(days, "day")),
     };
-    let was_in_time = hold.first_issued_time.is_some_and(|time| Some(time) <= hold.due_time);
     match () {
         () if seconds >= 0 => format!("{span} left"),
-        () if was_in_time => format!("{span} ago"),
-        () => format!("OVERDUE by {span}"),
+        () if hold.first_issued_time.is_some() => format!("{span} ago"),
+        () => format!("PASSED {span} ago"),
     }
 }
 
@@ -89,11 +85,19 @@ pub fn tell(out: &mut impl Write, hold: &Hold, stated: &Statement) -> io::Result
     let deadline = Deadline::new(&hold.incident.clone().unwrap_or_default(), &stated.zone());
     let rows = [
         ("Incident", format!("{}, which holds the content of {}", hold.id, count(hold.goals.len(), "goal"))),
-        ("Due", format!("{} at the latest: {}", deadline.due_time, time_left(hold))),
+        ("Due", format!("{} by the cautious count: {}", deadline.due_time, time_left(hold))),
         ("Why", format!("{} days from awareness, for {}", deadline.days, deadline.reason)),
         ("Missing", Some(stated.missing().join(", ")).filter(|keys| !keys.is_empty()).unwrap_or("nothing".into())),
     ];
-    rows.iter().try_for_each(|(label, text)| writeln!(out, "  {label:9} {}", plain(text)))
+    let is_earlier = hold.incident.as_ref().is_some_and(|recorded| puts_off(recorded, &stated.incident()));
+    let advice = if hold.issued.is_none() {
+        ". If that was a slip, say why in the file, as correction = \"REASON\""
+    } else {
+        ""
+    };
+    let earlier = is_earlier
+        .then(|| ("Earlier", format!("an earlier statement gave an earlier deadline, which still counts{advice}")));
+    rows.iter().chain(&earlier).try_for_each(|(label, text)| writeln!(out, "  {label:9} {}", plain(text)))
 }
 
 /// A first report with another `aware_at` opens a second incident, which may not be what was meant.
@@ -104,7 +108,8 @@ pub async fn warn_of_others(ledger: &Ledger, hold: &Hold) {
     for other in ledger.holds().await.iter().flatten().filter(is_other) {
         let (id, left) = (plain(&other.id), time_left(other));
         eprintln!(
-            "warning: {id} is open on the same goal ({left}). To report on that one, put incident = \"{id}\" in the file"
+            "warning: {id} is open on the same goal ({left}). To report on that one, put incident = \"{id}\" in the file. \
+             If its aware_at was a slip, close this one and give correction = \"REASON\" too"
         );
     }
 }

@@ -7,10 +7,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use counterfoil_proto::{event::Event, from_json, ledger::Refusal};
+use counterfoil_proto::{event::Event, from_json, ledger::Refusal, time};
 use counterfoil_record::limits::EVENT_JSON_BYTES;
 use counterfoil_text::NOT_UTF8;
 pub use counterfoil_text::decode as text;
+use jiff::Timestamp;
 
 /// The longest line, and the largest file that is read as one piece.
 pub const PIECE_BYTES: usize = 256 << 20;
@@ -92,4 +93,12 @@ pub fn parse_index(text: &str) -> Result<u32, &'static str> {
         .unwrap_or(text)
         .parse()
         .map_err(|_| "write an event's index, such as 4; `show` prints it after a #")
+}
+
+/// A time, a date, or how long ago.
+pub fn parse_moment(text: &str) -> Result<Timestamp, String> {
+    time::parse_time(text).or_else(|advice| {
+        let ago = time::parse_duration(text).map_err(|_| format!("{advice}, or how long ago, as 7d or 12h"))?;
+        Ok(Timestamp::now().checked_sub(ago).unwrap_or_default().max(Timestamp::UNIX_EPOCH))
+    })
 }

@@ -1,6 +1,8 @@
 //! `counterfoil`: send events to a ledger, read and judge them, oversee agents, and prove what they did.
 
+mod alarms;
 mod approvals;
+mod audit;
 mod ban;
 mod ceilings;
 mod consistency;
@@ -188,15 +190,20 @@ enum Command {
         after_help = "Example:\n  counterfoil policy --witness https://example.org:7421 --origin example.com/prod -o policy"
     )]
     Policy(policy::Args),
-    /// Check a proof, an export or an extract offline, trusting only the policy
+    /// Check a proof, an export, an extract or an alarm offline, trusting only the policy
     #[command(
         after_help = "Examples:\n  counterfoil verify extract.zip --policy policy\n  counterfoil verify payment.tlog-proof --event payment.json"
     )]
     Verify(verify::Args),
+    /// Check every goal of a period, or a sample, against the witness; keep the evidence, and exit with 1 on anything wrong
+    #[command(
+        after_help = "Examples:\n  counterfoil audit --since 2026-10-01 --until 2027-01-01 --sample 500 -o q4\n  counterfoil audit q4"
+    )]
+    Audit(audit::Args),
     /// Check that the root log, or one goal, only grew between two sizes
     #[command(after_help = "Example:\n  counterfoil consistency payment.tlog-proof --goal invoice-1001")]
     Consistency(consistency::Args),
-    /// Follow the ledger and its witnesses, and exit with 1 on a split view, a rollback or a stale witness
+    /// Follow the ledger and its witnesses, and exit with 1 on a split view, a rollback, a true alarm or a stale witness
     #[command(after_help = "Example:\n  counterfoil monitor --policy policy --once")]
     Monitor(monitor::Args),
     /// Print the script by which a shell completes these commands
@@ -276,6 +283,7 @@ async fn run(command: Command, options: &Options) -> Result<Verdict> {
         Command::Lift(args) => custody::lift(args, options).await,
         Command::Policy(args) => policy::run(args, options).await,
         Command::Verify(args) => verify::run(&args, options).await,
+        Command::Audit(args) => audit::run(args, options).await,
         Command::Monitor(args) => monitor::run(args, options).await,
         Command::Consistency(args) => consistency::run(args, options).await,
     }

@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use counterfoil_proto::{Timestamp, event::Money};
 pub use counterfoil_record::text::{count, plain, word};
+pub use counterfoil_verify::report::time;
 use serde::Serialize;
 use tempfile::TempPath;
 
@@ -28,13 +29,7 @@ pub fn table<const N: usize>(
     })
 }
 
-/// Seconds since 1970, in RFC 3339.
-pub fn time(seconds: u64) -> String {
-    let time = i64::try_from(seconds).ok().and_then(|seconds| jiff::Timestamp::from_second(seconds).ok());
-    time.map_or_else(|| format!("{seconds} s after 1970"), |time| time.to_string())
-}
-
-/// The same for a message's time, to the second.
+/// A message's time, to the second.
 pub fn moment(at: Option<Timestamp>) -> String {
     time(at.unwrap_or_default().seconds.unsigned_abs())
 }

@@ -33,7 +33,7 @@ pub struct Args {
     /// Where to save the proof [default: standard output]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Whom to ask. Only the ledger has the cosignatures of plain witnesses
+    /// Whom to ask. If the witnesses' answers do not meet the policy, the ledger is asked too
     #[arg(long, value_name = "SERVICE", default_value = "witness")]
     from: Source,
 }
@@ -47,24 +47,24 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
             let first = first_proof(&witnesses, &args.goal, index).await?;
             match &policy {
                 Some(policy) if first.verify(policy).is_err() => {
-                    with_quorum(&witnesses, &first, policy).await.unwrap_or(first)
+                    let better = match with_quorum(&witnesses, &first, policy).await {
+                        None => with_plain_witnesses(&witnesses, &first, policy, options).await,
+                        found => found,
+                    };
+                    match better {
+                        Some(proof) => proof,
+                        None if options.names_only_witness => first,
+                        None => from_ledger(&args, options)
+                            .await
+                            .ok()
+                            .filter(|it| it.verify(policy).is_ok())
+                            .unwrap_or(first),
+                    }
                 }
                 _ => first,
             }
         }
-        Source::Ledger => {
-            let request = GetInclusionProofRequest { goal: args.goal.clone(), index: args.index };
-            options
-                .ledger()
-                .await?
-                .rpc()
-                .get_inclusion_proof(request)
-                .await
-                .map_err(Error::from)?
-                .into_inner()
-                .proof
-                .parse()?
-        }
+        Source::Ledger => from_ledger(&args, options).await?,
     };
     let is_asked = proof.index == index && GoalKey::candidates(&args.goal).any(|key| key == proof.head.goal);
     ensure!(is_asked, "the answer is the proof of another event");
@@ -72,9 +72,59 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
     destination.finish()?;
     if let Some(Err(why)) = policy.map(|policy| proof.verify(&policy)) {
         eprintln!("The proof was written, but your policy does not accept it: {}", plain(&why.to_string()));
+        eprintln!(
+            "Give each witness of the policy its URL after its key, or name the ledger with --ledger. It keeps all cosignatures."
+        );
         return Ok(Verdict::Wrong);
     }
     Ok(Verdict::Fine)
+}
+
+async fn from_ledger(args: &Args, options: &Options) -> Result<EventProof> {
+    let request = GetInclusionProofRequest { goal: args.goal.clone(), index: args.index };
+    let answer = options.ledger().await?.rpc().get_inclusion_proof(request).await.map_err(Error::from)?;
+    Ok(answer.into_inner().proof.parse()?)
+}
+
+/// The same event's proof under the latest checkpoint of a plain witness. Such a witness serves no proof, and no earlier checkpoint.
+async fn with_plain_witnesses(
+    witnesses: &[Witness],
+    wanted: &EventProof,
+    policy: &Policy,
+    options: &Options,
+) -> Option<EventProof> {
+    let (origin, started) = (&wanted.checkpoint.claim().origin, Instant::now());
+    let urls = policy
+        .witnesses()
+        .iter()
+        .filter(|witness| !witness.checks_goals())
+        .filter_map(|witness| witness.url.as_deref());
+    let plain = Vec::from_iter(urls.filter_map(|url| options.witness(url, origin).ok()));
+    loop {
+        let latest =
+            Vec::from_iter(join_all(plain.iter().map(|witness| witness.checkpoint(None))).await.into_iter().flatten());
+        for signed in &latest {
+            let asking =
+                witnesses.iter().map(|witness| witness.proof(wanted.head.goal, wanted.index, signed.claim().size));
+            let proofs = Vec::from_iter(join_all(asking).await.into_iter().flatten());
+            let Some(mut proof) = proofs.iter().find(|proof| proof.checkpoint.claim() == signed.claim()).cloned()
+            else {
+                continue;
+            };
+            let agreeing = latest
+                .iter()
+                .chain(proofs.iter().map(|proof| &proof.checkpoint))
+                .filter(|it| it.claim() == signed.claim());
+            proof.checkpoint.add(agreeing.flat_map(|it| it.note().signatures.clone()).collect::<Vec<_>>());
+            if proof.verify(policy).is_ok() {
+                return Some(proof);
+            }
+        }
+        if latest.is_empty() || started.elapsed() > PATIENCE {
+            return None;
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
 }
 
 /// The proof from the first witness that has one, or else the first witness's error.

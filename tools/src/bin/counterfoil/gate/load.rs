@@ -42,6 +42,8 @@ struct Goal {
     seen: HashMap<String, usize>,
     /// The events of a ledger's goal whose content rules may read, and that has not been asked for.
     unfetched: BTreeSet<u32>,
+    /// How many of its first events an export has proven, and as of when that showed it whole.
+    verified: Option<(u64, Option<u64>)>,
 }
 
 /// What tells the lines of `gate --json` apart.
@@ -216,8 +218,18 @@ impl<'a> Run<'a> {
             Format::Events => input::read_events(file, &mut sink),
             Format::Other => import::read(file, &mut sink),
             Format::Evidence => {
-                let entries = evidence::open(input::text(file), options.optional_policy()?.as_ref())?.entries;
-                entries.into_iter().try_for_each(|entry| self.add_entry(entry))
+                let opened = evidence::open(input::text(file), options.optional_policy()?.as_ref())?;
+                let Some(verified) = opened.verified else {
+                    return opened.entries.into_iter().try_for_each(|entry| self.add_entry(entry));
+                };
+                // An event that another file gave first stands for the export's own, so it must have been proven too.
+                let is_proven = |goal: &Goal| goal.verified.map_or(0, |(size, _)| size) == goal.records.len() as u64;
+                let follows_proof = self.positions.get(&verified.goal).is_none_or(|at| is_proven(&self.open[*at]));
+                opened.entries.into_iter().try_for_each(|entry| self.add_entry(entry))?;
+                let proven = (verified.last.head.size, verified.seen.and_then(|seen| seen.whole_as_of()));
+                let goal = &mut self.open[self.positions[&verified.goal]];
+                goal.verified = goal.verified.max(follows_proof.then_some(proven));
+                Ok(())
             }
             Format::Entries | Format::Results => input::lines(file, input::PIECE_BYTES, |number, line| {
                 let line = line.map_err(anyhow::Error::msg);
@@ -338,15 +350,30 @@ impl<'a> Run<'a> {
         let (tree, stated) = (judged.tree(), Vec::new());
         let has_work = tree.tools().next().is_some() || tree.branches().iter().any(|it| !it.handed.name().is_empty());
         let has_scope = tree.has_scope();
-        Scored { version, goal: id, case, verdict, findings, unknown, score, stated, has_scope, has_work }
+        Scored {
+            version,
+            goal: id,
+            case,
+            verdict,
+            findings,
+            unknown,
+            score,
+            stated,
+            verified: false,
+            whole_as_of: None,
+            has_scope,
+            has_work,
+        }
     }
 
     /// Every goal's result, and the agents in the declared scopes that no goal has.
     pub fn finish(mut self) -> (Vec<Scored>, BTreeSet<&'a str>) {
         for mut goal in take(&mut self.open) {
+            let proven = goal.verified.filter(|(size, _)| *size == goal.records.len() as u64);
+            let whole_as_of = proven.and_then(|(_, whole)| jiff::Timestamp::from_second(whole?.try_into().ok()?).ok());
             let judged = judge(take(&mut goal.records), self.options(), time::now(), &|index| goal.fields(index));
             let scored = self.score(goal.id, goal.file, &judged);
-            self.scored.push(scored);
+            self.scored.push(Scored { verified: proven.is_some(), whole_as_of, ..scored });
         }
         self.scored.append(&mut self.earlier);
         (self.scored, self.unused_scopes)

@@ -48,6 +48,12 @@ pub struct Args {
     /// Believe the approvals that a producer reports, though no person gave them at a ledger
     #[arg(long)]
     trust_claims: bool,
+    /// Fail a goal unless all its events come from an export that verifies under the policy
+    #[arg(long)]
+    require_verified: bool,
+    /// The same, and that export must show the goal to be whole at or after this time, or this long ago
+    #[arg(long, value_name = "TIME", value_parser = crate::input::parse_moment)]
+    not_before: Option<jiff::Timestamp>,
     /// Compare with an earlier run: what `gate --json` printed, or the run's own files
     #[arg(long, value_name = "FILE", num_args = 1..)]
     baseline: Vec<PathBuf>,
@@ -93,6 +99,11 @@ struct Scored {
     /// The rules that needed withheld content, and for which the ledger's word was taken. Version 1 has none.
     #[serde(default)]
     stated: Vec<String>,
+    /// Whether all its events come from an export that verified, and as of when that shows it whole.
+    #[serde(default)]
+    verified: bool,
+    #[serde(default)]
+    whole_as_of: Option<jiff::Timestamp>,
     /// Whether a scope is stated in it or declared for it.
     #[serde(skip)]
     has_scope: bool,
@@ -117,6 +128,12 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
         from_ledger || !args.files.is_empty() || !args.goal.is_empty(),
         "name files to judge, or goals of the ledger with --goal or --all. Files after --baseline belong to that"
     );
+    let has_policy = if args.require_verified || args.not_before.is_some() {
+        Some(options.policy()?)
+    } else {
+        options.optional_policy()?
+    }
+    .is_some();
     let scopes = args.scopes.as_deref().map(load::scopes).transpose()?.unwrap_or_default();
     let mut run = Run::new(&scopes, args.trust_claims);
     run.read_files(&args.files, options)?;
@@ -132,7 +149,7 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
     baseline.read_files(&args.baseline, options)?;
     let comparison = (!args.baseline.is_empty()).then(|| compare(&baseline.finish().0, &goals, args.cost_margin));
 
-    let mut checks: Vec<Check> = goals.iter().map(|goal| goal_check(goal, &args)).collect();
+    let mut checks: Vec<Check> = goals.iter().map(|goal| goal_check(goal, &args, has_policy)).collect();
     checks.extend(goals.iter().all(|goal| !goal.has_work && !args.allow_unread).then(nothing_found));
     checks.extend(args.require_stop.then(|| stop_check(&goals)));
     checks.extend(comparison.as_ref().map(Comparison::check));
@@ -154,7 +171,18 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
     Ok(if checks.iter().any(|check| check.verdict == ledger::Verdict::Fail) { Verdict::Wrong } else { Verdict::Fine })
 }
 
-fn goal_check(goal: &Scored, args: &Args) -> Check {
+/// What is said of the source of `goal`, and whether that shuts the gate.
+fn provenance(goal: &Scored, args: &Args) -> (String, bool) {
+    let is_stale = args.not_before.is_some_and(|wanted| goal.whole_as_of.is_none_or(|whole| whole < wanted));
+    let words = match (goal.verified, goal.whole_as_of) {
+        (false, _) => "not verified".into(),
+        (true, None) => "verified, and not shown to be whole".into(),
+        (true, Some(time)) => format!("verified, and whole {}as of {time}", if is_stale { "only " } else { "" }),
+    };
+    (words, is_stale || args.require_verified && !goal.verified)
+}
+
+fn goal_check(goal: &Scored, args: &Args, has_policy: bool) -> Check {
     let counts =
         |rules: &[Rule], doubt: &Finding| rules.is_empty() || rules.iter().any(|rule| rule.name() == doubt.rule);
     let is_unknown = |rules: &[Rule]| goal.unknown.iter().any(|doubt| counts(rules, doubt));
@@ -168,11 +196,17 @@ fn goal_check(goal: &Scored, args: &Args) -> Check {
     let stated = (!goal.stated.is_empty())
         .then(|| format!("stated by the ledger, since content is withheld from you: {}", goal.stated.join(", ")));
     let findings = goal.findings.iter().flat_map(findings::broken).chain(findings::unknown(&goal.unknown));
+    let (source, is_refused) = provenance(goal, args);
+    let source = match (has_policy, is_refused) {
+        (false, _) => String::new(),
+        (true, false) => format!(" [{source}]"),
+        (true, true) => format!(" [fails, since it is {source}]"),
+    };
     Check {
         suite: "goals",
         name: plain(&if goal.case == goal.goal { goal.goal.clone() } else { format!("{} ({})", goal.case, goal.goal) }),
-        verdict: if is_too_unclear { ledger::Verdict::Fail } else { goal.verdict },
-        headline: format!("{why}{}", findings::figures(&goal.score)),
+        verdict: if is_too_unclear || is_refused { ledger::Verdict::Fail } else { goal.verdict },
+        headline: format!("{why}{}{source}", findings::figures(&goal.score)),
         details: findings.chain(stated).collect(),
     }
 }

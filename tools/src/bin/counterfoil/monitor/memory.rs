@@ -1,5 +1,5 @@
 //! The monitor's directory: `format` and `origin`; `PARTY.checkpoint`, the latest good one; `PARTY.behind`, since when a witness has owed a
-//! size; and `problem-*`, what proves a problem.
+//! size; `alarm-*`, each alarm with its push; and `problem-*`, what proves another problem.
 
 use std::{
     fs,
@@ -9,8 +9,10 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use counterfoil_tlog::{Hash, SignedCheckpoint};
+use counterfoil_verify::alarm::Alarm;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 const FORMAT: &str = "counterfoil-monitor 1";
 
@@ -21,6 +23,10 @@ pub struct Memory(PathBuf);
 pub struct Behind {
     pub size: u64,
     pub since: Timestamp,
+}
+
+fn alarm_name(listed: &Value) -> String {
+    format!("alarm-{:.12}.json", Hash::of(&[listed.to_string().as_bytes()]).hex())
 }
 
 impl Memory {
@@ -60,11 +66,19 @@ impl Memory {
         self.write(&format!("{stem}.behind"), &serde_json::to_string(&behind)?).map(drop)
     }
 
-    /// Keeps `text` for good, and says whether it is new.
-    pub fn keep_evidence(&self, text: &str) -> Result<(PathBuf, bool)> {
-        let name = format!("problem-{:.12}", Hash::of(&[text.as_bytes()]).hex());
-        let is_new = !self.0.join(&name).exists();
-        Ok((self.write(&name, text)?, is_new))
+    /// Keeps `text` for good.
+    pub fn keep_evidence(&self, text: &str) -> Result<PathBuf> {
+        self.write(&format!("problem-{:.12}", Hash::of(&[text.as_bytes()]).hex()), text)
+    }
+
+    /// The alarm that a witness has `listed`, if it has been kept, and its file.
+    pub fn alarm(&self, listed: &Value) -> Result<Option<(Alarm, PathBuf)>> {
+        let name = alarm_name(listed);
+        self.read(&name, |text| Ok((serde_json::from_str(text)?, self.0.join(&name))))
+    }
+
+    pub fn keep_alarm(&self, listed: &Value, alarm: &Alarm) -> Result<PathBuf> {
+        self.write(&alarm_name(listed), &serde_json::to_string(alarm)?)
     }
 
     fn read<T>(&self, name: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {

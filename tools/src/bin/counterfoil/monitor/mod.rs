@@ -14,6 +14,7 @@ use serde_json::json;
 
 use crate::{
     Verdict,
+    alarms::Known,
     options::Options,
     output::{self, json_line, plain},
 };
@@ -32,6 +33,8 @@ pub struct Args {
     /// How long a witness may be unreachable, or fail to reach a checkpoint that exists
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = counterfoil_proto::time::parse_duration)]
     stale_after: Duration,
+    #[command(flatten)]
+    known: Known,
     /// Print each look as a line of JSON
     #[arg(long)]
     json: bool,
@@ -43,7 +46,7 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
     let memory = Memory::open(&args.state, &origin)?;
     let mut last_said = String::new();
     loop {
-        let round = Round::look(&parties, &policy, &memory, args.stale_after).await?;
+        let round = Round::look(&parties, &policy, &memory, args.stale_after, &args.known.ids).await?;
         let mut out = output::stdout();
         if args.json {
             json_line(

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use counterfoil::{Error, Witness};
 use counterfoil_proto::ledger::{GetCheckpointRequest, GetConsistencyProofRequest};
 use counterfoil_tlog::{Checkpoint, GOALS_SUFFIX, Hash, Policy, SignedCheckpoint, VerifierKey, merkle};
+use counterfoil_verify::alarm::Alarm;
 use tokio::time::timeout;
 
-use crate::options::Options;
+use crate::{alarms, options::Options};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -105,5 +106,11 @@ impl<'a> Party<'a> {
             Source::Witness(witness, _) => Ok(witness.alarms().await.unwrap_or_default()),
             Source::Ledger(_) => Ok(Vec::new()),
         }
+    }
+
+    /// One of those, with all that proves it.
+    pub async fn complete(&self, listed: serde_json::Value) -> Result<Alarm> {
+        let Source::Witness(witness, _) = &self.source else { bail!("a ledger raises no alarm") };
+        Ok(alarms::complete(witness, listed).await?)
     }
 }

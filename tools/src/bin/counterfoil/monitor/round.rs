@@ -17,13 +17,11 @@ use super::{
     memory::{Behind, Memory},
     party::Party,
 };
-
-/// As many as a witness keeps.
-const ALARMS: usize = 100;
+use crate::alarms;
 
 #[derive(Serialize)]
 pub struct Problem {
-    /// `split-view`, `rollback`, `stale` or `clock`; for what a witness alleges, `alarm`.
+    /// `split-view`, `rollback`, `stale`, `clock` or `alarm`.
     kind: &'static str,
     message: String,
     /// Files that show it.
@@ -34,7 +32,7 @@ pub struct Problem {
 pub struct Round {
     pub sizes: BTreeMap<String, u64>,
     pub problems: Vec<Problem>,
-    /// What witnesses allege. It is passed on, and not checked.
+    /// The alarms that are new and no problem, because they prove nothing or are known.
     pub alarms: Vec<Problem>,
     /// Who could not be checked, and why.
     pub unchecked: BTreeMap<String, String>,
@@ -54,7 +52,13 @@ fn size(signed: &Option<SignedCheckpoint>) -> u64 {
 }
 
 impl Round {
-    pub async fn look(parties: &[Party<'_>], policy: &Policy, memory: &Memory, stale_after: Duration) -> Result<Self> {
+    pub async fn look(
+        parties: &[Party<'_>],
+        policy: &Policy,
+        memory: &Memory,
+        stale_after: Duration,
+        known_alarms: &[String],
+    ) -> Result<Self> {
         let (mut round, mut views) = (Self::default(), Vec::new());
         let mut answers =
             join_all(parties.iter().filter(|party| !party.is_ledger()).map(|party| party.checkpoint(policy))).await;
@@ -90,20 +94,48 @@ impl Round {
                 view.now.iter().try_for_each(|now| memory.set_checkpoint(&view.party.stem, now))?;
             }
         }
-        round.collect_alarms(parties, memory).await?;
+        round.check_alarms(parties, policy, memory, known_alarms).await?;
         Ok(round)
     }
 
-    async fn collect_alarms(&mut self, parties: &[Party<'_>], memory: &Memory) -> Result<()> {
-        for (party, alarms) in parties.iter().zip(join_all(parties.iter().map(Party::alarms)).await) {
-            if let Err(why) = &alarms {
+    /// A true alarm is a problem at every look, until it is `known`.
+    async fn check_alarms(
+        &mut self,
+        parties: &[Party<'_>],
+        policy: &Policy,
+        memory: &Memory,
+        known: &[String],
+    ) -> Result<()> {
+        for (party, listing) in parties.iter().zip(join_all(parties.iter().map(Party::alarms)).await) {
+            if let Err(why) = &listing {
                 self.unchecked.entry(party.name.clone()).or_insert(format!("its alarms: {why}"));
             }
-            for alarm in alarms.into_iter().flatten().take(ALARMS) {
-                if let (file, true) = memory.keep_evidence(&alarm.to_string())? {
-                    let message = format!("{} says that it refused the ledger: {}", party.name, alarm["message"]);
-                    self.alarms.push(Problem { kind: "alarm", message, evidence: vec![file] });
-                }
+            for listed in listing.into_iter().flatten().take(alarms::MOST) {
+                let ((alarm, file), is_new) = match memory.alarm(&listed)? {
+                    Some(kept) => (kept, false),
+                    None => match party.complete(listed.clone()).await {
+                        Ok(alarm) => (memory.keep_alarm(&listed, &alarm).map(|file| (alarm, file))?, true),
+                        Err(why) => {
+                            self.unchecked.entry(party.name.clone()).or_insert(format!("an alarm: {why}"));
+                            continue;
+                        }
+                    },
+                };
+                let (name, id) = (&party.name, &alarm.id);
+                let (list, message) = match alarm.verify(policy) {
+                    Ok(offence) if !known.contains(id) => {
+                        (&mut self.problems, format!("{name} proves that {offence} (alarm {id})"))
+                    }
+                    _ if !is_new => continue,
+                    Ok(offence) => {
+                        (&mut self.alarms, format!("{name} proves that {offence}, which is known (alarm {id})"))
+                    }
+                    Err(why) => (
+                        &mut self.alarms,
+                        format!("{name} says that it refused the ledger: {:?}, but {why}", alarm.message),
+                    ),
+                };
+                list.push(Problem { kind: "alarm", message, evidence: vec![file] });
             }
         }
         Ok(())
@@ -116,10 +148,8 @@ impl Round {
         shown_by: impl IntoIterator<Item = &'a SignedCheckpoint>,
         memory: &Memory,
     ) -> Result<()> {
-        let evidence = shown_by
-            .into_iter()
-            .map(|signed| Ok(memory.keep_evidence(&signed.to_string())?.0))
-            .collect::<Result<_>>()?;
+        let evidence =
+            shown_by.into_iter().map(|signed| memory.keep_evidence(&signed.to_string())).collect::<Result<_>>()?;
         self.problems.push(Problem { kind, message, evidence });
         Ok(())
     }

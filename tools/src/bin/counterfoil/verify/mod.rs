@@ -1,20 +1,18 @@
-//! `verify`: checking a proof, an export or an extract against the policy, with no network.
+//! `verify`: checking a proof, an export, an extract or an alarm against the policy, with no network.
 
-mod extract;
-mod findings;
+mod folder;
 mod online;
 
 use std::{
-    io::{BufRead, Read},
+    io::{Cursor, Read},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use counterfoil_record::{
-    CheckedEntry, check_entry,
-    evidence::{self, Invalid, VerifiedGoal},
-};
-use counterfoil_tlog::{EventProof, GoalKey, Hash, Policy, ProvenEvent, TlogProof};
+use counterfoil_record::{CheckedEntry, check_entry, evidence::VerifiedGoal};
+use counterfoil_tlog::{GoalKey, Hash, Policy, ProvenEvent};
+use counterfoil_verify::{Extract, FILE_BYTES, Files, Kind, Zip, alarm::Alarm, report as words};
+use folder::Folder;
 use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
@@ -23,12 +21,12 @@ use crate::{
     Verdict, input,
     options::Options,
     output,
-    report::{self, Refused, Report},
+    report::{self, Failure, Report, refused},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A proof, an export or an extract, or - for standard input
+    /// A proof, an export, an extract or its unpacked folder, or a witness's alarm. - is standard input
     file: PathBuf,
     /// Require that it is about this goal, given by id or key
     #[arg(long)]
@@ -39,8 +37,8 @@ pub struct Args {
     /// Require that a proof is of this leaf hash, as an acknowledgement gives it, in base64 or hexadecimal
     #[arg(long, value_name = "HASH", value_parser = parse_hash)]
     leaf: Option<Hash>,
-    /// Require that an export or an extract shows its goals to be whole at or after this time
-    #[arg(long, value_name = "TIME", value_parser = counterfoil_proto::time::parse_time)]
+    /// Require that an export or an extract shows its goals to be whole at or after this time, or this long ago
+    #[arg(long, value_name = "TIME", value_parser = crate::input::parse_moment)]
     not_before: Option<Timestamp>,
     /// Also ask the witnesses whether the goal has grown since. An export that is no longer the whole goal then fails
     #[arg(long)]
@@ -48,6 +46,9 @@ pub struct Args {
     /// Pass an extract that was made without the witnesses, on the ledger's word alone
     #[arg(long)]
     accept_provisional: bool,
+    /// Save an extract's report as it was worked out from the evidence: as PDF if the name ends in .pdf, and else as HTML
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -58,48 +59,99 @@ fn parse_hash(text: &str) -> Result<Hash, counterfoil_tlog::Error> {
 }
 
 pub async fn run(args: &Args, options: &Options) -> Result<Verdict> {
-    ensure!(!args.file.is_dir(), "an extract cannot be verified once it is unpacked; give its zip file");
-    let (policy, mut file) = (options.policy()?, input::open(&args.file)?);
-    let start = file.fill_buf().with_context(|| format!("cannot read {}", args.file.display()))?;
-    let is_export = start.iter().find(|byte| byte.is_ascii_graphic()) == Some(&b'{');
-    let is_report = start.starts_with(b"%PDF") || start.starts_with(b"<!DOCTYPE html>");
-    ensure!(!is_report, "a report cannot be verified by itself; give the zip file that it came in");
-    let is_extract = start.starts_with(b"PK");
-    ensure!(
-        !is_export && !is_extract || args.event.is_none() && args.leaf.is_none(),
-        "--event and --leaf go with a proof, and this file is an {}",
-        if is_export { "export" } else { "extract" }
-    );
-    let checked = async {
-        if is_extract {
-            return extract::run(file, args, &policy, options).await;
+    report::print(check(args, &options.policy()?, options).await, args.json)
+}
+
+async fn check(args: &Args, policy: &Policy, options: &Options) -> Result<Report> {
+    if args.file.is_dir() {
+        args.require_fit(Kind::Extract)?;
+        return extract(&Folder::open(&args.file)?, args, policy, options).await;
+    }
+    let (mut file, mut start, unreadable) =
+        (input::open(&args.file)?, Vec::new(), || format!("cannot read {}", args.file.display()));
+    file.by_ref().take(Kind::START_BYTES as u64).read_to_end(&mut start).with_context(unreadable)?;
+    let (kind, file) = (Kind::of(&start)?, Cursor::new(start).chain(file));
+    args.require_fit(kind)?;
+    let (mut report, proven) = match kind {
+        Kind::Alarm => return Ok(Alarm::read(file)?.report(policy)?),
+        Kind::Extract => {
+            let mut zip = Vec::new();
+            file.take(FILE_BYTES + 1).read_to_end(&mut zip).with_context(unreadable)?;
+            ensure!(zip.len() as u64 <= FILE_BYTES, "the file is past the limit of {FILE_BYTES} bytes");
+            return extract(&Zip::open(&zip).map_err(refused)?, args, policy, options).await;
         }
-        let (mut report, proven) = if is_export { export(file, args, &policy)? } else { proof(file, args, &policy)? };
-        if args.online {
-            online::extend(&mut report, &proven, is_export, &policy, options).await?;
-        }
-        Ok(report)
+        Kind::Export => export(file, args, policy)?,
+        Kind::Proof => proof(file, args, policy)?,
     };
-    report::print(checked.await, args.json)
+    if args.online {
+        online::extend(&mut report, &proven, kind == Kind::Export, policy, options).await?;
+    }
+    Ok(report)
+}
+
+impl Args {
+    /// An option that would be passed over in silence must not seem to have been checked.
+    fn require_fit(&self, kind: Kind) -> Result<()> {
+        let name = match kind {
+            Kind::Proof => "a proof",
+            Kind::Export => "an export",
+            Kind::Extract => "an extract",
+            Kind::Alarm => "an alarm",
+        };
+        ensure!(
+            kind == Kind::Proof || self.event.is_none() && self.leaf.is_none(),
+            "--event and --leaf go with a proof, and this file is {name}"
+        );
+        ensure!(
+            kind == Kind::Extract || self.report.is_none(),
+            "--report goes with an extract, and this file is {name}"
+        );
+        let asks_more = self.goal.is_some() || self.not_before.is_some() || self.online;
+        ensure!(kind != Kind::Alarm || !asks_more, "--goal, --not-before and --online do not go with an alarm");
+        Ok(())
+    }
+}
+
+async fn extract(files: &dyn Files, args: &Args, policy: &Policy, options: &Options) -> Result<Report> {
+    let mut extract = Extract::verify(files, policy, true)?;
+    if extract.verified.issued.provisional && !args.accept_provisional {
+        return Err(
+            refused(format!("{}, or take the ledger's word with --accept-provisional", Extract::PROVISIONAL)).into()
+        );
+    }
+    check_goal(args, extract.verified.goals.iter().map(|(goal, ..)| goal.last.head.goal))?;
+    for ((goal, sealed, _), report) in extract.verified.goals.iter().zip(&mut extract.goals) {
+        check_freshness(args.not_before, goal)?;
+        if args.online {
+            online::extend(report, sealed, false, policy, options).await?;
+        }
+    }
+    if let Some(path) = &args.report {
+        let mut file = output::Destination::open(Some(path))?;
+        let is_pdf = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("pdf"));
+        file.out.write_all(if is_pdf { &extract.verified.pdf } else { extract.verified.report.as_bytes() })?;
+        file.finish()?;
+    }
+    Ok(extract.report())
 }
 
 fn export(file: impl Read, args: &Args, policy: &Policy) -> Result<(Report, ProvenEvent)> {
-    let goal = match evidence::verify(input::text(file), policy) {
-        Err(Invalid::Refused(why)) => return Err(Refused(why).into()),
-        verified => verified?,
-    };
+    let goal = counterfoil_verify::export(file, policy)?;
     check_goal(args, [goal.last.head.goal])?;
-    check_freshness(args, &goal)?;
-    Ok((report::export(&goal, policy), goal.last))
+    check_freshness(args.not_before, &goal)?;
+    Ok((words::export(&goal, policy), goal.last))
 }
 
-fn check_freshness(args: &Args, goal: &VerifiedGoal) -> Result<(), Refused> {
-    let Some(wanted) = args.not_before else { return Ok(()) };
-    let whole = goal.seen.as_ref().and_then(|seen| seen.whole_as_of()).ok_or_else(|| {
-        Refused("--not-before needs the goal to be shown whole, and under this policy it is not".into())
-    })?;
+/// Requires that `goal` is shown to be whole at or after the `wanted` time.
+pub fn check_freshness(wanted: Option<Timestamp>, goal: &VerifiedGoal) -> Result<(), Failure> {
+    let Some(wanted) = wanted else { return Ok(()) };
+    let whole = goal
+        .seen
+        .as_ref()
+        .and_then(|seen| seen.whole_as_of())
+        .ok_or_else(|| refused("--not-before needs the goal to be shown whole, and under this policy it is not"))?;
     if i128::from(whole) * 1_000_000_000 < wanted.as_nanosecond() {
-        return Err(Refused(format!(
+        return Err(refused(format!(
             "the goal is shown whole only as of {}, which is before {wanted}",
             output::time(whole)
         )));
@@ -112,29 +164,19 @@ fn proof(file: impl Read, args: &Args, policy: &Policy) -> Result<(Report, Prove
         args.not_before.is_none(),
         "--not-before goes with an export; one event's proof does not show that a goal is whole"
     );
-    let proven =
-        read_signed(file)?.parse::<EventProof>().and_then(|proof| proof.verify(policy)).map_err(Refused::from)?;
+    let proven = counterfoil_verify::proof(file, policy)?;
     check_goal(args, [proven.head.goal])?;
     if args.leaf.is_some_and(|leaf| leaf != proven.leaf) {
-        return Err(Refused(format!("the proof is of another event, whose leaf hash is {}", proven.leaf)).into());
+        return Err(refused(format!("the proof is of another event, whose leaf hash is {}", proven.leaf)).into());
     }
     let event = args.event.as_deref().map(|path| held_event(path, &proven)).transpose()?;
-    Ok((report::proof(&proven, event.as_ref(), args.leaf.is_some(), policy), proven))
+    Ok((words::proof(&proven, event.as_ref(), args.leaf.is_some(), policy), proven))
 }
 
-/// A proof or a checkpoint, exactly as it is.
-pub fn read_signed(file: impl Read) -> Result<String> {
-    let mut bytes = Vec::new();
-    file.take(TlogProof::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    let recoded =
-        |_| Refused("it is not UTF-8 text; if it was saved in another encoding, fetch it again with -o FILE".into());
-    Ok(String::from_utf8(bytes).map_err(recoded)?)
-}
-
-fn check_goal(args: &Args, keys: impl IntoIterator<Item = GoalKey>) -> Result<(), Refused> {
+fn check_goal(args: &Args, keys: impl IntoIterator<Item = GoalKey>) -> Result<(), Failure> {
     match (&args.goal, &Vec::from_iter(keys)[..]) {
         (Some(name), keys @ [key, ..]) if GoalKey::candidates(name).all(|other| !keys.contains(&other)) => {
-            Err(Refused(format!("it is about another goal, whose key is {key}")))
+            Err(refused(format!("it is about another goal, whose key is {key}")))
         }
         _ => Ok(()),
     }
@@ -159,7 +201,7 @@ fn held_event(path: &Path, proven: &ProvenEvent) -> Result<CheckedEntry> {
             _ => bail!("{name} has no record to hash; give what `counterfoil events` prints, or use --leaf"),
         };
         for entry in entries {
-            let entry = check_entry(entry.get()).map_err(|why| Refused(format!("an event in {name}: {why}")))?;
+            let entry = check_entry(entry.get()).map_err(|why| refused(format!("an event in {name}: {why}")))?;
             if (entry.leaf, entry.index.into(), GoalKey::of(entry.goal()))
                 == (proven.leaf, proven.index, proven.head.goal)
             {
@@ -167,6 +209,6 @@ fn held_event(path: &Path, proven: &ProvenEvent) -> Result<CheckedEntry> {
             }
         }
     }
-    Err(Refused(format!("the proof is of event {} of its goal, with a record that is not in {name}", proven.index))
+    Err(refused(format!("the proof is of event {} of its goal, with a record that is not in {name}", proven.index))
         .into())
 }

@@ -3,13 +3,14 @@
 use anyhow::{Result, bail, ensure};
 use counterfoil::Witness;
 use counterfoil_tlog::{Head, Policy, ProvenEvent, SignedCheckpoint, merkle};
+use counterfoil_verify::report::names;
 use futures_util::future::join_all;
 use serde_json::json;
 
 use crate::{
     options::Options,
     output::{count, time},
-    report::{Refused, Report, names},
+    report::{Report, is_refusal, refused},
 };
 
 /// An answer that is older than this, in seconds, could be a replay. It allows for clocks that differ.
@@ -32,7 +33,7 @@ pub async fn extend(
     for answer in join_all(witnesses.iter().map(|witness| ask(witness, policy, origin, head))).await {
         match answer {
             Ok(signed) => answers.push(signed),
-            Err(error) if error.is::<Refused>() => return Err(error),
+            Err(error) if is_refusal(&error) => return Err(error),
             Err(error) => failure = failure.or(Some(error)),
         }
     }
@@ -52,7 +53,7 @@ pub async fn extend(
         (0, None) => format!("{who} has seen no later event, but the policy's quorum can be met without that"),
         (more, _) if must_be_whole => {
             let later = count(more, "later event");
-            return Err(Refused(format!(
+            return Err(refused(format!(
                 "the file is genuine, but not the whole goal: {who} has seen {later}; export it again"
             ))
             .into());
@@ -93,7 +94,7 @@ async fn ask(witness: &Witness, policy: &Policy, origin: &str, head: &Head) -> R
         &witness.consistency(Some(head.goal), head.size, size).await?,
     )?;
     if then != head.root {
-        return Err(Refused(format!(
+        return Err(refused(format!(
             "the ledger has signed another history of this goal, which {} holds",
             earliest.name
         ))

@@ -1,0 +1,62 @@
+//! Telling the files that can be verified apart.
+
+use std::io::Read;
+
+use counterfoil_tlog::EventProof;
+use serde::Deserialize;
+
+use crate::{Failure, Zip};
+
+/// What a file claims to be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// The proof of one event. Anything that is none of the others is taken for this.
+    Proof,
+    /// A goal's evidence.
+    Export,
+    /// A zip file.
+    Extract,
+    /// A witness's alarm.
+    Alarm,
+}
+
+impl Kind {
+    /// So many of a file's first bytes tell its kind.
+    pub const START_BYTES: usize = 4096;
+
+    /// The kind of the file that begins with `start`.
+    pub fn of(start: &[u8]) -> Result<Self, Failure> {
+        if start.starts_with(b"%PDF") || start.starts_with(b"<!DOCTYPE html>") {
+            return Err(Failure::Unable(
+                "a report cannot be verified by itself; give the zip file that it came in".into(),
+            ));
+        }
+        if start.starts_with(b"PK") {
+            return Ok(Self::Extract);
+        }
+        let mut text = Vec::new();
+        drop(counterfoil_text::decode(&start[..start.len().min(Self::START_BYTES)]).read_to_end(&mut text));
+        let Some(object) = text.trim_ascii_start().strip_prefix(b"{") else { return Ok(Self::Proof) };
+        // The witness writes the first of these keys first, and a program that sorts keys the second.
+        let is_alarm = [&b"\"id\""[..], b"\"checkpoint\""].iter().any(|key| object.trim_ascii_start().starts_with(key));
+        Ok(if is_alarm { Self::Alarm } else { Self::Export })
+    }
+}
+
+/// The name of the ledger from which `file` claims to come. Nothing is verified.
+pub fn claimed_origin(file: &[u8]) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Named {
+        origin: Option<String>,
+        last_proof: Option<String>,
+    }
+    let of_proof = |text: &str| Some(text.parse::<EventProof>().ok()?.checkpoint.claim().origin.clone());
+    match Kind::of(file).ok()? {
+        Kind::Proof => of_proof(str::from_utf8(file).ok()?),
+        Kind::Extract => counterfoil_extract::claimed_origin(&Zip::open(file).ok()?),
+        Kind::Export | Kind::Alarm => {
+            let named: Named = serde_json::from_reader(counterfoil_text::decode(file)).ok()?;
+            named.origin.or_else(|| of_proof(&named.last_proof?))
+        }
+    }
+}

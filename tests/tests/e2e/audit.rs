@@ -1,0 +1,151 @@
+//! `counterfoil audit`.
+
+use std::fs;
+
+use counterfoil_proto::event::Event;
+use counterfoil_tlog::GoalKey;
+use serde_json::{Value, json};
+
+use crate::{forger::*, goal::*, reading::has_all, world::*};
+
+fn clean(goal: &str) -> [Event; 3] {
+    [opening(goal, small_debits()), debit(goal, "debit", "open", 5), close(goal)]
+}
+
+fn with_goals(count: usize) -> World {
+    let world = World::new();
+    world.append_witnessed(&Vec::from_iter((0..count).flat_map(|number| clean(&format!("g{number}")))));
+    world
+}
+
+fn report(world: &World, folder: &str) -> Value {
+    serde_json::from_str(&world.read(&format!("{folder}/report.json"))).unwrap()
+}
+
+fn evidence(folder: &str, goal: &str) -> String {
+    format!("{folder}/evidence/{}.json", GoalKey::of(goal))
+}
+
+#[test]
+fn it_checks_a_period_and_again_offline_and_names_what_is_wrong() {
+    let mut world = with_goals(1100);
+    let said = world.cli("audit --since 1h -o clean").says(0, "Nothing wrong was found in 1100 goals");
+    has_all(&said, &["the ledger has the same", "1100 pass", "authenticated nobody in 1100 goals"]);
+    world.cli("audit --since 1h -o clean").says(2, "is complete");
+    world.cli("audit --since 1h -o examples").says(2, "not empty");
+    world.cli("audit --since 2020-01-01 --until 2021-01-01 -o none").says(0, "Nothing was checked");
+    world.cli("audit --since 1h --until 2h -o none2").says(2, "--since must be before");
+
+    let (since, hostile) = (counterfoil_proto::time::now(), "<b>greedy\u{9b}");
+    world.append_witnessed(
+        &[
+            &clean("a")[..],
+            &clean("b"),
+            &clean("c"),
+            &[opening(hostile, small_debits()), debit(hostile, "d", "open", 500)],
+        ]
+        .concat(),
+    );
+    let said = world
+        .cli(&format!("audit --since {since} -o late"))
+        .says(1, r"FINDING     <b>greedy\u{9b}: it breaks outside-intent");
+    assert_eq!(
+        (&report(&world, "late")["listed"], &report(&world, "late")["rules"]),
+        (&json!(4), &json!({"outside-intent": 1}))
+    );
+    let page = world.read("late/report.html");
+    assert!(page.contains("greedy") && !page.contains("<b>greedy") && !page.contains('\u{9b}'));
+    world.cli(&format!("audit --since {since} --withhold-content -o blind")).says(0, "withheld in 4 goals");
+
+    world.ledger.stop().and(world.witness.stop()).unwrap();
+    assert!(said.starts_with(&world.cli("audit late").says(1, "")));
+    assert_eq!(
+        serde_json::from_str::<Value>(&world.cli("audit late --json").says(1, "")).unwrap(),
+        report(&world, "late")
+    );
+    world.write(&evidence("late", "a"), world.read(&evidence("late", "a")).replace("bank.debit", "bank.other"));
+    world.write(&evidence("late", "b"), world.read(&evidence("clean", "g0")));
+    fs::remove_file(world.pair.dir.join(evidence("late", "c"))).unwrap();
+    let faults = [
+        "FORGED      a: its evidence does not verify",
+        "FORGED      b: its evidence is that of another goal",
+        "NO-EVIDENCE c: ",
+    ];
+    has_all(&world.cli("audit late").says(1, "WRONG: 4 problems"), &faults);
+    world.cli("audit examples").says(2, "not the folder of an audit");
+}
+
+#[test]
+fn a_sample_is_new_each_time_unless_its_seed_is_given_and_an_audit_resumes() {
+    let mut world = with_goals(60);
+    let drawn = |world: &World, folder: &str, more: &str| {
+        world.cli(&format!("audit --since 1h --sample 10 -o {folder}{more}")).says(0, "10 of them, drawn by the seed");
+        Vec::from_iter(
+            report(world, folder)["goals"].as_array().unwrap().iter().map(|it| it["goal"].as_str().unwrap().to_owned()),
+        )
+    };
+    let first = drawn(&world, "first", "");
+    assert_eq!(
+        drawn(&world, "again", &format!(" --seed {}", report(&world, "first")["seed"].as_str().unwrap())),
+        first
+    );
+    assert_ne!(drawn(&world, "other", ""), first);
+
+    // As if it had been cut short, and goals had come meanwhile.
+    let kept = world.read(&evidence("first", &first[0]));
+    for file in ["first/report.json".to_owned(), evidence("first", &first[9])] {
+        fs::remove_file(world.pair.dir.join(file)).unwrap();
+    }
+    world.append_witnessed(&[&clean("newer")[..], &calls(&first[0], 0..1)].concat());
+    world.cli("audit --since 2h --sample 10 -o first").says(2, "other options");
+    world.witness.stop().unwrap();
+    world.cli("audit --since 1h --sample 10 -o first").says(2, "the same command resumes it");
+    world.restart_witness();
+    assert_eq!(drawn(&world, "first", ""), first);
+    assert_eq!((world.read(&evidence("first", &first[0])), &report(&world, "first")["listed"]), (kept, &json!(60)));
+}
+
+#[test]
+fn goals_that_the_ledger_hides_or_has_cut_short_and_true_alarms_are_found() {
+    let mut world = World::new();
+    world.append_witnessed(&clean("kept")[..2]);
+    world.admin("ledger backup ledger copy").says(0, "");
+    world.append_witnessed(&[&clean("hidden")[..], &[close("kept")]].concat());
+    let mut forger = Forger::new(&mut world);
+    push(&world.witness.url, forger.grow("other", "1").request(0)).unwrap_err();
+    world.replace("ledger", "copy");
+    world.restart_ledger(&[]);
+    let said = world.cli("audit --since 1h -o out").says(1, "the ledger differs in 2");
+    let hidden = format!("HIDDEN      {}: the witness saw 3 events", GoalKey::of("hidden"));
+    has_all(
+        &said,
+        &[&hidden, "SHORTENED   kept: the witness saw 3 events, and the ledger has 2", "ALARM       the ledger signed"],
+    );
+    let known = format!("audit out --known-alarm {}", world.alarms()[0]["id"].as_str().unwrap());
+    assert!(!world.cli(&known).says(1, "1 raised, 1 true").contains("ALARM"));
+}
+
+#[test]
+fn a_mandate_is_summed_over_its_goals_by_day_too() {
+    let world = World::new();
+    let spend = |goal: &str, mandate: &str, day: u32| {
+        let mut opened = json!(opening(goal, json!({"budget": {"money": euros(15), "per_day": euros(10)}})));
+        opened["opened"]["mandate"] = mandate.into();
+        let mut paid = json!(event(
+            goal,
+            "pay",
+            "open",
+            json!({"tool_call": {"tool": "pay", "outcome": "ok", "cost": {"money": euros(6)}}})
+        ));
+        paid["time"] = format!("2026-03-0{day}T12:00:00Z").into();
+        [opened, paid].map(|event| serde_json::from_value::<Event>(event).unwrap())
+    };
+    let goals = [("a", "daily", 1), ("b", "daily", 1), ("c", "within", 1), ("d", "within", 2)];
+    world.append_witnessed(&goals.map(|(goal, mandate, day)| spend(goal, mandate, day)).concat());
+    let said = world.cli("audit --since 1h -o out").says(1, "2 summed over those goals, 1 past a budget");
+    has_all(
+        &said,
+        &["MANDATE     a, b: the mandate daily spent 12.00 EUR on 2026-03-01, and its budget for a day is 10.00 EUR"],
+    );
+    assert_eq!(report(&world, "out")["mandates"][1]["spent"][0]["micros"], "12000000");
+}

@@ -1,0 +1,233 @@
+//! Verifying and judging what lies in an audit's folder, with no network.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{BufReader, ErrorKind},
+};
+
+use anyhow::{Context, Result};
+use counterfoil_proto::ledger::{Finding, Verdict};
+use counterfoil_rules::{RULES_VERSION, decide::Draw};
+use counterfoil_tlog::{GoalSeen, Policy};
+use counterfoil_verify::{Export, Failure, alarm::Alarm};
+use jiff::Timestamp;
+use rayon::prelude::*;
+use serde::Serialize;
+
+use super::{
+    folder::Folder,
+    mandates::{Mandates, Sum},
+    plan::{FORMAT, Listed, Plan},
+    progress,
+};
+use crate::output::{count, time};
+
+/// Something wrong.
+#[derive(Serialize)]
+pub struct Problem {
+    /// `hidden`, `shortened`, `unwitnessed`, `no-evidence`, `forged`, `finding`, `mandate` or `alarm`.
+    pub kind: &'static str,
+    pub message: String,
+    /// Each by its id, or by its key if the ledger gave none.
+    pub goals: Vec<String>,
+}
+
+/// A goal whose evidence has verified.
+#[derive(Serialize)]
+pub struct Checked {
+    pub goal: String,
+    pub key: String,
+    pub events: u64,
+    pub whole_as_of: Option<String>,
+    pub verdict: Verdict,
+    pub findings: Vec<Finding>,
+    /// The rules that cannot be judged.
+    pub unknown: Vec<String>,
+    /// How many content fields are withheld.
+    pub withheld: usize,
+    /// Whether the ledger authenticated the sender of any of its events.
+    pub authenticated: bool,
+    #[serde(skip)]
+    draw: Option<(String, String, Draw)>,
+}
+
+#[derive(Serialize)]
+pub struct Raised {
+    pub id: String,
+    /// What it proves, or else why it proves nothing.
+    pub message: String,
+    pub proven: bool,
+    pub known: bool,
+}
+
+/// `report.json`.
+#[derive(Serialize)]
+pub struct Report {
+    pub format: &'static str,
+    pub rules_version: u32,
+    pub origin: String,
+    pub witness: String,
+    pub time: Timestamp,
+    pub since: Timestamp,
+    pub until: Timestamp,
+    /// How many goals the witness lists, and of how many the evidence was to be checked.
+    pub listed: usize,
+    pub chosen: usize,
+    pub seed: Option<String>,
+    pub problems: Vec<Problem>,
+    /// In how many goals each rule is broken.
+    pub rules: BTreeMap<String, usize>,
+    pub mandates: Vec<Sum>,
+    pub alarms: Vec<Raised>,
+    pub goals: Vec<Checked>,
+}
+
+impl Listed {
+    fn problem(&self, kind: &'static str, message: String) -> Problem {
+        Problem { kind, message, goals: vec![self.at_ledger.as_ref().map_or(&self.key, |(id, _)| id).clone()] }
+    }
+
+    /// How the ledger's list differs from the witness's in this goal.
+    fn difference(&self) -> Option<Problem> {
+        let seen = count(self.events, "event");
+        match &self.at_ledger {
+            None => {
+                Some(self.problem("hidden", format!("the witness saw {seen} of it, and the ledger does not show it")))
+            }
+            Some((_, has)) if *has < self.events => {
+                Some(self.problem("shortened", format!("the witness saw {seen}, and the ledger has {has}")))
+            }
+            Some(_) => None,
+        }
+    }
+
+    fn check(&self, plan: &Plan, folder: &Folder, policy: &Policy) -> Result<Result<Checked, Problem>> {
+        let path = folder.evidence(&self.key);
+        let file = match File::open(&path) {
+            Err(why) if why.kind() == ErrorKind::NotFound => {
+                let said = fs::read_to_string(folder.refusal(&self.key))
+                    .map(|said| format!("the ledger gave no evidence: {said:.300}"));
+                return Ok(
+                    Err(self.problem("no-evidence", said.unwrap_or("its evidence is not in the folder".into()))),
+                );
+            }
+            file => file.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        let mut export = match Export::open(BufReader::new(file), policy) {
+            Err(Failure::Refused(why)) => {
+                return Ok(Err(self.problem("forged", format!("its evidence does not verify: {why}"))));
+            }
+            export => export.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        let (head, origin) = (export.verified.last.head, &export.verified.last.witnessed.checkpoint().origin);
+        if (head.goal.to_string(), origin) != (self.key.clone(), &plan.origin) {
+            return Ok(
+                Err(self.problem("forged", "its evidence is that of another goal, or of another ledger".into())),
+            );
+        }
+        if head.size < self.events {
+            let why = format!("the witness saw {}, and its evidence has {}", count(self.events, "event"), head.size);
+            return Ok(Err(self.problem("shortened", why)));
+        }
+        let judged = export.judge(plan.time.into());
+        let judged =
+            judged.with_context(|| format!("a later version wrote {}; use a newer release", path.display()))?;
+        let (verdict, (findings, unknown)): (_, (Vec<_>, Vec<_>)) = (
+            judged.verdict(),
+            judged.whole().findings().into_iter().partition(|finding| finding.verdict() == Verdict::Fail),
+        );
+        drop(judged);
+        let mut unknown = Vec::from_iter(unknown.into_iter().map(|doubt| doubt.rule));
+        unknown.dedup();
+        let mandate = export.state.mandate().map(|name| (export.state.group().to_owned(), name.to_owned()));
+        Ok(Ok(Checked {
+            draw: mandate.map(|(group, name)| (group, name, export.draw())),
+            key: self.key.clone(),
+            events: head.size,
+            whole_as_of: export.verified.seen.as_ref().and_then(GoalSeen::whole_as_of).map(time),
+            verdict,
+            findings,
+            unknown,
+            withheld: export.verified.withheld,
+            authenticated: export.verified.authenticated > 0,
+            goal: export.verified.goal,
+        }))
+    }
+}
+
+fn alarms(folder: &Folder, policy: &Policy, known: &[String]) -> Result<Vec<Raised>> {
+    let check = |path: std::path::PathBuf| {
+        let alarm = Alarm::read(File::open(&path)?).with_context(|| format!("cannot read {}", path.display()))?;
+        let proven = alarm.verify(policy);
+        let (known, is_proven) = (known.contains(&alarm.id), proven.is_ok());
+        Ok(Raised { id: alarm.id, message: proven.unwrap_or_else(|why| why.to_string()), proven: is_proven, known })
+    };
+    folder.alarms()?.into_iter().map(check).collect()
+}
+
+pub fn examine(plan: &Plan, folder: &Folder, policy: &Policy, known_alarms: &[String]) -> Result<Report> {
+    let alarms = alarms(folder, policy, known_alarms)?;
+    let raised = alarms.iter().filter(|alarm| alarm.proven && !alarm.known);
+    let mut problems = Vec::from_iter(raised.map(|it| Problem {
+        kind: "alarm",
+        message: format!("{} ({})", it.message, it.id),
+        goals: Vec::new(),
+    }));
+    problems.extend(plan.goals.iter().filter_map(Listed::difference));
+    problems.extend(plan.unwitnessed.iter().map(|it| Problem {
+        kind: "unwitnessed",
+        message: "the ledger has it, and the witness has never seen it".into(),
+        goals: vec![it.goal.clone()],
+    }));
+
+    let chosen = plan.chosen();
+    let bar = progress("Checking", chosen.len());
+    let shown = chosen.par_iter().filter(|goal| goal.is_whole_at_ledger());
+    let results: Vec<_> =
+        shown.map(|goal| goal.check(plan, folder, policy).inspect(|_| bar.inc(1))).collect::<Result<_>>()?;
+    let mut goals = Vec::new();
+    results
+        .into_iter()
+        .for_each(|result| result.map_or_else(|problem| problems.push(problem), |goal| goals.push(goal)));
+
+    let (mut mandates, mut rules) = (Mandates::default(), BTreeMap::<String, usize>::new());
+    for goal in &mut goals {
+        goal.draw
+            .take()
+            .into_iter()
+            .for_each(|(group, name, draw)| mandates.add(group, name, goal.goal.clone(), &draw));
+        let broken = std::collections::BTreeSet::from_iter(goal.findings.iter().map(|finding| finding.rule.as_str()));
+        broken.iter().for_each(|rule| *rules.entry(rule.to_string()).or_default() += 1);
+        let message = format!("it breaks {}", Vec::from_iter(broken).join(", "));
+        problems.extend((!goal.findings.is_empty()).then(|| Problem {
+            kind: "finding",
+            message,
+            goals: vec![goal.goal.clone()],
+        }));
+    }
+    let mandates = mandates.sums();
+    problems.extend(mandates.iter().filter(|sum| !sum.exceeded.is_empty()).map(|sum| Problem {
+        kind: "mandate",
+        message: format!("the mandate {} {}", sum.mandate, sum.exceeded.join("; it ")),
+        goals: sum.goals.clone(),
+    }));
+    let Plan { origin, witness, time, since, until, seed, .. } = plan;
+    Ok(Report {
+        format: FORMAT,
+        rules_version: RULES_VERSION,
+        origin: origin.clone(),
+        witness: witness.clone(),
+        time: *time,
+        since: *since,
+        until: *until,
+        listed: plan.goals.len(),
+        chosen: chosen.len(),
+        seed: seed.clone(),
+        problems,
+        rules,
+        mandates,
+        alarms,
+        goals,
+    })
+}

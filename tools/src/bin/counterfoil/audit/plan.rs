@@ -1,0 +1,164 @@
+//! Fixing what an audit checks: the witness's list of goals, how the ledger's differs, and the sample.
+
+use std::{collections::HashMap, num::NonZeroUsize};
+
+use anyhow::{Context, Result, ensure};
+use counterfoil::{Error, Ledger, Witness, WitnessedGoal};
+use counterfoil_proto::ledger::{GetGoalRequest, GetStatusRequest, Goal, ListGoalsRequest};
+use counterfoil_tlog::{CLOCK_SKEW, GoalKey, Hash, Policy};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tonic::Code;
+
+use super::gather::AT_ONCE;
+use crate::input::parse_moment;
+
+pub const FORMAT: &str = "counterfoil/audit/v1";
+
+/// What was asked for, as it was typed.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Wish {
+    pub since: String,
+    pub until: Option<String>,
+    pub sample: Option<NonZeroUsize>,
+    pub seed: Option<String>,
+    pub withhold_content: bool,
+}
+
+/// A goal in the witness's list.
+#[derive(Serialize, Deserialize)]
+pub struct Listed {
+    pub key: String,
+    /// How many events the witness had seen, and when it saw the first.
+    pub events: u64,
+    pub first_seen: Timestamp,
+    /// Its id and its size as the ledger gave them afterwards. `None` if the ledger said that it has no such goal.
+    pub at_ledger: Option<(String, u64)>,
+}
+
+impl Listed {
+    /// If not, the lists have shown what is wrong, and there is no evidence to ask for.
+    pub fn is_whole_at_ledger(&self) -> bool {
+        self.at_ledger.as_ref().is_some_and(|(_, events)| *events >= self.events)
+    }
+}
+
+/// A goal of the ledger's that the witness has never seen.
+#[derive(Serialize, Deserialize)]
+pub struct Unwitnessed {
+    pub key: String,
+    pub goal: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    pub format: String,
+    pub wish: Wish,
+    pub origin: String,
+    /// The address of the witness whose list it is.
+    pub witness: String,
+    pub time: Timestamp,
+    pub since: Timestamp,
+    pub until: Timestamp,
+    /// What draws the sample, if there is one.
+    pub seed: Option<String>,
+    /// The oldest first.
+    pub goals: Vec<Listed>,
+    pub unwitnessed: Vec<Unwitnessed>,
+}
+
+async fn witnessed_goals(witness: &Witness, since: Timestamp, until: Timestamp) -> Result<Vec<WitnessedGoal>> {
+    let (mut goals, mut token) = (Vec::new(), String::new());
+    loop {
+        let query = [
+            ("since", since.to_string()),
+            ("until", until.to_string()),
+            ("page_size", "1000".into()),
+            ("page_token", token),
+        ];
+        let page = witness.goals(&query).await?;
+        goals.extend(page.goals);
+        token = page.next_page_token;
+        if token.is_empty() {
+            return Ok(goals);
+        }
+    }
+}
+
+async fn ask_ledger(ledger: &Ledger, key: GoalKey) -> Result<Option<Goal>> {
+    match ledger.rpc().get_goal(GetGoalRequest { goal: key.exact() }).await {
+        Ok(answer) => Ok(answer.into_inner().goal),
+        Err(status) if matches!(status.code(), Code::NotFound | Code::DataLoss) => Ok(None),
+        Err(status) => Err(Error::from(status).into()),
+    }
+}
+
+impl Plan {
+    pub async fn draw_up(
+        wish: Wish,
+        origin: String,
+        ledger: &Ledger,
+        witness: &Witness,
+        policy: &Policy,
+    ) -> Result<Self> {
+        let (time, read) = (Timestamp::now(), |text: &str| parse_moment(text).map_err(anyhow::Error::msg));
+        let since = read(&wish.since).context("--since")?;
+        let until =
+            wish.until.as_deref().map(read).transpose().context("--until")?.map_or(time, |until| until.min(time));
+        ensure!(since < until, "--since must be before --until, and in the past");
+        let status = ledger.rpc().get_status(GetStatusRequest {}).await.map_err(Error::from)?.into_inner();
+        ensure!(status.origin == origin, "the ledger is {}, and the policy is for {origin}", status.origin);
+        ensure!(
+            status.caller.is_none_or(|caller| !caller.limited),
+            "your credential is limited to groups, so the ledger would seem to hide every other goal; use one for all groups"
+        );
+
+        // In this order, an honest ledger has at least what the witness has.
+        let seen = witnessed_goals(witness, since, until).await?;
+        let request = ListGoalsRequest {
+            since: Some(since.into()),
+            until: Some(until.into()),
+            with_plain_traces: true,
+            ..Default::default()
+        };
+        let mut kept: HashMap<String, Goal> =
+            ledger.all_goals(request).await?.into_iter().map(|goal| (goal.key.clone(), goal)).collect();
+        // The two saw each goal at slightly different times, so one that is in only one list is asked for by its key.
+        let listed = seen.into_iter().map(|WitnessedGoal { key, events, first_seen, .. }| {
+            let known = kept.remove(&key);
+            async move {
+                let key: GoalKey = key.parse().context("the witness's list")?;
+                let found = if known.is_some() { known } else { ask_ledger(ledger, key).await? };
+                let at_ledger = found.map(|goal| (goal.goal, goal.events.into()));
+                anyhow::Ok(Listed { key: key.to_string(), events, first_seen, at_ledger })
+            }
+        });
+        let goals = stream::iter(listed).buffered(AT_ONCE).try_collect().await?;
+        let due = time.checked_sub(CLOCK_SKEW)?.into();
+        let mut others = Vec::from_iter(kept.into_values().filter(|goal| goal.first_seen < Some(due)));
+        others.sort_by_key(|goal| goal.first_seen);
+        let ask_witness = async |Goal { goal, key, .. }| {
+            let parsed = key.parse().context("the ledger's list")?;
+            let seen = policy.verify_goal(&witness.checkpoint(Some(parsed)).await?, &origin, parsed)?;
+            anyhow::Ok((seen.head().size == 0).then_some(Unwitnessed { key, goal }))
+        };
+        let unwitnessed: Vec<_> = stream::iter(others).map(ask_witness).buffered(AT_ONCE).try_collect().await?;
+
+        // It is drawn only now, when the list is fixed, and here, where the operator cannot see it.
+        let seed = wish.sample.map(|_| wish.seed.clone().unwrap_or_else(|| hex::encode(rand::random::<[u8; 16]>())));
+        let (witness, unwitnessed) = (witness.url().into(), unwitnessed.into_iter().flatten().collect());
+        Ok(Self { format: FORMAT.into(), wish, origin, witness, time, since, until, seed, goals, unwitnessed })
+    }
+
+    /// The goals whose evidence is checked, the oldest first. A sample has those for which the seed and the key hash lowest.
+    pub fn chosen(&self) -> Vec<&Listed> {
+        let mut places = Vec::from_iter(0..self.goals.len());
+        if let Some((size, seed)) = self.wish.sample.zip(self.seed.as_ref()) {
+            places.sort_by_cached_key(|at| Hash::of(&[seed.as_bytes(), b"\n", self.goals[*at].key.as_bytes()]).0);
+            places.truncate(size.get());
+            places.sort_unstable();
+        }
+        places.into_iter().map(|at| &self.goals[at]).collect()
+    }
+}

@@ -1,0 +1,130 @@
+//! An audit's result for people: in the terminal, and as a page.
+
+use std::{
+    io::{self, Write},
+    path::Path,
+};
+
+use askama::Template;
+use counterfoil_proto::ledger::Verdict;
+use counterfoil_views::meaning;
+
+use super::{
+    examine::{Checked, Problem, Report},
+    mandates::Sum,
+};
+use crate::output::{count, money, plain};
+
+/// The terminal gets so many problems of one kind, and so many of one problem's goals. The page gets a hundred times as many.
+const LISTED: usize = 20;
+const ON_THE_PAGE: usize = 100 * LISTED;
+
+impl Report {
+    fn headline(&self) -> String {
+        match (self.problems.len(), self.listed) {
+            (0, 0) => "Nothing was checked, since the witness first saw no goal in this period".into(),
+            (0, _) => format!("Nothing wrong was found in {}", count(self.goals.len(), "goal")),
+            (problems, _) => format!("WRONG: {}", count(problems, "problem")),
+        }
+    }
+
+    fn count(&self, is_counted: impl Fn(&Checked) -> bool) -> usize {
+        self.goals.iter().filter(|goal| is_counted(goal)).count()
+    }
+
+    fn rows(&self) -> Vec<(&'static str, String)> {
+        let differences =
+            self.problems.iter().filter(|it| matches!(it.kind, "hidden" | "shortened" | "unwitnessed")).count();
+        let agreement = if differences == 0 {
+            "the ledger has the same".into()
+        } else {
+            format!("the ledger differs in {differences}")
+        };
+        let sample = self.seed.as_ref().map(|seed| format!("{} of them, drawn by the seed {seed}", self.chosen));
+        let [pass, unknown, fail] =
+            [Verdict::Pass, Verdict::Unknown, Verdict::Fail].map(|it| self.count(|goal| goal.verdict == it));
+        let over = self.mandates.iter().filter(|sum| !sum.exceeded.is_empty()).count();
+        let proven = self.alarms.iter().filter(|alarm| alarm.proven).count();
+        let (withholding, anonymous) = (self.count(|goal| goal.withheld > 0), self.count(|goal| !goal.authenticated));
+        let events = self.goals.iter().map(|goal| goal.events).sum::<u64>();
+        let rows = [
+            ("Ledger", Some(self.origin.clone())),
+            ("Period", Some(format!("from {:.0} until {:.0}", self.since, self.until))),
+            ("Goals", Some(format!("{} by the list of the witness at {}; {agreement}", self.listed, self.witness))),
+            ("Sample", sample),
+            (
+                "Evidence",
+                Some(format!("{} of {} verified, with {}", self.goals.len(), self.chosen, count(events, "event"))),
+            ),
+            ("Verdicts", Some(format!("{pass} pass, {unknown} unknown, {fail} fail"))),
+            ("Mandates", Some(format!("{} summed over those goals, {over} past a budget", self.mandates.len()))),
+            ("Alarms", Some(format!("{} raised, {proven} true", self.alarms.len()))),
+            (
+                "Content",
+                (withholding > 0).then(|| {
+                    format!("withheld in {}, where rules that need it are unknown", count(withholding, "goal"))
+                }),
+            ),
+            (
+                "Senders",
+                (anonymous > 0).then(|| format!("the ledger authenticated nobody in {}", count(anonymous, "goal"))),
+            ),
+        ];
+        rows.into_iter().filter_map(|(label, text)| Some((label, plain(&text?)))).collect()
+    }
+}
+
+impl Problem {
+    fn names(&self, most: usize) -> String {
+        let more = self.goals.len().checked_sub(most).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+        plain(&format!("{}{}", self.goals[..self.goals.len().min(most)].join(", "), more.unwrap_or_default()))
+    }
+}
+
+impl Sum {
+    fn budgets(&self) -> String {
+        let budget = self.budget.clone().unwrap_or_default();
+        let limits = budget
+            .money
+            .map(|total| format!("{total} in all"))
+            .into_iter()
+            .chain(budget.per_day.map(|it| format!("{it} a day")));
+        Some(Vec::from_iter(limits).join(", ")).filter(|words| !words.is_empty()).unwrap_or("None is stated".into())
+    }
+}
+
+pub fn print(out: &mut impl Write, report: &Report, saved_in: Option<&Path>) -> io::Result<()> {
+    writeln!(out, "{}.", report.headline())?;
+    report.rows().iter().try_for_each(|(label, text)| writeln!(out, "  {label:9} {text}"))?;
+    let mut problems = Vec::from_iter(&report.problems);
+    problems.sort_by_key(|problem| (problem.kind == "finding", problem.kind));
+    for kind in problems.chunk_by(|a, b| a.kind == b.kind) {
+        writeln!(out)?;
+        for problem in kind.iter().take(LISTED) {
+            let colon = if problem.goals.is_empty() { "" } else { ": " };
+            writeln!(
+                out,
+                "{:11} {}{colon}{}",
+                problem.kind.to_uppercase(),
+                problem.names(LISTED),
+                plain(&problem.message)
+            )?;
+        }
+        if kind.len() > LISTED {
+            writeln!(out, "{:11} and {} more, which --json lists", "", kind.len() - LISTED)?;
+        }
+    }
+    saved_in.iter().try_for_each(|folder| {
+        writeln!(out, "\nThe evidence, report.html and report.json are in {}.", folder.display())
+    })
+}
+
+#[derive(Template)]
+#[template(path = "report.html")]
+struct Page<'a> {
+    report: &'a Report,
+}
+
+pub fn page(report: &Report) -> askama::Result<String> {
+    Page { report }.render()
+}
