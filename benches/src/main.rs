@@ -1,5 +1,6 @@
 //! `counterfoil-load`: measuring the real ledger and witness. docs/performance.md has the method and the figures.
 
+mod audit;
 mod drive;
 mod feed;
 mod flood;
@@ -31,6 +32,7 @@ const STEADY_SECONDS: u64 = 120;
 const MANY_GOALS: u64 = 100_000;
 const GROWN: u64 = 20_000_000;
 const SEARCHED_GOALS: u64 = 1_000_000;
+const AUDITED_GOALS: u64 = 2_000;
 const FEED_SECONDS: u64 = 60;
 /// A difference of a tenth shows only over several pairs of runs.
 const FLOODS: u64 = 7;
@@ -113,6 +115,15 @@ enum Command {
         #[arg(long, default_value_t = SEARCHED_GOALS, value_parser = value_parser!(u64).range(1..=20_000_000))]
         goals: u64,
     },
+    /// Fill a ledger with small goals, and time `counterfoil audit`
+    Audit {
+        /// How many goals
+        #[arg(long, default_value_t = AUDITED_GOALS, value_parser = value_parser!(u64).range(1..=1_000_000))]
+        goals: u64,
+        /// Also save an export and an extract of 100,000 events here, for benches/verifier.py
+        #[arg(long, value_name = "DIR")]
+        keep: Option<PathBuf>,
+    },
     /// Lose the leader of a bucket under load, and time the standby. Also time a move, and the start of a new machine
     Takeover,
     /// Measure all that the manual reports
@@ -173,6 +184,7 @@ impl Args {
         self.latency(&[STEADY_RATE, 2 * STEADY_RATE], MANY_GOALS, SECONDS, None).await?;
         for _ in 0..ROUNDS {
             self.print("scale", scale::measure(&self.dir, GROWN).await?);
+            self.print("audit", audit::measure(&self.dir, AUDITED_GOALS, None).await?);
         }
         self.print("feed", feed::measure(&self.dir, self.bucket.as_deref(), STEADY_RATE, FEED_SECONDS).await?);
         self.print("flood", flood::measure(&self.dir, standard.events, FLOODS, against).await?);
@@ -198,6 +210,9 @@ async fn main() -> Result<()> {
             args.print("flood", flood::measure(&args.dir, *events, *rounds, against.as_deref()).await?)
         }
         Some(Command::Search { goals }) => args.print("search", search::measure(&args.dir, *goals).await?),
+        Some(Command::Audit { goals, keep }) => {
+            args.print("audit", audit::measure(&args.dir, *goals, keep.as_deref()).await?)
+        }
         Some(Command::Takeover) => {
             let bucket = args.bucket.as_deref().context("this needs --bucket")?;
             args.print("takeover", takeover::measure(&args.dir, bucket).await?)

@@ -3,7 +3,7 @@
 use std::{
     fs, io,
     path::Path,
-    process::Command,
+    process::{Command, Stdio},
     time::{Duration, Instant},
 };
 
@@ -17,6 +17,8 @@ use counterfoil_tlog::GoalKey;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SanType};
 use tempfile::TempDir;
 use tonic::transport::{Channel, Endpoint};
+
+use crate::rounded;
 
 const SECURED: &str = "tls-cert = 'ledger.pem'\ntls-key = 'ledger.key'\ntls-client-ca = 'ca.pem'\n\
     [[workload]]\nid = 'spiffe://example.org/reviewer'\nroles = ['writer']\ngroup = 'load'\n";
@@ -176,6 +178,14 @@ impl Rig {
                 return Ok(alerts);
             }
         }
+    }
+
+    /// How many seconds the command line takes.
+    pub fn time(&self, arguments: &[&str]) -> Result<f64> {
+        let (mut command, started) = (program("counterfoil"), Instant::now());
+        command.args(arguments).args(["--ledger", &self.ledger.url]).env("COUNTERFOIL_POLICY", self.pair.policy());
+        ensure!(command.current_dir(&self.pair.dir).stdout(Stdio::null()).status()?.success(), "{arguments:?} failed");
+        Ok(rounded(started.elapsed().as_secs_f64()))
     }
 
     pub fn witness(&self) -> Result<Witness> {

@@ -3,12 +3,11 @@
 use std::{
     path::Path,
     pin::pin,
-    process::Stdio,
     time::{Duration, Instant},
 };
 
 use anyhow::{Result, ensure};
-use counterfoil::{Witness, local::program};
+use counterfoil::Witness;
 use counterfoil_benches::{OPEN_GOALS, Workload};
 use counterfoil_tlog::{GoalKey, Policy};
 use serde_json::{Value, json};
@@ -70,14 +69,6 @@ async fn proofs(rig: &Rig, goals: &[(GoalKey, u64)], workload: &mut Workload, fl
     Ok(figures)
 }
 
-/// How many seconds the command line takes.
-fn timed(rig: &Rig, arguments: &[&str]) -> Result<f64> {
-    let (mut command, started) = (program("counterfoil"), Instant::now());
-    command.args(arguments).args(["--ledger", &rig.ledger.url]).env("COUNTERFOIL_POLICY", rig.pair.policy());
-    ensure!(command.current_dir(&rig.pair.dir).stdout(Stdio::null()).status()?.success(), "{arguments:?} failed");
-    Ok(rounded(started.elapsed().as_secs_f64()))
-}
-
 /// Kills both services while they take all that they can in many goals, and times their start.
 async fn restart(rig: &mut Rig) -> Result<Value> {
     let mut many = Workload::new(1, MANY_GOALS as usize);
@@ -110,8 +101,8 @@ pub async fn measure(dir: &Path, events: u64) -> Result<Value> {
     let (mut one_goal, large_id) = Workload::one_goal();
     drive::flood(rig.connect().await?, &mut one_goal, large, batch).await?;
     let goals = rig.witnessed(part * PARTS + large).await?;
-    let export = timed(&rig, &["export", &large_id, "-o", "goal.json"])?;
-    let verify = timed(&rig, &["verify", "goal.json"])?;
+    let export = rig.time(&["export", &large_id, "-o", "goal.json"])?;
+    let verify = rig.time(&["verify", "goal.json"])?;
     // Or it would be written to disk while proofs are timed.
     std::fs::remove_file(rig.pair.dir.join("goal.json"))?;
     let in_all = proofs(&rig, &goals, &mut workload, part / 2).await?;
