@@ -191,5 +191,5 @@ fn the_same_evidence_is_drawn_as_it_always_was() {
         counterfoil_extract::verify(&counterfoil_extract::Zip::open(&extract).unwrap(), &policy.parse().unwrap())
             .unwrap();
     let hashes = [verified.report.as_bytes(), &verified.pdf].map(|file| format!("{:.16}", Hash::of(&[file]).hex()));
-    assert_eq!(hashes, ["", ""]);
+    assert_eq!(hashes, ["38b71967d623483b", "49b7016907c68132"]);
 }

@@ -262,7 +262,10 @@ fn changes(facts: &Facts, changes: &[&Change]) -> Vec<Block> {
         };
         row([
             position(change.event.as_ref()),
-            Tone::Plain.line(format!("{:.80}, by {:.80}", change.tool, change.agent)),
+            Tone::Plain.line(match change.agent.as_str() {
+                "" => format!("{:.80}", change.tool),
+                agent => format!("{:.80}, by {agent:.80}", change.tool),
+            }),
             remedy,
         ])
     };

@@ -203,9 +203,7 @@ fn guide() -> Vec<Block> {
              saw it. It does not mean that each report was true, that it was made at the time which it claims, or that everything \
              was reported. The last page says how to check it, in a browser and with nothing to install.",
         ),
-        note(
-            "The program that prepared this gives no legal advice, and does not decide whether a duty to report applies.",
-        ),
+        note("Counterfoil prepared this. It gives no legal advice, and does not decide whether a report is owed."),
     ]
 }
 
