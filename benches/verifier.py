@@ -1,4 +1,4 @@
-"""Times the verifier's page in Chromium, from choosing a file until the answer shows: verifier.py PAGE POLICY FILE..."""
+"""Times the verifier in Chromium, from choosing a file until the answer shows: verifier.py PAGE POLICY FILE..."""
 
 import sys
 import time
