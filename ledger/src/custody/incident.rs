@@ -157,7 +157,7 @@ fn covered(incident: &Hold, more: &[Named]) -> Result<Vec<Named>, RequestError> 
 }
 
 impl Transaction<'_> {
-    /// The open incident that `stated` is about. A first report is about a new one, unless one has the same awareness or it is a correction.
+    /// The open incident that `stated` is about. A first report is about a new one, unless one has the same awareness.
     fn find_incident(&self, goals: &[Named], stated: &Statement) -> Result<Option<Hold>, Unanswered> {
         let (Incident { id, aware_time, .. }, mut open) = (stated.incident(), Vec::<Hold>::new());
         let refused = |why: String| Unanswered::Refused(Cause::NotAllowedNow.with(why));
@@ -167,8 +167,7 @@ impl Transaction<'_> {
         }
         for goal in goals {
             for id in self.holds_on(goal.key)? {
-                let fits =
-                    |it: &Incident| !stated.is_first() || it.aware_time == aware_time || stated.correction().is_some();
+                let fits = |it: &Incident| !stated.is_first() || it.aware_time == aware_time;
                 let hold = self.hold(&id)?.filter(|hold| hold.incident.as_ref().is_some_and(fits));
                 open.extend(hold.filter(|hold| !open.contains(hold)));
             }

@@ -7,6 +7,7 @@ use html_escape::encode_text as escaped;
 use crate::document::{
     Block, Cell, Colour, Document, Part, Table, Tone,
     picture::{STRIP, Shape, WIDTH},
+    reads_from_the_right,
 };
 
 const STYLE: &str = include_str!("report.css");
@@ -79,7 +80,8 @@ fn cell(f: &mut Formatter<'_>, cell: &Cell) -> Result {
             Tone::Alarm => " class=\"alarm\"",
             Tone::Code => " class=\"code\"",
         };
-        write!(f, "<p{class}>{}</p>", escaped(text))
+        let direction = if reads_from_the_right(text) { " dir=\"rtl\"" } else { "" };
+        write!(f, "<p{class}{direction}>{}</p>", escaped(text))
     })
 }
 

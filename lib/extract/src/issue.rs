@@ -61,7 +61,7 @@ impl Draft {
         }
         let report = compiler.finish().map_err(io::Error::other)?;
         let data =
-            [(REPORT_JSON, serde_json::to_vec_pretty(&report)?), (WITNESSED, serde_json::to_vec_pretty(&witnessed)?)];
+            [(REPORT_JSON, report.json()?), (WITNESSED, serde_json::to_vec_pretty(&witnessed)?)];
         let files: Vec<_> = report
             .drawn()
             .into_iter()

@@ -63,6 +63,10 @@ pub(crate) struct Report {
 }
 
 impl Report {
+    pub fn json(&self) -> serde_json::Result<Vec<u8>> {
+        serde_json::to_vec_pretty(self)
+    }
+
     /// The files that people read, each with its name.
     pub fn drawn(&self) -> [(&'static str, Vec<u8>); 3] {
         let report = document::report(self);
@@ -124,6 +128,10 @@ impl Compiler {
         }
         let mut facts = Facts::new(anchors, dating, entries, stated.events(), *time);
         facts.add_stated(states);
+        if self.heading.provisional {
+            // No cosignature of such an extract is verified.
+            facts.dates.stretches.iter_mut().for_each(|stretch| stretch.witnessed_by = None);
+        }
         self.ledger.clone_from(&anchors.last_proof.checkpoint.claim().origin);
         facts.evidence = evidence_name(self.goals.len());
         self.goals.push(facts);

@@ -105,7 +105,8 @@ fn check(parcel: &Parcel<'_>, policy: &Policy) -> Result<VerifiedExtract, Failur
         return Err(format!("the manifest lists {name:.256}, which no extract has").into());
     }
     let others = parcel.others(own.iter().map(String::as_str))?;
-    own.iter().filter(|name| ![MANIFEST, SEAL].contains(&name.as_str())).try_for_each(|name| read(name).map(drop))?;
+    // The others are read below. They can be large.
+    [REPORT_HTML, REPORT_PDF, HOW_TO_CHECK].into_iter().try_for_each(|name| read(name).map(drop))?;
     let witnessed = match is_current {
         true => {
             serde_json::from_slice(&read(WITNESSED)?).map_err(|why| format!("{WITNESSED} cannot be read: {why}"))?
@@ -146,8 +147,12 @@ fn check(parcel: &Parcel<'_>, policy: &Policy) -> Result<VerifiedExtract, Failur
     }
 
     let report = compiler.finish()?;
-    let ours = serde_json::to_value(&report).map_err(unreadable)?;
-    let differences = compare(&serde_json::from_slice(&json).map_err(unreadable)?, &ours, !is_current)?;
+    let differences = if report.json().map_err(unreadable)? == json {
+        Vec::new()
+    } else {
+        let ours = serde_json::to_value(&report).map_err(unreadable)?;
+        compare(&serde_json::from_slice(&json).map_err(unreadable)?, &ours, !is_current)?
+    };
     let drawn = report.drawn();
     for (name, file) in drawn.iter().filter(|_| is_current) {
         if read(name)? != *file {

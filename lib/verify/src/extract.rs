@@ -63,8 +63,13 @@ impl Extract {
         let each = Vec::from_iter(self.goals.iter().map(|goal| &goal.json));
         let mark = if issued.provisional { "PROVISIONAL " } else { "" };
         let is_as_reported = verdicts.iter().all(GoalVerdict::is_as_reported);
-        let warning =
-            if is_as_reported { "" } else { ". It is intact, but its findings are NOT those that today's rules give" };
+        let has_look_alike = extract.others.iter().any(|path| path.rsplit('/').next().is_some_and(is_named_as_report));
+        let warnings = [
+            (!is_as_reported, ". It is intact, but its findings are NOT those that today's rules give"),
+            (!extract.is_redrawn, ". Its PDF and HTML were NOT checked"),
+            (has_look_alike, ". Another file with its report's name came with it, and is NOT verified"),
+        ];
+        let warning = String::from_iter(warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, words)| words));
         Report {
             headline: format!(
                 "{mark}report {} ({}) on {}{warning}",
@@ -73,7 +78,7 @@ impl Extract {
             rows,
             json: json!({
                 "kind": "extract", "incident": issued.incident, "number": issued.number, "report_type": issued.report_type,
-                "provisional": issued.provisional, "fingerprint": fingerprint(&extract), "rules_version": extract.rules_version,
+                "provisional": issued.provisional, "fingerprint": fingerprint(extract), "rules_version": extract.rules_version,
                 "proven_findings": verdicts.iter().map(|goal| goal.proven.len()).sum::<usize>(),
                 "stated_findings": verdicts.iter().flat_map(GoalVerdict::stated).collect::<Vec<_>>(),
                 "differences": differences.iter().map(ToString::to_string).collect::<Vec<_>>(),
@@ -93,6 +98,10 @@ impl Extract {
     }
 }
 
+fn is_named_as_report(name: &str) -> bool {
+    ["report.pdf", "report.html"].iter().any(|own| name.eq_ignore_ascii_case(own))
+}
+
 fn fingerprint(extract: &VerifiedExtract) -> String {
     hex::encode(&extract.issued.fingerprint)
 }
@@ -101,7 +110,9 @@ fn overview(extract: &VerifiedExtract) -> Vec<(&'static str, String)> {
     let version = extract.rules_version;
     let report = match extract.is_redrawn {
         true => {
-            format!("report.pdf, report.html and report.json are what the evidence gives, by rules version {version}")
+            format!(
+                "its own report.pdf, report.html and report.json are what the evidence gives, by rules version {version}"
+            )
         }
         false => format!(
             "it was made by older rules (version {version}), so its findings were NOT taken on trust, and report.pdf and report.html \

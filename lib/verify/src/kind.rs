@@ -26,10 +26,13 @@ impl Kind {
 
     /// The kind of the file that begins with `start`.
     pub fn of(start: &[u8]) -> Result<Self, Failure> {
+        let part = || {
+            Failure::Unable(
+                "one file of an extract cannot be verified by itself; give the zip file or its folder".into(),
+            )
+        };
         if start.starts_with(b"%PDF") || start.starts_with(b"<!DOCTYPE html>") {
-            return Err(Failure::Unable(
-                "a report cannot be verified by itself; give the zip file that it came in".into(),
-            ));
+            return Err(part());
         }
         if start.starts_with(b"PK") {
             return Ok(Self::Extract);
@@ -37,9 +40,13 @@ impl Kind {
         let mut text = Vec::new();
         drop(counterfoil_text::decode(&start[..start.len().min(Self::START_BYTES)]).read_to_end(&mut text));
         let Some(object) = text.trim_ascii_start().strip_prefix(b"{") else { return Ok(Self::Proof) };
+        let object = Vec::from_iter(object.iter().copied().filter(|byte| !byte.is_ascii_whitespace()));
+        let begins = |starts: &[&str]| starts.iter().any(|start| object.starts_with(start.as_bytes()));
+        if begins(&["\"incident\"", "\"goals\"", "\"format\":\"counterfoil/extract/"]) {
+            return Err(part());
+        }
         // The witness writes the first of these keys first, and a program that sorts keys the second.
-        let is_alarm = [&b"\"id\""[..], b"\"checkpoint\""].iter().any(|key| object.trim_ascii_start().starts_with(key));
-        Ok(if is_alarm { Self::Alarm } else { Self::Export })
+        Ok(if begins(&["\"id\"", "\"checkpoint\""]) { Self::Alarm } else { Self::Export })
     }
 }
 

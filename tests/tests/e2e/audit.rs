@@ -56,6 +56,15 @@ fn it_checks_a_period_and_again_offline_and_names_what_is_wrong() {
     let page = world.read("late/report.html");
     assert!(page.contains("greedy") && !page.contains("<b>greedy") && !page.contains('\u{9b}'));
     world.cli(&format!("audit --since {since} --withhold-content -o blind")).says(0, "withheld in 4 goals");
+    let (whole, plan) = (world.read(&evidence("late", hostile)), world.read("late/plan.json"));
+    world.write(&evidence("late", hostile), world.read(&evidence("blind", hostile)));
+    world.cli("audit late").says(1, r"WITHHELD    <b>greedy\u{9b}: the ledger withheld content");
+    world.write(&evidence("late", hostile), whole);
+    let mut shorter: Value = serde_json::from_str(&plan).unwrap();
+    shorter["goals"].as_array_mut().unwrap().retain(|goal| goal["at_ledger"][0] != hostile);
+    world.write("late/plan.json", shorter.to_string());
+    world.cli("audit late").says(1, &format!("UNLISTED    {}", GoalKey::of(hostile)));
+    world.write("late/plan.json", plan);
 
     world.ledger.stop().and(world.witness.stop()).unwrap();
     assert!(said.starts_with(&world.cli("audit late").says(1, "")));

@@ -93,6 +93,7 @@ fn with_the_witness_down_the_extract_is_plainly_provisional() {
     world.witness.stop().unwrap();
     let html = world.extract("g", "").text("report.html");
     assert!(html.contains("PROVISIONAL. No witness") && !html.contains("PROVEN BY"));
+    assert!(html.contains("No witness is shown to have seen") && !html.contains("A witness first saw"));
     world.cli("verify out.zip").says(1, "PROVISIONAL");
     world.cli("verify out.zip --accept-provisional").says(0, "Verified: PROVISIONAL report 1");
     world.cli("incidents").says(0, "1 initial, PROVISIONAL");

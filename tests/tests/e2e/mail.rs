@@ -41,7 +41,22 @@ fn it_verifies_in_any_wrapping_and_the_rest_is_named() {
         let said = world.verify(&parcel, "").says(0, "all 8 are as the ledger issued them");
         let named = said.lines().find_map(|line| line.trim().strip_prefix("NOT part")?.split_once("verified: "));
         assert_eq!(named.map_or("", |(_, names)| names), others);
+        assert_eq!(said.lines().next().unwrap().contains("is NOT verified"), others.contains("report.pdf"));
     }
+}
+
+#[test]
+fn a_file_that_came_by_itself_is_compared_with_its_extract_and_is_no_forgery_without_it() {
+    let (world, files) = issued();
+    for (name, file) in files.0.iter().filter(|(name, _)| !name.starts_with("evidence")) {
+        world.write(name, file);
+        world.cli(&format!("verify {name}")).says(2, "cannot be verified by itself");
+    }
+    world.cli("verify out.zip --report report.pdf").says(0, "Verified");
+    world.cli("verify out.zip --report report.html").says(0, "Verified");
+    world.write("report.html", files.text("report.html") + " ");
+    world.cli("verify out.zip --report report.html").says(1, "report.html is not this extract's report");
+    assert!(world.read("report.html").ends_with(' '));
 }
 
 #[test]
@@ -50,7 +65,7 @@ fn an_unpacked_folder_verifies_until_a_file_in_it_changes() {
     fs::create_dir_all(world.pair.dir.join("inbox/unpacked")).unwrap();
     files.0.iter().for_each(|(name, file)| world.write(&format!("inbox/unpacked/{name}"), file));
     world.write("inbox/cover.txt", "Dear Sir or Madam");
-    assert!(!world.cli("verify inbox/unpacked --report own.html").says(0, "Verified").contains("NOT part"));
+    assert!(!world.cli("verify inbox/unpacked --save-report own.html").says(0, "Verified").contains("NOT part"));
     assert_eq!(world.read("own.html"), files.text("report.html"));
     world.cli("verify inbox").says(0, "nothing in them is verified: cover.txt");
     world.write("inbox/unpacked/report.html", files.text("report.html").replace('\n', "\r\n"));

@@ -104,7 +104,9 @@ fn a_slip_can_be_corrected_with_a_reason_until_the_first_extract() {
     let id = open(&INCIDENT.replace("2026", "2025").replace("property", "death")).says(0, "2026-01-04T09:00:00Z");
     let id = id.split_whitespace().find(|word| word.starts_with("incident-")).unwrap().trim_end_matches(',');
     has_all(&open(&format!("{INCIDENT}incident = '{id}'")).says(0, "2026-01-04T09:00:00Z"), &["correction = "]);
-    open(&format!("{INCIDENT}correction = 'Wrong year, and nobody died.'")).says(0, "2027-01-09T09:00:00Z");
+    open(&format!("{INCIDENT}correction = 'Left over.'")).says(2, "name the incident that it corrects");
+    let named = format!("{INCIDENT}incident = '{id}'\n");
+    open(&format!("{named}correction = 'Wrong year, and nobody died.'")).says(0, "2027-01-09T09:00:00Z");
     assert_eq!(world.cli("incidents --json").json_lines().len(), 1);
 
     world.write("incident.toml", INCIDENT);
@@ -121,9 +123,9 @@ fn a_slip_can_be_corrected_with_a_reason_until_the_first_extract() {
         ],
     );
 
-    issue(&world, &format!("{}correction = 'Again.'", INCIDENT.replace("12-25", "12-26")))
+    issue(&world, &format!("{}correction = 'Again.'", named.replace("12-25", "12-26")))
         .says(2, "can no longer be put off");
-    issue(&world, &format!("{INCIDENT}correction = 'Wrong year, and nobody died.'")).says(0, "report 2");
+    issue(&world, &format!("{named}correction = 'Wrong year, and nobody died.'")).says(0, "report 2");
     assert_eq!(last(&world).json("report.json")["corrections"].as_array().unwrap().len(), 1);
 }
 
@@ -191,5 +193,5 @@ fn the_same_evidence_is_drawn_as_it_always_was() {
         counterfoil_extract::verify(&counterfoil_extract::Zip::open(&extract).unwrap(), &policy.parse().unwrap())
             .unwrap();
     let hashes = [verified.report.as_bytes(), &verified.pdf].map(|file| format!("{:.16}", Hash::of(&[file]).hex()));
-    assert_eq!(hashes, ["38b71967d623483b", "49b7016907c68132"]);
+    assert_eq!(hashes, ["84e4e417611a9925", "49b7016907c68132"]);
 }

@@ -105,11 +105,20 @@ pub(crate) enum Tone {
 #[derive(Clone, Default)]
 pub(crate) struct Cell(Vec<(Tone, String)>);
 
+fn is_from_the_right(c: char) -> bool {
+    matches!(bidi_class(c), BidiClass::R | BidiClass::AL)
+}
+
+/// Whether `line` is a sentence that is written from the right, and not one that only has such names in it.
+pub(crate) fn reads_from_the_right(line: &str) -> bool {
+    let from_the_left = line.chars().filter(|c| bidi_class(*c) == BidiClass::L).count();
+    !line.contains('→') && line.chars().filter(|c| is_from_the_right(*c)).count() > 2 * from_the_left
+}
+
 impl Tone {
     fn line(self, text: impl AsRef<str>) -> Cell {
         let line = plain(text.as_ref());
         // Between two names that are written from the right, an arrow would be read backwards unless a mark holds it in place.
-        let is_from_the_right = |c| matches!(bidi_class(c), BidiClass::R | BidiClass::AL);
         Cell(vec![(self, if line.contains(is_from_the_right) { line.replace('→', "\u{200e}→") } else { line })])
     }
 

@@ -73,6 +73,12 @@ impl Statement {
         if let Some((key, _)) = values.iter().find(|(_, value)| has_mangled_path(&text[value.span()])) {
             return Err(Mistake { line: line(key), message: format!("{key}: {BACKSLASHES}") });
         }
+        // Or a file that is copied for a second incident would replace the first.
+        if statement.correction().is_some() && statement.incident().id.is_empty() {
+            let message =
+                "correction: name the incident that it corrects, as incident = \"ID\", or leave it out".into();
+            return Err(Mistake { line: line("correction"), message });
+        }
         let impossible = statement.impossible_times(Timestamp::from_second(now.seconds).unwrap_or(Timestamp::MAX));
         let Some((first, _)) = impossible.first() else { return Ok(statement) };
         let all = Vec::from_iter(impossible.iter().map(|(_, why)| why.as_str())).join("; ");

@@ -3,6 +3,8 @@
 use harfrust::{Buffer, ClusterLevel, Direction, Font, GlyphId, ShapeOptions, ShaperFont};
 use unicode_bidi::{BidiClass, Level, ParagraphBidiInfo, bidi_class};
 
+use crate::document::reads_from_the_right;
+
 /// Widths are in thousandths of the font's size, as PDF has them.
 const EM: i32 = 1000;
 
@@ -89,7 +91,8 @@ impl Typesetter<'_> {
 
     /// The glyphs of a line that has been [spelled](Self::spelled), from left to right.
     pub fn glyphs<'t>(&self, line: &'t str, is_bold: bool) -> Vec<Glyph<'t>> {
-        let paragraph = ParagraphBidiInfo::new(line, Some(Level::ltr()));
+        let level = if reads_from_the_right(line) { Level::rtl() } else { Level::ltr() };
+        let paragraph = ParagraphBidiInfo::new(line, Some(level));
         if !paragraph.has_rtl() {
             return self.left_to_right(line, is_bold);
         }
@@ -179,6 +182,7 @@ mod tests {
         assert_eq!([setter.spelled(names), setter.spelled("क")], [names, "[U+0915]"]);
         let shown = |line| setter.glyphs(line, false).iter().map(|glyph| glyph.text).collect::<String>();
         assert_eq!(shown("by אבג, 王"), "by גבא, 王");
+        assert_eq!([shown("אבג דה."), shown("אבג paid.")], [".הד גבא", "גבא paid."]);
         let joined = setter.glyphs("א ممم", false);
         assert!(joined[0].id != joined[1].id && joined[1].id != joined[2].id);
     }

@@ -91,7 +91,7 @@ pub fn tell(out: &mut impl Write, hold: &Hold, stated: &Statement) -> io::Result
     ];
     let is_earlier = hold.incident.as_ref().is_some_and(|recorded| puts_off(recorded, &stated.incident()));
     let advice = if hold.issued.is_none() {
-        ". If that was a slip, say why in the file, as correction = \"REASON\""
+        ". If that was a slip, give the file incident = \"ID\" and correction = \"REASON\""
     } else {
         ""
     };

@@ -1,7 +1,7 @@
 //! Verifying and judging what lies in an audit's folder, with no network.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet, HashSet},
     fs::{self, File},
     io::{BufReader, ErrorKind},
 };
@@ -26,7 +26,7 @@ use crate::output::{count, time};
 /// Something wrong.
 #[derive(Serialize)]
 pub struct Problem {
-    /// `hidden`, `shortened`, `unwitnessed`, `no-evidence`, `forged`, `finding`, `mandate` or `alarm`.
+    /// `hidden`, `shortened`, `unwitnessed`, `no-evidence`, `forged`, `unlisted`, `withheld`, `unjudged`, `finding`, `mandate` or `alarm`.
     pub kind: &'static str,
     pub message: String,
     /// Each by its id, or by its key if the ledger gave none.
@@ -118,7 +118,10 @@ impl Listed {
             Err(Failure::Refused(why)) => {
                 return Ok(Err(self.problem("forged", format!("its evidence does not verify: {why}"))));
             }
-            export => export.with_context(|| format!("cannot read {}", path.display()))?,
+            Err(Failure::Unable(why)) => {
+                return Ok(Err(self.problem("no-evidence", format!("its evidence cannot be read: {why}"))));
+            }
+            Ok(export) => export,
         };
         let (head, origin) = (export.verified.last.head, &export.verified.last.witnessed.checkpoint().origin);
         if (head.goal.to_string(), origin) != (self.key.clone(), &plan.origin) {
@@ -130,9 +133,9 @@ impl Listed {
             let why = format!("the witness saw {}, and its evidence has {}", count(self.events, "event"), head.size);
             return Ok(Err(self.problem("shortened", why)));
         }
-        let judged = export.judge(plan.time.into());
-        let judged =
-            judged.with_context(|| format!("a later version wrote {}; use a newer release", path.display()))?;
+        let Some(judged) = export.judge(plan.time.into()) else {
+            return Ok(Err(self.problem("unjudged", "it has records of a later version; use a newer release".into())));
+        };
         let (verdict, (findings, unknown)): (_, (Vec<_>, Vec<_>)) = (
             judged.verdict(),
             judged.whole().findings().into_iter().partition(|finding| finding.verdict() == Verdict::Fail),
@@ -154,6 +157,11 @@ impl Listed {
             goal: export.verified.goal,
         }))
     }
+}
+
+/// One problem for all these `goals`, if there are any.
+fn of_all(kind: &'static str, message: &str, goals: Vec<String>) -> Option<Problem> {
+    (!goals.is_empty()).then(|| Problem { kind, message: message.into(), goals })
 }
 
 fn alarms(folder: &Folder, policy: &Policy, known: &[String]) -> Result<Vec<Raised>> {
@@ -182,6 +190,9 @@ pub fn examine(plan: &Plan, folder: &Folder, policy: &Policy, known_alarms: &[St
     }));
 
     let chosen = plan.chosen();
+    let keys = HashSet::<&str>::from_iter(chosen.iter().map(|goal| goal.key.as_str()));
+    let unlisted = Vec::from_iter(folder.saved_keys()?.into_iter().filter(|key| !keys.contains(key.as_str())));
+    problems.extend(of_all("unlisted", "the folder has evidence that its plan leaves out", unlisted));
     let bar = progress("Checking", chosen.len());
     let shown = chosen.par_iter().filter(|goal| goal.is_whole_at_ledger());
     let results: Vec<_> =
@@ -191,13 +202,18 @@ pub fn examine(plan: &Plan, folder: &Folder, policy: &Policy, known_alarms: &[St
         .into_iter()
         .for_each(|result| result.map_or_else(|problem| problems.push(problem), |goal| goals.push(goal)));
 
+    let withholding = goals.iter().filter(|goal| goal.withheld > 0 && !plan.wish.withhold_content);
+    let why =
+        "the ledger withheld content, which could hide a breach. If your role reads none, give --withhold-content";
+    problems.extend(of_all("withheld", why, withholding.map(|goal| goal.goal.clone()).collect()));
+
     let (mut mandates, mut rules) = (Mandates::default(), BTreeMap::<String, usize>::new());
     for goal in &mut goals {
         goal.draw
             .take()
             .into_iter()
             .for_each(|(group, name, draw)| mandates.add(group, name, goal.goal.clone(), &draw));
-        let broken = std::collections::BTreeSet::from_iter(goal.findings.iter().map(|finding| finding.rule.as_str()));
+        let broken = BTreeSet::from_iter(goal.findings.iter().map(|finding| finding.rule.as_str()));
         broken.iter().for_each(|rule| *rules.entry(rule.to_string()).or_default() += 1);
         let message = format!("it breaks {}", Vec::from_iter(broken).join(", "));
         problems.extend((!goal.findings.is_empty()).then(|| Problem {

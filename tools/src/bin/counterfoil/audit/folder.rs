@@ -104,7 +104,17 @@ impl Folder {
     }
 
     pub fn alarms(&self) -> Result<Vec<PathBuf>> {
-        let folder = self.0.join("alarms");
+        self.json_files("alarms")
+    }
+
+    /// The goals of which it has evidence.
+    pub fn saved_keys(&self) -> Result<Vec<String>> {
+        let key = |path: &PathBuf| Some(path.file_stem()?.to_str()?.parse::<GoalKey>().ok()?.to_string());
+        Ok(self.json_files("evidence")?.iter().filter_map(key).collect())
+    }
+
+    fn json_files(&self, name: &str) -> Result<Vec<PathBuf>> {
+        let folder = self.0.join(name);
         // Many ways of copying a folder leave out an empty one.
         let entries = folder.exists().then(|| fs::read_dir(&folder)).transpose()?.into_iter().flatten();
         let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;

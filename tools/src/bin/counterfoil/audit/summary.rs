@@ -49,7 +49,7 @@ impl Report {
         let events = self.goals.iter().map(|goal| goal.events).sum::<u64>();
         let rows = [
             ("Ledger", Some(self.origin.clone())),
-            ("Period", Some(format!("from {:.0} until {:.0}", self.since, self.until))),
+            ("Period", Some(format!("goals that began from {:.0} until {:.0}", self.since, self.until))),
             ("Goals", Some(format!("{} by the list of the witness at {}; {agreement}", self.listed, self.witness))),
             ("Sample", sample),
             (

@@ -46,9 +46,12 @@ pub struct Args {
     /// Pass an extract that was made without the witnesses, on the ledger's word alone
     #[arg(long)]
     accept_provisional: bool,
-    /// Save an extract's report as it was worked out from the evidence: as PDF if the name ends in .pdf, and else as HTML
+    /// Require that this PDF or HTML file, which came by itself, is the extract's report
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// Save an extract's report as it was worked out from the evidence: as PDF if the name ends in .pdf, and else as HTML
+    #[arg(long, value_name = "FILE")]
+    save_report: Option<PathBuf>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -103,8 +106,8 @@ impl Args {
             "--event and --leaf go with a proof, and this file is {name}"
         );
         ensure!(
-            kind == Kind::Extract || self.report.is_none(),
-            "--report goes with an extract, and this file is {name}"
+            kind == Kind::Extract || self.report.is_none() && self.save_report.is_none(),
+            "--report and --save-report go with an extract, and this file is {name}"
         );
         let asks_more = self.goal.is_some() || self.not_before.is_some() || self.online;
         ensure!(kind != Kind::Alarm || !asks_more, "--goal, --not-before and --online do not go with an alarm");
@@ -127,12 +130,29 @@ async fn extract(files: &dyn Files, args: &Args, policy: &Policy, options: &Opti
         }
     }
     if let Some(path) = &args.report {
+        check_report(path, &extract)?;
+    }
+    if let Some(path) = &args.save_report {
         let mut file = output::Destination::open(Some(path))?;
         let is_pdf = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("pdf"));
         file.out.write_all(if is_pdf { &extract.verified.pdf } else { extract.verified.report.as_bytes() })?;
         file.finish()?;
     }
     Ok(extract.report())
+}
+
+fn check_report(path: &Path, Extract { verified, .. }: &Extract) -> Result<()> {
+    let (name, drawn, mut given) = (path.display(), [&verified.pdf, verified.report.as_bytes()], Vec::new());
+    ensure!(
+        verified.is_redrawn,
+        "{name} cannot be compared, since the extract was made by older rules; use --save-report"
+    );
+    let most = drawn[0].len().max(drawn[1].len()) as u64 + 1;
+    input::open(path)?.take(most).read_to_end(&mut given).with_context(|| format!("cannot read {name}"))?;
+    match drawn.contains(&&given[..]) {
+        true => Ok(()),
+        false => Err(refused(format!("{name} is not this extract's report")).into()),
+    }
 }
 
 fn export(file: impl Read, args: &Args, policy: &Policy) -> Result<(Report, ProvenEvent)> {
