@@ -25,8 +25,8 @@ if [ ! -d "$(rustc --print sysroot)/lib/rustlib/$wasm" ]; then
   fi
 fi
 
-# These flags replace those of .cargo/local.toml, which are for RocksDB. Panic messages name source files.
-flags=--remap-path-prefix=$PWD=counterfoil
+# These flags replace those of .cargo/local.toml, which are for RocksDB. SIMD makes SHA-256 faster, and panic messages name source files.
+flags=-Ctarget-feature=+simd128$'\037'--remap-path-prefix=$PWD=counterfoil
 for mapping in "$target=target" "${CARGO_HOME:-$HOME/.cargo}=cargo" "$(rustc --print sysroot)=rust"; do
   flags+=$'\037'--remap-path-prefix=$mapping
 done
