@@ -60,8 +60,7 @@ impl Draft {
             evidence.push((evidence_name(at), file));
         }
         let report = compiler.finish().map_err(io::Error::other)?;
-        let data =
-            [(REPORT_JSON, report.json()?), (WITNESSED, serde_json::to_vec_pretty(&witnessed)?)];
+        let data = [(REPORT_JSON, report.json()?), (WITNESSED, serde_json::to_vec_pretty(&witnessed)?)];
         let files: Vec<_> = report
             .drawn()
             .into_iter()
