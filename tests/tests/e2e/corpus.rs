@@ -9,7 +9,9 @@ pub fn keep(directory: &Path, line: &str) {
     let words = Vec::from_iter(line.split(' '));
     let ["verify", file, ..] = words[..] else { return };
     let policy = words.iter().skip_while(|word| **word != "--policy").nth(1).unwrap_or(&"policy");
-    let (Ok(file), Ok(policy)) = (fs::read(directory.join(file)), fs::read(directory.join(policy))) else { return };
+    // Some tests give a device that never ends.
+    let read = |name: &str| Some(directory.join(name)).filter(|path| path.is_file()).and_then(|it| fs::read(it).ok());
+    let (Some(file), Some(policy)) = (read(file), read(policy)) else { return };
     let corpus = Path::new(env!("CARGO_TARGET_TMPDIR")).join("verified");
     let name = corpus.join(Hash::of(&[&file, &policy]).hex());
     fs::create_dir_all(corpus).unwrap();
