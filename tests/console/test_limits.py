@@ -56,8 +56,9 @@ def test_the_limits_show_where_they_bind_and_lost_work_is_settled_from_its_manda
         [re.compile(r"support-desk\s+0\s*2\s*1.40 EUR\s*120,000"), re.compile(r"<b>clerk\s+1\s*0\s*2.80 EUR")]
     )
     bars = page.get_by_role("img", name="Spend in EUR by day and agent: 4.20 EUR").locator("rect")
-    then, now = (bar.bounding_box() for bar in bars.all())
-    assert then["x"] < now["x"] and then["height"] == pytest.approx(2 * now["height"], abs=2)
+    small, large = sorted((bar.bounding_box() for bar in bars.all()), key=lambda box: box["height"])
+    # Spend counts on the day of its receipt, whichever day it claims.
+    assert small["x"] == large["x"] and large["height"] == pytest.approx(2 * small["height"], abs=2)
     fits_a_phone(page)
     page.get_by_role("link", name="<b>clerk", exact=True).click()
     expect(page.locator("figcaption b")).to_have_text(["1", "0", "2.80 EUR"])

@@ -185,6 +185,8 @@ fn lost_or_changed_content_is_mended_without_what_was_erased() {
     edit_files(&directory, b"private 1009", b"private 9999");
     eventually("it is read again", || cluster.world.ask_ledger("/v1/goals/g9/events").1.contains("private 1009"));
 
+    // A check that is still under way would make the file anew with only what it reads.
+    std::thread::sleep(std::time::Duration::from_secs(2));
     fs::remove_file(directory.join("00000000.dat")).unwrap();
     cluster.world.append(&calls("later", 0..1));
     eventually("it is back", || cluster.is_on_disk("ledger", "private 1029"));
