@@ -86,7 +86,7 @@ def test_the_manuals_questions_get_the_right_answers_over_several_runs(own_ledge
         ("pay", 7, "desk", 1500),
         ("pay", 2, "clerk", Decimal("1000.01")),
     ]
-    assert ask(folder, CUSTOMER, "goal", "person") == [("old", "ada"), ("pay", "ada")]
+    assert sorted(ask(folder, CUSTOMER, "goal", "person")) == [("old", "ada"), ("pay", "ada")]
     assert ask(folder, SPEND) == [
         (OLD.date(), "desk", "USD", 3, 0),
         (NOW.date(), "clerk", "EUR", Decimal("0.55"), 0),
