@@ -23,7 +23,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
     // The rare, large kinds are boxed so that every event does not have their size.
     let of_both = ["message", "answered", "erased", "incident", "issued", "directive"];
-    let kinds = ["opened", "handover", "approval", "decided"].into_iter().chain(of_both);
+    let kinds = ["opened", "handover", "approval", "decided", "signed"].into_iter().chain(of_both);
     let kinds = kinds.map(|kind| format!(".counterfoil.event.v1.Event.kind.{kind}"));
     let nodes = ["branch", "claimed_approval", "ignored_opening"].into_iter().chain(of_both);
     let nodes = nodes.map(|kind| format!(".counterfoil.ledger.v1.Node.kind.{kind}"));

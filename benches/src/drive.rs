@@ -32,7 +32,11 @@ fn request(workload: &mut Workload, events: u64, wait: Wait) -> RawAppendRequest
     };
     let ranges: Vec<_> = (0..events).map(encode).collect();
     let encoded = Bytes::from(encoded);
-    RawAppendRequest { events: ranges.into_iter().map(|range| encoded.slice(range)).collect(), wait: wait.into() }
+    RawAppendRequest {
+        events: ranges.into_iter().map(|range| encoded.slice(range)).collect(),
+        wait: wait.into(),
+        ..Default::default()
+    }
 }
 
 /// Sends `requests` on one stream as the ledger reads them, and calls `answered` for each once all its events are stored.
@@ -58,7 +62,7 @@ async fn append(
         );
         let mut responses =
             client.streaming(sent, path.parse()?, ProstCodec::<_, AppendResponse>::default()).await?.into_inner();
-        while let Some(AppendResponse { acks }) = responses.message().await? {
+        while let Some(AppendResponse { acks, .. }) = responses.message().await? {
             let other = acks.iter().find(|ack| !matches!(&ack.result, Some(ack::Result::Stored(new)) if !new.resent));
             ensure!(other.is_none(), "an event was not stored as new: {other:?}");
             answered();

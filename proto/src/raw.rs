@@ -14,11 +14,24 @@ pub struct RawAppendRequest {
     pub events: Vec<Bytes>,
     /// A [`Wait`](crate::ledger::Wait).
     pub wait: i32,
+    /// Whether the response is to be signed.
+    pub signed_ack: bool,
+    /// Whether it is to have the records.
+    pub with_records: bool,
+    /// Whether it is to have the proofs.
+    pub with_proofs: bool,
 }
 
 impl RawAppendRequest {
     /// The most events in a batch.
     pub const MAX_EVENTS: usize = 16_384;
+
+    /// The numbers of the flags that are set.
+    fn flags(&self) -> impl Iterator<Item = u32> {
+        [(3, self.signed_ack), (4, self.with_records), (5, self.with_proofs)]
+            .into_iter()
+            .filter_map(|(tag, is_set)| is_set.then_some(tag))
+    }
 }
 
 /// Written out, since a derived decoder would spend 32 bytes on each of millions of empty events before any limit applied.
@@ -26,6 +39,7 @@ impl Message for RawAppendRequest {
     fn encode_raw(&self, buf: &mut impl BufMut) {
         encoding::bytes::encode_repeated(1, &self.events, buf);
         encoding::int32::encode(2, &self.wait, buf);
+        self.flags().for_each(|tag| encoding::bool::encode(tag, &true, buf));
     }
 
     fn merge_field(
@@ -40,12 +54,16 @@ impl Message for RawAppendRequest {
                 encoding::bytes::merge_repeated(wire_type, &mut self.events, buf, ctx)
             }
             2 => encoding::int32::merge(wire_type, &mut self.wait, buf, ctx),
+            3 => encoding::bool::merge(wire_type, &mut self.signed_ack, buf, ctx),
+            4 => encoding::bool::merge(wire_type, &mut self.with_records, buf, ctx),
+            5 => encoding::bool::merge(wire_type, &mut self.with_proofs, buf, ctx),
             _ => encoding::skip_field(wire_type, tag, buf, ctx),
         }
     }
 
     fn encoded_len(&self) -> usize {
-        encoding::bytes::encoded_len_repeated(1, &self.events) + encoding::int32::encoded_len(2, &self.wait)
+        let flags: usize = self.flags().map(|tag| encoding::bool::encoded_len(tag, &true)).sum();
+        encoding::bytes::encoded_len_repeated(1, &self.events) + encoding::int32::encoded_len(2, &self.wait) + flags
     }
 
     fn clear(&mut self) {
@@ -60,4 +78,10 @@ pub struct RawAuthorizeRequest {
     /// An encoded [`Event`](crate::event::Event).
     #[prost(bytes = "bytes", tag = "1")]
     pub event: Bytes,
+    /// Whether the response is to be signed.
+    #[prost(bool, tag = "2")]
+    pub signed_ack: bool,
+    /// Whether it is to have the records.
+    #[prost(bool, tag = "3")]
+    pub with_records: bool,
 }

@@ -141,14 +141,16 @@ impl Client {
         self.0.recorder.flush().await;
     }
 
-    /// Flushes for at most `patience`. The error holds the events with no answer, which are safe to send again.
+    /// Flushes for at most `patience`. The error holds the events with no answer, which are safe to send again. With
+    /// [safeguards](Ledger::with_safeguards) it then [finishes](Ledger::finish) those, which tell of their own troubles.
     pub async fn close(&self, patience: Duration) -> Result<(), Vec<Event>> {
         self.0.withdrawals.close();
         let settled = async {
             self.0.withdrawals.wait().await;
             self.flush().await;
         };
-        drop(timeout(patience, settled).await);
+        let is_flushed = timeout(patience, settled).await.is_ok();
+        let _told = self.0.ledger.finish(if is_flushed { patience } else { Duration::ZERO }).await;
         Some(self.0.recorder.unanswered()).filter(|events| !events.is_empty()).map_or(Ok(()), Err)
     }
 

@@ -31,7 +31,7 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use crate::{Credentials, Error, Route};
+use crate::{Credentials, Error, Route, Safeguards, Trouble, Unsettled, safeguards::Guard};
 
 /// How much is sent ahead of its responses. It must cover a wait for the witnesses, even if the batches are small.
 const WINDOW_BYTES: usize = 16 << 20;
@@ -81,6 +81,7 @@ fn endpoints(urls: &str, credentials: &Credentials) -> Result<Vec<Endpoint>, Err
 pub struct Ledger {
     rpc: Rpc,
     url: Arc<str>,
+    pub(crate) guard: Option<Arc<Guard>>,
 }
 
 impl Ledger {
@@ -111,7 +112,34 @@ impl Ledger {
 
     fn over(channels: Vec<Channel>, url: &str, credentials: Credentials) -> Self {
         let rpc = LedgerServiceClient::with_interceptor(Route::new(channels), credentials);
-        Self { rpc: rpc.max_decoding_message_size(limits::REQUEST_BYTES), url: url.into() }
+        Self { rpc: rpc.max_decoding_message_size(limits::REQUEST_BYTES), url: url.into(), guard: None }
+    }
+
+    /// The same connection, on which all that is appended or asked has these `safeguards`. `tell` hears of what they find.
+    /// It needs a Tokio runtime. Call [`Self::finish`] before the program ends, or close the [`Client`](crate::Client).
+    #[must_use]
+    pub fn with_safeguards(&self, safeguards: Safeguards, tell: impl Fn(Trouble) + Send + Sync + 'static) -> Self {
+        self.guarded_by(Guard::start(self, safeguards, Arc::new(tell)))
+    }
+
+    pub(crate) fn guarded_by(&self, guard: Option<Arc<Guard>>) -> Self {
+        Self { guard, ..self.clone() }
+    }
+
+    /// Signs what is left, ends each goal's chain of signatures, and waits until the witnesses have all that was acknowledged.
+    /// It gives up once nothing has moved for `patience`. Without safeguards it does nothing.
+    pub async fn finish(&self, patience: Duration) -> Result<(), Unsettled> {
+        let Some(guard) = &self.guard else { return Ok(()) };
+        guard.finish(patience).await
+    }
+
+    fn wants_signed_acks(&self) -> bool {
+        self.guard.as_ref().is_some_and(|guard| guard.wants_signed_acks())
+    }
+
+    pub(crate) fn append_request(&self, events: Vec<Event>, wait: Wait) -> AppendRequest {
+        let (signed_ack, with_records) = (self.wants_signed_acks(), self.guard.is_some());
+        AppendRequest { events, wait: wait.into(), signed_ack, with_records, with_proofs: false }
     }
 
     /// The generated client, which has every call. It follows `tonic`'s releases, and so promises no stable interface.
@@ -150,9 +178,31 @@ impl Ledger {
         &self,
         batches: impl Stream<Item = Vec<Event>>,
         wait: Wait,
+        answered: impl FnMut(Vec<Event>, Vec<Ack>),
+    ) -> Result<(), Error> {
+        self.send(batches.map(|events| self.append_request(events, wait)), answered).await
+    }
+
+    /// [`Self::append`], which waits for the witnesses, and whose acknowledgements have their events' proofs. A batch may come back
+    /// in several parts. Verify a proof with [`EventProof::verify`](crate::tlog::EventProof::verify), and compare its leaf hash.
+    pub async fn append_with_proofs(
+        &self,
+        batches: impl Stream<Item = Vec<Event>>,
+        answered: impl FnMut(Vec<Event>, Vec<Ack>),
+    ) -> Result<(), Error> {
+        let request =
+            |part: &[Event]| AppendRequest { with_proofs: true, ..self.append_request(part.to_vec(), Wait::Witnessed) };
+        let parts =
+            |events: Vec<Event>| stream::iter(Vec::from_iter(events.chunks(limits::PROVEN_BATCH_EVENTS).map(request)));
+        self.send(batches.flat_map(parts), answered).await
+    }
+
+    async fn send(
+        &self,
+        requests: impl Stream<Item = AppendRequest>,
         mut answered: impl FnMut(Vec<Event>, Vec<Ack>),
     ) -> Result<(), Error> {
-        let mut requests = pin!(batches.map(|events| AppendRequest { events, wait: wait.into() }).fuse());
+        let mut requests = pin!(requests.fuse());
         let (mut open, mut failing_since) = (VecDeque::new(), None);
         loop {
             let on_answer = |events, acks| {
@@ -187,11 +237,12 @@ impl Ledger {
                     open.push_back(request);
                 }
                 response = responses.message(), if !open.is_empty() => {
-                    let acks = response?.ok_or_else(|| Status::unavailable("the stream ended early"))?.acks;
-                    let request = open.pop_front_if(|request| request.events.len() == acks.len());
+                    let response = response?.ok_or_else(|| Status::unavailable("the stream ended early"))?;
+                    let request = open.pop_front_if(|request| request.events.len() == response.acks.len());
                     let request = request.ok_or_else(|| Status::internal("a response does not fit its request"))?;
                     open_bytes -= request.encoded_len();
-                    answered(request.events, acks);
+                    self.guard.iter().for_each(|guard| guard.appended(&request.events, &response));
+                    answered(request.events, response.acks);
                 }
                 else => return Ok(()),
             }
@@ -201,12 +252,23 @@ impl Ledger {
     /// Asks whether `request` may go ahead. It asks again for up to 30 seconds if the ledger goes away, and for 2 if an
     /// event above the request has not arrived.
     pub async fn authorize(&self, request: &Event) -> Result<AuthorizeResponse, Error> {
-        let start = Instant::now();
+        let (start, signed_ack, with_records) = (Instant::now(), self.wants_signed_acks(), self.guard.is_some());
         loop {
-            match self.rpc().authorize(AuthorizeRequest { event: Some(request.clone()) }).await {
+            match self
+                .rpc()
+                .authorize(AuthorizeRequest { event: Some(request.clone()), signed_ack, with_records })
+                .await
+            {
                 Err(status) if is_passing(&status) && start.elapsed() < PATIENCE => (),
                 Err(status) if status.code() == Code::Aborted && start.elapsed() < ANCESTOR_PATIENCE => (),
-                answer => return Ok(answer.map_err(|status| self.blame(status))?.into_inner()),
+                answer => {
+                    let response = answer.map_err(|status| self.blame(status))?.into_inner();
+                    return self
+                        .guard
+                        .iter()
+                        .try_for_each(|guard| guard.decided(request, &response))
+                        .map(|()| response);
+                }
             }
             tokio::time::sleep(PAUSE).await;
         }

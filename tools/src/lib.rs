@@ -21,6 +21,22 @@
 //! # Ok(()) }
 //! ```
 //!
+//! With [`Safeguards`], a client also signs its events, and holds the ledger to its acknowledgements:
+//!
+//! ```no_run
+//! use counterfoil::{Acks, Client, ClientTls, Credentials, Ledger, Safeguards, Witness, tlog::SignerKey};
+//!
+//! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
+//! let key = SignerKey::parse(std::fs::read_to_string("desk.key")?.trim())?;
+//! let witness = Witness::new("http://127.0.0.1:7421", "ledger.example.org", &ClientTls::default())?;
+//! let acks = Acks::open("acks.jsonl", std::fs::read_to_string("policy")?.parse()?, vec![witness])?;
+//! let safeguards = Safeguards::default().signing_with(key).keeping(acks);
+//! let ledger = Ledger::new("http://127.0.0.1:7420", Credentials::default())?;
+//! let ledger = ledger.with_safeguards(safeguards, |trouble| eprintln!("{trouble}"));
+//! let client = Client::new(ledger, |trouble| eprintln!("{trouble}"));
+//! # Ok(()) }
+//! ```
+//!
 //! [`Ledger`] and [`Witness`] have the calls themselves. Nothing that they fetch is trusted. Verify it with
 //! [`tlog::Policy`], and an export or an extract with the command line. For the calls that they lack, such as a person's orders, use
 //! the generated client in [`api`].
@@ -38,6 +54,8 @@ pub mod local;
 mod notices;
 mod recorder;
 mod route;
+#[doc(hidden)]
+pub mod safeguards;
 mod witness;
 mod work;
 
@@ -51,5 +69,6 @@ pub use error::Error;
 pub use ledger::{Ledger, Rpc};
 pub use recorder::Trouble;
 pub use route::Route;
+pub use safeguards::{Acks, Safeguards, Unsettled};
 pub use witness::{Witness, WitnessedGoal, WitnessedGoals};
 pub use work::Work;

@@ -2,14 +2,17 @@
 
 use std::{
     collections::{BTreeSet, VecDeque},
+    path::PathBuf,
     sync::{Arc, Weak},
     time::Duration,
 };
 
 use counterfoil_proto::{
     event::Event,
-    ledger::{Ack, AppendRequest, Refusal, ack},
+    ledger::{Ack, Refusal, Wait, ack},
 };
+use counterfoil_record::text::count;
+use counterfoil_tlog::GoalKey;
 use prost::Message;
 use tokio::sync::watch;
 use tonic::Status;
@@ -39,6 +42,37 @@ pub enum Trouble {
     /// The runtime ended with these events unanswered, and [`Client::close`](crate::Client::close) had not handed them back.
     #[error("{} events did not reach the ledger; close the client before the program ends", .0.len())]
     Lost(Vec<Event>),
+    /// The ledger's record of an event is not what was sent, or cannot be checked. It is not signed for.
+    #[error("the event {id} of the goal {goal} is NOT recorded as it was sent: {why}")]
+    #[non_exhaustive]
+    Altered {
+        /// The goal's id.
+        goal: String,
+        /// The event's id.
+        id: String,
+        /// What differs.
+        why: String,
+    },
+    /// A response has no signature that would hold the ledger to it, or that could not be kept.
+    #[error("an acknowledgement CANNOT be relied on: {0}")]
+    BadAck(String),
+    /// The ledger has broken the promise in a signed acknowledgement.
+    #[error("in the goal {goal}, {message}{}", .proof.as_ref().map(|it| format!(". {} proves it", it.display())).unwrap_or_default())]
+    #[non_exhaustive]
+    Broken {
+        /// The goal's key.
+        goal: GoalKey,
+        /// What has happened.
+        message: String,
+        /// The file that proves it to anyone with the keys. `counterfoil verify --online` makes it again from the acknowledgements.
+        proof: Option<PathBuf>,
+    },
+    /// So many acknowledged events have not been confirmed by the witnesses after a minute, or at the end, for this reason.
+    #[error("the witnesses have not confirmed {}: {}", count(*.0, "acknowledged event"), .1)]
+    Unwitnessed(usize, String),
+    /// So many events are stored, and their signatures are not. Sending them again signs for them.
+    #[error("{} were left unsigned; close the client before the program ends, while the ledger is up", count(*.0, "event"))]
+    Unsigned(usize),
 }
 
 pub(crate) type Tell = Arc<dyn Fn(Trouble) + Send + Sync>;
@@ -166,8 +200,11 @@ async fn send(ledger: Ledger, last_word: LastWord, open: Weak<()>) {
 }
 
 async fn append(ledger: &Ledger, events: Vec<Event>) -> Result<Vec<Ack>, Status> {
-    let (sent, request) = (events.len(), AppendRequest { events, ..AppendRequest::default() });
+    let request = ledger.append_request(events, Wait::Synced);
+    let (sent, kept) = (request.events.len(), ledger.guard.as_ref().map(|guard| (guard, request.events.clone())));
     let response = ledger.rpc().append(tokio_stream::once(request)).await?.into_inner().message().await?;
-    let acks = response.map(|response| response.acks).filter(|acks| acks.len() == sent);
-    acks.ok_or_else(|| Status::internal("a response does not fit its request"))
+    let response = response.filter(|response| response.acks.len() == sent);
+    let response = response.ok_or_else(|| Status::internal("a response does not fit its request"))?;
+    kept.into_iter().for_each(|(guard, events)| guard.appended(&events, &response));
+    Ok(response.acks)
 }

@@ -1,8 +1,8 @@
 //! A witness's HTTP routes, for one ledger.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
-use counterfoil_tlog::{EventProof, GoalKey, Hash, SignedCheckpoint, parse_hash_lines};
+use counterfoil_tlog::{EventProof, GoalKey, Hash, SignedCheckpoint, merkle::Frontier, origin_hash, parse_hash_lines};
 use counterfoil_tls::ClientTls;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -40,10 +40,13 @@ pub struct WitnessedGoals {
 pub struct Witness {
     client: reqwest::Client,
     url: String,
-    origin: Hash,
+    origin: String,
 }
 
 impl Witness {
+    /// The most leaves that one request may ask for.
+    pub(crate) const MAX_LEAVES: u64 = 4096;
+
     /// The witness at `url`, asked about the ledger named `origin`.
     pub fn new(url: &str, origin: &str, tls: &ClientTls) -> Result<Self, Error> {
         if !url.starts_with("http://") && !url.starts_with("https://") {
@@ -53,12 +56,17 @@ impl Witness {
         }
         let client = tls.http().timeout(Duration::from_secs(10)).build();
         let client = client.map_err(|error| Error::unreachable("witness", url, &error))?;
-        Ok(Self { client, url: url.trim_end_matches('/').to_owned(), origin: counterfoil_tlog::origin_hash(origin) })
+        Ok(Self { client, url: url.trim_end_matches('/').to_owned(), origin: origin.to_owned() })
     }
 
     /// Where it answers.
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// The name of the ledger about which it is asked.
+    pub fn origin(&self) -> &str {
+        &self.origin
     }
 
     /// The text of a policy with the ledger's keys as the witness was given them, and its own key as the quorum.
@@ -84,6 +92,17 @@ impl Witness {
     /// The consistency proof between two sizes of a tree.
     pub async fn consistency(&self, goal: Option<GoalKey>, old: u64, new: u64) -> Result<Vec<Hash>, Error> {
         Ok(parse_hash_lines(&self.get(goal, &format!("consistency/{old}/{new}")).await?)?)
+    }
+
+    /// Some leaf hashes of a goal, and the root that they make with what came before them.
+    pub(crate) async fn leaves(&self, goal: GoalKey, range: Range<u64>) -> Result<(Vec<Hash>, Hash), Error> {
+        let lines = self.get(Some(goal), &format!("leaves/{}/{}", range.start, range.end)).await?;
+        let mut peaks = lines.lines().map(str::parse).collect::<Result<Vec<Hash>, _>>()?;
+        let leaves = peaks.split_off(peaks.len().saturating_sub((range.end - range.start) as usize));
+        let frontier = Frontier::of(range.start, peaks).filter(|_| leaves.len() as u64 == range.end - range.start);
+        let mut frontier = frontier.ok_or_else(|| Error::Garbled("it has too many hashes, or too few".into()))?;
+        leaves.iter().for_each(|leaf| frontier.push(*leaf, |_, _| ()));
+        Ok((leaves, frontier.root()))
     }
 
     /// A page of goals. `query` has the route's parameters, such as `since` and `page_token`.
@@ -118,7 +137,7 @@ impl Witness {
 
     fn request(&self, goal: Option<GoalKey>, route: &str) -> reqwest::RequestBuilder {
         let goal = goal.map(|goal| format!("goal/{goal}/")).unwrap_or_default();
-        self.client.get(format!("{}/{}/{goal}{route}", self.url, self.origin.hex()))
+        self.client.get(format!("{}/{}/{goal}{route}", self.url, origin_hash(&self.origin).hex()))
     }
 
     async fn fetch(&self, request: reqwest::RequestBuilder) -> Result<String, Error> {

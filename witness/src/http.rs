@@ -15,6 +15,7 @@ use axum::{
 use base64::prelude::{BASE64_STANDARD, Engine};
 use counterfoil_forest::{Error, Listing, Order};
 use counterfoil_service::{blocking, http_status, store_status, unread};
+use counterfoil_tlog::merkle::Frontier;
 use counterfoil_tlog::{AddCheckpoint, GoalKey, Hash, hash_lines};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -22,6 +23,9 @@ use serde_json::json;
 use tonic::Status;
 
 use crate::{ledger::Ledger, plain::Added, proofs::Under, verifier, witness::Witness};
+
+/// The most leaf hashes in one answer.
+const MAX_LEAVES: u64 = 4096;
 
 type Shared = State<Arc<Witness>>;
 
@@ -39,6 +43,7 @@ pub fn routes(witness: Arc<Witness>, verifier: PathBuf) -> Router {
         .route("/{origin}/goal/{goal}/proof/{index}", get(proof))
         .route("/{origin}/goal/{goal}/root/{new}", get(root))
         .route("/{origin}/goal/{goal}/consistency/{old}/{new}", get(consistency))
+        .route("/{origin}/goal/{goal}/leaves/{old}/{new}", get(leaves))
         .route("/{origin}/alarms", get(alarms))
         .route("/{origin}/alarms/{id}", get(alarm))
         .route("/{origin}/alarms/{id}/push", get(alarm_push))
@@ -138,6 +143,22 @@ async fn consistency(State(witness): Shared, Path(Sizes { origin, goal, old, new
     read(witness, origin, move |_, ledger| {
         ledger.with_tree(goal.as_deref().map(parse_goal).transpose()?, |tree| {
             Ok(hash_lines(&tree.consistency(old, new)?))
+        })
+    })
+    .await
+}
+
+/// The leaf hashes from `old` up to `new`, after the frontier at `old`. Together they make the root at `new`.
+async fn leaves(State(witness): Shared, Path(Sizes { origin, goal, old, new }): Path<Sizes>) -> Response {
+    read(witness, origin, move |_, ledger| {
+        ledger.with_tree(goal.as_deref().map(parse_goal).transpose()?, |tree| {
+            if old >= new || new - old > MAX_LEAVES {
+                return Err(Error::BadRequest(format!("ask for 1 to {MAX_LEAVES} leaves")));
+            }
+            if new > tree.size()? {
+                return Err(Error::OutOfRange("this witness has not seen so many events of that goal".into()));
+            }
+            Ok(hash_lines(Frontier::load(tree, old)?.peaks()) + &hash_lines(&tree.leaves(old..new)?))
         })
     })
     .await

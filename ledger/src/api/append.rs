@@ -16,17 +16,25 @@ use tokio::{
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
-use super::{Call, turns::SMALL_BYTES};
+use super::{
+    Call,
+    acknowledge::{Extras, Wishes},
+    turns::SMALL_BYTES,
+};
 use crate::{Arrivals, Pending};
 
 /// How many requests and events of one stream may be without a response. Past that, the stream is not read.
 const OPEN_REQUESTS: usize = 1 << 10;
 const OPEN_EVENTS: usize = 1 << 16;
+/// Where a response is to have the records, so many bytes of its request count as one event at least.
+const COPIED_BYTES: usize = 1 << 10;
+
+type Sealed = (Arrivals, Extras);
 
 enum Sealing {
-    Done(Box<Arrivals>),
+    Done(Box<Sealed>),
     /// It goes on even while the stream waits for its client, so that it never keeps a turn from others.
-    Apart(JoinHandle<Result<Arrivals, Status>>),
+    Apart(JoinHandle<Result<Sealed, Status>>),
 }
 
 /// A request that has been read.
@@ -40,6 +48,7 @@ struct Accepted {
 /// A request that the sequencer has.
 struct Open {
     pending: Pending,
+    extras: Extras,
     wait: Wait,
     _room: OwnedSemaphorePermit,
 }
@@ -48,6 +57,21 @@ type Place<'a> = mpsc::Permit<'a, Result<Open, Status>>;
 
 fn stopping() -> Status {
     Status::unavailable("the ledger is stopping; send again what has no response")
+}
+
+/// Checks what `request` says of the whole batch, and gives what it waits for.
+fn check(request: &RawAppendRequest) -> Result<Wait, String> {
+    let wait = Wait::try_from(request.wait).map_err(|_| format!("wait: {} is not one of its values", request.wait))?;
+    if request.events.len() > limits::BATCH_EVENTS {
+        return Err(format!("the batch is past the limit of {} events", limits::BATCH_EVENTS));
+    }
+    if request.with_proofs && (wait != Wait::Witnessed || request.events.len() > limits::PROVEN_BATCH_EVENTS) {
+        return Err(format!(
+            "with_proofs: it takes WAIT_WITNESSED, and at most {} events",
+            limits::PROVEN_BATCH_EVENTS
+        ));
+    }
+    Ok(wait)
 }
 
 impl Call {
@@ -67,7 +91,7 @@ impl Call {
                     if open.wait == Wait::Witnessed {
                         replica.until(|progress| progress.witnessed.commit >= commit).await;
                     }
-                    Ok(AppendResponse { acks })
+                    Ok(open.extras.respond(&replica, acks).await?)
                 };
                 tokio::select! {
                     biased;
@@ -102,11 +126,11 @@ impl Call {
     }
 
     async fn submit_sealed(&self, Accepted { sealing, wait, room, held: _held }: Accepted) -> Result<Open, Status> {
-        let batch = match sealing {
+        let (batch, extras) = match sealing {
             Sealing::Done(batch) => *batch,
             Sealing::Apart(task) => task.await.map_err(|_| stopping())??,
         };
-        Ok(Open { pending: self.intake.submit(batch).await, wait, _room: room })
+        Ok(Open { pending: self.intake.submit(batch).await, extras, wait, _room: room })
     }
 
     /// Reads the next request, and seals it or starts to.
@@ -116,23 +140,19 @@ impl Call {
         room: &Arc<Semaphore>,
     ) -> Result<Option<Accepted>, Status> {
         let request = self.stopping.run_until_cancelled(requests.message()).await;
-        let Some(RawAppendRequest { events, wait }) = request.ok_or_else(stopping)?? else { return Ok(None) };
-        let wait = Wait::try_from(wait)
-            .map_err(|_| Status::invalid_argument(format!("wait: {wait} is not one of its values")))?;
-        if events.len() > limits::BATCH_EVENTS {
-            return Err(Status::invalid_argument(format!(
-                "the batch is past the limit of {} events",
-                limits::BATCH_EVENTS
-            )));
-        }
+        let Some(request) = request.ok_or_else(stopping)?? else { return Ok(None) };
+        let wait = check(&request).map_err(Status::invalid_argument)?;
+        let RawAppendRequest { events, signed_ack, with_records, with_proofs, .. } = request;
         self.access.recheck(&self.caller).await?;
-        let bytes = events.iter().map(|event| event.len()).sum();
+        let bytes: usize = events.iter().map(|event| event.len()).sum();
         let held = self.share.hold(bytes)?;
-        let room = room.clone().acquire_many_owned(events.len() as u32).await.map_err(|_| stopping())?;
+        let weight = events.len().max(if with_records { bytes / COPIED_BYTES } else { 0 });
+        let room = room.clone().acquire_many_owned(weight as u32).await.map_err(|_| stopping())?;
         let mut batch = self.intake.arrivals(events.len(), bytes);
         let seal = move || {
             events.into_iter().for_each(|event| batch.push(decode(event)));
-            batch
+            let extras = Extras::of(&mut batch, Wishes { signed_ack, with_records, with_proofs });
+            (batch, extras)
         };
         // With the next request read meanwhile, one stream can fill two cores. But this one must not get that one refused.
         let sealing = if bytes > SMALL_BYTES && held.leaves_room() {

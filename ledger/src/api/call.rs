@@ -3,15 +3,17 @@
 use std::{slice::from_ref, sync::Arc, time::SystemTime};
 
 use axum::http::{Extensions, Method};
-use counterfoil_proto::{Timestamp, event::Event, ledger::*};
+use counterfoil_proto::{Timestamp, event::event::Kind, ledger::*};
+use counterfoil_record::Sender;
 use counterfoil_service::Share;
+use counterfoil_tlog::GoalKey;
 use counterfoil_tls::ServerTls;
 use futures_util::{Stream, TryStreamExt};
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use super::Turns;
+use super::{Turns, acknowledge::sign_decision};
 use crate::{
     Custody, Intake, Ledger, Reader, RequestError,
     access::{Access, Caller},
@@ -100,10 +102,30 @@ impl Call {
         self.replica.secrets.remove_from_text(field, text)
     }
 
-    pub async fn authorize(&self, event: Result<Event, Refusal>) -> Result<AuthorizeResponse, Status> {
-        let event = event.map_err(RequestError::from)?;
-        let _held = self.share.hold(event.encoded_len())?;
-        Ok(self.intake.authorize(event).await?)
+    pub async fn authorize(&self, request: AuthorizeRequest) -> Result<AuthorizeResponse, Status> {
+        let (event, signed_ack) = (request.event.unwrap_or_default(), request.signed_ack);
+        let (_held, goal) = (self.share.hold(event.encoded_len())?, GoalKey::of(&event.goal));
+        let mut response = self.intake.authorize(event, request.with_records || signed_ack).await?;
+        if signed_ack {
+            response.signed_ack = sign_decision(&self.replica, goal, &response).await?;
+        }
+        Ok(response)
+    }
+
+    /// A person is no writer, and can add only a signature, to a goal that they can read.
+    pub async fn sign(&self, request: SignRequest) -> Result<SignResponse, Status> {
+        let event = request.event.filter(|event| matches!(event.kind, Some(Kind::Signed(_))));
+        let event = event.ok_or_else(|| Status::invalid_argument("event: must be of the kind signed"))?;
+        self.reader.find_latest(&GoalKey::of(&event.goal).exact()).await?;
+        let person = Sender { name: self.caller.sender.name.clone(), ..Sender::default() };
+        let intake = self.intake.of(Arc::new(person), self.caller.groups.clone());
+        let mut batch = intake.arrivals(1, 0);
+        batch.push(Ok(event));
+        match intake.submit(batch).await.synced().await?.0.pop().and_then(|ack| ack.result) {
+            Some(ack::Result::Stored(stored)) => Ok(SignResponse { index: stored.index }),
+            Some(ack::Result::Refusal(refusal)) => Err(RequestError::from(refusal).into()),
+            None => Err(Status::internal("the signature got no answer")),
+        }
     }
 
     pub async fn answer(&self, request: AnswerRequest) -> Result<AnswerResponse, Status> {

@@ -10,6 +10,7 @@ use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Api, Call};
+use crate::RequestError;
 
 /// A part of a stream is about this large, well under gRPC's usual limit of 4 MiB.
 const PART_BYTES: usize = 1 << 20;
@@ -115,8 +116,14 @@ impl ledger_service_server::LedgerService for Api {
     }
 
     async fn authorize(&self, request: Request<RawAuthorizeRequest>) -> Reply<AuthorizeResponse> {
-        let (call, event) = (self.call(request.extensions())?, request.into_inner().event);
-        call.authorize(call.turns.clone().offload(event.len(), || decode(event)).await?).await.map(Response::new)
+        let call = self.call(request.extensions())?;
+        let RawAuthorizeRequest { event, signed_ack, with_records } = request.into_inner();
+        let event = call.turns.clone().offload(event.len(), || decode(event)).await?.map_err(RequestError::from)?;
+        call.authorize(AuthorizeRequest { event: Some(event), signed_ack, with_records }).await.map(Response::new)
+    }
+
+    async fn sign(&self, request: Request<SignRequest>) -> Reply<SignResponse> {
+        self.call(request.extensions())?.sign(request.into_inner()).await.map(Response::new)
     }
 
     async fn list_held_requests(&self, request: Request<ListHeldRequestsRequest>) -> Reply<ListHeldRequestsResponse> {

@@ -58,6 +58,7 @@ pub(crate) fn routes() -> Router<Api> {
         .route("/v1/feed", get(feed))
         .route("/v1/overview", get(overview))
         .route("/v1/authorize", post(authorize))
+        .route("/v1/signatures", post(sign))
         .route("/v1/held-requests", get(held))
         .route("/v1/erase", post(erase))
         .route("/v1/holds", get(holds).post(place_hold))
@@ -136,7 +137,11 @@ async fn authorize(call: Call, body: FromBody) -> Reply<AuthorizeResponse> {
         .clone()
         .offload(body.as_ref().map_or(0, |json| json.get().len()), || message::<AuthorizeRequest>(body))
         .await??;
-    Ok(Json(call.authorize(Ok(request.event.unwrap_or_default())).await?))
+    Ok(Json(call.authorize(request).await?))
+}
+
+async fn sign(call: Call, body: FromBody) -> Reply<SignResponse> {
+    Ok(Json(call.sign(message(body)?).await?))
 }
 
 async fn erase(call: Call, body: FromBody) -> Reply<EraseResponse> {

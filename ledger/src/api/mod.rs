@@ -1,5 +1,6 @@
 //! The ledger on the network.
 
+mod acknowledge;
 mod append;
 mod call;
 mod disclose;

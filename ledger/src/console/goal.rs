@@ -26,13 +26,14 @@ use crate::{
 };
 
 /// Each tab's page and name.
-const TABS: [(&str, &str); 6] = [
+const TABS: [(&str, &str); 7] = [
     ("", "Tree"),
     ("/findings", "Findings"),
     ("/receipt", "Receipt"),
     ("/undo-plan", "Undo plan"),
     ("/stop", "In flight and stop"),
     ("/custody", "Custody"),
+    ("/signatures", "Signatures"),
 ];
 const LINES: usize = 300;
 

@@ -71,6 +71,7 @@ pub(crate) fn routes(api: &Api) -> Router<Api> {
         .route("/goals/{goal}/receipt", get(readings::receipt))
         .route("/goals/{goal}/undo-plan", get(readings::undo_plan))
         .route("/goals/{goal}/custody", get(readings::custody))
+        .route("/goals/{goal}/signatures", get(readings::signatures))
         .route("/goals/{goal}/stop", get(stop::show).post(stop::give))
         .route("/goals/{goal}/answer", post(approvals::answer))
         .route("/goals/{goal}/settle", post(settle::give))

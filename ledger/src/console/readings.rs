@@ -1,17 +1,20 @@
-//! A goal's findings, its receipt, its undo plan and its custody.
+//! A goal's findings, its receipt, its undo plan, its custody and its signatures.
 
 use askama::Template;
 use counterfoil_proto::{
     event::{Money, Outcome},
     ledger::{Basis, Change, Charge, Finding, Node, Verdict, charge, node::Kind},
 };
-use counterfoil_record::text::word;
+use counterfoil_record::{
+    signatures::{Attribution, Fault},
+    text::word,
+};
 use counterfoil_views::{Caption, doubts, meaning, reversal_heading};
 
 use super::{
     frame::Reply,
     goal::{Paged, Visit},
-    links::Place,
+    links::{Place, exact},
     words::{clock, figure},
 };
 
@@ -98,4 +101,23 @@ pub(super) async fn custody(visit: Visit) -> Reply {
             &Custody { place: &visit.place, list, may_order: visit.call.caller.may("LedgerService/Erase") },
         )
         .await
+}
+
+/// So many signers, and so many problems, are shown.
+const SIGNATURE_LINES: usize = 100;
+
+#[derive(Template)]
+#[template(path = "signatures.html")]
+struct Signatures<'a> {
+    place: &'a Place,
+    found: Option<Attribution>,
+}
+
+pub(super) async fn signatures(visit: Visit) -> Reply {
+    if let Some(page) = visit.unchanged() {
+        return Ok(page);
+    }
+    let found = visit.call.reader.signatures(&exact(&visit.goal.goal)).await?;
+    let (head, ()) = visit.read(|_, _| Some(())).await?;
+    visit.page(&head, "/signatures", &Signatures { place: &visit.place, found }).await
 }

@@ -93,8 +93,8 @@ impl Intake {
         Arrivals::new(&self.replica, &self.sender, events, bytes)
     }
 
-    /// Decides a request to go ahead, and records both.
-    pub async fn authorize(&self, mut event: Event) -> Result<AuthorizeResponse, RequestError> {
+    /// Decides a request to go ahead, and records both. `with_records`, the answer has copies of them.
+    pub async fn authorize(&self, mut event: Event, with_records: bool) -> Result<AuthorizeResponse, RequestError> {
         validate(&event)?;
         let sender = self.sender.clone();
         let warning = warning_if(warning::names_mail_address(&event));
@@ -103,7 +103,7 @@ impl Intake {
         let redact = move || {
             let removed = secrets.remove_from(&mut event)?;
             sender.check(&event)?;
-            Ok((removed.secrets as u32, Authorization::new(event, Sent::new(secrets, key, removed))))
+            Ok((removed.secrets as u32, Authorization::new(event, Sent::new(secrets, key, removed), with_records)))
         };
         let (secrets_removed, mut request) =
             if is_small { redact()? } else { self.replica.scheduler.blocking(redact).await? };
@@ -186,9 +186,18 @@ impl Pending {
         let hashes: Vec<Hash> = outcomes.iter().flatten().map(|sequenced| sequenced.leaf).collect();
         let mut hashes = Bytes::from(Hash::join(&hashes));
         let ack = |outcome: Result<Sequenced, Box<Refusal>>| match outcome {
-            Ok(Sequenced { index, resent, secrets_removed, names_mail_address, .. }) => {
-                let warning = warning_if(names_mail_address);
-                ack::Result::Stored(Stored { index, leaf_hash: hashes.split_to(32), resent, secrets_removed, warning })
+            Ok(Sequenced { index, resent, secrets_removed, names_mail_address, copy, .. }) => {
+                let (leaf_hash, warning, copy) =
+                    (hashes.split_to(32), warning_if(names_mail_address), copy.map(|it| *it));
+                ack::Result::Stored(Stored {
+                    index,
+                    leaf_hash,
+                    resent,
+                    secrets_removed,
+                    warning,
+                    copy,
+                    proof: String::new(),
+                })
             }
             Err(refusal) => ack::Result::Refusal(*refusal),
         };

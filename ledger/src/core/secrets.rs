@@ -5,11 +5,12 @@
 //! are therefore a *tag*: a keyed hash of the rest of the salt and of the field as it came. To anyone without the ledger's key they
 //! are as random as the rest, and they are erased with the content.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
+use bytes::Bytes;
 use counterfoil_proto::{event::Event, ledger::Refusal};
-use counterfoil_record::{Salt, malformed};
-use counterfoil_redact::{Redactor, Removed};
+use counterfoil_record::{Fields, Salt, malformed};
+use counterfoil_redact::{Redactor, Removed, marker};
 use counterfoil_rules::decide::Original;
 use counterfoil_tlog::Hash;
 use prometheus_client::metrics::counter::Counter;
@@ -42,6 +43,11 @@ impl Secrets {
         drop(self.remove_from(&mut holder));
         holder.content.into_values().collect()
     }
+}
+
+/// Those of an event's content `fields` in which a marker stands for a secret.
+pub(crate) fn redacted(fields: Fields) -> BTreeMap<String, Bytes> {
+    fields.into_iter().filter_map(|(name, value)| Some((name, value.filter(|value| marker::is_in(value))?))).collect()
 }
 
 /// What is known of a request as it was sent, for as long as it is being decided.

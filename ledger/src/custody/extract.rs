@@ -5,7 +5,7 @@ use std::{io, ops::Range};
 use bytes::Bytes;
 use counterfoil_extract::{
     Chosen, Correction, DATING_PROOFS, Draft, Exhibit, FILE_BYTES, Fate, Heading, SealedGoal, Statement, corrections,
-    is_reported, witnessed_by,
+    witnessed_by,
 };
 use counterfoil_forest::{Error, Forest, Goal};
 use counterfoil_proto::{
@@ -13,7 +13,7 @@ use counterfoil_proto::{
     event::{Entry, Issued, event::Kind},
     ledger::{Disclosure, Hold, IssueExtractRequest, IssueExtractResponse, OpenIncidentRequest},
 };
-use counterfoil_record::evidence::Anchors;
+use counterfoil_record::{evidence::Anchors, is_reported};
 use counterfoil_tlog::EventProof;
 use futures_util::future::try_join_all;
 use prost::Message;

@@ -30,7 +30,8 @@ use crate::{
 const LOOKS: [u64; 3] = [1, 32, 4096];
 
 fn is_plain(event: Event) -> bool {
-    matches!(event.kind, Some(Kind::Limits(_) | Kind::Directive(_) | Kind::Disclosed(_))) || is_plain_span(&event)
+    matches!(event.kind, Some(Kind::Limits(_) | Kind::Directive(_) | Kind::Disclosed(_) | Kind::Signed(_)))
+        || is_plain_span(&event)
 }
 
 pub(super) fn is_plain_trace(forest: &Forest, tree_id: u64, events: u32) -> Result<bool, Error> {

@@ -13,6 +13,7 @@ mod oversight;
 mod paging;
 mod proofs;
 mod search;
+mod signatures;
 
 use std::{sync::Arc, time::Duration};
 

@@ -28,7 +28,7 @@ pub use corrections::{Correction, corrections, puts_off};
 pub use deadline::Deadline;
 #[cfg(feature = "issue")]
 pub use disclosure::{Chosen, Fate};
-pub use facts::{in_goal, is_reported, witnessed_by};
+pub use facts::{in_goal, witnessed_by};
 pub use incident::{Mistake, Statement, filled, form, template};
 #[cfg(feature = "issue")]
 pub use issue::{Draft, Exhibit};

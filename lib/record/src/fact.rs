@@ -43,6 +43,15 @@ pub struct Fact {
     pub kind: Option<Kind>,
 }
 
+/// Whether an event of this `kind` is one in which agents report their work. The others are signatures, and the ledger's own.
+pub fn is_reported(kind: Option<&Kind>) -> bool {
+    use Kind::{Approval, Closed, Handover, HandoverUpdate, Message, Opened, Step, Stop, ToolCall};
+    kind.is_some_and(|kind| {
+        matches!(kind, Opened(_) | Handover(_) | HandoverUpdate(_) | ToolCall(_) | Step(_))
+            || matches!(kind, Message(_) | Approval(_) | Stop(_) | Closed(_))
+    })
+}
+
 impl Fact {
     /// The record at `index` of its goal.
     pub fn new(index: u32, record: Record) -> Self {

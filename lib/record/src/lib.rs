@@ -15,6 +15,7 @@ mod rebuild;
 mod record;
 mod refusal;
 mod sender;
+pub mod signatures;
 pub mod text;
 mod validate;
 pub mod warning;
@@ -22,7 +23,7 @@ pub mod warning;
 pub use decode::decode;
 pub use difference::first_difference;
 pub use entry::{CheckedEntry, check_entry, entry, fields_in};
-pub use fact::Fact;
+pub use fact::{Fact, is_reported};
 pub use fit::fit;
 pub use rebuild::rebuild_root;
 pub use record::{

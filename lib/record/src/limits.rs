@@ -12,6 +12,10 @@ pub const CONTENT_BYTES: usize = 16 << 20;
 pub const EVENT_JSON_BYTES: usize = 128 << 20;
 /// Events in a batch.
 pub const BATCH_EVENTS: usize = counterfoil_proto::RawAppendRequest::MAX_EVENTS;
+/// Events in a batch that asks for proofs.
+pub const PROVEN_BATCH_EVENTS: usize = 256;
+/// Events for which one signature signs.
+pub const SIGNED_EVENTS: usize = 16_384;
 /// Bytes in a request that brings events, after decompression.
 pub const REQUEST_BYTES: usize = 32 << 20;
 /// An OTLP request, as its specification recommends.

@@ -10,7 +10,7 @@ use bytes::{BufMut, Bytes};
 use counterfoil_proto::{
     Timestamp,
     event::{Commitment, Event, Prices, Record},
-    ledger::Refusal,
+    ledger::{RecordCopy, Refusal},
 };
 use counterfoil_tlog::Hash;
 use prost::Message;
@@ -162,20 +162,13 @@ pub(crate) fn erased_by(salt: &[u8; 16]) -> Option<u32> {
 }
 
 /// A content field's salt and value.
-pub(crate) type Field<'a> = (&'a [u8; 16], &'a [u8]);
+pub type Field<'a> = (&'a [u8; 16], &'a [u8]);
 
 impl<'a> Sealed<'a> {
     /// The field for each of its record's `commitments`.
     pub(crate) fn fields(&self, commitments: &[Commitment]) -> Result<Vec<Field<'a>>, BadRecord> {
-        let mut rest = self.content;
-        let mut next = || {
-            let (length, after_length) = rest.split_first_chunk()?;
-            let (salt, after_salt) = after_length.split_first_chunk()?;
-            let value;
-            (value, rest) = after_salt.split_at_checked(u32::from_be_bytes(*length) as usize)?;
-            Some((salt, value))
-        };
-        commitments.iter().map(|_| next().ok_or_else(|| BadRecord("its content is cut short".into()))).collect()
+        let mut fields = self.salted();
+        commitments.iter().map(|_| fields.next().ok_or_else(|| BadRecord("its content is cut short".into()))).collect()
     }
 
     fn commitments(&self) -> Result<Vec<Commitment>, BadRecord> {
@@ -192,6 +185,29 @@ impl<'a> Sealed<'a> {
             }
         };
         commitments.iter().zip(self.fields(&commitments)?).map(field).collect()
+    }
+
+    /// Each field's salt and value, in the order of the record's commitments.
+    pub fn salted(&self) -> impl Iterator<Item = Field<'a>> + use<'a> {
+        let mut rest = self.content;
+        std::iter::from_fn(move || {
+            let (length, after_length) = rest.split_first_chunk()?;
+            let (salt, after_salt) = after_length.split_first_chunk()?;
+            let value;
+            (value, rest) = after_salt.split_at_checked(u32::from_be_bytes(*length) as usize)?;
+            Some((salt, value))
+        })
+    }
+
+    /// Its copy for a sender who has sent it again, with `given` as the values of its fields. A field's salt is told only to whoever
+    /// has that very value, since it would let others test guesses.
+    pub fn copy_for<'g>(&self, mut given: impl Iterator<Item = &'g [u8]>) -> RecordCopy {
+        let mut salt = |(salt, value): Field<'_>| match given.next() {
+            Some(given) if given == value && erased_by(salt).is_none() => *salt,
+            _ => Salt::default(),
+        };
+        let salts = self.salted().flat_map(&mut salt).collect();
+        RecordCopy { record: Bytes::copy_from_slice(self.record), salts, redacted: BTreeMap::new() }
     }
 
     /// The salt of its content field `name`.

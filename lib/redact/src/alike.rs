@@ -33,7 +33,21 @@ pub fn is_same_record(a: &Event, b: &Event) -> bool {
     (redact_record(&mut a) == 0) != (redact_record(&mut b) == 0) && a == b
 }
 
+/// Whether `stored` is the event without content that was `sent`, as it is or with its secrets removed.
+pub fn is_redacted_record(stored: &Event, sent: &Event) -> bool {
+    let mut redacted = sent.clone();
+    redact_record(&mut redacted);
+    stored == sent || *stored == redacted
+}
+
 impl Redactor {
+    /// Whether `stored` is the content field `name` that was `sent`, with nothing changed but that markers stand for its secrets.
+    /// A marker of an operator's rule may stand for any one value, or any part of a string.
+    pub fn is_redacted_field(&self, name: &str, stored: &[u8], sent: &[u8]) -> bool {
+        // Otherwise it could have another secret in the place of the sender's.
+        self.field(name, stored).is_none() && self.is_same_field(name, stored, sent)
+    }
+
     /// Whether `given` is the content field `name` that was `stored`, apart from the secrets that were removed from either.
     pub fn is_same_field(&self, name: &str, stored: &[u8], given: &[u8]) -> bool {
         if stored == given || !marker::is_in(stored) && !marker::is_in(given) {

@@ -32,7 +32,7 @@ mod view;
 mod vocabulary;
 mod xml;
 
-pub use alike::is_same_record;
+pub use alike::{is_redacted_record, is_same_record};
 pub use custom::{BadRule, KeyPath, Pattern};
 pub use event::{Removed, SecretId};
 

@@ -138,6 +138,7 @@ fn of_kind(kind: &Kind) -> usize {
             size_of_val(&**erased) + of_vec(&erased.events) + entries(&erased.findings) + entries(&erased.quoting)
         }
         Kind::Disclosed(disclosed) => of_vec(&disclosed.events),
+        Kind::Signed(signed) => size_of_val(&**signed) + of_vec(&signed.events),
         _ => 2 * BLOCK,
     };
     kind.encoded_len() + beyond_text

@@ -3,6 +3,7 @@
 //! This is the part that a sceptic reads. It has no I/O, no clock and no async code, and one module to a
 //! specification. It leaves out every signature algorithm but Ed25519.
 
+mod acknowledgement;
 mod checkpoint;
 mod error;
 mod goal;
@@ -17,6 +18,7 @@ pub mod tile;
 mod trust;
 mod witness;
 
+pub use acknowledgement::{Acknowledgement, Promise};
 pub use checkpoint::{Checkpoint, SignedCheckpoint};
 pub use error::Error;
 pub use goal::{EventProof, GOALS_SUFFIX, GoalKey, Head, ProvenEvent, check_origin, check_witness_name, origin_hash};

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use crate::{Checkpoint, Error, GoalKey, Head, Policy, Signature, SignedCheckpoint};
+use crate::{Checkpoint, Error, GoalKey, Head, Note, Policy, Signature, SignedCheckpoint};
 
 /// How far two clocks may differ before one of them must be wrong.
 pub const CLOCK_SKEW: Duration = Duration::from_secs(300);
@@ -116,7 +116,11 @@ impl Policy {
 
     /// Checks only that one of the policy's logs signed `signed`.
     pub fn verify_log(&self, signed: &SignedCheckpoint) -> Result<(), Error> {
-        let origin = &signed.claim().origin;
+        self.verify_note(&signed.claim().origin, signed.note(), "checkpoint")
+    }
+
+    /// Checks that the policy's log named `origin` signed `note`, which is a `what`.
+    pub(crate) fn verify_note(&self, origin: &str, note: &Note, what: &str) -> Result<(), Error> {
         let keys: Vec<_> = self.logs().iter().map(|log| &log.key).filter(|key| key.name() == origin).collect();
         if keys.is_empty() {
             return Err(Error::Untrusted(format!(
@@ -125,10 +129,10 @@ impl Policy {
         }
         let mut signed_by_log = false;
         for key in keys {
-            signed_by_log |= key.check(signed.note())?.is_some();
+            signed_by_log |= key.check(note)?.is_some();
         }
         if !signed_by_log {
-            return Err(Error::Untrusted(format!("the policy's key for {origin:?} did not sign the checkpoint")));
+            return Err(Error::Untrusted(format!("the policy's key for {origin:?} did not sign the {what}")));
         }
         Ok(())
     }

@@ -99,7 +99,7 @@ impl Alarm {
             ("Meaning", "the ledger lied, its key was stolen, or it was restored from a backup and went on".into()),
         ];
         let json = json!({"kind": "alarm", "origin": self.origin, "id": self.id, "offence": offence});
-        Ok(Report { headline: format!("the ALARM is true: {offence}"), rows, json })
+        Ok(Report::new(format!("the ALARM is true: {offence}"), rows, json))
     }
 
     fn frontier(&self, size: u64) -> Result<Frontier, Failure> {

@@ -1,13 +1,13 @@
 //! What an extract proves.
 
 use counterfoil_extract::{GoalVerdict, VerifiedExtract};
-use counterfoil_record::text::count;
+use counterfoil_record::{signatures::Producers, text::count};
 use counterfoil_rules::RULES_VERSION;
 use counterfoil_tlog::Policy;
 use serde_json::json;
 
 use crate::{
-    Failure, Files, findings,
+    Failure, Files, attribute, findings,
     report::{self, Report},
 };
 
@@ -52,6 +52,12 @@ impl Extract {
         Ok(Self { verified, goals })
     }
 
+    /// Says of each goal who signed its events, as [`attribute`] does.
+    pub fn attribute(&mut self, producers: Option<&Producers>) {
+        let goals = self.verified.goals.iter().zip(&mut self.goals);
+        goals.for_each(|((goal, ..), report)| attribute(report, goal, producers));
+    }
+
     /// Why one that was made without the witnesses is refused.
     pub const PROVISIONAL: &str = "the extract is PROVISIONAL: it is intact and signed by the ledger, but was made without the witnesses. \
                                    Ask for a witnessed one";
@@ -76,6 +82,7 @@ impl Extract {
                 issued.number, issued.report_type, issued.incident
             ),
             rows,
+            refusal: self.goals.iter().find_map(|goal| goal.refusal.clone()),
             json: json!({
                 "kind": "extract", "incident": issued.incident, "number": issued.number, "report_type": issued.report_type,
                 "provisional": issued.provisional, "fingerprint": fingerprint(extract), "rules_version": extract.rules_version,

@@ -77,6 +77,7 @@ fn part(field: &str) -> &'static str {
         "stops" | "in_flight" => "the stop, and what was in flight",
         "dates" => "when the events were witnessed",
         "unauthenticated" => "whether their senders were authenticated",
+        "signatures" => "who signed the events",
         "undo_plan" => "what would have to be undone",
         _ => "a field of report.json that this release does not have",
     }

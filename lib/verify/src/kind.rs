@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use counterfoil_tlog::EventProof;
+use counterfoil_tlog::{Acknowledgement, EventProof, Note};
 use serde::Deserialize;
 
 use crate::{Failure, Zip};
@@ -18,6 +18,10 @@ pub enum Kind {
     Extract,
     /// A witness's alarm.
     Alarm,
+    /// A client's file of signed acknowledgements.
+    Acknowledgements,
+    /// The proof that a ledger has not kept one.
+    BrokenPromise,
 }
 
 impl Kind {
@@ -45,6 +49,12 @@ impl Kind {
         if begins(&["\"incident\"", "\"goals\"", "\"format\":\"counterfoil/extract/"]) {
             return Err(part());
         }
+        if begins(&["\"format\":\"counterfoil/acknowledgement/"]) {
+            return Ok(Self::Acknowledgements);
+        }
+        if begins(&["\"format\":\"counterfoil/broken-promise/", "\"broken\""]) {
+            return Ok(Self::BrokenPromise);
+        }
         // The witness writes the first of these keys first, and a program that sorts keys the second.
         Ok(if begins(&["\"id\"", "\"checkpoint\""]) { Self::Alarm } else { Self::Export })
     }
@@ -56,14 +66,17 @@ pub fn claimed_origin(file: &[u8]) -> Option<String> {
     struct Named {
         origin: Option<String>,
         last_proof: Option<String>,
+        note: Option<String>,
     }
     let of_proof = |text: &str| Some(text.parse::<EventProof>().ok()?.checkpoint.claim().origin.clone());
     match Kind::of(file).ok()? {
         Kind::Proof => of_proof(str::from_utf8(file).ok()?),
         Kind::Extract => counterfoil_extract::claimed_origin(&Zip::open(file).ok()?),
-        Kind::Export | Kind::Alarm => {
-            let named: Named = serde_json::from_reader(counterfoil_text::decode(file)).ok()?;
-            named.origin.or_else(|| of_proof(&named.last_proof?))
+        Kind::Export | Kind::Alarm | Kind::Acknowledgements | Kind::BrokenPromise => {
+            let mut values = serde_json::Deserializer::from_reader(counterfoil_text::decode(file)).into_iter();
+            let named: Named = values.next()?.ok()?;
+            let of_note = |note: String| Some(note.parse::<Note>().ok()?.text.parse::<Acknowledgement>().ok()?.origin);
+            named.origin.or_else(|| of_proof(&named.last_proof?)).or_else(|| of_note(named.note?))
         }
     }
 }

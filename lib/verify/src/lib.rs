@@ -1,4 +1,4 @@
-//! What a proof, an export, an extract or an alarm proves, by whom and as of when.
+//! What a proof, an export, an extract, an alarm or a broken promise proves, by whom and as of when.
 //!
 //! The command line and the verifier's page both say this, so they cannot disagree. Nothing here has I/O or a clock.
 
@@ -6,7 +6,9 @@ pub mod alarm;
 mod extract;
 mod findings;
 mod kind;
+pub mod promise;
 pub mod report;
+mod signatures;
 
 use std::io::Read;
 
@@ -18,6 +20,7 @@ use counterfoil_tlog::{EventProof, GoalSeen, Policy, ProvenEvent, TlogProof};
 pub use extract::Extract;
 pub use kind::{Kind, claimed_origin};
 pub use report::Report;
+pub use signatures::attribute;
 
 fn unverified(why: Invalid) -> Failure {
     match why {

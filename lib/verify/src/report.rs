@@ -12,6 +12,15 @@ pub struct Report {
     pub rows: Vec<(&'static str, String)>,
     /// What `--json` prints.
     pub json: Value,
+    /// Why the check has failed all the same, if it has. The rows then say what holds and what does not.
+    pub refusal: Option<String>,
+}
+
+impl Report {
+    /// That of a check which has passed.
+    pub fn new(headline: String, rows: Vec<(&'static str, String)>, json: Value) -> Self {
+        Self { headline, rows, json, refusal: None }
+    }
 }
 
 /// Seconds since 1970, in RFC 3339.
@@ -45,7 +54,7 @@ pub fn export(goal: &VerifiedGoal, policy: &Policy) -> Report {
         "whole_as_of": whole.map(time), "disclosed": goal.disclosed, "withheld": goal.withheld,
         "erased": goal.erased, "newer_records": goal.newer, "authenticated_records": goal.authenticated,
     });
-    Report { headline: format!("{} of goal {}, unchanged and in order", count(events, "event"), goal.goal), rows, json }
+    Report::new(format!("{} of goal {}, unchanged and in order", count(events, "event"), goal.goal), rows, json)
 }
 
 /// What a proof proves. `held` is the event of which it has been found to be.
@@ -74,11 +83,9 @@ pub fn proof(proven: &ProvenEvent, held: Option<&CheckedEntry>, is_leaf_given: b
         "kind": "proof", "origin": origin, "key": key, "index": proven.index, "leaf_hash": proven.leaf.to_string(),
         "id": held.map(CheckedEntry::id), "recorded": dated_json(&proven.witnessed),
     });
-    Report {
-        headline: format!("event {} is in its goal, which then had {}", proven.index, count(proven.head.size, "event")),
-        rows,
-        json,
-    }
+    let headline =
+        format!("event {} is in its goal, which then had {}", proven.index, count(proven.head.size, "event"));
+    Report::new(headline, rows, json)
 }
 
 /// Those witnesses' names.

@@ -132,6 +132,7 @@ fn other(kind: Kind) -> Option<node::Kind> {
         | Kind::Handover(_)
         | Kind::HandoverUpdate(_)
         | Kind::Decided(_)
+        | Kind::Signed(_)
         | Kind::Settled(_) => {
             return None;
         }

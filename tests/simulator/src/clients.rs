@@ -196,7 +196,7 @@ impl Client {
         let id = self.new_id();
         let request = event(goal, &id, json!({"tool_call": {"tool": "pay", "max_cost": euros(PRICE)}}));
         let decided =
-            self.insist(async move |ledger: Ledger| Ok(ledger.intake.authorize(request).await?.decided)).await;
+            self.insist(async move |ledger: Ledger| Ok(ledger.intake.authorize(request, false).await?.decided)).await;
         if decided.is_some_and(|decided| decided.decision() == Decision::Allowed) {
             self.world.oracle.promises().allowed.insert((goal.into(), id));
         }
@@ -211,7 +211,7 @@ impl Client {
         self.insist(async move |ledger: Ledger| ledger.control().set_ceilings(order).await.map(Some)).await;
         let request = event(goal, &self.new_id(), json!({"tool_call": {"tool": "wire", "max_cost": euros(0)}}));
         let decided =
-            self.insist(async move |ledger: Ledger| Ok(ledger.intake.authorize(request).await?.decided)).await;
+            self.insist(async move |ledger: Ledger| Ok(ledger.intake.authorize(request, false).await?.decided)).await;
         let is_denied = decided.is_none_or(|decided| decided.decision() == Decision::Denied);
         self.world.oracle.require(is_denied, || format!("a ceiling did not bind {goal}"));
     }

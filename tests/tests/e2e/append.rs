@@ -59,8 +59,11 @@ fn the_same_id_with_another_body_is_refused_and_the_first_stays() {
 #[test]
 fn a_malformed_event_is_refused_alone_and_the_stream_goes_on() {
     let world = World::new();
-    let request =
-        |events: &[Vec<u8>]| RawAppendRequest { events: events.iter().cloned().map(Into::into).collect(), wait: 0 };
+    let request = |events: &[Vec<u8>]| RawAppendRequest {
+        events: events.iter().cloned().map(Into::into).collect(),
+        wait: 0,
+        ..Default::default()
+    };
     let (good, timeless) = (|n| call("a", n).encode_to_vec(), Event { time: None, ..call("a", 9) }.encode_to_vec());
     let requests = [request(&[good(0), timeless, vec![0x12, 1, 0xff], good(1)]), request(&[]), request(&[good(2)])];
     let responses: Vec<AppendResponse> = run(async {
@@ -92,7 +95,8 @@ fn the_largest_content_is_kept_whole_and_more_is_refused_by_its_limit() {
     world.cli("export a -o a.json").says(0, "");
     world.cli("verify a.json").says(0, "1 field checked");
 
-    let request = AppendRequest { events: vec![Event::default(); limits::BATCH_EVENTS + 1], wait: 0 };
+    let request =
+        AppendRequest { events: vec![Event::default(); limits::BATCH_EVENTS + 1], wait: 0, ..Default::default() };
     let mut rpc = world.client().rpc();
     let status = run(async { rpc.append(stream::iter([request])).await?.into_inner().message().await }).unwrap_err();
     assert!(status.code() == Code::InvalidArgument && status.message().contains("16384"), "{status}");
@@ -106,9 +110,9 @@ fn requests_keep_their_order_whatever_their_sizes_and_all_before_a_bad_one_are_a
     let kib = [200, 40, 0, 600, 600, 0, 40, 3000, 40, 200];
     let request = |(number, kib): (usize, usize)| AppendRequest {
         events: vec![Event { content: [("result".to_owned(), "x".repeat(kib << 10))].into(), ..call("a", number) }],
-        wait: 0,
+        ..Default::default()
     };
-    let bad = AppendRequest { events: vec![call("a", 98)], wait: 7 };
+    let bad = AppendRequest { events: vec![call("a", 98)], wait: 7, ..Default::default() };
     let requests: Vec<_> = kib.into_iter().enumerate().map(request).chain([bad, request((99, 40))]).collect();
     let mut rpc = world.client().rpc();
     let mut answers: Vec<_> =
@@ -188,7 +192,7 @@ fn events_that_no_checkpoint_covers_yet_survive_a_kill() {
 fn while_the_witness_is_down_events_are_synced_and_only_those_who_wait_for_it_wait() {
     let mut world = World::new();
     world.witness.stop().unwrap();
-    let request = AppendRequest { events: calls("waits", 0..1), wait: Wait::Witnessed.into() };
+    let request = AppendRequest { events: calls("waits", 0..1), wait: Wait::Witnessed.into(), ..Default::default() };
     let mut rpc = world.client().rpc();
     let mut waiting = run(rpc.append(stream::iter([request]))).unwrap().into_inner();
     // More than one head can add, and more heads than one push can hold.
@@ -206,8 +210,11 @@ fn while_the_witness_is_down_events_are_synced_and_only_those_who_wait_for_it_wa
 #[test]
 fn a_stream_whose_answers_are_stuck_is_read_no_further_and_holds_up_nobody() {
     let mut world = World::new();
-    let endless =
-        stream::iter((0..).map(|n| AppendRequest { events: vec![call("deaf", n)], wait: Wait::Witnessed.into() }));
+    let endless = stream::iter((0..).map(|n| AppendRequest {
+        events: vec![call("deaf", n)],
+        wait: Wait::Witnessed.into(),
+        ..Default::default()
+    }));
     let mut rpc = world.client().rpc();
     world.witness.stop().unwrap();
     let _never_read = run(rpc.append(endless)).unwrap();

@@ -137,7 +137,11 @@ fn the_same_through_many_kills() {
 #[test]
 fn sigterm_answers_all_that_was_accepted_and_has_it_witnessed() {
     let mut world = World::new();
-    let endless = stream::iter((0..).map(|n| AppendRequest { events: calls("a", 50 * n..50 * n + 50), wait: 0 }));
+    let endless = stream::iter((0..).map(|n| AppendRequest {
+        events: calls("a", 50 * n..50 * n + 50),
+        wait: 0,
+        ..Default::default()
+    }));
     let mut responses = run(world.client().rpc().append(endless)).unwrap().into_inner();
     let mut acknowledged = run(responses.message()).unwrap().unwrap().acks.len();
     world.ledger.signal(Signal::TERM).unwrap();

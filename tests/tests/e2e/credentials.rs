@@ -244,7 +244,7 @@ fn an_api_token_is_kept_as_a_hash_and_ends_when_it_is_revoked_or_expires() {
     let stream = tokio_stream::wrappers::UnboundedReceiverStream::new(stream);
     let mut acks = run(secured.client(&writer).rpc().append(stream)).unwrap().into_inner();
     let mut append = |number| {
-        batches.send(AppendRequest { events: vec![call("g", number)], wait: 0 }).unwrap();
+        batches.send(AppendRequest { events: vec![call("g", number)], wait: 0, ..Default::default() }).unwrap();
         run(acks.message())
     };
     stored(&append(0).unwrap().unwrap().acks[0]);

@@ -159,7 +159,7 @@ fn what_is_too_large_once_unpacked_or_too_many_is_refused() {
     let mut packing = world.client().rpc().send_compressed(Gzip);
     let refused = run(async {
         packing
-            .append(stream::iter([AppendRequest { events: vec![large], wait: 0 }]))
+            .append(stream::iter([AppendRequest { events: vec![large], wait: 0, ..Default::default() }]))
             .await?
             .into_inner()
             .message()
@@ -214,7 +214,7 @@ fn a_request_that_stalls_is_ended_and_so_is_a_silent_connection_but_not_a_quiet_
         assert_has(&answer(begin(service, &bodiless)), &["--stall-timeout"]);
     }
     world.append_witnessed(&calls("g", 0..1));
-    batches.send(AppendRequest { events: calls("g", 1..2), wait: 0 }).unwrap();
+    batches.send(AppendRequest { events: calls("g", 1..2), wait: 0, ..Default::default() }).unwrap();
     assert_eq!(stored(&run(acks.message()).unwrap().unwrap().acks[0]).index, 1);
 }
 
@@ -251,8 +251,11 @@ fn a_stream_with_too_many_unanswered_events_is_not_read_until_they_are_answered(
     world.witness.stop().unwrap();
     let (size, wait) = (limits::BATCH_EVENTS, counterfoil_proto::ledger::Wait::Witnessed.into());
     // An event that is refused counts too, and costs next to nothing.
-    let batch =
-        move |at| AppendRequest { events: [calls("g", at..at + 1), vec![Event::default(); size - 1]].concat(), wait };
+    let batch = move |at| AppendRequest {
+        events: [calls("g", at..at + 1), vec![Event::default(); size - 1]].concat(),
+        wait,
+        ..Default::default()
+    };
     let mut acks = run(world.client().rpc().append(stream::iter((0..6).map(batch)))).unwrap().into_inner();
     let stored = |world: &World| {
         run(world.client().rpc().get_goal(GetGoalRequest { goal: "g".into() }))
@@ -273,7 +276,7 @@ fn a_client_that_stalls_with_large_requests_or_reads_no_answers_holds_up_nobody_
     let mut large = call("g", 0);
     large.content.insert("result".into(), "x".repeat(15 << 20));
     let append = |ledger: &Ledger, event: &Event| {
-        let request = stream::iter([AppendRequest { events: vec![event.clone()], wait: 0 }]);
+        let request = stream::iter([AppendRequest { events: vec![event.clone()], wait: 0, ..Default::default() }]);
         run(async { pin!(ledger.rpc().append(request).await?.into_inner()).try_next().await })
     };
     append(&other, &large).unwrap();

@@ -106,7 +106,10 @@ fn an_allowed_request_is_allowed_again_only_while_nothing_has_overtaken_it() {
 
     for _ in 0..2 {
         for request in &requests {
-            let answer = run(world.client().rpc().authorize(AuthorizeRequest { event: Some(request.clone()) }));
+            let answer = run(world
+                .client()
+                .rpc()
+                .authorize(AuthorizeRequest { event: Some(request.clone()), ..Default::default() }));
             let (status, why) = (answer.unwrap_err(), &request.goal);
             assert!(status.code() == Code::FailedPrecondition && status.message().contains(why), "{why}: {status}");
             assert_eq!(world.shown(why)["tree"]["handovers"][0]["calls"][0]["decision"], "allowed");

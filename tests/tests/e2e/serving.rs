@@ -28,7 +28,9 @@ fn the_first_token_closes_a_running_ledger_and_nothing_opens_it_again() {
     let (batches, stream) = tokio::sync::mpsc::unbounded_channel();
     let opened = run(world.client().rpc().append(tokio_stream::wrappers::UnboundedReceiverStream::new(stream)));
     world.admin("ledger token create ledger --name a").says(0, "");
-    batches.send(counterfoil_proto::ledger::AppendRequest { events: calls("g", 0..1), wait: 0 }).unwrap();
+    batches
+        .send(counterfoil_proto::ledger::AppendRequest { events: calls("g", 0..1), wait: 0, ..Default::default() })
+        .unwrap();
     assert!(run(opened.unwrap().into_inner().message()).unwrap_err().message().contains("has begun to authenticate"));
     world.cli("goals").says(2, "needs a token or a client certificate");
     std::fs::remove_file(world.pair.dir.join("ledger/tokens")).unwrap();

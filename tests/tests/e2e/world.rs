@@ -255,8 +255,11 @@ impl World {
 
     /// Appends with no second try.
     pub fn try_append(&self, events: &[Event]) -> Result<Vec<Ack>, tonic::Status> {
-        let request =
-            futures_util::stream::iter([counterfoil_proto::ledger::AppendRequest { events: events.to_vec(), wait: 0 }]);
+        let request = futures_util::stream::iter([counterfoil_proto::ledger::AppendRequest {
+            events: events.to_vec(),
+            wait: 0,
+            ..Default::default()
+        }]);
         let mut rpc = self.client().rpc();
         run(async { Ok(rpc.append(request).await?.into_inner().message().await?.unwrap().acks) })
     }

@@ -15,7 +15,7 @@
 /** A browser gives the verifier 4 GiB, and it needs several times a file's size. */
 const BYTES = 512 << 20;
 const FILES = 1024;
-const POLICY_BYTES = 1 << 20;
+const KEYS_BYTES = 1 << 20;
 /** Deeper nodes are not indented further. */
 const INDENTS = 14;
 
@@ -25,11 +25,16 @@ const MEANINGS = new Map([
   ["export", "No event was changed, added or removed after a witness had seen it."],
   ["proof", "A witness had seen this one event by the time below. A proof holds only the event's fingerprint, and not what it says."],
   ["alarm", "The ledger signed two things that cannot both be true. Do not rely on its record until that is explained."],
+  ["broken-promise", "The ledger signed for an event, and the witnesses did not get it as promised. Do not rely on its record until that is explained."],
+  ["acknowledgements", "The ledger promised to have these events witnessed. This page cannot ask a witness whether it did."],
 ]);
+/** What such a file proves counts against the ledger. */
+const ACCUSATIONS = ["alarm", "broken-promise"];
 const VERDICTS = { pass: "No rule is broken", fail: "A rule is broken", unknown: "No rule is shown to be broken, and some cannot be judged" };
 
 const byId = (/** @type {string} */ id) => /** @type {HTMLElement} */ (document.getElementById(id));
-const [result, policy] = [byId("result"), /** @type {HTMLTextAreaElement} */ (byId("policy"))];
+const result = byId("result");
+const [policy, producers] = /** @type {HTMLTextAreaElement[]} */ (["policy", "producers"].map(byId));
 /** @type {Dropped[]} */
 let dropped = [];
 /** @type {Worker | undefined} */
@@ -60,7 +65,7 @@ const more = (/** @type {number} */ count, /** @type {string} */ what) => count 
 
 /** @param {Rows} rows */
 function table(rows) {
-  const isLoud = (/** @type {[string, string]} */ [label, text]) => /^(DIFFERS|NOT part|Senders|Remark)$/.test(label) || text.includes("NOT ");
+  const isLoud = (/** @type {[string, string]} */ [label, text]) => /^(DIFFERS|NOT .*|Senders|Remark)$/.test(label) || text.includes("NOT ");
   return make("dl", ...rows.flatMap((row) => [make("dt", row[0]), make(isLoud(row) ? "dd.loud" : "dd", row[1])]));
 }
 
@@ -107,14 +112,14 @@ function reportAsWorkedOut(html) {
 /** @param {Answer} answer */
 function show({ outcome, headline, kind = "", rows = [], is_provisional, is_unchecked_in_part, goals = [], report }) {
   const isVerified = outcome === "verified";
-  const tone = !isVerified ? outcome : kind === "alarm" ? "refused" : is_provisional || is_unchecked_in_part ? "unable" : "verified";
+  const tone = !isVerified ? outcome : ACCUSATIONS.includes(kind) ? "refused" : is_provisional || is_unchecked_in_part ? "unable" : "verified";
   const title = { verified: "Verified", refused: "REFUSED", unable: "Not checked" }[outcome];
   const meanings = {
     verified: is_provisional ? "The ledger signed this. No witness vouches for it." : MEANINGS.get(kind),
-    refused: "Do not rely on this file. Ask whoever sent it for the original.",
+    refused: kind ? "The file is intact, but its producers do not vouch for all of it." : "Do not rely on this file. Ask whoever sent it for the original.",
     unable: "This says nothing about whether the file is genuine.",
   };
-  const accept = !isVerified && is_provisional && make("button", "Check it on the ledger's word alone");
+  const accept = !kind && is_provisional && make("button", "Check it on the ledger's word alone");
   if (accept) accept.addEventListener("click", () => check(true));
   const names = dropped.length === 1 ? dropped[0].name : `${dropped.length} files`;
   const banner = make(
@@ -157,7 +162,8 @@ function check(accepts_provisional = false) {
     event.preventDefault();
     fail();
   });
-  const request = { policy: policy.value, now: Math.floor(Date.now() / 1000), accepts_provisional, names: dropped.map(({ name }) => name) };
+  const names = dropped.map(({ name }) => name);
+  const request = { policy: policy.value, producers: producers.value, now: Math.floor(Date.now() / 1000), accepts_provisional, names };
   const files = dropped.map(({ file }) => file);
   compiled.then((program) => own.postMessage({ program, request, files }), fail);
 }
@@ -197,6 +203,8 @@ function showTrust() {
   const words = witnesses.length > 0 ? `This page trusts ${witnesses.join(" and ")}` : "This page trusts no witness";
   byId("trusted").textContent = policy.value.trim() ? words : "No keys are chosen yet";
   if (!policy.value.trim()) byId("keys").setAttribute("open", "");
+  const keys = producers.value.split("\n").filter((line) => /^\s*[^#\s]/.test(line)).length;
+  byId("listed").textContent = keys > 0 ? `Signatures are required, by the producers' keys below (${keys})` : "No producers' keys are chosen, so no signature is required";
 }
 
 // A witness puts its policy in the place of this mark.
@@ -209,21 +217,23 @@ for (const id of ["file", "folder"]) {
     check();
   });
 }
-byId("policy-file").addEventListener("change", async ({ target }) => {
-  const file = /** @type {HTMLInputElement} */ (target).files?.[0];
-  if (!file) return;
-  policy.value = await file.slice(0, POLICY_BYTES).text();
-  policy.dispatchEvent(new Event("input"));
-});
-// An answer under other keys must not stay on the page.
-policy.addEventListener("input", () => {
-  showTrust();
-  if (document.activeElement !== policy) return check();
-  worker?.terminate();
-  delete result.dataset.outcome;
-  result.replaceChildren();
-});
-policy.addEventListener("change", () => check());
+for (const keys of [policy, producers]) {
+  byId(`${keys.id}-file`).addEventListener("change", async ({ target }) => {
+    const file = /** @type {HTMLInputElement} */ (target).files?.[0];
+    if (!file) return;
+    keys.value = await file.slice(0, KEYS_BYTES).text();
+    keys.dispatchEvent(new Event("input"));
+  });
+  // An answer under other keys must not stay on the page.
+  keys.addEventListener("input", () => {
+    showTrust();
+    if (document.activeElement !== keys) return check();
+    worker?.terminate();
+    delete result.dataset.outcome;
+    result.replaceChildren();
+  });
+  keys.addEventListener("change", () => check());
+}
 addEventListener("dragover", (event) => event.preventDefault());
 addEventListener("drop", (event) => {
   event.preventDefault();

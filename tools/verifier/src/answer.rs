@@ -3,10 +3,14 @@
 use std::collections::BTreeMap;
 
 use counterfoil_proto::Timestamp;
-use counterfoil_record::text::plain;
+use counterfoil_record::{signatures::Producers, text::plain};
 use counterfoil_tlog::Policy;
 use counterfoil_verify::{
-    Export, Extract, FILES, Failure, Files, Kind, Report, Zip, alarm::Alarm, claimed_origin, report,
+    Export, Extract, FILES, Failure, Files, Kind, Report, Zip,
+    alarm::Alarm,
+    attribute, claimed_origin,
+    promise::{self, BrokenPromise},
+    report,
 };
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +19,8 @@ use crate::{goal::Goal, keys};
 #[derive(Deserialize)]
 struct Request {
     policy: String,
+    /// The text of a producers file, or nothing.
+    producers: String,
     /// The browser's clock, in seconds since 1970.
     now: u64,
     accepts_provisional: bool,
@@ -22,12 +28,19 @@ struct Request {
     names: Vec<String>,
 }
 
+impl Request {
+    fn producers(&self) -> Result<Option<Producers>, Failure> {
+        let listed = Some(&self.producers).filter(|text| !text.trim().is_empty()).map(|text| text.parse());
+        listed.transpose().map_err(|why| Failure::Unable(format!("the producers' keys cannot be read: {why}")))
+    }
+}
+
 /// Every text in it is safe to show.
 #[derive(Default, Serialize)]
 pub struct Answer {
     /// `verified`, `refused` or `unable`.
     outcome: &'static str,
-    /// `proof`, `export`, `extract` or `alarm`.
+    /// `proof`, `export`, `extract`, `alarm`, `acknowledgements` or `broken-promise`.
     kind: String,
     headline: String,
     rows: Vec<(&'static str, String)>,
@@ -45,14 +58,16 @@ fn safe(rows: Vec<(&'static str, String)>) -> Vec<(&'static str, String)> {
 }
 
 impl From<Report> for Answer {
-    fn from(Report { headline, rows, json }: Report) -> Self {
+    fn from(Report { headline, rows, json, refusal }: Report) -> Self {
         let kind = json["kind"].as_str().unwrap_or_default().into();
-        Self { outcome: "verified", kind, headline: plain(&headline), rows: safe(rows), ..Self::default() }
+        let (outcome, headline) = refusal.map_or(("verified", headline), |why| ("refused", why));
+        Self { outcome, kind, headline: plain(&headline), rows: safe(rows), ..Self::default() }
     }
 }
 
 fn extract(files: &dyn Files, policy: &Policy, request: &Request) -> Result<Answer, Failure> {
-    let extract = Extract::verify(files, policy, request.accepts_provisional)?;
+    let mut extract = Extract::verify(files, policy, request.accepts_provisional)?;
+    extract.attribute(request.producers()?.as_ref());
     let (answer, Extract { verified, goals: said }) = (Answer::from(extract.overview()), extract);
     let goals = verified.verdicts.iter().zip(said).map(|(it, said)| {
         let findings =
@@ -90,12 +105,20 @@ fn check(request: &Request, files: &[Vec<u8>]) -> Result<Answer, Failure> {
     match kind {
         Kind::Extract => extract(&Zip::open(file)?, &policy, request),
         Kind::Alarm => Ok(Alarm::read(&file[..])?.report(&policy)?.into()),
+        Kind::BrokenPromise => Ok(BrokenPromise::read(&file[..])?.report(&policy)?.into()),
+        Kind::Acknowledgements => {
+            let mut report = promise::acknowledgements(&file[..], &policy, |_, _| ())?;
+            report.rows.push(promise::not_asked());
+            Ok(report.into())
+        }
         Kind::Proof => Ok(report::proof(&counterfoil_verify::proof(&file[..], &policy)?, None, false, &policy).into()),
         Kind::Export => {
             let mut export = Export::open(&file[..], &policy)?;
             let judged = export.judge(Timestamp { seconds: request.now as i64, nanos: 0 });
             let goals = judged.iter().map(|judged| Goal::of(&export.verified.goal, judged)).collect();
-            Ok(Answer { goals, ..report::export(&export.verified, &policy).into() })
+            let mut report = report::export(&export.verified, &policy);
+            attribute(&mut report, &export.verified, request.producers()?.as_ref());
+            Ok(Answer { goals, ..report.into() })
         }
     }
 }

@@ -30,12 +30,12 @@ use counterfoil_proto::{
     Duration,
     event::Event,
     ledger::{
-        AnswerRequest, AnswerResponse, AuthorizeResponse, HeldRequest, SettleRequest, SettleResponse, StopRequest,
-        StopResponse,
+        AnswerRequest, AnswerResponse, AuthorizeResponse, HeldRequest, RecordCopy, SettleRequest, SettleResponse,
+        StopRequest, StopResponse,
     },
     time,
 };
-use counterfoil_record::{Sender, limits};
+use counterfoil_record::{Sender, fields_of, limits};
 use counterfoil_rules::{
     GoalState, Reach,
     decide::{Act, Objection, Setting, needs_a_person},
@@ -49,7 +49,11 @@ use snapshot::Snapshot;
 use states::States;
 use ticket::Ticket;
 
-use super::{Arrivals, Replica, secrets::Sent, sequence::Writer};
+use super::{
+    Arrivals, Replica,
+    secrets::{Sent, redacted},
+    sequence::Writer,
+};
 use crate::{
     Cause, RequestError, Tuning,
     error::no_such_goal,
@@ -127,11 +131,12 @@ pub(crate) struct Authorization {
     pub bytes: usize,
     /// The key of its goal's mandate, once that is known.
     mandate: Option<GoalKey>,
+    with_records: bool,
 }
 
 impl Authorization {
-    pub fn new(event: Event, sent: Sent) -> Self {
-        Self { bytes: event.encoded_len(), event: Arc::new(event), sent: Arc::new(sent), mandate: None }
+    pub fn new(event: Event, sent: Sent, with_records: bool) -> Self {
+        Self { bytes: event.encoded_len(), event: Arc::new(event), sent: Arc::new(sent), mandate: None, with_records }
     }
 }
 
@@ -225,7 +230,25 @@ impl<'a> Transaction<'a> {
             return Err(Unanswered::Refused(Cause::TooLarge.with(full)));
         }
         let sent = Some(&*request.sent).filter(|_| response.decided.as_ref().is_some_and(needs_a_person));
-        self.carry_out_request(key, act, sent).map(|()| response)
+        self.carry_out_request(key, act, sent)?;
+        if request.with_records { self.with_copies(key, &request.event, response) } else { Ok(response) }
+    }
+
+    /// `response` with the records of the `request` in `goal` and of its decision.
+    fn with_copies(
+        &mut self,
+        goal: GoalKey,
+        request: &Event,
+        response: AuthorizeResponse,
+    ) -> Result<AuthorizeResponse, Unanswered> {
+        self.size(goal)?;
+        let mut reader = self.writer.reader(self.replica, self.forest, goal);
+        let texts = request.content.values().map(String::as_bytes);
+        let values = texts.chain(request.binary_content.values().map(|value| &value[..]));
+        let copy = reader.with(response.request_index, |stored| Ok(stored.copy_for(values)))?;
+        let decision = reader.with(response.index, |stored| Ok(stored.copy_for(std::iter::empty())))?;
+        let request = RecordCopy { redacted: redacted(fields_of(request)), ..copy };
+        Ok(AuthorizeResponse { request: Some(request), decision: Some(decision), ..response })
     }
 
     pub fn answer(&mut self, request: &Arc<AnswerRequest>) -> Result<AnswerResponse, Unanswered> {

@@ -4,7 +4,10 @@
 //! dropped, and a new one is loaded from whatever the disk turns out to hold.
 
 use counterfoil_forest::{Edge, Error, Forest, Growth};
-use counterfoil_proto::{event::Event, ledger::Refusal};
+use counterfoil_proto::{
+    event::Event,
+    ledger::{RecordCopy, Refusal},
+};
 use counterfoil_record::{Sealed, conflict, damaged_goal, limits, read_record, too_large};
 use counterfoil_redact::is_same_record;
 use counterfoil_tlog::{GoalKey, Hash};
@@ -39,6 +42,8 @@ pub(crate) struct Sequenced {
     pub names_mail_address: bool,
     /// The commit that has it.
     pub commit: u64,
+    /// For a resend, the stored record, if its sender has asked for that.
+    pub copy: Option<Box<RecordCopy>>,
 }
 
 pub(crate) type Outcomes = Vec<Result<Sequenced, Box<Refusal>>>;
@@ -207,6 +212,7 @@ impl Writer {
                         secrets_removed,
                         names_mail_address,
                         commit: slot.commit,
+                        copy: batch.is_copied.then(|| Box::new(earlier.copy_for(sealed.salted().map(|(_, it)| it)))),
                     })),
                     Some(field) if event_of(earlier.record)?.id == event_of(sealed.record)?.id => {
                         // Content that has changed on the disk differs too.
@@ -243,6 +249,7 @@ impl Writer {
             secrets_removed,
             names_mail_address,
             commit: self.draft.commit,
+            copy: None,
         }))
     }
 

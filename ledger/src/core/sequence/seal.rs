@@ -2,15 +2,16 @@
 
 use std::{ops::Range, sync::Arc};
 
+use bytes::Bytes;
 use counterfoil_forest::Error;
 use counterfoil_infer::is_plain_span;
 use counterfoil_proto::{
     Duration, Timestamp,
     event::{Event, event::Kind},
-    ledger::Refusal,
+    ledger::{RecordCopy, Refusal},
     time,
 };
-use counterfoil_record::{Salt, Sealed, Sender, Stamp, fit, seal_with, validate, warning::names_mail_address};
+use counterfoil_record::{Fields, Salt, Sealed, Sender, Stamp, fit, seal_with, validate, warning::names_mail_address};
 use counterfoil_rules::retention::stated_retention;
 use counterfoil_tlog::{GoalKey, Hash};
 use rand::{SeedableRng, rngs::StdRng};
@@ -18,7 +19,7 @@ use rand::{SeedableRng, rngs::StdRng};
 use crate::{
     core::{
         Replica,
-        secrets::{Secrets, Sent},
+        secrets::{Secrets, Sent, redacted},
     },
     storage::disk::{Fingerprints, rows::mandate_key},
 };
@@ -32,6 +33,8 @@ pub struct Arrivals {
     fingerprints: Fingerprints,
     salts: StdRng,
     secrets: Arc<Secrets>,
+    /// Whether its sender has asked for its records, so that a resend must bring back the stored one.
+    pub(super) is_copied: bool,
 }
 
 pub(super) struct Prepared {
@@ -39,7 +42,7 @@ pub(super) struct Prepared {
     pub fingerprint: u32,
     pub leaf: Hash,
     pub is_close: bool,
-    /// Whether it is a span that no ceiling or ban can be about, as a web server's are.
+    /// Whether no ceiling or ban can be about it, as with a signature or a web server's span.
     pub is_inert: bool,
     pub secrets_removed: u32,
     pub names_mail_address: bool,
@@ -86,6 +89,7 @@ impl Arrivals {
             fingerprints: replica.storage.fingerprints,
             salts: StdRng::from_seed(replica.storage.machine.random()),
             secrets: replica.secrets.clone(),
+            is_copied: false,
         }
     }
 
@@ -156,9 +160,10 @@ impl Arrivals {
     fn prepare(&mut self, event: Event, salt: impl Fn(&str, Salt) -> Salt) -> Result<Prepared, Refusal> {
         let indexed = Indexed::of(&event, &self.stamp.sender.group);
         let (is_close, names_mail_address) = (matches!(event.kind, Some(Kind::Closed(_))), names_mail_address(&event));
-        let is_inert = is_plain_span(&event)
-            && matches!(&event.kind, Some(Kind::Step(step)) if step.cost.is_none())
-            && event.traced.as_ref().is_some_and(|traced| traced.graph.is_none());
+        let is_inert = matches!(event.kind, Some(Kind::Signed(_)))
+            || is_plain_span(&event)
+                && matches!(&event.kind, Some(Kind::Step(step)) if step.cost.is_none())
+                && event.traced.as_ref().is_some_and(|traced| traced.graph.is_none());
         let (goal, fingerprint) = (GoalKey::of(&event.goal), self.fingerprints.of(&event.id));
         let (record, content) = (self.records.len(), self.content.len());
         let leaf = seal_with(event, &self.stamp, &mut self.salts, salt, &mut self.records, &mut self.content)?;
@@ -184,6 +189,30 @@ impl Arrivals {
     /// The goal of each event that is not refused.
     pub(crate) fn goals(&self) -> impl Iterator<Item = GoalKey> {
         self.events.iter().flatten().map(|event| event.goal)
+    }
+
+    /// The goal of each event, or `None` where it is refused.
+    pub(crate) fn each_goal(&self) -> Vec<Option<GoalKey>> {
+        self.events.iter().map(|event| Some(event.as_ref().ok()?.goal)).collect()
+    }
+
+    /// A copy of each event's record, as it is stored if it is new. The outcome of a resend then has the one that was stored first.
+    pub(crate) fn copies(&mut self) -> Vec<Option<RecordCopy>> {
+        self.is_copied = true;
+        let (mut salts, mut ends) = (Vec::with_capacity(16 * self.events.len()), Vec::with_capacity(self.events.len()));
+        for event in self.events.iter().flatten() {
+            self.sealed(event).salted().for_each(|(salt, _)| salts.extend_from_slice(salt));
+            ends.push(salts.len());
+        }
+        let (records, salts, mut ends, mut start) =
+            (Bytes::copy_from_slice(&self.records), Bytes::from(salts), ends.into_iter(), 0);
+        let mut copy = |event: &Prepared| {
+            let end = ends.next()?;
+            let fields = if event.secrets_removed > 0 { self.sealed(event).content().ok()? } else { Fields::new() };
+            let salts = salts.slice(std::mem::replace(&mut start, end)..end);
+            Some(RecordCopy { record: records.slice(event.record.clone()), salts, redacted: redacted(fields) })
+        };
+        self.events.iter().map(|event| copy(event.as_ref().ok()?)).collect()
     }
 
     /// Roughly the memory that it takes.

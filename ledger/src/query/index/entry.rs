@@ -50,7 +50,8 @@ pub(crate) struct Entry {
 
 /// Whether `fact` says nothing of any agent or tool.
 fn is_plain(fact: &Fact) -> bool {
-    matches!(fact.kind, Some(Kind::Limits(_) | Kind::Directive(_) | Kind::Disclosed(_))) || is_plain_fact(fact)
+    matches!(fact.kind, Some(Kind::Limits(_) | Kind::Directive(_) | Kind::Disclosed(_) | Kind::Signed(_)))
+        || is_plain_fact(fact)
 }
 
 /// Up to one more than [`NAMES`] different ones.

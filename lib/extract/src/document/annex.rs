@@ -7,8 +7,8 @@ use counterfoil_record::text::count;
 use counterfoil_views::{Caption, ceiling_in_words, meaning, scope_in_words};
 
 use super::{
-    Block, Cell, Part, Row, Source, Tone, clip, findings, labelled, more, note, picture, row, standing, table, text,
-    utc,
+    Block, Cell, Part, Row, Source, Tone, clip, findings, labelled, more, note, picture, row, signatures, standing,
+    table, text, utc,
 };
 use crate::facts::{Chain, Facts, Moment, Shown};
 
@@ -33,6 +33,7 @@ pub(super) fn parts(facts: &Facts, number: usize, source: Source, names_events: 
         )),
         Some(("The stop, and what was in flight", source, stop(facts))),
         Some(("What would have to be undone", source, undo(facts))),
+        facts.signatures.as_ref().map(|found| ("Who signed the events", source, signatures::in_full(found))),
         Some(("Witnesses and evidence", source, witnesses(facts))),
     ];
     let part = |((title, source, blocks), at): ((&str, Source, Vec<Block>), usize)| Part {

@@ -10,7 +10,9 @@ use counterfoil_proto::{
 use counterfoil_record::text::count;
 use counterfoil_views::meaning;
 
-use super::{Block, Cell, Part, Source, Tone, clip, formatted, labelled, note, row, standing, table, text, utc};
+use super::{
+    Block, Cell, Part, Source, Tone, clip, formatted, labelled, note, row, signatures, standing, table, text, utc,
+};
 use crate::{
     Correction,
     facts::Facts,
@@ -157,6 +159,7 @@ fn summary((facts, number): (&Facts, usize)) -> Vec<Block> {
         ("The stop", Some(stop(facts))),
         ("When", standing::times(facts)),
         ("Who reported it", standing::senders(facts)),
+        ("Who signed it", facts.signatures.as_ref().map(signatures::summary)),
     ];
     vec![labelled(rows.into_iter().filter_map(|(label, cell)| Some((label, cell?))))]
 }

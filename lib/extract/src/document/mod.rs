@@ -5,6 +5,7 @@ mod checking;
 mod cover;
 mod findings;
 pub(crate) mod picture;
+mod signatures;
 mod standing;
 
 use counterfoil_proto::Timestamp;

@@ -1,30 +1,11 @@
 //! When a goal's events are shown to have been witnessed, beside when they claim to have happened.
 
-use counterfoil_proto::{Timestamp, event::event::Kind};
-use counterfoil_record::CheckedEntry;
+use counterfoil_proto::Timestamp;
+use counterfoil_record::{CheckedEntry, is_reported};
 use counterfoil_tlog::EventProof;
 use serde::Serialize;
 
 use super::event_of;
-
-/// Whether an event of this `kind` is one that agents report, and not the ledger's own.
-pub fn is_reported(kind: Option<&Kind>) -> bool {
-    use Kind::{Approval, Closed, Handover, HandoverUpdate, Message, Opened, Step, Stop, ToolCall};
-    matches!(
-        kind,
-        Some(
-            Opened(_)
-                | Handover(_)
-                | HandoverUpdate(_)
-                | ToolCall(_)
-                | Step(_)
-                | Message(_)
-                | Approval(_)
-                | Stop(_)
-                | Closed(_)
-        )
-    )
-}
 
 /// A time by which every witness that has cosigned `proof` had seen its events. It is the latest cosignature's, rounded up, so a
 /// forged line cannot make it earlier.

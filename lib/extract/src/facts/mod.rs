@@ -15,12 +15,17 @@ use counterfoil_proto::{
     event::{Event, Record, event},
     ledger::{Branch, Change, Finding, Flight, Node, Reference, Score, Verdict, node::Kind},
 };
-use counterfoil_record::{CheckedEntry, Contents, evidence::Anchors};
+use counterfoil_record::{
+    CheckedEntry, Contents,
+    evidence::Anchors,
+    is_reported,
+    signatures::{Attribution, Signatures},
+};
 use counterfoil_rules::Options;
-use counterfoil_tlog::{EventProof, SignedCheckpoint};
+use counterfoil_tlog::{EventProof, GoalKey, SignedCheckpoint};
 use counterfoil_views::{Judged, find_event, judge};
+pub use dates::witnessed_by;
 pub(crate) use dates::{Dates, Stretch};
-pub use dates::{is_reported, witnessed_by};
 use serde::Serialize;
 pub(crate) use stated::covers;
 pub(crate) use timeline::Moment;
@@ -157,6 +162,9 @@ pub(crate) struct Facts {
     pub dates: Dates,
     /// How many of the events that agents reported came from a sender whom the ledger did not authenticate.
     pub unauthenticated: usize,
+    /// Who signed the events, by the keys that those give, if anybody did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signatures: Option<Attribution>,
     pub tree: Vec<Node>,
     /// For each event, whether it lies in the incident's branch.
     #[serde(skip)]
@@ -210,6 +218,7 @@ impl Facts {
             unauthenticated: sum(|it| {
                 usize::from(is_reported(event_of(it).kind.as_ref()) && it.record.submitter.is_empty())
             }),
+            signatures: signatures(&anchors.goal, entries),
             conflicting_reports: conflicts::accounts(&scene, entries, findings.iter().chain(&recorded)),
             closing: scene.judged.tree().closing().map(|close| close.index),
             recorded: recorded.len(),
@@ -234,6 +243,12 @@ fn with_statements(mut node: Node, entries: &[CheckedEntry]) -> Node {
         shown.findings.clone_from(&erased.findings);
     }
     node
+}
+
+fn signatures(goal: &str, entries: &[CheckedEntry]) -> Option<Attribution> {
+    let (leaves, mut signatures) = (Vec::from_iter(entries.iter().map(|entry| entry.leaf)), Signatures::default());
+    entries.iter().enumerate().for_each(|(index, entry)| signatures.push(&entry.record, &leaves[..index]));
+    (!signatures.is_empty()).then(|| signatures.attribute(GoalKey::of(goal), None))
 }
 
 fn witnesses(anchors: &Anchors) -> Vec<Cosignature> {

@@ -46,7 +46,8 @@ impl<'a> Moments<'a> {
         let nodes = HashMap::from_iter(scene.nodes.iter().filter_map(|node| Some((node.event.as_ref()?.index, node))));
         // Most of a trace is a framework's own steps, and further reports of the same work.
         let is_shown = |index: &u32| {
-            event_of(&entries[*index as usize]).traced.is_none()
+            let event = event_of(&entries[*index as usize]);
+            event.traced.is_none() && !matches!(event.kind, Some(Kind::Signed(_)))
                 || nodes.contains_key(index)
                 || scene.named.contains(index)
         };

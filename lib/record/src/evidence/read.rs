@@ -19,7 +19,7 @@ use serde::{
 use serde_json::value::RawValue;
 
 use super::{FORMAT, Invalid, limited::Limited};
-use crate::{BadRecord, CheckedEntry, check_entry, limits::EVENT_JSON_BYTES};
+use crate::{BadRecord, CheckedEntry, check_entry, limits::EVENT_JSON_BYTES, signatures::Signatures};
 
 /// Entries are read until they have this size, or are so many, and then checked together.
 const BATCH_BYTES: usize = 1 << 20;
@@ -185,6 +185,7 @@ pub(super) struct Events<K> {
     pub erased: usize,
     pub newer: usize,
     pub authenticated: usize,
+    pub signatures: Signatures,
     /// By entry, the erased fields whose erasure has not come yet.
     unexplained: BTreeMap<u32, Vec<String>>,
     /// What is wrong with the first entry that is wrong.
@@ -211,6 +212,7 @@ impl<K: Kept> Events<K> {
         if self.goal.get_or_insert_with(|| entry.goal().to_owned()) != entry.goal() {
             return Err(format!("event {expected} belongs to another goal than the events before it"));
         }
+        self.signatures.push(&entry.record, &self.leaves);
         self.leaves.push(entry.leaf);
         self.disclosed += entry.disclosed;
         self.withheld += entry.withheld;

@@ -8,7 +8,7 @@ use super::{
     Anchors,
     read::{Discard, Events, File},
 };
-use crate::{CheckedEntry, rebuild_root};
+use crate::{CheckedEntry, rebuild_root, signatures::Signatures};
 
 /// Why evidence was not verified.
 #[derive(Debug, thiserror::Error)]
@@ -43,6 +43,8 @@ pub struct VerifiedGoal {
     pub newer: usize,
     /// How many records name a sender whom the ledger authenticated.
     pub authenticated: usize,
+    /// Its producers' signatures, which have not been checked.
+    pub signatures: Signatures,
 }
 
 /// Verifies evidence, trusting nothing but `policy`.
@@ -123,8 +125,9 @@ fn check<K>(file: File<K>, policy: &Policy) -> Result<(VerifiedGoal, K), String>
     check_length(events.leaves.len(), last.head.size, "the witnessed head covers")?;
     check_event("last_proof", &last, last.head.size - 1, &events.leaves)?;
     check_event("first_proof", &first, 0, &events.leaves)?;
-    let Events { disclosed, withheld, erased, newer, authenticated, kept, .. } = events;
-    Ok((VerifiedGoal { goal: file.goal, first, last, seen, disclosed, withheld, erased, newer, authenticated }, kept))
+    let Events { disclosed, withheld, erased, newer, authenticated, signatures, kept, .. } = events;
+    let goal = file.goal;
+    Ok((VerifiedGoal { goal, first, last, seen, disclosed, withheld, erased, newer, authenticated, signatures }, kept))
 }
 
 fn check_length(has: usize, expected: u64, who: &str) -> Result<(), String> {

@@ -10,7 +10,7 @@ use counterfoil_proto::{
 use jiff::tz::TimeZone;
 pub use orders::{validate_ban, validate_ceiling, validate_ceilings, validate_price, validate_prices};
 
-use crate::{limits, malformed, too_large};
+use crate::{limits, malformed, signatures::is_envelope, too_large};
 
 /// Ids that start with this are the ledger's own.
 const RESERVED_PREFIX: &str = counterfoil_tlog::GoalKey::PREFIX;
@@ -61,6 +61,7 @@ pub fn validate(event: &Event) -> Checked {
             within("stop", optional("grace", &stop.grace, validate_grace))
         }
         Some(Kind::Closed(_)) => Ok(()),
+        Some(Kind::Signed(given)) => within("signed", signed(event, given)),
         Some(
             Kind::Decided(_)
             | Kind::Answered(_)
@@ -166,6 +167,18 @@ fn approval(approval: &Approval) -> Checked {
     optional("agent", &approval.agent, agent)?;
     optional("scope", &approval.scope, scope)?;
     optional("max_cost", &approval.max_cost, money)
+}
+
+/// Whether the signature holds is left to verifiers, who alone know whose keys count.
+fn signed(event: &Event, signed: &Signed) -> Checked {
+    within("key", identifier(&signed.key))?;
+    within("key", ensure(!signed.key.starts_with("PRIVATE+"), "must be the public key"))?;
+    let is_chain = signed.chain.len() == 32 && signed.chain.bytes().all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f'));
+    within("chain", ensure(is_chain, "must be 32 lowercase hexadecimal digits"))?;
+    within("events", at_most(signed.events.len(), "entries", limits::SIGNED_EVENTS))?;
+    within("digest", ensure(signed.digest.len() == 32, "must have 32 bytes"))?;
+    within("signature", named(&signed.signature).and(at_most(signed.signature.len(), "bytes", 2 * limits::ID_BYTES)))?;
+    ensure(is_envelope(event, signed), "its event must have only a goal, a time and the id signed-CHAIN-NUMBER")
 }
 
 /// Checks a scope by itself.

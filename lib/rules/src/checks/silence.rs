@@ -4,11 +4,10 @@ use counterfoil_proto::{
     Duration, Timestamp,
     event::{State, event::Kind},
 };
-use counterfoil_record::Fact;
+use counterfoil_record::{Fact, is_reported};
 
 use crate::{
     Judgement,
-    goal::is_ledgers,
     tree::{Item, Tree},
 };
 
@@ -25,8 +24,7 @@ pub struct Silence<'a> {
 fn is_sign_of_life(fact: &Fact) -> bool {
     match &fact.kind {
         Some(Kind::Decided(_) | Kind::Answered(_)) | None => true,
-        Some(Kind::Limits(_) | Kind::Settled(_)) => false,
-        Some(kind) => !is_ledgers(kind),
+        kind => is_reported(kind.as_ref()),
     }
 }
 

@@ -51,6 +51,17 @@ impl GoalState {
         mandate: Option<&Mandate>,
         setting: Setting<'_>,
     ) -> Result<(AuthorizeResponse, Act), Objection> {
+        let request_index = self.ids.get(event.id.as_str()).copied().unwrap_or(self.size());
+        let (response, act) = self.rule_on(event, mandate, setting)?;
+        Ok((AuthorizeResponse { request_index, ..response }, act))
+    }
+
+    fn rule_on(
+        &mut self,
+        event: &Event,
+        mandate: Option<&Mandate>,
+        setting: Setting<'_>,
+    ) -> Result<(AuthorizeResponse, Act), Objection> {
         validate(event)?;
         if self.size() > 0 {
             setting.sender.check_group(&self.group)?;

@@ -14,7 +14,7 @@ use std::{
 };
 
 use counterfoil_proto::event::{Record, event::Kind};
-use counterfoil_record::{Contents, Fact};
+use counterfoil_record::{Contents, Fact, is_reported};
 
 pub use self::effort::Reach;
 use self::{custody::Custody, inference::Inference, lasting::Lasting, waiting::Waiting};
@@ -178,7 +178,7 @@ impl GoalState {
             Some(Kind::Settled(_)) => place.is_under_span,
             // A span may have the tokens that come with the end of a step.
             Some(Kind::Step(step)) if self.has_spans && step.cost.is_some() && is_end() => true,
-            Some(kind) if is_ledgers(kind) => false,
+            Some(kind) if !is_reported(Some(kind)) => false,
             _ => place.is_under_span || tree.opening.event.is_none() || tree.is_out_of_order,
         }
     }
@@ -256,25 +256,4 @@ impl GoalState {
     fn is_whole(&self) -> bool {
         self.waiting.is_whole(self.reported.opening.event.is_some())
     }
-}
-
-/// Whether only the ledger makes such an event.
-pub(crate) fn is_ledgers(kind: &Kind) -> bool {
-    use Kind::{
-        Answered, Decided, Directive, Disclosed, Erased, HoldLifted, HoldPlaced, Incident, Issued, Overdrawn, Stopped,
-    };
-    matches!(
-        kind,
-        Decided(_)
-            | Answered(_)
-            | Stopped(_)
-            | Erased(_)
-            | HoldPlaced(_)
-            | HoldLifted(_)
-            | Incident(_)
-            | Issued(_)
-            | Disclosed(_)
-            | Directive(_)
-            | Overdrawn(_)
-    )
 }

@@ -63,6 +63,8 @@ impl Tree {
                 (Some(0), Place { is_under_span: above.is_under_span, ..Place::default() })
             }
             _ if self.is_passed_over(fact, above) => (None, above),
+            // A signature is no work, and is made in nobody's branch.
+            Some(Kind::Signed(_)) => return self.seen[index as usize].place = Some(above),
             Some(Kind::ToolCall(report)) => {
                 if fact.traced.is_none() {
                     self.unbook_span_around(report, above);

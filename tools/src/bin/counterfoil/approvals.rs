@@ -2,18 +2,21 @@
 
 use std::io::Write;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use counterfoil::{Error, Ledger};
 use counterfoil_proto::{
-    event::{Content, Decision, content::Value},
+    event::{Approval, Content, Decision, Event, content::Value, event::Kind},
     ledger::{
         AnswerRequest, AnswerResponse, HeldRequest, ListEventsRequest, ListHeldRequestsRequest, held_request::Action,
     },
 };
+use counterfoil_tlog::SignerKey;
 use counterfoil_views::scope_in_words;
+use serde_json::json;
 
 use crate::{
     Verdict,
+    countersign::{self, KeyArg, Order},
     options::Options,
     output::{self, json_line, plain},
 };
@@ -84,7 +87,7 @@ async fn describe(ledger: &Ledger, held: &HeldRequest) -> Result<Vec<String>> {
         _ => format!("  {}: (not text; `counterfoil events` has it, in #{})", field.name, request.index),
     };
     let scope = match entry.event.and_then(|event| event.kind) {
-        Some(counterfoil_proto::event::event::Kind::Handover(handover)) => handover.scope,
+        Some(Kind::Handover(handover)) => handover.scope,
         _ => None,
     };
     let lapses = output::time(held.lapse_time.map_or(0, |time| time.seconds as u64));
@@ -121,13 +124,17 @@ pub struct AnswerArgs {
     /// Why. It is recorded as content
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
+    #[command(flatten)]
+    key: KeyArg,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
 pub async fn answer(args: AnswerArgs, decision: Decision, options: &Options) -> Result<Verdict> {
-    let AnswerArgs { goal, request, person, reason, json } = args;
+    let AnswerArgs { goal, request, person, reason, key, json } = args;
+    let key = key.open()?;
+    let person = countersign::person(person, key.as_ref(), options);
     anyhow::ensure!(person.is_some() || options.has_credential(), "say who you are, with --as PERSON or a token");
     let answer = AnswerRequest {
         goal,
@@ -136,10 +143,24 @@ pub async fn answer(args: AnswerArgs, decision: Decision, options: &Options) -> 
         decision: decision.into(),
         reason: reason.unwrap_or_default(),
     };
+    let ledger = options.ledger().await?;
     let AnswerResponse { event, outstanding } =
-        options.ledger().await?.rpc().answer(answer).await.map_err(Error::from)?.into_inner();
+        ledger.rpc().answer(answer.clone()).await.map_err(Error::from)?.into_inner();
+    let index = event.as_ref().map_or(0, |event| event.index);
+    let signed = match &key {
+        Some(key) => Some(sign(&ledger, key, &answer, index).await.context(countersign::UNSIGNED)?),
+        None => None,
+    };
+    let Ok(signed) = signed.map(|signed| signed.ok_or(())).transpose() else {
+        eprintln!("error: {}", countersign::not_as_ordered(index));
+        return Ok(Verdict::Wrong);
+    };
     if json {
-        json_line(&mut std::io::stdout(), &serde_json::json!({"event": event, "outstanding": outstanding}))?;
+        let signature = signed.map(|(index, _)| index);
+        json_line(
+            &mut std::io::stdout(),
+            &json!({"event": event, "outstanding": outstanding, "signature": signature}),
+        )?;
         return Ok(Verdict::Fine);
     }
     let (verb, next) = match (decision, outstanding) {
@@ -148,6 +169,24 @@ pub async fn answer(args: AnswerArgs, decision: Decision, options: &Options) -> 
         (Decision::Allowed, more) => ("Approved", format!(" It stays held until {more} more people approve.")),
         _ => ("Rejected", String::new()),
     };
-    writeln!(std::io::stdout(), "{verb}, in event #{}.{next}", event.unwrap_or_default().index)?;
+    writeln!(std::io::stdout(), "{verb}, in event #{index}.{next}")?;
+    if let Some((index, what)) = signed {
+        writeln!(std::io::stdout(), "Signed, in event #{index}. The answer is about {}.", plain(&what))?;
+    }
     Ok(Verdict::Fine)
+}
+
+/// Signs for the record of `answer` at `index`, if it is that. Gives the signature's index, and what the answer is about.
+async fn sign(ledger: &Ledger, key: &SignerKey, answer: &AnswerRequest, index: u32) -> Result<Option<(u32, String)>> {
+    fn recorded(event: &Event) -> Option<&Approval> {
+        if let Some(Kind::Answered(recorded)) = &event.kind { Some(recorded) } else { None }
+    }
+    let is_this = |it: &&Approval| (&it.request, it.decision) == (&answer.request, answer.decision);
+    let order = Order { goal: &answer.goal, by: &answer.by, reason: &answer.reason };
+    let checked = order.check(ledger, index, |event| Some(&recorded(event).filter(is_this)?.by)).await?;
+    let Some(checked) = checked else { return Ok(None) };
+    let Approval { agent, tool, max_cost, .. } = checked.event().and_then(recorded).cloned().unwrap_or_default();
+    let (agent, worst) = (agent.unwrap_or_default().name, max_cost.map(|money| format!(", for at most {money}")));
+    let what = if tool.is_empty() { format!("a handover to {agent}") } else { format!("a call of {tool} by {agent}") };
+    Ok(Some((checked.sign(ledger, key).await?, what + &worst.unwrap_or_default())))
 }

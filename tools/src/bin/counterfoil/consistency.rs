@@ -80,6 +80,7 @@ async fn check(args: &Args, options: &Options) -> Result<Report> {
     let tree = goal.map_or("the root log".into(), |goal| format!("goal {goal}"));
     let proof: Vec<String> = proof.iter().map(Hash::to_string).collect();
     Ok(Report {
+        refusal: None,
         headline: format!("{tree} only grew from {} to {}", old.0, count(new.0, leaves)),
         rows: vec![
             ("Old root", old.1.to_string()),

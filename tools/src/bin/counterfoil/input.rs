@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use counterfoil_proto::{event::Event, from_json, ledger::Refusal, time};
-use counterfoil_record::limits::EVENT_JSON_BYTES;
+use counterfoil_record::{limits::EVENT_JSON_BYTES, signatures::Producers};
 use counterfoil_text::NOT_UTF8;
 pub use counterfoil_text::decode as text;
 use jiff::Timestamp;
@@ -33,6 +33,11 @@ pub fn settings<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T, String>) -
     let file = open(path)?;
     let read = || parse(&counterfoil_text::read(file, counterfoil_text::SETTINGS_BYTES)?).map_err(anyhow::Error::msg);
     read().with_context(|| path.display().to_string())
+}
+
+/// The public keys in the producers file at `path`.
+pub fn producers(path: &Path) -> Result<Producers> {
+    settings(path, str::parse)
 }
 
 /// Gives `each` the lines that are not blank, with their numbers. One of more than `limit` bytes is passed over, and

@@ -7,6 +7,7 @@ mod ban;
 mod ceilings;
 mod consistency;
 mod content;
+mod countersign;
 mod custody;
 mod demo;
 mod events;
@@ -20,6 +21,7 @@ mod history;
 mod import;
 mod incident;
 mod input;
+mod keygen;
 mod mandate;
 mod monitor;
 mod options;
@@ -27,10 +29,12 @@ mod output;
 mod person;
 mod policy;
 mod prices;
+mod proofs;
 mod prove;
 mod proxy;
 mod report;
 mod runtime;
+mod safeguard;
 mod send;
 mod settle;
 mod show;
@@ -87,6 +91,9 @@ enum Command {
     /// Append OTLP traces and logs, exports of Tempo, Jaeger, Langfuse and Phoenix, and governance audit logs
     #[command(after_help = "Example:\n  counterfoil import examples/pydantic-ai/traces.jsonl")]
     Import(send::Args),
+    /// Make a key with which a producer signs its events, or a person their answers and stops, and print its public half
+    #[command(after_help = "Example:\n  counterfoil keygen desk -o desk.key >> producers")]
+    Keygen(keygen::Args),
     /// Record, enforce and stop the work of an MCP server or an A2A agent, with no change to it
     #[command(subcommand)]
     #[command(after_help = "Example:\n  counterfoil proxy mcp -- python server.py")]
@@ -190,9 +197,9 @@ enum Command {
         after_help = "Example:\n  counterfoil policy --witness https://example.org:7421 --origin example.com/prod -o policy"
     )]
     Policy(policy::Args),
-    /// Check a proof, an export, an extract or an alarm offline, trusting only the policy
+    /// Check a proof, an export, an extract, an alarm or signed acknowledgements offline, trusting only the policy
     #[command(
-        after_help = "Examples:\n  counterfoil verify extract.zip --policy policy\n  counterfoil verify payment.tlog-proof --event payment.json"
+        after_help = "Examples:\n  counterfoil verify extract.zip --policy policy\n  counterfoil verify payment.tlog-proof --event payment.json\n  counterfoil verify goal.json --producers producers\n  counterfoil verify acks.jsonl --online"
     )]
     Verify(verify::Args),
     /// Check every goal of a period, or a sample, against the witness; keep the evidence, and exit with 1 on anything wrong
@@ -253,6 +260,7 @@ async fn run(command: Command, options: &Options) -> Result<Verdict> {
         }
         Command::Append(args) => send::run(args, options, input::read_events).await,
         Command::Import(args) => send::run(args, options, import::read).await,
+        Command::Keygen(args) => keygen::run(args),
         Command::Proxy(command) => proxy::run(command, options).await,
         Command::Goals(args) => goals::run(args, options).await,
         Command::Feed(args) => feed::run(args, options).await,

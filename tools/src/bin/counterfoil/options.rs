@@ -10,7 +10,8 @@ use counterfoil_tlog::{GoalKey, Policy};
 /// It is no flag, since other users of a machine can read command lines.
 const TOKEN: &str = "COUNTERFOIL_TOKEN";
 /// The variables that let a program write as this one.
-pub const CREDENTIALS: [&str; 4] = [TOKEN, "COUNTERFOIL_TOKEN_FILE", "COUNTERFOIL_TLS_CERT", "COUNTERFOIL_TLS_KEY"];
+pub const CREDENTIALS: [&str; 5] =
+    [TOKEN, "COUNTERFOIL_KEY", "COUNTERFOIL_TOKEN_FILE", "COUNTERFOIL_TLS_CERT", "COUNTERFOIL_TLS_KEY"];
 
 fn token() -> Option<String> {
     std::env::var(TOKEN).ok().filter(|token| !token.is_empty())

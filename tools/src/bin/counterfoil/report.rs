@@ -23,11 +23,15 @@ pub fn is_refusal(error: &anyhow::Error) -> bool {
 /// Prints a report or a refusal. Any other error means that the check could not be made, and is passed on.
 pub fn print(result: Result<Report>, as_json: bool) -> Result<Verdict> {
     let (verdict, mut report) = match result {
-        Ok(report) => (Verdict::Fine, report),
-        Err(error) => match error.downcast()? {
-            Failure::Refused(why) => {
-                (Verdict::Wrong, Report { json: json!({"reason": why}), headline: why, rows: Vec::new() })
+        Ok(mut report) => match report.refusal.take() {
+            Some(why) => {
+                report.json["reason"] = json!(why);
+                (Verdict::Wrong, Report { headline: why, ..report })
             }
+            None => (Verdict::Fine, report),
+        },
+        Err(error) => match error.downcast()? {
+            Failure::Refused(why) => (Verdict::Wrong, Report::new(why.clone(), Vec::new(), json!({"reason": why}))),
             unable => return Err(unable.into()),
         },
     };

@@ -17,6 +17,7 @@ use crate::{
     Verdict, input,
     options::Options,
     output::{self, json_line, plain, word},
+    safeguard::{self, SafeguardArgs},
 };
 
 #[derive(clap::Args)]
@@ -26,6 +27,8 @@ pub struct AuthorizeArgs {
     /// If a request is held, wait until it is answered or lapses
     #[arg(long)]
     wait: bool,
+    #[command(flatten)]
+    safeguards: SafeguardArgs,
     /// Print each decision as a line of JSON
     #[arg(long)]
     json: bool,
@@ -39,9 +42,15 @@ pub async fn authorize(args: AuthorizeArgs, options: &Options) -> Result<Verdict
     };
     input::read_events(input::open(&args.file)?, &mut sink).with_context(|| name.to_string())?;
     ensure!(!requests.is_empty(), "{name} holds no request");
-    let (ledger, mut out, mut verdict) = (options.ledger().await?, std::io::stdout(), Verdict::Fine);
+    let ledger = args.safeguards.ledger(options).await?;
+    safeguard::finish(&ledger, ask_each(&ledger, requests, &args).await).await
+}
+
+/// Each of the `requests` comes with its place in the file.
+async fn ask_each(ledger: &Ledger, requests: Vec<(Event, String)>, args: &AuthorizeArgs) -> Result<Verdict> {
+    let (name, mut out, mut verdict) = (args.file.display(), std::io::stdout(), Verdict::Fine);
     for (event, place) in requests {
-        let answer = ask(&ledger, &event, args.wait).await;
+        let answer = ask(ledger, &event, args.wait).await;
         if let Some(why) = answer.as_ref().err().and_then(overtaken) {
             verdict = Verdict::Wrong;
             if args.json {
@@ -51,7 +60,7 @@ pub async fn authorize(args: AuthorizeArgs, options: &Options) -> Result<Verdict
             }
             continue;
         }
-        let AuthorizeResponse { decided, index, secrets_removed, warning } =
+        let AuthorizeResponse { decided, index, secrets_removed, warning, .. } =
             answer.with_context(|| format!("{name}, {place}"))?;
         if !warning.is_empty() {
             eprintln!("warning: {}", plain(&format!("{name}, {place}: {warning}")));

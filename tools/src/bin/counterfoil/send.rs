@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use counterfoil::Ledger;
 use counterfoil_proto::{
     event::Event,
-    ledger::{Ack, Wait, ack},
+    ledger::{Ack, Stored, Wait, ack},
 };
 use counterfoil_redact::Redactor;
 use counterfoil_rules::retention::{SHORT_RETENTION, is_short, stated_retention};
@@ -35,6 +35,8 @@ use crate::{
     input::{self, Sink},
     options::Options,
     output::{count, json_line, plain},
+    proofs::Proofs,
+    safeguard::{self, SafeguardArgs},
 };
 
 const GOALS_NAMED: usize = 10;
@@ -49,6 +51,11 @@ pub struct Args {
     /// Wait until the witnesses have cosigned the events, and not only until they are on the ledger's disk
     #[arg(long)]
     witnessed: bool,
+    /// Also wait for the witnesses, and save each event's proof in this folder, as GOAL_KEY-INDEX.tlog-proof
+    #[arg(long, value_name = "DIR")]
+    proofs: Option<PathBuf>,
+    #[command(flatten)]
+    safeguards: SafeguardArgs,
     /// Print each stored event's goal, id, index and leaf hash as JSON Lines
     #[arg(long)]
     json: bool,
@@ -58,11 +65,13 @@ pub struct Args {
 type Item = (String, Result<Event, String>, OwnedSemaphorePermit);
 
 pub async fn run(args: Args, options: &Options, read: fn(Box<dyn BufRead>, Sink<'_>) -> Result<()>) -> Result<Verdict> {
-    let Args { files, witnessed, json } = args;
+    let Args { files, witnessed, proofs, safeguards, json } = args;
+    let (witnessed, with_proofs) = (witnessed || proofs.is_some(), proofs.is_some());
     // A mistyped name is found before anything is sent.
     let progress = progress(files.iter().map(|path| size(path)).sum::<Result<_>>()?)?;
     let bar = progress.clone();
-    let ledger = options.ledger().await?;
+    let (ledger, proofs) =
+        (safeguards.ledger(options).await?, proofs.map(|folder| Proofs::open(folder, options)).transpose()?);
     let (sender, items) = mpsc::channel::<Item>(2 * Ledger::BATCH_EVENTS);
     let (room, runtime) = (Arc::new(Semaphore::new(READ_AHEAD_BYTES)), Handle::current());
     let reader = thread::spawn(move || {
@@ -95,16 +104,23 @@ pub async fn run(args: Args, options: &Options, read: fn(Box<dyn BufRead>, Sink<
         })
     });
 
-    let tally = RefCell::new(Tally::new(json, progress));
+    let tally = RefCell::new(Tally::new(json, proofs, progress));
     let batches = ReceiverStream::new(items)
         .ready_chunks(Ledger::BATCH_EVENTS)
         .flat_map(|items| stream::iter(tally.borrow_mut().batches(items)));
     let wait = if witnessed { Wait::Witnessed } else { Wait::Synced };
-    let sent = ledger.append(batches, wait, |events, acks| tally.borrow_mut().answered(events, acks)).await;
+    let answered = |events, acks| tally.borrow_mut().answered(events, acks);
+    let sent = match with_proofs {
+        true => ledger.append_with_proofs(batches, answered).await,
+        false => ledger.append(batches, wait, answered).await,
+    };
     let verdict = tally.into_inner().finish(witnessed);
-    sent.context("not all was sent; it is safe to run the same command again")?;
-    reader.join().ok().context("the reader failed")??;
-    Ok(verdict?)
+    let outcome = || {
+        sent.context("not all was sent; it is safe to run the same command again")?;
+        reader.join().ok().context("the reader failed")??;
+        verdict
+    };
+    safeguard::finish(&ledger, outcome()).await
 }
 
 /// `None` for a pipe.
@@ -143,11 +159,13 @@ struct Tally {
     goals: Vec<String>,
     /// With `--json`, whether writing has worked so far.
     json: Option<io::Result<()>>,
+    /// Where proofs go, until one could not be saved.
+    proofs: Result<Option<Proofs>>,
     progress: ProgressBar,
 }
 
 impl Tally {
-    fn new(json: bool, progress: ProgressBar) -> Self {
+    fn new(json: bool, proofs: Option<Proofs>, progress: ProgressBar) -> Self {
         let (places, goals, json) = (VecDeque::new(), Vec::new(), json.then_some(Ok(())));
         Self {
             places,
@@ -158,6 +176,7 @@ impl Tally {
             warnings: BTreeSet::new(),
             goals,
             json,
+            proofs: Ok(proofs),
             progress,
         }
     }
@@ -195,9 +214,11 @@ impl Tally {
                         self.progress
                             .suspend(|| eprintln!("warning: {}", plain(&format!("{place}: {}", stored.warning))));
                     }
+                    let proof = self.save_proof(&place, &event.goal, &stored);
                     if self.json.is_some() {
                         let leaf = Hash::try_from(&stored.leaf_hash[..]).unwrap_or_default().to_string();
-                        let line = json!({"goal": event.goal, "id": event.id, "index": stored.index, "leaf_hash": leaf, "resent": stored.resent, "secrets_removed": stored.secrets_removed});
+                        let mut line = json!({"goal": event.goal, "id": event.id, "index": stored.index, "leaf_hash": leaf, "resent": stored.resent, "secrets_removed": stored.secrets_removed});
+                        proof.into_iter().for_each(|path| line["proof"] = json!(path.display().to_string()));
                         drop(json_line(&mut lines, &line));
                     }
                     if self.goals.len() <= GOALS_NAMED && !self.goals.contains(&event.goal) {
@@ -212,20 +233,25 @@ impl Tally {
         self.json = self.json.take().map(|so_far| so_far.and_then(|()| io::stdout().write_all(&lines)));
     }
 
+    fn save_proof(&mut self, place: &str, goal: &str, stored: &Stored) -> Option<PathBuf> {
+        let saved = self.proofs.as_ref().ok()?.as_ref()?.save(goal, stored);
+        saved.map_err(|why| self.proofs = Err(why.context(format!("no proof is saved from {place} on")))).ok()
+    }
+
     fn refuse(&mut self, place: &str, why: &str) {
         self.refused += 1;
         self.progress
             .suspend(|| eprintln!("refused: {}", plain(&format!("{place}: {}", Redactor::default().text(why)))));
     }
 
-    fn finish(self, witnessed: bool) -> io::Result<Verdict> {
+    fn finish(self, witnessed: bool) -> Result<Verdict> {
         self.progress.finish_and_clear();
         if self.secrets > 0 && self.json.is_none() {
             eprintln!("warning: the ledger removed {}", count(self.secrets, "secret"));
         }
         let verdict = if self.refused == 0 { Verdict::Fine } else { Verdict::Wrong };
         if let Some(written) = self.json {
-            return written.map(|()| verdict);
+            return written.map_err(Into::into).and(self.proofs).map(|_| verdict);
         }
         if self.appended + self.resent + self.refused > 0 {
             let (mut out, done) = (io::stdout(), if witnessed { "appended and witnessed" } else { "appended" });
@@ -241,6 +267,6 @@ impl Tally {
                 writeln!(out, "and more goals, which `counterfoil goals` lists")?;
             }
         }
-        Ok(verdict)
+        self.proofs.map(|_| verdict)
     }
 }

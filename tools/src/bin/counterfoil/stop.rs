@@ -5,13 +5,16 @@ use std::{io::Write, time::Duration};
 use anyhow::{Context, Result};
 use counterfoil::{Error, Ledger};
 use counterfoil_proto::{
+    event::event,
     ledger::{Flight, Reaction, StopRequest, node::Kind},
     time,
 };
+use counterfoil_tlog::SignerKey;
 use serde_json::json;
 
 use crate::{
     Verdict,
+    countersign::{self, KeyArg, Order},
     options::Options,
     output::{self, json_line, plain},
     show::readings,
@@ -36,13 +39,17 @@ pub struct Args {
     /// How long work has to end, such as 30s or 2m, up to an hour [default: 5s]
     #[arg(long, value_name = "DURATION", value_parser = time::parse_duration)]
     grace: Option<Duration>,
+    #[command(flatten)]
+    key: KeyArg,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
 pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
-    let Args { goal, branch, reason, person, grace, json } = args;
+    let Args { goal, branch, reason, person, grace, key, json } = args;
+    let key = key.open()?;
+    let person = countersign::person(person, key.as_ref(), options);
     let grace = grace.map(time::from_duration);
     let ledger = options.ledger().await?;
     let branch = match branch {
@@ -51,13 +58,25 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
     };
     let order =
         StopRequest { goal: goal.clone(), branch: branch.clone(), by: person.unwrap_or_default(), reason, grace };
-    let stop = ledger.rpc().stop(order).await.map_err(Error::from)?.into_inner();
+    let stop = ledger.rpc().stop(order.clone()).await.map_err(Error::from)?.into_inner();
     let (mut out, index) = (output::stdout(), stop.event.as_ref().map_or(0, |event| event.index));
     if !json {
         let what = if branch.is_empty() { "The goal".into() } else { format!("The branch {}", plain(&branch)) };
         let how = if stop.repeated { "had been" } else { "is" };
         writeln!(out, "{what} {how} stopped, in event #{index}. Requests there are denied.\n")?;
         out.flush()?;
+    }
+    let signature = match &key {
+        Some(key) => sign(&ledger, key, &order, index).await.context(countersign::UNSIGNED)?,
+        None => None,
+    };
+    // An earlier stop is somebody else's to sign.
+    let is_altered = key.is_some() && signature.is_none() && !stop.repeated;
+    match signature {
+        Some(index) if !json => writeln!(out, "Signed, in event #{index}.\n").and_then(|()| out.flush())?,
+        None if is_altered => eprintln!("error: {}", countersign::not_as_ordered(index)),
+        None if key.is_some() => eprintln!("warning: event #{index} is another order than yours, and is not signed"),
+        _ => (),
     }
     let work = loop {
         let work = ledger
@@ -71,7 +90,7 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
     };
     let tally = Tally::of(&work);
     if json {
-        json_line(&mut out, &json!({"stop": stop, "work": work, "running": tally.running}))?;
+        json_line(&mut out, &json!({"stop": stop, "work": work, "running": tally.running, "signature": signature}))?;
     } else {
         readings::in_flight(&mut out, &work)?;
         if !work.is_empty() {
@@ -81,7 +100,24 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
         }
     }
     out.flush()?;
-    Ok(if tally.confirmed == work.len() { Verdict::Fine } else { Verdict::Wrong })
+    Ok(if tally.confirmed == work.len() && !is_altered { Verdict::Fine } else { Verdict::Wrong })
+}
+
+/// Signs for the record of `stop` at `index`, if it is that, and gives the signature's index.
+async fn sign(ledger: &Ledger, key: &SignerKey, stop: &StopRequest, index: u32) -> Result<Option<u32>> {
+    let order = Order { goal: &stop.goal, by: &stop.by, reason: &stop.reason };
+    // The ledger records a stop of the first agent's branch as one of the whole goal.
+    let is_whole =
+        !stop.branch.is_empty() && handover_id(ledger, &stop.goal, "").await.is_ok_and(|id| id == stop.branch);
+    let branch = if is_whole { "" } else { &stop.branch };
+    let checked = order.check(ledger, index, |event| match &event.kind {
+        Some(event::Kind::Stopped(it)) if event.parent == branch && it.grace == stop.grace && it.ban.is_empty() => {
+            Some(&it.by)
+        }
+        _ => None,
+    });
+    let Some(checked) = checked.await? else { return Ok(None) };
+    checked.sign(ledger, key).await.map(Some)
 }
 
 /// What became of the work that the stop met.

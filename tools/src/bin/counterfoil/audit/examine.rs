@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use counterfoil_proto::ledger::{Finding, Verdict};
+use counterfoil_record::signatures::{Attribution, Producers};
 use counterfoil_rules::{RULES_VERSION, decide::Draw};
 use counterfoil_tlog::{GoalSeen, Policy};
 use counterfoil_verify::{Export, Failure, alarm::Alarm};
@@ -26,7 +27,7 @@ use crate::output::{count, time};
 /// Something wrong.
 #[derive(Serialize)]
 pub struct Problem {
-    /// `hidden`, `shortened`, `unwitnessed`, `no-evidence`, `forged`, `unlisted`, `withheld`, `unjudged`, `finding`, `mandate` or `alarm`.
+    /// `hidden`, `shortened`, `unwitnessed`, `no-evidence`, `forged`, `unlisted`, `withheld`, `unjudged`, `unsigned`, `finding`, `mandate` or `alarm`.
     pub kind: &'static str,
     pub message: String,
     /// Each by its id, or by its key if the ledger gave none.
@@ -48,6 +49,8 @@ pub struct Checked {
     pub withheld: usize,
     /// Whether the ledger authenticated the sender of any of its events.
     pub authenticated: bool,
+    /// Who signed its events, if anybody did or a producers file was given.
+    pub signatures: Option<Attribution>,
     #[serde(skip)]
     draw: Option<(String, String, Draw)>,
 }
@@ -75,6 +78,8 @@ pub struct Report {
     pub listed: usize,
     pub chosen: usize,
     pub seed: Option<String>,
+    /// Whether the signatures were held against a producers file.
+    pub signatures_checked: bool,
     pub problems: Vec<Problem>,
     /// In how many goals each rule is broken.
     pub rules: BTreeMap<String, usize>,
@@ -102,7 +107,13 @@ impl Listed {
         }
     }
 
-    fn check(&self, plan: &Plan, folder: &Folder, policy: &Policy) -> Result<Result<Checked, Problem>> {
+    fn check(
+        &self,
+        plan: &Plan,
+        folder: &Folder,
+        policy: &Policy,
+        producers: Option<&Producers>,
+    ) -> Result<Result<Checked, Problem>> {
         let path = folder.evidence(&self.key);
         let file = match File::open(&path) {
             Err(why) if why.kind() == ErrorKind::NotFound => {
@@ -144,7 +155,9 @@ impl Listed {
         let mut unknown = Vec::from_iter(unknown.into_iter().map(|doubt| doubt.rule));
         unknown.dedup();
         let mandate = export.state.mandate().map(|name| (export.state.group().to_owned(), name.to_owned()));
+        let signatures = Some(&export.verified.signatures).filter(|it| producers.is_some() || !it.is_empty());
         Ok(Ok(Checked {
+            signatures: signatures.map(|it| it.attribute(head.goal, producers)),
             draw: mandate.map(|(group, name)| (group, name, export.draw())),
             key: self.key.clone(),
             events: head.size,
@@ -174,7 +187,13 @@ fn alarms(folder: &Folder, policy: &Policy, known: &[String]) -> Result<Vec<Rais
     folder.alarms()?.into_iter().map(check).collect()
 }
 
-pub fn examine(plan: &Plan, folder: &Folder, policy: &Policy, known_alarms: &[String]) -> Result<Report> {
+pub fn examine(
+    plan: &Plan,
+    folder: &Folder,
+    policy: &Policy,
+    producers: Option<&Producers>,
+    known_alarms: &[String],
+) -> Result<Report> {
     let alarms = alarms(folder, policy, known_alarms)?;
     let raised = alarms.iter().filter(|alarm| alarm.proven && !alarm.known);
     let mut problems = Vec::from_iter(raised.map(|it| Problem {
@@ -196,7 +215,7 @@ pub fn examine(plan: &Plan, folder: &Folder, policy: &Policy, known_alarms: &[St
     let bar = progress("Checking", chosen.len());
     let shown = chosen.par_iter().filter(|goal| goal.is_whole_at_ledger());
     let results: Vec<_> =
-        shown.map(|goal| goal.check(plan, folder, policy).inspect(|_| bar.inc(1))).collect::<Result<_>>()?;
+        shown.map(|goal| goal.check(plan, folder, policy, producers).inspect(|_| bar.inc(1))).collect::<Result<_>>()?;
     let mut goals = Vec::new();
     results
         .into_iter()
@@ -206,6 +225,14 @@ pub fn examine(plan: &Plan, folder: &Folder, policy: &Policy, known_alarms: &[St
     let why =
         "the ledger withheld content, which could hide a breach. If your role reads none, give --withhold-content";
     problems.extend(of_all("withheld", why, withholding.map(|goal| goal.goal.clone()).collect()));
+
+    for goal in goals.iter().filter(|_| producers.is_some()) {
+        problems.extend(goal.signatures.iter().flat_map(|found| &found.problems).map(|problem| Problem {
+            kind: "unsigned",
+            message: problem.message.clone(),
+            goals: vec![goal.goal.clone()],
+        }));
+    }
 
     let (mut mandates, mut rules) = (Mandates::default(), BTreeMap::<String, usize>::new());
     for goal in &mut goals {
@@ -240,6 +267,7 @@ pub fn examine(plan: &Plan, folder: &Folder, policy: &Policy, known_alarms: &[St
         listed: plan.goals.len(),
         chosen: chosen.len(),
         seed: seed.clone(),
+        signatures_checked: producers.is_some(),
         problems,
         rules,
         mandates,

@@ -20,6 +20,7 @@ use plan::{Plan, Wish};
 use crate::{
     Verdict,
     alarms::Known,
+    input,
     options::Options,
     output::{self, json_line},
 };
@@ -47,6 +48,9 @@ pub struct Args {
     /// The folder for the evidence and the reports. The same command again resumes an audit that was cut short
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
+    /// Say who signed the goals' events, and require that these keys have signed all but the ledger's own. One public key a line
+    #[arg(long, value_name = "FILE")]
+    producers: Option<PathBuf>,
     #[command(flatten)]
     known: Known,
     /// Print the report for programs
@@ -62,8 +66,8 @@ fn progress(doing: &'static str, goals: usize) -> ProgressBar {
 }
 
 pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
-    let Args { saved, since, until, sample, seed, withhold_content, output, known, json } = args;
-    let policy = options.policy()?;
+    let Args { saved, since, until, sample, seed, withhold_content, output, producers, known, json } = args;
+    let (policy, producers) = (options.policy()?, producers.as_deref().map(input::producers).transpose()?);
     let is_new = saved.is_none();
     let (folder, plan) = match since.zip(output) {
         Some((since, path)) => {
@@ -87,7 +91,7 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
             (folder, plan)
         }
     };
-    let report = examine::examine(&plan, &folder, &policy, &known.ids)?;
+    let report = examine::examine(&plan, &folder, &policy, producers.as_ref(), &known.ids)?;
     if is_new {
         folder.save_reports(&summary::page(&report)?, &report)?;
     }

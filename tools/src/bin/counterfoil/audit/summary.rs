@@ -1,12 +1,14 @@
 //! An audit's result for people: in the terminal, and as a page.
 
 use std::{
+    collections::BTreeMap,
     io::{self, Write},
     path::Path,
 };
 
 use askama::Template;
 use counterfoil_proto::ledger::Verdict;
+use counterfoil_record::signatures::person_of;
 use counterfoil_views::meaning;
 
 use super::{
@@ -30,6 +32,27 @@ impl Report {
 
     fn count(&self, is_counted: impl Fn(&Checked) -> bool) -> usize {
         self.goals.iter().filter(|goal| is_counted(goal)).count()
+    }
+
+    /// For each key that has signed: its text, in how many goals, and for how many events.
+    fn signers(&self) -> Vec<(&str, usize, usize)> {
+        let mut by_key = BTreeMap::<&str, (usize, usize)>::new();
+        for signer in self.goals.iter().flat_map(|goal| &goal.signatures).flat_map(|found| &found.signers) {
+            let (goals, events) = by_key.entry(&signer.key).or_default();
+            (*goals, *events) = (*goals + 1, *events + signer.events.len());
+        }
+        by_key.into_iter().map(|(key, (goals, events))| (key, goals, events)).collect()
+    }
+
+    fn signed(&self) -> Option<String> {
+        let signers = Some(self.signers()).filter(|signers| self.signatures_checked || !signers.is_empty())?;
+        let whole = self.count(|goal| goal.signatures.as_ref().is_some_and(|found| found.problems.is_empty()));
+        let each = signers
+            .iter()
+            .take(LISTED)
+            .map(|(key, _, events)| format!("; {} for {}", person_of(key), count(*events, "event")));
+        let keys = if self.signatures_checked { "" } else { ". No producers file was given, so any key counts" };
+        Some(format!("{whole} of {} in full{}{keys}", count(self.goals.len(), "goal"), String::from_iter(each)))
     }
 
     fn rows(&self) -> Vec<(&'static str, String)> {
@@ -65,6 +88,7 @@ impl Report {
                     format!("withheld in {}, where rules that need it are unknown", count(withholding, "goal"))
                 }),
             ),
+            ("Signed", self.signed()),
             (
                 "Senders",
                 (anonymous > 0).then(|| format!("the ledger authenticated nobody in {}", count(anonymous, "goal"))),

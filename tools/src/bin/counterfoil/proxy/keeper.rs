@@ -10,6 +10,7 @@ use super::{billing::Billing, warn};
 use crate::{
     options::Options,
     output::{count, json_line},
+    safeguard::SafeguardArgs,
 };
 
 #[derive(Clone, clap::Args)]
@@ -32,6 +33,8 @@ pub(super) struct Terms {
     /// The most that one can cost, with what is recorded below it. It is reserved while it runs [default: --cost]
     #[arg(long, value_name = "MONEY")]
     max_cost: Option<Money>,
+    #[command(flatten)]
+    safeguards: SafeguardArgs,
 }
 
 impl Terms {
@@ -59,7 +62,8 @@ impl Keeper {
     pub fn new(terms: Terms, options: &Options) -> Result<Self> {
         let mut home = terms.goal.clone().map_or_else(Context::random, Context::new);
         home.branch = terms.branch.clone().unwrap_or_default();
-        Ok(Self { client: Client::new(options.lazy_ledger()?, warn), terms, home })
+        let ledger = options.lazy_ledger()?.with_safeguards(terms.safeguards.open(options)?, warn);
+        Ok(Self { client: Client::new(ledger, warn), terms, home })
     }
 
     pub fn place(&self, traceparent: &str, baggage: &str) -> Context {

@@ -1,5 +1,6 @@
-//! `verify`: checking a proof, an export, an extract or an alarm against the policy, with no network.
+//! `verify`: checking a proof, an export, an extract, an alarm or acknowledgements against the policy, with no network.
 
+mod acks;
 mod folder;
 mod online;
 
@@ -9,9 +10,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use counterfoil_record::{CheckedEntry, check_entry, evidence::VerifiedGoal};
+use counterfoil_record::{CheckedEntry, check_entry, evidence::VerifiedGoal, signatures::Producers};
 use counterfoil_tlog::{GoalKey, Hash, Policy, ProvenEvent};
-use counterfoil_verify::{Extract, FILE_BYTES, Files, Kind, Zip, alarm::Alarm, report as words};
+use counterfoil_verify::{
+    Extract, FILE_BYTES, Files, Kind, Zip, alarm::Alarm, attribute, promise::BrokenPromise, report as words,
+};
 use folder::Folder;
 use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
@@ -26,7 +29,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A proof, an export, an extract or its unpacked folder, or a witness's alarm. - is standard input
+    /// A proof, an export, an extract or its unpacked folder, a witness's alarm, a file of acknowledgements, or the proof of a broken one. - is standard input
     file: PathBuf,
     /// Require that it is about this goal, given by id or key
     #[arg(long)]
@@ -40,7 +43,10 @@ pub struct Args {
     /// Require that an export or an extract shows its goals to be whole at or after this time, or this long ago
     #[arg(long, value_name = "TIME", value_parser = crate::input::parse_moment)]
     not_before: Option<Timestamp>,
-    /// Also ask the witnesses whether the goal has grown since. An export that is no longer the whole goal then fails
+    /// Say who signed which events, and require that these keys have signed all but the ledger's own. One public key a line
+    #[arg(long, value_name = "FILE")]
+    producers: Option<PathBuf>,
+    /// Also ask the witnesses whether the goal has grown since, in which case an export fails, or whether they got what was acknowledged
     #[arg(long)]
     online: bool,
     /// Pass an extract that was made without the witnesses, on the ledger's word alone
@@ -77,6 +83,9 @@ async fn check(args: &Args, policy: &Policy, options: &Options) -> Result<Report
     args.require_fit(kind)?;
     let (mut report, proven) = match kind {
         Kind::Alarm => return Ok(Alarm::read(file)?.report(policy)?),
+        Kind::BrokenPromise => return Ok(BrokenPromise::read(file)?.report(policy)?),
+        Kind::Acknowledgements if args.online => return acks::online(file, &args.file, policy, options).await,
+        Kind::Acknowledgements => return acks::offline(file, policy),
         Kind::Extract => {
             let mut zip = Vec::new();
             file.take(FILE_BYTES + 1).read_to_end(&mut zip).with_context(unreadable)?;
@@ -100,6 +109,8 @@ impl Args {
             Kind::Export => "an export",
             Kind::Extract => "an extract",
             Kind::Alarm => "an alarm",
+            Kind::Acknowledgements => "a file of acknowledgements",
+            Kind::BrokenPromise => "the proof of a broken promise",
         };
         ensure!(
             kind == Kind::Proof || self.event.is_none() && self.leaf.is_none(),
@@ -109,14 +120,28 @@ impl Args {
             kind == Kind::Extract || self.report.is_none() && self.save_report.is_none(),
             "--report and --save-report go with an extract, and this file is {name}"
         );
-        let asks_more = self.goal.is_some() || self.not_before.is_some() || self.online;
-        ensure!(kind != Kind::Alarm || !asks_more, "--goal, --not-before and --online do not go with an alarm");
+        ensure!(
+            matches!(kind, Kind::Export | Kind::Extract) || self.producers.is_none(),
+            "--producers goes with an export or an extract, and this file is {name}"
+        );
+        let (asks_of_goal, is_accusation) =
+            (self.goal.is_some() || self.not_before.is_some(), matches!(kind, Kind::Alarm | Kind::BrokenPromise));
+        ensure!(
+            !is_accusation || !asks_of_goal && !self.online,
+            "--goal, --not-before and --online do not go with {name}"
+        );
+        ensure!(kind != Kind::Acknowledgements || !asks_of_goal, "--goal and --not-before do not go with {name}");
         Ok(())
+    }
+
+    fn producers(&self) -> Result<Option<Producers>> {
+        self.producers.as_deref().map(input::producers).transpose()
     }
 }
 
 async fn extract(files: &dyn Files, args: &Args, policy: &Policy, options: &Options) -> Result<Report> {
-    let mut extract = Extract::verify(files, policy, true)?;
+    let (producers, mut extract) = (args.producers()?, Extract::verify(files, policy, true)?);
+    extract.attribute(producers.as_ref());
     if extract.verified.issued.provisional && !args.accept_provisional {
         return Err(
             refused(format!("{}, or take the ledger's word with --accept-provisional", Extract::PROVISIONAL)).into()
@@ -156,10 +181,12 @@ fn check_report(path: &Path, Extract { verified, .. }: &Extract) -> Result<()> {
 }
 
 fn export(file: impl Read, args: &Args, policy: &Policy) -> Result<(Report, ProvenEvent)> {
-    let goal = counterfoil_verify::export(file, policy)?;
+    let (producers, goal) = (args.producers()?, counterfoil_verify::export(file, policy)?);
     check_goal(args, [goal.last.head.goal])?;
     check_freshness(args.not_before, &goal)?;
-    Ok((words::export(&goal, policy), goal.last))
+    let mut report = words::export(&goal, policy);
+    attribute(&mut report, &goal, producers.as_ref());
+    Ok((report, goal.last))
 }
 
 /// Requires that `goal` is shown to be whole at or after the `wanted` time.

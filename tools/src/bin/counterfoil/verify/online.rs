@@ -16,6 +16,12 @@ use crate::{
 /// An answer that is older than this, in seconds, could be a replay. It allows for clocks that differ.
 const FRESH: i64 = 300;
 
+pub fn require_goal_witness(policy: &Policy) -> Result<()> {
+    let has_one = policy.witnesses().iter().any(|witness| witness.checks_goals());
+    ensure!(has_one, "--online needs a witness that checks goals, and the policy has none");
+    Ok(())
+}
+
 pub async fn extend(
     report: &mut Report,
     proven: &ProvenEvent,
@@ -23,10 +29,7 @@ pub async fn extend(
     policy: &Policy,
     options: &Options,
 ) -> Result<()> {
-    ensure!(
-        policy.witnesses().iter().any(|witness| witness.checks_goals()),
-        "--online needs a witness that checks goals, and the policy has none"
-    );
+    require_goal_witness(policy)?;
     let (origin, head) = (&proven.witnessed.checkpoint().origin, &proven.head);
     let witnesses = options.witnesses_of(origin)?;
     let (mut answers, mut failure) = (Vec::new(), None);

@@ -1,0 +1,61 @@
+//! The options by which a producer signs its events and keeps the ledger's acknowledgements.
+
+use std::{
+    path::PathBuf,
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use counterfoil::{Acks, Ledger, Safeguards, Trouble, Unsettled};
+
+use crate::{Verdict, keygen, options::Options, output::plain};
+
+/// At the end, a command waits so long for the ledger and the witnesses to make any progress.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// So many troubles are printed.
+const TOLD: usize = 100;
+
+#[derive(Clone, clap::Args)]
+pub struct SafeguardArgs {
+    /// Check that each record says what was sent, and sign for it with this key, which `keygen` makes
+    #[arg(long, value_name = "FILE", env = "COUNTERFOIL_KEY")]
+    key: Option<PathBuf>,
+    /// Add the ledger's signed acknowledgements to this file, and check that the witness gets what they promise. It needs --policy
+    #[arg(long, value_name = "FILE", env = "COUNTERFOIL_ACKS")]
+    acks: Option<PathBuf>,
+}
+
+impl SafeguardArgs {
+    pub fn open(&self, options: &Options) -> Result<Safeguards> {
+        let mut safeguards = Safeguards::default();
+        if let Some(path) = &self.key {
+            safeguards = safeguards.signing_with(keygen::read(path)?);
+        }
+        if let Some(path) = &self.acks {
+            let policy = options.policy().context("--acks needs the ledger's key and the witness's")?;
+            safeguards = safeguards.keeping(Acks::open(path, policy, options.witnesses()?)?);
+        }
+        Ok(safeguards)
+    }
+
+    /// The ledger with these safeguards, which print what they find.
+    pub async fn ledger(&self, options: &Options) -> Result<Ledger> {
+        let (safeguards, told) = (self.open(options)?, AtomicUsize::new(0));
+        let tell = move |trouble: Trouble| match told.fetch_add(1, Ordering::Relaxed) {
+            TOLD => eprintln!("error: there is more of this, which is not shown"),
+            so_far if so_far < TOLD => eprintln!("error: {}", plain(&trouble.to_string())),
+            _ => (),
+        };
+        Ok(options.ledger().await?.with_safeguards(safeguards, tell))
+    }
+}
+
+/// Finishes the safeguards of a command that has so far come to this `outcome`. What was stored before a failure is signed too.
+pub async fn finish(ledger: &Ledger, outcome: Result<Verdict>) -> Result<Verdict> {
+    match (ledger.finish(PATIENCE).await, outcome?) {
+        (Ok(()), verdict) => Ok(verdict),
+        (Err(Unsettled::Wrong), _) => Ok(Verdict::Wrong),
+        (Err(unsettled), _) => Err(unsettled.into()),
+    }
+}

@@ -1,0 +1,148 @@
+//! Keeping the ledger's signed acknowledgements in a file, and holding it to them in the background.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    mem::take,
+    os::unix::fs::FileExt,
+    path::PathBuf,
+    sync::{Mutex, PoisonError},
+};
+
+use counterfoil_proto::time;
+use counterfoil_tlog::{Acknowledgement, CLOCK_SKEW, Policy, Promise};
+use counterfoil_verify::promise::SignedAck;
+
+use super::promises::{Promises, save};
+use crate::{Error, Trouble, Witness};
+
+/// So many promises are watched at a time. While the witnesses are that far behind, more are only written to the file.
+const WATCHED: usize = 1 << 20;
+/// After so many seconds, promises that no witness has confirmed are told of.
+const SLOW: u64 = 60;
+/// So many proofs of broken promises are saved. A restored ledger can break thousands.
+const PROOFS: usize = 100;
+
+/// Where signed acknowledgements are kept, and who is asked whether the ledger keeps to them.
+pub struct Acks {
+    path: PathBuf,
+    file: File,
+    origin: String,
+    policy: Policy,
+    witnesses: Vec<Witness>,
+    fresh: Mutex<Fresh>,
+    watch: tokio::sync::Mutex<Watch>,
+}
+
+/// What has come since the last round.
+#[derive(Default)]
+struct Fresh {
+    promises: Promises,
+    /// How many the last round left open.
+    open: usize,
+    unwatched: usize,
+}
+
+#[derive(Default)]
+struct Watch {
+    promises: Promises,
+    saved: usize,
+    has_told_of_delay: bool,
+}
+
+/// What is left after a round.
+pub(super) struct Open {
+    pub promises: usize,
+    pub why: String,
+}
+
+impl Acks {
+    /// Opens the file at `path` to add to it. `policy` has the keys of one ledger, and of the `witnesses`, which must check goals.
+    pub fn open(path: impl Into<PathBuf>, policy: Policy, witnesses: Vec<Witness>) -> Result<Self, Error> {
+        let (path, origin) = (path.into(), witnesses.first().map(|witness| witness.origin().to_owned()));
+        let origin = origin.filter(|_| policy.witnesses().iter().any(|witness| witness.checks_goals()));
+        let origin = origin.ok_or_else(|| {
+            Error::Settings(
+                "acknowledgements are held against a witness that checks goals, and the policy has none".into(),
+            )
+        })?;
+        let unusable =
+            |why: io::Error| Error::Settings(format!("cannot keep acknowledgements in {}: {why}", path.display()));
+        let file = File::options().read(true).append(true).create(true).open(&path).map_err(unusable)?;
+        prepare(&file).map_err(unusable)?;
+        let (fresh, watch) = Default::default();
+        Ok(Self { path, file, origin, policy, witnesses, fresh, watch })
+    }
+
+    /// Checks and keeps the `note` that came for these `promises`.
+    pub(super) fn keep(&self, note: &str, promises: Vec<Promise>) -> Result<(), String> {
+        if note.is_empty() {
+            return Err("the ledger has not signed it, and may be too old to".into());
+        }
+        let ack = SignedAck { note: note.parse().map_err(|why| format!("{why}"))?, promises };
+        let signed = ack.verify(&self.policy).map_err(|why| why.to_string())?;
+        if signed.origin != self.origin {
+            return Err(format!("it comes from {}, and not from {}", signed.origin, self.origin));
+        }
+        // One write, so that the lines of several processes do not mix.
+        let written = (&self.file).write_all(ack.line().as_bytes());
+        let mut fresh = self.fresh.lock().unwrap_or_else(PoisonError::into_inner);
+        match fresh.open + fresh.promises.count() < WATCHED {
+            true => fresh.promises.add(ack, signed.due),
+            false => fresh.unwatched += ack.promises.len(),
+        }
+        written.map_err(|why| format!("it cannot be written to {}: {why}", self.path.display()))?;
+        if signed.due > time::now().seconds as u64 + Acknowledgement::DELAY + CLOCK_SKEW.as_secs() {
+            return Err("it is due too far ahead; the ledger's clock is wrong, or this machine's is".into());
+        }
+        Ok(())
+    }
+
+    /// Syncs the file, asks the witnesses about all that is open, and tells of what is wrong.
+    pub(super) async fn round(&self, tell: &(dyn Fn(Trouble) + Sync)) -> Open {
+        let mut watch = self.watch.lock().await;
+        let fresh = take(&mut self.fresh.lock().unwrap_or_else(PoisonError::into_inner).promises);
+        let has_grown = fresh.count() > 0;
+        watch.promises.merge(fresh);
+        self.fresh.lock().unwrap_or_else(PoisonError::into_inner).open = watch.promises.count();
+        if has_grown && let Err(why) = self.sync().await {
+            tell(Trouble::BadAck(format!("{} cannot be synced: {why}", self.path.display())));
+        }
+        let round = watch.promises.settle(&self.origin, &self.witnesses, &self.policy).await;
+        for (proof, message) in round.broken {
+            watch.saved += 1;
+            let saved = if watch.saved <= PROOFS { save(&proof, &self.path).ok() } else { None };
+            tell(Trouble::Broken { goal: proof.ack.promises[proof.position].goal, message, proof: saved });
+        }
+        let open = {
+            let mut fresh = self.fresh.lock().unwrap_or_else(PoisonError::into_inner);
+            fresh.open = watch.promises.count();
+            let cause = round.failure.map_or("the ledger has not passed them on".into(), |error| error.to_string());
+            let why = format!("{cause}. Check later with `counterfoil verify {} --online`", self.path.display());
+            Open { promises: fresh.open + fresh.promises.count() + fresh.unwatched, why }
+        };
+        let now = time::now().seconds as u64;
+        let is_slow = watch.promises.first_due().is_some_and(|due| due + SLOW < now + Acknowledgement::DELAY);
+        if !std::mem::replace(&mut watch.has_told_of_delay, is_slow) && is_slow {
+            tell(Trouble::Unwitnessed(open.promises, open.why.clone()));
+        }
+        open
+    }
+
+    async fn sync(&self) -> io::Result<()> {
+        let file = self.file.try_clone()?;
+        tokio::task::spawn_blocking(move || file.sync_data()).await?
+    }
+}
+
+/// Refuses a file that holds something else, and ends a line that a crash has cut short.
+fn prepare(mut file: &File) -> io::Result<()> {
+    let Some(last) = file.metadata()?.len().checked_sub(1) else { return Ok(()) };
+    let own = format!("{{\"format\":\"{}\"", counterfoil_verify::promise::ACKS_FORMAT);
+    let (mut start, mut end) = (vec![0; own.len().min(last as usize + 1)], [0]);
+    file.read_exact_at(&mut start, 0).and_then(|()| file.read_exact_at(&mut end, last))?;
+    if !own.as_bytes().starts_with(start.split(|byte| *byte == b'\n').next().unwrap_or_default()) || start[0] == b'\n' {
+        return Err(io::Error::other("the file holds something else"));
+    }
+    if end == *b"\n" { Ok(()) } else { file.write_all(b"\n") }
+}

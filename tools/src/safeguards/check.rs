@@ -1,0 +1,163 @@
+//! Checking that a record says what was sent. Every event of a signing producer passes through here, so both are read as the bytes
+//! that they are, and decoded only where they differ.
+
+use counterfoil_proto::{
+    event::{Decided, Event, event::Kind},
+    ledger::RecordCopy,
+};
+use counterfoil_record::{Salt, commitment, first_difference, read_record};
+use counterfoil_redact::{Redactor, is_redacted_record};
+use counterfoil_tlog::Hash;
+use prost::{
+    Message,
+    encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field},
+};
+
+/// The numbers of fields in `Event`, in `Record` and in `Commitment`.
+const TEXT_CONTENT: u32 = 9;
+const BINARY_CONTENT: u32 = 10;
+const EVENT: u32 = 1;
+const COMMITMENT: u32 = 5;
+const ASKED: u32 = 6;
+const NAME: u32 = 1;
+const HASH: u32 = 2;
+const IS_BINARY: u32 = 3;
+
+const UNREADABLE: &str = "its record cannot be read";
+
+/// One field of a message.
+#[derive(Clone, Copy)]
+struct Field<'a> {
+    number: u32,
+    /// With its key and its length.
+    whole: &'a [u8],
+    /// Without them.
+    value: &'a [u8],
+}
+
+fn next_field<'a>(rest: &mut &'a [u8]) -> Option<Field<'a>> {
+    let start = *rest;
+    let (number, wire_type) = decode_key(rest).ok()?;
+    let mut value = *rest;
+    if wire_type == WireType::LengthDelimited {
+        let length = decode_varint(rest).ok()?;
+        (value, *rest) = rest.split_at_checked(length.try_into().ok()?)?;
+    } else {
+        skip_field(wire_type, number, rest, DecodeContext::default()).ok()?;
+        value = &value[..value.len() - rest.len()];
+    }
+    Some(Field { number, whole: &start[..start.len() - rest.len()], value })
+}
+
+/// The fields of `message`, up to the first that is malformed.
+fn fields(mut message: &[u8]) -> impl Iterator<Item = Field<'_>> {
+    std::iter::from_fn(move || if message.is_empty() { None } else { next_field(&mut message) })
+}
+
+/// The values of the fields 1 to `N` in `message`, each empty if it is left out. `None` if the message is malformed, or has one of
+/// them twice: a decoder would merge the two, and so read what was not checked.
+fn once_each<const N: usize>(mut message: &[u8], may_repeat: u32) -> Option<[&[u8]; N]> {
+    let (mut values, mut seen) = ([&[][..]; N], [false; N]);
+    while !message.is_empty() {
+        let Field { number, value, .. } = next_field(&mut message)?;
+        let at = number as usize - 1;
+        if at < N && number != may_repeat {
+            values[at] = (!std::mem::replace(&mut seen[at], true)).then_some(value)?;
+        }
+    }
+    Some(values)
+}
+
+fn value<'a, const N: usize>(values: &[&'a [u8]; N], number: u32) -> &'a [u8] {
+    values[number as usize - 1]
+}
+
+fn is_content(field: &Field<'_>) -> bool {
+    matches!(field.number, TEXT_CONTENT | BINARY_CONTENT)
+}
+
+/// Checks `copy` against the encoded event that was `sent`, to `Authorize` if it was `asked`, and gives the record's leaf hash.
+/// The error says what is wrong.
+pub fn check_copy(sent: &[u8], copy: &RecordCopy, asked: bool) -> Result<Hash, String> {
+    let record = copy.record.strip_prefix(&[1]).ok_or(UNREADABLE)?;
+    let values = once_each::<{ ASKED as usize }>(record, COMMITMENT).ok_or(UNREADABLE)?;
+    if value(&values, ASKED) != if asked { &[1][..] } else { &[] } {
+        return Err(format!("its record says that it came {} a request", if asked { "without" } else { "as" }));
+    }
+    let mut bare = fields(sent).filter(|field| !is_content(field));
+    if bare.try_fold(value(&values, EVENT), |rest, field| rest.strip_prefix(field.whole)) != Some(&[]) {
+        check_decoded(sent, &copy.record)?;
+    }
+
+    let (mut commitments, (salts, _)) =
+        (fields(record).filter(|field| field.number == COMMITMENT), copy.salts.as_chunks::<16>());
+    for (at, field) in fields(sent).filter(is_content).enumerate() {
+        let (stored, salt) = commitments.next().zip(salts.get(at)).ok_or("its record lacks a content field")?;
+        check_field(field, once_each(stored.value, 0).ok_or(UNREADABLE)?, salt, copy)?;
+    }
+    if commitments.next().is_some() {
+        return Err("its record has a content field that was not sent".into());
+    }
+    Ok(Hash::leaf(&copy.record))
+}
+
+fn check_decoded(sent: &[u8], leaf: &[u8]) -> Result<(), String> {
+    let mut sent = Event::decode(sent).map_err(|why| why.to_string())?;
+    (sent.content, sent.binary_content) = Default::default();
+    let record = read_record(leaf).map_err(|why| why.to_string())?;
+    // Decoding drops a field that this version does not know, and a later verifier would read.
+    let is_all_known = fields(&leaf[1..]).find(|field| field.number == EVENT).map(|field| field.value.len())
+        == record.event.as_ref().map(Message::encoded_len);
+    match record.event.unwrap_or_default() {
+        _ if !is_all_known => Err("its record has a field that was not sent".into()),
+        stored if is_redacted_record(&stored, &sent) => Ok(()),
+        stored => Err(format!("its record differs in {}", first_difference(&stored, &sent))),
+    }
+}
+
+/// Checks one entry of the event's content against the commitment that is `stored` for it.
+fn check_field(sent: Field<'_>, stored: [&[u8]; 3], salt: &Salt, copy: &RecordCopy) -> Result<(), String> {
+    let [name, sent_value] = once_each(sent.value, 0).ok_or(UNREADABLE)?;
+    let is_binary = if sent.number == BINARY_CONTENT { &[1][..] } else { &[] };
+    if (value(&stored, NAME), value(&stored, IS_BINARY)) != (name, is_binary) {
+        return Err("its record has other content fields than were sent".into());
+    }
+    let name = str::from_utf8(name).map_err(|_| UNREADABLE)?;
+    let stored_value = match copy.redacted.get(name) {
+        Some(redacted) if Redactor::default().is_redacted_field(name, redacted, sent_value) => redacted,
+        Some(_) => {
+            return Err(format!("the ledger changed more than secrets in content.{name}, or has other rules for them"));
+        }
+        None => sent_value,
+    };
+    match commitment(salt, name, stored_value).0 == value(&stored, HASH) {
+        true => Ok(()),
+        false if *salt == Salt::default() => Err(format!(
+            "content.{name} cannot be checked, since the ledger says that it no longer has it as it was sent"
+        )),
+        false => Err(format!("its record differs in content.{name}")),
+    }
+}
+
+/// Checks that `copy` is the record of the decision that the ledger gave on `request`, and gives its leaf hash.
+pub(super) fn check_decision(request: &Event, decided: Option<&Decided>, copy: &RecordCopy) -> Result<Hash, String> {
+    let event = read_record(&copy.record).map_err(|why| why.to_string())?.event.unwrap_or_default();
+    let is_about_it = (&event.goal, &event.parent) == (&request.goal, &request.id);
+    match &event.kind {
+        Some(Kind::Decided(recorded)) if is_about_it && Some(&**recorded) == decided => Ok(Hash::leaf(&copy.record)),
+        _ => Err("the ledger has recorded another decision than it gave".into()),
+    }
+}
+
+/// Whether `copy` is of `request` as it was first made. Asking again may bring a later time and an approval, and then the record
+/// is not this event's to sign.
+pub(super) fn is_asked_again(request: &Event, copy: &RecordCopy) -> bool {
+    let Some(first) = read_record(&copy.record).ok().and_then(|record| record.event) else { return false };
+    let mut then = Event { time: first.time, ..request.clone() };
+    match (&mut then.kind, first.kind) {
+        (Some(Kind::ToolCall(call)), Some(Kind::ToolCall(first))) => call.approval = first.approval,
+        (Some(Kind::Handover(handover)), Some(Kind::Handover(first))) => handover.approval = first.approval,
+        _ => (),
+    }
+    first.time <= request.time && check_copy(&then.encode_to_vec(), copy, true).is_ok()
+}

@@ -1,0 +1,202 @@
+//! Asking the witnesses whether the ledger has kept its promises.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use counterfoil_proto::time;
+use counterfoil_tlog::{GoalKey, GoalSeen, Policy, Promise, SignedCheckpoint, merkle};
+use counterfoil_verify::promise::{BrokenPromise, Rebuttal, SignedAck};
+use futures_util::{StreamExt, future::join_all, stream};
+
+use crate::{Error, Witness};
+
+/// So many goals are asked about at once.
+const GOALS_AT_ONCE: usize = 8;
+
+/// One promise of an acknowledgement that has been verified.
+struct Held {
+    ack: Arc<SignedAck>,
+    position: usize,
+    due: u64,
+}
+
+impl Held {
+    fn promise(&self) -> &Promise {
+        &self.ack.promises[self.position]
+    }
+
+    fn index(&self) -> u64 {
+        self.promise().index.into()
+    }
+
+    fn broken_by(&self, rebuttal: Rebuttal) -> BrokenPromise {
+        BrokenPromise { ack: SignedAck::clone(&self.ack), position: self.position, rebuttal }
+    }
+}
+
+/// Promises that no witness has confirmed yet.
+#[derive(Default)]
+pub struct Promises {
+    by_goal: BTreeMap<GoalKey, Vec<Held>>,
+    count: usize,
+}
+
+/// What one round of asking has shown.
+#[derive(Default)]
+pub struct Round {
+    /// How many promises were kept.
+    pub kept: usize,
+    /// For each goal with a broken promise, the proof of the first, and what that says.
+    pub broken: Vec<(BrokenPromise, String)>,
+    /// The last failure to ask a witness.
+    pub failure: Option<Error>,
+}
+
+/// What the witnesses say of one goal's promises.
+enum Finding {
+    Broken(Box<BrokenPromise>, String),
+    /// Those below this index are kept, and the others are still open.
+    KeptBelow(u64, Option<Error>),
+}
+
+/// What one witness has of a goal.
+enum Testimony {
+    /// Every promised leaf below its head's size.
+    Agrees(Box<(SignedCheckpoint, GoalSeen)>),
+    Differs(Box<BrokenPromise>),
+}
+
+impl Promises {
+    /// Takes those of an acknowledgement that has been verified, and is `due` at that time.
+    pub fn add(&mut self, ack: SignedAck, due: u64) {
+        let ack = Arc::new(ack);
+        for (position, promise) in ack.promises.iter().enumerate() {
+            self.by_goal.entry(promise.goal).or_default().push(Held { ack: ack.clone(), position, due });
+        }
+        self.count += ack.promises.len();
+    }
+
+    /// Takes all of `other`.
+    pub fn merge(&mut self, other: Self) {
+        other.by_goal.into_iter().for_each(|(goal, held)| self.by_goal.entry(goal).or_default().extend(held));
+        self.count += other.count;
+    }
+
+    /// How many there are.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// When the first is due, in seconds since 1970.
+    pub fn first_due(&self) -> Option<u64> {
+        self.by_goal.values().flatten().map(|held| held.due).min()
+    }
+
+    /// Asks `witnesses` about the ledger named `origin`, and keeps only the promises that are still open.
+    pub async fn settle(&mut self, origin: &str, witnesses: &[Witness], policy: &Policy) -> Round {
+        let (policy, mut round) = (policy.at(time::now().seconds as u64), Round::default());
+        self.by_goal.values_mut().for_each(|held| held.sort_by_key(Held::index));
+        let questions =
+            Vec::from_iter(self.by_goal.iter().map(|(goal, held)| find(origin, *goal, held, witnesses, &policy)));
+        let mut answers = stream::iter(questions).buffered(GOALS_AT_ONCE);
+        let mut findings = Vec::new();
+        while let Some(finding) = answers.next().await {
+            // If nobody answers for one goal, the others need not wait for the same.
+            let is_hopeless = matches!(finding, Finding::KeptBelow(0, Some(Error::Unreachable { .. })));
+            findings.push(finding);
+            if is_hopeless && witnesses.len() == 1 {
+                break;
+            }
+        }
+        drop(answers);
+        for (held, finding) in self.by_goal.values_mut().zip(findings) {
+            match finding {
+                Finding::Broken(proof, message) => {
+                    round.broken.push((*proof, message));
+                    held.clear();
+                }
+                Finding::KeptBelow(size, failure) => {
+                    round.kept += held.drain(..held.partition_point(|it| it.index() < size)).len();
+                    round.failure = failure.or(round.failure);
+                }
+            }
+        }
+        self.by_goal.retain(|_, held| !held.is_empty());
+        self.count = self.by_goal.values().map(Vec::len).sum();
+        round
+    }
+}
+
+async fn find(origin: &str, goal: GoalKey, held: &[Held], witnesses: &[Witness], policy: &Policy) -> Finding {
+    let (mut agreeing, mut failure) = (Vec::new(), None);
+    let proven = |claim: Box<BrokenPromise>| claim.report(policy).map(|report| Finding::Broken(claim, report.headline));
+    for testimony in join_all(witnesses.iter().map(|witness| ask(witness, origin, goal, held, policy))).await {
+        match testimony {
+            Ok(Testimony::Agrees(seen)) => agreeing.push(*seen),
+            Ok(Testimony::Differs(claim)) => match proven(claim) {
+                Ok(broken) => return broken,
+                Err(why) => {
+                    failure = Some(Error::Garbled(format!("a witness has another leaf, and cannot prove it: {why}")))
+                }
+            },
+            Err(error) => failure = Some(error),
+        }
+    }
+    let sizes = agreeing.iter().map(|(_, seen)| seen.head().size);
+    let kept = sizes.filter(|size| suffice(&agreeing, *size, policy)).max().unwrap_or(0);
+    let first_open = held.iter().filter(|it| it.index() >= kept).min_by_key(|it| it.due);
+    let overdue = first_open.filter(|it| it.due < time::now().seconds as u64).and_then(|it| {
+        let lacking = agreeing.iter().filter(|(_, seen)| seen.head().size <= it.index());
+        proven(Box::new(it.broken_by(Rebuttal::Missing(lacking.map(|(signed, _)| signed.clone()).collect())))).ok()
+    });
+    overdue.unwrap_or(Finding::KeptBelow(kept, failure))
+}
+
+/// Whether those of the `agreeing` witnesses that have `size` events are a quorum, lie in every quorum, or are all that check goals.
+fn suffice(agreeing: &[(SignedCheckpoint, GoalSeen)], size: u64, policy: &Policy) -> bool {
+    let far_enough = agreeing.iter().filter(|(_, seen)| seen.head().size >= size);
+    let have = BTreeSet::from_iter(far_enough.flat_map(|(_, seen)| seen.cosigned()).map(|it| it.witness));
+    policy.is_met(|witness| have.contains(&witness))
+        || !policy.is_met(|witness| !have.contains(&witness))
+        || have.len() == policy.witnesses().iter().filter(|witness| witness.checks_goals()).count()
+}
+
+/// Compares the promises, which are in order, with the leaves under a goal checkpoint that `witness` signs now.
+async fn ask(
+    witness: &Witness,
+    origin: &str,
+    goal: GoalKey,
+    held: &[Held],
+    policy: &Policy,
+) -> Result<Testimony, Error> {
+    let signed = witness.checkpoint(Some(goal)).await?;
+    let seen = policy.verify_goal(&signed, origin, goal)?;
+    if seen.cosigned().is_empty() {
+        return Err(Error::Settings(format!("the witness at {} is not one of the policy's", witness.url())));
+    }
+    let head = *seen.head();
+    let mut rest = &held[..held.partition_point(|it| it.index() < head.size)];
+    while let Some(start) = rest.first().map(Held::index) {
+        let chunk;
+        (chunk, rest) = rest.split_at(rest.partition_point(|it| it.index() < start + Witness::MAX_LEAVES));
+        let end = chunk.last().map_or(start, Held::index) + 1;
+        let (leaves, root) = witness.leaves(goal, start..end).await?;
+        let path = if end == head.size { Vec::new() } else { witness.consistency(Some(goal), end, head.size).await? };
+        merkle::verify_consistency((end, &root), (head.size, &head.root), &path)?;
+        if let Some(other) = chunk.iter().find(|it| leaves[(it.index() - start) as usize] != it.promise().leaf) {
+            let proof = witness.proof(goal, other.index(), 0).await?;
+            return Ok(Testimony::Differs(Box::new(other.broken_by(Rebuttal::Other(Box::new(proof))))));
+        }
+    }
+    Ok(Testimony::Agrees(Box::new((signed, seen))))
+}
+
+/// Saves `proof` beside the file of acknowledgements at `acks`, and says where.
+pub fn save(proof: &BrokenPromise, acks: &Path) -> std::io::Result<PathBuf> {
+    let Promise { goal, index, .. } = proof.ack.promises[proof.position];
+    let path = acks.with_added_extension(format!("broken-{:.16}-{index}.json", goal.to_string()));
+    std::fs::write(&path, proof.file()).map(|()| path)
+}
