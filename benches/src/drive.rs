@@ -7,7 +7,7 @@ use bytes::Bytes;
 use counterfoil_benches::Workload;
 use counterfoil_proto::{
     RawAppendRequest,
-    ledger::{AppendResponse, Wait, ack},
+    ledger::{Ack, AppendResponse, Wait, ack},
 };
 use futures_util::{Stream, StreamExt, future::try_join, stream};
 use prost::Message;
@@ -23,7 +23,7 @@ const TICK: Duration = Duration::from_millis(1);
 /// Of so many of its requests, one waits for the witness.
 const WITNESSED_EVERY: u32 = 7;
 
-fn request(workload: &mut Workload, events: u64, wait: Wait) -> RawAppendRequest {
+pub fn request(workload: &mut Workload, events: u64, wait: Wait) -> RawAppendRequest {
     let mut encoded = Vec::with_capacity(512 * events as usize);
     let encode = |_| {
         let start = encoded.len();
@@ -40,10 +40,10 @@ fn request(workload: &mut Workload, events: u64, wait: Wait) -> RawAppendRequest
 }
 
 /// Sends `requests` on one stream as the ledger reads them, and calls `answered` for each once all its events are stored.
-async fn append(
+pub async fn append(
     channel: Channel,
     requests: impl Stream<Item = RawAppendRequest>,
-    mut answered: impl FnMut(),
+    mut answered: impl FnMut(Vec<Ack>) -> Result<()>,
 ) -> Result<()> {
     let (sender, mut queue) = mpsc::channel(1);
     let feed = async move {
@@ -65,7 +65,7 @@ async fn append(
         while let Some(AppendResponse { acks, .. }) = responses.message().await? {
             let other = acks.iter().find(|ack| !matches!(&ack.result, Some(ack::Result::Stored(new)) if !new.resent));
             ensure!(other.is_none(), "an event was not stored as new: {other:?}");
-            answered();
+            answered(acks)?;
         }
         Ok(())
     };
@@ -79,7 +79,11 @@ pub async fn flood(channel: Channel, workload: &mut Workload, events: u64, batch
         request(workload, count, if sent + count == events { Wait::Witnessed } else { Wait::Synced })
     });
     let mut answers = 0;
-    append(channel, stream::iter(requests), || answers += 1).await?;
+    let count = |_| {
+        answers += 1;
+        Ok(())
+    };
+    append(channel, stream::iter(requests), count).await?;
     ensure!(answers == events.div_ceil(batch), "the stream ended after {answers} answers");
     Ok(())
 }
@@ -103,7 +107,11 @@ pub async fn pace(
             request(&mut workload.borrow_mut(), events, wait)
         });
         let (mut unanswered, mut times) = (due(), Vec::new());
-        append(channel.clone(), requests, || times.extend(unanswered.next().map(|due| due.elapsed()))).await?;
+        let time = |_| {
+            times.extend(unanswered.next().map(|due| due.elapsed()));
+            Ok(())
+        };
+        append(channel.clone(), requests, time).await?;
         ensure!(unanswered.next().is_none(), "the stream ended early");
         Ok(times)
     };

@@ -10,6 +10,7 @@ mod otlp;
 mod rig;
 mod scale;
 mod search;
+mod signing;
 mod takeover;
 mod throughput;
 
@@ -169,6 +170,7 @@ impl Args {
             for (run, shape) in [
                 ("standard", standard),
                 ("mutual TLS", Shape { tls: true, ..standard }),
+                ("signed", Shape { signed: true, ..standard }),
                 ("100,000 open goals", Shape { goals: MANY_GOALS, ..standard }),
                 ("200 streams of single events", Shape { streams: 200, batch: 1, events: 500_000, ..standard }),
             ] {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::{
     drive, floor,
     rig::{Rig, scratch},
-    rounded,
+    rounded, signing,
 };
 
 #[derive(Clone, Copy, clap::Args)]
@@ -31,17 +31,20 @@ pub struct Shape {
     /// Send as a SPIFFE workload, over mutual TLS
     #[arg(long)]
     pub tls: bool,
+    /// Check each record, and sign for it
+    #[arg(long)]
+    pub signed: bool,
 }
 
 impl Shape {
     pub const STANDARD: Self =
-        Self { events: 2_000_000, goals: OPEN_GOALS as u64, batch: 1024, streams: 1, tls: false };
+        Self { events: 2_000_000, goals: OPEN_GOALS as u64, batch: 1024, streams: 1, tls: false, signed: false };
 }
 
 pub async fn measure(
     dir: &Path,
     bucket: Option<&str>,
-    Shape { events, goals, batch, streams, tls }: Shape,
+    Shape { events, goals, batch, streams, tls, signed }: Shape,
 ) -> Result<Value> {
     let floor = events as f64 / floor::measure(&scratch(dir)?.path().join("floor"), events)?.as_secs_f64();
     let mut rig = Rig::start(dir)?;
@@ -51,17 +54,22 @@ pub async fn measure(
     }
     let share = async |stream| {
         let mut workload = Workload::new(stream, goals.div_ceil(streams) as usize);
-        drive::flood(rig.connect().await?, &mut workload, (events + stream) / streams, batch).await
+        let (channel, events) = (rig.connect().await?, (events + stream) / streams);
+        match signed {
+            true => signing::flood(channel, &mut workload, events, batch).await,
+            false => drive::flood(channel, &mut workload, events, batch).await.map(|()| 0),
+        }
     };
     let started = Instant::now();
-    try_join_all((0..streams).map(share)).await?;
+    let signatures: u64 = try_join_all((0..streams).map(share)).await?.into_iter().sum();
     let seconds = started.elapsed().as_secs_f64();
 
-    rig.witnessed(events).await?;
+    rig.witnessed(events + signatures).await?;
     let (rate, memory, disk) = (events as f64 / seconds, rig.memory("VmHWM"), rig.finish()?);
     Ok(json!({
         "bucket": bucket.is_some(),
         "events": events,
+        "signatures": signatures,
         "seconds": rounded(seconds),
         "events_per_s": rate.round(),
         "floor_events_per_s": floor.round(),

@@ -21,9 +21,10 @@ PAGE = PROGRAM.parent.parent / "share/counterfoil/verify.html"
 CORPUS = PROGRAM.parent.parent / "tmp/verified"
 OUTCOMES = {0: "verified", 1: "refused", 2: "unable"}
 
-CHECK = """async ([policy, encoded]) => {
+CHECK = """async ([policy, producers, encoded]) => {
     const result = document.getElementById("result"), transfer = new DataTransfer();
     document.getElementById("policy").value = policy;
+    document.getElementById("producers").value = producers;
     transfer.items.add(new File([Uint8Array.fromBase64(encoded)], "file"));
     dispatchEvent(new DragEvent("drop", {dataTransfer: transfer, cancelable: true}));
     delete result.dataset.outcome;
@@ -51,22 +52,24 @@ def test_it_gives_the_command_lines_answer_for_every_file_in_the_tests(offline):
     pinned = [file for file in ROOT.glob("tests/pinned/*/*") if file.suffix in (".zip", ".tlog-proof", ".json")]
     seen = set()
     for file, policy in files + [(file, file.with_name("policy")) for file in pinned]:
-        done = subprocess.run(
-            [PROGRAM, "verify", file, "--policy", policy], capture_output=True, text=True, timeout=LIMIT
-        )
+        producers = file.with_suffix(".producers")
+        keys = ["--policy", policy, *(["--producers", producers] if producers.exists() else [])]
+        done = subprocess.run([PROGRAM, "verify", file, *keys], capture_output=True, text=True, timeout=LIMIT)
         if "cannot read the policy" in done.stderr:
             continue
-        given = [policy.read_text(errors="replace"), base64.b64encode(file.read_bytes()).decode()]
+        listed = producers.read_text() if producers.exists() else ""
+        given = [policy.read_text(errors="replace"), listed, base64.b64encode(file.read_bytes()).decode()]
         shown, headline, rows = offline.evaluate(CHECK, given)
         first, *lines = (done.stdout or done.stderr).splitlines()
         assert shown == OUTCOMES[done.returncode], (file, first, headline)
         # Only the command line speaks of its options.
-        assert headline.lower().rstrip(".") in first.lower(), (file, first, headline)
+        said = headline.lower().rstrip(".").removeprefix("the producers' keys cannot be read: ")
+        assert said in first.lower(), (file, first, headline)
         assert all(row in done.stdout for row in rows), (file, rows, lines)
         seen.add(
-            (shown, re.search("report|events? of|is in its goal|ALARM|$", headline)[0] if shown == "verified" else "")
+            (shown, re.search("report|events? of|is in its goal|ALARM|PROMISE|$", headline)[0] if shown == "verified" else "")
         )
-    assert len(files) > 150 and len(seen) >= 6, "run `make test` first"
+    assert len(files) > 150 and len(seen) >= 7, "run `make test` first"
 
 
 def test_an_extract_goes_from_the_console_to_the_witnesss_page_with_the_ledger_off(own_ledger, visit, tmp_path):
@@ -127,5 +130,9 @@ def test_from_a_file_it_trusts_nobody_until_it_is_told_and_shows_a_large_goal_in
     offline.set_viewport_size({"width": 360, "height": 740})
     assert offline.evaluate("document.documentElement.scrollWidth") <= 360
 
+    (tmp_path / "producers").write_text(run(ledger, "keygen", "desk", "-o", tmp_path / "desk.key"))
+    offline.locator("#producers-file").set_input_files(tmp_path / "producers")
+    expect(offline.locator(".banner.refused")).to_contain_text("nobody signs for 702 events")
+    expect(offline.locator("#listed")).to_contain_text("Signatures are required")
     offline.locator("#policy").fill("quorum none")
-    expect(offline.locator(".banner.verified")).to_have_count(0)
+    expect(offline.locator(".banner")).to_have_count(0)

@@ -24,7 +24,7 @@ if ! is_current requirements "$requirements" || [ ! -x $venv/bin/python ]; then
   echo "$requirements" >$venv/requirements.stamp
 fi
 
-sources=$(digest $client/pyproject.toml $client/hatch_build.py $client/src/counterfoil/*.py proto/counterfoil/*/*/*.proto)
+sources=$(digest $client/pyproject.toml $client/hatch_build.py $client/src/counterfoil/{,_[a-z]*/}*.py proto/counterfoil/*/*/*.proto)
 # The build leaves the generated code beside the source, where mypy needs it.
 if ! is_current client "$sources" || [ ! -d $client/src/counterfoil/event ]; then
   echo "Building the Python client into $venv." >&2

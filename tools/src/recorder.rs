@@ -71,7 +71,7 @@ pub enum Trouble {
     #[error("the witnesses have not confirmed {}: {}", count(*.0, "acknowledged event"), .1)]
     Unwitnessed(usize, String),
     /// So many events are stored, and their signatures are not. Sending them again signs for them.
-    #[error("{} were left unsigned; close the client before the program ends, while the ledger is up", count(*.0, "event"))]
+    #[error("the producer has left {} unsigned; close the client before the program ends, while the ledger is up", count(*.0, "event"))]
     Unsigned(usize),
 }
 

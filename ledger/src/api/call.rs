@@ -15,11 +15,12 @@ use tonic::Status;
 
 use super::{Turns, acknowledge::sign_decision};
 use crate::{
-    Custody, Intake, Ledger, Reader, RequestError,
+    Cause, Custody, Intake, Ledger, Reader, RequestError,
     access::{Access, Caller},
     console::Editing,
     control::Control,
     core::Replica,
+    error::no_such_goal,
 };
 
 const MAY_BE_REVOKED: &str = "the ledger cannot reach its bucket; what was not acknowledged can be sent again";
@@ -116,7 +117,8 @@ impl Call {
     pub async fn sign(&self, request: SignRequest) -> Result<SignResponse, Status> {
         let event = request.event.filter(|event| matches!(event.kind, Some(Kind::Signed(_))));
         let event = event.ok_or_else(|| Status::invalid_argument("event: must be of the kind signed"))?;
-        self.reader.find_latest(&GoalKey::of(&event.goal).exact()).await?;
+        let found = self.reader.find_latest(&GoalKey::of(&event.goal).exact()).await;
+        found.map_err(|why| if why.cause == Cause::NotFound { no_such_goal(&event.goal) } else { why })?;
         let person = Sender { name: self.caller.sender.name.clone(), ..Sender::default() };
         let intake = self.intake.of(Arc::new(person), self.caller.groups.clone());
         let mut batch = intake.arrivals(1, 0);

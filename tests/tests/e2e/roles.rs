@@ -2,8 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use counterfoil_proto::ledger::{WatchResponse, watch_response::Notice};
-use counterfoil_tlog::GoalKey;
+use counterfoil_proto::{
+    ledger::{SignRequest, WatchResponse, watch_response::Notice},
+    time,
+};
+use counterfoil_record::signatures::Chain;
+use counterfoil_tlog::{GoalKey, KeyKind, SignerKey};
 use prost::{
     Message,
     bytes::{Buf, Bytes},
@@ -39,7 +43,13 @@ const EXPECTED: &[(&str, &[&str], &str)] = &[
     ("ListEvents", &["GET /v1/goals/{goal}/events", "GET /goals/{goal}/events/{index}"], READERS),
     (
         "GetTree",
-        &["GET /v1/goals/{goal}/tree", "GET /goals/{goal}", "GET /goals/{goal}/findings", "GET /goals/{goal}/custody"],
+        &[
+            "GET /v1/goals/{goal}/tree",
+            "GET /goals/{goal}",
+            "GET /goals/{goal}/findings",
+            "GET /goals/{goal}/custody",
+            "GET /goals/{goal}/signatures",
+        ],
         READERS,
     ),
     ("GetReceipt", &["GET /v1/goals/{goal}/receipt", "GET /goals/{goal}/receipt"], READERS),
@@ -56,6 +66,7 @@ const EXPECTED: &[(&str, &[&str], &str)] = &[
     ("ListHolds", &["GET /v1/holds", "GET /incidents", "GET /incidents/{id}"], READERS),
     ("Answer", &["POST /v1/goals/{goal}/answer", "POST /goals/{goal}/answer"], "overseer admin"),
     ("Stop", &["POST /v1/goals/{goal}/stop", "POST /goals/{goal}/stop"], "overseer admin robot"),
+    ("Sign", &["POST /v1/signatures"], "overseer admin robot"),
     ("Settle", &["POST /v1/goals/{goal}/settle"], "overseer admin"),
     ("Ban", &["POST /v1/bans"], "overseer admin robot"),
     ("LiftBan", &["POST /v1/bans/{id}/lift"], "overseer admin"),
@@ -271,6 +282,13 @@ const ABSENT: Target<'_> = Target { goal: "absent-goal", id: "incident-20260101-
 const EVERYTHING: Target<'_> = Target { goal: "", id: ABSENT.id };
 
 impl Target<'_> {
+    fn signature(self) -> SignRequest {
+        let key = SignerKey::from_seed("walker", KeyKind::Log, &[7; 32]).unwrap();
+        SignRequest {
+            event: Some(Chain::new(rand::random()).next_link().sign(&key, self.goal, &[], true, time::now())),
+        }
+    }
+
     /// What goes into any request's field, or any route's parameter, of each name.
     fn values(self) -> Value {
         let Self { goal, id } = self;
@@ -306,6 +324,9 @@ impl Walker<'_> {
                 _ => Field::U64(1),
             };
             message.set_field_by_name(name, field);
+        }
+        if rpc == "Sign" {
+            message.transcode_from(&target.signature()).unwrap();
         }
         let (secured, mut said) = (self.secured, Vec::new());
         let ended = run(async {
@@ -347,6 +368,7 @@ impl Walker<'_> {
         }
         let request = self.secured.request(&self.who, &filled).header("origin", &self.secured.world.ledger.url);
         values.as_object_mut().unwrap().retain(|name, _| self.input(rpc).get_field_by_name(name).is_some());
+        let values = if rpc == "Sign" { json!(target.signature()) } else { values };
         let (status, said) = send(match route {
             _ if !route.starts_with("POST") => request,
             _ if route.contains("/v1/") => request.header("content-type", "application/json").body(values.to_string()),

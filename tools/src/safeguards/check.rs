@@ -161,3 +161,79 @@ pub(super) fn is_asked_again(request: &Event, copy: &RecordCopy) -> bool {
     }
     first.time <= request.time && check_copy(&then.encode_to_vec(), copy, true).is_ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use counterfoil_proto::event::{Record, ToolCall};
+    use counterfoil_record::{Sealed, Stamp, seal};
+
+    use super::*;
+
+    fn event(arguments: &str) -> Event {
+        Event {
+            goal: "g".into(),
+            id: "pay".into(),
+            span: "around".into(),
+            content: [("arguments".into(), arguments.into()), ("empty".into(), String::new())].into(),
+            binary_content: [("data".into(), vec![0, 255].into())].into(),
+            kind: Some(Kind::ToolCall(ToolCall { tool: "bank.debit".into(), ..ToolCall::default() })),
+            ..Event::default()
+        }
+    }
+
+    fn stored(event: &Event) -> RecordCopy {
+        let (mut record, mut content) = (Vec::new(), Vec::new());
+        seal(event.clone(), &Stamp::default(), &mut rand::rng(), &mut record, &mut content).unwrap();
+        let sealed = Sealed { record: &record, content: &content };
+        sealed.copy_for(sealed.salted().map(|(_, value)| value))
+    }
+
+    #[test]
+    fn a_record_passes_only_if_it_reads_as_what_was_sent() {
+        let (sent, copy) = (event("{}").encode_to_vec(), stored(&event("{}")));
+        assert_eq!(check_copy(&sent, &copy, false), Ok(Hash::leaf(&copy.record)));
+        assert!(check_copy(&sent, &copy, true).unwrap_err().contains("without a request"));
+
+        let record = read_record(&copy.record).unwrap();
+        let changes: [fn(&mut Record); 7] = [
+            |record| record.asked = true,
+            |record| record.event.as_mut().unwrap().agent = "other".into(),
+            |record| record.event.as_mut().unwrap().span.clear(),
+            |record| drop(record.event.as_mut().unwrap().content.insert("more".into(), "text".into())),
+            |record| drop(record.commitments.pop()),
+            |record| record.commitments.push(record.commitments[0].clone()),
+            |record| record.commitments[2].binary = false,
+        ];
+        let changed = changes.map(|change| {
+            let mut record = record.clone();
+            change(&mut record);
+            [&[1], &record.encode_to_vec()[..]].concat()
+        });
+        // A decoder merges a second event into the first, and passes over a field that it does not know.
+        let second = Record { event: Some(Event { agent: "other".into(), ..Event::default() }), ..Record::default() };
+        let merged = [&copy.record[..], &second.encode_to_vec()].concat();
+        let unknown = [&[1, 0x0a, copy.record[2] + 3, 0xf8, 0x07, 1], &copy.record[3..]].concat();
+        let cut = copy.record[..copy.record.len() - 1].to_vec();
+        for (number, record) in changed.into_iter().chain([merged, unknown, cut, Vec::new()]).enumerate() {
+            assert!(
+                check_copy(&sent, &RecordCopy { record: record.into(), ..copy.clone() }, false).is_err(),
+                "{number}"
+            );
+        }
+    }
+
+    #[test]
+    fn only_secrets_may_give_way_to_markers() {
+        let sent = event(r#"{"password": "hunter2", "amount": 9000, "to": "eve"}"#).encode_to_vec();
+        let passes = |arguments: &str| {
+            let redacted = [("arguments".to_owned(), arguments.to_owned().into())].into();
+            check_copy(&sent, &RecordCopy { redacted, ..stored(&event(arguments)) }, false).is_ok()
+        };
+        assert!(passes(r#"{"password": "[redacted:password]", "amount": 9000, "to": "eve"}"#));
+        assert!(passes(r#"{"password": "[redacted:password]", "amount": 9000, "to": "[redacted:custom-12ab]"}"#));
+        assert!(!passes(r#"{"password": "[redacted:password]", "amount": 90, "to": "eve"}"#));
+        assert!(!passes(r#"{"password": "[redacted:password]", "amount": "[redacted:secret]", "to": "eve"}"#));
+        assert!(!passes(r#"{"password": "[redacted:password]", "amount": "[redacted:custom-12ab]"}"#));
+        assert!(!passes(r#"{"password": "swordfish", "amount": 9000, "to": "[redacted:custom-12ab]"}"#));
+    }
+}

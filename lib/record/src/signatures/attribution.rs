@@ -256,7 +256,11 @@ impl<'a> Survey<'a> {
         let (start, name) = self.tail.unwrap_or((u32::MAX, ""));
         let tail = unsigned.split_off(unsigned.partition_point(|index| *index < start));
         self.report(Fault::Unsigned, unsigned, |events| {
-            format!("nobody signs for {}: {}", count(events.len(), "event"), spans(events))
+            format!(
+                "nobody signs for {}: {}. The sender had no key or crashed before its first signature, or the ledger made that up",
+                count(events.len(), "event"),
+                spans(events)
+            )
         });
         self.report(Fault::UnsignedTail, tail, |events| {
             format!(
