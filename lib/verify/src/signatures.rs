@@ -18,6 +18,8 @@ pub fn attribute(report: &mut Report, goal: &VerifiedGoal, producers: Option<&Pr
         return;
     }
     let found = goal.signatures.attribute(goal.last.head.goal, producers);
+    // The producers' own keys say more than the ledger's authentication could.
+    report.rows.retain(|(label, _)| *label != "Senders" || producers.is_none() || !found.problems.is_empty());
     report.rows.extend(rows(&found));
     if producers.is_none() {
         let advice =
