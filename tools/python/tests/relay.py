@@ -1,13 +1,21 @@
-"""A stand-in for the network between the client and a ledger, which loses what a test tells it to."""
+"""A stand-in for the network between the client and a ledger, which loses or changes what a test tells it to."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
+from counterfoil.ledger.v1.control_pb2 import AuthorizeRequest, AuthorizeResponse
+from counterfoil.ledger.v1.ledger_pb2 import AppendRequest, AppendResponse
 from services import eventually
 
 SERVICE = "counterfoil.ledger.v1.LedgerService"
+
+
+def _changed(data, kind, change):
+    message = kind.FromString(data)
+    change(message)
+    return message.SerializeToString()
 
 
 class Relay:
@@ -19,6 +27,8 @@ class Relay:
         self.meanwhile = lambda: None
         # Once a decision has been lost, the ledger seems to fail the next request with this precondition.
         self.objection = ""
+        # Each is called with every request or response of `Append` and `Authorize`, and may change it.
+        self.on_request = self.on_response = lambda message: None
         self.loses_notices = False
         self.is_silent_at_first = False
         self.is_standby = False
@@ -62,11 +72,12 @@ class Relay:
 
     def _append(self, requests, context):
         self._hear(context)
+        requests = (_changed(request, AppendRequest, self.on_request) for request in requests)
         for response in self._channel.stream_stream(f"/{SERVICE}/Append")(requests):
             if self.lost_acks:
                 self.lost_acks -= 1
                 self._lose(context)
-            yield response
+            yield _changed(response, AppendResponse, self.on_response)
 
     def _authorize(self, request, context):
         if self.loses_requests:
@@ -76,7 +87,9 @@ class Relay:
             context.set_trailing_metadata([("counterfoil-overtaken", "true")])
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, objection)
         try:
-            response = self._channel.unary_unary(f"/{SERVICE}/Authorize")(request)
+            response = self._channel.unary_unary(f"/{SERVICE}/Authorize")(
+                _changed(request, AuthorizeRequest, self.on_request)
+            )
         except grpc.RpcError as error:
             context.set_trailing_metadata(error.trailing_metadata())
             context.abort(error.code(), error.details())
@@ -84,7 +97,7 @@ class Relay:
             self.lost_decisions -= 1
             self.meanwhile()
             self._lose(context)
-        return response
+        return _changed(response, AuthorizeResponse, self.on_response)
 
     def _watch(self, request, context):
         self._hear(context)

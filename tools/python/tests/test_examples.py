@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -45,6 +46,14 @@ def test_the_manuals_enforced_example_passes(ledger):
 def test_the_manuals_model_loop_ends_at_its_budget(ledger):
     done = run_python(example("while True"))
     assert (done.stdout.split(), done.stderr) == (["answered"] * 3 + ["budget-overcommitted"], "")
+
+
+def test_the_manuals_signed_example_verifies(desk):
+    (desk.folder / "policy").write_text(desk.ledger.policy.read_text())
+    done = run_python(example("desk.key"), cwd=desk.folder, env=os.environ | {"COUNTERFOIL_LEDGER": desk.ledger.url})
+    assert (done.returncode, done.stderr) == (0, "")
+    assert desk.problems(done.stdout.strip()) == []
+    assert desk.verify(desk.acks, "--online")[0] == 0
 
 
 def test_the_refund_passes_once_it_is_approved(own_ledger):

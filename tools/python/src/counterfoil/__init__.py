@@ -5,7 +5,19 @@ from ._block import Block
 from ._carry import environ, headers, resume
 from ._client import Client, flush
 from ._credentials import Credentials
-from ._errors import Denied, Error, Held, NoGoal, QueueFull, Refused, Stopped, Unauthorized, Undelivered, Unreachable
+from ._errors import (
+    Denied,
+    Disputed,
+    Error,
+    Held,
+    NoGoal,
+    QueueFull,
+    Refused,
+    Stopped,
+    Unauthorized,
+    Undelivered,
+    Unreachable,
+)
 from ._goal import Goal, goal
 from ._handover import Handover, handover
 from ._model_call import ModelCall, model_call
@@ -25,6 +37,7 @@ __all__ = [
     "Credentials",
     "DataPolicy",
     "Denied",
+    "Disputed",
     "Error",
     "Goal",
     "Handover",

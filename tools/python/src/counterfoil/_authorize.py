@@ -12,7 +12,7 @@ from ._waiting import Blocking, Signal, Waiter
 from ._work import Work
 from .event.v1 import event_pb2
 from .event.v1.event_pb2 import Cost, Decided, Event
-from .ledger.v1.control_pb2 import AuthorizeRequest
+from .ledger.v1.control_pb2 import AuthorizeResponse
 
 # The ledger has recorded nothing, and would say the same again.
 _FINAL = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.OUT_OF_RANGE, grpc.StatusCode.ALREADY_EXISTS)
@@ -50,10 +50,12 @@ async def authorize(work: Work, request: Event, waiter: Waiter) -> None:
     except _Forbidden as error:
         raise Unauthorized(f"The ledger does not let this client ask: {error}") from None
     except _Overtaken as error:
+        _fetch_record(work, request)
         _end_unbegun(work, request)
         raise Refused(f"The work may no longer go ahead. The ledger says: {error}") from None
     except BaseException:
         _withdraw(work, request)
+        _fetch_record(work, request)
         raise
     if decided.decision == event_pb2.DECISION_ALLOWED:
         return
@@ -100,13 +102,13 @@ async def _ask(work: Work, request: Event, waiter: Waiter) -> Decided:
     while (left := deadline - time.monotonic()) > 0:
         work.check()
         secrets = link.rpc.refresh()
-        call, done = link.rpc.authorize(AuthorizeRequest(event=request), left), Signal()
+        call, done = link.rpc.authorize(link.guard.authorize_request(request), left), Signal()
         call.add_done_callback(lambda _, done=done: done.set())  # type: ignore[misc]
         try:
             await waiter.wait(left, done, work._stop)
             work.check()
             if done.is_set:
-                return call.result().decided
+                return _checked(work, request, call.result())
         except grpc.RpcError as error:
             if code(error) in _FINAL:
                 raise _Unfit(details(error)) from None
@@ -125,6 +127,21 @@ async def _ask(work: Work, request: Event, waiter: Waiter) -> Decided:
             call.cancel()
     silence = f"The ledger at {link.rpc.url} gave no decision within {link.patience:g} s: {problem}"
     raise Unreachable(f"{silence}. Check that it runs, and that COUNTERFOIL_LEDGER names it.")
+
+
+def _checked(work: Work, request: Event, response: AuthorizeResponse) -> Decided:
+    if fault := work._link.guard.decided(request, response, work._request_records):
+        raise Refused(f"The ledger's answer to the request fails its check: {fault}.")
+    return response.decided
+
+
+def _fetch_record(work: Work, request: Event) -> None:
+    """Has a request checked and signed whose answer never came.
+
+    The ledger has the request or its withdrawal under that id by then, so appending it records nothing new.
+    """
+    if work._link.guard.is_on and not work._request_records:
+        work._link.outbox.put(request, asked=True)
 
 
 def _withdraw(work: Work, request: Event) -> None:

@@ -5,15 +5,16 @@ import os
 import threading
 import time
 
-from ._credentials import Credentials, Keyring
+from ._credentials import Credentials, File, Keyring
 from ._errors import QueueFull, Refused, Undelivered, log
 from ._notices import Notices
 from ._outbox import Outbox
 from ._rpc import Rpc, addresses
+from ._safeguards.settings import Options, Settings
 from ._waiting import Blocking, Waiter, finish
 
 _lock = threading.RLock()
-_defaults: dict[tuple[str, Credentials], "Client"] = {}
+_defaults: dict[tuple[str, Credentials, Options], "Client"] = {}
 _connected: set["Client"] = set()
 _has_used_grpc = False
 _is_forked = False
@@ -22,10 +23,15 @@ _is_forked = False
 class Link:
     """The connection of a client, with its threads."""
 
-    def __init__(self, url: str, keyring: Keyring, patience: float, queue_bytes: int) -> None:
+    def __init__(self, url: str, keyring: Keyring, patience: float, queue_bytes: int, safeguards: Settings) -> None:
         self.patience = patience
         self.rpc = Rpc(url, keyring)
-        self.outbox = Outbox(self.rpc, queue_bytes)
+        try:
+            self.outbox = Outbox(self.rpc, queue_bytes, safeguards)
+        except ValueError:  # The file of acknowledgements has become unfit since the client was made.
+            self.rpc.close()
+            raise
+        self.guard = self.outbox.guard
         self.notices = Notices(self.rpc)
 
     async def admit(self, waiter: Waiter) -> None:
@@ -37,14 +43,29 @@ class Link:
     async def deliver(self, waiter: Waiter, goal: str) -> None:
         """Waits for the events so far. A ledger that has long been away is not waited for again by every goal."""
         deadline = (self.outbox.failing_since or time.monotonic()) + self.patience
-        if not await self.outbox.drain(waiter, deadline) and (waiter.can_wait or self.outbox.problem):
+        if not await self.drain(waiter, deadline, goal) and (waiter.can_wait or self.outbox.problem):
             log.warning("Events of goal %s have not reached the ledger at %s yet.", goal, self.rpc.url)
 
+    async def drain(self, waiter: Waiter, deadline: float, goal: str | None = None) -> bool:
+        """Waits for the events so far, and then for the signatures over those of `goal`, or of all goals."""
+        is_drained = await self.outbox.drain(waiter, deadline)
+        if not is_drained or not self.guard.signer:
+            return is_drained
+        self.guard.signer.sign_now(goal)
+        return await self.outbox.drain(waiter, deadline)
+
     def close(self) -> None:
+        """Raises `Undelivered` for what could not be delivered, signed or confirmed."""
+        is_drained = finish(self.outbox.drain(Blocking(), time.monotonic() + self.patience))
+        if self.guard.signer:
+            self.guard.signer.finish()
+            finish(self.outbox.drain(Blocking(), time.monotonic() + (self.patience if is_drained else 0)))
         self.outbox.close()
         self.rpc.close()
         for thread in (*self.rpc.threads, self.outbox.thread, self.notices.thread):
             thread.join(1)
+        unconfirmed, delay = self.guard.acks.close(self.patience) if self.guard.acks else (0, "")
+        self.outbox.account(True, unconfirmed, delay)
 
 
 class Client:
@@ -53,6 +74,13 @@ class Client:
     `url` is that of COUNTERFOIL_LEDGER unless given. For a ledger with standbys it lists all, with commas between.
     `credentials` are those of the environment. `patience` is how many seconds to wait for a decision, for room in the
     queue, or for delivery. Once `queue_bytes` of events wait, no new work begins.
+
+    With `key`, `acks` or `proofs`, each record is checked against what was sent. `key` is a file from `counterfoil
+    keygen`, with which the records are then signed. `acks` is a file for the ledger's signed acknowledgements, which
+    are held against the witnesses. `proofs` is a folder for each event's proof, so delivery then waits for those.
+    The last two need a `policy` file. `origin` picks the ledger if that lists several, `witness` is a URL to ask before
+    those that it has, and `witness_ca` has the authorities of their certificates. All but `proofs` default to their
+    variables, such as COUNTERFOIL_KEY, and "" turns one off.
     """
 
     def __init__(
@@ -62,35 +90,48 @@ class Client:
         credentials: Credentials | None = None,
         patience: float = 5,
         queue_bytes: int = 64 << 20,
+        key: File | None = None,
+        acks: File | None = None,
+        proofs: File | None = None,
+        policy: File | None = None,
+        origin: str | None = None,
+        witness: str | None = None,
+        witness_ca: File | None = None,
     ) -> None:
         self.url = _default_url() if url is None else url
         if not 0 < patience <= 86_400 or queue_bytes <= 0:
             raise ValueError("queue_bytes must be above 0, and patience above 0 and at most a day.")
         self._keyring = Keyring(addresses(self.url), credentials or Credentials.from_environ())
+        options = Options.of(
+            key=key, acks=acks, proofs=proofs, policy=policy, origin=origin, witness=witness, witness_ca=witness_ca
+        )
+        self._safeguards = Settings(options, proofs)
         self._patience = patience
         self._queue_bytes = queue_bytes
         self._link: Link | None = None
         self._is_closed = False
 
     def flush(self, timeout: float | None = None) -> None:
-        """Blocks until the events so far are in the ledger.
+        """Blocks until the events so far are in the ledger, and signed if there is a key.
 
-        Raises `Undelivered` if some are not after `timeout`, or if any were lost since the last flush.
+        Raises `Undelivered` if some are not after `timeout`, or if any were lost since the last flush. That is a
+        `Disputed` if a check has failed since then.
         """
         if self._link and not _is_forked:
             deadline = time.monotonic() + (self._patience if timeout is None else timeout)
-            self._link.outbox.account(finish(self._link.outbox.drain(Blocking(), deadline)))
+            self._link.outbox.account(finish(self._link.drain(Blocking(), deadline)))
 
     def close(self) -> None:
-        """Flushes and disconnects. What is `Undelivered` then is lost. The end of the program does this too."""
+        """Flushes and disconnects. What is `Undelivered` then is lost. The end of the program does this too.
+
+        With `acks` it also waits for the witnesses, and events that they have not confirmed count as `waiting`.
+        """
         with _lock:
             link = self._link if self in _connected else None
             self._is_closed = True
             _connected.discard(self)
         if link:
-            finish(link.outbox.drain(Blocking(), time.monotonic() + self._patience))
             link.close()
-            link.outbox.account(is_drained=True)
 
     def __enter__(self) -> "Client":
         return self
@@ -110,7 +151,7 @@ class Client:
                 raise Refused("The client has been closed.")
             if self._link is None:
                 _has_used_grpc = True
-                self._link = Link(self.url, self._keyring, self._patience, self._queue_bytes)
+                self._link = Link(self.url, self._keyring, self._patience, self._queue_bytes, self._safeguards)
                 _connected.add(self)
             return self._link
 
@@ -122,10 +163,11 @@ def flush(timeout: float | None = None) -> None:
 
 def default_client() -> Client:
     url, credentials = _default_url(), Credentials.from_environ()
+    settings = (url, credentials, Options.of())
     with _lock:
-        if (url, credentials) not in _defaults:
-            _defaults[url, credentials] = Client(url, credentials=credentials)
-        return _defaults[url, credentials]
+        if settings not in _defaults:
+            _defaults[settings] = Client(url, credentials=credentials)
+        return _defaults[settings]
 
 
 def _default_url() -> str:

@@ -67,7 +67,7 @@ class Keyring:
         plain = [url for url in urls if urlsplit(url).scheme != "https"]
         is_tls = len(plain) < len(urls)
         for url in plain:
-            if (given.token or given.token_file) and not _is_loopback(urlsplit(url).hostname or ""):
+            if (given.token or given.token_file) and not is_loopback(urlsplit(url).hostname or ""):
                 raise ValueError(f"A token is sent only over https:// or on loopback, and the ledger is at {url}.")
         self._token = _token(given.token) if given.token and not given.token_file else None
         self._token_file = _Watched(_read_token, given.token_file) if given.token_file else None
@@ -151,7 +151,7 @@ def _read_identity(paths: list[Path], data: list[bytes]) -> tuple[bytes, bytes]:
     return data[0], data[1]
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         address = ipaddress.ip_address(host)
     except ValueError:

@@ -1,6 +1,7 @@
 """What the client raises. A mistake in its use is a plain TypeError, ValueError or RuntimeError instead."""
 
 import logging
+from pathlib import Path
 
 # With no handler of its own, so that warnings reach stderr in a program that sets up no logging.
 log = logging.getLogger("counterfoil")
@@ -76,3 +77,14 @@ class Undelivered(Error):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+class Disputed(Undelivered):
+    """A record is not what was sent, or the ledger cannot be held to a promise or has broken one.
+
+    `proofs` are the files that prove broken promises to `counterfoil verify`.
+    """
+
+    def __init__(self, message: str, waiting: int, lost: int, proofs: tuple[Path, ...] = ()) -> None:
+        super().__init__(message, waiting, lost)
+        self.proofs = proofs

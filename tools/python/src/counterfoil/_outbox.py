@@ -10,11 +10,12 @@ from typing import NamedTuple
 from ._content import fit
 from ._errors import Unauthorized, Undelivered, log
 from ._rpc import LONG_PAUSE, PAUSE, Rpc, details, is_unauthorized
+from ._safeguards.guard import Guard
+from ._safeguards.settings import Settings
 from ._waiting import Signal, Waiter
 from .event.v1.event_pb2 import Event
-from .ledger.v1.ledger_pb2 import REASON_CONFLICT, REASON_FORBIDDEN, Ack, AppendRequest
+from .ledger.v1.ledger_pb2 import REASON_CONFLICT, REASON_FORBIDDEN, Ack
 
-_BATCH_EVENTS = 1024
 _BATCH_BYTES = 1 << 20
 _BATCH_SECONDS = 60
 # Past the ledger's limit for a request, an event would fail its whole batch for ever, and not be refused alone.
@@ -25,11 +26,14 @@ _GOALS_REMEMBERED = 10_000
 class _Letter(NamedTuple):
     data: bytes
     may_conflict: bool
+    # Whether it went to `Authorize`, and is sent only for its record. The ledger may have its withdrawal instead.
+    asked: bool
 
 
 class Outbox:
-    def __init__(self, rpc: Rpc, capacity: int) -> None:
+    def __init__(self, rpc: Rpc, capacity: int, safeguards: Settings) -> None:
         self._rpc = rpc
+        self.guard = Guard(safeguards, self.put)
         self._capacity = capacity
         self._changed = threading.Condition()
         self._letters: deque[_Letter] = deque()
@@ -50,7 +54,7 @@ class Outbox:
         self.thread = threading.Thread(target=self._run, name="counterfoil-outbox", daemon=True)
         self.thread.start()
 
-    def put(self, event: Event, *, may_conflict: bool = False) -> None:
+    def put(self, event: Event, *, may_conflict: bool = False, asked: bool = False) -> None:
         """Never waits and never refuses, so that work which has begun can always report its end."""
         fit(event)
         data = event.SerializeToString()
@@ -58,7 +62,7 @@ class Outbox:
             return self._lose(event, "it is too large")
         with self._changed:
             if not self._is_closed:
-                self._letters.append(_Letter(data, may_conflict))
+                self._letters.append(_Letter(data, may_conflict, asked))
                 self._bytes += len(data)
                 return self._changed.notify()
         self._lose(event, "its client has been closed")
@@ -90,8 +94,8 @@ class Outbox:
             if not await self._wait(waiter, deadline, progress):
                 return False
 
-    def account(self, is_drained: bool) -> None:
-        """Raises if events wait, or if any were lost since the last time."""
+    def account(self, is_drained: bool, unconfirmed: int = 0, delay: str = "") -> None:
+        """Raises if events wait here or are `unconfirmed` by the witnesses, or if any were lost or disputed lately."""
         with self._changed:
             waiting = 0 if is_drained else len(self._letters)
             lost, self._lost = self._lost, 0
@@ -100,8 +104,11 @@ class Outbox:
             said.append(f"Events that wait for {self._rpc.url}: {waiting} ({self.problem or 'it has not answered'}).")
         if lost:
             said.append(f"Events that are lost: {lost}. {self._last_loss}")
-        if said:
-            raise Undelivered(" ".join(said), waiting, lost)
+        if unconfirmed:
+            said.append(delay)
+        undelivered = Undelivered(" ".join(said), waiting + unconfirmed, lost) if said else None
+        if error := self.guard.disputes.take(undelivered):
+            raise error
 
     def close(self) -> None:
         """Gives up what still waits."""
@@ -125,7 +132,7 @@ class Outbox:
 
     def _run(self) -> None:
         while batch := self._next_batch():
-            request = AppendRequest(events=[Event.FromString(letter.data) for letter in batch])
+            request = self.guard.append_request([Event.FromString(letter.data) for letter in batch])
             self._try_now.clear()
             began, secrets = time.monotonic(), self._rpc.refresh()
             try:
@@ -139,13 +146,14 @@ class Outbox:
                 else:
                     self._fail(details(error))
             else:
+                self.guard.appended(request.events, [letter.asked for letter in batch], response)
                 self._settle(answers)
 
     def _next_batch(self) -> list[_Letter]:
         """All that gathered while the last batch was under way. It is empty once the outbox is closed."""
         with self._changed:
             self._changed.wait_for(lambda: self._letters or self._is_closed)
-            first = list(itertools.islice(self._letters, _BATCH_EVENTS))
+            first = list(itertools.islice(self._letters, self.guard.batch_events))
         sizes = itertools.accumulate(len(letter.data) for letter in first)
         return first[: max(1, sum(size <= _BATCH_BYTES for size in sizes))]
 
@@ -171,7 +179,8 @@ class Outbox:
             if ack.stored.warning and ack.stored.warning not in self._warnings:
                 self._warnings.add(ack.stored.warning)
                 log.warning("The ledger warns of event %s of goal %s: %s", event.id, event.goal, ack.stored.warning)
-            if ack.HasField("refusal") and not (letter.may_conflict and ack.refusal.reason == REASON_CONFLICT):
+            is_expected = letter.asked or (letter.may_conflict and ack.refusal.reason == REASON_CONFLICT)
+            if ack.HasField("refusal") and not is_expected:
                 how = " as forbidden" if ack.refusal.reason == REASON_FORBIDDEN else ""
                 self._lose(event, f"the ledger refused it{how}: {ack.refusal.field}: {ack.refusal.message}")
                 if how and event.HasField("opened"):

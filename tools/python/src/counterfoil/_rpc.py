@@ -35,6 +35,8 @@ _OPTIONS = [
     # Otherwise a new channel would share the connection of the one that it replaces.
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.enable_http_proxy", 0),
+    # A copy of a record comes with each content field that lost a secret.
+    ("grpc.max_receive_message_length", 128 << 20),
 ]
 
 

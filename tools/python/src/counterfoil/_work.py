@@ -15,6 +15,7 @@ from ._client import Client
 from ._errors import NoGoal, Stopped
 from ._money import Money
 from ._spans import new_event_id, with_baggage, with_span
+from ._tlog.proof import Position
 from ._waiting import Blocking, Signal, Waiter, finish
 from .event.v1.event_pb2 import Event
 
@@ -81,6 +82,8 @@ class Work:
         self._link = inside.client._connect()
         self._stop = Signal()
         self._has_ended = False
+        # Where the ledger has shown its request to lie, if it has asked and records are checked.
+        self._request_records: set[Position] = set()
 
     @property
     def stopped(self) -> bool:

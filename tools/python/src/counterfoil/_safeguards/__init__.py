@@ -1,0 +1,1 @@
+"""Taking nothing on the operator's word: checking records, signing them, and holding the ledger to its promises."""
