@@ -44,7 +44,7 @@ def tour(ledger, save):
     for name, path in {"tree": own, "goals": "/", "approvals": "/approvals", "witnesses": "/witnesses"}.items():
         save(name, path)
     save("trace", "/goals/daf8a09799af0d93a040bccbfd23beb7?node=13")
-    for name in ("findings", "receipt", "undo-plan", "stop", "incident"):
+    for name in ("findings", "receipt", "undo-plan", "stop", "signatures", "incident"):
         save(name, f"{own}/{name}")
 
     ledger.answer(goal.id, "pay-2", "allowed")

@@ -29,6 +29,8 @@ def test_the_mcp_proxy_uses_a_token_and_keeps_it_from_its_server(secured, tmp_pa
     (tmp_path / "token").write_text(token)
     monkeypatch.setenv("COUNTERFOIL_TOKEN_FILE", str(tmp_path / "token"))
     goal = Goal(secured).open()
+    subprocess.run([PROGRAM, "keygen", "proxy", "-o", tmp_path / "proxy.key"], check=True, capture_output=True)
+    monkeypatch.setenv("COUNTERFOIL_KEY", str(tmp_path / "proxy.key"))
     server = python("""
         import json, os, sys
         for line in sys.stdin:
@@ -47,6 +49,7 @@ def test_the_mcp_proxy_uses_a_token_and_keeps_it_from_its_server(secured, tmp_pa
             proxy.kill()
     assert "COUNTERFOIL_LEDGER" in json.loads(seen)
     assert "COUNTERFOIL_TOKEN" not in seen
+    assert "COUNTERFOIL_KEY" not in seen
     assert token not in seen + errors
     goal.await_calls("ok")
     assert secured.submitters(goal.id) == {"token:proxy"}

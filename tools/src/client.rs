@@ -142,7 +142,7 @@ impl Client {
     }
 
     /// Flushes for at most `patience`. The error holds the events with no answer, which are safe to send again. With
-    /// [safeguards](Ledger::with_safeguards) it then [finishes](Ledger::finish) those, which tell of their own troubles.
+    /// [safeguards](Ledger::with_safeguards) it then [finishes](Ledger::finish) those with as much patience again. They tell of their own troubles.
     pub async fn close(&self, patience: Duration) -> Result<(), Vec<Event>> {
         self.0.withdrawals.close();
         let settled = async {

@@ -1,5 +1,7 @@
 //! Signed acknowledgements, and the proofs that come with witnessed ones.
 
+use std::process::Stdio;
+
 use counterfoil_proto::ledger::{AppendRequest, Wait};
 use futures_util::stream;
 use serde_json::{Value, json};
@@ -57,7 +59,8 @@ fn a_ledger_that_is_restored_to_before_an_acknowledgement_has_broken_its_promise
     world.witness.stop().unwrap();
     world.admin("ledger backup ledger copy").says(0, "");
     world.write("events", lines(&calls("g", 2..4)));
-    let waiting = world.command("append events --acks acks").stderr(std::process::Stdio::piped()).spawn().unwrap();
+    let waiting =
+        world.command("append events --acks acks").stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     eventually("it is acknowledged", || std::fs::read(world.pair.dir.join("acks")).is_ok_and(|it| it.ends_with(b"\n")));
 
     world.ledger.stop().unwrap();

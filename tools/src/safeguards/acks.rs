@@ -6,14 +6,14 @@ use std::{
     mem::take,
     os::unix::fs::FileExt,
     path::PathBuf,
-    sync::{Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use counterfoil_proto::time;
 use counterfoil_tlog::{Acknowledgement, CLOCK_SKEW, Policy, Promise};
 use counterfoil_verify::promise::SignedAck;
 
-use super::promises::{Promises, save};
+use super::promises::{Progress, Promises, save};
 use crate::{Error, Trouble, Witness};
 
 /// So many promises are watched at a time. While the witnesses are that far behind, more are only written to the file.
@@ -26,7 +26,7 @@ const PROOFS: usize = 100;
 /// Where signed acknowledgements are kept, and who is asked whether the ledger keeps to them.
 pub struct Acks {
     path: PathBuf,
-    file: File,
+    file: Arc<File>,
     origin: String,
     policy: Policy,
     witnesses: Vec<Witness>,
@@ -38,8 +38,9 @@ pub struct Acks {
 #[derive(Default)]
 struct Fresh {
     promises: Promises,
-    /// How many the last round left open.
+    /// How many earlier ones are open, and why a witness could not be asked about them.
     open: usize,
+    failure: Option<String>,
     unwatched: usize,
 }
 
@@ -48,12 +49,6 @@ struct Watch {
     promises: Promises,
     saved: usize,
     has_told_of_delay: bool,
-}
-
-/// What is left after a round.
-pub(super) struct Open {
-    pub promises: usize,
-    pub why: String,
 }
 
 impl Acks {
@@ -71,7 +66,7 @@ impl Acks {
         let file = File::options().read(true).append(true).create(true).open(&path).map_err(unusable)?;
         prepare(&file).map_err(unusable)?;
         let (fresh, watch) = Default::default();
-        Ok(Self { path, file, origin, policy, witnesses, fresh, watch })
+        Ok(Self { path, file: Arc::new(file), origin, policy, witnesses, fresh, watch })
     }
 
     /// Checks and keeps the `note` that came for these `promises`.
@@ -85,8 +80,8 @@ impl Acks {
             return Err(format!("it comes from {}, and not from {}", signed.origin, self.origin));
         }
         // One write, so that the lines of several processes do not mix.
-        let written = (&self.file).write_all(ack.line().as_bytes());
-        let mut fresh = self.fresh.lock().unwrap_or_else(PoisonError::into_inner);
+        let written = (&*self.file).write_all(ack.line().as_bytes());
+        let mut fresh = self.fresh();
         match fresh.open + fresh.promises.count() < WATCHED {
             true => fresh.promises.add(ack, signed.due),
             false => fresh.unwatched += ack.promises.len(),
@@ -98,40 +93,66 @@ impl Acks {
         Ok(())
     }
 
-    /// Syncs the file, asks the witnesses about all that is open, and tells of what is wrong.
-    pub(super) async fn round(&self, tell: &(dyn Fn(Trouble) + Sync)) -> Open {
-        let mut watch = self.watch.lock().await;
-        let fresh = take(&mut self.fresh.lock().unwrap_or_else(PoisonError::into_inner).promises);
-        let has_grown = fresh.count() > 0;
-        watch.promises.merge(fresh);
-        self.fresh.lock().unwrap_or_else(PoisonError::into_inner).open = watch.promises.count();
-        if has_grown && let Err(why) = self.sync().await {
-            tell(Trouble::BadAck(format!("{} cannot be synced: {why}", self.path.display())));
-        }
-        let round = watch.promises.settle(&self.origin, &self.witnesses, &self.policy).await;
-        for (proof, message) in round.broken {
-            watch.saved += 1;
-            let saved = if watch.saved <= PROOFS { save(&proof, &self.path).ok() } else { None };
-            tell(Trouble::Broken { goal: proof.ack.promises[proof.position].goal, message, proof: saved });
-        }
-        let open = {
-            let mut fresh = self.fresh.lock().unwrap_or_else(PoisonError::into_inner);
-            fresh.open = watch.promises.count();
-            let cause = round.failure.map_or("the ledger has not passed them on".into(), |error| error.to_string());
-            let why = format!("{cause}. Check later with `counterfoil verify {} --online`", self.path.display());
-            Open { promises: fresh.open + fresh.promises.count() + fresh.unwatched, why }
-        };
-        let now = time::now().seconds as u64;
-        let is_slow = watch.promises.first_due().is_some_and(|due| due + SLOW < now + Acknowledgement::DELAY);
-        if !std::mem::replace(&mut watch.has_told_of_delay, is_slow) && is_slow {
-            tell(Trouble::Unwitnessed(open.promises, open.why.clone()));
-        }
-        open
+    fn fresh(&self) -> MutexGuard<'_, Fresh> {
+        self.fresh.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn sync(&self) -> io::Result<()> {
-        let file = self.file.try_clone()?;
-        tokio::task::spawn_blocking(move || file.sync_data()).await?
+    /// How many promises no witness has confirmed, and could yet.
+    pub(super) fn open_promises(&self) -> usize {
+        let fresh = self.fresh();
+        fresh.open + fresh.promises.count()
+    }
+
+    /// What is to be said of the promises that no witness has confirmed, if there are any.
+    pub(super) fn unwitnessed(&self) -> Option<Trouble> {
+        let (open, fresh) = (self.open_promises(), self.fresh());
+        let cause = match &fresh.failure {
+            Some(failure) => failure,
+            None if open > 0 => "the ledger has not passed them on",
+            None => "there were too many to watch",
+        };
+        let why = format!("{cause}. Check later with `counterfoil verify {} --online`", self.path.display());
+        Some(open + fresh.unwatched).filter(|all| *all > 0).map(|all| Trouble::Unwitnessed(all, why))
+    }
+
+    /// Syncs the file, asks the witnesses about all that is open, and tells of what is wrong.
+    pub(super) async fn round(&self, tell: &(dyn Fn(Trouble) + Sync)) {
+        let mut watch = self.watch.lock().await;
+        let Watch { promises, saved, has_told_of_delay } = &mut *watch;
+        let has_grown = {
+            let mut fresh = self.fresh();
+            let added = fresh.promises.count();
+            fresh.open += added;
+            promises.merge(take(&mut fresh.promises));
+            added > 0
+        };
+        if has_grown {
+            self.sync(tell).await;
+        }
+        let mut failure = None;
+        let note = |progress: Progress| {
+            for (proof, message) in progress.broken {
+                *saved += 1;
+                let path = if *saved <= PROOFS { save(&proof, &self.path).ok() } else { None };
+                tell(Trouble::Broken { goal: proof.ack.promises[proof.position].goal, message, proof: path });
+            }
+            failure = progress.failure.map(|error| error.to_string()).or(failure.take());
+            let mut fresh = self.fresh();
+            (fresh.open, fresh.failure) = (progress.open, failure.clone());
+        };
+        promises.settle(&self.origin, &self.witnesses, &self.policy, note).await;
+        let now = time::now().seconds as u64;
+        let is_slow = promises.first_due().is_some_and(|due| due + SLOW < now + Acknowledgement::DELAY);
+        if !std::mem::replace(has_told_of_delay, is_slow) && is_slow {
+            self.unwitnessed().into_iter().for_each(tell);
+        }
+    }
+
+    pub(super) async fn sync(&self, tell: &(dyn Fn(Trouble) + Sync)) {
+        let file = self.file.clone();
+        if let Ok(Err(why)) = tokio::task::spawn_blocking(move || file.sync_data()).await {
+            tell(Trouble::BadAck(format!("{} cannot be synced: {why}", self.path.display())));
+        }
     }
 }
 

@@ -8,6 +8,7 @@ pub mod signer;
 
 use std::{
     fmt,
+    pin::pin,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError, Weak,
         atomic::{AtomicBool, Ordering},
@@ -23,7 +24,10 @@ use counterfoil_proto::{
 use counterfoil_tlog::{GoalKey, Hash, Promise, SignerKey};
 use prost::Message;
 use signer::{Draft, Signer};
-use tokio::time::{sleep, timeout};
+use tokio::{
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
 
 use crate::{
     Error, Ledger, Trouble,
@@ -75,7 +79,7 @@ struct Signing {
     key: Arc<SignerKey>,
     signer: Mutex<Signer>,
     /// Held from when signatures are drafted until they are queued, so that a finish waits for them and a chain stays in order.
-    recorder: tokio::sync::Mutex<Recorder>,
+    recorder: Arc<tokio::sync::Mutex<Recorder>>,
 }
 
 impl Signing {
@@ -83,14 +87,13 @@ impl Signing {
         self.signer.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn sign(&self, drafts: impl FnOnce(&mut Signer) -> Vec<Draft>) -> tokio::sync::MutexGuard<'_, Recorder> {
-        let recorder = self.recorder.lock().await;
+    /// Signs and queues the `drafts` that it takes from the signer. A caller that gives up meanwhile leaves no gap in a chain.
+    async fn sign(&self, drafts: impl FnOnce(&mut Signer) -> Vec<Draft>) {
+        let recorder = self.recorder.clone().lock_owned().await;
         let (drafts, key) = (drafts(&mut self.signer()), self.key.clone());
         if !drafts.is_empty() {
-            let sign = move || Vec::from_iter(drafts.into_iter().map(|draft| draft.sign(&key)));
-            tokio::task::spawn_blocking(sign).await.into_iter().flatten().for_each(|event| recorder.record(event));
+            drop(spawn_blocking(move || drafts.into_iter().for_each(|draft| recorder.record(draft.sign(&key)))).await);
         }
-        recorder
     }
 }
 
@@ -124,7 +127,7 @@ impl Guard {
         let guard =
             |signing| Arc::new(Self { signing, acks: acks.clone(), tell: tell.clone(), is_wrong: is_wrong.clone() });
         // Signatures are checked and acknowledged like other events, and not signed again.
-        let recorder = || Recorder::start(plain.guarded_by(Some(guard(None))), tell.clone()).into();
+        let recorder = || Arc::new(Recorder::start(plain.guarded_by(Some(guard(None))), tell.clone()).into());
         let guard =
             guard(key.map(|key| Signing { key: Arc::new(key), signer: Mutex::default(), recorder: recorder() }));
         if guard.signing.is_some() {
@@ -209,7 +212,8 @@ impl Guard {
     pub async fn finish(&self, patience: Duration) -> Result<(), Unsettled> {
         let mut is_complete = true;
         if let Some(signing) = &self.signing {
-            let recorder = signing.sign(Signer::finish).await;
+            signing.sign(Signer::finish).await;
+            let recorder = signing.recorder.lock().await;
             if timeout(patience, recorder.flush()).await.is_err() {
                 let events = recorder.unanswered().into_iter();
                 let signed =
@@ -219,14 +223,19 @@ impl Guard {
             }
         }
         if let Some(acks) = &self.acks {
-            let (mut open, mut deadline) = (acks.round(&*self.tell).await, Instant::now() + patience);
-            while open.promises > 0 && Instant::now() < deadline {
-                sleep(LAST_TICKS).await;
-                let before = std::mem::replace(&mut open, acks.round(&*self.tell).await).promises;
-                deadline = if open.promises < before { Instant::now() + patience } else { deadline };
+            acks.sync(&*self.tell).await;
+            let mut watching = pin!(async {
+                while acks.open_promises() > 0 {
+                    sleep(LAST_TICKS).await;
+                    acks.round(&*self.tell).await;
+                }
+            });
+            let mut open = acks.open_promises();
+            while timeout(patience, &mut watching).await.is_err() && acks.open_promises() < open {
+                open = acks.open_promises();
             }
-            if open.promises > 0 {
-                (self.tell)(Trouble::Unwitnessed(open.promises, open.why));
+            if let Some(trouble) = acks.unwitnessed() {
+                (self.tell)(trouble);
                 is_complete = false;
             }
         }
@@ -253,7 +262,7 @@ fn check(sent: &[u8], copy: Option<&RecordCopy>, asked: bool) -> Result<Hash, St
 async fn keep_signing(guard: Weak<Guard>) {
     while let Some(guard) = guard.upgrade() {
         if let Some(signing) = &guard.signing {
-            drop(signing.sign(|signer| signer.due(Instant::now())).await);
+            signing.sign(|signer| signer.due(Instant::now())).await;
         }
         drop(guard);
         sleep(SIGNING_TICK).await;

@@ -3,18 +3,21 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use counterfoil_proto::time;
 use counterfoil_tlog::{GoalKey, GoalSeen, Policy, Promise, SignedCheckpoint, merkle};
 use counterfoil_verify::promise::{BrokenPromise, Rebuttal, SignedAck};
-use futures_util::{StreamExt, future::join_all, stream};
+use futures_util::future::join_all;
 
 use crate::{Error, Witness};
 
 /// So many goals are asked about at once.
-const GOALS_AT_ONCE: usize = 8;
+const GOALS_AT_ONCE: usize = 16;
 
 /// One promise of an acknowledgement that has been verified.
 struct Held {
@@ -44,9 +47,11 @@ pub struct Promises {
     count: usize,
 }
 
-/// What one round of asking has shown.
+/// What asking about some goals has shown.
 #[derive(Default)]
-pub struct Round {
+pub struct Progress {
+    /// How many promises of all goals are still open.
+    pub open: usize,
     /// How many promises were kept.
     pub kept: usize,
     /// For each goal with a broken promise, the proof of the first, and what that says.
@@ -95,45 +100,57 @@ impl Promises {
         self.by_goal.values().flatten().map(|held| held.due).min()
     }
 
-    /// Asks `witnesses` about the ledger named `origin`, and keeps only the promises that are still open.
-    pub async fn settle(&mut self, origin: &str, witnesses: &[Witness], policy: &Policy) -> Round {
-        let (policy, mut round) = (policy.at(time::now().seconds as u64), Round::default());
-        self.by_goal.values_mut().for_each(|held| held.sort_by_key(Held::index));
-        let questions =
-            Vec::from_iter(self.by_goal.iter().map(|(goal, held)| find(origin, *goal, held, witnesses, &policy)));
-        let mut answers = stream::iter(questions).buffered(GOALS_AT_ONCE);
-        let mut findings = Vec::new();
-        while let Some(finding) = answers.next().await {
-            // If nobody answers for one goal, the others need not wait for the same.
-            let is_hopeless = matches!(finding, Finding::KeptBelow(0, Some(Error::Unreachable { .. })));
-            findings.push(finding);
-            if is_hopeless && witnesses.len() == 1 {
-                break;
+    /// Asks `witnesses` about the ledger named `origin`, and keeps only the promises that are still open. It tells `progress` of a
+    /// few goals at a time, so nothing is lost if it is dropped midway.
+    pub async fn settle(
+        &mut self,
+        origin: &str,
+        witnesses: &[Witness],
+        policy: &Policy,
+        mut progress: impl FnMut(Progress),
+    ) {
+        let witnesses = Vec::from_iter(witnesses.iter().map(|witness| (witness, AtomicBool::new(false))));
+        for goals in Vec::from_iter(self.by_goal.keys().copied()).chunks(GOALS_AT_ONCE) {
+            let policy = policy.at(time::now().seconds as u64);
+            for goal in goals {
+                self.by_goal.entry(*goal).or_default().sort_by_key(Held::index);
+            }
+            let questions = goals.iter().map(|goal| find(origin, *goal, &self.by_goal[goal], &witnesses, &policy));
+            let (findings, mut found) = (join_all(questions).await, Progress::default());
+            goals.iter().zip(findings).for_each(|(goal, finding)| self.note(*goal, finding, &mut found));
+            progress(Progress { open: self.count, ..found });
+        }
+    }
+
+    fn note(&mut self, goal: GoalKey, finding: Finding, progress: &mut Progress) {
+        let mut held = self.by_goal.remove(&goal).unwrap_or_default();
+        self.count -= held.len();
+        match finding {
+            Finding::Broken(proof, message) => progress.broken.push((*proof, message)),
+            Finding::KeptBelow(size, failure) => {
+                progress.kept += held.drain(..held.partition_point(|it| it.index() < size)).len();
+                progress.failure = failure.or(progress.failure.take());
+                self.count += held.len();
+                self.by_goal.extend((!held.is_empty()).then_some((goal, held)));
             }
         }
-        drop(answers);
-        for (held, finding) in self.by_goal.values_mut().zip(findings) {
-            match finding {
-                Finding::Broken(proof, message) => {
-                    round.broken.push((*proof, message));
-                    held.clear();
-                }
-                Finding::KeptBelow(size, failure) => {
-                    round.kept += held.drain(..held.partition_point(|it| it.index() < size)).len();
-                    round.failure = failure.or(round.failure);
-                }
-            }
-        }
-        self.by_goal.retain(|_, held| !held.is_empty());
-        self.count = self.by_goal.values().map(Vec::len).sum();
-        round
     }
 }
 
-async fn find(origin: &str, goal: GoalKey, held: &[Held], witnesses: &[Witness], policy: &Policy) -> Finding {
+/// Each of `witnesses` comes with whether it has been unreachable in this round. Then no other goal waits for it.
+async fn find(
+    origin: &str,
+    goal: GoalKey,
+    held: &[Held],
+    witnesses: &[(&Witness, AtomicBool)],
+    policy: &Policy,
+) -> Finding {
     let (mut agreeing, mut failure) = (Vec::new(), None);
     let proven = |claim: Box<BrokenPromise>| claim.report(policy).map(|report| Finding::Broken(claim, report.headline));
-    for testimony in join_all(witnesses.iter().map(|witness| ask(witness, origin, goal, held, policy))).await {
+    let reachable = Vec::from_iter(witnesses.iter().filter(|(_, is_away)| !is_away.load(Ordering::Relaxed)));
+    let testimonies = join_all(reachable.iter().map(|(witness, _)| ask(witness, origin, goal, held, policy))).await;
+    for (testimony, (_, is_away)) in testimonies.into_iter().zip(reachable) {
+        is_away.fetch_or(matches!(testimony, Err(Error::Unreachable { .. })), Ordering::Relaxed);
         match testimony {
             Ok(Testimony::Agrees(seen)) => agreeing.push(*seen),
             Ok(Testimony::Differs(claim)) => match proven(claim) {

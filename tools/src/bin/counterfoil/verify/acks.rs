@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use counterfoil::safeguards::promises::{Promises, save};
+use counterfoil::safeguards::promises::{Progress, Promises, save};
 use counterfoil_tlog::Policy;
 use counterfoil_verify::promise::{BrokenPromise, acknowledgements, not_asked};
 use serde_json::json;
@@ -40,11 +40,15 @@ pub async fn online(file: impl Read, path: &Path, policy: &Policy, options: &Opt
     let (witnesses, deadline) = (options.witnesses_of(&origin)?, Instant::now() + PATIENCE);
     let (mut kept, mut broken) = (0, Vec::new());
     let failure = loop {
-        let round = promises.settle(&origin, &witnesses, policy).await;
-        kept += round.kept;
-        broken.extend(round.broken);
+        let mut failure = None;
+        let note = |progress: Progress| {
+            kept += progress.kept;
+            broken.extend(progress.broken);
+            failure = progress.failure.or(failure.take());
+        };
+        promises.settle(&origin, &witnesses, policy, note).await;
         if promises.count() == 0 || Instant::now() > deadline {
-            break round.failure;
+            break failure;
         }
         tokio::time::sleep(PAUSE).await;
     };
