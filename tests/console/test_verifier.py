@@ -66,9 +66,8 @@ def test_it_gives_the_command_lines_answer_for_every_file_in_the_tests(offline):
         said = headline.lower().rstrip(".").removeprefix("the producers' keys cannot be read: ")
         assert said in first.lower(), (file, first, headline)
         assert all(row in done.stdout for row in rows), (file, rows, lines)
-        seen.add(
-            (shown, re.search("report|events? of|is in its goal|ALARM|PROMISE|$", headline)[0] if shown == "verified" else "")
-        )
+        kind = re.search("report|events? of|is in its goal|ALARM|PROMISE|$", headline)[0]
+        seen.add((shown, kind if shown == "verified" else ""))
     assert len(files) > 150 and len(seen) >= 7, "run `make test` first"
 
 

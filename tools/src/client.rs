@@ -112,7 +112,7 @@ impl Client {
                 Ok(work)
             }
             Ok(decided) => Err(Refused::Denied(Box::new(decided))),
-            Err(error @ Error::Ledger { is_overtaken: true, .. }) => {
+            Err(error @ (Error::Ledger { is_overtaken: true, .. } | Error::Garbled(_))) => {
                 work.withdraw();
                 Err(Refused::Undecided(error))
             }

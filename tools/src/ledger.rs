@@ -9,13 +9,13 @@ use std::{
 };
 
 use counterfoil_proto::{
-    Timestamp,
+    OVERTAKEN, Timestamp,
     event::Event,
     ledger::{
-        Ack, Alert, AppendRequest, AuthorizeRequest, AuthorizeResponse, Change, Charge, Flight, GetInFlightRequest,
-        GetLimitsRequest, GetLimitsResponse, GetReceiptRequest, GetTreeRequest, GetTreeResponse, GetUndoPlanRequest,
-        Goal, Hold, ListGoalsRequest, ListHoldsRequest, ReadFeedRequest, ReadFeedResponse, Refusal, Wait, WatchRequest,
-        WatchResponse, ledger_service_client::LedgerServiceClient, watch_response::Notice,
+        Ack, Alert, AppendRequest, AppendResponse, AuthorizeRequest, AuthorizeResponse, Change, Charge, Flight,
+        GetInFlightRequest, GetLimitsRequest, GetLimitsResponse, GetReceiptRequest, GetTreeRequest, GetTreeResponse,
+        GetUndoPlanRequest, Goal, Hold, ListGoalsRequest, ListHoldsRequest, ReadFeedRequest, ReadFeedResponse, Refusal,
+        Wait, WatchRequest, WatchResponse, ledger_service_client::LedgerServiceClient, watch_response::Notice,
     },
     time::from_duration,
 };
@@ -261,6 +261,10 @@ impl Ledger {
             {
                 Err(status) if is_passing(&status) && start.elapsed() < PATIENCE => (),
                 Err(status) if status.code() == Code::Aborted && start.elapsed() < ANCESTOR_PATIENCE => (),
+                Err(status) if status.metadata().contains_key(OVERTAKEN) => {
+                    self.recover(request).await;
+                    return Err(status.into());
+                }
                 answer => {
                     let response = answer.map_err(|status| self.blame(status))?.into_inner();
                     return self
@@ -272,6 +276,22 @@ impl Ledger {
             }
             tokio::time::sleep(PAUSE).await;
         }
+    }
+
+    /// Gets the record of a `request` whose answer may have been lost, so that it is signed like any other.
+    async fn recover(&self, request: &Event) {
+        let Some(guard) = &self.guard else { return };
+        if let Ok(response) = self.append_once(self.append_request(vec![request.clone()], Wait::Synced)).await {
+            guard.recovered(request, &response);
+        }
+    }
+
+    /// Sends one request on a stream of its own, with no second try.
+    pub(crate) async fn append_once(&self, request: AppendRequest) -> Result<AppendResponse, Status> {
+        let sent = request.events.len();
+        let response = self.rpc().append(tokio_stream::once(request)).await?.into_inner().message().await?;
+        let response = response.filter(|response| response.acks.len() == sent);
+        response.ok_or_else(|| Status::internal("a response does not fit its request"))
     }
 
     /// The stops and answers of the goal with this id, or of all if it is empty, from the notice `after` that number on.

@@ -201,10 +201,8 @@ async fn send(ledger: Ledger, last_word: LastWord, open: Weak<()>) {
 
 async fn append(ledger: &Ledger, events: Vec<Event>) -> Result<Vec<Ack>, Status> {
     let request = ledger.append_request(events, Wait::Synced);
-    let (sent, kept) = (request.events.len(), ledger.guard.as_ref().map(|guard| (guard, request.events.clone())));
-    let response = ledger.rpc().append(tokio_stream::once(request)).await?.into_inner().message().await?;
-    let response = response.filter(|response| response.acks.len() == sent);
-    let response = response.ok_or_else(|| Status::internal("a response does not fit its request"))?;
+    let kept = ledger.guard.as_ref().map(|guard| (guard, request.events.clone()));
+    let response = ledger.append_once(request).await?;
     kept.into_iter().for_each(|(guard, events)| guard.appended(&events, &response));
     Ok(response.acks)
 }

@@ -176,6 +176,23 @@ fn a_crashed_producers_tail_is_named_and_sending_it_again_signs_it() {
 }
 
 #[test]
+fn a_request_is_signed_though_its_answer_was_lost_and_one_that_was_erased_raises_no_alarm() {
+    let world = World::new();
+    world.make_keys(&["desk"]);
+    world.send(&[opening("g", json!({"approval_threshold": euros(5)}))], "--key desk.key").says(0, "");
+    let (free, held) =
+        ([event("g", "free", "open", json!({"tool_call": {"tool": "look", "max_cost": euros(0)}}))], [payment("g")]);
+    world.authorize(&free, "").says(0, "allowed");
+    world.authorize(&held, "--key desk.key").says(1, "held");
+    world.cli("erase g --event pay --reason asked").says(0, "");
+    assert!(!world.authorize(&held, "--key desk.key").says(1, "pay: denied").contains("error"));
+
+    world.send(&[close("g")], "--key desk.key").says(0, "");
+    world.authorize(&free, "--key desk.key").says(1, "refused, though it was allowed before");
+    world.verify_signed("g").says(0, "desk signs for 4 events");
+}
+
+#[test]
 fn secrets_that_the_ledger_removes_do_not_stand_in_the_way() {
     let mut world = World::new();
     world.restart_ledger(&["--redact-key", "ssn"]);
@@ -236,6 +253,10 @@ fn a_record_that_is_not_what_was_sent_is_told_of_and_not_signed() {
     world.authorize(&[payment("g")], "--key desk.key").says(1, "held");
     let told_otherwise = format!("--key desk.key {}", through("user-17", "user-18", true));
     world.authorize(&[payment("g")], &told_otherwise).says(2, "the ledger has recorded another decision than it gave");
+    let another = format!("--key desk.key {}", through("bank.debit", "bank.query", false));
+    let request = event("h", "ask", "open", json!({"tool_call": {"tool": "bank.debit"}}));
+    world.record(&[opening("h", json!({}))]);
+    assert!(!world.authorize(&[request], &another).says(2, "differs in tool_call.tool").contains("allowed"));
     let answer = format!("reject g pay --key user-17.key --reason too-dear {}", through("too-dear", "too-late", false));
     world.cli(&answer).says(1, "is NOT what you ordered, and is not signed");
     world.export_whole("g");

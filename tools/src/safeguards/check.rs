@@ -25,6 +25,29 @@ const IS_BINARY: u32 = 3;
 
 const UNREADABLE: &str = "its record cannot be read";
 
+/// Why a record cannot be signed for.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Mismatch {
+    /// It is not what was sent.
+    #[error("{0}")]
+    Differs(String),
+    /// The ledger gives no salt for this content field, as it does for a resend after an erasure.
+    #[error("content.{0} cannot be checked, since the ledger says that it no longer has it as it was sent")]
+    Withheld(String),
+}
+
+impl From<String> for Mismatch {
+    fn from(why: String) -> Self {
+        Self::Differs(why)
+    }
+}
+
+impl From<&str> for Mismatch {
+    fn from(why: &str) -> Self {
+        Self::Differs(why.into())
+    }
+}
+
 /// One field of a message.
 #[derive(Clone, Copy)]
 struct Field<'a> {
@@ -77,12 +100,11 @@ fn is_content(field: &Field<'_>) -> bool {
 }
 
 /// Checks `copy` against the encoded event that was `sent`, to `Authorize` if it was `asked`, and gives the record's leaf hash.
-/// The error says what is wrong.
-pub fn check_copy(sent: &[u8], copy: &RecordCopy, asked: bool) -> Result<Hash, String> {
+pub fn check_copy(sent: &[u8], copy: &RecordCopy, asked: bool) -> Result<Hash, Mismatch> {
     let record = copy.record.strip_prefix(&[1]).ok_or(UNREADABLE)?;
     let values = once_each::<{ ASKED as usize }>(record, COMMITMENT).ok_or(UNREADABLE)?;
     if value(&values, ASKED) != if asked { &[1][..] } else { &[] } {
-        return Err(format!("its record says that it came {} a request", if asked { "without" } else { "as" }));
+        return Err(format!("its record says that it came {} a request", if asked { "without" } else { "as" }).into());
     }
     let mut bare = fields(sent).filter(|field| !is_content(field));
     if bare.try_fold(value(&values, EVENT), |rest, field| rest.strip_prefix(field.whole)) != Some(&[]) {
@@ -116,7 +138,7 @@ fn check_decoded(sent: &[u8], leaf: &[u8]) -> Result<(), String> {
 }
 
 /// Checks one entry of the event's content against the commitment that is `stored` for it.
-fn check_field(sent: Field<'_>, stored: [&[u8]; 3], salt: &Salt, copy: &RecordCopy) -> Result<(), String> {
+fn check_field(sent: Field<'_>, stored: [&[u8]; 3], salt: &Salt, copy: &RecordCopy) -> Result<(), Mismatch> {
     let [name, sent_value] = once_each(sent.value, 0).ok_or(UNREADABLE)?;
     let is_binary = if sent.number == BINARY_CONTENT { &[1][..] } else { &[] };
     if (value(&stored, NAME), value(&stored, IS_BINARY)) != (name, is_binary) {
@@ -126,40 +148,43 @@ fn check_field(sent: Field<'_>, stored: [&[u8]; 3], salt: &Salt, copy: &RecordCo
     let stored_value = match copy.redacted.get(name) {
         Some(redacted) if Redactor::default().is_redacted_field(name, redacted, sent_value) => redacted,
         Some(_) => {
-            return Err(format!("the ledger changed more than secrets in content.{name}, or has other rules for them"));
+            return Err(
+                format!("the ledger changed more than secrets in content.{name}, or has other rules for them").into()
+            );
         }
         None => sent_value,
     };
     match commitment(salt, name, stored_value).0 == value(&stored, HASH) {
         true => Ok(()),
-        false if *salt == Salt::default() => Err(format!(
-            "content.{name} cannot be checked, since the ledger says that it no longer has it as it was sent"
-        )),
-        false => Err(format!("its record differs in content.{name}")),
+        false if *salt == Salt::default() => Err(Mismatch::Withheld(name.into())),
+        false => Err(format!("its record differs in content.{name}").into()),
     }
 }
 
-/// Checks that `copy` is the record of the decision that the ledger gave on `request`, and gives its leaf hash.
-pub(super) fn check_decision(request: &Event, decided: Option<&Decided>, copy: &RecordCopy) -> Result<Hash, String> {
+/// Checks that `copy` is the record of the decision that the ledger gave on `request`.
+pub(super) fn check_decision(request: &Event, decided: Option<&Decided>, copy: &RecordCopy) -> Result<(), Mismatch> {
     let event = read_record(&copy.record).map_err(|why| why.to_string())?.event.unwrap_or_default();
     let is_about_it = (&event.goal, &event.parent) == (&request.goal, &request.id);
     match &event.kind {
-        Some(Kind::Decided(recorded)) if is_about_it && Some(&**recorded) == decided => Ok(Hash::leaf(&copy.record)),
+        Some(Kind::Decided(recorded)) if is_about_it && Some(&**recorded) == decided => Ok(()),
         _ => Err("the ledger has recorded another decision than it gave".into()),
     }
 }
 
-/// Whether `copy` is of `request` as it was first made. Asking again may bring a later time and an approval, and then the record
-/// is not this event's to sign.
-pub(super) fn is_asked_again(request: &Event, copy: &RecordCopy) -> bool {
-    let Some(first) = read_record(&copy.record).ok().and_then(|record| record.event) else { return false };
-    let mut then = Event { time: first.time, ..request.clone() };
-    match (&mut then.kind, first.kind) {
-        (Some(Kind::ToolCall(call)), Some(Kind::ToolCall(first))) => call.approval = first.approval,
-        (Some(Kind::Handover(handover)), Some(Kind::Handover(first))) => handover.approval = first.approval,
-        _ => (),
-    }
-    first.time <= request.time && check_copy(&then.encode_to_vec(), copy, true).is_ok()
+/// Checks `copy` against `request`, and gives its leaf hash. Asking again may bring a later time and an approval. The record is
+/// then that of the first time, which is not this event's to sign, and it gives `None`.
+pub(super) fn check_request(request: &Event, copy: &RecordCopy) -> Result<Option<Hash>, Mismatch> {
+    check_copy(&request.encode_to_vec(), copy, true).map(Some).or_else(|mismatch| {
+        let first = read_record(&copy.record).ok().and_then(|record| record.event);
+        let Some(first) = first.filter(|first| first.time <= request.time) else { return Err(mismatch) };
+        let mut then = Event { time: first.time, ..request.clone() };
+        match (&mut then.kind, first.kind) {
+            (Some(Kind::ToolCall(call)), Some(Kind::ToolCall(first))) => call.approval = first.approval,
+            (Some(Kind::Handover(handover)), Some(Kind::Handover(first))) => handover.approval = first.approval,
+            _ => (),
+        }
+        check_copy(&then.encode_to_vec(), copy, true).map(|_| None)
+    })
 }
 
 #[cfg(test)]
@@ -192,7 +217,7 @@ mod tests {
     fn a_record_passes_only_if_it_reads_as_what_was_sent() {
         let (sent, copy) = (event("{}").encode_to_vec(), stored(&event("{}")));
         assert_eq!(check_copy(&sent, &copy, false), Ok(Hash::leaf(&copy.record)));
-        assert!(check_copy(&sent, &copy, true).unwrap_err().contains("without a request"));
+        assert!(check_copy(&sent, &copy, true).unwrap_err().to_string().contains("without a request"));
 
         let record = read_record(&copy.record).unwrap();
         let changes: [fn(&mut Record); 7] = [

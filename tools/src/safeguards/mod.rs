@@ -9,6 +9,7 @@ pub mod signer;
 use std::{
     fmt,
     pin::pin,
+    slice::from_ref,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError, Weak,
         atomic::{AtomicBool, Ordering},
@@ -17,8 +18,9 @@ use std::{
 };
 
 pub use acks::Acks;
+use check::{Mismatch, check_copy, check_decision, check_request};
 use counterfoil_proto::{
-    event::{Event, event::Kind},
+    event::{Decision, Event, event::Kind},
     ledger::{AppendResponse, AuthorizeResponse, RecordCopy, ack},
 };
 use counterfoil_tlog::{GoalKey, Hash, Promise, SignerKey};
@@ -39,8 +41,6 @@ const SIGNING_TICK: Duration = Duration::from_millis(100);
 /// How often the witnesses are asked, and how often at the end.
 const WATCHING_TICK: Duration = Duration::from_secs(1);
 const LAST_TICKS: Duration = Duration::from_millis(50);
-
-const NO_COPY: &str = "the ledger has not sent its record, and may be too old to";
 
 /// What a producer does so that it need not trust the ledger's operator. With either, it checks each record against what it sent.
 #[derive(Default)]
@@ -145,48 +145,64 @@ impl Guard {
 
     /// Takes the `response` to a batch of `events`.
     pub fn appended(&self, events: &[Event], response: &AppendResponse) {
-        let (mut promises, mut checked, mut encoded) = (Vec::new(), Vec::with_capacity(events.len()), Vec::new());
-        for (event, ack) in events.iter().zip(&response.acks) {
-            let Some(ack::Result::Stored(stored)) = &ack.result else { continue };
-            let leaf = Hash::try_from(&stored.leaf_hash[..]).unwrap_or_default();
+        let mut encoded = Vec::new();
+        self.take(events, response, |event, copy| {
             encoded.clear();
             event.encode_raw(&mut encoded);
-            match check(&encoded, stored.copy.as_ref(), false) {
-                Ok(found) if found == leaf => checked.push((event, stored.index, leaf)),
-                Ok(_) => self.altered(event, "its record does not make its leaf hash".into()),
+            check_copy(&encoded, copy, false).map(Some)
+        });
+    }
+
+    /// Takes the `response` to a `request` that was sent again with `Append`, since no answer of `Authorize` will bring its record.
+    pub fn recovered(&self, request: &Event, response: &AppendResponse) {
+        self.take(from_ref(request), response, |request, copy| unless_erased(check_request(request, copy)));
+    }
+
+    /// `check` gives the leaf hash of each record that is to be signed.
+    fn take(
+        &self,
+        events: &[Event],
+        response: &AppendResponse,
+        mut check: impl FnMut(&Event, &RecordCopy) -> Result<Option<Hash>, Mismatch>,
+    ) {
+        let (mut promises, mut checked) = (Vec::new(), Vec::with_capacity(events.len()));
+        for (event, ack) in events.iter().zip(&response.acks) {
+            let Some(ack::Result::Stored(stored)) = &ack.result else { continue };
+            let (index, leaf) = (stored.index, Hash::try_from(&stored.leaf_hash[..]).unwrap_or_default());
+            match given(&stored.copy).and_then(|copy| check(event, copy)) {
+                Ok(Some(found)) if found == leaf => checked.push((event, index, leaf)),
+                Ok(Some(_)) => self.altered(event, "its record does not make its leaf hash"),
+                Ok(None) => (),
                 Err(why) => self.altered(event, why),
             }
-            promises.extend(self.acks.is_some().then(|| Promise {
-                goal: GoalKey::of(&event.goal),
-                index: stored.index,
-                leaf,
-            }));
+            promises.extend(self.acks.is_some().then(|| Promise { goal: GoalKey::of(&event.goal), index, leaf }));
         }
         self.settle(checked, &response.signed_ack, promises);
     }
 
-    /// Takes the `response` to a `request`. Work must not go ahead on a decision that the ledger has not recorded.
+    /// Takes the `response` to a `request`. Work must not go ahead unless the ledger has recorded that very request and decision.
     pub fn decided(&self, request: &Event, response: &AuthorizeResponse) -> Result<(), Error> {
-        let copy = response.decision.as_ref().ok_or(NO_COPY.to_owned());
-        let decision = copy.and_then(|copy| check::check_decision(request, response.decided.as_ref(), copy));
-        let decision = decision.inspect_err(|why| self.altered(request, why.clone())).map_err(Error::Garbled)?;
-        let checked = match check(&request.encode_to_vec(), response.request.as_ref(), true) {
-            Ok(leaf) => Some((request, response.request_index, leaf)),
-            Err(_) if response.request.as_ref().is_some_and(|copy| check::is_asked_again(request, copy)) => None,
-            Err(why) => {
-                self.altered(request, why);
-                None
-            }
+        let (decided, goal) = (response.decided.as_ref(), GoalKey::of(&request.goal));
+        let checked =
+            given(&response.decision).and_then(|copy| check_decision(request, decided, copy)).and_then(|()| {
+                let checked = check_request(request, given(&response.request)?);
+                if decided.is_some_and(|it| it.decision() == Decision::Denied) {
+                    unless_erased(checked)
+                } else {
+                    checked
+                }
+            });
+        let copies = [(response.request_index, &response.request), (response.index, &response.decision)];
+        let promise = |(index, copy): (u32, &Option<RecordCopy>)| {
+            Some(Promise { goal, index, leaf: Hash::leaf(&copy.as_ref()?.record) })
         };
-        let leaf = response.request.as_ref().map_or_else(Hash::default, |copy| Hash::leaf(&copy.record));
-        let promise = |(index, leaf)| Promise { goal: GoalKey::of(&request.goal), index, leaf };
-        let promises = [(response.request_index, leaf), (response.index, decision)].map(promise);
-        self.settle(checked, &response.signed_ack, promises.into());
-        Ok(())
+        let leaf = checked.iter().flatten().map(|leaf| (request, response.request_index, *leaf));
+        self.settle(leaf, &response.signed_ack, copies.into_iter().filter_map(promise).collect());
+        checked.map(drop).inspect_err(|why| self.altered(request, why)).map_err(|why| Error::Garbled(why.to_string()))
     }
 
-    fn altered(&self, event: &Event, why: String) {
-        (self.tell)(Trouble::Altered { goal: event.goal.clone(), id: event.id.clone(), why });
+    fn altered(&self, event: &Event, why: impl ToString) {
+        (self.tell)(Trouble::Altered { goal: event.goal.clone(), id: event.id.clone(), why: why.to_string() });
     }
 
     fn settle<'a>(
@@ -255,8 +271,13 @@ impl Drop for Guard {
     }
 }
 
-fn check(sent: &[u8], copy: Option<&RecordCopy>, asked: bool) -> Result<Hash, String> {
-    check::check_copy(sent, copy.ok_or(NO_COPY)?, asked)
+fn given(copy: &Option<RecordCopy>) -> Result<&RecordCopy, Mismatch> {
+    copy.as_ref().ok_or_else(|| "the ledger has not sent its record, and may be too old to".into())
+}
+
+/// A request that may not go ahead can have lost its input, as one does that lapses. That is no fault of the ledger's.
+fn unless_erased(checked: Result<Option<Hash>, Mismatch>) -> Result<Option<Hash>, Mismatch> {
+    if matches!(checked, Err(Mismatch::Withheld(_))) { Ok(None) } else { checked }
 }
 
 async fn keep_signing(guard: Weak<Guard>) {
