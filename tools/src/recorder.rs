@@ -42,7 +42,7 @@ pub enum Trouble {
     /// The runtime ended with these events unanswered, and [`Client::close`](crate::Client::close) had not handed them back.
     #[error("{} events did not reach the ledger; close the client before the program ends", .0.len())]
     Lost(Vec<Event>),
-    /// The ledger's record of an event is not what was sent, or cannot be checked. It is not signed for.
+    /// The ledger's record of an event is not what was sent. It is not signed for.
     #[error("the event {id} of the goal {goal} is NOT recorded as it was sent: {why}")]
     #[non_exhaustive]
     Altered {
@@ -51,6 +51,17 @@ pub enum Trouble {
         /// The event's id.
         id: String,
         /// What differs.
+        why: String,
+    },
+    /// An event was sent before, and its record cannot be checked against this copy. That is no fault, and it is not signed for.
+    #[error("the event {id} of the goal {goal} was sent before, and is not checked or signed now: {why}")]
+    #[non_exhaustive]
+    Unchecked {
+        /// The goal's id.
+        goal: String,
+        /// The event's id.
+        id: String,
+        /// What stands in the way.
         why: String,
     },
     /// A response has no signature that would hold the ledger to it, or that could not be kept.

@@ -1,5 +1,6 @@
 //! Who signed a goal's events.
 
+use counterfoil_proto::event::event::Kind;
 use counterfoil_record::{
     read_record,
     signatures::{Attribution, Signatures},
@@ -13,6 +14,13 @@ use crate::{
 
 /// It reads every record and checks every signature, so a larger goal is left to `verify`.
 const EVENTS: u64 = 250_000;
+const RECORD_BYTES: usize = 128 << 20;
+/// A signature takes as long to check as many records take to read, and its size grows with what it signs for.
+const SIGNATURE_BYTES: usize = 4 << 20;
+
+fn too_large() -> RequestError {
+    Cause::TooLarge.with("the goal is too large for this page; export it, and use `counterfoil verify --producers`")
+}
 
 impl Reader {
     /// What the signatures in the goal with this `name` show, by the keys that they give themselves. `None` if it has none.
@@ -21,18 +29,25 @@ impl Reader {
         let (key, tree_id) = (goal.key, goal.tree_id);
         let size = self.replica.with_goal(key, move |_, forest| forest.tree(tree_id).size()).await?;
         if size > EVENTS {
-            let advice = "export it, and use `counterfoil verify --producers`";
-            return Err(Cause::TooLarge.with(format!("the goal has more than {EVENTS} events; {advice}")));
+            return Err(too_large());
         }
         let read = self.replica.with_goal(key, move |_, forest| {
             let (mut records, mut tree) = (journal::Records::new(forest), forest.tree(tree_id));
             let (leaves, mut signatures) = (tree.leaves(0..size)?, Signatures::default());
+            let (mut record_bytes, mut signature_bytes) = (0, 0);
             for (index, slot) in Slot::read(&mut tree, 0..size)?.into_iter().enumerate() {
-                let (record, _) = records.read_proven(slot, leaves[index])?;
-                signatures.push(&read_record(record).map_err(damaged)?, &leaves[..index]);
+                let (leaf, _) = records.read_proven(slot, leaves[index])?;
+                let record = read_record(leaf).map_err(damaged)?;
+                let is_signature =
+                    record.event.as_ref().is_some_and(|event| matches!(event.kind, Some(Kind::Signed(_))));
+                *if is_signature { &mut signature_bytes } else { &mut record_bytes } += leaf.len();
+                if record_bytes > RECORD_BYTES || signature_bytes > SIGNATURE_BYTES {
+                    return Ok(Err(too_large()));
+                }
+                signatures.push(&record, &leaves[..index]);
             }
-            Ok((!signatures.is_empty()).then(|| signatures.attribute(key, None)))
+            Ok(Ok((!signatures.is_empty()).then(|| signatures.attribute(key, None))))
         });
-        read.await
+        read.await?
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use counterfoil::{Acks, ClientTls, Safeguards, Unsettled, Witness};
 use counterfoil_proto::{
-    event::{Approval, Decision, Entry, Event, Hold, event::Kind},
+    event::{Approval, Decided, Decision, Entry, Event, Hold, Stop, event::Kind},
     time,
 };
 use counterfoil_record::{
@@ -171,6 +171,33 @@ fn an_event_that_is_changed_before_it_is_witnessed_is_exposed() {
     scene.records[1] = record_of(debit("g", "large", "open", 90));
     assert_eq!(problems(scene.publish(), "g.json"), json!([["changed", [0, 1]]]));
     scene.expose("acks", "event 1, which it acknowledged, has another event in its place");
+}
+
+#[test]
+fn a_decision_that_is_changed_after_it_was_given_is_exposed() {
+    let mut scene = Scene::new();
+    let last = scene.records.len() as u32 - 2;
+    let denial = Decided { decision: Decision::Denied.into(), ..Decided::default() };
+    let event = Event { parent: "pay".into(), ..own_event("g", last, time::now(), Kind::Decided(Box::new(denial))) };
+    scene.records[last as usize] = record_of(event);
+    assert_eq!(scene.kinds(), ["changed"]);
+}
+
+#[test]
+fn the_ledgers_own_events_are_listed_and_cannot_pass_for_a_producers() {
+    let mut scene = Scene::new();
+    let index = scene.records.len() as u32;
+    let stop = Stop { by: "user-17".into(), ban: "made-up".into(), ..Stop::default() };
+    scene.records.extend([filler(index), record_of(own_event("g", index + 1, time::now(), Kind::Stopped(stop)))]);
+    let mut posing = Scene::new();
+    posing.records.push(record_of(Event {
+        id: "later".into(),
+        ..own_event("g", 0, time::now(), Kind::HoldLifted(Hold::default()))
+    }));
+
+    let listed = format!("but the ledger's own (#{index} to #{0}, with a stop at #{0})", index + 1);
+    scene.publish().cli("verify g.json --producers producers").says(0, &listed);
+    assert_eq!(posing.kinds(), ["unsigned"]);
 }
 
 #[test]

@@ -12,6 +12,7 @@ use std::{
 use counterfoil::{Client, Context, Safeguards};
 use counterfoil_proto::event::{Event, Outcome, ToolCall, event::Kind};
 use counterfoil_tlog::{Hash, SignerKey};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::{goal::*, secured::*, world::*};
@@ -75,12 +76,15 @@ fn each_event_answer_and_stop_is_shown_with_who_signed_it_even_after_an_erasure(
     let approved = "Signed, in event #9. The answer is about a call of pay by assistant, for at most 9.00 EUR.";
     world.cli("approve g pay --key user-17.key --reason fine").says(0, approved);
     // It is asked again at a later time, and so the record is the first request's.
-    world.authorize(&[payment("g")], "--key desk.key").says(0, "allowed");
-    world.cli("stop g --key user-17.key --reason enough --grace 0s").says(1, "Signed, in event #12.");
+    world.authorize(&[payment("g")], "--key desk.key").says(0, "warning: the event pay of the goal g was sent before");
+    world.cli("stop g --key user-17.key --reason enough --grace 0s").says(1, "Signed, in event #13.");
 
-    let expected =
-        ["clerk signs for 1 event: #3", "desk signs for 3 events: #0 to #1, #5", "user-17 signs for 2 events: #8, #11"];
-    let said = world.verify_signed("g").says(0, "every event but the ledger's own 2 is signed, and no chain has a gap");
+    let expected = [
+        "clerk signs for 1 event: #3",
+        "desk signs for 5 events: #0 to #1, #5 to #6, #10",
+        "user-17 signs for 2 events: #8, #12",
+    ];
+    let said = world.verify_signed("g").says(0, "every event is signed, and no chain has a gap");
     assert!(expected.iter().all(|row| said.contains(row)), "{said}");
     world.cli("verify g.json").says(0, "give a producers file");
     let unsalted = Hash::of(&[b"{\"amount\":4711}"]);
@@ -189,7 +193,21 @@ fn a_request_is_signed_though_its_answer_was_lost_and_one_that_was_erased_raises
 
     world.send(&[close("g")], "--key desk.key").says(0, "");
     world.authorize(&free, "--key desk.key").says(1, "refused, though it was allowed before");
-    world.verify_signed("g").says(0, "desk signs for 4 events");
+    world.verify_signed("g").says(0, "desk signs for 6 events");
+}
+
+#[test]
+fn ctrl_c_leaves_nothing_unsigned() {
+    let world = World::new();
+    world.make_keys(&["desk"]);
+    let mut command = world.command("append - --key desk.key --json");
+    let mut producer = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut input = producer.stdin.take().unwrap();
+    input.write_all(lines(&[opening("g", json!({}))]).as_bytes()).unwrap();
+    producer.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    kill_process(Pid::from_child(&producer), Signal::INT).unwrap();
+    assert_eq!(producer.wait().unwrap().code(), Some(2));
+    assert!(!world.verify_signed("g").says(0, "desk signs for 1 event").contains("not ended"));
 }
 
 #[test]
@@ -209,9 +227,17 @@ fn secrets_that_the_ledger_removes_do_not_stand_in_the_way() {
     world.cli("stop g --key user-17.key --grace 0s --reason password=hunter2hunter").says(1, "Signed");
     world.verify_signed("g").says(0, "no chain has a gap");
 
+    // Where nothing is removed, a marker that the sender typed is its own text.
+    world.restart_ledger(&["--no-redact"]);
+    let typed = json!({"arguments": "{\"saw\": \"[redacted:password]\", \"password\": \"hunter2\"}"});
+    let request = event("h", "ask", "open", json!({"tool_call": {"tool": "pay"}, "content": typed}));
+    world.record(&[opening("h", json!({}))]);
+    world.authorize(&[request], "--key desk.key").says(0, "allowed");
+    world.restart_ledger(&["--redact-key", "ssn"]);
+
     // Whoever sends an erased event again learns no salt, and cannot check it.
     world.cli("erase g --reason asked").says(0, "");
-    world.send(&events, "--key desk.key").says(1, "content.arguments cannot be checked");
+    world.send(&events, "--key desk.key").says(2, "it no longer has content.arguments as it was sent");
 }
 
 /// Stands before the ledger at `url`, and replaces `from` with `to` on the way there or `back`. Gives its own URL.
@@ -282,7 +308,7 @@ fn the_rust_client_signs_what_it_records_and_asks() {
         client.close(Duration::from_secs(60)).await.unwrap();
     });
     assert_eq!(*troubles.lock().unwrap(), [""; 0]);
-    let said = world.verify_signed("g").says(0, "desk signs for 4 events");
+    let said = world.verify_signed("g").says(0, "desk signs for 5 events");
     assert!(!said.contains("not ended"), "{said}");
 
     run(async {

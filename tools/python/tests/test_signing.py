@@ -48,9 +48,9 @@ def test_recorded_and_enforced_work_is_signed_when_its_goal_ends_and_after_an_er
                 call.result = "half"
                 raise KeyError("both fields")
         found = desk.signatures(top.goal)
-        assert (found["problems"], found["own_events"]) == ([], 4)
+        assert (found["problems"], found["own_events"]) == ([], [])
         assert [(each["name"], len(each["events"]), each["finished"]) for each in found["signers"]] == [
-            ("desk", 14, True)
+            ("desk", 18, True)
         ]
     assert desk.command("erase", top.goal, "--reason", "asked", "--as", "user-17").returncode == 0
     assert desk.ledger.events(top.goal)[0]["content"] == {"task": None}

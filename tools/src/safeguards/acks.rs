@@ -6,16 +6,25 @@ use std::{
     mem::take,
     os::unix::fs::FileExt,
     path::PathBuf,
+    pin::pin,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
 use counterfoil_proto::time;
 use counterfoil_tlog::{Acknowledgement, CLOCK_SKEW, Policy, Promise};
 use counterfoil_verify::promise::SignedAck;
+use tokio::{
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
 
 use super::promises::{Progress, Promises, save};
-use crate::{Error, Trouble, Witness};
+use crate::{Error, Trouble, Witness, recorder::Tell};
 
+/// How often the witnesses are asked, and how often at the end.
+const TICK: Duration = Duration::from_secs(1);
+const LAST_TICKS: Duration = Duration::from_millis(50);
 /// So many promises are watched at a time. While the witnesses are that far behind, more are only written to the file.
 const WATCHED: usize = 1 << 20;
 /// After so many seconds, promises that no witness has confirmed are told of.
@@ -93,22 +102,52 @@ impl Acks {
         Ok(())
     }
 
+    /// Asks the witnesses in the background, until it is dropped.
+    pub(super) fn start(self, tell: Tell) -> Arc<Self> {
+        let acks = Arc::new(self);
+        let watched = Arc::downgrade(&acks);
+        tokio::spawn(async move {
+            while let Some(acks) = watched.upgrade() {
+                acks.round(&*tell).await;
+                drop(acks);
+                sleep(TICK).await;
+            }
+        });
+        acks
+    }
+
+    /// Waits for the witnesses until nothing has moved for `patience`, and says whether they have confirmed all.
+    pub(super) async fn finish(&self, patience: Duration, tell: &(dyn Fn(Trouble) + Sync)) -> bool {
+        self.sync(tell).await;
+        let mut watching = pin!(async {
+            while self.open_promises() > 0 {
+                sleep(LAST_TICKS).await;
+                self.round(tell).await;
+            }
+        });
+        let mut open = self.open_promises();
+        while timeout(patience, &mut watching).await.is_err() && self.open_promises() < open {
+            open = self.open_promises();
+        }
+        self.unwitnessed().map(tell).is_none()
+    }
+
     fn fresh(&self) -> MutexGuard<'_, Fresh> {
         self.fresh.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// How many promises no witness has confirmed, and could yet.
-    pub(super) fn open_promises(&self) -> usize {
+    fn open_promises(&self) -> usize {
         let fresh = self.fresh();
         fresh.open + fresh.promises.count()
     }
 
     /// What is to be said of the promises that no witness has confirmed, if there are any.
-    pub(super) fn unwitnessed(&self) -> Option<Trouble> {
+    fn unwitnessed(&self) -> Option<Trouble> {
         let (open, fresh) = (self.open_promises(), self.fresh());
         let cause = match &fresh.failure {
             Some(failure) => failure,
-            None if open > 0 => "the ledger has not passed them on",
+            None if open > 0 => "the ledger has not passed them on, or no witness has answered yet",
             None => "there were too many to watch",
         };
         let why = format!("{cause}. Check later with `counterfoil verify {} --online`", self.path.display());
@@ -116,7 +155,7 @@ impl Acks {
     }
 
     /// Syncs the file, asks the witnesses about all that is open, and tells of what is wrong.
-    pub(super) async fn round(&self, tell: &(dyn Fn(Trouble) + Sync)) {
+    async fn round(&self, tell: &(dyn Fn(Trouble) + Sync)) {
         let mut watch = self.watch.lock().await;
         let Watch { promises, saved, has_told_of_delay } = &mut *watch;
         let has_grown = {
@@ -148,9 +187,9 @@ impl Acks {
         }
     }
 
-    pub(super) async fn sync(&self, tell: &(dyn Fn(Trouble) + Sync)) {
+    async fn sync(&self, tell: &(dyn Fn(Trouble) + Sync)) {
         let file = self.file.clone();
-        if let Ok(Err(why)) = tokio::task::spawn_blocking(move || file.sync_data()).await {
+        if let Ok(Err(why)) = spawn_blocking(move || file.sync_data()).await {
             tell(Trouble::BadAck(format!("{} cannot be synced: {why}", self.path.display())));
         }
     }

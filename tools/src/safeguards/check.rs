@@ -32,8 +32,11 @@ pub enum Mismatch {
     #[error("{0}")]
     Differs(String),
     /// The ledger gives no salt for this content field, as it does for a resend after an erasure.
-    #[error("content.{0} cannot be checked, since the ledger says that it no longer has it as it was sent")]
+    #[error("the ledger says that it no longer has content.{0} as it was sent, as after an erasure")]
     Withheld(String),
+    /// It is the request, but for an earlier time or another approval, as it is when a request is made again.
+    #[error("the ledger has it as it was first asked, with another time or approval. Ask with those to sign for it")]
+    AskedBefore,
 }
 
 impl From<String> for Mismatch {
@@ -145,7 +148,7 @@ fn check_field(sent: Field<'_>, stored: [&[u8]; 3], salt: &Salt, copy: &RecordCo
         return Err("its record has other content fields than were sent".into());
     }
     let name = str::from_utf8(name).map_err(|_| UNREADABLE)?;
-    let stored_value = match copy.redacted.get(name) {
+    let stored_value = match copy.redacted.get(name).filter(|redacted| *redacted != sent_value) {
         Some(redacted) if Redactor::default().is_redacted_field(name, redacted, sent_value) => redacted,
         Some(_) => {
             return Err(
@@ -161,20 +164,19 @@ fn check_field(sent: Field<'_>, stored: [&[u8]; 3], salt: &Salt, copy: &RecordCo
     }
 }
 
-/// Checks that `copy` is the record of the decision that the ledger gave on `request`.
-pub(super) fn check_decision(request: &Event, decided: Option<&Decided>, copy: &RecordCopy) -> Result<(), Mismatch> {
+/// Checks that `copy` is the record of the decision that the ledger gave on `request`, and gives its leaf hash.
+pub(super) fn check_decision(request: &Event, decided: Option<&Decided>, copy: &RecordCopy) -> Result<Hash, Mismatch> {
     let event = read_record(&copy.record).map_err(|why| why.to_string())?.event.unwrap_or_default();
     let is_about_it = (&event.goal, &event.parent) == (&request.goal, &request.id);
     match &event.kind {
-        Some(Kind::Decided(recorded)) if is_about_it && Some(&**recorded) == decided => Ok(()),
+        Some(Kind::Decided(recorded)) if is_about_it && Some(&**recorded) == decided => Ok(Hash::leaf(&copy.record)),
         _ => Err("the ledger has recorded another decision than it gave".into()),
     }
 }
 
-/// Checks `copy` against `request`, and gives its leaf hash. Asking again may bring a later time and an approval. The record is
-/// then that of the first time, which is not this event's to sign, and it gives `None`.
-pub(super) fn check_request(request: &Event, copy: &RecordCopy) -> Result<Option<Hash>, Mismatch> {
-    check_copy(&request.encode_to_vec(), copy, true).map(Some).or_else(|mismatch| {
+/// Checks `copy` against `request`, and gives its leaf hash.
+pub(super) fn check_request(request: &Event, copy: &RecordCopy) -> Result<Hash, Mismatch> {
+    check_copy(&request.encode_to_vec(), copy, true).or_else(|mismatch| {
         let first = read_record(&copy.record).ok().and_then(|record| record.event);
         let Some(first) = first.filter(|first| first.time <= request.time) else { return Err(mismatch) };
         let mut then = Event { time: first.time, ..request.clone() };
@@ -183,7 +185,7 @@ pub(super) fn check_request(request: &Event, copy: &RecordCopy) -> Result<Option
             (Some(Kind::Handover(handover)), Some(Kind::Handover(first))) => handover.approval = first.approval,
             _ => (),
         }
-        check_copy(&then.encode_to_vec(), copy, true).map(|_| None)
+        check_copy(&then.encode_to_vec(), copy, true).and(Err(Mismatch::AskedBefore))
     })
 }
 

@@ -61,7 +61,7 @@ pub struct Progress {
 }
 
 /// What the witnesses say of one goal's promises.
-enum Finding {
+enum Standing {
     Broken(Box<BrokenPromise>, String),
     /// Those below this index are kept, and the others are still open.
     KeptBelow(u64, Option<Error>),
@@ -116,18 +116,18 @@ impl Promises {
                 self.by_goal.entry(*goal).or_default().sort_by_key(Held::index);
             }
             let questions = goals.iter().map(|goal| find(origin, *goal, &self.by_goal[goal], &witnesses, &policy));
-            let (findings, mut found) = (join_all(questions).await, Progress::default());
-            goals.iter().zip(findings).for_each(|(goal, finding)| self.note(*goal, finding, &mut found));
+            let (standings, mut found) = (join_all(questions).await, Progress::default());
+            goals.iter().zip(standings).for_each(|(goal, standing)| self.note(*goal, standing, &mut found));
             progress(Progress { open: self.count, ..found });
         }
     }
 
-    fn note(&mut self, goal: GoalKey, finding: Finding, progress: &mut Progress) {
+    fn note(&mut self, goal: GoalKey, standing: Standing, progress: &mut Progress) {
         let mut held = self.by_goal.remove(&goal).unwrap_or_default();
         self.count -= held.len();
-        match finding {
-            Finding::Broken(proof, message) => progress.broken.push((*proof, message)),
-            Finding::KeptBelow(size, failure) => {
+        match standing {
+            Standing::Broken(proof, message) => progress.broken.push((*proof, message)),
+            Standing::KeptBelow(size, failure) => {
                 progress.kept += held.drain(..held.partition_point(|it| it.index() < size)).len();
                 progress.failure = failure.or(progress.failure.take());
                 self.count += held.len();
@@ -144,9 +144,10 @@ async fn find(
     held: &[Held],
     witnesses: &[(&Witness, AtomicBool)],
     policy: &Policy,
-) -> Finding {
+) -> Standing {
     let (mut agreeing, mut failure) = (Vec::new(), None);
-    let proven = |claim: Box<BrokenPromise>| claim.report(policy).map(|report| Finding::Broken(claim, report.headline));
+    let proven =
+        |claim: Box<BrokenPromise>| claim.report(policy).map(|report| Standing::Broken(claim, report.headline));
     let reachable = Vec::from_iter(witnesses.iter().filter(|(_, is_away)| !is_away.load(Ordering::Relaxed)));
     let testimonies = join_all(reachable.iter().map(|(witness, _)| ask(witness, origin, goal, held, policy))).await;
     for (testimony, (_, is_away)) in testimonies.into_iter().zip(reachable) {
@@ -169,7 +170,7 @@ async fn find(
         let lacking = agreeing.iter().filter(|(_, seen)| seen.head().size <= it.index());
         proven(Box::new(it.broken_by(Rebuttal::Missing(lacking.map(|(signed, _)| signed.clone()).collect())))).ok()
     });
-    overdue.unwrap_or(Finding::KeptBelow(kept, failure))
+    overdue.unwrap_or(Standing::KeptBelow(kept, failure))
 }
 
 /// Whether those of the `agreeing` witnesses that have `size` events are a quorum, lie in every quorum, or are all that check goals.

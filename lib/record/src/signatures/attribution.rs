@@ -21,8 +21,10 @@ const SPANS_NAMED: usize = 8;
 pub struct Attribution {
     /// In the order of their keys.
     pub signers: Vec<Signer>,
-    /// How many events are the ledger's own, and so need no signature.
-    pub own_events: usize,
+    /// The ledger's own events for which nobody signs. They need no signature, and are the ledger's word.
+    pub own_events: Vec<u32>,
+    /// Those of them that stop work, for a ban or in nobody's name.
+    pub own_stops: Vec<u32>,
     /// Empty if every other event is signed, and no signature is missing.
     pub problems: Vec<Problem>,
 }
@@ -58,8 +60,11 @@ impl Signer {
 impl Attribution {
     /// What it means that there is no problem, as a sentence without its full stop.
     pub fn describe_whole(&self) -> String {
-        let own =
-            if self.own_events > 0 { format!(" but the ledger's own {}", self.own_events) } else { String::new() };
+        let own = match (&self.own_events[..], &self.own_stops[..]) {
+            ([], _) => String::new(),
+            (events, []) => format!(" but the ledger's own ({})", spans(events)),
+            (events, stops) => format!(" but the ledger's own ({}, with a stop at {})", spans(events), spans(stops)),
+        };
         format!("every event{own} is signed, and no chain has a gap")
     }
 }
@@ -134,7 +139,8 @@ impl Signatures {
         survey.report(Fault::BadSignature, bad, |events| format!("the signature in {} does not verify", spans(events)));
         survey.find_unknown_keys();
         survey.find_unsigned();
-        survey.found.own_events = self.authors.iter().filter(|author| **author == Author::Ledger).count();
+        survey.found.own_events = survey.unsigned(&[Author::Ledger, Author::LedgersStop]);
+        survey.found.own_stops = survey.unsigned(&[Author::LedgersStop]);
         survey.found.problems.sort_by_key(|problem| problem.kind);
         survey.found
     }
@@ -167,6 +173,9 @@ impl Signatures {
 impl<'a> Survey<'a> {
     fn report(&mut self, kind: Fault, events: Vec<u32>, message: impl FnOnce(&[u32]) -> String) {
         if !events.is_empty() {
+            for index in &events {
+                self.is_named.get_mut(*index as usize).into_iter().for_each(|is_named| *is_named = true);
+            }
             self.found.problems.push(Problem { kind, message: message(&events), events });
         }
     }
@@ -176,7 +185,7 @@ impl<'a> Survey<'a> {
         let (name, listed) = (person_of(key), self.producers.map(|producers| producers.person(key)));
         // `None` for a key that does not count.
         let person = listed.unwrap_or(Some(name));
-        let (mut events, mut changed, mut finished) = (BTreeSet::new(), BTreeSet::new(), true);
+        let (mut events, mut changed, mut finished) = (Vec::new(), Vec::new(), true);
         for chain in chains.values() {
             for claim in chain.values() {
                 if claim.fits { &mut events } else { &mut changed }.extend(&claim.signed.events);
@@ -190,21 +199,22 @@ impl<'a> Survey<'a> {
                 self.tail = self.tail.into_iter().chain((!is_finished).then_some((end, name))).min();
             }
         }
+        for indexes in [&mut events, &mut changed] {
+            indexes.sort_unstable();
+            indexes.dedup();
+        }
         if let Some(person) = person {
             for index in &events {
                 let people = &self.signatures.people;
                 self.is_signed[*index as usize] |= people.get(index).is_none_or(|by| by == person);
             }
-            for index in &changed {
-                self.is_named.get_mut(*index as usize).into_iter().for_each(|is_named| *is_named = true);
-            }
-            self.report(Fault::Changed, changed.into_iter().collect(), |events| {
+            self.report(Fault::Changed, changed, |events| {
                 let which = spans(events);
                 format!("{name} signed other records than the goal has at {which}: at least one was changed, moved or dropped")
             });
         }
         let (name, key, listed) = (name.to_owned(), key.to_owned(), listed.map(|person| person.is_some()));
-        self.found.signers.push(Signer { name, key, listed, events: events.into_iter().collect(), finished });
+        self.found.signers.push(Signer { name, key, listed, events, finished });
     }
 
     fn find_gaps(&mut self, name: &str, chain: &BTreeMap<u32, &Claim>) {
@@ -221,18 +231,21 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// Whether the event at `index` lacks a signature that it needs, and no problem says so yet. From now on one does.
-    fn claim_unsigned(&mut self, index: u32, author: Author) -> bool {
+    /// Whether the event at `index` is by one of `authors`, has no signature that counts, and is named in no problem yet.
+    fn is_open(&self, index: u32, authors: &[Author]) -> bool {
         let at = index as usize;
-        self.signatures.authors[at] == author && !self.is_signed[at] && !std::mem::replace(&mut self.is_named[at], true)
+        authors.contains(&self.signatures.authors[at]) && !self.is_signed[at] && !self.is_named[at]
+    }
+
+    /// All such events.
+    fn unsigned(&self, authors: &[Author]) -> Vec<u32> {
+        (0..self.is_signed.len() as u32).filter(|index| self.is_open(*index, authors)).collect()
     }
 
     fn find_unknown_keys(&mut self) {
         let unknown = Vec::from_iter(self.found.signers.iter().filter(|signer| signer.listed == Some(false)).cloned());
         for Signer { key, mut events, .. } in unknown {
-            events.retain(|index| {
-                self.claim_unsigned(*index, Author::Producer) || self.claim_unsigned(*index, Author::Person)
-            });
+            events.retain(|index| self.is_open(*index, &[Author::Producer, Author::Person]));
             self.report(Fault::UnknownKey, events, |events| {
                 format!("only a key that is not listed signs for {}: {key}", spans(events))
             });
@@ -241,18 +254,15 @@ impl<'a> Survey<'a> {
 
     fn find_unsigned(&mut self) {
         let (signatures, mut orders) = (self.signatures, BTreeMap::<&str, Vec<u32>>::new());
-        for (index, by) in &signatures.people {
-            if self.claim_unsigned(*index, Author::Person) {
-                orders.entry(by).or_default().push(*index);
-            }
+        for index in self.unsigned(&[Author::Person]) {
+            orders.entry(&signatures.people[&index]).or_default().push(index);
         }
         for (by, events) in orders {
             self.report(Fault::UnsignedOrder, events, |events| {
                 format!("the answer or stop in the name of {by} at {} has no signature of that person", spans(events))
             });
         }
-        let all = 0..signatures.authors.len() as u32;
-        let mut unsigned = Vec::from_iter(all.filter(|index| self.claim_unsigned(*index, Author::Producer)));
+        let mut unsigned = self.unsigned(&[Author::Producer]);
         let (start, name) = self.tail.unwrap_or((u32::MAX, ""));
         let tail = unsigned.split_off(unsigned.partition_point(|index| *index < start));
         self.report(Fault::Unsigned, unsigned, |events| {

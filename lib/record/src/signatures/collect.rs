@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use counterfoil_proto::event::{Record, Signed, event::Kind};
-use counterfoil_tlog::Hash;
+use counterfoil_tlog::{GoalKey, Hash};
 
 use super::{digest, is_envelope};
 use crate::is_reported;
@@ -13,6 +13,8 @@ use crate::is_reported;
 pub(super) enum Author {
     /// Nobody's, since it is the ledger's own.
     Ledger,
+    /// Nobody's, since it is a stop in nobody's name, or for a ban.
+    LedgersStop,
     /// Nobody's, since it is a signature.
     Signature,
     /// Any producer's.
@@ -59,9 +61,12 @@ impl Signatures {
             }
             Some(Kind::Answered(answer)) => person(&answer.by),
             Some(Kind::Stopped(stop)) if !stop.by.is_empty() && stop.ban.is_empty() => person(&stop.by),
+            // With a producer's id, one of the ledger's kinds could stand in for that producer's event.
+            _ if !event.is_some_and(|event| event.id.starts_with(GoalKey::PREFIX)) => Author::Producer,
             // What this version cannot read is not taken for the ledger's own.
             None | Some(Kind::Signed(_)) => Author::Producer,
             kind if is_reported(kind) => Author::Producer,
+            Some(Kind::Stopped(_)) => Author::LedgersStop,
             Some(_) => Author::Ledger,
         };
         self.authors.push(author);

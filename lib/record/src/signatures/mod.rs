@@ -63,7 +63,8 @@ impl Link {
 
 /// The only form in which an event may hold a signature. Nobody signs for that event, so it must say nothing else.
 pub(crate) fn envelope(goal: String, signed: Signed, time: Option<Timestamp>) -> Event {
-    let id = format!("signed-{}-{}", signed.chain, signed.number);
+    // Only the key's owner can know this id, so no other writer can take it first.
+    let id = format!("signed-{:.32}", Hash::of(&[signed.signature.as_bytes()]).hex());
     Event { goal, id, time, kind: Some(Kind::Signed(Box::new(signed))), ..Event::default() }
 }
 

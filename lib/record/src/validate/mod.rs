@@ -178,7 +178,7 @@ fn signed(event: &Event, signed: &Signed) -> Checked {
     within("events", at_most(signed.events.len(), "entries", limits::SIGNED_EVENTS))?;
     within("digest", ensure(signed.digest.len() == 32, "must have 32 bytes"))?;
     within("signature", named(&signed.signature).and(at_most(signed.signature.len(), "bytes", 2 * limits::ID_BYTES)))?;
-    ensure(is_envelope(event, signed), "its event must have only a goal, a time and the id signed-CHAIN-NUMBER")
+    ensure(is_envelope(event, signed), "its event must have only a goal, a time and the id that its signature gives")
 }
 
 /// Checks a scope by itself.

@@ -147,14 +147,14 @@ pub async fn answer(args: AnswerArgs, decision: Decision, options: &Options) -> 
     let AnswerResponse { event, outstanding } =
         ledger.rpc().answer(answer.clone()).await.map_err(Error::from)?.into_inner();
     let index = event.as_ref().map_or(0, |event| event.index);
-    let signed = match &key {
-        Some(key) => Some(sign(&ledger, key, &answer, index).await.context(countersign::UNSIGNED)?),
-        None => None,
-    };
-    let Ok(signed) = signed.map(|signed| signed.ok_or(())).transpose() else {
-        eprintln!("error: {}", countersign::not_as_ordered(index));
-        return Ok(Verdict::Wrong);
-    };
+    let mut signed = None;
+    if let Some(key) = &key {
+        signed = sign(&ledger, key, &answer, index).await.context(countersign::UNSIGNED)?;
+        if signed.is_none() {
+            eprintln!("error: {}", countersign::not_as_ordered(index));
+            return Ok(Verdict::Wrong);
+        }
+    }
     if json {
         let signature = signed.map(|(index, _)| index);
         json_line(

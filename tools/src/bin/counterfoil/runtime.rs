@@ -43,7 +43,8 @@ pub async fn authorize(args: AuthorizeArgs, options: &Options) -> Result<Verdict
     input::read_events(input::open(&args.file)?, &mut sink).with_context(|| name.to_string())?;
     ensure!(!requests.is_empty(), "{name} holds no request");
     let ledger = args.safeguards.ledger(options).await?;
-    safeguard::finish(&ledger, ask_each(&ledger, requests, &args).await).await
+    let asked = args.safeguards.interruption()?.run_until_cancelled_owned(ask_each(&ledger, requests, &args)).await;
+    safeguard::finish(&ledger, asked.context("it was interrupted").flatten()).await
 }
 
 /// Each of the `requests` comes with its place in the file.

@@ -8,6 +8,8 @@ use std::{
 
 use anyhow::{Context, Result};
 use counterfoil::{Acks, Ledger, Safeguards, Trouble, Unsettled};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
 use crate::{Verdict, keygen, options::Options, output::plain};
 
@@ -39,12 +41,36 @@ impl SafeguardArgs {
         Ok(safeguards)
     }
 
+    /// Is cancelled at Ctrl-C or SIGTERM if there is any safeguard, so that what was stored can still be signed. A second signal ends
+    /// the program.
+    pub fn interruption(&self) -> Result<CancellationToken> {
+        let interrupted = CancellationToken::new();
+        if self.key.is_some() || self.acks.is_some() {
+            let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+            let told = interrupted.clone();
+            tokio::spawn(async move {
+                loop {
+                    tokio::select! { _ = interrupt.recv() => (), _ = terminate.recv() => () }
+                    if told.is_cancelled() {
+                        std::process::exit(2);
+                    }
+                    eprintln!("Finishing with what was sent. Press Ctrl-C again to leave that unsigned or unchecked.");
+                    told.cancel();
+                }
+            });
+        }
+        Ok(interrupted)
+    }
+
     /// The ledger with these safeguards, which print what they find.
     pub async fn ledger(&self, options: &Options) -> Result<Ledger> {
         let (safeguards, told) = (self.open(options)?, AtomicUsize::new(0));
         let tell = move |trouble: Trouble| match told.fetch_add(1, Ordering::Relaxed) {
             TOLD => eprintln!("error: there is more of this, which is not shown"),
-            so_far if so_far < TOLD => eprintln!("error: {}", plain(&trouble.to_string())),
+            so_far if so_far < TOLD => {
+                let is_warning = matches!(trouble, Trouble::Unchecked { .. } | Trouble::Warned(..));
+                eprintln!("{}: {}", if is_warning { "warning" } else { "error" }, plain(&trouble.to_string()));
+            }
             _ => (),
         };
         Ok(options.ledger().await?.with_safeguards(safeguards, tell))

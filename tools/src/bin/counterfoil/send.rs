@@ -105,7 +105,9 @@ pub async fn run(args: Args, options: &Options, read: fn(Box<dyn BufRead>, Sink<
     });
 
     let tally = RefCell::new(Tally::new(json, proofs, progress));
+    let interrupted = safeguards.interruption()?;
     let batches = ReceiverStream::new(items)
+        .take_until(interrupted.cancelled())
         .ready_chunks(Ledger::BATCH_EVENTS)
         .flat_map(|items| stream::iter(tally.borrow_mut().batches(items)));
     let wait = if witnessed { Wait::Witnessed } else { Wait::Synced };
@@ -117,6 +119,7 @@ pub async fn run(args: Args, options: &Options, read: fn(Box<dyn BufRead>, Sink<
     let verdict = tally.into_inner().finish(witnessed);
     let outcome = || {
         sent.context("not all was sent; it is safe to run the same command again")?;
+        ensure!(!interrupted.is_cancelled(), "it was interrupted; it is safe to run the same command again");
         reader.join().ok().context("the reader failed")??;
         verdict
     };

@@ -93,7 +93,7 @@ def _check_content(record: Record, sent: Event, copy: RecordCopy) -> None:
     for position, commitment in enumerate(record.commitments):
         name, salt = commitment.name, copy.salts[_SALT_BYTES * position : _SALT_BYTES * (position + 1)]
         value = copy.redacted[name] if name in copy.redacted else sent.content[name].encode()
-        if name in copy.redacted and not _is_redacted_field(value, sent.content[name]):
+        if value != sent.content[name].encode() and not _is_redacted_field(value, sent.content[name]):
             raise ValueError(f"the ledger has changed more than secrets in content.{name}")
         label = name.encode()
         if sha256(b"counterfoil/content/v1\n", salt, len(label).to_bytes(2, "big"), label, value) == commitment.hash:

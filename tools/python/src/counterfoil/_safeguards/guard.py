@@ -72,6 +72,10 @@ class Guard:
         except ValueError as error:
             self.disputes.add(f"The decision on event {request.id} of goal {request.goal} fails its check: {error}.")
             return str(error)
+        # It is signed too, so that no other decision can take its place.
+        if self.signer and decision not in seen:
+            self.signer.add(request, decision.at, decision.leaf)
+        seen.add(decision)
         # A yes to another request than was made is no yes.
         return "" if response.decided.decision == DECISION_DENIED else fault
 

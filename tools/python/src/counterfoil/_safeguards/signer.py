@@ -109,6 +109,7 @@ class Signer:
             digest=digest,
             signature=self._key.sign(statement).line(),
         )
-        event = Event(goal=goal, id=f"signed-{chain.id}-{number}", signed=signed)
+        # Only the key's owner can know this id, so no other writer can take it first.
+        event = Event(goal=goal, id=f"signed-{sha256(signed.signature.encode()).hex()[:32]}", signed=signed)
         event.time.FromNanoseconds(time.time_ns())
         self._send(event)
