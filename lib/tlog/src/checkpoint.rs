@@ -16,6 +16,18 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
+    /// Reads a note's text, and passes over its extension lines.
+    pub(crate) fn from_text(text: &str) -> Result<Self, Error> {
+        let mut lines = text.split_terminator('\n');
+        let (Some(origin), Some(size), Some(root)) = (lines.next(), lines.next(), lines.next()) else {
+            return Err(Error::malformed("checkpoint", "it needs three lines: origin, size and root"));
+        };
+        if origin.is_empty() || lines.any(str::is_empty) {
+            return Err(Error::malformed("checkpoint", "it has an empty line"));
+        }
+        Ok(Self { origin: origin.to_owned(), size: text::parse_decimal("checkpoint size", size)?, root: root.parse()? })
+    }
+
     /// Signs it with each of a log's `keys`.
     pub fn sign(self, keys: &[SignerKey]) -> SignedCheckpoint {
         let text = self.to_string();
@@ -56,7 +68,7 @@ impl SignedCheckpoint {
     /// Adds the `signatures` by keys that have not signed yet.
     pub fn add(&mut self, signatures: impl IntoIterator<Item = Signature>) {
         for new in signatures {
-            if !self.note.signatures.iter().any(|old| (&old.name, old.key_id) == (&new.name, new.key_id)) {
+            if !self.note.signatures.iter().any(|old| old.names_same_key(&new)) {
                 self.note.signatures.push(new);
             }
         }
@@ -73,15 +85,7 @@ impl FromStr for SignedCheckpoint {
 
     fn from_str(note: &str) -> Result<Self, Error> {
         let note: Note = note.parse()?;
-        let mut lines = note.text.split_terminator('\n');
-        let (Some(origin), Some(size), Some(root)) = (lines.next(), lines.next(), lines.next()) else {
-            return Err(Error::malformed("checkpoint", "it needs three lines: origin, size and root"));
-        };
-        if origin.is_empty() || lines.any(str::is_empty) {
-            return Err(Error::malformed("checkpoint", "it has an empty line"));
-        }
-        let size = text::parse_decimal("checkpoint size", size)?;
-        Ok(Self { claim: Checkpoint { origin: origin.to_owned(), size, root: root.parse()? }, note })
+        Ok(Self { claim: Checkpoint::from_text(&note.text)?, note })
     }
 }
 

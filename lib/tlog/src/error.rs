@@ -10,6 +10,9 @@ pub enum Error {
         /// What is wrong with the input.
         why: String,
     },
+    /// A key has a signature type that this version does not know.
+    #[error("the key has the signature type {0}, which this version does not know")]
+    UnknownKeyType(u8),
     /// A proof was asked for, or offered, for positions that the tree does not have.
     #[error("{0}")]
     OutOfRange(String),

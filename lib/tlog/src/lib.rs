@@ -1,17 +1,21 @@
 //! RFC 6962 trees, the C2SP transparency log formats, and the few formats that Counterfoil puts on top of them.
 //!
 //! This is the part that a sceptic reads. It has no I/O, no clock and no async code, and one module to a
-//! specification. It leaves out every signature algorithm but Ed25519.
+//! specification. It verifies every signature type that C2SP assigns, and signs with Ed25519 and ML-DSA-44.
 
 mod checkpoint;
+mod cosignature;
 mod error;
 mod goal;
 mod hash;
 mod key;
 pub mod merkle;
 mod note;
+mod pkix;
 mod policy;
 mod proof;
+mod signer;
+mod static_ct;
 mod text;
 pub mod tile;
 mod trust;
@@ -21,10 +25,11 @@ pub use checkpoint::{Checkpoint, SignedCheckpoint};
 pub use error::Error;
 pub use goal::{EventProof, GOALS_SUFFIX, GoalKey, Head, ProvenEvent, check_origin, check_witness_name, origin_hash};
 pub use hash::Hash;
-pub use key::{KeyKind, SignerKey, VerifierKey};
+pub use key::{KeyKind, VerifierKey};
 pub use note::{Note, Signature};
 pub use policy::{Policy, PolicyLog, PolicyWitness};
 pub use proof::TlogProof;
+pub use signer::SignerKey;
 pub use text::{hash_lines, parse_decimal, parse_hash_lines};
 pub use trust::{CLOCK_SKEW, Cosigned, GoalSeen, Witnessed};
 pub use witness::AddCheckpoint;

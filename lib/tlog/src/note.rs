@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use base64::prelude::*;
 
-use crate::{Error, key::check_name, text};
+use crate::{Error, cosignature::SIGNATURE_LENGTHS, key::check_name, text};
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_SIGNATURES: usize = 100;
@@ -26,10 +26,16 @@ impl Signature {
         lines.split_terminator('\n').map(Self::parse_line).collect()
     }
 
-    /// The name and the time that it claims, if it has the form of a cosignature. Only a key can confirm them.
+    /// The name and the time that it claims, if it has the length of a cosignature. Only a key can confirm them: a log's
+    /// ECDSA or ML-DSA-44 signature may have that length too.
     pub fn as_cosignature(&self) -> Option<(&str, u64)> {
         let (time, signature) = self.bytes.split_first_chunk()?;
-        (signature.len() == ed25519_dalek::SIGNATURE_LENGTH).then(|| (self.name.as_str(), u64::from_be_bytes(*time)))
+        SIGNATURE_LENGTHS.contains(&signature.len()).then(|| (self.name.as_str(), u64::from_be_bytes(*time)))
+    }
+
+    /// Whether it claims to be by the same key as `other`. A name alone does not say, since a signer may have several keys.
+    pub fn names_same_key(&self, other: &Self) -> bool {
+        (&self.name, self.key_id) == (&other.name, other.key_id)
     }
 
     fn parse_line(line: &str) -> Result<Self, Error> {

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, str::FromStr};
 
-use crate::{Error, GOALS_SUFFIX, KeyKind, VerifierKey, text::excerpt};
+use crate::{Error, GOALS_SUFFIX, VerifierKey, text::excerpt};
 
 /// A log that a policy trusts.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +34,10 @@ impl PolicyWitness {
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Rule {
     Witness(usize),
+    /// A witness whose key on this line has a type that is not known, or a group with such a member. It is never the quorum.
+    Unknown {
+        line: usize,
+    },
     /// At least `threshold` of some earlier rules.
     Group {
         threshold: usize,
@@ -47,6 +51,7 @@ pub struct Policy {
     logs: Vec<PolicyLog>,
     witnesses: Vec<PolicyWitness>,
     rules: Vec<Rule>,
+    unknown_keys: Vec<usize>,
     /// `None` for `quorum none`.
     quorum: Option<usize>,
     /// The present, if the verifier has said it with [`Self::at`].
@@ -69,12 +74,18 @@ impl Policy {
         &self.witnesses
     }
 
+    /// The numbers of the lines whose keys have a type that this version does not know. Those logs and witnesses are left out.
+    pub fn unknown_keys(&self) -> &[usize] {
+        &self.unknown_keys
+    }
+
     /// Whether the witnesses that `has_signed` picks, by their position in [`Self::witnesses`], make a quorum.
     pub fn is_met(&self, has_signed: impl Fn(usize) -> bool) -> bool {
         let mut met: Vec<bool> = Vec::with_capacity(self.rules.len());
         for rule in &self.rules {
             met.push(match rule {
                 Rule::Witness(witness) => has_signed(*witness),
+                Rule::Unknown { .. } => false,
                 Rule::Group { threshold, members } => members.iter().filter(|m| met[**m]).count() >= *threshold,
             });
         }
@@ -98,11 +109,11 @@ impl FromStr for Policy {
         let mut parser = Parser::default();
         for (line, number) in file.lines().zip(1..) {
             let words: Vec<&str> = line.split_ascii_whitespace().collect();
-            parser.line(&words).map_err(|why| Error::malformed("policy", format!("line {number}: {why}")))?;
+            parser.line(number, &words).map_err(|why| Error::malformed("policy", format!("line {number}: {why}")))?;
         }
-        let Parser { logs, witnesses, rules, quorum, .. } = parser;
+        let Parser { logs, witnesses, rules, unknown_keys, quorum, .. } = parser;
         let missing = || Error::malformed("policy", "it has no quorum line; write `quorum NAME` or `quorum none`");
-        Ok(Self { logs, witnesses, rules, quorum: quorum.ok_or_else(missing)?, now: None })
+        Ok(Self { logs, witnesses, rules, unknown_keys, quorum: quorum.ok_or_else(missing)?, now: None })
     }
 }
 
@@ -111,23 +122,29 @@ struct Parser<'a> {
     logs: Vec<PolicyLog>,
     witnesses: Vec<PolicyWitness>,
     rules: Vec<Rule>,
+    unknown_keys: Vec<usize>,
     /// Each name's rule, and whether a group has taken it as a member.
     names: HashMap<&'a str, (usize, bool)>,
     quorum: Option<Option<usize>>,
 }
 
 impl<'a> Parser<'a> {
-    fn line(&mut self, words: &[&'a str]) -> Result<(), String> {
+    fn line(&mut self, number: usize, words: &[&'a str]) -> Result<(), String> {
         match *words {
             [] => Ok(()),
             [first, ..] if first.starts_with('#') => Ok(()),
             ["log", vkey, ref url @ ..] if url.len() < 2 => {
-                let key = key(vkey, KeyKind::Log, self.logs.iter().map(|log| &log.key))?;
-                self.logs.push(PolicyLog { key, url: url.first().map(|url| url.to_string()) });
+                match key(vkey, Role::Log, self.logs.iter().map(|log| &log.key))? {
+                    Some(key) => self.logs.push(PolicyLog { key, url: url.first().map(|url| url.to_string()) }),
+                    None => self.unknown_keys.push(number),
+                }
                 Ok(())
             }
             ["witness", name, vkey, ref url @ ..] if url.len() < 2 => {
-                let key = key(vkey, KeyKind::Cosigner, self.witnesses.iter().map(|witness| &witness.key))?;
+                let Some(key) = key(vkey, Role::Witness, self.witnesses.iter().map(|witness| &witness.key))? else {
+                    self.unknown_keys.push(number);
+                    return self.define(name, Rule::Unknown { line: number });
+                };
                 self.define(name, Rule::Witness(self.witnesses.len()))?;
                 self.witnesses.push(PolicyWitness { name: name.into(), key, url: url.first().map(|u| u.to_string()) });
                 Ok(())
@@ -135,7 +152,7 @@ impl<'a> Parser<'a> {
             ["group", name, threshold, ref members @ ..] if !members.is_empty() => self.group(name, threshold, members),
             ["quorum", _] if self.quorum.is_some() => Err("a policy has only one quorum line".into()),
             ["quorum", name] => {
-                self.quorum = Some(if name == "none" { None } else { Some(self.named(name)?.0) });
+                self.quorum = Some(if name == "none" { None } else { Some(self.quorum_rule(name)?) });
                 Ok(())
             }
             ["log", ..] => Err("expected `log VKEY [URL]`".into()),
@@ -162,8 +179,22 @@ impl<'a> Parser<'a> {
             }
             Ok(*rule)
         };
-        let members = members.iter().map(&mut take).collect::<Result<_, _>>()?;
-        self.define(name, Rule::Group { threshold, members })
+        let members: Vec<usize> = members.iter().map(&mut take).collect::<Result<_, _>>()?;
+        let unknown = members.iter().map(|member| &self.rules[*member]).find(|it| matches!(it, Rule::Unknown { .. }));
+        self.define(name, unknown.cloned().unwrap_or(Rule::Group { threshold, members }))
+    }
+
+    /// To count an unknown key as never signing would not be safe. A goal is whole if no quorum avoids the witnesses that say so,
+    /// and others may accept a quorum with that key in it.
+    fn quorum_rule(&mut self, name: &str) -> Result<usize, String> {
+        let rule = self.named(name)?.0;
+        match self.rules[rule] {
+            Rule::Unknown { line } => Err(format!(
+                "the quorum counts the key on line {line}, whose signature type this version does not know; take that witness \
+                 out of the quorum, or use a newer release"
+            )),
+            _ => Ok(rule),
+        }
     }
 
     fn named(&mut self, name: &str) -> Result<&mut (usize, bool), String> {
@@ -179,12 +210,25 @@ impl<'a> Parser<'a> {
     }
 }
 
-fn key<'a>(vkey: &str, kind: KeyKind, mut known: impl Iterator<Item = &'a VerifierKey>) -> Result<VerifierKey, String> {
-    let key: VerifierKey = vkey.parse().map_err(|why: Error| why.to_string())?;
-    match key.kind() {
-        KeyKind::Log if kind != KeyKind::Log => Err(format!("{} is a log's key, not a witness's", key.name())),
-        KeyKind::Cosigner if kind == KeyKind::Log => Err(format!("{} is a witness's key, not a log's", key.name())),
+enum Role {
+    Log,
+    Witness,
+}
+
+/// `None` for a key whose type is not known.
+fn key<'a>(
+    vkey: &str,
+    role: Role,
+    mut known: impl Iterator<Item = &'a VerifierKey>,
+) -> Result<Option<VerifierKey>, String> {
+    let key = match vkey.parse::<VerifierKey>() {
+        Err(Error::UnknownKeyType(_)) => return Ok(None),
+        parsed => parsed.map_err(|why| why.to_string())?,
+    };
+    match role {
+        Role::Witness if !key.kind().suits_witness() => Err(format!("{} is a log's key, not a witness's", key.name())),
+        Role::Log if !key.kind().suits_log() => Err(format!("{} is a witness's key, not a log's", key.name())),
         _ if known.any(|other| other.public_key() == key.public_key()) => Err("this key is already listed".into()),
-        _ => Ok(key),
+        _ => Ok(Some(key)),
     }
 }

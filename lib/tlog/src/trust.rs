@@ -177,7 +177,8 @@ impl Policy {
     fn cosigners(&self, signed: &SignedCheckpoint, goals_only: bool) -> Result<Vec<Cosigned>, Error> {
         let mut cosigned = Vec::new();
         for (witness, listed) in self.witnesses().iter().enumerate().filter(|(_, w)| !goals_only || w.checks_goals()) {
-            if let Some((signature, time)) = listed.key.check(signed.note())?
+            // One with the time 0 does not say when the tree was seen, or that no larger one had been.
+            if let Some((signature, time @ 1..)) = listed.key.check(signed.note())?
                 && !self.now.is_some_and(|now| signature.is_from_the_future(now))
             {
                 cosigned.push(Cosigned { witness, name: listed.key.name().to_owned(), time });

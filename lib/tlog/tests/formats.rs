@@ -177,3 +177,38 @@ fn a_tile_has_exactly_one_name() {
     assert_eq!((tile.positions(511), tile.positions(512)), (None, Some(0..2)));
     assert_eq!(Tile { level: Some(63), ..tile }.positions(u64::MAX), None);
 }
+
+#[test]
+fn an_ml_dsa_cosignature_binds_its_name_time_and_tree_and_counts_only_with_a_time() {
+    let key = SignerKey::parse(&key("q", KeyKind::MlDsa44).expose()).unwrap();
+    let policy = policy(&format!("witness q {}\nquorum q", key.verifier()));
+    let (honest, text) = (proof(&[]).checkpoint, proof(&[]).checkpoint.note().text.clone());
+    let verify = |lines: &[&Signature]| {
+        let lines = String::from_iter(lines.iter().map(ToString::to_string));
+        policy.at(1000).verify(&format!("{honest}{lines}").parse().unwrap()).map(|witnessed| witnessed.time())
+    };
+    let (dated, undated) = (key.cosign(&text, 10), key.cosign(&text, 0));
+    assert_eq!((dated.as_cosignature(), &key.cosign(&text, 10)), (Some(("q", 10)), &dated));
+    assert_eq!((verify(&[&dated]), verify(&[&undated, &dated])), (Ok(Some(10)), Ok(Some(10))));
+    assert!(refusal(verify(&[&undated])).contains("quorum is not met"));
+    assert!(refusal(verify(&[&key.cosign(&text, 2000)])).contains("in the future"));
+    assert!(refusal(verify(&[&key.cosign(&text.replace("\n2\n", "\n3\n"), 10)])).contains("does not match"));
+
+    assert!(refusal(key.try_sign("no checkpoint\n", 10)).contains("three lines"));
+    assert!(refusal(key.try_sign(&text.replace(ORIGIN, &"o".repeat(256)), 10)).contains("255 bytes"));
+    assert!(SignerKey::from_seed(&"n".repeat(256), KeyKind::MlDsa44, &[0; 32]).is_err());
+}
+
+#[test]
+fn a_key_of_an_unknown_type_is_left_out_unless_the_quorum_counts_it() {
+    let unknown = "u.example+01020304+/wABAgM=";
+    assert_eq!(unknown.parse::<VerifierKey>(), Err(Error::UnknownKeyType(255)));
+    let with = |rules: &str| policy_text(&format!("log {unknown}\nwitness u {unknown}\ngroup g any u b\n{rules}"));
+    let read: Policy = with("quorum a").parse().unwrap();
+    assert_eq!((read.unknown_keys(), read.logs().len(), read.witnesses().len()), (&[5, 6][..], 1, 3));
+    assert!(proof(&[("a/goals", 10)]).verify(&read).is_ok() && proof(&[("b/goals", 10)]).verify(&read).is_err());
+    for rules in ["quorum u", "quorum g", "group h any a g\nquorum h"] {
+        assert!(refusal(with(rules).parse::<Policy>()).contains("the quorum counts the key on line 6"));
+    }
+    assert!(refusal(with("witness v v+0102+/w==\nquorum a").parse::<Policy>()).contains("line 8: malformed key"));
+}
