@@ -66,7 +66,7 @@ fn redacting(criterion: &mut Criterion) {
 fn committing(criterion: &mut Criterion) {
     let (scratch, mut workload) = (scratch(), Workload::new(0, OPEN_GOALS));
     let (machine, runtime) = (Machine::local(), tokio::runtime::Runtime::new().expect("a runtime"));
-    counterfoil_ledger::init(&machine, scratch.path(), "bench.example").expect("a ledger");
+    counterfoil_ledger::init(&machine, scratch.path(), "bench.example", &Default::default()).expect("a ledger");
     let setup = Setup {
         machine,
         scheduler: Arc::new(runtime.handle().clone()),
@@ -75,6 +75,7 @@ fn committing(criterion: &mut Criterion) {
         connect: &|_, _| Ok(None),
         bucket: None,
         is_restored: false,
+        paces: &[],
         tuning: Tuning::default(),
         redactor: Redactor::default(),
     };

@@ -54,6 +54,7 @@ impl From<Error> for RequestError {
         let (cause, message) = match error {
             Error::OutOfRange(why) => return Cause::OutOfRange.with(why),
             Error::BadRequest(why) => return Cause::Invalid.with(why),
+            Error::Signing => return Cause::Unavailable.with(error.to_string()),
             Error::Damaged(_) => {
                 (Cause::Damaged, "the ledger's store is damaged; its log and `counterfoil status` say where")
             }

@@ -4,13 +4,13 @@ use std::{path::Path, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use counterfoil_redact::Redactor;
-use counterfoil_service::{Directory, Machine};
+use counterfoil_service::{Directory, Key, Machine, Signer};
 use counterfoil_tlog::{Policy, PolicyWitness};
 use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    BucketSetup, Control, Custody, Intake, Reader, Remote, Scheduler, Sequencer, Task, Tuning,
+    BucketSetup, Control, Custody, Intake, Pace, Reader, Remote, Scheduler, Sequencer, Task, Tuning,
     clock::Clock,
     core::Replica,
     cosign::Witnesses,
@@ -38,6 +38,8 @@ pub struct Setup<'a> {
     pub policy: Policy,
     /// How they are reached.
     pub connect: Connect<'a>,
+    /// How often they may be asked, where that is not the default.
+    pub paces: &'a [Pace],
     /// The directory is first moved onto this, or filled from it.
     pub bucket: Option<BucketSetup>,
     /// Whether the directory is to be taken for an old copy.
@@ -65,7 +67,7 @@ pub struct Ledger {
 impl Ledger {
     /// Opens and locks a ledger's directory.
     pub fn open(setup: Setup<'_>) -> Result<(Self, Sequencer)> {
-        let Setup { machine, scheduler, path, policy, connect, bucket, is_restored, tuning, redactor } = setup;
+        let Setup { machine, scheduler, path, policy, connect, paces, bucket, is_restored, tuning, redactor } = setup;
         if bucket.is_some() {
             directory::adopt(&machine, path)?;
         }
@@ -75,7 +77,8 @@ impl Ledger {
             |witness| connect(witness, &origin).with_context(|| format!("the URL of witness {}", witness.name));
         let remotes = policy.witnesses().iter().map(remote).collect::<Result<_>>()?;
 
-        let bucket = bucket.map(|bucket| Bucket::new(&machine, bucket, &keys));
+        let signer = Signer::new(Key::open_all(path, &keys)?);
+        let bucket = bucket.map(|bucket| Bucket::new(&machine, bucket, signer.clone()));
         let storage = Storage::open(&machine, path, bucket, is_restored).map_err(storage::advise)?;
         ensure!(
             storage.bucket.is_some() || storage.store.with(Link::load)?.is_none(),
@@ -88,11 +91,11 @@ impl Ledger {
         }
 
         let clock = Arc::new(Clock::new(machine.clock.clone(), &policy));
-        let checkpoints = Checkpoints::new(origin, keys, policy, clock.clone());
+        let checkpoints = Checkpoints::new(origin, signer, policy, clock.clone());
         let replica = Arc::new(Replica::new(storage, checkpoints, clock, scheduler, redactor));
-        let witnesses = Arc::new(Witnesses::new(replica.clone(), remotes)?);
+        let witnesses = Arc::new(Witnesses::new(replica.clone(), remotes, paces)?);
         let (sequencer, intake) = Sequencer::start(replica.clone(), tuning)?;
-        let reader = Arc::new(Reader::new(replica.clone(), witnesses.clone(), tuning));
+        let reader = Arc::new(Reader::new(replica.clone(), witnesses.clone(), tuning)?);
         let custody = Custody::new(reader.clone(), intake.clone());
         Ok((Self { intake, reader, custody, replica, witnesses, tuning }, sequencer))
     }

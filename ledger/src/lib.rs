@@ -20,6 +20,7 @@ mod ledger;
 mod metrics;
 mod query;
 mod redaction;
+mod retry_after;
 mod scheduler;
 mod serve;
 mod server;
@@ -31,7 +32,10 @@ mod webhooks;
 pub use access::{Grant, Reached, Role, Settings, accept_tokens, create_token, list_tokens, revoke_token};
 pub use check::{Checked, check};
 pub use control::Control;
-pub use cosign::remote::{Answer, Remote};
+pub use cosign::{
+    Pace,
+    remote::{Answer, Remote},
+};
 pub use custody::Custody;
 pub use error::{Cause, RequestError};
 pub use ledger::{Connect, Ledger, Setup};

@@ -7,7 +7,7 @@ use std::{
 
 use clap::{Parser, Subcommand};
 use counterfoil_ledger::{Checked, Grant, Options, Reached};
-use counterfoil_service::{LogFormat, Machine, config, log};
+use counterfoil_service::{KeyPlace, LogFormat, Machine, config, log};
 use counterfoil_tlog::VerifierKey;
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -30,6 +30,8 @@ enum Command {
         /// The ledger's name for good, such as ledger.example.com/prod
         #[arg(long, value_name = "NAME")]
         origin: String,
+        #[command(flatten)]
+        place: KeyPlace,
     },
     /// Print the public keys again
     #[command(after_help = "Example:\n  counterfoil-ledger keys ledger")]
@@ -52,7 +54,7 @@ enum Command {
         /// The ledger's directory, or a backup of it
         dir: PathBuf,
     },
-    /// Copy the directory, even while it is served. The copy holds the private keys and all content
+    /// Copy the directory, even while it is served. The copy holds all content, and the private keys unless they are in an HSM
     #[command(after_help = "Example:\n  counterfoil-ledger backup ledger ledger-copy")]
     Backup {
         /// The ledger's directory
@@ -65,8 +67,10 @@ enum Command {
     Rotate {
         /// The ledger's directory
         dir: PathBuf,
+        #[command(flatten)]
+        place: KeyPlace,
     },
-    /// Stop signing with a key, and delete it
+    /// Stop signing with a key, and delete it unless it is in an HSM
     #[command(after_help = "Example:\n  counterfoil-ledger retire ledger VKEY")]
     Retire {
         /// The ledger's directory
@@ -131,8 +135,8 @@ fn main() -> ExitCode {
         let (command, file) = config::parse::<Command>(&Options::tables())?;
         log(if let Command::Serve(options) = &command { options.network.log_format } else { Some(LogFormat::Text) });
         match command {
-            Command::Init { dir, origin } => {
-                println!("{}", counterfoil_ledger::init(&Machine::local(), &dir, &origin)?)
+            Command::Init { dir, origin, place } => {
+                println!("{}", counterfoil_ledger::init(&Machine::local(), &dir, &origin, &place)?)
             }
             Command::Keys { dir } => {
                 counterfoil_ledger::public_keys(&Machine::local(), &dir)?.iter().for_each(|key| println!("{key}"))
@@ -142,7 +146,9 @@ fn main() -> ExitCode {
             Command::Completions { shell } => counterfoil_service::completions::<Command>(shell),
             Command::Check { dir } => return check(&dir),
             Command::Backup { dir, copy } => counterfoil_ledger::backup(&dir, &copy)?,
-            Command::Rotate { dir } => println!("{}", counterfoil_ledger::rotate(&Machine::local(), &dir)?),
+            Command::Rotate { dir, place } => {
+                println!("{}", counterfoil_ledger::rotate(&Machine::local(), &dir, &place)?)
+            }
             Command::Retire { dir, key } => counterfoil_ledger::retire(&Machine::local(), &dir, &key)?,
         }
         Ok(ExitCode::SUCCESS)

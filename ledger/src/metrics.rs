@@ -98,6 +98,13 @@ impl Call {
             "witness",
             each(|it| it.lag),
         );
+        let pace = each(|witness| witness.pace.map_or(0, |pace| pace.seconds.unsigned_abs()));
+        metrics.gauges(
+            "ledger_witness_pace_seconds",
+            "The least time between two requests to a witness",
+            "witness",
+            pace,
+        );
         let is_up = each(|witness| witness.problem.is_empty().into());
         metrics.gauges("ledger_witness_up", "Whether a witness is cosigning", "witness", is_up);
     }

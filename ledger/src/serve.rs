@@ -15,7 +15,7 @@ use counterfoil_tlog::PolicyWitness;
 use counterfoil_tls::ClientTls;
 
 use crate::{
-    Ledger, Settings, Setup, Tuning,
+    Ledger, Pace, Settings, Setup, Tuning,
     access::Access,
     api::Api,
     core::Progress,
@@ -44,6 +44,10 @@ pub struct Options {
     /// The authorities of the witnesses' certificates, in PEM [default: the system's]
     #[arg(long, value_name = "FILE")]
     witness_ca: Option<PathBuf>,
+    /// The least time between two requests to the policy's witness NAME, such as community=5m [default: 1s, and none for a
+    /// witness that checks goals]
+    #[arg(long = "witness-pace", value_name = "NAME=DURATION")]
+    paces: Vec<Pace>,
     /// The trust domain's bundle, in PEM, by which workloads' certificates are checked. It is read again when it changes
     #[arg(long, value_name = "FILE")]
     tls_client_ca: Option<PathBuf>,
@@ -142,6 +146,7 @@ pub fn serve(options: &Options, file: &File) -> Result<()> {
             let _inside = runtime.enter();
             url.as_ref().map(|url| cosign::connect(url, origin, &witnesses)).transpose()
         },
+        paces: &options.paces,
         bucket,
         is_restored: options.restored,
         tuning,

@@ -4,8 +4,8 @@ use std::{fmt, path::Path};
 
 use anyhow::{Result, bail};
 use counterfoil_forest::Store;
-use counterfoil_service::{Directory, Format, Machine, RESTORED};
-use counterfoil_tlog::{GOALS_SUFFIX, KeyKind, SignerKey, check_witness_name};
+use counterfoil_service::{Directory, Format, Key, KeyPlace, Machine, RESTORED, StoredKey};
+use counterfoil_tlog::{GOALS_SUFFIX, KeyKind, check_witness_name};
 
 use crate::recovery::{RESUME_PREFIX, lower_floors};
 
@@ -13,21 +13,53 @@ pub const FORMAT: Format = Format { program: "counterfoil-witness", version: 1 }
 pub const LOGS: &str = "logs";
 pub const LEDGER_PREFIX: &str = "ledger-";
 
+/// The algorithm of a witness's keys.
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+pub enum KeyType {
+    /// Every verifier reads its cosignatures, of about 130 bytes
+    #[default]
+    Ed25519,
+    /// It withstands a quantum computer, and its cosignatures have about 3,300 bytes
+    #[value(name = "ml-dsa-44")]
+    MlDsa44,
+}
+
+impl From<KeyType> for KeyKind {
+    fn from(key_type: KeyType) -> Self {
+        match key_type {
+            KeyType::Ed25519 => Self::Cosigner,
+            KeyType::MlDsa44 => Self::MlDsa44,
+        }
+    }
+}
+
 /// A witness makes two different statements, and so has two keys.
-pub struct Keys {
+pub struct Keys<K = StoredKey> {
     /// Says that a log only grew.
-    pub plain: SignerKey,
+    pub plain: K,
     /// Says that a ledger's root log and each of its goals only grew.
-    pub goals: SignerKey,
+    pub goals: K,
+}
+
+impl<K> Keys<K> {
+    fn of(keys: Vec<K>, path: &Path) -> Result<Self> {
+        match <[K; 2]>::try_from(keys) {
+            Ok([plain, goals]) => Ok(Self { plain, goals }),
+            Err(_) => bail!("the keys file in {} does not hold two keys", path.display()),
+        }
+    }
 }
 
 impl Keys {
     /// Those of the witness in `path`.
     pub fn read(machine: &Machine, path: &Path) -> Result<Self> {
-        match &Directory::keys(&*machine.disk, path, FORMAT)?[..] {
-            [plain, goals] => Ok(Self { plain: plain.clone(), goals: goals.clone() }),
-            _ => bail!("the keys file in {} does not hold two keys", path.display()),
-        }
+        Self::of(Directory::keys(&*machine.disk, path, FORMAT)?, path)
+    }
+}
+
+impl Keys<Key> {
+    pub(crate) fn open(machine: &Machine, path: &Path) -> Result<Self> {
+        Self::of(Key::open_all(path, &Directory::keys(&*machine.disk, path, FORMAT)?)?, path)
     }
 }
 
@@ -38,24 +70,26 @@ impl fmt::Display for Keys {
     }
 }
 
-fn new_keys(machine: &Machine, name: &str) -> Result<[SignerKey; 2]> {
-    check_witness_name(name)?;
-    let key = |name: &str| SignerKey::from_seed(name, KeyKind::Cosigner, &machine.random());
-    Ok([key(name)?, key(&format!("{name}{GOALS_SUFFIX}"))?])
+fn new_keys(name: &str, generate: impl Fn(&str) -> Result<StoredKey>) -> Result<Vec<StoredKey>> {
+    Ok(vec![generate(name)?, generate(&format!("{name}{GOALS_SUFFIX}"))?])
 }
 
 /// Makes a witness called `name` in `path`.
-pub fn init(machine: &Machine, path: &Path, name: &str) -> Result<Keys> {
-    Directory::create(&machine.disk, path, FORMAT, &new_keys(machine, name)?, |directory| {
+pub fn init(machine: &Machine, path: &Path, name: &str, key_type: KeyType, place: &KeyPlace) -> Result<Keys> {
+    check_witness_name(name)?;
+    let keys = || new_keys(name, |name| place.generate(machine, path, None, name, key_type.into()));
+    Directory::create(&machine.disk, path, FORMAT, keys, |directory| {
         Ok(Store::create(&machine.disk, &directory.join(LOGS)).map(drop)?)
     })?;
     Keys::read(machine, path)
 }
 
 /// Replaces both keys. The new ones have signed nothing, so nothing that they signed can have been forgotten.
-pub fn rekey(machine: &Machine, path: &Path) -> Result<Keys> {
-    let directory = Directory::open(&machine.disk, path, FORMAT)?;
-    directory.write_keys(&new_keys(machine, Keys::read(machine, path)?.plain.verifier().name())?)?;
+pub fn rekey(machine: &Machine, path: &Path, key_type: Option<KeyType>, place: &KeyPlace) -> Result<Keys> {
+    let (directory, old) = (Directory::open(&machine.disk, path, FORMAT)?, Keys::read(machine, path)?);
+    let (name, kind) = (old.plain.verifier().name(), key_type.map_or(old.plain.verifier().kind(), Into::into));
+    directory.write_keys(&new_keys(name, |name| place.generate(machine, path, Some(&old.plain), name, kind))?)?;
+    [old.plain, old.goals].iter().for_each(StoredKey::note_removal);
     lower_floors(&directory)?;
     for name in directory.list()?.iter().filter(|name| *name == RESTORED || name.starts_with(RESUME_PREFIX)) {
         directory.remove(name)?;

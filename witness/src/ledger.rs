@@ -7,8 +7,8 @@ use std::sync::{
 
 use anyhow::{Result, ensure};
 use counterfoil_forest::{Error, Forest, Store, TreeHead};
-use counterfoil_service::store_status;
-use counterfoil_tlog::{Signature, SignedCheckpoint, SignerKey, VerifierKey};
+use counterfoil_service::{Key, store_status};
+use counterfoil_tlog::{Signature, SignedCheckpoint, VerifierKey};
 use counterfoil_witness_proto::{Position, PushRequest, Unsigned, push_response::Result as Answer};
 use tonic::Status;
 
@@ -65,7 +65,7 @@ impl Ledger {
         &self,
         request: &PushRequest,
         checkpoint: &SignedCheckpoint,
-        key: &SignerKey,
+        key: &Key,
         alarms: &Alarms,
     ) -> Result<Answer, Status> {
         let push = Push::admit(request, checkpoint, &self.keys)?;
@@ -107,7 +107,8 @@ impl Ledger {
         } else if self.memory.check_reached(tree_head.size).is_err() {
             Answer::Unsigned(Unsigned {})
         } else {
-            Answer::Cosignature(self.cosignature(tree_head, key).to_string())
+            // If the key fails to sign, the push is stored all the same, and the ledger gets this by asking again.
+            Answer::Cosignature(self.cosignature(tree_head, key).map_err(store_status)?.to_string())
         })
     }
 
@@ -126,8 +127,8 @@ impl Ledger {
     }
 
     /// The cosignature of `tree_head`, which bears the time at which the tree head was stored.
-    pub fn cosignature(&self, tree_head: &TreeHead, key: &SignerKey) -> Signature {
-        key.cosign(&tree_head.checkpoint(&self.origin).to_string(), tree_head.time / NANOS_IN_A_SECOND)
+    pub fn cosignature(&self, tree_head: &TreeHead, key: &Key) -> Result<Signature, Error> {
+        key.sign(&tree_head.checkpoint(&self.origin).to_string(), tree_head.time / NANOS_IN_A_SECOND)
     }
 }
 

@@ -6,6 +6,7 @@ mod accuse;
 mod alarms;
 mod clock;
 mod directory;
+mod followed;
 mod grpc;
 mod http;
 mod ledger;
@@ -19,7 +20,8 @@ mod verifier;
 mod witness;
 mod writer;
 
-pub use directory::{Keys, backup, init, rekey};
+pub use directory::{KeyType, Keys, backup, init, rekey};
+pub use followed::FollowedLog;
 pub use plain::Added;
 pub use serve::{Options, serve};
 pub use witness::{Origins, Witness};

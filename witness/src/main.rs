@@ -3,8 +3,8 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use counterfoil_service::{LogFormat, Machine, config, log};
-use counterfoil_witness::{Keys, Options, backup, init, rekey, serve};
+use counterfoil_service::{KeyPlace, LogFormat, Machine, config, log};
+use counterfoil_witness::{KeyType, Keys, Options, backup, init, rekey, serve};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -25,6 +25,11 @@ enum Command {
         /// The witness's name, such as witness.example.org
         #[arg(long)]
         name: String,
+        /// The algorithm of both keys
+        #[arg(long, value_name = "TYPE", value_enum, default_value_t)]
+        key_type: KeyType,
+        #[command(flatten)]
+        place: KeyPlace,
     },
     /// Print the two public keys again
     #[command(after_help = "Example:\n  counterfoil-witness keys witness")]
@@ -35,7 +40,7 @@ enum Command {
     /// Cosign checkpoints and serve proofs
     #[command(after_help = "Example:\n  counterfoil-witness serve witness --ledger VKEY")]
     Serve(Box<Options>),
-    /// Copy the directory, even while it is served. The copy holds the private keys
+    /// Copy the directory, even while it is served. The copy holds the private keys, unless they are in an HSM
     #[command(after_help = "Example:\n  counterfoil-witness backup witness witness-copy")]
     Backup {
         /// The witness's directory
@@ -48,6 +53,11 @@ enum Command {
     Rekey {
         /// The witness's directory
         dir: PathBuf,
+        /// The algorithm of both keys [default: that of the present ones]
+        #[arg(long, value_name = "TYPE")]
+        key_type: Option<KeyType>,
+        #[command(flatten)]
+        place: KeyPlace,
     },
     /// Print the script by which a shell completes these commands
     #[command(after_help = "Example:\n  counterfoil-witness completions bash > counterfoil-witness.bash")]
@@ -62,12 +72,14 @@ fn main() -> ExitCode {
         let (command, _) = config::parse::<Command>(&[])?;
         log(if let Command::Serve(options) = &command { options.network.log_format } else { Some(LogFormat::Text) });
         match command {
-            Command::Init { dir, name } => print!("{}", init(&Machine::local(), &dir, &name)?),
+            Command::Init { dir, name, key_type, place } => {
+                print!("{}", init(&Machine::local(), &dir, &name, key_type, &place)?)
+            }
             Command::Keys { dir } => print!("{}", Keys::read(&Machine::local(), &dir)?),
             Command::Serve(options) => serve(*options)?,
             Command::Completions { shell } => counterfoil_service::completions::<Command>(shell),
             Command::Backup { dir, copy } => backup(&dir, &copy)?,
-            Command::Rekey { dir } => print!("{}", rekey(&Machine::local(), &dir)?),
+            Command::Rekey { dir, key_type, place } => print!("{}", rekey(&Machine::local(), &dir, key_type, &place)?),
         }
         Ok(ExitCode::SUCCESS)
     })

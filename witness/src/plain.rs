@@ -6,13 +6,14 @@ use std::{
 };
 
 use counterfoil_forest::{Error, Store, Table};
-use counterfoil_service::store_status;
-use counterfoil_tlog::{AddCheckpoint, Hash, Signature, SignedCheckpoint, SignerKey, VerifierKey, origin_hash};
+use counterfoil_service::{Key, store_status};
+use counterfoil_tlog::{AddCheckpoint, Hash, Signature, SignedCheckpoint, VerifierKey, origin_hash};
 use tonic::Status;
 
 use crate::{
     alarms::{Alarm, Alarms, Kind},
     clock::Clock,
+    followed::FollowedLog,
     recovery::Memory,
     signing::authenticate,
 };
@@ -23,7 +24,9 @@ const CHECKPOINTS: Table = Table::small(b'C');
 pub struct PlainLogs {
     store: Arc<Store>,
     clock: Clock,
-    keys: Vec<VerifierKey>,
+    /// The public half of the key that cosigns.
+    own: VerifierKey,
+    followed: Vec<FollowedLog>,
     memories: HashMap<Hash, Memory>,
     writing: Mutex<()>,
 }
@@ -40,18 +43,19 @@ impl PlainLogs {
     pub fn open(
         store: Arc<Store>,
         clock: Clock,
-        keys: Vec<VerifierKey>,
+        own: VerifierKey,
+        followed: Vec<FollowedLog>,
         memories: HashMap<Hash, Memory>,
     ) -> Result<Self, Error> {
-        let logs = Self { store, clock, keys, memories, writing: Mutex::new(()) };
+        let logs = Self { store, clock, own, followed, memories, writing: Mutex::new(()) };
         // The last checkpoint is all that there is to remember of a plain log.
         logs.memories.values().filter_map(Memory::forgotten).try_for_each(|signed| logs.keep(signed))?;
         Ok(logs)
     }
 
-    pub fn add(&self, request: &AddCheckpoint, key: &SignerKey, alarms: &Alarms) -> Result<Added, Status> {
+    pub fn add(&self, request: &AddCheckpoint, key: &Key, alarms: &Alarms) -> Result<Added, Status> {
         let (claim, note) = (request.checkpoint.claim(), request.checkpoint.note());
-        let keys: Vec<_> = self.keys.iter().filter(|key| key.name() == claim.origin).collect();
+        let keys: Vec<_> = self.followed.iter().filter(|log| log.origin == claim.origin).map(|log| &log.key).collect();
         if keys.is_empty() {
             return Err(Status::not_found(
                 "this witness does not follow that origin as a plain log; its operator must give it the key with --log",
@@ -80,7 +84,7 @@ impl PlainLogs {
         }
         request.verify_growth(&root).map_err(|why| Status::failed_precondition(why.to_string()))?;
 
-        let cosignature = key.cosign(&note.text, self.clock.seconds());
+        let cosignature = key.sign(&note.text, self.clock.seconds()).map_err(store_status)?;
         cosigned.add([cosignature.clone()]);
         self.keep(&cosigned).map_err(store_status)?;
         Ok(Added::Cosigned(cosignature))
@@ -88,7 +92,7 @@ impl PlainLogs {
 
     /// For each log that it is given a key of, whether it may sign.
     pub fn may_sign(&self) -> impl Iterator<Item = bool> {
-        let is_given = |origin: &Hash| self.keys.iter().any(|key| origin_hash(key.name()) == *origin);
+        let is_given = |origin: &Hash| self.followed.iter().any(|log| origin_hash(&log.origin) == *origin);
         self.memories.iter().filter(move |(origin, _)| is_given(origin)).map(|(_, memory)| memory.check_known().is_ok())
     }
 
@@ -97,15 +101,15 @@ impl PlainLogs {
         at_or_before(&self.store, origin, u64::MAX).map_err(store_status)
     }
 
-    /// Stores `signed`. Of a checkpoint that is there already, only the signatures by new keys are added, and those
-    /// are replaced that a wrong clock has dated in the future.
+    /// Stores `signed`. Of a checkpoint that is there already, only the signatures by new keys are added, and a
+    /// cosignature is replaced that a wrong clock has dated in the future.
     fn keep(&self, signed: &SignedCheckpoint) -> Result<(), Error> {
         let (origin, size) = (origin_hash(&signed.claim().origin), signed.claim().size);
         let stored = at_or_before(&self.store, &origin, size)?.filter(|stored| stored.claim().size == size);
         let mut merged = stored.clone().unwrap_or_else(|| signed.clone());
         if merged.note().text == signed.note().text {
-            let (kept, now) = (merged.note().signatures.iter(), self.clock.seconds());
-            merged = merged.with_only(kept.filter(|it| !it.is_from_the_future(now)).cloned().collect());
+            let is_misdated = |it: &Signature| self.own.is_named_by(it) && it.is_from_the_future(self.clock.seconds());
+            merged = merged.with_only(merged.note().signatures.iter().filter(|it| !is_misdated(it)).cloned().collect());
             merged.add(signed.note().signatures.clone());
         }
         if stored.as_ref() == Some(&merged) {

@@ -1,7 +1,8 @@
 //! What the witness can say about a ledger from its own store, with the ledger switched off.
 
 use counterfoil_forest::{Error, Forest, Goal, Listing, Tree, TreeHead};
-use counterfoil_tlog::{EventProof, GoalKey, Hash, Head, SignedCheckpoint, SignerKey};
+use counterfoil_service::Key;
+use counterfoil_tlog::{EventProof, GoalKey, Hash, Head, SignedCheckpoint};
 
 use crate::{
     clock::{Clock, NANOS_IN_A_SECOND},
@@ -19,12 +20,12 @@ pub enum Under {
 
 impl Ledger {
     /// The latest cosigned checkpoint.
-    pub fn checkpoint(&self, key: &SignerKey) -> Result<SignedCheckpoint, Error> {
+    pub fn checkpoint(&self, key: &Key) -> Result<SignedCheckpoint, Error> {
         self.cosigned(&self.store.with(Forest::last_tree_head)?, key)
     }
 
     /// The largest tree seen for `goal`, cosigned now.
-    pub fn goal_checkpoint(&self, goal: GoalKey, key: &SignerKey) -> Result<SignedCheckpoint, Error> {
+    pub fn goal_checkpoint(&self, goal: GoalKey, key: &Key) -> Result<SignedCheckpoint, Error> {
         // With a push under way, a larger tree could get a cosignature that is older than this one.
         let paused = self.pause();
         // So could one whose write failed, and landed after all.
@@ -42,11 +43,11 @@ impl Ledger {
         })?;
         drop(paused);
         let checkpoint = Head { goal, size, root }.goal_checkpoint(&self.origin);
-        let cosignature = key.cosign(&checkpoint.to_string(), time / NANOS_IN_A_SECOND);
+        let cosignature = key.sign(&checkpoint.to_string(), time / NANOS_IN_A_SECOND)?;
         Ok(checkpoint.with(vec![cosignature]))
     }
 
-    pub fn prove(&self, goal: GoalKey, index: u64, under: Under, key: &SignerKey) -> Result<EventProof, Error> {
+    pub fn prove(&self, goal: GoalKey, index: u64, under: Under, key: &Key) -> Result<EventProof, Error> {
         self.store.with(|forest| {
             let goal = known(forest, goal)?;
             let covered = forest.covered_from(&goal, index)?;
@@ -81,10 +82,10 @@ impl Ledger {
         })
     }
 
-    fn cosigned(&self, tree_head: &TreeHead, key: &SignerKey) -> Result<SignedCheckpoint, Error> {
+    fn cosigned(&self, tree_head: &TreeHead, key: &Key) -> Result<SignedCheckpoint, Error> {
         let mut signed =
             self.signed(tree_head)?.ok_or_else(|| Error::OutOfRange("this ledger has pushed nothing yet".into()))?;
-        signed.add([self.cosignature(tree_head, key)]);
+        signed.add([self.cosignature(tree_head, key)?]);
         Ok(signed)
     }
 }

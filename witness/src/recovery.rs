@@ -8,7 +8,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use counterfoil_forest::{Error, Store};
-use counterfoil_service::{Directory, RESTORED};
+use counterfoil_service::{Directory, Key, RESTORED};
 use counterfoil_tlog::{SignedCheckpoint, TlogProof, origin_hash};
 use tonic::Status;
 
@@ -115,7 +115,7 @@ pub fn never_signed(directory: &Directory, origin: &str, size: u64) -> Result<()
 pub fn resume_from(
     directory: &Directory,
     path: &Path,
-    keys: &Keys,
+    keys: &Keys<Key>,
     stored: impl Fn(&str) -> Result<(bool, u64)>,
 ) -> Result<()> {
     let text = String::from_utf8(directory.disk().read(path)?.context("there is no such file")?)?;

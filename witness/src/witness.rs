@@ -8,9 +8,9 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use counterfoil_forest::{Error, Forest, Store, Table};
-use counterfoil_service::{Directory, Machine, Metrics, RESTORED, store_status};
+use counterfoil_service::{Directory, Key, Machine, Metrics, RESTORED, store_status};
 use counterfoil_tlog::{
-    AddCheckpoint, GoalKey, Hash, KeyKind, SignedCheckpoint, VerifierKey, check_origin, origin_hash,
+    AddCheckpoint, Checkpoint, GoalKey, Hash, Head, KeyKind, SignedCheckpoint, VerifierKey, check_origin, origin_hash,
 };
 use counterfoil_witness_proto::{PushRequest, push_response};
 use tonic::Status;
@@ -19,6 +19,7 @@ use crate::{
     alarms::Alarms,
     clock::Clock,
     directory::{FORMAT, Keys, LEDGER_PREFIX, LOGS},
+    followed::FollowedLog,
     ledger::Ledger,
     plain::{self, Added, PlainLogs},
     recovery::{self, Memory},
@@ -36,9 +37,10 @@ pub struct Origins {
     /// The public key of a Counterfoil ledger, whose goals are checked and cosigned with NAME/goals
     #[arg(long = "ledger", value_name = "VKEY")]
     pub ledgers: Vec<VerifierKey>,
-    /// The public key of any C2SP log, whose checkpoints are cosigned with NAME
+    /// The public key of any C2SP log, whose checkpoints are cosigned with NAME. If its origin is not the key's name, give
+    /// 'VKEY ORIGIN'
     #[arg(long = "log", value_name = "VKEY")]
-    pub logs: Vec<VerifierKey>,
+    pub logs: Vec<FollowedLog>,
     /// After a restore, the last checkpoint that this witness cosigned for an origin. Get it from a monitor or an
     /// auditor, never from the ledger
     #[arg(long, value_name = "FILE")]
@@ -51,9 +53,34 @@ pub struct Origins {
     pub restored: bool,
 }
 
+impl Origins {
+    /// Refuses one for which the witness could not cosign with its `keys`.
+    fn check(&self, keys: &Keys<Key>) -> Result<()> {
+        let fits = |key: &Key, origin: &str, checkpoint: Checkpoint| {
+            key.verifier()
+                .message(&checkpoint.to_string(), 0)
+                .map(drop)
+                .with_context(|| format!("cannot follow {origin}"))
+        };
+        let root = Hash::empty_root();
+        for key in &self.ledgers {
+            let origin = key.name();
+            ensure!(key.kind().suits_log(), "{origin} is a witness's key; give the key of a ledger or log");
+            ensure!(
+                key.kind() == KeyKind::Log,
+                "{origin} has no Ed25519 key, so it is no Counterfoil ledger; give it with --log"
+            );
+            check_origin(origin)?;
+            fits(&keys.goals, origin, Head { goal: GoalKey::of(""), size: 0, root }.goal_checkpoint(origin))?;
+        }
+        let mut origins = self.logs.iter().map(|log| &log.origin);
+        origins.try_for_each(|origin| fits(&keys.plain, origin, Checkpoint { origin: origin.clone(), size: 0, root }))
+    }
+}
+
 /// An open witness's directory.
 pub struct Witness {
-    pub(crate) keys: Keys,
+    pub(crate) keys: Keys<Key>,
     plain: PlainLogs,
     pub(crate) alarms: Alarms,
     pub(crate) directory: Directory,
@@ -69,7 +96,8 @@ impl Witness {
     }
 
     fn load(machine: &Machine, path: &Path, given: Origins) -> Result<Self> {
-        let (directory, keys) = (Directory::open(&machine.disk, path, FORMAT)?, Keys::read(machine, path)?);
+        let (directory, keys) = (Directory::open(&machine.disk, path, FORMAT)?, Keys::open(machine, path)?);
+        given.check(&keys)?;
         let (clock, open) =
             (Clock(machine.clock.clone()), |name: &str| Store::open(&machine.disk, &directory.join(name)));
         if given.restored {
@@ -117,7 +145,7 @@ impl Witness {
         if given.ledgers.is_empty() && given.logs.is_empty() {
             tracing::warn!("nothing will be cosigned: give --ledger or --log");
         }
-        let plain = PlainLogs::open(logs.clone(), clock.clone(), given.logs, memories)?;
+        let plain = PlainLogs::open(logs.clone(), clock.clone(), keys.plain.verifier().clone(), given.logs, memories)?;
         let alarms = Alarms::open(logs.clone(), clock)?;
         Ok(Self { keys, plain, alarms, directory, logs, ledgers })
     }
@@ -200,6 +228,9 @@ impl Witness {
         if failed {
             return Some("a write failed; nothing is cosigned until the disk works again".into());
         }
+        if let Err(why) = self.keys.plain.check().and(self.keys.goals.check()) {
+            return Some(why.to_string());
+        }
         (self.may_sign().max() == Some(false)).then(|| {
             "the witness cosigns for no origin: it was restored, and is not back at what it had signed. Its log says what to do"
                 .into()
@@ -234,11 +265,8 @@ fn store_name(origin: &str) -> String {
 /// Adds the origins that are new, and returns all, each with whether it is a ledger.
 fn register(directory: &Directory, logs: &Store, given: &Origins) -> Result<BTreeMap<String, bool>> {
     let (mut origins, mut new) = (logs.with(known_origins)?, Vec::new());
-    for (key, is_ledger) in given.ledgers.iter().map(|key| (key, true)).chain(given.logs.iter().map(|key| (key, false)))
-    {
-        let origin = key.name();
-        ensure!(key.kind() == KeyKind::Log, "{origin} is a witness's key; give the key of a ledger or log");
-        check_origin(origin)?;
+    let ledgers = given.ledgers.iter().map(|key| (key.name(), true));
+    for (origin, is_ledger) in ledgers.chain(given.logs.iter().map(|log| (log.origin.as_str(), false))) {
         let known = *origins.entry(origin.to_owned()).or_insert_with(|| {
             new.push((origin, is_ledger));
             is_ledger

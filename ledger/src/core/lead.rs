@@ -171,9 +171,7 @@ impl Replica {
     /// Tells the standbys that they need not wait. The sequencer must have ended.
     pub fn resign(&self) {
         let Some(bucket) = self.storage.bucket.as_ref().filter(|_| !self.progress().is_standby) else { return };
-        if let Err(error) =
-            self.storage.with(Link::require).and_then(|last| Ok(bucket.write_heartbeat(last.number, true)?))
-        {
+        if let Err(error) = self.storage.with(Link::require).and_then(|last| bucket.resign(last.number)) {
             tracing::warn!(%error, "the standbys cannot be told that this ledger has stopped");
         }
     }

@@ -2,11 +2,12 @@
 
 use crate::storage::Point;
 
-/// What has gone wrong with storage.
+/// What has gone wrong with storage or signing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fault {
     Disk,
     Bucket,
+    Hsm,
     Damage,
     Behind,
 }
@@ -16,6 +17,9 @@ impl Fault {
         match self {
             Self::Disk => "the ledger cannot write to its disk; what was not acknowledged can be sent again",
             Self::Bucket => "the ledger cannot reach its bucket; what was not acknowledged can be sent again",
+            Self::Hsm => {
+                "the ledger's HSM does not sign, and its log says why; what was not acknowledged can be sent again"
+            }
             Self::Damage => "the ledger has met damaged data, and cannot go past it; put back what its log names",
             Self::Behind => "this standby is still catching up with its bucket, and its answers may be old",
         }

@@ -155,8 +155,7 @@ impl Sequencer {
                 Job::Rows(rows) => self.rows.push((rows, false)),
                 Job::Cosignature(size, new) => {
                     let known = self.cosignatures.entry(size).or_default();
-                    let name = |signature: &Signature| signature.as_cosignature().map(|(name, _)| name.to_owned());
-                    known.retain(|known| name(known) != name(&new));
+                    known.retain(|known| !known.names_same_key(&new));
                     known.push(new);
                 }
             }
@@ -189,6 +188,7 @@ impl Sequencer {
         let replica = self.replica.clone();
         let is_in_doubt = replica.storage.store.has_failed()
             || replica.progress().fault.is_some()
+            || replica.checkpoints.signer.check().is_err()
             || replica.storage.is_mended.load(Ordering::SeqCst);
         if (is_in_doubt || self.writer.as_ref().is_none_or(|(writer, _)| writer.has_lost_its_file()))
             && replica.clock.monotonic() >= self.next_retry
@@ -288,6 +288,8 @@ impl Sequencer {
         let (replica, storage, tuning) = (&*self.replica, &self.replica.storage, self.tuning);
         storage.is_mended.store(false, Ordering::SeqCst);
         storage.scrubs.track(false);
+        // A ledger that cannot sign takes no events, and does not keep the lead from one that can.
+        replica.checkpoints.signer.check()?;
         storage.store.recover()?;
         self.writer = storage.store.with(|forest| {
             match &storage.bucket {
@@ -305,7 +307,7 @@ impl Sequencer {
             self.cosignatures.clear();
         }
         if self.last_failure.take().is_some() {
-            tracing::info!("storage works again");
+            tracing::info!("the ledger can write again");
             // The commit that failed may have been stored after all.
             storage.note_erasure();
         }
@@ -336,12 +338,13 @@ impl Sequencer {
             let fault = match error {
                 Error::Remote(_) | Error::BadRequest(_) => Fault::Bucket,
                 Error::Damaged(_) | Error::Forgotten(_) => Fault::Damage,
+                Error::Signing => Fault::Hsm,
                 _ => Fault::Disk,
             };
             if fault == Fault::Damage && !storage.store.is_open() {
                 replica.fatal.cancel();
             }
-            // A ledger whose own disk has failed leaves the lead to others for a while.
+            // A ledger whose own disk or HSM has failed leaves the lead to others for a while.
             let pause =
                 storage.bucket.as_ref().filter(|_| fault != Fault::Bucket).map_or(RETRY, |it| 2 * it.takeover_after);
             (self.last_failure, self.next_retry) = (Some(why), replica.clock.monotonic() + pause);

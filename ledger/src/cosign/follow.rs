@@ -5,10 +5,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use counterfoil_forest::TreeHead;
 use counterfoil_proto::Timestamp;
+use counterfoil_record::text::plain;
 use counterfoil_tlog::{GoalKey, Note, PolicyWitness, Signature};
 
 use super::{
     Witnesses,
+    pace::Pacer,
+    pause::PATIENCE,
     remote::{Answer, Remote},
     requests,
     standing::Standing,
@@ -26,6 +29,7 @@ struct Follower<'a> {
     /// The witness's place in the policy.
     position: usize,
     remote: &'a dyn Remote,
+    pacer: Pacer<'a>,
     /// Where the witness is thought to be.
     at: u64,
     /// Whether it has accepted that size since this was last in doubt.
@@ -45,6 +49,7 @@ pub(super) async fn follow(witnesses: &Witnesses, intake: &Intake, position: usi
         intake,
         position,
         remote,
+        pacer: Pacer::load(replica, &witnesses.policy().witnesses()[position], witnesses.paces[position]).await,
         at,
         is_confirmed: false,
         conflicts: 0,
@@ -54,48 +59,59 @@ pub(super) async fn follow(witnesses: &Witnesses, intake: &Intake, position: usi
     if follower.has_stored_cosignature().await.unwrap_or(false) {
         follower.update(|standing| standing.shown.size = at);
     }
+    if follower.pacer.wait() > follower.pacer.interval {
+        follower.note_problem(&asks_to_wait(follower.pacer.wait()));
+    }
     let mut pause = FIRST_PAUSE;
     while replica.progress().pause != Some(Pause::Halted) {
         match follower.step().await {
             Ok(()) if follower.is_confirmed && follower.conflicts == 0 => pause = FIRST_PAUSE,
             Ok(()) => (),
             Err(error) => {
-                follower.note_problem(counterfoil_record::text::plain(&format!("{error:#}")));
+                follower.note_problem(&plain(&format!("{error:#}")));
                 follower.asked_the_time = None;
                 replica.scheduler.sleep(pause).await;
                 pause = LONGEST_PAUSE.min(pause * 2);
             }
         }
     }
-    follower.note_problem("the ledger has halted".into());
+    follower.note_problem("the ledger has halted");
+}
+
+fn asks_to_wait(wait: Duration) -> String {
+    format!("it has asked not to be called for {} s; if that recurs, give it a slower --witness-pace", wait.as_secs())
 }
 
 impl Follower<'_> {
     async fn step(&mut self) -> Result<()> {
-        let (replica, at) = (&self.witnesses.replica, self.at);
+        let (replica, remote, at) = (&self.witnesses.replica, self.remote, self.at);
         if self.is_confirmed {
             self.is_confirmed = replica.within(SILENCE, |progress| progress.published.size > at).await;
+        }
+        self.keep_pace().await;
+        if replica.progress().pause == Some(Pause::Halted) {
+            return Ok(());
         }
         if self.witness().checks_goals() && self.asked_the_time.is_none_or(|then| replica.clock.since(then) >= SILENCE)
         {
             self.ask_the_time().await;
         }
-        // In doubt, the witness is shown what it has already signed. That also fetches a cosignature that got lost.
-        let target = if self.is_confirmed || at == 0 { self.witnesses.next_target(at) } else { at };
+        let target = self.target();
         let (tree_head, answer) = if self.witness().checks_goals() {
             let (tree_head, request) = replica.with(move |it, forest| requests::push(it, forest, at, target)).await?;
-            (tree_head, self.remote.push(request).await?)
+            (tree_head, self.pacer.spend(async { remote.push(request).await }).await?)
         } else {
             let (tree_head, request) =
                 replica.with(move |it, forest| requests::add_checkpoint(it, forest, at, target)).await?;
-            (tree_head, self.remote.add_checkpoint(request).await?)
+            (tree_head, self.pacer.spend(async { remote.add_checkpoint(request).await }).await?)
         };
         match answer {
             Answer::Cosigned(lines) => self.accept(&tree_head, &lines)?,
             Answer::Unsigned => {
-                self.note_problem("it was restored from a backup, and is being brought back up to date".into())
+                self.note_problem("it was restored from a backup, and is being brought back up to date")
             }
             Answer::Conflict { size, checkpoint } => return self.move_to(size, checkpoint).await,
+            Answer::RetryAfter(asked) => bail!(asks_to_wait(self.pacer.hold_off(asked).await)),
             Answer::Refused(why) => {
                 self.examine(None).await?;
                 self.update(|standing| standing.is_ahead = true);
@@ -109,6 +125,32 @@ impl Follower<'_> {
         Ok(())
     }
 
+    async fn keep_pace(&self) {
+        let wait = self.pacer.wait();
+        if wait > PATIENCE {
+            self.update(Standing::excuse);
+        }
+        if !wait.is_zero() {
+            self.witnesses.replica.scheduler.sleep(wait).await;
+        }
+    }
+
+    /// The size to take the witness to. It is chosen after the wait, so a slow witness skips all that it can.
+    ///
+    /// In doubt, the witness is shown what it has already signed, which also fetches a cosignature that got lost. Where requests are
+    /// scarce, none is spent on that if the quorum has no use for it.
+    fn target(&self) -> u64 {
+        let is_in_doubt = !self.is_confirmed && self.at > 0;
+        if is_in_doubt && (self.pacer.interval.is_zero() || self.witnesses.replica.progress().pause.is_some()) {
+            return self.at;
+        }
+        match self.witnesses.targets() {
+            (quorum_target, _) if self.at < quorum_target => quorum_target,
+            _ if is_in_doubt => self.at,
+            (_, latest) => latest,
+        }
+    }
+
     /// A witness that checks goals dates a checkpoint by when it first saw it. So it is asked about a goal that nobody can have
     /// asked about before, and must date that answer now. If it does not answer, the push will say why.
     async fn ask_the_time(&mut self) {
@@ -117,38 +159,50 @@ impl Follower<'_> {
         if let Ok(seen) = self.witnesses.policy().verify_goal(&signed, &replica.checkpoints.origin, goal)
             && let Some(own) = seen.cosigned().iter().find(|cosigned| cosigned.witness == self.position)
         {
-            self.observe(own.time);
+            self.observe(self.position, own.time);
             self.asked_the_time = Some(replica.clock.monotonic());
         }
     }
 
-    fn observe(&self, time: u64) {
+    fn observe(&self, position: usize, time: u64) {
         let clock = &self.witnesses.replica.clock;
-        clock.observe(self.position, time);
-        self.update(|standing| standing.note_skew(clock.skew(self.position)));
+        clock.observe(position, time);
+        self.update_one(position, |standing| standing.note_skew(clock.skew(position)));
     }
 
-    /// Hands the cosignature of `tree_head` among `lines` to the sequencer.
+    /// Hands the cosignatures of `tree_head` among `lines` to the sequencer. One is enough, if the policy has several of its keys.
     fn accept(&self, tree_head: &TreeHead, lines: &str) -> Result<()> {
-        let replica = &self.witnesses.replica;
-        let text = tree_head.checkpoint(&replica.checkpoints.origin).to_string();
+        let text = tree_head.checkpoint(&self.witnesses.replica.checkpoints.origin).to_string();
         let note = Note { text, signatures: Signature::parse_lines(lines)? };
+        let accept = |position| {
+            let outcome = self.accept_one(position, tree_head.size, &note);
+            if let Err(why) = &outcome {
+                self.update_one(position, |standing| standing.note_problem(&plain(&format!("{why:#}"))));
+            }
+            outcome
+        };
+        self.witnesses.sharing_requests(self.position).map(accept).reduce(Result::or).unwrap_or(Ok(()))
+    }
+
+    fn accept_one(&self, position: usize, size: u64, note: &Note) -> Result<()> {
+        let (clock, witness) = (&self.witnesses.replica.clock, &self.witnesses.policy().witnesses()[position]);
         let other_key = "it signs with another key than the policy's; take its key from `counterfoil-witness keys DIR`";
-        let (cosignature, time) = self.witness().key.check(&note)?.context(other_key)?;
-        if !self.witness().checks_goals() {
-            self.observe(time);
+        let (cosignature, time) = witness.key.check(note)?.context(other_key)?;
+        ensure!(time > 0, "its cosignature has no time");
+        if !witness.checks_goals() {
+            self.observe(position, time);
             ensure!(
-                replica.clock.skew(self.position).is_none(),
+                clock.skew(position).is_none(),
                 "its clock differs from the ledger's, so its cosignature does not count"
             );
         }
-        ensure!(!cosignature.is_from_the_future(replica.clock.seconds()), "its cosignature is dated in the future");
-        self.intake.cosigned(tree_head.size, cosignature.clone());
+        ensure!(!cosignature.is_from_the_future(clock.seconds()), "its cosignature is dated in the future");
+        self.intake.cosigned(size, cosignature.clone());
         let time = Timestamp { seconds: time as i64, nanos: 0 };
-        self.update(|Standing { shown, is_ahead, .. }| {
-            (shown.size, shown.cosigned_time, *is_ahead) = (tree_head.size, Some(time), false)
+        self.update_one(position, |standing| {
+            standing.note_problem("");
+            (standing.shown.size, standing.shown.cosigned_time, standing.is_ahead) = (size, Some(time), false);
         });
-        self.note_problem(String::new());
         Ok(())
     }
 
@@ -178,7 +232,9 @@ impl Follower<'_> {
     async fn has_stored_cosignature(&self) -> Result<bool> {
         let (at, key) = (self.at, self.witness().key.clone());
         let found = self.witnesses.replica.with(move |replica, forest| {
-            Ok(key.check(replica.checkpoints.cosigned(forest, &forest.tree_head_at_or_before(at)?)?.note())?.is_some())
+            Ok(key
+                .check(replica.checkpoints.cosignatures(forest, &forest.tree_head_at_or_before(at)?)?.note())?
+                .is_some())
         });
         Ok(found.await?)
     }
@@ -200,20 +256,17 @@ impl Follower<'_> {
         anyhow!(why)
     }
 
-    /// Logs what is wrong, or with an empty `problem` that nothing is, when that changes.
-    fn note_problem(&self, problem: String) {
-        self.update(|Standing { shown, was_tried, .. }| {
-            match problem.as_str() {
-                same if same == shown.problem => (),
-                "" => tracing::info!(witness = shown.name, "a witness is cosigning"),
-                why => tracing::warn!(witness = shown.name, why, "a witness is not cosigning"),
-            }
-            (shown.problem, *was_tried) = (problem, true);
-        });
+    fn note_problem(&self, problem: &str) {
+        self.update(|standing| standing.note_problem(problem));
     }
 
-    fn update(&self, change: impl FnOnce(&mut Standing)) {
-        self.witnesses.standings.send_modify(|all| change(&mut all[self.position]));
+    /// Changes the standing of each of the witness's keys.
+    fn update(&self, change: impl Fn(&mut Standing)) {
+        self.witnesses.sharing_requests(self.position).for_each(|position| self.update_one(position, &change));
+    }
+
+    fn update_one(&self, position: usize, change: impl FnOnce(&mut Standing)) {
+        self.witnesses.standings.send_modify(|all| change(&mut all[position]));
     }
 
     fn witness(&self) -> &PolicyWitness {

@@ -7,7 +7,7 @@ use counterfoil_tlog::{AddCheckpoint, GoalKey, SignedCheckpoint, origin_hash, pa
 use counterfoil_tls::ClientTls;
 use counterfoil_witness_proto::{PushRequest, witness_service_client::WitnessServiceClient};
 use futures_util::{FutureExt, future::BoxFuture};
-use reqwest::StatusCode;
+use reqwest::{StatusCode, header::HeaderMap};
 use serde::Deserialize;
 use tokio::time::timeout;
 use tonic::{
@@ -16,11 +16,14 @@ use tonic::{
 };
 
 use super::remote::{Answer, Remote};
+use crate::retry_after::retry_after;
 
 const CONNECT: Duration = Duration::from_secs(5);
 const ANSWER: Duration = Duration::from_secs(20);
 const ANSWER_BYTES: usize = 128 << 10;
 const ALARMS_BYTES: usize = 4 << 20;
+/// The wait after a 429 that names none.
+const TOO_MANY_REQUESTS: Duration = Duration::from_secs(10);
 const OTHER_ROOT: &str = "it has another root at the size that the ledger goes on from";
 
 struct Connection {
@@ -52,6 +55,7 @@ impl Remote for Connection {
                 Err(status) if status.code() == Code::FailedPrecondition => {
                     Ok(Answer::Refused(status.message().into()))
                 }
+                Err(status) if let Some(wait) = retry_after(status.metadata().as_ref()) => Ok(Answer::RetryAfter(wait)),
                 Err(status) => {
                     let causes = std::iter::successors(status.source(), |&error| error.source());
                     let cause = causes.last().map_or(status.message().into(), ToString::to_string);
@@ -65,7 +69,11 @@ impl Remote for Connection {
     fn add_checkpoint(&self, request: AddCheckpoint) -> BoxFuture<'_, Result<Answer>> {
         async move {
             let post = self.http.post(format!("{}/add-checkpoint", self.url)).body(request.to_string());
-            Ok(match fetch(post, ANSWER_BYTES).await? {
+            let response = post.send().await?;
+            if let Some(wait) = asked_to_wait(response.status(), response.headers()) {
+                return Ok(Answer::RetryAfter(wait));
+            }
+            Ok(match read(response, ANSWER_BYTES).await? {
                 (StatusCode::OK, lines) => Answer::Cosigned(lines),
                 // Witnesses report two roots for one size as a conflict: with no size, or with the one that was sent.
                 (StatusCode::CONFLICT, body) if body.trim().is_empty() => Answer::Refused(OTHER_ROOT.into()),
@@ -107,15 +115,24 @@ impl Remote for Connection {
 
 impl Connection {
     async fn get(&self, route: String, most: usize) -> Result<String> {
-        match fetch(self.http.get(format!("{}/{route}", self.own_url)), most).await? {
+        match read(self.http.get(format!("{}/{route}", self.own_url)).send().await?, most).await? {
             (StatusCode::OK, body) => Ok(body),
             (status, why) => bail!("{status}: {:.200}", why.trim_end()),
         }
     }
 }
 
-async fn fetch(request: reqwest::RequestBuilder, most: usize) -> Result<(StatusCode, String)> {
-    let (mut response, mut body) = (request.send().await?, Vec::new());
+fn asked_to_wait(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
+    match status {
+        // These say something about the log's history, which must not be missed.
+        StatusCode::OK | StatusCode::CONFLICT | StatusCode::UNPROCESSABLE_ENTITY => None,
+        StatusCode::TOO_MANY_REQUESTS => retry_after(headers).or(Some(TOO_MANY_REQUESTS)),
+        _ => retry_after(headers),
+    }
+}
+
+async fn read(mut response: reqwest::Response, most: usize) -> Result<(StatusCode, String)> {
+    let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
         body.extend_from_slice(&chunk);
         ensure!(body.len() <= most, "its answer is longer than {most} bytes");

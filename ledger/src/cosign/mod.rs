@@ -2,20 +2,25 @@
 
 mod follow;
 mod http;
+mod pace;
 mod pause;
 pub mod remote;
 mod requests;
 mod standing;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
 };
 
 use anyhow::{Result, ensure};
 use counterfoil_tlog::{Policy, PolicyWitness};
 use futures_util::{FutureExt, future::join_all};
 pub(crate) use http::connect;
+pub use pace::Pace;
 use remote::Remote;
 use standing::Standing;
 use tokio::sync::watch;
@@ -27,6 +32,8 @@ pub(crate) struct Witnesses {
     replica: Arc<Replica>,
     /// The way to each that has one, in the policy's order.
     remotes: Vec<Option<Arc<dyn Remote>>>,
+    /// The least time between two requests to each, in the same order.
+    paces: Vec<Duration>,
     standings: watch::Sender<Vec<Standing>>,
     /// The size that every witness must cosign before it goes further. Witnesses work at different speeds and skip
     /// checkpoints, so without one they might never sign the same. It moves on when it has its quorum.
@@ -34,20 +41,27 @@ pub(crate) struct Witnesses {
 }
 
 impl Witnesses {
-    pub fn new(replica: Arc<Replica>, remotes: Vec<Option<Arc<dyn Remote>>>) -> Result<Self> {
-        let (policy, keys) = (&replica.checkpoints.policy, &replica.checkpoints.keys);
+    pub fn new(replica: Arc<Replica>, remotes: Vec<Option<Arc<dyn Remote>>>, paces: &[Pace]) -> Result<Self> {
+        let (policy, signer) = (&replica.checkpoints.policy, &replica.checkpoints.signer);
         ensure!(
             policy.is_met(|witness| remotes[witness].is_some()),
             "the policy's quorum cannot be met by the witnesses that have a URL; write `witness NAME VKEY URL`"
         );
-        if !policy.logs().iter().any(|log| keys.iter().any(|key| *key.verifier() == log.key)) {
+        if !policy.logs().iter().any(|log| signer.verifiers().any(|key| *key == log.key)) {
             tracing::warn!("the policy lacks this ledger's key, so it will not verify this ledger's proofs");
         }
         if replica.checkpoints.needs_nobody() {
             tracing::warn!("the policy says `quorum none`, so events count as witnessed with no witness");
         }
-        let standings = watch::Sender::new(policy.witnesses().iter().map(Standing::new).collect());
-        Ok(Self { replica, remotes, standings, quorum_target: AtomicU64::new(0) })
+        for line in policy.unknown_keys() {
+            tracing::warn!(
+                line,
+                "a key of the policy has a signature type that this version does not know, and is left out"
+            );
+        }
+        let paces = pace::intervals(policy, paces)?;
+        let standings = watch::Sender::new(Standing::all(policy, &paces));
+        Ok(Self { replica, remotes, paces, standings, quorum_target: AtomicU64::new(0) })
     }
 
     fn policy(&self) -> &Policy {
@@ -65,10 +79,12 @@ impl Witnesses {
         loop {
             self.replica.until(|progress| !progress.is_standby).await;
             let step_backs = self.replica.progress().step_backs;
-            self.standings.send_replace(self.policy().witnesses().iter().map(Standing::new).collect());
+            self.standings.send_replace(Standing::all(self.policy(), &self.paces));
             let mut tasks = vec![self.keep_pause(step_backs).boxed()];
             for (position, witness, remote) in self.reachable() {
-                tasks.push(follow::follow(&self, &intake, position, remote).boxed());
+                if self.sharing_requests(position).next() == Some(position) {
+                    tasks.push(follow::follow(&self, &intake, position, remote).boxed());
+                }
                 tasks.extend(witness.checks_goals().then(|| self.listen_for_alarms(position, remote).boxed()));
             }
             tokio::select! {
@@ -79,13 +95,18 @@ impl Witnesses {
         }
     }
 
-    /// The size to take a witness to, which has cosigned `at`.
-    fn next_target(&self, at: u64) -> u64 {
+    /// The places in the policy of all the keys for which the witness at `position` answers at once, its own among them.
+    fn sharing_requests(&self, position: usize) -> impl Iterator<Item = usize> {
+        let all = self.policy().witnesses();
+        (0..all.len()).filter(move |other| pace::share_requests(&all[position], &all[*other]))
+    }
+
+    /// The quorum target, and the size of the latest checkpoint.
+    fn targets(&self) -> (u64, u64) {
         // While this is borrowed nothing is published, so no witness is on its way to a size above a new target.
         let progress = self.replica.progress.borrow();
         let move_on = |target| (target <= progress.witnessed.size).then_some(progress.published.size);
         let target = self.quorum_target.fetch_update(Ordering::SeqCst, Ordering::SeqCst, move_on);
-        let target = target.map_or_else(|kept| kept, |_| progress.published.size);
-        if at < target { target } else { progress.published.size }
+        (target.map_or_else(|kept| kept, |_| progress.published.size), progress.published.size)
     }
 }

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// How long an ordinary start waits for slow witnesses.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 
 /// What a witness has seen was in the bucket before that. So a ledger is merely behind, if the bucket has more than it has.
 fn refuse_if_overtaken(replica: &Replica, link: Option<Link>) -> Result<(), Error> {
@@ -108,11 +108,7 @@ impl Witnesses {
             let Ok(signed) = note.parse::<SignedCheckpoint>() else { return Ok(false) };
             let (claim, link) = (signed.claim(), Link::load(forest)?);
             let is_own = claim.origin == replica.checkpoints.origin
-                && replica
-                    .checkpoints
-                    .keys
-                    .iter()
-                    .any(|key| matches!(key.verifier().check(signed.note()), Ok(Some(_))));
+                && replica.checkpoints.signer.verifiers().any(|key| matches!(key.check(signed.note()), Ok(Some(_))));
             if !is_own || (claim.size <= forest.last_tree_head()?.size && forest.log().root(claim.size)? == claim.root)
             {
                 return Ok(false);

@@ -1,5 +1,7 @@
 //! All that the ledger asks of a witness.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use counterfoil_tlog::{AddCheckpoint, GoalKey, SignedCheckpoint};
 use counterfoil_witness_proto::{Position, PushRequest, push_response};
@@ -40,6 +42,8 @@ pub enum Answer {
     },
     /// The checkpoint does not continue what it has, for this reason.
     Refused(String),
+    /// It is not to be asked again for so long.
+    RetryAfter(Duration),
 }
 
 impl From<push_response::Result> for Answer {

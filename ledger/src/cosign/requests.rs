@@ -15,7 +15,7 @@ pub(super) fn add_checkpoint(
 ) -> Result<(TreeHead, AddCheckpoint), Error> {
     let tree_head = forest.tree_head_at_or_before(target)?;
     let (proof, checkpoint) =
-        (forest.log().consistency(old_size, tree_head.size)?, replica.checkpoints.sign(&tree_head));
+        (forest.log().consistency(old_size, tree_head.size)?, replica.checkpoints.sign(&tree_head)?);
     Ok((tree_head, AddCheckpoint { old_size, proof, checkpoint }))
 }
 
@@ -32,11 +32,10 @@ pub(super) fn push(
         Ok(Growth { head: Bytes::copy_from_slice(&head.encode()), leaves })
     };
     let growths = forest.heads(old_size..tree_head.size)?.into_iter().map(growth).collect::<Result<_, Error>>()?;
-    let (signed, time) = (replica.checkpoints.sign(&tree_head), replica.clock.own_seconds());
+    let (signed, time) = (replica.checkpoints.sign(&tree_head)?, replica.clock.own_seconds());
     let mut request = PushRequest { old_size, growths, checkpoint: signed.to_string(), signature: String::new(), time };
-    let statement = request.statement(signed.claim());
-    request.signature =
-        replica.checkpoints.keys.iter().map(|key| Signature::to_string(&key.sign(&statement))).collect();
+    let statement = replica.checkpoints.signer.sign(request.statement(signed.claim()))?;
+    request.signature = statement.signatures.iter().map(Signature::to_string).collect();
     Ok((tree_head, request))
 }
 

@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
-use counterfoil_proto::ledger::{ListWitnessesResponse, Witness};
+use counterfoil_proto::{
+    ledger::{ListWitnessesResponse, Witness},
+    time::from_duration,
+};
 use counterfoil_record::text::{count, plain};
-use counterfoil_tlog::PolicyWitness;
+use counterfoil_tlog::{Policy, PolicyWitness};
 
 use super::{Remote, Witnesses};
 use crate::core::Progress;
@@ -13,7 +16,7 @@ const ALARM_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct Standing {
     pub shown: Witness,
-    /// Whether a first attempt to reach it has ended, one way or the other.
+    /// Whether a first attempt to reach it has ended, one way or the other, or must wait for long.
     pub was_tried: bool,
     /// Whether it says that it has a checkpoint which the ledger lacks: a later one, or one of another history.
     pub is_ahead: bool,
@@ -26,15 +29,38 @@ fn skew_alarm(seconds: i64) -> String {
 }
 
 impl Standing {
-    pub fn new(witness: &PolicyWitness) -> Self {
+    /// One for each witness of `policy`, before any is asked.
+    pub fn all(policy: &Policy, paces: &[Duration]) -> Vec<Self> {
+        policy.witnesses().iter().zip(paces).map(|(witness, pace)| Self::new(witness, *pace)).collect()
+    }
+
+    fn new(witness: &PolicyWitness, pace: Duration) -> Self {
         let problem = if witness.url.is_none() { "the policy gives no URL for it" } else { "it has not answered yet" };
         let shown = Witness {
             name: witness.name.clone(),
             key: witness.key.to_string(),
             problem: problem.into(),
+            pace: (!pace.is_zero()).then(|| from_duration(pace)),
             ..Witness::default()
         };
         Self { shown, was_tried: witness.url.is_none(), is_ahead: false, is_skewed: false }
+    }
+
+    /// Logs what is wrong, or with an empty `problem` that nothing is, when that changes.
+    pub fn note_problem(&mut self, problem: &str) {
+        match problem {
+            same if same == self.shown.problem && (self.has_agreed() || !same.is_empty()) => (),
+            "" => tracing::info!(witness = self.shown.name, "a witness is cosigning"),
+            why => tracing::warn!(witness = self.shown.name, why, "a witness is not cosigning"),
+        }
+        (self.shown.problem, self.was_tried) = (problem.into(), true);
+    }
+
+    /// It is no fault of a witness that its pace keeps it from being asked after a start, and the start does not wait for it.
+    pub fn excuse(&mut self) {
+        if !std::mem::replace(&mut self.was_tried, true) {
+            self.shown.problem.clear();
+        }
     }
 
     pub fn raise(&mut self, why: &str) {

@@ -16,6 +16,7 @@ mod search;
 
 use std::{sync::Arc, time::Duration};
 
+use aws_lc_rs::aead::LessSafeKey;
 use counterfoil_forest::Goal;
 use counterfoil_record::limits;
 use counterfoil_tlog::GoalKey;
@@ -54,13 +55,15 @@ pub struct Reader {
     kept_goals: Arc<KeptGoals>,
     /// All the goals that are being read at once may have as many events as the largest goal.
     events_in_use: Arc<Semaphore>,
+    page_key: Arc<LessSafeKey>,
 }
 
 impl Reader {
-    pub(crate) fn new(replica: Arc<Replica>, witnesses: Arc<Witnesses>, tuning: Tuning) -> Self {
+    pub(crate) fn new(replica: Arc<Replica>, witnesses: Arc<Witnesses>, tuning: Tuning) -> anyhow::Result<Self> {
         let kept_goals = Arc::new(KeptGoals::new(&replica, usize::from(tuning.read_cache) << 20));
         let events_in_use = Arc::new(Semaphore::new(limits::GOAL_EVENTS));
-        Self { replica, groups: Groups::All, witnesses, kept_goals, events_in_use }
+        let page_key = Arc::new(paging::page_key(&replica.checkpoints.signer)?);
+        Ok(Self { replica, groups: Groups::All, witnesses, kept_goals, events_in_use, page_key })
     }
 
     /// The same, for the goals of `groups` alone.

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use bytes::Buf;
 use counterfoil_forest::{Error, Forest, TreeHead};
-use counterfoil_tlog::{Hash, Policy, Signature, SignedCheckpoint, SignerKey};
+use counterfoil_service::Signer;
+use counterfoil_tlog::{Hash, Policy, Signature, SignedCheckpoint};
 
 use super::disk::rows::{COSIGNATURES, Changes, WITNESSED};
 use crate::clock::Clock;
@@ -46,7 +47,8 @@ fn earliest(row: Option<(&[u8], &[u8])>) -> Result<Option<u64>, Error> {
 
 pub(crate) struct Checkpoints {
     pub origin: String,
-    pub keys: Vec<SignerKey>,
+    /// Makes every signature of the ledger.
+    pub signer: Signer,
     pub policy: Policy,
     /// Names the policy's set of witnesses.
     era: Hash,
@@ -54,9 +56,9 @@ pub(crate) struct Checkpoints {
 }
 
 impl Checkpoints {
-    pub fn new(origin: String, keys: Vec<SignerKey>, policy: Policy, clock: Arc<Clock>) -> Self {
+    pub fn new(origin: String, signer: Signer, policy: Policy, clock: Arc<Clock>) -> Self {
         let witnesses: Vec<&[u8]> = policy.witnesses().iter().map(|witness| &witness.key.public_key()[..]).collect();
-        Self { origin, keys, era: Hash::of(&witnesses), policy, clock }
+        Self { origin, signer, era: Hash::of(&witnesses), policy, clock }
     }
 
     pub fn needs_nobody(&self) -> bool {
@@ -93,14 +95,16 @@ impl Checkpoints {
         Ok(Some(Point::of(&tree_head)))
     }
 
-    /// The checkpoint at `tree_head`, signed by the ledger alone. Ed25519 is deterministic, so this need not be stored.
-    pub fn sign(&self, tree_head: &TreeHead) -> SignedCheckpoint {
-        tree_head.checkpoint(&self.origin).sign(&self.keys)
+    /// The checkpoint at `tree_head`, signed by the ledger alone. That signature is not stored, but made when it is needed.
+    pub fn sign(&self, tree_head: &TreeHead) -> Result<SignedCheckpoint, Error> {
+        let checkpoint = tree_head.checkpoint(&self.origin);
+        let note = self.signer.sign(checkpoint.to_string())?;
+        Ok(checkpoint.with(note.signatures))
     }
 
     /// The checkpoint at `tree_head`, with the ledger's signature and every cosignature.
     pub fn cosigned(&self, forest: &Forest, tree_head: &TreeHead) -> Result<SignedCheckpoint, Error> {
-        let mut signed = self.sign(tree_head);
+        let mut signed = self.sign(tree_head)?;
         signed.add(self.cosignatures(forest, tree_head)?.note().signatures.clone());
         Ok(signed)
     }
@@ -112,9 +116,9 @@ impl Checkpoints {
         let candidates =
             [forest.tree_head_at_or_after(size)?.map(|tree_head| tree_head.size), after(ANY_ERA)?, after(self.era)?];
         for candidate in candidates.into_iter().flatten() {
-            let signed = self.cosigned(forest, &forest.tree_head_at_or_before(candidate)?)?;
-            if self.has_quorum(&signed) {
-                return Ok(signed);
+            let tree_head = forest.tree_head_at_or_before(candidate)?;
+            if self.has_quorum(&self.cosignatures(forest, &tree_head)?) {
+                return self.cosigned(forest, &tree_head);
             }
         }
         self.cosigned(forest, &forest.tree_head_at_or_before(witnessed.size)?)
@@ -144,7 +148,7 @@ impl Checkpoints {
     }
 
     /// Without those from the future, which were accepted while the ledger's clock was as wrong as the witness's.
-    fn cosignatures(&self, forest: &Forest, tree_head: &TreeHead) -> Result<SignedCheckpoint, Error> {
+    pub fn cosignatures(&self, forest: &Forest, tree_head: &TreeHead) -> Result<SignedCheckpoint, Error> {
         let mut all = signatures(&forest.get(COSIGNATURES, &tree_head.size.to_be_bytes())?.unwrap_or_default())?;
         let now = self.clock.seconds();
         all.retain(|signature| !signature.is_from_the_future(now));

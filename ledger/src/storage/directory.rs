@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use counterfoil_forest::Store;
-use counterfoil_service::{Directory, Format, Machine};
-use counterfoil_tlog::{KeyKind, SignerKey, VerifierKey, check_origin};
+use counterfoil_service::{Directory, Format, KeyPlace, Machine, StoredKey};
+use counterfoil_tlog::{KeyKind, VerifierKey, check_origin};
 
 use super::disk::Fingerprints;
 
@@ -16,15 +16,15 @@ pub(crate) const CONTENT: &str = "content";
 pub(crate) const HALTED: &str = "halted";
 
 /// Makes a ledger named `origin` in `path`, and returns its public key.
-pub fn init(machine: &Machine, path: &Path, origin: &str) -> Result<VerifierKey> {
+pub fn init(machine: &Machine, path: &Path, origin: &str, place: &KeyPlace) -> Result<VerifierKey> {
     check_origin(origin)?;
-    let keys = [SignerKey::from_seed(origin, KeyKind::Log, &machine.random())?];
-    Directory::create(&machine.disk, path, FORMAT, &keys, |directory| {
+    let keys = || Ok(vec![place.generate(machine, path, None, origin, KeyKind::Log)?]);
+    Directory::create(&machine.disk, path, FORMAT, keys, |directory| {
         machine.disk.create_directory(&directory.join(CONTENT))?;
         Ok(Store::create(&machine.disk, &directory.join(DB))?
             .with(|forest| Fingerprints::create(forest, machine.random()))?)
     })?;
-    Ok(keys[0].verifier().clone())
+    public_keys(machine, path)?.pop().context("the keys file is empty")
 }
 
 /// Makes a ledger's directory of one that has only `keys`, so that it can be filled from a bucket.
@@ -42,24 +42,26 @@ pub fn public_keys(machine: &Machine, path: &Path) -> Result<Vec<VerifierKey>> {
 }
 
 /// Adds a new key and returns it. The ledger signs with all its keys, so witnesses and auditors can change in their own time.
-pub fn rotate(machine: &Machine, path: &Path) -> Result<VerifierKey> {
+pub fn rotate(machine: &Machine, path: &Path, place: &KeyPlace) -> Result<VerifierKey> {
     let (directory, mut keys) =
         (Directory::open(&machine.disk, path, FORMAT)?, Directory::keys(&*machine.disk, path, FORMAT)?);
-    let origin = keys.first().context("the keys file is empty")?.verifier().name();
-    let new = SignerKey::from_seed(origin, KeyKind::Log, &machine.random())?;
+    let last = keys.last().context("the keys file is empty")?;
+    let new = place.generate(machine, path, Some(last), last.verifier().name(), KeyKind::Log)?;
     keys.push(new.clone());
     directory.write_keys(&keys)?;
     Ok(new.verifier().clone())
 }
 
-/// Deletes the private half of `key`.
+/// Takes `key` out of the directory.
 pub fn retire(machine: &Machine, path: &Path, key: &VerifierKey) -> Result<()> {
     let (directory, keys) =
         (Directory::open(&machine.disk, path, FORMAT)?, Directory::keys(&*machine.disk, path, FORMAT)?);
     let (retired, kept): (Vec<_>, Vec<_>) = keys.into_iter().partition(|own| own.verifier() == key);
     ensure!(!retired.is_empty(), "this ledger does not have that key; `keys` prints those that it has");
     ensure!(!kept.is_empty(), "that is the ledger's only key; add another with `rotate` first");
-    Ok(directory.write_keys(&kept)?)
+    directory.write_keys(&kept)?;
+    retired.iter().for_each(StoredKey::note_removal);
+    Ok(())
 }
 
 /// Copies the ledger in `path`, which may be running, to the new directory `copy`.

@@ -61,7 +61,8 @@ fn beat(replica: &Replica, bucket: &Bucket) -> Result<(), Error> {
         give_up(Fault::Disk);
         return Ok(());
     }
-    bucket.beat(replica.storage.store.with(Link::require)?.number).inspect_err(|_| give_up(Fault::Bucket))
+    let beaten = bucket.beat(replica.storage.store.with(Link::require)?.number);
+    beaten.inspect_err(|error| give_up(if matches!(error, Error::Signing) { Fault::Hsm } else { Fault::Bucket }))
 }
 
 /// Stores a snapshot if one is due after that at the commit `last`.

@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use counterfoil_tls::ClientTls;
-use reqwest::{
-    Response,
-    header::{CONTENT_TYPE, RETRY_AFTER},
-};
+use reqwest::{Response, header::CONTENT_TYPE};
 use url::Url;
 
 use super::{message::Message, sign::Secrets};
+use crate::retry_after::retry_after;
 
 const CONNECTING: Duration = Duration::from_secs(5);
 const ANSWERING: Duration = Duration::from_secs(15);
@@ -47,7 +45,8 @@ impl Address {
             request = request.header("webhook-signature", signature);
         }
         let response = request.body(body.clone()).send().await.map_err(|error| self.unanswered(error))?;
-        let (status, retry_after) = (response.status(), retry_after(&response).unwrap_or_default());
+        let (status, retry_after) =
+            (response.status(), retry_after(response.headers()).unwrap_or_default().min(LONGEST_RETRY_AFTER));
         drain(response).await;
         if status.is_success() {
             return Ok(());
@@ -61,11 +60,6 @@ impl Address {
         let why = self.url.host_str().map_or_else(|| why.clone(), |host| why.replace(host, "HOST"));
         Failure { why, is_refusal: false, retry_after: Duration::ZERO }
     }
-}
-
-fn retry_after(response: &Response) -> Option<Duration> {
-    let seconds = response.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
-    Some(Duration::from_secs(seconds).min(LONGEST_RETRY_AFTER))
 }
 
 async fn drain(mut response: Response) {

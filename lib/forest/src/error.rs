@@ -11,6 +11,9 @@ pub enum Error {
     /// A store elsewhere, on which the owner relies, did not do what was asked. That may pass.
     #[error("{0}")]
     Remote(String),
+    /// The HSM that holds the owner's key did not sign. That may pass, and the reason has been logged.
+    #[error("the HSM does not sign; the service's log says why, and it goes on once the HSM does")]
+    Signing,
     /// What is stored does not have the layout that was written.
     #[error("the store is damaged: {0}")]
     Damaged(String),

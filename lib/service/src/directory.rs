@@ -8,9 +8,8 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use counterfoil_forest::{Disk, File, Mode};
-use counterfoil_tlog::SignerKey;
 
-use crate::backup::SNAPSHOT;
+use crate::{StoredKey, backup::SNAPSHOT};
 
 /// What a directory holds. Its `format` file says both, as `counterfoil-ledger 1`.
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +58,7 @@ impl Directory {
         disk: &Arc<dyn Disk>,
         path: &Path,
         format: Format,
-        keys: &[SignerKey],
+        keys: impl FnOnce() -> Result<Vec<StoredKey>>,
         fill: impl FnOnce(&Self) -> Result<()>,
     ) -> Result<()> {
         let (shown, program) = (path.display(), format.program);
@@ -71,8 +70,9 @@ impl Directory {
         // A freshly formatted volume has lost+found.
         let is_empty = disk.list(path)?.iter().all(|name| name == "lost+found");
         ensure!(is_empty, "{shown} is not empty; give a new or empty directory");
-        let directory = Self::lock(disk, path)?;
-        directory.write_keys(keys)?;
+        // No key is left in an HSM if the directory is refused, and no file in the directory if the HSM fails.
+        let (keys, directory) = (keys()?, Self::lock(disk, path)?);
+        directory.write_keys(&keys)?;
         fill(&directory)?;
         // Written last, so that a crash before here leaves nothing that could be served.
         Ok(format.mark(&**disk, path)?)
@@ -85,20 +85,20 @@ impl Directory {
         Self::lock(disk, path).inspect(|directory| drop(disk.remove(&directory.join(SNAPSHOT))))
     }
 
-    /// Reads a directory's private keys, even while it is being served.
-    pub fn keys(disk: &dyn Disk, path: &Path, format: Format) -> Result<Vec<SignerKey>> {
+    /// Reads a directory's keys, even while it is being served. It needs no HSM.
+    pub fn keys(disk: &dyn Disk, path: &Path, format: Format) -> Result<Vec<StoredKey>> {
         format.check(disk, path)?;
         let file = path.join("keys");
         let read = || {
             let text = String::from_utf8(disk.read(&file)?.context("there is no such file")?)?;
-            anyhow::Ok(text.lines().map(SignerKey::parse).collect::<Result<_, _>>()?)
+            anyhow::Ok(text.lines().map(StoredKey::parse).collect::<Result<_, _>>()?)
         };
         read().with_context(|| format!("cannot read the keys in {}", file.display()))
     }
 
-    /// Replaces the private keys.
-    pub fn write_keys(&self, keys: &[SignerKey]) -> io::Result<()> {
-        self.write("keys", &keys.iter().map(|key| key.expose() + "\n").collect::<String>())
+    /// Replaces the keys.
+    pub fn write_keys(&self, keys: &[StoredKey]) -> io::Result<()> {
+        self.write("keys", &keys.iter().map(StoredKey::line).collect::<String>())
     }
 
     /// The disk that it lies on.

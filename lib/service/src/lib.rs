@@ -4,6 +4,7 @@
 mod backup;
 pub mod config;
 mod directory;
+mod keys;
 mod linger;
 mod listener;
 mod logs;
@@ -17,8 +18,9 @@ mod status;
 
 use std::process::ExitCode;
 
-pub use backup::{RESTORED, SCRATCH, backup, is_being_copied, offer_backups};
+pub use backup::{PACE, RESTORED, SCRATCH, backup, is_being_copied, offer_backups};
 pub use directory::{Directory, Format};
+pub use keys::{Key, KeyPlace, Signer, StoredKey};
 pub use listener::Connection;
 pub use logs::{LogFormat, log};
 pub use machine::{Clock, Machine, Random};

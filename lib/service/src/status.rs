@@ -9,6 +9,7 @@ pub fn store_status(error: Error) -> Status {
     match error {
         Error::OutOfRange(why) => Status::out_of_range(why),
         Error::BadRequest(why) => Status::invalid_argument(why),
+        Error::Signing => Status::unavailable(error.to_string()),
         Error::Damaged(_) => {
             tracing::error!("{error}");
             Status::data_loss("the service's store is damaged; its log says where, and its operator must restore that")

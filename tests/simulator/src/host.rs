@@ -165,6 +165,7 @@ impl Host {
             path: Path::new(DIRECTORY),
             policy: world.keys().policy.clone(),
             connect: &|witness, _| Ok(link(&witness.name)),
+            paces: &world.keys().paces,
             bucket,
             is_restored: false,
             tuning: Tuning::default(),
@@ -191,7 +192,11 @@ impl Host {
 
     fn start_witness(&self, world: &Arc<World>, process: &Arc<Process>) -> Result<Service> {
         let (keys, restored) = (vec![world.keys().ledger.clone()], self.is_restored.load(Relaxed));
-        let (ledgers, logs) = if self.role == Role::GoalWitness { (keys, Vec::new()) } else { (Vec::new(), keys) };
+        let (ledgers, logs) = if self.role == Role::GoalWitness {
+            (keys, Vec::new())
+        } else {
+            (Vec::new(), keys.into_iter().map(Into::into).collect())
+        };
         let resume_from = Vec::from_iter(restored.then(|| Path::new(DIRECTORY).join("last")));
         let origins = Origins { ledgers, logs, resume_from, restored, ..Origins::default() };
         let witness = Arc::new(Witness::open(&self.machine(world, process), Path::new(DIRECTORY), origins)?);

@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use counterfoil_ledger::Pace;
 use counterfoil_tlog::{Policy, VerifierKey};
 
 use crate::{
@@ -42,6 +43,7 @@ pub struct World {
 pub struct Keys {
     pub ledger: VerifierKey,
     pub policy: Policy,
+    pub paces: Vec<Pace>,
 }
 
 impl World {
@@ -73,7 +75,7 @@ impl World {
     fn set_up_directories(&self) -> Result<Keys> {
         let (path, machine) = (Path::new(DIRECTORY), |host: &Host| host.machine(self, &self.outside));
         let first = machine(&self.hosts[0]);
-        let ledger = counterfoil_ledger::init(&first, path, ORIGIN)?;
+        let ledger = counterfoil_ledger::init(&first, path, ORIGIN, &Default::default())?;
         let private = first.disk.read(&path.join("keys"))?.context("the ledger has no keys")?;
         let (mut policy, mut names) = (format!("log {ledger}\n"), Vec::new());
         for host in &self.hosts[1..] {
@@ -83,14 +85,21 @@ impl World {
                 machine.disk.replace(&path.join("keys"), &private)?;
                 continue;
             }
-            let keys = counterfoil_witness::init(&machine, path, &format!("{name}.example"))?;
+            let keys = counterfoil_witness::init(
+                &machine,
+                path,
+                &format!("{name}.example"),
+                Default::default(),
+                &Default::default(),
+            )?;
             let key = if host.role == Role::GoalWitness { keys.goals } else { keys.plain };
             policy += &format!("witness {name} {} http://{name}.example\n", key.verifier());
             names.push(name.as_str());
         }
         policy +=
             &format!("group enough {} {}\nquorum enough\n", 1 + self.dice.below(names.len() as u64), names.join(" "));
-        Ok(Keys { ledger, policy: policy.parse()? })
+        let interval = Duration::from_millis([0, 200, 1000, 2500][self.dice.below(4) as usize]);
+        Ok(Keys { ledger, policy: policy.parse()?, paces: vec![Pace { witness: "plain".into(), interval }] })
     }
 
     pub fn keys(&self) -> &Keys {

@@ -102,15 +102,17 @@ impl Bucket {
         Ok(Blob { start: blob.start, content: self.verify_by(&blob.name, object, signers)?.0.into() })
     }
 
-    pub(super) fn blob_write(&self, name: &str, content: Bytes, condition: Condition) -> Write {
-        Write { name: name.into(), parts: self.signer.sign(name, vec![content]).parts, condition }
+    pub(super) fn blob_write(&self, name: &str, content: Bytes, condition: Condition) -> Result<Write, Error> {
+        Ok(Write { name: name.into(), parts: self.signer.sign(name, vec![content])?.parts, condition })
     }
 
     /// Stores each content under its name. Never an overwrite, or a request that arrives late could bring back what has been
     /// erased since.
     pub(super) fn create_blobs(&self, objects: &Objects, blobs: Vec<(String, Bytes)>) -> Result<(), Error> {
-        let writes: Vec<Write> =
-            blobs.into_iter().map(|(name, content)| self.blob_write(&name, content, Condition::Absent)).collect();
+        let writes: Vec<Write> = blobs
+            .into_iter()
+            .map(|(name, content)| self.blob_write(&name, content, Condition::Absent))
+            .collect::<Result<_, _>>()?;
         writes.iter().zip(objects.write_each(&writes)).try_for_each(|(write, outcome)| match outcome? {
             Outcome::Stored => Ok(()),
             Outcome::Lost => Err(objects.damaged(&write.name, "is there already, with other content")),

@@ -101,7 +101,7 @@ impl Bucket {
         header.put_u128(self.id);
         header.put_u64(address);
         header.put_u64(content.len() as u64);
-        let signed = self.signer.sign(&name(number), vec![header.into(), batch.take_transcript().into()]);
+        let signed = self.signer.sign(&name(number), vec![header.into(), batch.take_transcript().into()])?;
         if self.objects.create(&name(number), &signed.parts)? == Outcome::Lost {
             return Ok(None);
         }
@@ -114,7 +114,7 @@ impl Bucket {
 
     /// Starts the chain with `body`, as of the commit `number`, unless it starts so already. `None` if it starts otherwise.
     pub fn begin_chain(&self, number: u64, body: Bytes) -> Result<Option<Link>, Error> {
-        let (name, start) = (name(0), self.signer.sign(&name(0), vec![body]));
+        let (name, start) = (name(0), self.signer.sign(&name(0), vec![body])?);
         let found = match self.objects.get(&name)? {
             Some(found) => found,
             None if !self.objects.list("commits", "commits", 1)?.is_empty() => {

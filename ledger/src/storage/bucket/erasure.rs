@@ -107,7 +107,9 @@ impl Bucket {
     ) -> Result<Option<Write>, Error> {
         let mut blob = self.open_blob(due, &object.bytes, signers)?;
         let is_changed = blob.erase(forest, &due.scrubs)?;
-        Ok(is_changed.then(|| self.blob_write(&due.name, blob.content.into(), Condition::Unchanged(object.version))))
+        is_changed
+            .then(|| self.blob_write(&due.name, blob.content.into(), Condition::Unchanged(object.version)))
+            .transpose()
     }
 
     /// Empties the blobs of commits that lost their number to a new term. Their events were sent again, and lie elsewhere too.

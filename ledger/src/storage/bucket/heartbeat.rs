@@ -5,7 +5,7 @@ use std::{sync::atomic::Ordering, time::Duration};
 use bytes::{Buf, Bytes};
 use counterfoil_forest::Error;
 
-use super::{Bucket, backend::Failure};
+use super::Bucket;
 
 /// The time from one heartbeat's answer to the next heartbeat, which no store finds too short. It is also how long the leader takes
 /// for granted that it still leads.
@@ -26,7 +26,7 @@ impl Bucket {
     /// Shows that this ledger lives and has `commit`. A store that is on hold takes no new heartbeat but still takes commits, and
     /// standbys see those as signs of life too. So a refusal asks the writer for one, even if it is empty.
     pub fn beat(&self, commit: u64) -> Result<(), Error> {
-        match self.write_heartbeat(commit, false) {
+        match self.objects.put(NAME, &self.heartbeat(commit, false)?) {
             Ok(()) => self.is_heartbeat_refused.store(false, Ordering::Relaxed),
             Err(refusal) if refusal.is_refusal() => {
                 self.is_commit_due.store(true, Ordering::Relaxed);
@@ -39,10 +39,15 @@ impl Bucket {
         Ok(())
     }
 
-    pub fn write_heartbeat(&self, commit: u64, has_resigned: bool) -> Result<(), Failure> {
+    /// Says that this ledger has stopped for good at `commit`.
+    pub fn resign(&self, commit: u64) -> Result<(), Error> {
+        Ok(self.objects.put(NAME, &self.heartbeat(commit, true)?)?)
+    }
+
+    fn heartbeat(&self, commit: u64, has_resigned: bool) -> Result<Vec<Bytes>, Error> {
         let body =
             [&self.id.to_be_bytes()[..], &commit.to_be_bytes(), &self.machine.random::<8>(), &[has_resigned.into()]];
-        self.objects.put(NAME, &self.signer.sign(NAME, vec![Bytes::from(body.concat())]).parts)
+        Ok(self.signer.sign(NAME, vec![Bytes::from(body.concat())])?.parts)
     }
 
     /// One that does not verify is no sign of life, and the next leader writes over it.

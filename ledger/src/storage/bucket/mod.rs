@@ -41,7 +41,6 @@ use cloud::Cloud;
 pub(crate) use commits::{Link, last_term};
 use counterfoil_proto::time::duration_between;
 use counterfoil_service::Machine;
-use counterfoil_tlog::SignerKey;
 pub(crate) use heartbeat::{BEAT, Heartbeat};
 use objects::Objects;
 pub(crate) use objects::only;
@@ -111,7 +110,7 @@ pub(crate) struct Bucket {
 }
 
 impl Bucket {
-    pub fn new(machine: &Machine, setup: BucketSetup, keys: &[SignerKey]) -> Self {
+    pub fn new(machine: &Machine, setup: BucketSetup, keys: counterfoil_service::Signer) -> Self {
         Self {
             machine: machine.clone(),
             objects: Objects::new(setup.url, setup.backend),

@@ -5,7 +5,7 @@
 
 use bytes::Bytes;
 use counterfoil_forest::Error;
-use counterfoil_tlog::{Hash, Note, SignerKey, VerifierKey};
+use counterfoil_tlog::{Hash, Note, VerifierKey};
 
 use super::Bucket;
 
@@ -14,7 +14,7 @@ const FORMAT: &str = "counterfoil-bucket";
 const VERSION: u32 = crate::storage::directory::FORMAT.version;
 
 pub(super) struct Signer {
-    keys: Vec<SignerKey>,
+    keys: counterfoil_service::Signer,
     pub public: Vec<VerifierKey>,
 }
 
@@ -37,8 +37,8 @@ pub(super) fn body_hash(object: &Bytes) -> Option<Hash> {
 }
 
 impl Signer {
-    pub fn new(keys: &[SignerKey]) -> Self {
-        Self { keys: keys.to_vec(), public: keys.iter().map(|key| key.verifier().clone()).collect() }
+    pub fn new(keys: counterfoil_service::Signer) -> Self {
+        Self { public: keys.verifiers().cloned().collect(), keys }
     }
 
     fn text(&self, name: &str, hash: Hash) -> String {
@@ -47,11 +47,10 @@ impl Signer {
     }
 
     /// The object `name`, whose body is these parts end to end.
-    pub fn sign(&self, name: &str, body: Vec<Bytes>) -> Signed {
+    pub fn sign(&self, name: &str, body: Vec<Bytes>) -> Result<Signed, Error> {
         let hash = Hash::of(&body.iter().map(|part| &part[..]).collect::<Vec<_>>());
-        let text = self.text(name, hash);
-        let note = Note { signatures: self.keys.iter().map(|key| key.sign(&text)).collect(), text };
-        Signed { parts: [format!("{note}\n").into()].into_iter().chain(body).collect(), hash }
+        let note = self.keys.sign(self.text(name, hash))?;
+        Ok(Signed { parts: [format!("{note}\n").into()].into_iter().chain(body).collect(), hash })
     }
 
     /// The body of the object `name` and its hash, if one of `trusted` has signed it. Else what is wrong with it.
@@ -97,18 +96,19 @@ impl Bucket {
 
 #[cfg(test)]
 mod tests {
-    use counterfoil_tlog::{KeyKind, SignedCheckpoint};
+    use counterfoil_tlog::{KeyKind, SignedCheckpoint, SignerKey};
 
     use super::*;
 
     fn signer(origin: &str, seed: u8) -> Signer {
-        Signer::new(&[SignerKey::from_seed(origin, KeyKind::Log, &[seed; 32]).unwrap()])
+        let key = SignerKey::from_seed(origin, KeyKind::Log, &[seed; 32]).unwrap();
+        Signer::new(counterfoil_service::Signer::new(vec![key.into()]))
     }
 
     #[test]
     fn an_object_verifies_only_unchanged_under_its_own_name_origin_and_key() {
         let own = signer("7", 1);
-        let signed = own.sign("commits/1", vec![Bytes::from("\n\nrows"), Bytes::from("\n\n")]);
+        let signed = own.sign("commits/1", vec![Bytes::from("\n\nrows"), Bytes::from("\n\n")]).unwrap();
         let object = Bytes::from(signed.parts.concat());
         assert_eq!(own.verify("commits/1", &object, &own.public), Ok((Bytes::from("\n\nrows\n\n"), signed.hash)));
         let note = str::from_utf8(&signed.parts[0]).unwrap().strip_suffix('\n').unwrap();

@@ -66,7 +66,7 @@ impl Bucket {
     pub fn snapshot(&self, directory: &Directory, store: &Store, goes_on: &dyn Fn() -> bool) -> Result<u64, Error> {
         let number = store.with(Link::require)?.number;
         let (name, files) = (format!("snapshots/{number:020}"), self.store_parts(directory, store, goes_on)?);
-        self.objects.put(&name, &self.signer.sign(&name, vec![files]).parts)?;
+        self.objects.put(&name, &self.signer.sign(&name, vec![files])?.parts)?;
         Ok(number)
     }
 

@@ -31,7 +31,7 @@ impl Bucket {
     /// Stores `body` in the place of what was `found`. Says no if another ledger has changed that meanwhile.
     pub fn replace_tokens(&self, found: Option<&StoredTokens>, body: Bytes) -> Result<bool, Error> {
         let condition = found.map_or(Condition::Absent, |found| Condition::Unchanged(found.version.clone()));
-        let write = Write { name: NAME.into(), parts: self.signer.sign(NAME, vec![body]).parts, condition };
+        let write = Write { name: NAME.into(), parts: self.signer.sign(NAME, vec![body])?.parts, condition };
         Ok(only(self.objects.write_each(&[write]))? == Outcome::Stored)
     }
 }

@@ -21,7 +21,7 @@ use crate::{
 };
 
 const PATIENCE: Duration = Duration::from_secs(10);
-/// A witness that is behind, and has cosigned nothing for so many seconds, is stuck.
+/// A witness that is behind, and has cosigned nothing for so many seconds beyond its pace, is stuck.
 const STUCK: i64 = 60;
 
 #[derive(clap::Args)]
@@ -49,11 +49,15 @@ fn seconds_until(time: Timestamp) -> i64 {
 fn witness(witness: &Witness) -> Check {
     let (what, ago) = (format!("Witness {}", witness.name), witness.cosigned_time.map(|time| -seconds_until(time)));
     let behind = format!("{} behind", count(witness.lag, "head"));
+    let pace = witness.pace.map_or(0, |pace| pace.seconds);
+    let paced = if pace > 1 { format!("; asked at most every {pace} s") } else { String::new() };
     match ago {
         _ if !witness.alarm.is_empty() => check(what, false, format!("ALARM: {}", witness.alarm)),
         Some(ago) if witness.problem.is_empty() => {
-            check(what, witness.lag == 0 || ago < STUCK, format!("{behind}; last cosigned {} s ago", ago.max(0)))
+            let is_well = witness.lag == 0 || ago < STUCK.saturating_add(pace);
+            check(what, is_well, format!("{behind}; last cosigned {} s ago{paced}", ago.max(0)))
         }
+        None if witness.problem.is_empty() => check(what, true, format!("waits for its turn since the start{paced}")),
         _ => check(what, false, format!("{behind}; {}", witness.problem)),
     }
 }

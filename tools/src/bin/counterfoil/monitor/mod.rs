@@ -33,6 +33,9 @@ pub struct Args {
     /// How long a witness may be unreachable, or fail to reach a checkpoint that exists
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = counterfoil_proto::time::parse_duration)]
     stale_after: Duration,
+    /// The pace at which the ledger asks the policy's witness NAME, such as community=5m. It may take twice that longer
+    #[arg(long = "witness-pace", value_name = "NAME=DURATION", value_parser = parse_pace)]
+    paces: Vec<(String, Duration)>,
     #[command(flatten)]
     known: Known,
     /// Print each look as a line of JSON
@@ -40,13 +43,29 @@ pub struct Args {
     json: bool,
 }
 
+fn parse_pace(text: &str) -> Result<(String, Duration), &'static str> {
+    let (name, pace) = text.rsplit_once('=').ok_or("write NAME=DURATION, such as community=5m")?;
+    Ok((name.into(), counterfoil_proto::time::parse_duration(pace)?))
+}
+
 pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
     let (policy, origin) = (options.policy()?, options.origin()?);
     let parties = Party::all(&policy, &origin, options)?;
+    for (name, _) in &args.paces {
+        ensure!(
+            parties.iter().any(|party| party.is_witness(name)),
+            "--witness-pace names {name:?}, which is no witness of the policy"
+        );
+    }
+    // A witness may have to cosign the quorum target before it gets to a later checkpoint.
+    let stale_after = |party: &Party<'_>| {
+        let pace = args.paces.iter().find(|(name, _)| party.is_witness(name));
+        args.stale_after + pace.map_or(Duration::ZERO, |(_, pace)| 2 * *pace)
+    };
     let memory = Memory::open(&args.state, &origin)?;
     let mut last_said = String::new();
     loop {
-        let round = Round::look(&parties, &policy, &memory, args.stale_after, &args.known.ids).await?;
+        let round = Round::look(&parties, &policy, &memory, stale_after, &args.known.ids).await?;
         let mut out = output::stdout();
         if args.json {
             json_line(

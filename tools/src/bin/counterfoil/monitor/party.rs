@@ -50,6 +50,11 @@ impl<'a> Party<'a> {
         Ok(parties)
     }
 
+    /// Whether it is the witness that the policy calls `name`.
+    pub fn is_witness(&self, name: &str) -> bool {
+        self.name.strip_prefix("witness ") == Some(name)
+    }
+
     pub fn is_ledger(&self) -> bool {
         matches!(self.source, Source::Ledger(_))
     }

@@ -56,7 +56,7 @@ impl Round {
         parties: &[Party<'_>],
         policy: &Policy,
         memory: &Memory,
-        stale_after: Duration,
+        stale_after: impl Fn(&Party<'_>) -> Duration,
         known_alarms: &[String],
     ) -> Result<Self> {
         let (mut round, mut views) = (Self::default(), Vec::new());
@@ -88,7 +88,12 @@ impl Round {
             round.check_rollback(view, largest, memory)?;
             round.check_date(view, policy, memory)?;
             if !view.party.is_ledger() {
-                round.check_pace(view, largest.map_or(0, |signed| signed.claim().size), memory, stale_after)?;
+                round.check_pace(
+                    view,
+                    largest.map_or(0, |signed| signed.claim().size),
+                    memory,
+                    stale_after(view.party),
+                )?;
             }
             if !round.disputed.contains(&view.party.name) && !round.unchecked.contains_key(&view.party.name) {
                 view.now.iter().try_for_each(|now| memory.set_checkpoint(&view.party.stem, now))?;
