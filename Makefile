@@ -1,4 +1,4 @@
-.PHONY: verifier demo test test-python test-console test-bucket screenshots frameworks simulate crash full-goal fuzz lint lint-python lint-proto pin bench bench-verifier bench-bucket dist install prepare prepare-python
+.PHONY: verifier demo test test-python test-console test-bucket test-hsm screenshots frameworks simulate crash full-goal fuzz lint lint-python lint-proto pin bench bench-verifier bench-bucket dist install prepare prepare-python
 
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
@@ -14,6 +14,7 @@ WITH_AZURITE = azurite=$$(bash tools/setup/azurite.sh) && AZURITE=$$azurite
 # The end-to-end tests mostly wait, so more of them run at a time than a small machine has cores.
 THREADS = $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) + 2)))
 BUCKET_TESTS = $(CARGO) test --locked --workspace --test e2e -- --ignored --test-threads 4 bucket
+SOFTHSM ?= /usr/lib/softhsm/libsofthsm2.so
 BUF = buf=$$(bash tools/setup/tool.sh buf buf) && "$$buf"
 
 demo: prepare
@@ -26,12 +27,12 @@ test: prepare prepare-python
 	rm -rf $(CORPUS)
 	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-$(THREADS)} $(CARGO) test --locked --workspace
 	bash tests/guide.sh $(TARGET)/debug
-	$(PYTEST) tools/python/tests tests/proxies
+	$(PYTEST) tools/python/tests tests/proxies tests/interop
 
 # COUNTERFOIL_BIN names a folder with programs that are built already.
 test-python: prepare-python $(if $(COUNTERFOIL_BIN),,prepare)
 	$(if $(COUNTERFOIL_BIN),,$(CARGO) build --locked --workspace --bins)
-	$(PYTEST) tools/python/tests tests/proxies
+	$(PYTEST) tools/python/tests tests/proxies tests/interop
 
 # Each test starts a MinIO or an Azurite of its own on 127.0.0.1.
 test-bucket: prepare prepare-python
@@ -39,6 +40,11 @@ test-bucket: prepare prepare-python
 	$(WITH_MINIO) $(BUCKET_TESTS)
 	$(WITH_MINIO) $(PYTEST) tests/takeover
 	$(WITH_AZURITE) $(BUCKET_TESTS)
+
+# It needs SoftHSM, and OpenSC's pkcs11-tool. Each test makes tokens of its own.
+test-hsm: prepare
+	$(CARGO) build --locked --workspace --bins
+	$(WITH_MINIO) SOFTHSM=$(SOFTHSM) $(CARGO) test --locked --workspace --test e2e -- --ignored --test-threads 6 hsm::
 
 # Saves what this version stores, and its API, as tests/pinned/VERSION.
 pin: prepare
