@@ -61,7 +61,7 @@ groups:
           description: The one that leads is not being scraped, or --takeover-after is long.
 
       # A busy ledger is always a little ahead of its witnesses, so a backlog alone means nothing.
-      # This one has never emptied, and never shrunk.
+      # This one has never emptied, and never shrunk. If the quorum needs a slowly paced witness, make both windows twice its pace.
       - alert: CounterfoilNoQuorum
         expr: >
           min_over_time(counterfoil_ledger_unwitnessed_heads[5m]) > 0
@@ -80,8 +80,9 @@ groups:
           summary: "{{ $labels.witness }} is not cosigning for {{ $labels.instance }}"
           description: Run `counterfoil status` to see why.
 
+      # A witness that is asked seldom is behind on purpose.
       - alert: CounterfoilWitnessLagging
-        expr: counterfoil_ledger_witness_lag_heads > 10000
+        expr: counterfoil_ledger_witness_lag_heads > 10000 and counterfoil_ledger_witness_pace_seconds < 60
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -127,4 +128,4 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} cosigns nothing"
-          description: Its disk is failing, or it was restored. /readyz says which.
+          description: Its disk or its HSM is failing, or it was restored. /readyz says which.
