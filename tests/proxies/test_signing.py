@@ -41,7 +41,7 @@ def test_the_mcp_proxy_signs_for_each_call(goal, mcp_proxy, tmp_path, options):
     proxy.complete(1, "search", arguments={"password": "made-up"})
     proxy.complete(2, "search")
     assert (proxy.leave(), proxy.errors()) == (0, "")
-    assert signed_by_proxy(goal, tmp_path) == 4
+    assert signed_by_proxy(goal, tmp_path) == (6 if options else 4)
 
 
 def test_the_a2a_proxy_signs_for_each_task(goal, agent, a2a_proxy, tmp_path):

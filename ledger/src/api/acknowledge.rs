@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use counterfoil_forest::{Error, Forest};
 use counterfoil_proto::ledger::{Ack, AppendResponse, AuthorizeResponse, RecordCopy, Stored, ack};
-use counterfoil_tlog::{Acknowledgement, GoalKey, Hash, Promise};
+use counterfoil_tlog::{Acknowledgement, GoalKey, Hash, Promise, SignedCheckpoint};
 
 use crate::{Arrivals, RequestError, core::Replica};
 
@@ -70,13 +70,13 @@ pub(super) async fn sign_decision(
     sign(replica, copies.into_iter().filter_map(promise).collect()).await
 }
 
+/// An HSM may take seconds, so this leaves the network's threads.
 async fn sign(replica: &Arc<Replica>, promises: Arc<[Promise]>) -> Result<String, RequestError> {
     let signing = replica.clone();
     let sign = move || {
         let checkpoints = &signing.checkpoints;
         let text = Acknowledgement::new(&checkpoints.origin, signing.clock.seconds(), &promises).to_string();
-        let signatures = checkpoints.keys.iter().map(|key| key.sign(&text)).collect();
-        Ok(counterfoil_tlog::Note { text, signatures }.to_string())
+        Ok(checkpoints.signer.sign(text)?.to_string())
     };
     replica.scheduler.blocking(sign).await
 }
@@ -89,7 +89,7 @@ fn prove(replica: &Replica, forest: &Forest, promises: &[Promise]) -> Result<Vec
         let covered = forest.covered_from(&goal, u64::from(*index))?;
         let size = forest.tree_head_at_or_after(covered)?.map_or(covered, |tree_head| tree_head.size);
         let checkpoint = match checkpoints.get(&size) {
-            Some(known) => counterfoil_tlog::SignedCheckpoint::clone(known),
+            Some(known) => SignedCheckpoint::clone(known),
             None => replica.checkpoints.first_witnessed(forest, covered, witnessed)?,
         };
         checkpoints.insert(size, checkpoint.clone());

@@ -72,7 +72,7 @@ def test_an_approved_request_is_signed_once(desk, caplog):
             approver.join()
     assert desk.problems(top.goal) == []
     signed = [index for each in signatures_in(desk.ledger, top.goal) for index in each.get("events", [])]
-    assert len(signed) == len(set(signed)) == 5
+    assert len(signed) == len(set(signed)) == 7
     assert not caplog.text
 
 
