@@ -194,8 +194,9 @@ def test_an_ecdsa_signature_with_the_length_of_a_cosignature_is_kept(tmp_path):
         assert witness.ask(f"{sha256(ORIGIN.encode()).hex()}/checkpoint")[1].startswith(f"{text}\n{first}")
 
 
-def test_a_ct_signature_does_not_pass_for_an_extension_line(tmp_path):
-    log = LOGS["CT with ECDSA"]()
+@pytest.mark.parametrize("kind", ["CT with ECDSA", "ML-DSA-44"])
+def test_a_signature_does_not_pass_for_an_extension_line_that_it_does_not_cover(tmp_path, kind):
+    log = LOGS[kind]()
     with following(tmp_path, log.vkey) as witness:
         assert witness.add(checkpoint() + "added\n", log.line(checkpoint()))[0] == 403
 

@@ -7,7 +7,7 @@ use std::{
 
 use counterfoil_forest::{Error, Store, Table};
 use counterfoil_service::{Key, store_status};
-use counterfoil_tlog::{AddCheckpoint, Hash, Signature, SignedCheckpoint, VerifierKey, origin_hash};
+use counterfoil_tlog::{AddCheckpoint, Hash, KeyKind, Signature, SignedCheckpoint, VerifierKey, origin_hash};
 use tonic::Status;
 
 use crate::{
@@ -61,7 +61,10 @@ impl PlainLogs {
                 "this witness does not follow that origin as a plain log; its operator must give it the key with --log",
             ));
         }
-        let mut cosigned = request.checkpoint.with_only(authenticate(note, keys)?);
+        // An ML-DSA-44 signature does not cover extension lines, so anyone could have added those.
+        let has_extensions = claim.to_string() != note.text;
+        let covering = keys.into_iter().filter(|key| !has_extensions || key.kind() != KeyKind::MlDsa44);
+        let mut cosigned = request.checkpoint.with_only(authenticate(note, covering)?);
         if request.old_size > claim.size {
             return Err(Status::invalid_argument("the old size is above the checkpoint's"));
         }

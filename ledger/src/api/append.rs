@@ -143,6 +143,9 @@ impl Call {
         let Some(request) = request.ok_or_else(stopping)?? else { return Ok(None) };
         let wait = check(&request).map_err(Status::invalid_argument)?;
         let RawAppendRequest { events, signed_ack, with_records, with_proofs, .. } = request;
+        if signed_ack {
+            self.reader.check_may_promise()?;
+        }
         self.access.recheck(&self.caller).await?;
         let bytes: usize = events.iter().map(|event| event.len()).sum();
         let held = self.share.hold(bytes)?;

@@ -105,6 +105,9 @@ impl Call {
 
     pub async fn authorize(&self, request: AuthorizeRequest) -> Result<AuthorizeResponse, Status> {
         let (event, signed_ack) = (request.event.unwrap_or_default(), request.signed_ack);
+        if signed_ack {
+            self.reader.check_may_promise()?;
+        }
         let (_held, goal) = (self.share.hold(event.encoded_len())?, GoalKey::of(&event.goal));
         let mut response = self.intake.authorize(event, request.with_records || signed_ack).await?;
         if signed_ack {

@@ -17,7 +17,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use counterfoil_tlog::{Policy, PolicyWitness};
+use counterfoil_tlog::{Acknowledgement, Policy, PolicyWitness};
 use futures_util::{FutureExt, future::join_all};
 pub(crate) use http::connect;
 pub use pace::Pace;
@@ -25,7 +25,10 @@ use remote::Remote;
 use standing::Standing;
 use tokio::sync::watch;
 
-use crate::{Intake, core::Replica};
+use crate::{Cause, Intake, RequestError, core::Replica};
+
+/// An event is witnessed within twice the pace, which leaves half of an acknowledgement's time to spare.
+const SLOWEST_PROMISED_PACE: Duration = Duration::from_secs(Acknowledgement::DELAY / 4);
 
 /// The witnesses of the ledger's policy.
 pub(crate) struct Witnesses {
@@ -62,6 +65,19 @@ impl Witnesses {
         let paces = pace::intervals(policy, paces)?;
         let standings = watch::Sender::new(Standing::all(policy, &paces));
         Ok(Self { replica, remotes, paces, standings, quorum_target: AtomicU64::new(0) })
+    }
+
+    /// Refuses to sign an acknowledgement if the quorum needs a witness that checks goals, and whose pace would break the promise.
+    pub fn check_may_promise(&self) -> Result<(), RequestError> {
+        let is_prompt =
+            |at: usize| !self.policy().witnesses()[at].checks_goals() || self.paces[at] <= SLOWEST_PROMISED_PACE;
+        if self.policy().is_met(is_prompt) {
+            return Ok(());
+        }
+        Err(Cause::NotAllowedNow.with(format!(
+            "signed_ack: the ledger cannot promise events to its witnesses in time, since its quorum needs one that checks goals and \
+             has a --witness-pace of more than {SLOWEST_PROMISED_PACE:?}"
+        )))
     }
 
     fn policy(&self) -> &Policy {

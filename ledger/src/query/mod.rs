@@ -153,6 +153,11 @@ impl Reader {
         Ok(())
     }
 
+    /// Fails if the ledger could not keep to a signed acknowledgement.
+    pub(crate) fn check_may_promise(&self) -> Result<(), RequestError> {
+        self.witnesses.check_may_promise()
+    }
+
     /// Waits until a quorum has cosigned a root log of at least `size`.
     async fn witnessed(&self, size: u64) -> Result<Point, RequestError> {
         if !self.replica.within(WITNESS_PATIENCE, |progress| progress.witnessed.size >= size).await {

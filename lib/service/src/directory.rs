@@ -91,7 +91,10 @@ impl Directory {
         let file = path.join("keys");
         let read = || {
             let text = String::from_utf8(disk.read(&file)?.context("there is no such file")?)?;
-            anyhow::Ok(text.lines().map(StoredKey::parse).collect::<Result<_, _>>()?)
+            let lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty());
+            lines
+                .map(|(line, number)| StoredKey::parse(line).with_context(|| format!("line {number}")))
+                .collect::<Result<_>>()
         };
         read().with_context(|| format!("cannot read the keys in {}", file.display()))
     }

@@ -112,6 +112,13 @@ impl FromStr for Policy {
             parser.line(number, &words).map_err(|why| Error::malformed("policy", format!("line {number}: {why}")))?;
         }
         let Parser { logs, witnesses, rules, unknown_keys, quorum, .. } = parser;
+        if let Some(both) = witnesses.iter().find(|witness| logs.iter().any(|log| log.key == witness.key)) {
+            let why = format!(
+                "the witness {} has a log's own key, so that log could meet the quorum alone",
+                excerpt(&both.name)
+            );
+            return Err(Error::malformed("policy", why));
+        }
         let missing = || Error::malformed("policy", "it has no quorum line; write `quorum NAME` or `quorum none`");
         Ok(Self { logs, witnesses, rules, unknown_keys, quorum: quorum.ok_or_else(missing)?, now: None })
     }

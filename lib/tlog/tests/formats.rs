@@ -200,6 +200,13 @@ fn an_ml_dsa_cosignature_binds_its_name_time_and_tree_and_counts_only_with_a_tim
 }
 
 #[test]
+fn a_log_cannot_be_its_own_witness() {
+    let key = SignerKey::from_seed("both", KeyKind::MlDsa44, &[7; 32]).unwrap();
+    let policy = format!("log {0}\nwitness w {0}\nquorum w", key.verifier());
+    assert!(refusal(policy.parse::<Policy>()).contains("has a log's own key"));
+}
+
+#[test]
 fn a_key_of_an_unknown_type_is_left_out_unless_the_quorum_counts_it() {
     let unknown = "u.example+01020304+/wABAgM=";
     assert_eq!(unknown.parse::<VerifierKey>(), Err(Error::UnknownKeyType(255)));

@@ -6,7 +6,12 @@ use counterfoil_proto::ledger::{AppendRequest, Wait};
 use futures_util::stream;
 use serde_json::{Value, json};
 
-use crate::{goal::*, signing::*, world::*};
+use crate::{
+    goal::*,
+    peers::{Peer, mock},
+    signing::*,
+    world::*,
+};
 
 #[test]
 fn acknowledgements_are_kept_and_found_at_the_witness() {
@@ -79,6 +84,23 @@ fn a_ledger_that_is_restored_to_before_an_acknowledgement_has_broken_its_promise
     let proof = serde_json::from_str::<Value>(&found).unwrap()["online"]["proofs"][0].as_str().unwrap().to_owned();
     world.ledger.stop().and(world.witness.stop()).unwrap();
     world.cli(&format!("verify {proof}")).says(0, "event 2, which it acknowledged, has another event in its place");
+}
+
+#[test]
+fn a_witness_that_hangs_holds_nothing_up_if_the_quorum_can_do_without_it() {
+    let mut world = World::new();
+    let (second, silent) = (Peer::goals(&world, "second"), mock("silent", "silent.example/goals", None));
+    world.adopt(&[&silent, &world.local_line(), &second.line, "group two 2 silent local second", "quorum two"], &[]);
+    world.send(&calls("g", 0..3), "--acks acks").says(0, "3 events appended");
+}
+
+#[test]
+fn a_ledger_makes_no_promise_that_its_pace_would_break() {
+    let mut world = World::new();
+    world.restart_ledger(&["--witness-pace", "local=1h"]);
+    world.send(&calls("g", 0..1), "--acks acks").says(2, "cannot promise events to its witnesses in time");
+    world.authorize(&[payment("g")], "--acks acks").says(2, "cannot promise events to its witnesses in time");
+    assert_eq!((world.ask_ledger("/v1/goals/g").0, &*world.read("acks")), (404, ""));
 }
 
 #[test]

@@ -8,20 +8,16 @@ use counterfoil_proto::{
 use counterfoil_record::{Salt, commitment, first_difference, read_record};
 use counterfoil_redact::{Redactor, is_redacted_record};
 use counterfoil_tlog::Hash;
-use prost::{
-    Message,
-    encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field},
-};
+use prost::Message;
 
-/// The numbers of fields in `Event`, in `Record` and in `Commitment`.
+use super::wire::{Field, fields, next_field, values_of};
+
+/// The numbers of fields in `Event` and in `Record`.
 const TEXT_CONTENT: u32 = 9;
 const BINARY_CONTENT: u32 = 10;
 const EVENT: u32 = 1;
 const COMMITMENT: u32 = 5;
 const ASKED: u32 = 6;
-const NAME: u32 = 1;
-const HASH: u32 = 2;
-const IS_BINARY: u32 = 3;
 
 const UNREADABLE: &str = "its record cannot be read";
 
@@ -51,74 +47,20 @@ impl From<&str> for Mismatch {
     }
 }
 
-/// One field of a message.
-#[derive(Clone, Copy)]
-struct Field<'a> {
-    number: u32,
-    /// With its key and its length.
-    whole: &'a [u8],
-    /// Without them.
-    value: &'a [u8],
-}
-
-fn next_field<'a>(rest: &mut &'a [u8]) -> Option<Field<'a>> {
-    let start = *rest;
-    let (number, wire_type) = decode_key(rest).ok()?;
-    let mut value = *rest;
-    if wire_type == WireType::LengthDelimited {
-        let length = decode_varint(rest).ok()?;
-        (value, *rest) = rest.split_at_checked(length.try_into().ok()?)?;
-    } else {
-        skip_field(wire_type, number, rest, DecodeContext::default()).ok()?;
-        value = &value[..value.len() - rest.len()];
-    }
-    Some(Field { number, whole: &start[..start.len() - rest.len()], value })
-}
-
-/// The fields of `message`, up to the first that is malformed.
-fn fields(mut message: &[u8]) -> impl Iterator<Item = Field<'_>> {
-    std::iter::from_fn(move || if message.is_empty() { None } else { next_field(&mut message) })
-}
-
-/// The values of the fields 1 to `N` in `message`, each empty if it is left out. `None` if the message is malformed, or has one of
-/// them twice: a decoder would merge the two, and so read what was not checked.
-fn once_each<const N: usize>(mut message: &[u8], may_repeat: u32) -> Option<[&[u8]; N]> {
-    let (mut values, mut seen) = ([&[][..]; N], [false; N]);
-    while !message.is_empty() {
-        let Field { number, value, .. } = next_field(&mut message)?;
-        let at = number as usize - 1;
-        if at < N && number != may_repeat {
-            values[at] = (!std::mem::replace(&mut seen[at], true)).then_some(value)?;
-        }
-    }
-    Some(values)
-}
-
-fn value<'a, const N: usize>(values: &[&'a [u8]; N], number: u32) -> &'a [u8] {
-    values[number as usize - 1]
-}
-
-fn is_content(field: &Field<'_>) -> bool {
-    matches!(field.number, TEXT_CONTENT | BINARY_CONTENT)
-}
-
 /// Checks `copy` against the encoded event that was `sent`, to `Authorize` if it was `asked`, and gives the record's leaf hash.
 pub fn check_copy(sent: &[u8], copy: &RecordCopy, asked: bool) -> Result<Hash, Mismatch> {
-    let record = copy.record.strip_prefix(&[1]).ok_or(UNREADABLE)?;
-    let values = once_each::<{ ASKED as usize }>(record, COMMITMENT).ok_or(UNREADABLE)?;
-    if value(&values, ASKED) != if asked { &[1][..] } else { &[] } {
+    let record = copy.record.strip_prefix(&[1]).and_then(Parts::of_record).ok_or(UNREADABLE)?;
+    if record.asked != if asked { &[1][..] } else { &[] } {
         return Err(format!("its record says that it came {} a request", if asked { "without" } else { "as" }).into());
     }
-    let mut bare = fields(sent).filter(|field| !is_content(field));
-    if bare.try_fold(value(&values, EVENT), |rest, field| rest.strip_prefix(field.whole)) != Some(&[]) {
-        check_decoded(sent, &copy.record)?;
+    let [before, content, after] = split_at_content(sent);
+    if record.event.strip_prefix(before) != Some(after) {
+        check_decoded(sent, &copy.record, record.event.len())?;
     }
-
-    let (mut commitments, (salts, _)) =
-        (fields(record).filter(|field| field.number == COMMITMENT), copy.salts.as_chunks::<16>());
-    for (at, field) in fields(sent).filter(is_content).enumerate() {
-        let (stored, salt) = commitments.next().zip(salts.get(at)).ok_or("its record lacks a content field")?;
-        check_field(field, once_each(stored.value, 0).ok_or(UNREADABLE)?, salt, copy)?;
+    let (mut commitments, mut salts) = (fields(record.commitments), copy.salts.as_chunks::<16>().0.iter());
+    for field in fields(content) {
+        let (stored, salt) = commitments.next().zip(salts.next()).ok_or("its record lacks a content field")?;
+        check_field(field, values_of(stored.value).ok_or(UNREADABLE)?, salt, copy)?;
     }
     if commitments.next().is_some() {
         return Err("its record has a content field that was not sent".into());
@@ -126,13 +68,55 @@ pub fn check_copy(sent: &[u8], copy: &RecordCopy, asked: bool) -> Result<Hash, M
     Ok(Hash::leaf(&copy.record))
 }
 
-fn check_decoded(sent: &[u8], leaf: &[u8]) -> Result<(), String> {
+/// The parts of a record that its sender can check.
+#[derive(Default)]
+struct Parts<'a> {
+    event: &'a [u8],
+    /// These fields, one after another.
+    commitments: &'a [u8],
+    asked: &'a [u8],
+}
+
+impl<'a> Parts<'a> {
+    /// `None` unless the fields come in order and the event comes once. A decoder would merge two, and so read what was not checked.
+    fn of_record(record: &'a [u8]) -> Option<Self> {
+        let (mut parts, mut rest, mut last, mut start) = (Self::default(), record, 0, 0);
+        while !rest.is_empty() {
+            let at = record.len() - rest.len();
+            let Field { number, value } = next_field(&mut rest)?;
+            match number {
+                _ if number < last || number == last && matches!(number, EVENT | ASKED) => return None,
+                EVENT => parts.event = value,
+                COMMITMENT => {
+                    start = if last == COMMITMENT { start } else { at };
+                    parts.commitments = &record[start..record.len() - rest.len()];
+                }
+                ASKED => parts.asked = value,
+                _ => (),
+            }
+            last = number;
+        }
+        Some(parts)
+    }
+}
+
+/// An event as this client encodes it: the fields before its content, its content, and the fields after that.
+fn split_at_content(event: &[u8]) -> [&[u8]; 3] {
+    let (mut rest, mut start, mut end) = (event, 0, 0);
+    while let Some(Field { number: number @ ..=BINARY_CONTENT, .. }) = next_field(&mut rest) {
+        end = event.len() - rest.len();
+        start = if number < TEXT_CONTENT { end } else { start };
+    }
+    [&event[..start], &event[start..end], &event[end..]]
+}
+
+/// `stored_bytes` is the size of the event in `leaf`.
+fn check_decoded(sent: &[u8], leaf: &[u8], stored_bytes: usize) -> Result<(), String> {
     let mut sent = Event::decode(sent).map_err(|why| why.to_string())?;
     (sent.content, sent.binary_content) = Default::default();
     let record = read_record(leaf).map_err(|why| why.to_string())?;
     // Decoding drops a field that this version does not know, and a later verifier would read.
-    let is_all_known = fields(&leaf[1..]).find(|field| field.number == EVENT).map(|field| field.value.len())
-        == record.event.as_ref().map(Message::encoded_len);
+    let is_all_known = record.event.as_ref().map(Message::encoded_len) == Some(stored_bytes);
     match record.event.unwrap_or_default() {
         _ if !is_all_known => Err("its record has a field that was not sent".into()),
         stored if is_redacted_record(&stored, &sent) => Ok(()),
@@ -140,11 +124,16 @@ fn check_decoded(sent: &[u8], leaf: &[u8]) -> Result<(), String> {
     }
 }
 
-/// Checks one entry of the event's content against the commitment that is `stored` for it.
-fn check_field(sent: Field<'_>, stored: [&[u8]; 3], salt: &Salt, copy: &RecordCopy) -> Result<(), Mismatch> {
-    let [name, sent_value] = once_each(sent.value, 0).ok_or(UNREADABLE)?;
+/// Checks one entry of the event's content against the fields of its commitment.
+fn check_field(
+    sent: Field<'_>,
+    [stored_name, hash, stored_is_binary]: [&[u8]; 3],
+    salt: &Salt,
+    copy: &RecordCopy,
+) -> Result<(), Mismatch> {
+    let [name, sent_value] = values_of(sent.value).ok_or(UNREADABLE)?;
     let is_binary = if sent.number == BINARY_CONTENT { &[1][..] } else { &[] };
-    if (value(&stored, NAME), value(&stored, IS_BINARY)) != (name, is_binary) {
+    if (stored_name, stored_is_binary) != (name, is_binary) {
         return Err("its record has other content fields than were sent".into());
     }
     let name = str::from_utf8(name).map_err(|_| UNREADABLE)?;
@@ -157,7 +146,7 @@ fn check_field(sent: Field<'_>, stored: [&[u8]; 3], salt: &Salt, copy: &RecordCo
         }
         None => sent_value,
     };
-    match commitment(salt, name, stored_value).0 == value(&stored, HASH) {
+    match commitment(salt, name, stored_value).0 == hash {
         true => Ok(()),
         false if *salt == Salt::default() => Err(Mismatch::Withheld(name.into())),
         false => Err(format!("its record differs in content.{name}").into()),

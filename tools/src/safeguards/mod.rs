@@ -7,6 +7,7 @@ mod guard;
 pub mod promises;
 pub mod signer;
 mod signing;
+mod wire;
 
 pub use acks::Acks;
 use counterfoil_tlog::SignerKey;

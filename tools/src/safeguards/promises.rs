@@ -7,17 +7,22 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
+    time::Duration,
 };
 
 use counterfoil_proto::time;
 use counterfoil_tlog::{GoalKey, GoalSeen, Policy, Promise, SignedCheckpoint, merkle};
 use counterfoil_verify::promise::{BrokenPromise, Rebuttal, SignedAck};
-use futures_util::future::join_all;
+use futures_util::{FutureExt, StreamExt, future::join_all, stream::FuturesUnordered};
+use tokio::time::timeout;
 
 use crate::{Error, Witness};
 
 /// So many goals are asked about at once.
 const GOALS_AT_ONCE: usize = 16;
+
+/// How long the other witnesses get once enough have answered.
+const GRACE: Duration = Duration::from_millis(500);
 
 /// One promise of an acknowledgement that has been verified.
 struct Held {
@@ -137,7 +142,7 @@ impl Promises {
     }
 }
 
-/// Each of `witnesses` comes with whether it has been unreachable in this round. Then no other goal waits for it.
+/// Each of `witnesses` comes with whether it has failed to answer in this round. Then no other goal waits for it.
 async fn find(
     origin: &str,
     goal: GoalKey,
@@ -148,10 +153,15 @@ async fn find(
     let (mut agreeing, mut failure) = (Vec::new(), None);
     let proven =
         |claim: Box<BrokenPromise>| claim.report(policy).map(|report| Standing::Broken(claim, report.headline));
-    let reachable = Vec::from_iter(witnesses.iter().filter(|(_, is_away)| !is_away.load(Ordering::Relaxed)));
-    let testimonies = join_all(reachable.iter().map(|(witness, _)| ask(witness, origin, goal, held, policy))).await;
-    for (testimony, (_, is_away)) in testimonies.into_iter().zip(reachable) {
-        is_away.fetch_or(matches!(testimony, Err(Error::Unreachable { .. })), Ordering::Relaxed);
+    let reachable = witnesses.iter().filter(|(_, is_away)| !is_away.load(Ordering::Relaxed));
+    let mut asking = FuturesUnordered::from_iter(
+        reachable.map(|(witness, is_away)| ask(witness, origin, goal, held, policy).map(move |it| (it, is_away))),
+    );
+    let mut silent = Vec::from_iter(witnesses.iter().map(|(_, is_away)| is_away));
+    loop {
+        let patience = if !agreeing.is_empty() && suffice(&agreeing, 0, policy) { GRACE } else { Duration::MAX };
+        let Ok(Some((testimony, is_away))) = timeout(patience, asking.next()).await else { break };
+        silent.retain(|other| !std::ptr::eq(*other, is_away) || matches!(testimony, Err(Error::Unreachable { .. })));
         match testimony {
             Ok(Testimony::Agrees(seen)) => agreeing.push(*seen),
             Ok(Testimony::Differs(claim)) => match proven(claim) {
@@ -163,6 +173,7 @@ async fn find(
             Err(error) => failure = Some(error),
         }
     }
+    silent.into_iter().for_each(|is_away| is_away.store(true, Ordering::Relaxed));
     let sizes = agreeing.iter().map(|(_, seen)| seen.head().size);
     let kept = sizes.filter(|size| suffice(&agreeing, *size, policy)).max().unwrap_or(0);
     let first_open = held.iter().filter(|it| it.index() >= kept).min_by_key(|it| it.due);

@@ -76,10 +76,14 @@ impl Signer {
     pub fn add(&mut self, goal: &str, index: u32, leaf: Hash, closes: bool, now: Instant) {
         let new =
             || Goal { chain: Chain::new(rand::random()), unsigned: Vec::new(), is_closed: false, is_finished: false };
-        let state = self.goals.get_or_insert_mut_ref(goal, new);
-        if state.unsigned.is_empty() {
-            self.waiting.push_back((now + DELAY, goal.to_owned()));
-        }
+        // A goal counts as used once for each signature. Doing so for each record would cost more than finding it.
+        let state = match self.goals.peek_mut(goal) {
+            Some(state) if !state.unsigned.is_empty() => state,
+            _ => {
+                self.waiting.push_back((now + DELAY, goal.to_owned()));
+                self.goals.get_or_insert_mut_ref(goal, new)
+            }
+        };
         state.unsigned.push((index, leaf));
         state.is_closed |= closes;
         if state.unsigned.len() == SIGNED_EVENTS {

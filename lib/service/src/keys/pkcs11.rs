@@ -1,6 +1,6 @@
 //! The calls to a PKCS#11 module: find a token, log in, make an Ed25519 key, and sign with one.
 
-use std::path::Path;
+use std::{path::Path, time::SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use counterfoil_tlog::{Hash, KeyKind, Note, Signature, VerifierKey};
@@ -36,8 +36,9 @@ pub(super) struct Module {
     library: Pkcs11,
     is_initialized: bool,
     sessions: Vec<(VerifierKey, Session, ObjectHandle)>,
-    /// The hash of each token's label with a PIN that it refused. A token locks itself after a few, so none is tried twice.
-    refused_pins: Vec<Hash>,
+    /// The hash of each token's label with a PIN that it refused, and when that PIN's file was written. A token locks itself after
+    /// a few, so none is tried again until its file is.
+    refused_pins: Vec<(Hash, Option<SystemTime>)>,
 }
 
 /// The crate's own messages quote whole paragraphs of the specification.
@@ -57,9 +58,9 @@ impl Module {
 
     /// A failure is followed by one try from the start, since an HSM may have ended an idle session or been restarted.
     pub fn sign(&mut self, key: &TokenKey, text: &str, time: u64) -> Result<Signature> {
-        let tries = if self.is_initialized { 2 } else { 1 };
+        let was_connected = self.is_initialized;
         let mut attempt = || self.sign_once(key, text, time).inspect_err(|_| self.reset());
-        let signed = attempt().or_else(|error| if tries > 1 { attempt() } else { Err(error) });
+        let signed = attempt().or_else(|error| if was_connected { attempt() } else { Err(error) });
         signed.with_context(|| format!("cannot sign as {} with the token {:?}", key.verifier.name(), key.uri.token))
     }
 
@@ -108,8 +109,9 @@ impl Module {
             counterfoil_text::read_settings(&uri.pin_file).with_context(|| format!("cannot read the PIN in {file}"))?;
         let pin = pin.trim_end_matches(['\r', '\n']);
         ensure!(!pin.is_empty(), "the PIN's file {file} is empty");
-        let (session, attempt) =
-            (open(&self.library, slot).map_err(brief)?, Hash::of(&[uri.token.as_bytes(), b"\n", pin.as_bytes()]));
+        let written = uri.pin_file.metadata().and_then(|file| file.modified()).ok();
+        let attempt = (Hash::of(&[uri.token.as_bytes(), b"\n", pin.as_bytes()]), written);
+        let session = open(&self.library, slot).map_err(brief)?;
         if !self.refused_pins.contains(&attempt) {
             match session.login(UserType::User, Some(&AuthPin::from(pin))) {
                 Ok(()) | Err(Error::Pkcs11(RvError::UserAlreadyLoggedIn, _)) => return Ok(session),
@@ -117,7 +119,7 @@ impl Module {
                 Err(error) => return Err(brief(error)),
             }
         }
-        bail!("it refuses the PIN in {file}")
+        bail!("it refuses the PIN in {file}; that is tried again once the file is written or touched")
     }
 
     /// Many modules notice a token that has come back only when they are initialized again.

@@ -91,7 +91,10 @@ impl KeyPlace {
             (None, Some(former)) if !self.no_pkcs11 => former.uri.clone(),
             (None, _) => return Ok(StoredKey(Place::File(SignerKey::from_seed(name, kind, &machine.random())?))),
         };
-        ensure!(kind != KeyKind::MlDsa44, "only Ed25519 keys can be made through PKCS#11");
+        ensure!(
+            kind != KeyKind::MlDsa44,
+            "only Ed25519 keys can be made through PKCS#11; give --no-pkcs11 to keep this one in the directory"
+        );
         token.check_pin_is_outside(directory)?;
         let uri = Uri { id: machine.random::<16>().into(), ..token };
         Ok(StoredKey(Place::Token(pkcs11::generate(uri, name, kind)?)))

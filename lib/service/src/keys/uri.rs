@@ -49,6 +49,11 @@ impl FromStr for Uri {
 
     fn from_str(text: &str) -> Result<Self> {
         let expected = || format!("a PKCS#11 URI has the form {FORM}");
+        // Before it is taken apart, since a wrong separator would make the PIN part of a value that a message quotes.
+        ensure!(
+            !text.contains("pin-value"),
+            "others could read a PIN in the PKCS#11 URI; put it in a file, and name that with pin-source"
+        );
         let rest = text.strip_prefix("pkcs11:").with_context(expected)?;
         let ((path, query), mut uri) = (rest.split_once('?').unwrap_or((rest, "")), Self::default());
         for attribute in path.split(';').chain(query.split('&')).filter(|it| !it.is_empty()) {
@@ -61,9 +66,8 @@ impl FromStr for Uri {
                 "id" => uri.id = value,
                 "module-path" => uri.module = text()?.into(),
                 "pin-source" => uri.pin_file = text()?.trim_start_matches("file://").trim_start_matches("file:").into(),
-                "pin-value" => {
-                    bail!("others could read a PIN in the PKCS#11 URI; put it in a file, and name that with pin-source")
-                }
+                // Tools print these beside the label and the serial number, which already name one token.
+                "model" | "manufacturer" => (),
                 _ => {
                     bail!("the PKCS#11 URI has `{name:.40}`; only token, serial, module-path and pin-source are known")
                 }
@@ -111,6 +115,7 @@ mod tests {
     fn a_bad_uri_is_explained_and_never_quoted() {
         for (text, expected) in [
             ("pkcs11:token=t?module-path=/m.so&pin-value=31415", "name that with pin-source"),
+            ("pkcs11:token=t?module-path=/m.so&pin-source=/pin;pin-value=31415", "name that with pin-source"),
             ("pkcs11:token=t?module-path=/m.so&pin=31415", "has `pin`"),
             ("pkcs11:token=t?module-path=/m.so&pin-source=31415", "absolute paths"),
             ("pkcs11:token=t?31415", "has the form"),

@@ -110,6 +110,8 @@ class Acks:
             except Broken as broken:
                 left = []
                 self._accuse(broken)
+            # In the next round, a witness that did not answer is asked only if the others are not enough.
+            self._witnesses.sort(key=lambda witness: witness not in asking.reachable)
             with self._changed:
                 self._failure = asking.failure
                 if left:
