@@ -25,7 +25,7 @@ const AUTHORIZE: &str = "/counterfoil.ledger.v1.LedgerService/Authorize";
 /// Only a request that brings events may be large.
 fn largest(path: &str) -> usize {
     match path {
-        APPEND | AUTHORIZE | "/v1/authorize" => limits::REQUEST_BYTES,
+        APPEND | AUTHORIZE | "/v1/events" | "/v1/authorize" => limits::REQUEST_BYTES,
         _ if otlp::serves(path) => limits::OTLP_REQUEST_BYTES,
         _ => limits::ORDER_BYTES,
     }

@@ -50,13 +50,13 @@ pub(super) const SEEING_CONTENT: &[Role] = &[ContentAuditor, Compliance, Admin];
 
 /// Each call by its gRPC method, its HTTP routes and the console's pages over it.
 const CALLS: &[(&[&str], Who)] = &[
-    (&["LedgerService/Append"], WRITERS),
+    (&["LedgerService/Append", "POST /v1/events"], WRITERS),
     (&["TraceService/Export", "POST /v1/traces"], WRITERS),
     (&["LogsService/Export", "POST /v1/logs"], WRITERS),
     (&["MetricsService/Export", "POST /v1/metrics"], WRITERS),
     (&["LedgerService/Authorize", "POST /v1/authorize"], WRITERS),
     // A writer hears only of its group's goals.
-    (&["LedgerService/Watch"], Roles(&[Writer, Auditor, ContentAuditor, Overseer, Compliance, Admin])),
+    (&["LedgerService/Watch", "GET /v1/watch"], Roles(&[Writer, Auditor, ContentAuditor, Overseer, Compliance, Admin])),
     (&["LedgerService/ListGoals", "GET /v1/goals", "GET /"], READERS),
     (&["LedgerService/GetGoal", "GET /v1/goals/{goal}"], READERS),
     (&["LedgerService/ListEvents", "GET /v1/goals/{goal}/events", "GET /goals/{goal}/events/{index}"], READERS),
@@ -134,7 +134,7 @@ const CALLS: &[(&[&str], Who)] = &[
     (&["LedgerService/GetCheckpoint", "GET /v1/checkpoint"], Anyone),
     (&["GET /log/checkpoint", "GET /log/tile/{*path}"], Anyone),
     (&["GET /sign-in", "POST /sign-in", "GET /sign-in/issuer", "GET /sign-in/done", "POST /sign-out"], Anyone),
-    (&["GET /assets/{name}"], Anyone),
+    (&["GET /assets/{name}", "GET /v1/openapi.json"], Anyone),
     (&["Health/Check", "Health/Watch", "GET /healthz", "GET /readyz", "GET /livez"], Anyone),
 ];
 

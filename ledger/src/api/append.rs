@@ -1,10 +1,12 @@
-//! The `Append` stream. One task reads and seals requests while the responses of earlier ones wait for their commits.
+//! `Append`, for one batch and as a stream. In a stream, one task reads and seals requests while the responses of earlier ones wait for their commits.
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use counterfoil_proto::{
     RawAppendRequest,
-    ledger::{AppendResponse, Wait},
+    event::Event,
+    ledger::{AppendResponse, Refusal, Wait},
 };
 use counterfoil_record::{decode, limits};
 use counterfoil_service::Permit;
@@ -21,13 +23,28 @@ use super::{
     acknowledge::{Extras, Wishes},
     turns::SMALL_BYTES,
 };
-use crate::{Arrivals, Pending};
+use crate::{Arrivals, Pending, core::Replica};
 
 /// How many requests and events of one stream may be without a response. Past that, the stream is not read.
 const OPEN_REQUESTS: usize = 1 << 10;
 const OPEN_EVENTS: usize = 1 << 16;
 /// Where a response is to have the records, so many bytes of its request count as one event at least.
 const COPIED_BYTES: usize = 1 << 10;
+
+/// A request whose events are still encoded.
+pub(super) struct Batch {
+    pub events: Vec<Bytes>,
+    pub decode: fn(Bytes) -> Result<Event, Refusal>,
+    /// A [`Wait`].
+    pub wait: i32,
+    pub wishes: Wishes,
+}
+
+impl From<RawAppendRequest> for Batch {
+    fn from(RawAppendRequest { events, wait, signed_ack, with_records, with_proofs }: RawAppendRequest) -> Self {
+        Self { events, decode, wait, wishes: Wishes { signed_ack, with_records, with_proofs } }
+    }
+}
 
 type Sealed = (Arrivals, Extras);
 
@@ -60,12 +77,12 @@ fn stopping() -> Status {
 }
 
 /// Checks what `request` says of the whole batch, and gives what it waits for.
-fn check(request: &RawAppendRequest) -> Result<Wait, String> {
+fn check(request: &Batch) -> Result<Wait, String> {
     let wait = Wait::try_from(request.wait).map_err(|_| format!("wait: {} is not one of its values", request.wait))?;
     if request.events.len() > limits::BATCH_EVENTS {
         return Err(format!("the batch is past the limit of {} events", limits::BATCH_EVENTS));
     }
-    if request.with_proofs && (wait != Wait::Witnessed || request.events.len() > limits::PROVEN_BATCH_EVENTS) {
+    if request.wishes.with_proofs && (wait != Wait::Witnessed || request.events.len() > limits::PROVEN_BATCH_EVENTS) {
         return Err(format!(
             "with_proofs: it takes WAIT_WITNESSED, and at most {} events",
             limits::PROVEN_BATCH_EVENTS
@@ -74,7 +91,29 @@ fn check(request: &RawAppendRequest) -> Result<Wait, String> {
     Ok(wait)
 }
 
+impl Open {
+    async fn respond(self, replica: Arc<Replica>) -> Result<AppendResponse, Status> {
+        let answer = async {
+            let (acks, commit) = self.pending.synced().await?;
+            if self.wait == Wait::Witnessed {
+                replica.until(|progress| progress.witnessed.commit >= commit).await;
+            }
+            Ok(self.extras.respond(&replica, acks).await?)
+        };
+        tokio::select! {
+            biased;
+            answer = answer => answer,
+            why = replica.lost_lead() => Err(why.into()),
+        }
+    }
+}
+
 impl Call {
+    pub(super) async fn append_once(self, request: Batch) -> Result<AppendResponse, Status> {
+        let accepted = self.accept(request, &Arc::new(Semaphore::new(OPEN_EVENTS))).await?;
+        self.submit_sealed(accepted).await?.respond(self.replica.clone()).await
+    }
+
     pub(super) fn append_stream(
         &self,
         requests: Streaming<RawAppendRequest>,
@@ -84,21 +123,7 @@ impl Call {
         let replica = self.replica.clone();
         ReceiverStream::new(open).then(move |open: Result<Open, Status>| {
             let replica = replica.clone();
-            async move {
-                let open = open?;
-                let answer = async {
-                    let (acks, commit) = open.pending.synced().await?;
-                    if open.wait == Wait::Witnessed {
-                        replica.until(|progress| progress.witnessed.commit >= commit).await;
-                    }
-                    Ok(open.extras.respond(&replica, acks).await?)
-                };
-                tokio::select! {
-                    biased;
-                    answer = answer => answer,
-                    why = replica.lost_lead() => Err(why.into()),
-                }
-            }
+            async move { open?.respond(replica).await }
         })
     }
 
@@ -106,7 +131,7 @@ impl Call {
     async fn read_requests(self, mut requests: Streaming<RawAppendRequest>, open: mpsc::Sender<Result<Open, Status>>) {
         let (room, mut earlier) = (Arc::new(Semaphore::new(OPEN_EVENTS)), None);
         let mut read =
-            async || Some((open.reserve().await.ok()?, self.accept(&mut requests, &room).await.transpose()?));
+            async || Some((open.reserve().await.ok()?, self.accept_next(&mut requests, &room).await.transpose()?));
         while let (Some(next), true) = join(read(), self.queue(earlier.take())).await {
             if matches!(next, (_, Ok(Accepted { sealing: Sealing::Apart(_), .. }))) {
                 earlier = Some(next);
@@ -133,28 +158,32 @@ impl Call {
         Ok(Open { pending: self.intake.submit(batch).await, extras, wait, _room: room })
     }
 
-    /// Reads the next request, and seals it or starts to.
-    async fn accept(
+    async fn accept_next(
         &self,
         requests: &mut Streaming<RawAppendRequest>,
         room: &Arc<Semaphore>,
     ) -> Result<Option<Accepted>, Status> {
         let request = self.stopping.run_until_cancelled(requests.message()).await;
         let Some(request) = request.ok_or_else(stopping)?? else { return Ok(None) };
+        self.accept(request.into(), room).await.map(Some)
+    }
+
+    /// Seals a request, or starts to.
+    async fn accept(&self, request: Batch, room: &Arc<Semaphore>) -> Result<Accepted, Status> {
         let wait = check(&request).map_err(Status::invalid_argument)?;
-        let RawAppendRequest { events, signed_ack, with_records, with_proofs, .. } = request;
-        if signed_ack {
+        let Batch { events, decode, wishes, .. } = request;
+        if wishes.signed_ack {
             self.reader.check_may_promise()?;
         }
         self.access.recheck(&self.caller).await?;
         let bytes: usize = events.iter().map(|event| event.len()).sum();
         let held = self.share.hold(bytes)?;
-        let weight = events.len().max(if with_records { bytes / COPIED_BYTES } else { 0 });
+        let weight = events.len().max(if wishes.with_records { bytes / COPIED_BYTES } else { 0 });
         let room = room.clone().acquire_many_owned(weight as u32).await.map_err(|_| stopping())?;
         let mut batch = self.intake.arrivals(events.len(), bytes);
         let seal = move || {
             events.into_iter().for_each(|event| batch.push(decode(event)));
-            let extras = Extras::of(&mut batch, Wishes { signed_ack, with_records, with_proofs });
+            let extras = Extras::of(&mut batch, wishes);
             (batch, extras)
         };
         // With the next request read meanwhile, one stream can fill two cores. But this one must not get that one refused.
@@ -163,6 +192,6 @@ impl Call {
         } else {
             Sealing::Done(Box::new(self.turns.clone().offload(bytes, seal).await?))
         };
-        Ok(Some(Accepted { sealing, wait, room, held }))
+        Ok(Accepted { sealing, wait, room, held })
     }
 }

@@ -1,6 +1,10 @@
 //! One request: the calls whose outcome depends on who makes them, for gRPC and HTTP alike.
 
-use std::{slice::from_ref, sync::Arc, time::SystemTime};
+use std::{
+    slice::from_ref,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use axum::http::{Extensions, Method};
 use counterfoil_proto::{Timestamp, event::event::Kind, ledger::*};
@@ -8,8 +12,9 @@ use counterfoil_record::Sender;
 use counterfoil_service::Share;
 use counterfoil_tlog::GoalKey;
 use counterfoil_tls::ServerTls;
-use futures_util::{Stream, TryStreamExt};
+use futures_util::{Stream, TryStreamExt, stream};
 use prost::Message;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
@@ -23,6 +28,8 @@ use crate::{
     error::no_such_goal,
 };
 
+/// How often the credential of a quiet `Watch` is checked again.
+const RECHECK: Duration = Duration::from_secs(2);
 const MAY_BE_REVOKED: &str = "the ledger cannot reach its bucket; what was not acknowledged can be sent again";
 
 /// What every handler is given. Its ledger is private, so a handler reaches goals only through a [`Call`].
@@ -190,14 +197,20 @@ impl Call {
         self.access.recheck(&self.caller).await.map(|()| page)
     }
 
+    /// A runtime whose credential has been revoked can hear no stop. The stream fails soon after, so that it knows.
     pub fn watch(
         self,
         request: WatchRequest,
     ) -> Result<impl Stream<Item = Result<WatchResponse, Status>> + use<>, Status> {
         let notices = self.reader.within(self.caller.watched_groups()).watch(request, self.stopping.clone())?;
-        Ok(notices.err_into().and_then(move |notice| {
-            let (access, caller) = (self.access.clone(), self.caller.clone());
-            async move { access.recheck(&caller).await.map(|()| notice) }
+        Ok(stream::try_unfold((self, Box::pin(notices)), async |(call, mut notices)| {
+            loop {
+                let next = timeout(RECHECK, notices.try_next()).await;
+                call.access.recheck(&call.caller).await?;
+                if let Ok(next) = next {
+                    return Ok(next?.map(|notice| (notice, (call, notices))));
+                }
+            }
         }))
     }
 

@@ -18,27 +18,43 @@ use tonic::{Code, Status, metadata::MetadataValue};
 
 use crate::{Cause, RequestError};
 
+pub(super) const JSON: &str = "application/json";
 pub(super) const PROTOBUF: &str = "application/x-protobuf";
 
 #[derive(Clone, Message, Serialize)]
-struct RpcStatus {
+pub(super) struct RpcStatus {
     #[prost(int32, tag = "1")]
     code: i32,
     #[prost(string, tag = "2")]
     message: String,
 }
 
+impl From<&Status> for RpcStatus {
+    fn from(status: &Status) -> Self {
+        // An error about JSON may quote a value, and its sender will log it.
+        Self { code: status.code() as i32, message: Redactor::default().text(status.message()).into() }
+    }
+}
+
+/// The `Content-Type` in lower case, without its parameters.
+pub(super) fn media_type(headers: &HeaderMap) -> String {
+    let kind = headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.split(';').next());
+    kind.unwrap_or_default().trim().to_ascii_lowercase()
+}
+
 /// In protobuf if the request is, as OTLP asks, and else in JSON.
 pub(crate) fn refuse(headers: &HeaderMap, status: Status) -> Response {
-    // An error about JSON may quote a value, and its sender will log it.
-    let body = RpcStatus { code: status.code() as i32, message: Redactor::default().text(status.message()).into() };
-    let mut response = match headers.get(CONTENT_TYPE).is_some_and(|kind| kind == PROTOBUF) {
+    let body = RpcStatus::from(&status);
+    let mut response = match media_type(headers) == PROTOBUF {
         true => ([(CONTENT_TYPE, PROTOBUF)], body.encode_to_vec()).into_response(),
         false => Json(body).into_response(),
     };
     *response.status_mut() = http_status(status.code());
     if status.code() == Code::Unauthenticated {
         response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    if status.metadata().contains_key(OVERTAKEN) {
+        response.headers_mut().insert(OVERTAKEN, HeaderValue::from_static("true"));
     }
     response
 }

@@ -4,13 +4,11 @@ use std::{iter::once, mem::take};
 
 use bytes::Bytes;
 use counterfoil_proto::{RawAppendRequest, RawAuthorizeRequest, ledger::*};
-use counterfoil_record::decode;
 use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Api, Call};
-use crate::RequestError;
+use super::{Api, Call, runtime::decode_request};
 
 /// A part of a stream is about this large, well under gRPC's usual limit of 4 MiB.
 const PART_BYTES: usize = 1 << 20;
@@ -117,9 +115,9 @@ impl ledger_service_server::LedgerService for Api {
 
     async fn authorize(&self, request: Request<RawAuthorizeRequest>) -> Reply<AuthorizeResponse> {
         let call = self.call(request.extensions())?;
-        let RawAuthorizeRequest { event, signed_ack, with_records } = request.into_inner();
-        let event = call.turns.clone().offload(event.len(), || decode(event)).await?.map_err(RequestError::from)?;
-        call.authorize(AuthorizeRequest { event: Some(event), signed_ack, with_records }).await.map(Response::new)
+        let request = request.into_inner();
+        let request = call.turns.clone().offload(request.event.len(), || decode_request(request)).await??;
+        call.authorize(request).await.map(Response::new)
     }
 
     async fn sign(&self, request: Request<SignRequest>) -> Reply<SignResponse> {

@@ -1,5 +1,7 @@
 //! HTTP: the gRPC calls as JSON under `/v1`, and the root log as tiles under `/log`.
 
+use std::sync::LazyLock;
+
 use axum::{
     Json, Router,
     body::Body,
@@ -7,12 +9,14 @@ use axum::{
         FromRequestParts, Path, Query,
         rejection::{JsonRejection, PathRejection, QueryRejection},
     },
+    handler::Handler,
     http::{
+        Method,
         header::{CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_TYPE},
         request::Parts,
     },
     response::{IntoResponse, Response},
-    routing::{get, post},
+    routing::{self, MethodRouter},
 };
 use counterfoil_proto::{from_json, ledger::*};
 use counterfoil_service::blocking;
@@ -22,7 +26,12 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tonic::Status;
 
-use super::{Api, Call, failure::Failure};
+use super::{
+    Api, Call,
+    failure::{Failure, JSON},
+    openapi::{Answer, Operation, describe},
+    runtime,
+};
 
 type FromPath<T> = Result<Path<T>, PathRejection>;
 type FromQuery<T> = Result<Query<T>, QueryRejection>;
@@ -37,45 +46,70 @@ impl FromRequestParts<Api> for Call {
     }
 }
 
+type Route = (Operation, MethodRouter<Api>);
+
+fn get<T: 'static>(path: &'static str, rpc: &'static str, answer: Answer, handler: impl Handler<T, Api>) -> Route {
+    (Operation { method: Method::GET, path, rpc, answer }, routing::get(handler))
+}
+
+fn post<T: 'static>(path: &'static str, rpc: &'static str, answer: Answer, handler: impl Handler<T, Api>) -> Route {
+    (Operation { method: Method::POST, path, rpc, answer }, routing::post(handler))
+}
+
+/// The router and the OpenAPI description are both made from this.
+fn table() -> Vec<Route> {
+    use Answer::{AsAsked, File, Message, Response, Stream, Tree};
+    vec![
+        post("/v1/events", "Append", AsAsked, runtime::append),
+        post("/v1/authorize", "Authorize", AsAsked, runtime::authorize),
+        get("/v1/watch", "Watch", Stream, runtime::watch),
+        get("/v1/goals", "ListGoals", Response, goals),
+        get("/v1/goals/{goal}", "GetGoal", Message("Goal"), goal),
+        get("/v1/goals/{goal}/events", "ListEvents", Response, events),
+        get("/v1/goals/{goal}/tree", "GetTree", Tree, tree),
+        get("/v1/goals/{goal}/receipt", "GetReceipt", Response, receipt),
+        get("/v1/goals/{goal}/undo-plan", "GetUndoPlan", Response, undo_plan),
+        get("/v1/goals/{goal}/in-flight", "GetInFlight", Response, in_flight),
+        post("/v1/goals/{goal}/answer", "Answer", Response, answer),
+        post("/v1/goals/{goal}/stop", "Stop", Response, stop),
+        post("/v1/goals/{goal}/settle", "Settle", Response, settle),
+        get("/v1/limits", "GetLimits", Response, limits),
+        post("/v1/ceilings", "SetCeilings", Response, set_ceilings),
+        post("/v1/prices", "SetPrices", Response, set_prices),
+        post("/v1/bans", "Ban", Response, ban),
+        post("/v1/bans/{id}/lift", "LiftBan", Response, lift_ban),
+        get("/v1/mandates/{mandate}", "GetMandate", Response, mandate),
+        get("/v1/feed", "ReadFeed", Response, feed),
+        get("/v1/overview", "GetOverview", Response, overview),
+        post("/v1/signatures", "Sign", Response, sign),
+        get("/v1/held-requests", "ListHeldRequests", Response, held),
+        post("/v1/erase", "Erase", Response, erase),
+        get("/v1/holds", "ListHolds", Response, holds),
+        post("/v1/holds", "PlaceHold", Response, place_hold),
+        post("/v1/holds/{id}/lift", "LiftHold", Response, lift_hold),
+        post("/v1/incidents", "OpenIncident", Response, open_incident),
+        post("/v1/extracts", "IssueExtract", File("application/zip"), extract),
+        post("/v1/extracts/preview", "PreviewExtract", Response, preview),
+        get("/v1/goals/{goal}/subjects/{subject}", "ExportSubject", Response, subject),
+        get("/v1/goals/{goal}/proof/{index}", "GetInclusionProof", Response, inclusion),
+        get("/v1/goals/{goal}/consistency/{old_size}/{new_size}", "GetConsistencyProof", Response, consistency),
+        get("/v1/consistency/{old_size}/{new_size}", "GetConsistencyProof", Response, consistency),
+        get("/v1/goals/{goal}/evidence", "GetEvidence", File(JSON), evidence),
+        get("/v1/checkpoint", "GetCheckpoint", Response, checkpoints),
+        get("/v1/witnesses", "ListWitnesses", Response, async |call: Call| Json(call.reader.witnesses())),
+        get("/v1/status", "GetStatus", Response, async |call: Call| Json(call.status())),
+    ]
+}
+
+static DESCRIPTION: LazyLock<String> =
+    LazyLock::new(|| format!("{:#}\n", describe(table().into_iter().map(|(operation, _)| operation))));
+
 pub(crate) fn routes() -> Router<Api> {
-    Router::new()
-        .route("/v1/goals", get(goals))
-        .route("/v1/goals/{goal}", get(goal))
-        .route("/v1/goals/{goal}/events", get(events))
-        .route("/v1/goals/{goal}/tree", get(tree))
-        .route("/v1/goals/{goal}/receipt", get(receipt))
-        .route("/v1/goals/{goal}/undo-plan", get(undo_plan))
-        .route("/v1/goals/{goal}/in-flight", get(in_flight))
-        .route("/v1/goals/{goal}/answer", post(answer))
-        .route("/v1/goals/{goal}/stop", post(stop))
-        .route("/v1/goals/{goal}/settle", post(settle))
-        .route("/v1/limits", get(limits))
-        .route("/v1/ceilings", post(set_ceilings))
-        .route("/v1/prices", post(set_prices))
-        .route("/v1/bans", post(ban))
-        .route("/v1/bans/{id}/lift", post(lift_ban))
-        .route("/v1/mandates/{mandate}", get(mandate))
-        .route("/v1/feed", get(feed))
-        .route("/v1/overview", get(overview))
-        .route("/v1/authorize", post(authorize))
-        .route("/v1/signatures", post(sign))
-        .route("/v1/held-requests", get(held))
-        .route("/v1/erase", post(erase))
-        .route("/v1/holds", get(holds).post(place_hold))
-        .route("/v1/holds/{id}/lift", post(lift_hold))
-        .route("/v1/incidents", post(open_incident))
-        .route("/v1/extracts", post(extract))
-        .route("/v1/extracts/preview", post(preview))
-        .route("/v1/goals/{goal}/subjects/{subject}", get(subject))
-        .route("/v1/goals/{goal}/proof/{index}", get(inclusion))
-        .route("/v1/goals/{goal}/consistency/{old_size}/{new_size}", get(consistency))
-        .route("/v1/goals/{goal}/evidence", get(evidence))
-        .route("/v1/consistency/{old_size}/{new_size}", get(consistency))
-        .route("/v1/checkpoint", get(checkpoints))
-        .route("/v1/witnesses", get(async |call: Call| Json(call.reader.witnesses())))
-        .route("/v1/status", get(async |call: Call| Json(call.status())))
-        .route("/log/checkpoint", get(log_checkpoint))
-        .route("/log/tile/{*path}", get(tile))
+    let routes = table().into_iter().fold(Router::new(), |routes, (it, handler)| routes.route(it.path, handler));
+    routes
+        .route("/v1/openapi.json", routing::get(async || ([(CONTENT_TYPE, JSON)], DESCRIPTION.as_str())))
+        .route("/log/checkpoint", routing::get(log_checkpoint))
+        .route("/log/tile/{*path}", routing::get(tile))
 }
 
 async fn goals(Call { reader, .. }: Call, query: FromQuery<ListGoalsRequest>) -> Reply<ListGoalsResponse> {
@@ -94,7 +128,7 @@ async fn events(call: Call, goal: FromPath<String>, query: FromQuery<ListEventsR
 async fn render<T: Send + 'static>(reading: T, write: fn(&mut Vec<u8>, &T) -> std::io::Result<()>) -> Reading {
     let mut json = Vec::new();
     let json = blocking(move || Ok(write(&mut json, &reading).map(|()| json)?)).await?;
-    Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
+    Ok(([(CONTENT_TYPE, JSON)], json).into_response())
 }
 
 fn as_json(out: &mut Vec<u8>, reading: &impl Serialize) -> std::io::Result<()> {
@@ -129,15 +163,6 @@ async fn in_flight(Call { reader, .. }: Call, goal: FromPath<String>, query: Fro
 
 fn message<T: DeserializeOwned>(body: FromBody) -> Result<T, Failure> {
     from_json(body?.get()).map_err(|why| Failure(Status::invalid_argument(why)))
-}
-
-async fn authorize(call: Call, body: FromBody) -> Reply<AuthorizeResponse> {
-    let request = call
-        .turns
-        .clone()
-        .offload(body.as_ref().map_or(0, |json| json.get().len()), || message::<AuthorizeRequest>(body))
-        .await??;
-    Ok(Json(call.authorize(request).await?))
 }
 
 async fn sign(call: Call, body: FromBody) -> Reply<SignResponse> {
@@ -260,7 +285,7 @@ async fn evidence(
     query: FromQuery<GetEvidenceRequest>,
 ) -> Result<impl IntoResponse, Failure> {
     let parts = call.evidence(GetEvidenceRequest { goal: goal?.0, ..query?.0 }).await?;
-    Ok(([(CONTENT_TYPE, "application/json")], Body::from_stream(parts)))
+    Ok(([(CONTENT_TYPE, JSON)], Body::from_stream(parts)))
 }
 
 async fn checkpoints(Call { reader, .. }: Call) -> Reply<GetCheckpointResponse> {

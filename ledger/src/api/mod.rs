@@ -7,7 +7,9 @@ mod disclose;
 mod failure;
 mod grpc;
 pub(crate) mod http;
+mod openapi;
 pub(crate) mod otlp;
+mod runtime;
 mod turns;
 
 pub(crate) use call::{Api, Call};

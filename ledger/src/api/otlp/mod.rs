@@ -32,9 +32,12 @@ use tonic::{
 };
 use tonic_prost::ProstEncoder;
 
-use super::{Api, Call, failure::PROTOBUF, refuse};
+use super::{
+    Api, Call,
+    failure::{JSON, PROTOBUF, media_type},
+    refuse,
+};
 
-const JSON: &str = "application/json";
 pub(crate) const TRACES: &str = trace_service_server::SERVICE_NAME;
 pub(crate) const LOGS: &str = logs_service_server::SERVICE_NAME;
 pub(crate) const METRICS: &str = metrics_service_server::SERVICE_NAME;
@@ -93,12 +96,11 @@ impl Receiver {
     }
 
     async fn over_http(self, call: Call, headers: HeaderMap, bytes: Result<Bytes, BytesRejection>) -> Response {
-        let kind = headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.split(';').next());
-        let kind = kind.unwrap_or_default().trim();
-        let encoding = if kind.eq_ignore_ascii_case(JSON) { Encoding::Json } else { Encoding::Protobuf };
+        let kind = media_type(&headers);
+        let encoding = if kind == JSON { Encoding::Json } else { Encoding::Protobuf };
         let coding = headers.get(CONTENT_ENCODING).map_or("identity", |it| it.to_str().unwrap_or(""));
         let coding = coding.trim().to_lowercase();
-        let is_known = encoding == Encoding::Json || kind.eq_ignore_ascii_case(PROTOBUF);
+        let is_known = encoding == Encoding::Json || kind == PROTOBUF;
         if !is_known || coding != "gzip" && coding != "identity" {
             let why = format!("the Content-Type must be {PROTOBUF} or {JSON}, and the Content-Encoding gzip or none");
             let why = Status::invalid_argument(why);
