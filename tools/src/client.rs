@@ -50,7 +50,7 @@ impl Client {
     /// `tell` hears of each event that the ledger refuses, and of each time that it cannot be reached.
     pub fn new(ledger: Ledger, tell: impl Fn(Trouble) + Send + Sync + 'static) -> Self {
         Self(Arc::new(Shared {
-            recorder: Recorder::start(ledger.clone(), Arc::new(tell)),
+            recorder: Recorder::start(ledger.clone(), Arc::new(tell), true),
             ledger,
             goals: Mutex::new(LruCache::new(GOALS_FOLLOWED)),
             withdrawals: TaskTracker::new(),
@@ -107,7 +107,7 @@ impl Client {
         pending.1 = None;
         match answer {
             Ok(decided) if decided.decision() == Decision::Allowed => {
-                let mut work = work;
+                let mut work = work.enforced();
                 work.scope = decided.scope.map(Arc::new);
                 Ok(work)
             }
@@ -118,6 +118,11 @@ impl Client {
             }
             Err(error) => Err(self.refuse(event, Refused::Undecided(error))),
         }
+    }
+
+    /// Takes up work that an earlier process began with `event`, and records nothing. It `was_asked` for with [`Self::ask`], or not.
+    pub fn resume(&self, event: &Event, was_asked: bool) -> Work {
+        if was_asked { self.work(event).enforced() } else { self.work(event) }
     }
 
     /// Records that the runtime itself refuses a handover, a call or a step, and why.
@@ -152,6 +157,12 @@ impl Client {
         let is_flushed = timeout(patience, settled).await.is_ok();
         let _told = self.0.ledger.finish(if is_flushed { patience } else { Duration::ZERO }).await;
         Some(self.0.recorder.unanswered()).filter(|events| !events.is_empty()).map_or(Ok(()), Err)
+    }
+
+    /// Whether each event that has no answer is in the spool.
+    #[doc(hidden)]
+    pub fn is_spooled(&self) -> bool {
+        self.0.recorder.is_spooled()
     }
 
     async fn decide(&self, request: &Event) -> Result<Decided, Error> {

@@ -31,7 +31,7 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use crate::{Credentials, Error, Route, Safeguards, Trouble, Unsettled, safeguards::Guard};
+use crate::{Credentials, Error, Route, Safeguards, Trouble, Unsettled, safeguards::Guard, spool::Spool};
 
 /// How much is sent ahead of its responses. It must cover a wait for the witnesses, even if the batches are small.
 const WINDOW_BYTES: usize = 16 << 20;
@@ -82,6 +82,7 @@ pub struct Ledger {
     rpc: Rpc,
     url: Arc<str>,
     pub(crate) guard: Option<Arc<Guard>>,
+    pub(crate) spool: Option<Arc<Spool>>,
 }
 
 impl Ledger {
@@ -112,7 +113,14 @@ impl Ledger {
 
     fn over(channels: Vec<Channel>, url: &str, credentials: Credentials) -> Self {
         let rpc = LedgerServiceClient::with_interceptor(Route::new(channels), credentials);
-        Self { rpc: rpc.max_decoding_message_size(limits::REQUEST_BYTES), url: url.into(), guard: None }
+        Self { rpc: rpc.max_decoding_message_size(limits::REQUEST_BYTES), url: url.into(), guard: None, spool: None }
+    }
+
+    /// The same connection, for a [`Client`](crate::Client) and safeguards that keep what has no answer in `spool`.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_spool(self, spool: Option<Arc<Spool>>) -> Self {
+        Self { spool, ..self }
     }
 
     /// The same connection, on which all that is appended or asked has these `safeguards`. `tell` hears of what they find.
@@ -300,6 +308,7 @@ impl Ledger {
         let start = (self.rpc(), WatchRequest { goal: goal.to_owned(), after }, None::<Streaming<WatchResponse>>);
         stream::try_unfold(start, async |(mut rpc, mut request, mut open)| {
             loop {
+                let was_open = open.is_some();
                 let next = async {
                     let mut notices = match open.take() {
                         Some(notices) => notices,
@@ -315,6 +324,8 @@ impl Ledger {
                         }
                         open = Some(notices);
                     }
+                    // The token with which it began has run out, and its file may hold the next by now.
+                    Err(status) if was_open && status.code() == Code::Unauthenticated => (),
                     Err(status) if !is_passing(&status) => return Err(status.into()),
                     _ => tokio::time::sleep(PAUSE).await,
                 }

@@ -56,6 +56,9 @@ mod recorder;
 mod route;
 #[doc(hidden)]
 pub mod safeguards;
+#[doc(hidden)]
+pub mod spool;
+mod trouble;
 mod witness;
 mod work;
 
@@ -67,8 +70,8 @@ pub use counterfoil_tls::ClientTls;
 pub use credentials::Credentials;
 pub use error::Error;
 pub use ledger::{Ledger, Rpc};
-pub use recorder::Trouble;
 pub use route::Route;
 pub use safeguards::{Acks, Safeguards, Unsettled};
+pub use trouble::Trouble;
 pub use witness::{Witness, WitnessedGoal, WitnessedGoals};
 pub use work::Work;

@@ -2,91 +2,32 @@
 
 use std::{
     collections::{BTreeSet, VecDeque},
+    fs::File,
+    io,
+    mem::replace,
     path::PathBuf,
     sync::{Arc, Weak},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use counterfoil_proto::{
     event::Event,
-    ledger::{Ack, Refusal, Wait, ack},
+    ledger::{Ack, Wait, ack},
 };
-use counterfoil_record::text::count;
-use counterfoil_tlog::GoalKey;
 use prost::Message;
-use tokio::sync::watch;
-use tonic::Status;
+use tokio::{sync::watch, task::spawn_blocking};
 
-use crate::{Error, Ledger};
+use crate::{
+    Ledger, Trouble,
+    spool::{Spool, SpoolFile, Writer},
+    trouble::Tell,
+};
 
 /// New work waits while this much is unanswered.
 const QUEUE_BYTES: usize = 64 << 20;
 const PAUSE: Duration = Duration::from_millis(200);
-
-/// What a [`Client`](crate::Client) has to say about events that it was given.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Trouble {
-    /// The ledger will not take this event.
-    #[error("the ledger refuses the event {}: {}: {}", .0.id, .1.field, .1.message)]
-    Refused(Box<Event>, Refusal),
-    /// The ledger has stored the event with this id, and warns of something in it. Each warning is told once.
-    #[error("the ledger warns of the event {0}: {1}")]
-    Warned(String, String),
-    /// The ledger has stopped taking events. They are kept, and sent again until it does.
-    #[error("events are waiting, and will be sent again: {0}")]
-    Delayed(Error),
-    /// The ledger refuses to tell of this goal's stops. It is asked again until it does.
-    #[error("stops of the goal {0} will not be heard: {1}")]
-    Deaf(String, Error),
-    /// The runtime ended with these events unanswered, and [`Client::close`](crate::Client::close) had not handed them back.
-    #[error("{} events did not reach the ledger; close the client before the program ends", .0.len())]
-    Lost(Vec<Event>),
-    /// The ledger's record of an event is not what was sent. It is not signed for.
-    #[error("the event {id} of the goal {goal} is NOT recorded as it was sent: {why}")]
-    #[non_exhaustive]
-    Altered {
-        /// The goal's id.
-        goal: String,
-        /// The event's id.
-        id: String,
-        /// What differs.
-        why: String,
-    },
-    /// An event was sent before, and its record cannot be checked against this copy. That is no fault, and it is not signed for.
-    #[error("the event {id} of the goal {goal} was sent before, and is not checked or signed now: {why}")]
-    #[non_exhaustive]
-    Unchecked {
-        /// The goal's id.
-        goal: String,
-        /// The event's id.
-        id: String,
-        /// What stands in the way.
-        why: String,
-    },
-    /// A response has no signature that would hold the ledger to it, or that could not be kept.
-    #[error("an acknowledgement CANNOT be relied on: {0}")]
-    BadAck(String),
-    /// The ledger has broken the promise in a signed acknowledgement.
-    #[error("in the goal {goal}, {message}{}", .proof.as_ref().map(|it| format!(". {} proves it", it.display())).unwrap_or_default())]
-    #[non_exhaustive]
-    Broken {
-        /// The goal's key.
-        goal: GoalKey,
-        /// What has happened.
-        message: String,
-        /// The file that proves it to anyone with the keys. `counterfoil verify --online` makes it again from the acknowledgements.
-        proof: Option<PathBuf>,
-    },
-    /// So many acknowledged events have not been confirmed by the witnesses after a minute, or at the end, for this reason.
-    #[error("the witnesses have not confirmed {}: {}", count(*.0, "acknowledged event"), .1)]
-    Unwitnessed(usize, String),
-    /// So many events are stored, and their signatures are not. Sending them again signs for them.
-    #[error("the producer has left {} unsigned; close the client before the program ends, while the ledger is up", count(*.0, "event"))]
-    Unsigned(usize),
-}
-
-pub(crate) type Tell = Arc<dyn Fn(Trouble) + Send + Sync>;
+/// How often the spool is searched for what other processes have left.
+const SEARCH: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 struct Queue {
@@ -96,6 +37,13 @@ struct Queue {
     answered: u64,
     /// How many events had been recorded when the unanswered ones were last handed back.
     handed_back: u64,
+    spool: Option<Writer>,
+    /// The number, from 1, of the last event that is not in the spool.
+    last_unspooled: u64,
+    /// Whether the ledger is away, and the spool's folder past its limit.
+    is_spool_full: bool,
+    /// Whether what the spool held at the start is still to be sent.
+    has_leftovers: bool,
 }
 
 pub(crate) struct Recorder {
@@ -106,114 +54,203 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    pub fn start(ledger: Ledger, tell: Tell) -> Self {
-        let (queue, open) = (Arc::new(watch::Sender::default()), Arc::new(()));
-        tokio::spawn(send(ledger, LastWord(queue.clone(), tell.clone()), Arc::downgrade(&open)));
+    /// It also sends what earlier processes have left in the ledger's spool, if it `adopts`.
+    pub fn start(ledger: Ledger, tell: Tell, adopts: bool) -> Self {
+        let next_search = (adopts && ledger.spool.is_some()).then(Instant::now);
+        let spool = ledger.spool.clone().map(Writer::new);
+        let queue = Queue { spool, has_leftovers: next_search.is_some(), ..Queue::default() };
+        let (queue, open) = (Arc::new(watch::Sender::new(queue)), Arc::new(()));
+        let (warnings, unreadable) = Default::default();
+        let sender = Sender { ledger, queue: queue.clone(), tell: tell.clone(), next_search, warnings, unreadable };
+        tokio::spawn(sender.run(Arc::downgrade(&open)));
         Self { queue, tell, _open: open }
     }
 
     pub fn record(&self, event: Event) {
-        match Ledger::fits(&event) {
-            Err(refusal) => (self.tell)(Trouble::Refused(Box::new(event), refusal)),
-            Ok(()) => self.queue.send_modify(|queue| {
-                queue.bytes += event.encoded_len();
-                queue.events.push_back(event);
-            }),
+        if let Err(refusal) = Ledger::fits(&event) {
+            return (self.tell)(Trouble::Refused(Box::new(event), refusal));
+        }
+        let mut failure = None;
+        self.queue.send_modify(|queue| failure = queue.push(event));
+        if let Some(why) = failure {
+            (self.tell)(Trouble::Spool(format!(
+                "events wait only in memory, since the spool cannot be written: {why}"
+            )));
         }
     }
 
     pub async fn room(&self) {
-        drop(self.queue.subscribe().wait_for(|queue| queue.bytes < QUEUE_BYTES).await);
+        drop(self.queue.subscribe().wait_for(|queue| queue.bytes < QUEUE_BYTES && !queue.is_spool_full).await);
     }
 
     pub async fn flush(&self) {
-        let mut queue = self.queue.subscribe();
-        let given = {
-            let now = queue.borrow();
-            now.answered + now.events.len() as u64
-        };
-        drop(queue.wait_for(|queue| queue.answered >= given).await);
+        let given = self.queue.borrow().recorded();
+        drop(self.queue.subscribe().wait_for(|queue| queue.answered >= given && !queue.has_leftovers).await);
     }
 
     pub fn unanswered(&self) -> Vec<Event> {
-        self.queue.send_modify(|queue| queue.handed_back = queue.answered + queue.events.len() as u64);
+        self.queue.send_modify(|queue| queue.handed_back = queue.recorded());
         self.queue.borrow().events.iter().cloned().collect()
     }
-}
 
-/// The sender's task owns this, and so it is dropped when the runtime ends.
-struct LastWord(Arc<watch::Sender<Queue>>, Tell);
-
-impl Drop for LastWord {
-    fn drop(&mut self) {
-        let queue = self.0.borrow();
-        let lost: Vec<Event> =
-            queue.events.iter().skip(queue.handed_back.saturating_sub(queue.answered) as usize).cloned().collect();
-        drop(queue);
-        if !lost.is_empty() {
-            (self.1)(Trouble::Lost(lost));
-        }
+    /// Whether each event that has no answer is in the spool.
+    pub fn is_spooled(&self) -> bool {
+        let queue = self.queue.borrow();
+        queue.last_unspooled <= queue.answered
     }
 }
 
 impl Queue {
-    fn batch(&self) -> Vec<Event> {
-        let mut bytes = 0;
-        let has_room = |event: &&Event| {
-            let is_first = bytes == 0;
-            bytes += event.encoded_len();
-            is_first || bytes <= Ledger::BATCH_BYTES
-        };
-        self.events.iter().take(Ledger::BATCH_EVENTS).take_while(has_room).cloned().collect()
+    fn recorded(&self) -> u64 {
+        self.answered + self.events.len() as u64
+    }
+
+    /// Returns why the spool did not take it, unless the same goes for the event before.
+    fn push(&mut self, event: Event) -> Option<io::Error> {
+        let number = self.recorded() + 1;
+        let written = self.spool.as_mut().map(|spool| spool.write(&event, number));
+        self.bytes += event.encoded_len();
+        self.events.push_back(event);
+        if matches!(written, Some(Ok(()))) {
+            return None;
+        }
+        let before = replace(&mut self.last_unspooled, number);
+        written?.err().filter(|_| before == 0 || before + 1 < number)
     }
 }
 
-async fn send(ledger: Ledger, last_word: LastWord, open: Weak<()>) {
-    let LastWord(queue, tell) = &last_word;
-    let (mut changes, mut is_delayed) = (queue.subscribe(), false);
-    let mut warnings = BTreeSet::new();
-    loop {
-        let events = changes.borrow_and_update().batch();
-        if events.is_empty() {
-            if open.strong_count() == 0 {
+/// The first of `events`, as many as make a batch.
+fn batch<'a>(events: impl IntoIterator<Item = &'a Event>) -> Vec<Event> {
+    let mut bytes = 0;
+    let has_room = |event: &&Event| {
+        let is_first = bytes == 0;
+        bytes += event.encoded_len();
+        is_first || bytes <= Ledger::BATCH_BYTES
+    };
+    events.into_iter().take(Ledger::BATCH_EVENTS).take_while(has_room).cloned().collect()
+}
+
+struct Sender {
+    ledger: Ledger,
+    queue: Arc<watch::Sender<Queue>>,
+    tell: Tell,
+    next_search: Option<Instant>,
+    /// The ledger's warnings, and the files of the spool that cannot be sent. Each is told once.
+    warnings: BTreeSet<String>,
+    unreadable: BTreeSet<PathBuf>,
+}
+
+/// Its task is dropped when the runtime ends.
+impl Drop for Sender {
+    fn drop(&mut self) {
+        let queue = self.queue.borrow();
+        let left = queue.events.iter().take(queue.last_unspooled.saturating_sub(queue.answered) as usize);
+        let lost: Vec<Event> = left.skip(queue.handed_back.saturating_sub(queue.answered) as usize).cloned().collect();
+        drop(queue);
+        if !lost.is_empty() {
+            (self.tell)(Trouble::Lost(lost));
+        }
+    }
+}
+
+impl Sender {
+    async fn run(mut self, open: Weak<()>) {
+        let mut changes = self.queue.subscribe();
+        loop {
+            if let (Some(spool), Some(due)) = (self.ledger.spool.clone(), self.next_search)
+                && due <= Instant::now()
+            {
+                self.send_leftovers(&spool).await;
+            }
+            let events = batch(&changes.borrow_and_update().events);
+            if !events.is_empty() {
+                self.send_own(events).await;
+            } else if open.strong_count() == 0 {
                 return;
+            } else {
+                drop(tokio::time::timeout(Duration::from_secs(5), changes.changed()).await);
             }
-            drop(tokio::time::timeout(Duration::from_secs(5), changes.changed()).await);
-            continue;
         }
-        let acks = match append(&ledger, events).await {
-            Ok(acks) => acks,
-            Err(status) => {
-                if !std::mem::replace(&mut is_delayed, true) {
-                    tell(Trouble::Delayed(ledger.blame(status)));
-                }
-                tokio::time::sleep(PAUSE).await;
-                continue;
-            }
-        };
-        is_delayed = false;
+    }
+
+    async fn send_own(&mut self, events: Vec<Event>) {
+        let last = self.queue.borrow().answered + events.len() as u64;
+        self.queue.send_modify(|queue| queue.spool.iter_mut().for_each(|spool| spool.sending(last)));
         // A refusal is told before a flush can return.
-        for (at, ack) in acks.iter().enumerate() {
-            let event = || queue.borrow().events[at].clone();
-            match &ack.result {
-                Some(ack::Result::Refusal(refusal)) => tell(Trouble::Refused(Box::new(event()), refusal.clone())),
-                Some(ack::Result::Stored(it)) if !it.warning.is_empty() && warnings.insert(it.warning.clone()) => {
-                    tell(Trouble::Warned(event().id, it.warning.clone()))
-                }
-                _ => (),
-            }
-        }
-        queue.send_modify(|queue| {
-            queue.bytes -= queue.events.drain(..acks.len()).map(|event| event.encoded_len()).sum::<usize>();
-            queue.answered += acks.len() as u64;
+        self.deliver(&events).await;
+        self.queue.send_modify(|queue| {
+            queue.bytes -= queue.events.drain(..events.len()).map(|event| event.encoded_len()).sum::<usize>();
+            queue.answered = last;
+            queue.spool.iter_mut().for_each(|spool| spool.answered(last));
         });
     }
-}
 
-async fn append(ledger: &Ledger, events: Vec<Event>) -> Result<Vec<Ack>, Status> {
-    let request = ledger.append_request(events, Wait::Synced);
-    let kept = ledger.guard.as_ref().map(|guard| (guard, request.events.clone()));
-    let response = ledger.append_once(request).await?;
-    kept.into_iter().for_each(|(guard, events)| guard.appended(&events, &response));
-    Ok(response.acks)
+    async fn send_leftovers(&mut self, spool: &Spool) {
+        for file in spool.leftovers().unwrap_or_default() {
+            if !self.unreadable.contains(&file.path)
+                && let Err(why) = self.send_file(&file).await
+            {
+                (self.tell)(Trouble::Spool(format!("{} stays in the spool: {why}", file.path.display())));
+                self.unreadable.insert(file.path);
+            }
+        }
+        self.next_search = Some(Instant::now() + SEARCH);
+        self.queue.send_if_modified(|queue| replace(&mut queue.has_leftovers, false));
+    }
+
+    async fn send_file(&mut self, file: &SpoolFile) -> io::Result<()> {
+        let Some(contents) = file.read()? else { return Ok(()) };
+        let mut rest = &contents.events[..];
+        while !rest.is_empty() {
+            let events = batch(rest);
+            rest = &rest[events.len()..];
+            self.deliver(&events).await;
+        }
+        file.sent(contents.length)
+    }
+
+    /// Sends `events` until the ledger answers, and tells what it has to say of them.
+    async fn deliver(&mut self, events: &[Event]) {
+        let mut is_delayed = false;
+        let response = loop {
+            match self.ledger.append_once(self.ledger.append_request(events.to_vec(), Wait::Synced)).await {
+                Ok(response) => break response,
+                Err(status) if !replace(&mut is_delayed, true) => {
+                    (self.tell)(Trouble::Delayed(self.ledger.blame(status)))
+                }
+                Err(_) => (),
+            }
+            self.tend_spool().await;
+            tokio::time::sleep(PAUSE).await;
+        };
+        self.queue.send_if_modified(|queue| replace(&mut queue.is_spool_full, false));
+        self.ledger.guard.iter().for_each(|guard| guard.appended(events, &response));
+        events.iter().zip(response.acks).for_each(|(event, ack)| self.pass_on(event, ack));
+    }
+
+    fn pass_on(&mut self, event: &Event, ack: Ack) {
+        match ack.result {
+            Some(ack::Result::Refusal(refusal)) => (self.tell)(Trouble::Refused(Box::new(event.clone()), refusal)),
+            Some(ack::Result::Stored(it)) if !it.warning.is_empty() && self.warnings.insert(it.warning.clone()) => {
+                (self.tell)(Trouble::Warned(event.id.clone(), it.warning))
+            }
+            _ => (),
+        }
+    }
+
+    /// Events that wait for long must outlast a power cut too, and must not fill the disk.
+    async fn tend_spool(&self) {
+        let Some(spool) = self.ledger.spool.clone() else { return };
+        let mut paths = Vec::new();
+        self.queue.send_modify(|queue| paths.extend(queue.spool.iter_mut().flat_map(Writer::take_unsynced)));
+        let is_full = spawn_blocking(move || {
+            paths.iter().for_each(|path| drop(File::open(path).and_then(|file| file.sync_all())));
+            spool.is_full()
+        });
+        let is_full = is_full.await.unwrap_or_default();
+        if is_full && !self.queue.borrow().is_spool_full {
+            (self.tell)(Trouble::Spool("the spool is full, so new work waits; `counterfoil spool` shows why".into()));
+        }
+        self.queue.send_modify(|queue| queue.is_spool_full = is_full);
+    }
 }

@@ -19,12 +19,20 @@ pub struct Work {
     event: Arc<Event>,
     pub(crate) notices: Arc<Notices>,
     pub(crate) scope: Option<Arc<Scope>>,
+    /// For work that the ledger allowed, how often it had refused the credential by then.
+    lockouts: Option<u64>,
 }
 
 impl Work {
     pub(crate) fn new(client: Client, event: &Event, notices: Arc<Notices>) -> Self {
         let event = Event { content: Default::default(), binary_content: Default::default(), ..event.clone() };
-        Self { client, event: Arc::new(event), notices, scope: None }
+        Self { client, event: Arc::new(event), notices, scope: None, lockouts: None }
+    }
+
+    /// Work that no stop can reach is not enforced. So from here on, a credential that the ledger refuses stops it.
+    pub(crate) fn enforced(self) -> Self {
+        let lockouts = Some(self.notices.heard.borrow().lockouts);
+        Self { lockouts, ..self }
     }
 
     /// The event that began it, without its content.
@@ -106,9 +114,10 @@ impl Work {
 
     fn is_stopped_in(&self, heard: &Heard) -> bool {
         ["", &self.event.id, &self.event.parent, &self.event.span].into_iter().any(|id| heard.stopped.contains(id))
+            || self.lockouts.is_some_and(|before| heard.lockouts > before)
     }
 
-    /// Whether a stop has reached it.
+    /// Whether a stop has reached it. Work that was asked for is also stopped once the credential has been revoked.
     pub fn is_stopped(&self) -> bool {
         self.is_stopped_in(&self.notices.heard.borrow())
     }

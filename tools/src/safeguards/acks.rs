@@ -20,7 +20,7 @@ use tokio::{
 };
 
 use super::promises::{Progress, Promises, save};
-use crate::{Error, Trouble, Witness, recorder::Tell};
+use crate::{Error, Trouble, Witness, trouble::Tell};
 
 /// How often the witnesses are asked, and how often at the end.
 const TICK: Duration = Duration::from_secs(1);

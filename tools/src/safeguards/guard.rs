@@ -24,10 +24,7 @@ use super::{
     check::{Mismatch, check_copy, check_decision, check_request},
     signing::Signing,
 };
-use crate::{
-    Error, Ledger, Trouble,
-    recorder::{Recorder, Tell},
-};
+use crate::{Error, Ledger, Trouble, recorder::Recorder, trouble::Tell};
 
 /// So many requests are remembered to have been checked. A held one is asked again, and may have lost its input by then.
 const REQUESTS: NonZeroUsize = NonZeroUsize::new(1 << 14).expect("not zero");
@@ -69,7 +66,7 @@ impl Guard {
             Arc::new(Self { signing, acks, tell, is_wrong, is_incomplete: AtomicBool::new(false), requests })
         };
         // Signatures are checked and acknowledged like other events, and not signed again.
-        let recorder = || Recorder::start(plain.guarded_by(Some(guard(None))), tell.clone());
+        let recorder = || Recorder::start(plain.guarded_by(Some(guard(None))), tell.clone(), false);
         Some(guard(key.map(|key| Signing::start(key, recorder()))))
     }
 
@@ -174,7 +171,10 @@ impl Guard {
     fn sign<'a>(&self, checked: impl IntoIterator<Item = (&'a Event, u32, Hash)>) {
         let Some(signing) = &self.signing else { return };
         let (mut signer, now) = (signing.signer(), Instant::now());
-        for (event, index, leaf) in checked {
+        // A signature comes this way from the spool.
+        for (event, index, leaf) in
+            checked.into_iter().filter(|(event, ..)| !matches!(event.kind, Some(Kind::Signed(_))))
+        {
             signer.add(&event.goal, index, leaf, matches!(event.kind, Some(Kind::Closed(_))), now);
         }
     }

@@ -13,10 +13,7 @@ use tokio::{
 };
 
 use super::signer::{Draft, Signer};
-use crate::{
-    Trouble,
-    recorder::{Recorder, Tell},
-};
+use crate::{Trouble, recorder::Recorder, trouble::Tell};
 
 /// How often it looks for signatures that are due.
 const TICK: Duration = Duration::from_millis(100);
@@ -56,7 +53,7 @@ impl Signing {
         self.sign(Signer::finish).await;
         let recorder = self.recorder.lock().await;
         let is_sent = timeout(patience, recorder.flush()).await.is_ok();
-        if !is_sent {
+        if !is_sent && !recorder.is_spooled() {
             let kinds = recorder.unanswered().into_iter().map(|event| event.kind);
             let signed = kinds.map(|kind| if let Some(Kind::Signed(it)) = kind { it.events.len() } else { 0 });
             (self.tell)(Trouble::Unsigned(signed.sum()));

@@ -38,6 +38,7 @@ mod safeguard;
 mod send;
 mod settle;
 mod show;
+mod spool;
 mod status;
 mod stop;
 mod subject;
@@ -98,6 +99,9 @@ enum Command {
     #[command(subcommand)]
     #[command(after_help = "Example:\n  counterfoil proxy mcp -- python server.py")]
     Proxy(proxy::Command),
+    /// List the events that clients and proxies have left on disk, or send them
+    #[command(after_help = "Examples:\n  counterfoil spool\n  counterfoil spool send")]
+    Spool(spool::Args),
     /// List goals, from the ledger or from the witness
     #[command(
         after_help = "Examples:\n  counterfoil goals --tool 'bank.*' --long\n  counterfoil goals --rule outside-scope --since 7d --count\n  counterfoil goals --from witness"
@@ -262,6 +266,7 @@ async fn run(command: Command, options: &Options) -> Result<Verdict> {
         Command::Import(args) => send::run(args, options, import::read).await,
         Command::Keygen(args) => keygen::run(args),
         Command::Proxy(command) => proxy::run(command, options).await,
+        Command::Spool(args) => spool::run(args, options).await,
         Command::Goals(args) => goals::run(args, options).await,
         Command::Feed(args) => feed::run(args, options).await,
         Command::Tables(args) => tables::run(args, options).await,

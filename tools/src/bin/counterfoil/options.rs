@@ -101,6 +101,15 @@ impl Options {
         })
     }
 
+    /// Where its credentials come from, as a spool's files say it.
+    pub fn credential_source(&self) -> Result<String> {
+        let named = |kind, path: &PathBuf| std::path::absolute(path).map(|path| format!("{kind}:{}", path.display()));
+        let file = self.token_file.as_ref().map(|path| named("token-file", path)).transpose()?;
+        let token = file.or_else(|| token().map(|token| format!("token:{}", counterfoil::spool::digest(&token))));
+        let certificate = self.tls_cert.as_ref().map(|path| named("certificate", path)).transpose()?;
+        Ok(Vec::from_iter(token.into_iter().chain(certificate)).join(" "))
+    }
+
     /// Whether it shows the ledger anything that says who it is.
     pub fn has_credential(&self) -> bool {
         self.token_file.is_some() || self.tls_cert.is_some() || token().is_some()

@@ -1,9 +1,9 @@
 //! What both proxies do with the ledger.
 
-use std::{io::Write, time::Duration};
+use std::{io::Write, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result, bail};
-use counterfoil::{Client, Context, Refused, Work};
+use counterfoil::{Client, Context, Refused, Work, spool::Spool};
 use counterfoil_proto::event::{Cost, Event, Money};
 
 use super::{billing::Billing, warn};
@@ -11,6 +11,7 @@ use crate::{
     options::Options,
     output::{count, json_line},
     safeguard::SafeguardArgs,
+    spool,
 };
 
 #[derive(Clone, clap::Args)]
@@ -35,6 +36,8 @@ pub(super) struct Terms {
     max_cost: Option<Money>,
     #[command(flatten)]
     safeguards: SafeguardArgs,
+    #[command(flatten)]
+    spool: spool::Folder,
 }
 
 impl Terms {
@@ -56,14 +59,17 @@ pub(super) struct Keeper {
     pub terms: Terms,
     /// The place of requests that name none.
     pub home: Context,
+    pub spool: Option<Arc<Spool>>,
 }
 
 impl Keeper {
     pub fn new(terms: Terms, options: &Options) -> Result<Self> {
         let mut home = terms.goal.clone().map_or_else(Context::random, Context::new);
         home.branch = terms.branch.clone().unwrap_or_default();
-        let ledger = options.lazy_ledger()?.with_safeguards(terms.safeguards.open(options)?, warn);
-        Ok(Self { client: Client::new(ledger, warn), terms, home })
+        let (ledger, safeguards) = (options.lazy_ledger()?, terms.safeguards.open(options)?);
+        let spool = terms.spool.open(options, safeguards.key_id(), warn)?.map(Arc::new);
+        let ledger = ledger.with_spool(spool.clone()).with_safeguards(safeguards, warn);
+        Ok(Self { client: Client::new(ledger, warn), terms, home, spool })
     }
 
     pub fn place(&self, traceparent: &str, baggage: &str) -> Context {
@@ -83,10 +89,13 @@ impl Keeper {
         if self.terms.enforce { self.client.ask(event).await } else { self.client.begin(event).await }
     }
 
-    /// What the ledger has not taken by then is saved for `append`.
+    /// What the ledger has not taken by then stays in the spool, or else is saved for `append`.
     pub async fn close(&self, patience: Duration) -> Result<()> {
         let Err(events) = self.client.close(patience).await else { return Ok(()) };
         let lost = format!("{} did not reach the ledger", count(events.len() as u64, "event"));
+        if self.client.is_spooled() {
+            bail!("{lost}; the next proxy sends what is in the spool, and so does `counterfoil spool send`");
+        }
         let save = || {
             let (mut file, path) =
                 tempfile::Builder::new().prefix("counterfoil-").suffix(".jsonl").tempfile()?.keep()?;

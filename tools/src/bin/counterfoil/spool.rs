@@ -1,0 +1,174 @@
+//! `spool`: the events that killed or ended processes have left on disk, and where the proxies keep theirs.
+
+use std::{
+    collections::BTreeMap,
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use counterfoil::{
+    Ledger,
+    spool::{Contents, Header, Spool, SpoolFile, addresses, files},
+};
+use counterfoil_proto::ledger::{Ack, Reason, Wait, ack};
+use futures_util::stream;
+use serde_json::json;
+
+use crate::{
+    Verdict, input,
+    options::Options,
+    output::{self, count, json_line, plain},
+    safeguard::{self, SafeguardArgs},
+};
+
+#[derive(Clone, clap::Args)]
+pub struct Folder {
+    /// Where events wait until the ledger has them, or `off` [default: ~/.local/state/counterfoil/spool]
+    #[arg(long, global = true, value_name = "DIR", env = "COUNTERFOIL_SPOOL")]
+    spool: Option<std::ffi::OsString>,
+}
+
+impl Folder {
+    fn given(&self) -> Option<&Path> {
+        self.spool.as_deref().filter(|given| !given.is_empty()).map(Path::new)
+    }
+
+    fn path(&self) -> Result<PathBuf> {
+        let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|state| state.is_absolute());
+        let usual = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+        let usual = usual.map(|state| state.join("counterfoil/spool"));
+        self.given().map(Path::to_owned).or(usual).context("there is no home folder")
+    }
+
+    /// The spool of a proxy that signs with `key`. If the usual folder is unfit there is none, and `warn` hears why.
+    pub fn open(&self, options: &Options, key: String, warn: fn(String)) -> Result<Option<Spool>> {
+        if self.given().is_some_and(|given| given == "off") {
+            return Ok(None);
+        }
+        let opened = self.path().and_then(|path| {
+            Spool::open(&path, "proxy", options.ledger_url(), options.credential_source()?, key)
+                .with_context(|| format!("cannot write the spool in {}", path.display()))
+        });
+        match opened {
+            Err(why) if self.given().is_none() => {
+                warn(format!("events wait only in memory, and a kill loses them: {why:#}; give a folder with --spool"));
+                Ok(None)
+            }
+            opened => opened.map(Some),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    folder: Folder,
+    /// Print what waits as JSON Lines
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Send what waits for this ledger, with this command's credential, and delete it
+    #[command(after_help = "Example:\n  counterfoil spool send")]
+    Send {
+        /// Also send what waits for another ledger, as after a change of its address
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        safeguards: SafeguardArgs,
+    },
+}
+
+pub async fn run(Args { command, folder, json }: Args, options: &Options) -> Result<Verdict> {
+    let path = folder.path()?;
+    let files = files(&path).with_context(|| format!("cannot read the spool in {}", path.display()))?;
+    match command {
+        None => list(&files, &path, json),
+        Some(Command::Send { all, safeguards }) => {
+            let ledger = safeguards.ledger(options).await?;
+            safeguard::finish(&ledger, send(&files, &ledger, options, all).await).await
+        }
+    }
+}
+
+/// A file that cannot be read is named, and makes the `verdict` wrong.
+fn read(file: &SpoolFile, verdict: &mut Verdict) -> Option<Contents> {
+    file.read().unwrap_or_else(|why| {
+        eprintln!("error: {}", plain(&format!("{} cannot be read: {why}", file.path.display())));
+        *verdict = Verdict::Wrong;
+        None
+    })
+}
+
+fn list(files: &[SpoolFile], folder: &Path, json: bool) -> Result<Verdict> {
+    let (mut senders, mut verdict) = (BTreeMap::<Header, (u64, i64)>::new(), Verdict::Fine);
+    for file in files {
+        if let Some(Contents { header: Some(header), events, .. }) = read(file, &mut verdict) {
+            senders.entry(header).or_insert((0, file.time)).0 += events.len() as u64;
+        }
+    }
+    let mut out = output::stdout();
+    if senders.is_empty() && !json && verdict == Verdict::Fine {
+        writeln!(out, "No events wait in {}.", folder.display())?;
+    }
+    for (Header { client, ledger, credential, key, .. }, (events, time)) in senders {
+        let since = jiff::Timestamp::from_second(time / 1_000_000).unwrap_or_default().to_string();
+        if json {
+            let line = json!({"ledger": ledger, "events": events, "since": since, "client": client, "credential": credential, "key": key});
+            json_line(&mut out, &line)?;
+        } else {
+            let sender =
+                Vec::from_iter([client, credential, key].into_iter().filter(|part| !part.is_empty())).join(", ");
+            writeln!(out, "{}", plain(&format!("{} for {ledger} since {since} ({sender})", count(events, "event"))))?;
+        }
+    }
+    out.flush()?;
+    Ok(verdict)
+}
+
+async fn send(files: &[SpoolFile], ledger: &Ledger, options: &Options, all: bool) -> Result<Verdict> {
+    let own = addresses(options.ledger_url());
+    let is_own = |header: &Header| header.ledger.split(',').any(|url| own.split(',').any(|own| own == url));
+    let (mut verdict, mut stored, mut foreign) = (Verdict::Fine, 0, 0);
+    for file in files {
+        let Some(Contents { header, events, length }) = read(file, &mut verdict) else { continue };
+        if !all && !header.as_ref().is_none_or(is_own) {
+            foreign += events.len() as u64;
+            continue;
+        }
+        let mut is_kept = false;
+        let answered = |events: Vec<_>, acks: Vec<Ack>| {
+            for (counterfoil::event::Event { goal, id, .. }, ack) in events.into_iter().zip(acks) {
+                let Some(ack::Result::Refusal(refusal)) = ack.result else {
+                    stored += 1;
+                    continue;
+                };
+                // Another credential, or the same after a repair, may get it through.
+                is_kept |= matches!(refusal.reason(), Reason::Forbidden | Reason::Damaged);
+                verdict = Verdict::Wrong;
+                eprintln!("refused: {}", plain(&format!("event {id} of goal {goal}: {}", input::describe(&refusal))));
+            }
+        };
+        let batches = stream::iter(events.chunks(Ledger::BATCH_EVENTS).map(<[_]>::to_vec));
+        ledger
+            .append(batches, Wait::Synced, answered)
+            .await
+            .context("not all was sent; the rest stays in the spool")?;
+        if is_kept {
+            eprintln!("{} stays in the spool.", file.path.display());
+        } else {
+            file.sent(length).with_context(|| format!("cannot remove {}", file.path.display()))?;
+        }
+    }
+    let mut out = std::io::stdout();
+    writeln!(out, "{} sent", count(stored, "event"))?;
+    if foreign > 0 {
+        writeln!(out, "{} left for other ledgers, which `counterfoil spool` lists", count(foreign, "event"))?;
+    }
+    Ok(verdict)
+}

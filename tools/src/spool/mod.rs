@@ -1,0 +1,91 @@
+//! Events on disk until the ledger has answered for them, so that a process which is killed loses none. `docs/spool.md` has the
+//! format, which the Python and TypeScript clients share.
+
+mod leftover;
+mod writer;
+
+use std::{
+    fs::{self, DirBuilder},
+    io,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
+
+use counterfoil_tlog::Hash;
+pub use leftover::{Contents, SpoolFile, files};
+use serde::{Deserialize, Serialize};
+pub(crate) use writer::Writer;
+
+/// While the ledger is away and the folder holds more than this, no work begins.
+const FOLDER_BYTES: u64 = 1 << 30;
+const VERSION: u32 = 1;
+
+/// Ends the name of each file that this process writes. A restarted container has the old process's id, and not this.
+static PROCESS: LazyLock<String> = LazyLock::new(|| format!("{}-{:016x}", std::process::id(), rand::random::<u64>()));
+
+/// A file's first line: who wrote it, and for which ledger.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Header {
+    spool: u32,
+    /// The kind of program.
+    pub client: String,
+    /// The ledger's URLs, as [`addresses`] gives them.
+    pub ledger: String,
+    /// Where the credential comes from.
+    pub credential: String,
+    /// The name and the id of the key that signs.
+    pub key: String,
+}
+
+/// A list of a ledger's URLs in the one form that all its spellings share.
+pub fn addresses(urls: &str) -> String {
+    let mut urls: Vec<&str> = urls.split(',').map(|url| url.trim().trim_end_matches('/')).collect();
+    urls.sort_unstable();
+    urls.join(",")
+}
+
+/// Sixteen hexadecimal digits that stand for `text` in a file's name.
+pub fn digest(text: &str) -> String {
+    hex::encode(&Hash::of(&[text.as_bytes()]).0[..8])
+}
+
+/// One sender's part of a spool folder.
+#[derive(Debug)]
+pub struct Spool {
+    folder: PathBuf,
+    header: String,
+    sender: String,
+}
+
+impl Spool {
+    /// Makes `folder` if it is missing, and fails unless files can be written there.
+    pub fn open(folder: &Path, client: &str, ledger: &str, credential: String, key: String) -> io::Result<Self> {
+        let folder = std::path::absolute(folder)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        tempfile::tempfile_in(&folder)?;
+        let header = Header { spool: VERSION, client: client.into(), ledger: addresses(ledger), credential, key };
+        let header = serde_json::to_string(&header)?;
+        Ok(Self { folder, sender: digest(&header), header })
+    }
+
+    /// Where its files are.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// What is the same for all processes with this kind of program, ledger, credential and key.
+    pub fn sender(&self) -> &str {
+        &self.sender
+    }
+
+    /// The files that other processes of this sender have left, oldest first.
+    pub(crate) fn leftovers(&self) -> io::Result<Vec<SpoolFile>> {
+        Ok(files(&self.folder)?.into_iter().filter(|file| file.sender == self.sender && file.is_left_over()).collect())
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.metadata().ok()).map(|file| file.len()).sum::<u64>() > FOLDER_BYTES
+    }
+}
