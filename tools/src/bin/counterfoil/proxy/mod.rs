@@ -4,6 +4,7 @@ mod a2a;
 mod billing;
 mod keeper;
 mod mcp;
+mod upstream;
 
 use std::{io::Write, time::Duration};
 

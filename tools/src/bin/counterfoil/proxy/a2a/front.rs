@@ -24,10 +24,14 @@ use super::{
     card,
     follow::Followed,
     relay::{Relay, error},
-    remote::{CARD_PATH, Known, Remote, end_to_end},
+    remote::{CARD_PATH, Known, Remote},
     task::Task,
 };
-use crate::proxy::{Keeper, MESSAGE_BYTES, TREE, warn};
+use crate::proxy::{
+    Keeper, MESSAGE_BYTES, TREE,
+    upstream::{end_to_end, joined},
+    warn,
+};
 
 const PARSE_ERROR: i32 = -32700;
 const METHOD_NOT_FOUND: i32 = -32601;
@@ -50,10 +54,6 @@ struct Tasks {
     /// By the id of the handover, since a task has none of its own at first.
     open: HashMap<String, Arc<Followed>>,
     ended: LruCache<String, Arc<Followed>>,
-}
-
-fn joined(headers: &HeaderMap, name: &str) -> String {
-    headers.get_all(name).iter().filter_map(|value| value.to_str().ok()).collect::<Vec<_>>().join(",")
 }
 
 /// Protobuf's JSON has two spellings of each field.

@@ -18,7 +18,7 @@ use remote::Remote;
 use reqwest::Url;
 use tokio::net::TcpListener;
 
-use super::{Keeper, Terms, signalled, warn};
+use super::{Keeper, Terms, signalled, upstream::web_address, warn};
 use crate::{Verdict, options::Options, output::count};
 
 const LAST_FLUSH: Duration = Duration::from_secs(5);
@@ -39,14 +39,6 @@ pub struct Args {
     public_url: Option<Url>,
     #[command(flatten)]
     terms: Terms,
-}
-
-fn web_address(text: &str) -> Result<Url, &'static str> {
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.ok_or("write a URL that starts with http:// or https://")?;
-    // It goes into records, which cannot be erased.
-    let is_bare = url.username().is_empty() && url.password().is_none() && url.query().is_none();
-    Some(url).filter(|_| is_bare).ok_or("leave out the user, password and query; clients' headers are passed on")
 }
 
 pub async fn run(args: Args, options: &Options) -> Result<Verdict> {

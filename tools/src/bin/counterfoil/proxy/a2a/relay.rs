@@ -25,10 +25,14 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use super::{
     follow::Followed,
-    remote::{Redirect, Remote, body, end_to_end},
+    remote::Remote,
     task::{Setback, Task, Told, is_at_rest},
 };
-use crate::proxy::{MESSAGE_BYTES, TREE, pauses, warn};
+use crate::proxy::{
+    MESSAGE_BYTES, TREE, pauses,
+    upstream::{Redirect, body, end_to_end},
+    warn,
+};
 
 const INTERNAL_ERROR: i32 = -32603;
 /// So many looks in a row may fail before a waiting client is told.

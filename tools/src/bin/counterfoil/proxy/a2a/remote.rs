@@ -9,12 +9,16 @@ use anyhow::{Context, Result, ensure};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use counterfoil_proto::event::Agent;
 use prost::bytes::Bytes;
-use reqwest::{Response, Url, redirect};
+use reqwest::{Response, Url};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::card::{self, Keys};
-use crate::proxy::{MESSAGE_BYTES, TREE, warn};
+use crate::proxy::{
+    MESSAGE_BYTES,
+    upstream::{body, client, direct},
+    warn,
+};
 
 pub const CARD_PATH: &str = "/.well-known/agent-card.json";
 const CARD_BYTES: usize = 1 << 20;
@@ -38,39 +42,9 @@ pub struct Known {
     endpoint: Url,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("it answers with a redirect, which the proxy does not follow")]
-pub struct Redirect(pub StatusCode);
-
-/// Drops the headers that belong to one connection, or to one encoding of the body.
-pub fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
-    let names = "connection keep-alive proxy-authorization proxy-connection te trailer transfer-encoding upgrade \
-                 host expect content-length accept-encoding location alt-svc";
-    names.split_whitespace().for_each(|name| drop(headers.remove(name)));
-    headers
-}
-
-pub async fn body(mut response: Response, limit: usize) -> Result<Bytes> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
-        body.extend_from_slice(&chunk);
-        ensure!(body.len() <= limit, "the answer is past the limit of {limit} bytes");
-    }
-    TREE.check(&body).map_err(anyhow::Error::msg).context("the answer is too large")?;
-    Ok(body.into())
-}
-
-fn direct(response: reqwest::Result<Response>) -> Result<Response> {
-    let response = response.map_err(reqwest::Error::without_url)?;
-    ensure!(!response.status().is_redirection(), Redirect(response.status()));
-    Ok(response)
-}
-
 impl Remote {
     pub fn new(url: Url, keys: Keys) -> Result<Self> {
-        let http = reqwest::Client::builder().no_proxy().redirect(redirect::Policy::none());
-        let http = if url.scheme() == "http" { http.tls_certs_only([]) } else { http };
-        Ok(Self { http: http.connect_timeout(Duration::from_secs(10)).build()?, url, keys, known: Mutex::default() })
+        Ok(Self { http: client(&url)?, url, keys, known: Mutex::default() })
     }
 
     /// The card is fetched again every five minutes. While that fails, the last one stands.
