@@ -32,12 +32,12 @@ const CUSTODIANS: &str = "compliance admin robot";
 
 /// The RPC, its routes, and who gets through. `robot` is a workload with the roles overseer and admin.
 const EXPECTED: &[(&str, &[&str], &str)] = &[
-    ("Append", &[], "writer"),
+    ("Append", &["POST /v1/events"], "writer"),
     ("Export", &["POST /v1/traces"], "writer"),
     ("ExportLogs", &["POST /v1/logs"], "writer"),
     ("ExportMetrics", &["POST /v1/metrics"], "writer"),
     ("Authorize", &["POST /v1/authorize"], "writer"),
-    ("Watch", &[], "writer auditor content-auditor overseer compliance admin robot"),
+    ("Watch", &["GET /v1/watch"], "writer auditor content-auditor overseer compliance admin robot"),
     ("ListGoals", &["GET /v1/goals", "HEAD /v1/goals", "GET /"], READERS),
     ("GetGoal", &["GET /v1/goals/{goal}"], READERS),
     ("ListEvents", &["GET /v1/goals/{goal}/events", "GET /goals/{goal}/events/{index}"], READERS),
@@ -105,6 +105,7 @@ const EXPECTED: &[(&str, &[&str], &str)] = &[
             "POST /sign-in",
             "POST /sign-out",
             "GET /assets/{name}",
+            "GET /v1/openapi.json",
         ],
         ALL,
     ),
@@ -165,8 +166,9 @@ fn the_walk_leaves_out_no_rpc_and_no_route() {
         include_str!("../../../ledger/src/console/mod.rs"),
         include_str!("../../../lib/service/src/server.rs"),
     ];
-    let routed =
-        sources.iter().flat_map(|source| source.split(".route(\"").skip(1)).map(|rest| rest.split('"').next().unwrap());
+    let starts = |source: &'static str| [".route(\"", " get(\"", " post(\""].map(|start| source.split(start).skip(1));
+    let routed = sources.into_iter().flat_map(starts).flatten().map(|rest| rest.split('"').next().unwrap());
+    let routed = routed.filter(|route| route.starts_with('/'));
     // The steps of signing in at the issuer need a browser, and are tested with one.
     assert!(
         routed
@@ -360,15 +362,31 @@ impl Walker<'_> {
         };
         let mut filled = route.split('/').map(fill).collect::<Vec<_>>().join("/");
         match route {
-            "GET /v1/held-requests" | "GET /approvals" => filled += &format!("?goal={}", target.goal),
+            "GET /v1/held-requests" | "GET /approvals" | "GET /v1/watch" => filled += &format!("?goal={}", target.goal),
             "GET /v1/goals" => filled += &format!("?text={}", target.goal),
             "GET /mandate" => filled += &format!("?name={}", target.goal),
             "GET /" => filled += &format!("?q={}", target.goal),
             _ => (),
         }
         let request = self.secured.request(&self.who, &filled).header("origin", &self.secured.world.ledger.url);
+        if rpc == "Watch" {
+            return run(async {
+                let (mut response, mut said) = (request.send().await.unwrap(), String::new());
+                while !said.contains("caught_up")
+                    && let Some(chunk) = response.chunk().await.unwrap()
+                {
+                    said += str::from_utf8(&chunk).unwrap();
+                }
+                let notices = said.lines().filter(|line| line.contains('{') && !line.contains("caught_up"));
+                (response.status().as_u16(), notices.collect())
+            });
+        }
         values.as_object_mut().unwrap().retain(|name, _| self.input(rpc).get_field_by_name(name).is_some());
-        let values = if rpc == "Sign" { json!(target.signature()) } else { values };
+        let values = match rpc {
+            "Sign" => json!(target.signature()),
+            "Append" => json!({"events": []}),
+            _ => values,
+        };
         let (status, said) = send(match route {
             _ if !route.starts_with("POST") => request,
             _ if route.contains("/v1/") => request.header("content-type", "application/json").body(values.to_string()),

@@ -10,17 +10,10 @@ use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, crypto, jwk::Jwk};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::payload::{current, payloads, without};
+
 const KEY_FILE_BYTES: usize = 1 << 20;
 const SIGNATURES_TRIED: usize = 16;
-/// What servers add at the top for clients of version 0.3, after signing. The proxy neither reads nor serves it.
-const EARLIER_FIELDS: [&str; 6] = [
-    "url",
-    "preferredTransport",
-    "protocolVersion",
-    "additionalInterfaces",
-    "supportsAuthenticatedExtendedCard",
-    "security",
-];
 
 /// The keys that the user trusts. One that a card names, by `jku` or otherwise, is never fetched.
 pub struct Keys(Vec<DecodingKey>);
@@ -46,7 +39,7 @@ impl Keys {
     /// Checks that one of the card's signatures is by one of the keys.
     pub fn verify(&self, card: &Value) -> Result<()> {
         let signatures = card["signatures"].as_array().filter(|all| !all.is_empty()).context("it is not signed")?;
-        for payload in payloads(card)?.map(|payload| BASE64_URL_SAFE_NO_PAD.encode(payload)) {
+        for payload in payloads(card)?.iter().map(|payload| BASE64_URL_SAFE_NO_PAD.encode(payload)) {
             if signatures.iter().take(SIGNATURES_TRIED).any(|one| self.have_made(one, &payload).is_some()) {
                 return Ok(());
             }
@@ -84,57 +77,6 @@ fn from_jwks(text: &str) -> Result<Vec<DecodingKey>> {
     let keys = file.get_mut("keys").map(Value::take).unwrap_or_else(|| json!([file]));
     let keys: Vec<Jwk> = serde_json::from_value(keys).context("it is not a JSON Web Key or a set of them")?;
     Ok(keys.iter().map(DecodingKey::from_jwk).collect::<Result<_, _>>()?)
-}
-
-/// What may have been signed. The specification keeps empty required fields, and the reference SDK drops all that is
-/// empty, so a signature is held against the card as served and against the card with nothing empty.
-fn payloads(card: &Value) -> Result<[Vec<u8>; 2]> {
-    let served = serde_json_canonicalizer::to_vec(&without(card, &["signatures"]))?;
-    let mut bare = current(card);
-    prune(&mut bare);
-    Ok([served, serde_json_canonicalizer::to_vec(&bare)?])
-}
-
-fn without(card: &Value, fields: &[&str]) -> Value {
-    let mut card = card.clone();
-    card.as_object_mut().into_iter().for_each(|card| card.retain(|name, _| !fields.contains(&name.as_str())));
-    card
-}
-
-/// The card with no signatures, and with nothing for clients of version 0.3.
-fn current(card: &Value) -> Value {
-    let mut card = without(&without(card, &["signatures"]), &EARLIER_FIELDS);
-    for skill in card.get_mut("skills").and_then(Value::as_array_mut).into_iter().flatten() {
-        *skill = without(skill, &["security"]);
-    }
-    for extension in card.pointer_mut("/capabilities/extensions").and_then(Value::as_array_mut).into_iter().flatten() {
-        if extension["required"] == false {
-            *extension = without(extension, &["required"]);
-        }
-    }
-    let schemes = card.get_mut("securitySchemes").and_then(Value::as_object_mut).into_iter().flatten();
-    for scheme in schemes.filter_map(|(_, scheme)| scheme.as_object_mut()) {
-        // A scheme now has one field, named for its kind.
-        if scheme.keys().any(|name| name.ends_with("SecurityScheme")) {
-            scheme.retain(|name, _| name.ends_with("SecurityScheme"));
-        }
-    }
-    card
-}
-
-/// Drops what is empty inside `value`, and returns whether anything is left.
-fn prune(value: &mut Value) -> bool {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| prune(field));
-            !fields.is_empty()
-        }
-        Value::Array(items) => {
-            items.retain_mut(prune);
-            !items.is_empty()
-        }
-        other => !other.is_null() && other != "",
-    }
 }
 
 /// The card's JSON-RPC interface in version 1 of the protocol.

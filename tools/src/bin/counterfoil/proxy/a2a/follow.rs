@@ -1,15 +1,21 @@
 //! Following a task to its end whether or not its client does, and cancelling it at a stop.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
 
 use anyhow::anyhow;
-use axum::http::HeaderMap;
 use counterfoil::Work;
 use counterfoil_proto::event::State;
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::sleep};
 
-use super::{remote::Remote, task::Task};
+use super::{
+    remote::{Caller, Remote},
+    saved::{Folder, Saved},
+    task::Task,
+};
 use crate::proxy::{pauses, warn};
 
 const TASK_NOT_FOUND: i64 = -32001;
@@ -21,14 +27,60 @@ const PAUSE_WHILE_STOPPING: Duration = Duration::from_secs(1);
 const PAUSE_WHILE_WAITING: Duration = Duration::from_secs(60);
 
 pub struct Followed {
-    pub task: watch::Sender<Task>,
-    /// The headers of the client's latest request, whose credentials the proxy's own requests need too.
-    pub headers: watch::Sender<HeaderMap>,
+    task: watch::Sender<Task>,
+    /// The client's latest request, whose credentials the proxy's own requests need too.
+    caller: watch::Sender<Caller>,
     /// The `tenant` of the client's first request.
-    pub tenant: Value,
+    tenant: Value,
+    was_asked: bool,
+    folder: Option<Arc<Folder>>,
+    /// What its file holds.
+    saved: Mutex<Option<Saved>>,
 }
 
 impl Followed {
+    /// The task is in `folder` from now until it is over.
+    pub fn new(task: Task, caller: Caller, tenant: Value, was_asked: bool, folder: Option<Arc<Folder>>) -> Self {
+        let (task, caller) = (watch::Sender::new(task), watch::Sender::new(caller));
+        let followed = Self { task, caller, tenant, was_asked, folder, saved: Mutex::default() };
+        followed.save();
+        followed
+    }
+
+    pub fn task(&self) -> watch::Ref<'_, Task> {
+        self.task.borrow()
+    }
+
+    /// Changes the task. The change is on disk before any client can learn of it.
+    pub fn tell(&self, news: impl FnOnce(&mut Task)) {
+        self.task.send_modify(news);
+        self.save();
+    }
+
+    fn save(&self) {
+        let (Some(folder), task) = (&self.folder, self.task()) else { return };
+        if task.is_over() {
+            self.saved.lock().unwrap_or_else(PoisonError::into_inner).take();
+            return folder.remove(task.work.event());
+        }
+        let caller = self.caller.borrow();
+        let now = Saved {
+            event: task.work.event().clone(),
+            was_asked: self.was_asked,
+            id: task.id.clone(),
+            is_confirmed: task.is_confirmed,
+            state: task.state,
+            last_message: task.last_message.clone(),
+            tenant: self.tenant.clone(),
+            headers: caller.headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().into())).collect(),
+            query: caller.query.clone(),
+        };
+        let mut saved = self.saved.lock().unwrap_or_else(PoisonError::into_inner);
+        if saved.as_ref() != Some(&now) {
+            folder.save(saved.insert(now));
+        }
+    }
+
     /// The parameters of a request about the task.
     pub fn params(&self, history: &Value) -> Value {
         let mut params = json!({"id": self.task.borrow().id, "tenant": self.tenant, "historyLength": history});
@@ -36,21 +88,23 @@ impl Followed {
         params
     }
 
-    /// Keeps credentials that the agent has just accepted for the task. That is no new message, so it wakes nobody.
-    pub fn renew(&self, headers: &HeaderMap) {
-        // The task cannot end, and have its headers cleared, while it is borrowed.
-        let task = self.task.borrow();
+    /// Keeps the credentials of a new message, or those that the agent has just accepted for the task. Only a message brings news.
+    pub fn renew(&self, caller: &Caller, is_message: bool) {
+        // The task cannot end, and have its caller cleared, while it is borrowed.
+        let task = self.task();
         if !task.is_over() {
-            self.headers.send_if_modified(|kept| {
-                kept.clone_from(headers);
-                false
+            self.caller.send_if_modified(|kept| {
+                kept.clone_from(caller);
+                is_message
             });
         }
+        drop(task);
+        self.save();
     }
 
     async fn ask(&self, remote: &Remote, method: &str, history: &Value) -> anyhow::Result<Value> {
-        let headers = self.headers.borrow().clone();
-        remote.call(&headers, method, self.params(history)).await
+        let caller = self.caller.borrow().clone();
+        remote.call(&caller, method, self.params(history)).await
     }
 
     async fn until(&self, holds: fn(&Task) -> bool) {
@@ -70,6 +124,7 @@ impl Followed {
             tokio::select! { biased; () = over() => (), () = self.poll(remote, &work) => () }
         };
         tokio::join!(cancelled, polled);
+        self.caller.send_replace(Caller::default());
     }
 
     async fn cancel(&self, remote: &Remote) {
@@ -89,12 +144,12 @@ impl Followed {
             sleep(pause()).await;
         };
         let said = answer.get("error").unwrap_or(&answer["result"]["status"]).to_string();
-        self.task.send_modify(|task| task.hear_own(&answer["result"], vec![("cancel_answer", said)]));
+        self.tell(|task| task.hear_own(&answer["result"], vec![("cancel_answer", said)]));
     }
 
     /// The pauses grow, and start short again at a stop and at each message of the client's.
     async fn poll(&self, remote: &Remote, work: &Work) {
-        let (mut messages, mut pause, mut is_stopped) = (self.headers.subscribe(), pauses(PAUSE_WHILE_WAITING), false);
+        let (mut messages, mut pause, mut is_stopped) = (self.caller.subscribe(), pauses(PAUSE_WHILE_WAITING), false);
         let mut is_missing = false;
         loop {
             let longest = match self.task.borrow().state {
@@ -122,7 +177,7 @@ impl Followed {
             let (Ok(answer), Ok(false)) = (answer, messages.has_changed()) else { continue };
             let error = missing(&answer);
             let was_missing = std::mem::replace(&mut is_missing, error.is_some());
-            self.task.send_modify(|task| match error {
+            self.tell(|task| match error {
                 Some(_) if was_missing => (),
                 Some(error) => task.miss(error),
                 None => task.hear_own(&answer["result"], Vec::new()),

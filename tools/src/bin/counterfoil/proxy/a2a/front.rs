@@ -8,7 +8,7 @@ use std::{
 
 use axum::{
     Json, Router,
-    extract::{DefaultBodyLimit, State},
+    extract::{DefaultBodyLimit, RawQuery, State},
     http::{HeaderMap, HeaderValue, StatusCode, header::HOST},
     response::{IntoResponse, Response},
     routing::{get, post},
@@ -18,13 +18,13 @@ use counterfoil_proto::event::{self, Handover, Shape, event::Kind};
 use lru::LruCache;
 use prost::bytes::Bytes;
 use serde_json::{Value, json};
-use tokio::sync::watch;
 
 use super::{
     card,
     follow::Followed,
     relay::{Relay, error},
-    remote::{CARD_PATH, Known, Remote},
+    remote::{CARD_PATH, Caller, Challenge, Known, Remote},
+    saved::{Folder, Saved},
     task::Task,
 };
 use crate::proxy::{
@@ -48,6 +48,7 @@ pub struct Front {
     /// The address that the card gives, if the `Host` of its reader is not it.
     public_url: Option<String>,
     tasks: Mutex<Tasks>,
+    pub folder: Option<Arc<Folder>>,
 }
 
 struct Tasks {
@@ -62,9 +63,18 @@ fn field<'a>(object: &'a Value, camel: &str, snake: &str) -> &'a Value {
 }
 
 impl Front {
-    pub fn new(keeper: Keeper, remote: Remote, public_url: Option<String>) -> Arc<Self> {
+    pub fn new(keeper: Keeper, remote: Remote, public_url: Option<String>, folder: Option<Folder>) -> Arc<Self> {
         let tasks = Mutex::new(Tasks { open: HashMap::new(), ended: LruCache::new(ENDED_KEPT) });
-        Arc::new(Self { keeper, remote: Arc::new(remote), public_url, tasks })
+        Arc::new(Self { keeper, remote: Arc::new(remote), public_url, tasks, folder: folder.map(Arc::new) })
+    }
+
+    /// Follows a task that an earlier proxy left open.
+    pub fn restore(self: &Arc<Self>, saved: Saved) {
+        let work = self.keeper.client.resume(&saved.event, saved.was_asked);
+        let task = Task::restore(work, self.keeper.billing(), &saved);
+        let header = |(name, value): (String, Vec<u8>)| Some((name.try_into().ok()?, value.try_into().ok()?));
+        let caller = Caller { headers: saved.headers.into_iter().filter_map(header).collect(), query: saved.query };
+        self.follow(task, caller, saved.tenant, saved.was_asked);
     }
 
     pub fn routes(self: Arc<Self>) -> Router {
@@ -73,7 +83,7 @@ impl Front {
     }
 
     pub fn open_tasks(&self) -> usize {
-        self.tasks().open.values().filter(|followed| !followed.task.borrow().is_over()).count()
+        self.tasks().open.values().filter(|followed| !followed.task().is_over()).count()
     }
 
     fn tasks(&self) -> MutexGuard<'_, Tasks> {
@@ -82,7 +92,7 @@ impl Front {
 
     fn find(&self, id: &Value) -> Option<Arc<Followed>> {
         let (id, tasks) = (id.as_str()?, self.tasks());
-        let open = tasks.open.values().find(|followed| followed.task.borrow().id.as_deref() == Some(id));
+        let open = tasks.open.values().find(|followed| followed.task().id.as_deref() == Some(id));
         open.or_else(|| tasks.ended.peek(id)).cloned()
     }
 
@@ -107,16 +117,14 @@ impl Front {
         }
     }
 
-    fn follow(self: &Arc<Self>, task: Task, headers: HeaderMap, tenant: Value) -> Arc<Followed> {
+    fn follow(self: &Arc<Self>, task: Task, caller: Caller, tenant: Value, was_asked: bool) -> Arc<Followed> {
         let key = task.work.event().id.clone();
-        let followed =
-            Arc::new(Followed { task: watch::Sender::new(task), headers: watch::Sender::new(headers), tenant });
+        let followed = Arc::new(Followed::new(task, caller, tenant, was_asked, self.folder.clone()));
         self.tasks().open.insert(key.clone(), followed.clone());
         let (front, own) = (self.clone(), followed.clone());
         tokio::spawn(async move {
             own.follow(&front.remote).await;
-            own.headers.send_replace(HeaderMap::new());
-            let (mut tasks, id) = (front.tasks(), own.task.borrow().id.clone());
+            let (mut tasks, id) = (front.tasks(), own.task().id.clone());
             tasks.open.remove(&key);
             id.map(|id| tasks.ended.put(id, own));
         });
@@ -124,7 +132,7 @@ impl Front {
     }
 
     /// `SendMessage` and `SendStreamingMessage`.
-    async fn send(self: Arc<Self>, mut relay: Relay, mut headers: HeaderMap, mut request: Value) -> Response {
+    async fn send(self: Arc<Self>, mut relay: Relay, mut caller: Caller, mut request: Value) -> Response {
         let (params, id) = (&request["params"], &relay.id);
         if !params["message"].is_object() {
             return error(id, INVALID_PARAMS, "params.message is required.");
@@ -135,17 +143,15 @@ impl Front {
         };
         let task_id = field(&params["message"], "taskId", "task_id");
         let admitted = match self.find(task_id) {
-            Some(followed) if followed.task.borrow().work.is_stopped() => Err(Refused::Stopped.to_string()),
+            Some(followed) if followed.task().work.is_stopped() => Err(Refused::Stopped.to_string()),
             Some(followed) => known.doubt.clone().map_or(Ok(followed), Err).inspect(|followed| {
-                let task = followed.task.borrow();
-                if !task.is_over() {
-                    followed.headers.send_replace(headers.clone());
-                }
-                task.work.update(event::State::Unspecified, [("input", params["message"].to_string())]);
+                followed.renew(&caller, true);
+                followed.task().work.update(event::State::Unspecified, [("input", params["message"].to_string())]);
             }),
-            None => self.hand_over(&known, &headers, &params["message"]).await.map(|work| {
+            None => self.hand_over(&known, &caller.headers, &params["message"]).await.map(|work| {
                 let id = task_id.as_str().filter(|id| !id.is_empty()).map(str::to_owned);
-                self.follow(Task::new(work, self.keeper.billing(), id), headers.clone(), params["tenant"].clone())
+                let task = Task::new(work, self.keeper.billing(), id);
+                self.follow(task, caller.clone(), params["tenant"].clone(), self.keeper.terms.enforce)
             }),
         };
         let followed = match admitted {
@@ -156,19 +162,42 @@ impl Front {
                 return error(id, REFUSED, &why);
             }
         };
-        descend(&mut headers, &followed.task.borrow().work);
+        descend(&mut caller.headers, &followed.task().work);
 
         // An agent that answers only at the end gives no id by which to cancel the task before that.
         let configuration = &params["configuration"];
         let is_blocking = field(configuration, "returnImmediately", "return_immediately") != true;
-        if request["method"] == "SendMessage" && is_blocking && followed.task.borrow().id.is_none() {
+        if request["method"] == "SendMessage" && is_blocking && followed.task().id.is_none() {
             relay.waits = Some(field(configuration, "historyLength", "history_length").clone());
             let mut configuration = configuration.as_object().cloned().unwrap_or_default();
             configuration.remove("return_immediately");
             configuration.insert("returnImmediately".into(), true.into());
             request["params"]["configuration"] = configuration.into();
         }
-        Relay { followed: Some(followed), is_message: true, ..relay }.pass(headers, request.to_string().into()).await
+        Relay { followed: Some(followed), is_message: true, ..relay }.pass(caller, request.to_string().into()).await
+    }
+
+    /// `GetExtendedAgentCard`. The card is checked like the public one, and served with the proxy's `url`.
+    async fn extended_card(&self, caller: &Caller, request: &Value, url: &str) -> Response {
+        let (id, params) = (&request["id"], request.get("params").cloned().unwrap_or(json!({})));
+        let mut answer = match self.remote.call(caller, "GetExtendedAgentCard", params).await {
+            Ok(answer) => answer,
+            Err(why) => {
+                let silence =
+                    || error(id, INTERNAL_ERROR, &format!("Counterfoil got no answer from the agent: {why:#}"));
+                return Challenge::response(&why).unwrap_or_else(silence);
+            }
+        };
+        answer["id"] = id.clone();
+        if let Some(card) = answer.get_mut("result").filter(|card| !card.is_null()) {
+            if let Err(why) = self.remote.check(card) {
+                let why = format!("Counterfoil does not trust the agent's extended card: {why}.");
+                warn(&why);
+                return error(id, REFUSED, &why);
+            }
+            *card = card::redirected(card, url);
+        }
+        Json(answer).into_response()
     }
 }
 
@@ -192,13 +221,19 @@ async fn serve_card(State(front): State<Arc<Front>>, headers: HeaderMap) -> Resp
     }
 }
 
-async fn serve_request(State(front): State<Arc<Front>>, headers: HeaderMap, body: Bytes) -> Response {
+async fn serve_request(
+    State(front): State<Arc<Front>>,
+    RawQuery(query): RawQuery,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
     let read = TREE.check(&body).and_then(|()| serde_json::from_slice(&body).map_err(|why| why.to_string()));
     let request = match read {
         Ok(request) => Value::Object(request),
         Err(why) => return error(&Value::Null, PARSE_ERROR, &format!("It is not one JSON-RPC request: {why}")),
     };
-    let (url, headers, id) = (front.url(&headers), end_to_end(headers), request["id"].clone());
+    let (url, id) = (front.url(&headers), request["id"].clone());
+    let caller = Caller { headers: end_to_end(headers), query };
     let relay = Relay {
         remote: front.remote.clone(),
         followed: None,
@@ -210,23 +245,13 @@ async fn serve_request(State(front): State<Arc<Front>>, headers: HeaderMap, body
     // What is passed on is what was read, so that the agent cannot read it otherwise.
     let body = || Bytes::from(request.to_string());
     match request["method"].as_str().unwrap_or_default() {
-        "SendMessage" | "SendStreamingMessage" => front.send(relay, headers, request).await,
+        "SendMessage" | "SendStreamingMessage" => front.send(relay, caller, request).await,
         "GetTask" | "CancelTask" | "SubscribeToTask" => {
-            Relay { followed: front.find(&request["params"]["id"]), ..relay }.pass(headers, body()).await
+            Relay { followed: front.find(&request["params"]["id"]), ..relay }.pass(caller, body()).await
         }
-        method @ "GetExtendedAgentCard" => {
-            let params = request.get("params").cloned().unwrap_or(json!({}));
-            match front.remote.call(&headers, method, params).await {
-                Ok(mut answer) => {
-                    answer["id"] = id;
-                    answer.get_mut("result").into_iter().for_each(|card| *card = card::redirected(card, &url));
-                    Json(answer).into_response()
-                }
-                Err(why) => error(&id, INTERNAL_ERROR, &format!("Counterfoil got no answer from the agent: {why:#}")),
-            }
-        }
+        "GetExtendedAgentCard" => front.extended_card(&caller, &request, &url).await,
         method if method == "ListTasks" || method.contains("TaskPushNotificationConfig") => {
-            relay.pass(headers, body()).await
+            relay.pass(caller, body()).await
         }
         _ => error(&id, METHOD_NOT_FOUND, "Counterfoil passes on only the methods of A2A 1.0, such as SendMessage."),
     }

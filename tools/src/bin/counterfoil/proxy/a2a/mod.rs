@@ -4,8 +4,10 @@ mod artifacts;
 mod card;
 mod follow;
 mod front;
+mod payload;
 mod relay;
 mod remote;
+mod saved;
 mod task;
 
 use std::{path::PathBuf, time::Duration};
@@ -16,6 +18,7 @@ use card::Keys;
 use front::Front;
 use remote::Remote;
 use reqwest::Url;
+use saved::{Folder, Place};
 use tokio::net::TcpListener;
 
 use super::{Keeper, Terms, signalled, upstream::web_address, warn};
@@ -49,27 +52,33 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
     } else if keys.is_empty() {
         warn("with no --keys, each task raises the finding identity-unverified");
     }
-    let remote = Remote::new(to, keys)?;
+    let remote = Remote::new(to.clone(), keys)?;
     if let Some(doubt) = &remote.known().await?.doubt {
         bail!("{doubt}");
     }
     let listener = TcpListener::bind(&listen)
         .await
         .with_context(|| format!("cannot listen on {listen}; give another address with --listen"))?;
-    println!("listening on http://{}", listener.local_addr()?);
+    let address = listener.local_addr()?.to_string();
+    let place = Place { ledger: options.ledger_url(), agent: to.as_str(), address: &address };
+    let (folder, saved) = keeper.spool.as_ref().map(|spool| Folder::open(spool, &place)).transpose()?.unzip();
+    println!("listening on http://{address}");
     if keeper.terms.goal.is_none() {
         warn(format_args!("tasks that name no goal are recorded in the goal {}", keeper.home.goal));
     }
 
-    let front = Front::new(keeper, remote, public_url.map(String::from));
+    let front = Front::new(keeper, remote, public_url.map(String::from), folder);
+    saved.into_iter().flatten().for_each(|saved| front.restore(saved));
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     tokio::select! {
         served = axum::serve(listener, front.clone().routes()) => served?,
         () = signalled => (),
     }
     if let open @ 1.. = front.open_tasks() {
-        warn(format_args!("{} left unfinished, which no stop will reach now", count(open as u64, "task")));
+        let fate = if front.folder.is_some() { "the next proxy will follow" } else { "no stop will reach now" };
+        warn(format_args!("{} left unfinished, which {fate}", count(open as u64, "task")));
     }
+    front.folder.iter().for_each(|folder| folder.close());
     front.keeper.close(LAST_FLUSH).await?;
     Ok(Verdict::Fine)
 }

@@ -13,7 +13,7 @@ use anyhow::Result;
 use axum::{
     Json,
     body::Body,
-    http::{HeaderMap, StatusCode, header::CONTENT_TYPE},
+    http::{StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
 use futures_util::{StreamExt, stream};
@@ -25,7 +25,7 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use super::{
     follow::Followed,
-    remote::Remote,
+    remote::{Caller, Challenge, Remote},
     task::{Setback, Task, Told, is_at_rest},
 };
 use crate::proxy::{
@@ -56,21 +56,22 @@ pub struct Relay {
 
 impl Relay {
     /// The work goes on if the client leaves, since the task does too.
-    pub async fn pass(self, headers: HeaderMap, request: Bytes) -> Response {
+    pub async fn pass(self, caller: Caller, request: Bytes) -> Response {
         let ((reply, replied), id) = (oneshot::channel(), self.id.clone());
         self.tell(|task| task.streams += usize::from(self.is_message));
         tokio::spawn(async move {
             let mut reply = Some(reply);
-            if let Err(why) = self.exchange(headers, request, &mut reply).await {
+            if let Err(why) = self.exchange(caller, request, &mut reply).await {
                 let setback = match why.downcast_ref() {
                     // Only this redirect says that the request was acted on.
                     Some(&Redirect(status)) => (status != StatusCode::SEE_OTHER).then_some(Setback::Refused),
                     None => why.downcast_ref().is_some_and(reqwest::Error::is_connect).then_some(Setback::Unreached),
                 };
+                let challenge = Challenge::response(&why);
                 let why = format!("Counterfoil got no answer from the agent: {why:#}");
                 warn(&why);
                 self.fail(setback, why.clone());
-                reply.map(|reply| reply.send(error(&self.id, INTERNAL_ERROR, &why)));
+                reply.map(|reply| reply.send(challenge.unwrap_or_else(|| error(&self.id, INTERNAL_ERROR, &why))));
             }
             self.tell(|task| task.streams -= usize::from(self.is_message));
         });
@@ -79,7 +80,7 @@ impl Relay {
 
     fn tell(&self, news: impl FnOnce(&mut Task)) {
         if let Some(followed) = &self.followed {
-            followed.task.send_modify(news);
+            followed.tell(news);
         }
     }
 
@@ -97,8 +98,8 @@ impl Relay {
         }
     }
 
-    /// The first response to a request comes with the headers that were `sent`.
-    fn hear(&self, response: &Value, sent: Option<&HeaderMap>) {
+    /// The first response to a request comes with what was `sent` beside its body.
+    fn hear(&self, response: &Value, sent: Option<&Caller>) {
         match response.get("error").filter(|error| !error.is_null()) {
             Some(error) if error["code"] == INTERNAL_ERROR => {
                 self.fail(Some(Setback::InternalError), error.to_string())
@@ -107,7 +108,7 @@ impl Relay {
             None => {
                 self.tell_with(|task, told| task.hear(&response["result"], told, self.is_message));
                 if let (Some(followed), Some(sent), false) = (&self.followed, sent, self.is_message) {
-                    followed.renew(sent);
+                    followed.renew(sent, false);
                 }
             }
         }
@@ -115,7 +116,7 @@ impl Relay {
 
     async fn exchange(
         &self,
-        sent: HeaderMap,
+        sent: Caller,
         request: Bytes,
         reply: &mut Option<oneshot::Sender<Response>>,
     ) -> Result<()> {
@@ -157,7 +158,7 @@ impl Relay {
     /// The answer that the agent would have given to a client that waits, unless that client leaves.
     async fn await_rest(
         &self,
-        headers: &HeaderMap,
+        caller: &Caller,
         history: &Value,
         has_client: impl Fn() -> bool,
     ) -> Result<Option<Value>> {
@@ -165,9 +166,9 @@ impl Relay {
         let (mut pause, mut failures) = (pauses(Duration::from_secs(1)), 0);
         while has_client() {
             tokio::time::sleep(pause()).await;
-            let answer = match self.remote.call(headers, "GetTask", followed.params(history)).await {
+            let answer = match self.remote.call(caller, "GetTask", followed.params(history)).await {
                 Ok(answer) => answer,
-                Err(why) if failures == FAILED_LOOKS => return Err(why),
+                Err(why) if failures == FAILED_LOOKS || why.is::<Challenge>() => return Err(why),
                 Err(_) => {
                     failures += 1;
                     continue;
@@ -190,11 +191,11 @@ impl Relay {
     async fn stream(
         &self,
         response: reqwest::Response,
-        sent: &HeaderMap,
+        sent: &Caller,
         client: mpsc::Sender<io::Result<Bytes>>,
     ) -> Result<()> {
         let (client, unparsed) = (&client, &AtomicUsize::new(0));
-        let is_needed = || self.is_message && self.followed.as_ref().is_some_and(|it| !it.task.borrow().is_over());
+        let is_needed = || self.is_message && self.followed.as_ref().is_some_and(|it| !it.task().is_over());
         // The parser asks for a chunk only when it has given all the events of the one before.
         let chunks = stream::try_unfold((response, None), |(mut response, heard)| async move {
             match (heard, client.reserve().await) {

@@ -6,7 +6,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::{
+    http::{HeaderMap, HeaderValue, StatusCode, header},
+    response::IntoResponse,
+};
 use counterfoil_proto::event::Agent;
 use prost::bytes::Bytes;
 use reqwest::{Response, Url};
@@ -16,7 +19,7 @@ use tokio::sync::Mutex;
 use super::card::{self, Keys};
 use crate::proxy::{
     MESSAGE_BYTES,
-    upstream::{body, client, direct},
+    upstream::{body, client, direct, end_to_end},
     warn,
 };
 
@@ -40,6 +43,29 @@ pub struct Known {
     /// Why the card is not to be trusted, if keys were given.
     pub doubt: Option<String>,
     endpoint: Url,
+}
+
+/// What a client's request has beside its body. The client's credentials and its version of the protocol may be in either part.
+#[derive(Clone, Default)]
+pub struct Caller {
+    pub headers: HeaderMap,
+    pub query: Option<String>,
+}
+
+/// The agent refuses a client's credentials. Its headers say which it wants.
+#[derive(Debug, thiserror::Error)]
+#[error("it answers {status}")]
+pub struct Challenge {
+    status: StatusCode,
+    headers: HeaderMap,
+    body: Bytes,
+}
+
+impl Challenge {
+    /// The agent's answer as it came, if that is what `error` holds.
+    pub fn response(error: &anyhow::Error) -> Option<axum::response::Response> {
+        error.downcast_ref().map(|it: &Self| (it.status, it.headers.clone(), it.body.clone()).into_response())
+    }
 }
 
 impl Remote {
@@ -88,7 +114,7 @@ impl Remote {
         let listed = interface["url"].as_str().and_then(|url| Url::parse(url).ok()).map(|url| self.at(url.path()));
         let is_below = |url: &Url| format!("{}/", url.path()).starts_with(&format!("{folder}/"));
         let endpoint = listed.filter(is_below).unwrap_or(self.url.clone());
-        let doubt = (!self.keys.is_empty()).then(|| self.keys.verify(&card).err()).flatten();
+        let doubt = self.check(&card).err();
         Ok(Known {
             agent: card::agent(&card, url.as_str(), !self.keys.is_empty() && doubt.is_none())?,
             doubt: doubt.map(|why| format!("The card of {} is not trusted: {why}.", self.url)),
@@ -97,20 +123,29 @@ impl Remote {
         })
     }
 
-    pub async fn post(&self, headers: HeaderMap, body: Bytes) -> Result<Response> {
-        let endpoint = self.known().await?.endpoint.clone();
-        direct(self.http.post(endpoint).headers(headers).body(body).send().await)
+    /// Checks the signature of the public or the extended `card`, if any keys were given.
+    pub fn check(&self, card: &Value) -> Result<()> {
+        if self.keys.is_empty() { Ok(()) } else { self.keys.verify(card) }
     }
 
-    /// A request of the proxy's own, with the client's `headers`. Returns the whole JSON-RPC response.
-    pub async fn call(&self, headers: &HeaderMap, method: &str, params: Value) -> Result<Value> {
-        let (mut headers, id) = (headers.clone(), format!("counterfoil-{:016x}", rand::random::<u64>()));
-        headers.insert(header::ACCEPT, HeaderValue::from_static("application/json"));
+    pub async fn post(&self, caller: Caller, body: Bytes) -> Result<Response> {
+        let mut endpoint = self.known().await?.endpoint.clone();
+        endpoint.set_query(caller.query.as_deref());
+        direct(self.http.post(endpoint).headers(caller.headers).body(body).send().await)
+    }
+
+    /// A request of the proxy's own, in the name of `caller`. Returns the whole JSON-RPC response.
+    pub async fn call(&self, caller: &Caller, method: &str, params: Value) -> Result<Value> {
+        let (mut caller, id) = (caller.clone(), format!("counterfoil-{:016x}", rand::random::<u64>()));
+        caller.headers.insert(header::ACCEPT, HeaderValue::from_static("application/json"));
         let request = json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params});
         let answer = async {
-            let response = self.post(headers, request.to_string().into()).await?;
-            let status = response.status();
-            let answer = serde_json::from_slice::<Value>(&body(response, MESSAGE_BYTES).await?).ok();
+            let response = self.post(caller, request.to_string().into()).await?;
+            let (status, headers) = (response.status(), end_to_end(response.headers().clone()));
+            let body = body(response, MESSAGE_BYTES).await?;
+            let is_refused = matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+            ensure!(!is_refused, Challenge { status, headers, body });
+            let answer = serde_json::from_slice::<Value>(&body).ok();
             answer
                 .filter(|it| it["result"].is_object() || it["error"].is_object())
                 .context(format!("it answers {status}"))

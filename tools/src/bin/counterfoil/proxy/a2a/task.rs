@@ -4,7 +4,7 @@ use counterfoil::Work;
 use counterfoil_proto::event::State;
 use serde_json::Value;
 
-use super::artifacts::Artifacts;
+use super::{artifacts::Artifacts, saved::Saved};
 use crate::proxy::billing::{Billing, Ran};
 
 pub struct Task {
@@ -13,10 +13,10 @@ pub struct Task {
     /// The remote's id for it, which only its first answer gives.
     pub id: Option<String>,
     /// Whether the agent has spoken of it. Until then, an id is only what the client's message named.
-    is_confirmed: bool,
+    pub is_confirmed: bool,
     pub state: State,
     /// The id of the message in the last status that was recorded.
-    last_message: Value,
+    pub last_message: Value,
     artifacts: Artifacts,
     /// How many of the client's requests will bring its news by themselves.
     pub streams: usize,
@@ -68,6 +68,16 @@ impl Task {
         let (is_confirmed, last_message, artifacts, streams, is_lost) = Default::default();
         let state = State::Admitted;
         Self { work, billing, id, is_confirmed, state, last_message, artifacts, streams, is_lost }
+    }
+
+    /// The task as an earlier proxy left it.
+    pub fn restore(work: Work, billing: Billing, saved: &Saved) -> Self {
+        let Saved { id, is_confirmed, state, last_message, .. } = saved.clone();
+        let mut task = Self { is_confirmed, state, last_message, ..Self::new(work, billing, id) };
+        if task.id.is_none() {
+            task.fail(None, "The proxy ended before the agent had named a task.".into());
+        }
+        task
     }
 
     pub fn is_over(&self) -> bool {
