@@ -21,6 +21,8 @@ def next_result(stream):
 
 
 class A2aProxy:
+    path = "/"
+
     def __init__(self, to, *options, env=None):
         self._command = [PROGRAM, "proxy", "a2a", "--to", to, "--listen", "127.0.0.1:0", *options]
         self._env = env
@@ -62,7 +64,7 @@ class A2aProxy:
     def post(self, body, headers=()):
         """Gives the connection, to read from or to close."""
         return self._request(
-            "POST", "/", body, {"content-type": "application/json", "A2A-Version": "1.0", **dict(headers)}
+            "POST", self.path, body, {"content-type": "application/json", "A2A-Version": "1.0", **dict(headers)}
         )
 
     def start(self, method, headers=(), **params):

@@ -54,11 +54,41 @@ def test_what_the_sdk_adds_for_older_clients_after_signing_is_left_out(goal, age
     assert (served["securitySchemes"], "security" in served["skills"][0]) == (card["securitySchemes"], False)
 
 
-def test_a_card_signed_with_its_empty_fields_is_verified(goal, agent, a2a_proxy, trusting):
-    agent.card["description"] = ""
-    payload = json.dumps(agent.card, sort_keys=True, separators=(",", ":")).encode()
+def signatures_over(card):
+    payload = json.dumps(card, sort_keys=True, separators=(",", ":")).encode()
     protected, _, signature = api_jws.encode(payload, keys.private_key("ES256", "agent"), "ES256").split(".")
-    agent.card["signatures"] = [{"protected": protected, "signature": signature}]
+    return {"signatures": [{"protected": protected, "signature": signature}]}
+
+
+def test_a_card_signed_with_its_empty_fields_is_verified(goal, agent, a2a_proxy, trusting):
+    agent.card |= {"description": "", "capabilities": {"extensions": []}}
+    agent.card |= signatures_over(agent.card)
+    assert_verified(goal, a2a_proxy(agent.url, *trusting))
+
+
+SCHEMES = {"tls": {"mtlsSecurityScheme": {}}, "token": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}}
+SKILL = {"id": "a", "name": "A", "description": "", "tags": []}
+
+
+@pytest.mark.parametrize(
+    ("served", "signed"),
+    [
+        ({"capabilities": {"streaming": False, "extensions": []}}, {"capabilities": {"streaming": False}}),
+        ({"skills": [SKILL | {"examples": [], "inputModes": []}]}, {"skills": [SKILL]}),
+        ({"skills": [{"id": "a", "name": "A"}]}, {"skills": [SKILL]}),
+        (
+            {"capabilities": {"extensions": [{"uri": "u", "description": "", "params": {"list": [], "uri": ""}}]}},
+            {"capabilities": {"extensions": [{"uri": "u", "params": {"list": [], "uri": ""}}]}},
+        ),
+        (
+            {"iconUrl": "", "securitySchemes": SCHEMES, "securityRequirements": [{"schemes": {"tls": {"list": []}}}]},
+            {"iconUrl": "", "securitySchemes": SCHEMES, "securityRequirements": [{"schemes": {"tls": {}}}]},
+        ),
+    ],
+)
+def test_a_card_signed_as_the_specification_says_is_verified(goal, agent, a2a_proxy, trusting, served, signed):
+    agent.card["description"] = ""
+    agent.card |= served | signatures_over(agent.card | signed)
     assert_verified(goal, a2a_proxy(agent.url, *trusting))
 
 
@@ -126,3 +156,14 @@ def test_the_served_cards_name_only_the_proxy(ledger, agent, a2a_proxy):
     assert proxy.call("GetExtendedAgentCard") == {"jsonrpc": "2.0", "id": 1, "result": proxy.card()}
     public = a2a_proxy(agent.url, "--public-url", "https://front.example/a2a")
     assert public.card()["supportedInterfaces"][0]["url"] == "https://front.example/a2a"
+
+
+def test_the_extended_card_is_checked_like_the_public_one(ledger, agent, a2a_proxy, trusting):
+    agent.pages[CARD_PATH] = keys.signed(agent.card)
+    extended, proxy = agent.card | {"description": "More."}, a2a_proxy(agent.url, *trusting)
+    for card in (extended, keys.signed(extended, "ES256", "stranger"), keys.signed(agent.card) | extended):
+        agent.methods["GetExtendedAgentCard"] = card
+        answer = proxy.call("GetExtendedAgentCard")
+        assert ("result" in answer, "does not trust" in answer["error"]["message"]) == (False, True)
+    agent.methods["GetExtendedAgentCard"] = keys.signed(extended)
+    assert proxy.call("GetExtendedAgentCard")["result"]["description"] == "More."

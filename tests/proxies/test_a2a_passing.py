@@ -223,3 +223,28 @@ def test_a_task_stays_open_when_the_proxy_ends(goal, proxy):
     assert proxy.end() == 0
     assert "1 task left unfinished" in proxy.errors()
     assert [task["state"] for task in goal.tasks()] == ["working"]
+
+
+def test_the_query_goes_with_each_request_about_the_task(goal, agent, a2a_proxy):
+    agent.methods["CancelTask"] = task("CANCELED")
+    proxy, query = a2a_proxy(agent.url), "/?A2A-Version=1.0&key=a%20b"
+    proxy.path = query
+    proxy.submit(goal.carrier())
+    proxy.call("GetTask", id="t-1")
+    goal.stop()
+    goal.await_tasks("cancelled")
+    assert {request.path for request in agent.requests if request.body} == {query}
+    assert "key=" not in json.dumps(goal.events())
+
+
+@pytest.mark.parametrize(
+    ("asked", "refused"),
+    [(method, method) for method in ("SendMessage", "SendStreamingMessage", "GetTask", "GetExtendedAgentCard")]
+    + [("SendMessage", "GetTask")],
+)
+def test_a_challenge_reaches_the_client_as_it_came(goal, agent, a2a_proxy, asked, refused):
+    challenge = 'Bearer realm="agent", error="invalid_token"'
+    agent.methods[refused] = Raw(401, error(-32000).body, {"www-authenticate": challenge})
+    response = a2a_proxy(agent.url).start(asked, goal.carrier(), id="t-1", message=message()).getresponse()
+    assert (response.status, response.headers["www-authenticate"]) == (401, challenge)
+    assert response.read() == error(-32000).body

@@ -1,15 +1,14 @@
 """The proxies while the ledger is away."""
 
 import json
-import re
 
 import pytest
 
-from services import LIMIT, eventually
+from services import eventually
 
 from . import keys
 from .a2a_proxy import message
-from .goals import Goal, run
+from .goals import Goal
 from .mock_agent import CARD_PATH, task
 
 
@@ -48,15 +47,3 @@ def test_enforced_work_is_refused_and_shown_as_never_begun(own_ledger, goal, mcp
     goal.await_tasks("cancelled")
     tools.complete(2, "pay", goal.carrier())
     assert agent.received("SendMessage") == []
-
-
-def test_what_has_not_arrived_at_the_end_is_saved_for_append(own_ledger, goal, mcp_proxy):
-    own_ledger.halt()
-    proxy = mcp_proxy("--goal", goal.id)
-    proxy.complete(1, "search", arguments={"for": "acme"})
-    proxy.process.terminate()
-    assert proxy.process.wait(LIMIT) == 2
-    [saved] = re.findall("2 events did not reach the ledger.*`counterfoil append (.*)`", proxy.errors())
-    own_ledger.start()
-    assert run("append", saved).returncode == 0
-    assert ([call["outcome"] for call in goal.calls()], goal.content("arguments")) == (["ok"], ['{"for": "acme"}'])

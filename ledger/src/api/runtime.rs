@@ -73,6 +73,10 @@ fn text(body: &[u8]) -> Result<&str, String> {
 
 fn json_batch(body: &Bytes) -> Result<Batch, String> {
     let json = text(body)?;
+    // serde would take a list for the fields in their order.
+    if json.trim_start().starts_with('[') {
+        return Err("the body is a list; send it as {\"events\": [...]}".into());
+    }
     BATCH.check(json)?;
     let batch: JsonBatch<'_> = serde_json::from_str(json).map_err(|why| format!("{:.2000}", why.to_string()))?;
     let [signed_ack, with_records, with_proofs] =

@@ -4,9 +4,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
-
 from counterfoil.ledger.v1.control_pb2 import AuthorizeRequest, AuthorizeResponse
 from counterfoil.ledger.v1.ledger_pb2 import AppendRequest, AppendResponse
+
 from services import eventually
 
 SERVICE = "counterfoil.ledger.v1.LedgerService"

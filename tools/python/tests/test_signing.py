@@ -5,6 +5,9 @@ import subprocess
 import threading
 
 import pytest
+from counterfoil.event.v1.event_pb2 import DECISION_ALLOWED
+from counterfoil.event.v1.record_pb2 import Record
+from counterfoil.ledger.v1.control_pb2 import AuthorizeRequest, AuthorizeResponse
 
 import counterfoil
 from audited import output
@@ -12,9 +15,6 @@ from cast import agent, eur, goal, guarded, python, run_python
 from counterfoil import Denied, Disputed, Range, Refused, Scope
 from counterfoil._safeguards import signer
 from counterfoil._tlog.merkle import leaf_hash
-from counterfoil.event.v1.event_pb2 import DECISION_ALLOWED
-from counterfoil.event.v1.record_pb2 import Record
-from counterfoil.ledger.v1.control_pb2 import AuthorizeRequest, AuthorizeResponse
 from relay import Relay
 from services import LIMIT, PROGRAM, eventually
 
