@@ -27,12 +27,12 @@ test: prepare prepare-python
 	rm -rf $(CORPUS)
 	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-$(THREADS)} $(CARGO) test --locked --workspace
 	bash tests/guide.sh $(TARGET)/debug
-	$(PYTEST) tools/python/tests tests/proxies tests/interop
+	$(PYTEST) tools/python/tests tests/plain_http tests/proxies tests/interop
 
 # COUNTERFOIL_BIN names a folder with programs that are built already.
 test-python: prepare-python $(if $(COUNTERFOIL_BIN),,prepare)
 	$(if $(COUNTERFOIL_BIN),,$(CARGO) build --locked --workspace --bins)
-	$(PYTEST) tools/python/tests tests/proxies tests/interop
+	$(PYTEST) tools/python/tests tests/plain_http tests/proxies tests/interop
 
 # Each test starts a MinIO or an Azurite of its own on 127.0.0.1.
 test-bucket: prepare prepare-python
