@@ -131,6 +131,8 @@ fn a_ledger_that_has_lost_writes_fails_its_check_does_not_start_and_cuts_nothing
     world.append_witnessed(&calls("a", 0..3));
     world.restart_ledger(&[]);
     world.append_witnessed(&calls("a", 3..6));
+    // A write of the judge's that the kill cut short would lie beyond the floor, and nobody would miss it.
+    world.alerts();
     kill(&mut world.ledger);
     let directory = world.pair.dir.join("ledger");
     with_each_loss(&directory, || {

@@ -73,7 +73,8 @@ impl Tenants {
             let (goal, stopped) = (format!("{group}-goal"), format!("{group}-stopped"));
             secured.open_with_request(&writer, &goal);
             secured.open_with_request(&writer, &stopped);
-            secured.json(&root, &format!("POST /v1/goals/{stopped}/stop"), json!({"reason": stopped}));
+            // With a grace period, the goal would change by itself in the middle of a test.
+            secured.json(&root, &format!("POST /v1/goals/{stopped}/stop"), json!({"reason": stopped, "grace": "0s"}));
             let incident = open_incident(&[&goal], incident_file(&format!("{goal} broke"), ""));
             Tenant { writer, hold: secured.place_hold(&root, &[&goal]), incident, goal }
         });
