@@ -46,6 +46,22 @@ test-hsm: prepare
 	$(CARGO) build --locked --workspace --bins
 	$(WITH_MINIO) SOFTHSM=$(SOFTHSM) $(CARGO) test --locked --workspace --test e2e -- --ignored --test-threads 6 hsm::
 
+.PHONY: lint-typescript test-typescript prepare-typescript
+
+lint-typescript:
+	@bash tools/typescript/prepare.sh tools
+	cd tools/typescript && npm run --silent lint
+
+# The tests run beside the installed archive, so they see only what a user would. One of them runs the Python client.
+test-typescript: prepare-typescript prepare-python $(if $(COUNTERFOIL_BIN),,prepare)
+	$(if $(COUNTERFOIL_BIN),,$(CARGO) build --locked --workspace --bins)
+	rm -rf .deps/typescript/test && mkdir .deps/typescript/test && cp tools/typescript/test/*.[jt]s .deps/typescript/test
+	COUNTERFOIL_BIN="$${COUNTERFOIL_BIN:-$(abspath $(TARGET))/debug}" node --test --test-concurrency=4 --test-timeout=300000 \
+		--test-reporter=spec .deps/typescript/test/$(or $(ONLY),*).test.js
+
+prepare-typescript:
+	@bash tools/typescript/prepare.sh
+
 # Saves what this version stores, and its API, as tests/pinned/VERSION.
 pin: prepare
 	$(CARGO) build --locked --workspace --bins

@@ -1,0 +1,126 @@
+// The spool files that other clients of the same sender have left.
+
+import { closeSync, constants, fstatSync, openSync, readFileSync, renameSync, rmSync, statSync } from "node:fs";
+
+import { codeOf, messageOf } from "../errors.js";
+import type { Event } from "../generated/counterfoil/event/v1/event_pb.js";
+import { log } from "../log.js";
+import { utf8 } from "../tlog/bytes.js";
+import type { Folder, Listed } from "./folder.js";
+import { fromLine } from "./lines.js";
+
+/** How often the folder is searched. */
+export const SEARCH_MS = 10_000;
+// A file that has not changed for so long is left over, whatever its process does.
+const STALE_MS = 30_000;
+
+export interface Leftover {
+  readonly events: Event[];
+  /** Call it once all its events have an answer. */
+  finish(): void;
+}
+
+export class Leftovers {
+  #found: Listed[] = [];
+  #searchAt = 0;
+  // Each of these has been told of, and is left for a person.
+  readonly #unfit = new Set<string>();
+
+  constructor(
+    private readonly folder: Folder,
+    private readonly isOwn: (path: string) => boolean,
+  ) {}
+
+  /** The next file that is left over, in the order of their names. */
+  next(): Leftover | undefined {
+    if (this.#found.length === 0 && performance.now() >= this.#searchAt) {
+      this.#searchAt = performance.now() + SEARCH_MS;
+      this.#found = this.#attempt(this.folder.path, () => this.folder.list()) ?? [];
+    }
+    for (let listed = this.#found.shift(); listed; listed = this.#found.shift()) {
+      const file = listed;
+      if (this.isOwn(file.path) || this.#unfit.has(file.path)) continue;
+      const leftover = this.#attempt(file.path, () => this.#read(file));
+      if (leftover) return leftover;
+    }
+    return undefined;
+  }
+
+  #read(file: Listed): Leftover | undefined {
+    const bytes = readIfLeftOver(file);
+    if (!bytes) return undefined;
+    const [header, ...lines] = wholeLines(bytes);
+    if (header && header.toString() !== this.folder.header) throw new Error("its first line is not that of its name");
+    const events: Event[] = [];
+    for (const [index, line] of lines.entries()) {
+      try {
+        events.push(fromLine(utf8(line)));
+      } catch {
+        // The parser's message may quote the line, and so a secret.
+        this.#giveUp(file.path, `line ${index + 2} is no event that this version can read`);
+      }
+    }
+    return { events, finish: () => this.#attempt(file.path, () => this.#delete(file, bytes.length)) };
+  }
+
+  /** A writer that is still running notices the new name, and a line that came before it makes the file longer. */
+  #delete({ path, time }: Listed, length: number): void {
+    if (this.#unfit.has(path)) return;
+    const sent = this.folder.newPath(time, 0);
+    renameSync(path, sent);
+    if (statSync(sent).size === length) rmSync(sent);
+  }
+
+  #attempt<Result>(path: string, action: () => Result): Result | undefined {
+    try {
+      return action();
+    } catch (error) {
+      // Another process has sent the file.
+      if (codeOf(error) !== "ENOENT") this.#giveUp(path, messageOf(error));
+      return undefined;
+    }
+  }
+
+  #giveUp(path: string, why: string): void {
+    if (!this.#unfit.has(path)) log.error(`${path} cannot be sent in full, and stays in the spool: ${why}.`);
+    this.#unfit.add(path);
+  }
+}
+
+function readIfLeftOver(file: Listed): Buffer | undefined {
+  let descriptor: number;
+  try {
+    // In a shared folder, somebody else could have put a link or a pipe under this name.
+    descriptor = openSync(file.path, constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK);
+  } catch (error) {
+    if (["EACCES", "ELOOP"].includes(codeOf(error))) return undefined;
+    throw error;
+  }
+  try {
+    const status = fstatSync(descriptor);
+    if (!status.isFile() || status.uid !== (process.geteuid?.() ?? status.uid)) return undefined;
+    return !isRunning(file) || Date.now() - status.mtimeMs >= STALE_MS ? readFileSync(descriptor) : undefined;
+  } finally {
+    closeSync(descriptor);
+  }
+}
+
+function isRunning({ pid, time }: Listed): boolean {
+  if (pid === 0) return false;
+  // After a container's restart, this process may have the id of the one that wrote the file.
+  if (pid === process.pid) return time / 1000 >= Date.now() - process.uptime() * 1000;
+  try {
+    return process.kill(pid, 0);
+  } catch (error) {
+    return codeOf(error) === "EPERM";
+  }
+}
+
+/** A last line with no newline was cut off by a kill. */
+function wholeLines(bytes: Buffer): Buffer[] {
+  const lines: Buffer[] = [];
+  for (let start = 0, end = bytes.indexOf("\n"); end >= 0; start = end + 1, end = bytes.indexOf("\n", start)) {
+    lines.push(bytes.subarray(start, end));
+  }
+  return lines;
+}

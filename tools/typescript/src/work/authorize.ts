@@ -1,0 +1,147 @@
+// Asking the ledger before a handover, a tool call or a model call. Whatever is not a clear yes refuses the work.
+
+import { Denied, Held, Refused, Unauthorized, Unreachable } from "../errors.js";
+import { type Decided, Decision, type Event } from "../generated/counterfoil/event/v1/event_pb.js";
+import type { AuthorizeResponse } from "../generated/counterfoil/ledger/v1/control_pb.js";
+import { Code, Failure } from "../link/failure.js";
+import { WHOLE_GOAL } from "../link/notices.js";
+import { PAUSE_MS } from "../link/transport.js";
+import type { Position } from "../tlog/proof.js";
+import { isOversize } from "../values/content.js";
+import { Latch, wait } from "../waiting.js";
+import type { Run } from "./run.js";
+import { endUnbegun, withdraw } from "./withdraw.js";
+
+// The ledger has recorded nothing, and would say the same again.
+const FINAL = new Set<number>([Code.INVALID_ARGUMENT, Code.OUT_OF_RANGE, Code.ALREADY_EXISTS]);
+
+/** Resolves if the work may go ahead. Otherwise it rejects, and leaves nothing running or reserved. */
+export async function authorize(run: Run, request: Event): Promise<void> {
+  if (isOversize(request.content)) {
+    withdraw(run, request);
+    throw new Refused("The input is larger than the ledger takes, so it cannot be judged.");
+  }
+  const asking = new Asking(run, request);
+  const { decision, rule, reason } = await asking.decision().catch((error: unknown) => {
+    throw asking.giveUp(error);
+  });
+  if (decision === Decision.ALLOWED) return;
+  // A handover may be denied for a ban of its receiver, which stops nobody here.
+  if (rule === "ran-after-stop" || (rule === "banned" && request.kind.case !== "handover")) {
+    // The denial has overtaken the notice. Whichever branch was stopped, the one that asked lies in it.
+    const asker = run.plan.inside.branches.findLast((branch) => branch !== request.id) ?? WHOLE_GOAL;
+    run.link.notices.stop(request.goal, [asker]);
+    run.check();
+  }
+  throw new Denied(rule, reason);
+}
+
+class Asking {
+  // Where the ledger has shown the request and its decisions to lie, if records are checked.
+  readonly #records: Position[] = [];
+
+  constructor(
+    private readonly run: Run,
+    private readonly request: Event,
+  ) {}
+
+  /** Asks until the request is no longer held. It throws a `Failure` that asking again would not mend as it is. */
+  async decision(): Promise<Decided> {
+    const { run } = this;
+    let giveUpAt: number | undefined;
+    for (;;) {
+      const answered = new Latch();
+      const release = run.link.notices.expect(this.request.id, answered);
+      try {
+        const decided = await this.#ask();
+        if (decided.decision !== Decision.HELD) return decided;
+        giveUpAt ??= performance.now() + run.plan.inside.approvalTimeoutMs;
+        await wait(giveUpAt - performance.now(), answered, run.halted, run.link.transport.closed);
+        run.check();
+        if (!answered.isSet) throw new Held(decided.reason, decided.approvers, decided.people ?? 1);
+      } finally {
+        release();
+      }
+    }
+  }
+
+  /** Reports what `error` leaves to report, and gives what the caller is to throw. */
+  giveUp(error: unknown): unknown {
+    const { run, request } = this;
+    if (!(error instanceof Failure)) {
+      withdraw(run, request);
+      this.#fetchRecord();
+      return error;
+    }
+    if (error.isOvertaken) {
+      this.#fetchRecord();
+      endUnbegun(run, request);
+      return new Refused(`The work may no longer go ahead. The ledger says: ${error.message}`);
+    }
+    // The ledger has recorded nothing, and would not take a withdrawal either.
+    if (error.code !== Code.PERMISSION_DENIED)
+      return new Refused(`The ledger does not take the request: ${error.message}`);
+    return new Unauthorized(`The ledger does not let this client ask: ${error.message}`);
+  }
+
+  async #ask(): Promise<Decided> {
+    const { run } = this;
+    const { outbox, transport, patienceMs } = run.link;
+    const deadline = performance.now() + patienceMs;
+    const unauthorized = (why: string): Error =>
+      new Unauthorized(`The ledger at ${transport.url} refuses this client: ${why}`);
+    // The decision needs the events above the request, and the ends that have freed parts of a budget.
+    const isDrained = await outbox.drain({ deadline, interrupt: run.halted, needsAccess: true });
+    run.check();
+    if (!isDrained && outbox.failure?.isUnauthorized) throw unauthorized(outbox.problem);
+    let { problem } = outbox;
+    while (performance.now() < deadline && !transport.closed.isSet) {
+      const answer = await this.#attempt(deadline);
+      run.check();
+      if (!answer) continue;
+      if (!(answer instanceof Failure)) return this.#checked(answer);
+      const forbidden = answer.code === Code.ABORTED && outbox.forbidden.get(this.request.goal);
+      if (forbidden) throw new Failure(Code.PERMISSION_DENIED, `the goal's opening was forbidden: ${forbidden}`);
+      if (answer.isUnauthorized && answer.code === Code.UNAUTHENTICATED) throw unauthorized(answer.message);
+      if (answer.isUnauthorized || answer.isOvertaken || FINAL.has(answer.code)) throw answer;
+      problem = answer.message;
+      await wait(PAUSE_MS, run.halted);
+      run.check();
+    }
+    throw new Unreachable(
+      `The ledger at ${transport.url} gave no decision within ${patienceMs} ms: ${problem}. ` +
+        "Check that it runs, and that COUNTERFOIL_LEDGER names it.",
+    );
+  }
+
+  /** It gives nothing if the deadline or a stop comes first. */
+  async #attempt(deadline: number): Promise<AuthorizeResponse | Failure | undefined> {
+    const { transport, outbox } = this.run.link;
+    const [call, done] = [new AbortController(), new Latch()];
+    const answer = transport
+      .authorize(outbox.guard.authorizeRequest(this.request), call.signal)
+      .catch((failure: Failure) => failure)
+      .finally(() => done.set());
+    await wait(deadline - performance.now(), done, this.run.halted);
+    if (done.isSet) return answer;
+    call.abort();
+    return undefined;
+  }
+
+  #checked(response: AuthorizeResponse): Decided {
+    const { decided } = response;
+    if (!decided) throw new Refused("The ledger's answer to the request has no decision.");
+    const fault = this.run.link.outbox.guard.decided(this.request, decided, response, this.#records);
+    if (fault) throw new Refused(`The ledger's answer to the request fails its check: ${fault}.`);
+    return decided;
+  }
+
+  /**
+   * Has a request checked and signed whose answer never came. The ledger has the request or its withdrawal under that
+   * id by then, so appending it records nothing new.
+   */
+  #fetchRecord(): void {
+    const { outbox } = this.run.link;
+    if (outbox.guard.isOn && this.#records.length === 0) outbox.put(this.request, true);
+  }
+}
