@@ -1,13 +1,13 @@
-// A client's settings, and what becomes of its link when the process ends.
+// A client: its settings, and the link that it makes when it is first used.
 
-import { Disputed, Misconfigured, Refused, type Undelivered } from "../errors.js";
-import { log } from "../log.js";
+import { Misconfigured, Refused } from "../errors.js";
 import { checkOptions } from "../options.js";
 import { loadSafeguards, type SafeguardOptions } from "../safeguards/settings.js";
 import { Folder } from "../spool/folder.js";
 import { type Credentials, credentialsFromEnvironment, Keyring } from "./credentials.js";
-import { parseUrl } from "./http.js";
+import { closeAtExit } from "./exit.js";
 import { Link, type Settings } from "./link.js";
+import { parseUrl } from "./urls.js";
 
 const DEFAULT_URL = "http://127.0.0.1:7420";
 const DAY_MS = 86_400_000;
@@ -27,12 +27,9 @@ export interface ClientOptions extends SafeguardOptions {
 
 /** A link to a ledger with settings of your own, for `goal` and `resume`. It connects when it is first used. */
 export class Client {
-  static readonly #connected = new Set<Client>();
-
   readonly url: string;
   readonly #settings: Settings;
   #link: Link | undefined;
-  #disconnecting: Promise<Undelivered | undefined> | undefined;
   #isClosed = false;
 
   constructor(options: ClientOptions = {}) {
@@ -82,42 +79,17 @@ export class Client {
    */
   async close(): Promise<void> {
     this.#isClosed = true;
-    const undelivered = await this.#disconnect();
+    const undelivered = await this.#link?.close();
     if (undelivered) throw undelivered;
   }
 
   /** @internal */
   connect(): Link {
     if (this.#isClosed) throw new Refused("The client has been closed.");
-    if (this.#link) return this.#link;
-    this.#link = new Link(this.#settings);
-    if (Client.#connected.size === 0) process.on("beforeExit", Client.#closeAll).on("exit", Client.#abandonAll);
-    Client.#connected.add(this);
+    // A program that seemed to have ended can be given more to do by a listener of `beforeExit`.
+    if (!this.#link || this.#link.isClosing) this.#link = closeAtExit(new Link(this.#settings));
     return this.#link;
   }
-
-  async #disconnect(): Promise<Undelivered | undefined> {
-    this.#disconnecting ??= this.#link?.close().finally(() => {
-      [this.#link, this.#disconnecting] = [undefined, undefined];
-      Client.#connected.delete(this);
-      if (Client.#connected.size === 0) process.off("beforeExit", Client.#closeAll).off("exit", Client.#abandonAll);
-    });
-    return this.#disconnecting;
-  }
-
-  /** The program has nothing left to do. If another listener gives it more, the client connects again. */
-  static #closeAll(): void {
-    for (const client of Client.#connected) void client.#disconnect().then(report);
-  }
-
-  /** The program has called `process.exit()`, or has crashed. */
-  static #abandonAll(): void {
-    for (const client of Client.#connected) report(client.#link?.abandon());
-  }
-}
-
-function report(undelivered: Undelivered | undefined): void {
-  if (undelivered) log[undelivered.lost > 0 || undelivered instanceof Disputed ? "error" : "warn"](undelivered.message);
 }
 
 function ledgerUrl(text: string): URL {

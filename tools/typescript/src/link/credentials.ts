@@ -9,6 +9,7 @@ import { messageOf, Misconfigured } from "../errors.js";
 import { log } from "../log.js";
 import { checkOptions } from "../options.js";
 import { sha256 } from "../tlog/bytes.js";
+import { isLoopback } from "./urls.js";
 
 // Files that are being replaced may be missing, empty or out of step for so long.
 const SETTLING_MS = 1000;
@@ -84,11 +85,6 @@ export class Keyring {
 
 function isSecure(url: URL): boolean {
   return url.protocol === "https:";
-}
-
-/** `URL` has brought the address into its one canonical form. */
-function isLoopback({ hostname }: URL): boolean {
-  return /^(localhost|127(\.\d+){3}|\[::1\]|\[::ffff:7f[0-9a-f]{2}:[0-9a-f]+\])$/.test(hostname);
 }
 
 function check(urls: readonly URL[], given: Credentials): void {

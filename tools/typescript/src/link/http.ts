@@ -3,10 +3,15 @@
 import http, { type IncomingMessage } from "node:http";
 import https from "node:https";
 
-import { codeOf, Misconfigured } from "../errors.js";
+import { context, createContextKey, ROOT_CONTEXT } from "@opentelemetry/api";
+
+import { codeOf } from "../errors.js";
+import { Tunnels } from "./tunnel.js";
 
 // A connection with no request is closed after this long, before a server or a firewall forgets it.
 const IDLE_MS = 5000;
+// A program that traces its HTTP requests would otherwise record the client's own as work of a goal.
+const UNTRACED = ROOT_CONTEXT.setValue(createContextKey("OpenTelemetry SDK Context Key SUPPRESS_TRACING"), true);
 
 /** The server closed a connection just as it was used again. Trying once more opens a new one. */
 export class ConnectionWentIdle extends Error {}
@@ -18,20 +23,25 @@ export interface Request {
   readonly signal?: AbortSignal;
 }
 
-/** A pool of connections. It follows no redirect, and uses no proxy. */
+/** A pool of connections. It follows no redirect. */
 export class Connections {
   readonly #plain = new http.Agent({ keepAlive: true, timeout: IDLE_MS });
   readonly #secure: https.Agent;
   #isClosed = false;
 
-  constructor(tls: https.AgentOptions) {
+  constructor(tls: https.AgentOptions, proxy?: URL) {
     // A resumed session would skip the check of the server's identity.
     const checked = { rejectUnauthorized: true, maxCachedSessions: 0 };
-    this.#secure = new https.Agent({ keepAlive: true, timeout: IDLE_MS, ...checked, ...tls });
+    const options = { keepAlive: true, timeout: IDLE_MS, ...checked, ...tls };
+    this.#secure = proxy ? new Tunnels(proxy, options) : new https.Agent(options);
   }
 
   /** Resolves once the response's headers have come. */
-  send(url: string, { headers, body, signal }: Request): Promise<IncomingMessage> {
+  send(url: string, request: Request): Promise<IncomingMessage> {
+    return context.with(UNTRACED, () => this.#send(url, request));
+  }
+
+  #send(url: string, { headers, body, signal }: Request): Promise<IncomingMessage> {
     return new Promise((resolve, reject) => {
       if (this.#isClosed) throw new Error("the connection was closed");
       const [protocol, agent] = new URL(url).protocol === "https:" ? [https, this.#secure] : [http, this.#plain];
@@ -62,12 +72,4 @@ export async function readBody(response: IncomingMessage, limit: number): Promis
     chunks.push(chunk);
   }
   return Buffer.concat(chunks);
-}
-
-/** The URL of a `service`. No message quotes a password. */
-export function parseUrl(text: string, service: string, example: string): URL {
-  if (text.includes("@")) throw new Misconfigured(`A ${service}'s URL takes no user or password.`);
-  const url = /^https?:\/\/[^\s?#]+$/i.test(text) && URL.canParse(text) ? new URL(text) : undefined;
-  if (!url) throw new Misconfigured(`${JSON.stringify(text)} is not a ${service}'s URL, such as ${example}.`);
-  return url;
 }

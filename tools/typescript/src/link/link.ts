@@ -6,7 +6,7 @@ import { QueueFull, type Undelivered } from "../errors.js";
 import { log } from "../log.js";
 import type { Safeguards } from "../safeguards/settings.js";
 import type { Folder } from "../spool/folder.js";
-import type { Latch } from "../waiting.js";
+import { Latch, wait } from "../waiting.js";
 import type { Keyring } from "./credentials.js";
 import { Notices } from "./notices.js";
 import { Outbox, type Wait } from "./outbox.js";
@@ -29,6 +29,8 @@ export class Link {
   readonly transport: Transport;
   readonly outbox: Outbox;
   readonly notices: Notices;
+  readonly closed = new Latch();
+  isClosing = false;
   #turnAt = 0;
 
   constructor({ urls, keyring, patienceMs, queueBytes, safeguards, spool }: Settings) {
@@ -68,8 +70,14 @@ export class Link {
     return this.outbox.account(await this.#drain({ deadline: performance.now() + timeoutMs }));
   }
 
-  /** Gives what could not be delivered, signed or confirmed. */
+  /** Gives what could not be delivered, signed or confirmed, to its first caller. */
   async close(): Promise<Undelivered | undefined> {
+    if (this.isClosing) return wait(Infinity, this.closed).then(() => undefined);
+    this.isClosing = true;
+    return this.#close().finally(() => this.closed.set());
+  }
+
+  async #close(): Promise<Undelivered | undefined> {
     const { outbox } = this;
     const limits = (): Wait => ({ deadline: performance.now() + this.patienceMs, needsAccess: outbox.isSpooled });
     const isDrained = await outbox.drain(limits());

@@ -5,7 +5,8 @@ import { resolve } from "node:path";
 
 import { messageOf, Misconfigured } from "../errors.js";
 import { parseAuthorities } from "../link/credentials.js";
-import { parseUrl } from "../link/http.js";
+import { proxyFor } from "../link/tunnel.js";
+import { parseUrl } from "../link/urls.js";
 import { LOG, SignerKey } from "../tlog/keys.js";
 import { Policy } from "../tlog/policy.js";
 import { AcksFile } from "./acks-file.js";
@@ -94,7 +95,7 @@ function checkWitnesses({ policy, witnesses }: Trust): void {
   if (witnesses.length === 0) {
     throw new Misconfigured("The policy has no URL for its witness. Give `witness`, or set COUNTERFOIL_WITNESS.");
   }
-  for (const url of witnesses) parseUrl(url, "witness", "https://witness.example.org");
+  for (const url of witnesses) proxyFor(parseUrl(url, "witness", "https://witness.example.org"));
 }
 
 function prepareProofs(policy: Policy, folder: string): void {

@@ -2,6 +2,7 @@
 
 import { messageOf } from "../errors.js";
 import { Connections, ConnectionWentIdle, readBody } from "../link/http.js";
+import { proxyFor } from "../link/tunnel.js";
 import { parseHash, quoted, sha256, utf8 } from "../tlog/bytes.js";
 import { extend, subtrees, type Tree } from "../tlog/merkle.js";
 import { type Checkpoint, parseCheckpoint, parseNote } from "../tlog/note.js";
@@ -24,7 +25,7 @@ export class Witness {
     authorities: string | undefined,
   ) {
     this.#prefix = `${url}/${sha256(origin).toString("hex")}/goal`;
-    this.#connections = new Connections({ ca: authorities });
+    this.#connections = new Connections({ ca: authorities }, proxyFor(new URL(url)));
   }
 
   async checkpoint(goal: string): Promise<Checkpoint> {

@@ -23,8 +23,9 @@ export interface Leftover {
 export class Leftovers {
   #found: Listed[] = [];
   #searchAt = 0;
-  // Each of these has been told of, and is left for a person.
+  // These files have what cannot be read, and are left for a person.
   readonly #unfit = new Set<string>();
+  readonly #told = new Set<string>();
 
   constructor(
     private readonly folder: Folder,
@@ -50,7 +51,10 @@ export class Leftovers {
     const bytes = readIfLeftOver(file);
     if (!bytes) return undefined;
     const [header, ...lines] = wholeLines(bytes);
-    if (header && header.toString() !== this.folder.header) throw new Error("its first line is not that of its name");
+    if (header && header.toString() !== this.folder.header) {
+      this.#giveUp(file.path, "its first line is not that of its name");
+      return undefined;
+    }
     const events: Event[] = [];
     for (const [index, line] of lines.entries()) {
       try {
@@ -76,14 +80,20 @@ export class Leftovers {
       return action();
     } catch (error) {
       // Another process has sent the file.
-      if (codeOf(error) !== "ENOENT") this.#giveUp(path, messageOf(error));
+      if (codeOf(error) !== "ENOENT") this.#tell(path, `The spool cannot be used for now: ${messageOf(error)}.`);
       return undefined;
     }
   }
 
   #giveUp(path: string, why: string): void {
-    if (!this.#unfit.has(path)) log.error(`${path} cannot be sent in full, and stays in the spool: ${why}.`);
+    this.#tell(path, `${path} cannot be sent in full, and stays in the spool: ${why}.`);
     this.#unfit.add(path);
+  }
+
+  /** Logs one error for each path. */
+  #tell(path: string, message: string): void {
+    if (!this.#told.has(path)) log.error(message);
+    this.#told.add(path);
   }
 }
 

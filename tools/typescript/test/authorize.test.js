@@ -1,0 +1,186 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
+import { Client, handover, modelCall, toolCall } from "counterfoil";
+
+import { agent, guarded, itself, logged, never, own, patient, recorded, shared } from "./cast.js";
+import { Relay } from "./relay.js";
+import { eventually } from "./services.js";
+
+const { ledger, client } = await shared();
+
+const KINDS = {
+  "tool call": (cost, options, callback) => toolCall({ tool: "buy", cost, ...options }, callback),
+  handover: (cost, options, callback) => handover({ to: agent("buyer"), cost, maxCost: cost, ...options }, callback),
+  "model call": (maxCost, options, callback) => modelCall({ model: "small", maxCost, ...options }, callback),
+};
+const buy = (cost, callback = () => {}) => KINDS["tool call"](cost, {}, callback);
+
+/** It is allowed only if nothing is spent or reserved. */
+async function spendTen() {
+  await buy("5 EUR");
+  await buy("5 EUR");
+}
+
+test("a denied call does not run", async () => {
+  const top = await guarded({ client }, () =>
+    assert.rejects(toolCall({ tool: "bank.debit", cost: "0 EUR" }, never), { name: "Denied", rule: "outside-scope" }),
+  );
+  assert.deepEqual([await ledger.findings(top.goal), await ledger.running(top.goal)], [[], []]);
+});
+
+test("enforcement can be chosen for one branch", async () => {
+  const debit = (callback) => toolCall({ tool: "bank.debit", cost: "0 EUR" }, callback);
+  const top = await guarded({ client, enforce: false }, async () => {
+    await debit(() => {});
+    await handover({ to: agent("clerk"), maxCost: "1 EUR", enforce: true }, () =>
+      assert.rejects(debit(never), { name: "Denied" }),
+    );
+  });
+  assert.deepEqual(await ledger.findings(top.goal), ["outside-scope"]);
+});
+
+test("an end frees its reservation before the next request", async () => {
+  const top = await guarded({ client }, async () => {
+    for (let turn = 0; turn < 5; turn += 1) {
+      await toolCall({ tool: "buy", maxCost: "5 EUR" }, (call) => call.charge({ money: "0 EUR" }));
+    }
+    await spendTen();
+    await assert.rejects(buy("0.01 EUR", never), { rule: "budget-overcommitted" });
+  });
+  assert.deepEqual(await ledger.findings(top.goal), []);
+});
+
+for (const kind of ["tool call", "handover"]) {
+  test(`a held ${kind} goes ahead once it is approved, and not once it is rejected`, async () => {
+    await guarded({ client }, async ({ goal }) => {
+      const rejected = assert.rejects(KINDS[kind]("6 EUR", {}, never), /user-17 rejected it/);
+      await Promise.all([rejected, ledger.answer(goal, "denied")]);
+      const [value] = await Promise.all([KINDS[kind]("6 EUR", {}, () => "bought"), ledger.answer(goal, "allowed")]);
+      assert.equal(value, "bought");
+    });
+  });
+
+  test(`a ${kind} whose wait times out leaves nothing behind`, async () => {
+    const top = await guarded({ client, approvalTimeoutMs: 1 }, async ({ goal }) => {
+      await assert.rejects(KINDS[kind]("6 EUR", {}, never), { name: "Held", approvers: ["user-17"], people: 1 });
+      await ledger.answer(goal, "allowed");
+      await spendTen();
+    });
+    assert.deepEqual([await ledger.running(top.goal), await ledger.findings(top.goal), logged], [[], [], []]);
+  });
+}
+
+test("a call above its bound waits for two people", async () => {
+  const scope = {
+    approvals: [{ action: "pay", unless: { amount: { max: 50 } }, people: 2 }],
+    approvers: ["ann", "bob"],
+  };
+  await guarded({ client, scope }, async ({ goal }) => {
+    await toolCall({ tool: "pay", arguments: { amount: 50 } }, () => {});
+    const answers = [];
+    const paying = toolCall({ tool: "pay", arguments: { amount: 51 } }, () => answers.length);
+    for (const person of ["ann", "bob"]) await ledger.answer(goal, "allowed", (answers.push(person), person));
+    assert.equal(await paying, 2);
+  });
+});
+
+for (const [kind, work] of Object.entries(KINDS)) {
+  for (const losing of ["losesRequests", "losesAnswers"]) {
+    test(`a ${kind} that is called off while the network ${losing} leaves nothing behind`, async (t) => {
+      const relay = await Relay.start(t, () => ledger.url);
+      const through = patient(relay.url);
+      const top = await guarded({ client: through }, async () => {
+        relay[losing].authorize = Infinity;
+        const caller = new AbortController();
+        const refused = assert.rejects(work("5 EUR", { signal: caller.signal }, never), /changed my mind/);
+        await eventually(() => relay.lost);
+        caller.abort(new Error("changed my mind"));
+        await refused;
+        relay[losing].authorize = 0;
+        await spendTen();
+      });
+      await through.close();
+      assert.deepEqual([await ledger.running(top.goal), await ledger.findings(top.goal), logged], [[], [], []]);
+    });
+  }
+}
+
+test("a yes that no longer holds is not acted on, and frees its reservation", async (t) => {
+  const relay = await Relay.start(t, () => ledger.url);
+  const through = patient(relay.url);
+  const top = await guarded({ client: through }, async ({ goal }) => {
+    await through.flush();
+    relay.losesAnswers.authorize = 1;
+    relay.onResponse = async () => {
+      relay.onResponse = undefined;
+      await ledger.call("erase", { goal, by: "user-17", reason: "a test" });
+    };
+    await assert.rejects(toolCall({ tool: "buy", arguments: "book", cost: "5 EUR" }, never), /may no longer go ahead/);
+    await spendTen();
+  });
+  await through.close();
+  assert.deepEqual(await ledger.running(top.goal), []);
+});
+
+test("a request that the ledger does not take is refused", async () => {
+  await guarded({ client }, () =>
+    assert.rejects(handover({ to: "clerk", scope: { allow: [""] } }, never), /does not take the request: .*allow/),
+  );
+});
+
+test("work is refused while the ledger is away, and that is recorded", async (t) => {
+  let isAway = true;
+  const relay = await Relay.start(t, () => (isAway ? undefined : ledger.url));
+  const hasty = new Client({ url: relay.url, patienceMs: 200 });
+  const top = await guarded({ client: hasty }, () => assert.rejects(buy("1 EUR", never), { name: "Unreachable" }));
+  isAway = false;
+  await hasty.flush(Infinity);
+  await hasty.close();
+  const calls = (await ledger.events(top.goal)).flatMap(({ tool_call: call }) =>
+    call ? [call.decision ?? call.outcome] : [],
+  );
+  assert.deepEqual(calls, ["denied", "cancelled"]);
+});
+
+test("a held request outlasts a restart", async (t) => {
+  const restarted = await own(t);
+  const through = patient((await Relay.start(t, () => restarted.url)).url);
+  await guarded({ client: through }, async ({ goal }) => {
+    const buying = buy("6 EUR", () => "bought");
+    await restarted.held(goal);
+    await restarted.halt();
+    await restarted.start();
+    await restarted.answer(goal, "allowed");
+    assert.equal(await buying, "bought");
+  });
+  await through.close();
+});
+
+const chat = (options, callback) =>
+  modelCall({ model: "small", maxInputTokens: 300, maxOutputTokens: 200, ...options }, callback);
+const THRIFTY = { scope: { budget: { tokens: 1000 } }, enforce: true };
+
+test("a loop of model calls ends when the worst case no longer fits, though answers are lost", async (t) => {
+  const relay = await Relay.start(t, () => ledger.url);
+  relay.losesAnswers = { authorize: 2, events: 2 };
+  const through = patient(relay.url);
+  const top = await recorded({ client: through, ...THRIFTY }, async () => {
+    for (let turn = 0; turn < 3; turn += 1)
+      await chat({}, (call) => call.charge({ inputTokens: 150, outputTokens: 50 }));
+    await assert.rejects(chat({}, never), { rule: "budget-overcommitted" });
+    await chat({ enforce: false }, (call) => call.charge({ inputTokens: 1 }));
+  });
+  await through.close();
+  assert.deepEqual([relay.lost, await ledger.tokens(top.goal), await ledger.findings(top.goal)], [4, [451, 150], []]);
+});
+
+test("a failed model call counts at its worst unless it is unbilled", async () => {
+  const top = await recorded({ client, ...THRIFTY }, async () => {
+    for (const unbilled of [true, false]) {
+      const fail = (call) => Promise.reject(new Error(`overloaded ${Object.assign(itself(call), { unbilled }).id}`));
+      await assert.rejects(chat({}, fail), /overloaded/);
+    }
+  });
+  assert.deepEqual(await ledger.tokens(top.goal), [300, 200]);
+});
