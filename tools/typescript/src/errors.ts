@@ -69,7 +69,7 @@ export class Stopped extends CounterfoilError {
   override name = "Stopped";
 }
 
-/** The client's credential was revoked or has expired. No stop could reach enforced work, so that ends. */
+/** The ledger keeps refusing the credential, as after a revocation. No stop could reach enforced work, so that ends. */
 export class Revoked extends Stopped {
   override name = "Revoked";
 }

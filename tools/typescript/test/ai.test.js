@@ -15,6 +15,10 @@ const { ledger, client } = await shared();
 const provider = traceTo(ledger);
 after(() => provider.shutdown());
 
+// One at a time, since a flush does not wait for spans that another has taken.
+let flushed = Promise.resolve();
+const sendSpans = () => (flushed = flushed.then(() => provider.forceFlush()));
+
 const inputSchema = z.object({ order: z.string() });
 const ENFORCED = {
   client,
@@ -95,7 +99,7 @@ for (const [version, name, mock] of [
           const top = await recorded(ENFORCED, async () => {
             steps = await run({ model: asking(model), tools, ...(isTraced && telemetry("assistant")) });
           });
-          await provider.forceFlush();
+          await sendSpans();
           const events = await ledger.events(top.goal);
           assert.equal(
             events.some(({ traced, source }) => traced || source?.startsWith("unknown_service")),
@@ -150,7 +154,7 @@ for (const [version, name, mock] of [
       "orders.cancel": { inputSchema, execute: never },
     });
     const execute = () =>
-      handover({ to: agent("clerk"), scope: { allow: ["orders.find"] } }, async () => {
+      handover({ to: agent("clerk"), scope: { allow: ["orders.find"], budget: { tokens: 500 } } }, async () => {
         await RUNS.streamText({
           model: scripted(["orders.find", "orders.cancel"]),
           tools: clerkTools,
@@ -163,7 +167,7 @@ for (const [version, name, mock] of [
       ...telemetry("assistant"),
     });
     const top = await recorded(ENFORCED, () => desk.generate({ prompt: "Ask the clerk." }));
-    await provider.forceFlush();
+    await sendSpans();
     const { tree, findings } = await ledger.tree(top.goal);
     const shown = tree.handovers.map((branch) => [branch.agent, branch.calls.map(({ tool }) => tool).sort()]);
     assert.deepEqual([shown, await calls(top.goal), findings], [[["clerk", ["orders.cancel", "orders.find"]]], [], []]);

@@ -123,6 +123,21 @@ test("a yes that no longer holds is not acted on, and frees its reservation", as
   assert.deepEqual(await ledger.running(top.goal), []);
 });
 
+test("many requests at once take their turns, and together keep the budget", async (t) => {
+  const relay = await Relay.start(t, () => ledger.url);
+  let [underWay, most] = [0, 0];
+  relay.onRequest = ({ event }) => event && (most = Math.max(most, ++underWay));
+  relay.onResponse = ({ decided }) => decided && (underWay -= 1);
+  const through = patient(relay.url);
+  let ends;
+  await guarded({ client: through }, async () => {
+    ends = await Promise.allSettled(Array.from({ length: 80 }, () => buy("0.25 EUR")));
+  });
+  await through.close();
+  assert.equal(ends.filter(({ status }) => status === "fulfilled").length, 40);
+  assert.ok(most <= 32, `${most} were under way`);
+});
+
 test("a request that the ledger does not take is refused", async () => {
   await guarded({ client }, () =>
     assert.rejects(handover({ to: "clerk", scope: { allow: [""] } }, never), /does not take the request: .*allow/),

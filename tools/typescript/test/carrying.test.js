@@ -6,7 +6,8 @@ import { after, before, describe, test } from "node:test";
 import { context, propagation, ROOT_CONTEXT, trace } from "@opentelemetry/api";
 import { environ, handover, headers, modelCall, NoGoal, resume, Stopped, toolCall } from "counterfoil";
 
-import { agent, guarded, itself, never, program, recorded, shared, untilAborted } from "./cast.js";
+import { agent, guarded, itself, never, patient, program, recorded, shared, untilAborted } from "./cast.js";
+import { Relay } from "./relay.js";
 import { COUNTERFOIL, launch, LIMIT, ROOT } from "./services.js";
 import { traceTo } from "./tracing.js";
 
@@ -148,6 +149,21 @@ describe("with OpenTelemetry's SDK", () => {
       }),
     );
     assert.deepEqual([await callsOfClerk(top.goal), await ledger.findings(top.goal)], [["orders.find: ok"], []]);
+  });
+
+  test("such a call keeps its span waiting for its delivery, but not for ever", async (t) => {
+    const relay = await Relay.start(t, () => ledger.url);
+    let hear;
+    const isHeard = new Promise((resolve) => (hear = resolve));
+    relay.onRequest = () => isHeard;
+    const slow = patient(relay.url);
+    await recorded({ client: slow }, async () => {
+      const began = performance.now();
+      await toolSpan("find_order", () => toolCall({ tool: "orders.find", alias: "find_order" }, () => {}));
+      assert.ok(performance.now() - began >= 1000);
+      hear();
+    });
+    await slow.close();
   });
 
   test("a model call and the provider's span in it count once", async () => {

@@ -28,6 +28,8 @@ const ledger = await Ledger.create({
 after(() => ledger.close());
 
 const find = (callback = () => {}) => toolCall({ tool: "find", cost: "0 EUR" }, callback);
+// Which of the two it is depends on how long the ledger has refused the client.
+const isShutOut = (error) => error instanceof Unauthorized || error instanceof Revoked;
 const revoke = (name) => output(LEDGER, ["token", "revoke", ledger.data, name]);
 
 async function submitters(goal, at = ledger) {
@@ -96,7 +98,11 @@ test("a revoked token ends enforced work as a stop would, and its last events ar
       }),
     );
     await assert.rejects(running, (error) => error instanceof Revoked && error instanceof Stopped);
-    await guarded({ client }, () => assert.rejects(find(never), Unauthorized));
+    await assert.rejects(
+      guarded({ client }, () => find(never)),
+      isShutOut,
+    );
+    await assert.rejects(guarded({ client }, untilAborted), Revoked);
     await count(1);
   });
   assert.equal(unenforced.signal.aborted, false);
@@ -140,7 +146,7 @@ test("a wrong credential is loud and refuses enforced work, whose events wait fo
     const credentials = { tlsCa, tokenFile: join(folder(), "token") };
     writeFileSync(credentials.tokenFile, wrong);
     const client = patient(ledger.url, { credentials });
-    const top = await guarded({ client }, () => assert.rejects(find(never), Unauthorized));
+    const top = await guarded({ client }, () => assert.rejects(find(never), isShutOut));
     await tokenFile(name, credentials.tokenFile);
     await client.close();
     assert.deepEqual(await submitters(top.goal), [`token:${name}`]);

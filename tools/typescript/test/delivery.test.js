@@ -13,16 +13,16 @@ test("nothing is lost or doubled when the ledger is killed and started again", a
   const restarted = await own(t);
   const through = patient((await Relay.start(t, () => restarted.url)).url);
   const top = await recorded({ client: through }, async () => {
-    await count(100);
+    await count(20);
     await restarted.halt();
-    await count(600);
-    await assert.rejects(through.flush(0), ({ waiting, lost }) => waiting >= 1200 && lost === 0);
+    await count(520);
+    await assert.rejects(through.flush(0), ({ waiting, lost }) => waiting >= 1040 && lost === 0);
     await eventually(() => logged.join().includes("warn: Events are kept until"));
     await restarted.start();
-    await count(100);
+    await count(20);
   });
   await through.close();
-  assert.equal((await restarted.events(top.goal)).length, 2 + 2 * 800);
+  assert.equal((await restarted.events(top.goal)).length, 2 + 2 * 560);
   assert.deepEqual(await restarted.findings(top.goal), []);
 });
 

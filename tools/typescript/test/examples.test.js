@@ -11,7 +11,7 @@ import { eventually, HERE, launch, ROOT } from "./services.js";
 
 const { ledger } = await shared({ hasWitness: true });
 const MANUAL = readFileSync(join(ROOT, "docs/typescript.md"), "utf8");
-const unused = new Set(Array.from(MANUAL.matchAll(/```ts\n(.*?)```/gs), ([, code]) => code));
+const unused = new Set(Array.from(MANUAL.matchAll(/```[jt]s\n(.*?)```/gs), ([, code]) => code));
 
 /** Takes the manual's first example with `word` in it. */
 function example(word) {

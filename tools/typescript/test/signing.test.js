@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
-import { mock, test } from "node:test";
+import { test } from "node:test";
 
 import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import { handover, modelCall, step, toolCall } from "counterfoil";
@@ -96,15 +96,11 @@ test("a process ends its chain when it ends, with the settings of the environmen
 
 test("a signature covers no more events than the ledger takes, and a chain that makes way is ended", () => {
   const sent = [];
-  const signer = new Signer(new SignerKey(readFileSync(desk.key, "utf8")), ({ goal, kind: { value } }) =>
-    sent.push([goal, value.number, value.events.length, value.last]),
-  );
+  const send = ({ goal, kind: { value } }) => sent.push([goal, value.number, value.events.length, value.last]);
+  const signer = new Signer(new SignerKey(readFileSync(desk.key, "utf8")), send, 1);
   const add = (goal, index) => signer.add({ goal, kind: {} }, { index, leaf: Buffer.alloc(32) });
   for (let index = 0; index <= 16_384; index += 1) add("long", index);
-  // Their timers would otherwise sign each of them after the test.
-  mock.timers.enable({ apis: ["setTimeout"] });
-  for (let goal = 0; goal < 65_536; goal += 1) add(String(goal), 0);
-  mock.timers.reset();
+  add("next", 0);
   assert.deepEqual(sent, [
     ["long", 0, 16_384, false],
     ["long", 1, 1, true],

@@ -9,7 +9,7 @@ import { Client, flush, Misconfigured, QueueFull, toolCall } from "counterfoil";
 import { count, logged, never, own, patient, program, recorded, shared } from "./cast.js";
 import { Desk } from "./desk.js";
 import { Relay } from "./relay.js";
-import { eventually, folder, LIMIT } from "./services.js";
+import { COUNTERFOIL, eventually, folder, LIMIT, output } from "./services.js";
 
 const { ledger } = await shared({ hasWitness: true });
 
@@ -100,6 +100,25 @@ test("what process.exit() leaves is checked and signed by the next process, and 
     ),
   );
   assert.deepEqual([await desk.problems(stdout.trim()), chains, files(spool), logged], [[], [true, true], [], []]);
+});
+
+test("the command line lists and sends what the client has left", async (t) => {
+  const env = { COUNTERFOIL_SPOOL: folder() };
+  const code = `await goal({ agent: "payer", id: "by-command", scope: { budget: "1 EUR" }, client }, () =>
+    toolCall({ tool: "pay", cost: "1 EUR" }, () => process.exit()));`;
+  await program(code, { env: { ...env, COUNTERFOIL_LEDGER: (await away(t)).url } }).done;
+  const { client, events } = JSON.parse(await output(COUNTERFOIL, ["spool", "--json"], { env }));
+  await output(COUNTERFOIL, ["spool", "send", "--all"], { env });
+  assert.deepEqual([client, events, (await ids("by-command")).length], ["typescript", 2, 2]);
+  assert.deepEqual(files(env.COUNTERFOIL_SPOOL), []);
+});
+
+test("a left-over event that the ledger refuses is logged, and fails no flush", async () => {
+  const spool = folder();
+  leave(spool, header(ledger.url), line("refused", "counterfoil:a") + line("refused", "b"));
+  await send(ledger.url, spool);
+  assert.deepEqual([await ids("refused"), files(spool)], [["b"], []]);
+  assert.match(logged.join(), /^error: Event counterfoil:a of goal refused is not recorded/);
 });
 
 test("a withdrawn request that is left over is no loss", async (t) => {

@@ -43,6 +43,7 @@ export class Connections {
 
   #send(url: string, { headers, body, signal }: Request): Promise<IncomingMessage> {
     return new Promise((resolve, reject) => {
+      signal?.throwIfAborted();
       if (this.#isClosed) throw new Error("the connection was closed");
       const [protocol, agent] = new URL(url).protocol === "https:" ? [https, this.#secure] : [http, this.#plain];
       const request = protocol.request(url, { method: body ? "POST" : "GET", agent, headers, signal }, resolve);

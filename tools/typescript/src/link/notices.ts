@@ -12,6 +12,8 @@ import { LONG_PAUSE_MS, PAUSE_MS, type Transport } from "./transport.js";
 /** What a notice has in place of a branch. */
 export const WHOLE_GOAL = "";
 const GOALS_REMEMBERED = 100_000;
+// A token that has just expired may be about to be replaced.
+const REFUSAL_GRACE_MS = 3000;
 
 export interface Follower {
   readonly goal: string;
@@ -28,11 +30,11 @@ export class Notices {
   readonly #followers = new Map<string, Set<Follower>>();
   readonly #expected = new Map<string, Latch>();
   #after = 0n;
+  #refusedSince: number | undefined;
   #hasWarned = false;
 
   constructor(transport: Transport) {
     this.#transport = transport;
-    transport.onRevoked = (why) => this.#revoke(why);
     void this.#run();
   }
 
@@ -73,7 +75,7 @@ export class Notices {
   }
 
   #revoke(why: string): void {
-    const message = `The ledger at ${this.#transport.url} no longer accepts this client, so enforced work ends: ${why}`;
+    const message = `The ledger at ${this.#transport.url} refuses this client, so enforced work ends: ${why}`;
     for (const followers of this.#followers.values()) {
       for (const follower of followers) if (follower.isEnforced) follower.stop(new Revoked(message));
     }
@@ -98,6 +100,8 @@ export class Notices {
       this.#after = 0n;
     } else if (failure.isUnauthorized) {
       this.#transport.complain("no stops or approvals arrive", failure);
+      this.#refusedSince ??= performance.now();
+      if (performance.now() - this.#refusedSince >= REFUSAL_GRACE_MS) this.#revoke(failure.message);
     } else if (failure.code !== Code.UNAVAILABLE && !this.#hasWarned) {
       this.#hasWarned = true;
       log.warn(`No stops arrive from ${this.#transport.url} until it can be watched: ${failure.message}`);
@@ -109,5 +113,6 @@ export class Notices {
     else if (notice.case === "resolved") this.#expected.get(notice.value)?.set();
     else if (notice.case === "caughtUp") this.caughtUp.set();
     this.#after = number;
+    this.#refusedSince = undefined;
   }
 }

@@ -183,7 +183,10 @@ export class Outbox {
       const { reason, field, message } = ack.result.value;
       if (reason === Reason.CONFLICT && isWithdrawal(event)) continue;
       const isForbidden = reason === Reason.FORBIDDEN;
-      this.#lose(event, `the ledger refused it${isForbidden ? " as forbidden" : ""}: ${field}: ${message}`);
+      const why = `the ledger refused it${isForbidden ? " as forbidden" : ""}: ${field}: ${message}`;
+      // What another process has left is no reason for this one's flush to fail.
+      if (this.#queue.hasLeftovers) log.error(describeLoss(event, why));
+      else this.#lose(event, why);
       if (!isForbidden || event.kind.case !== "opened") continue;
       if (this.forbidden.size >= REMEMBERED) this.forbidden.clear();
       this.forbidden.set(event.goal, message);
@@ -202,7 +205,11 @@ export class Outbox {
 
   #lose(event: Event, why: string): void {
     this.#lost += 1;
-    this.#lastLoss = `Event ${event.id} of goal ${event.goal} is not recorded, because ${why}`;
+    this.#lastLoss = describeLoss(event, why);
     log.error(this.#lastLoss);
   }
+}
+
+function describeLoss({ id, goal }: Event, why: string): string {
+  return `Event ${id} of goal ${goal} is not recorded, because ${why}`;
 }

@@ -31,6 +31,8 @@ export const PAUSE_MS = 100;
 /** The same while the ledger refuses the credential. */
 export const LONG_PAUSE_MS = 1000;
 
+// Each request takes a connection, of which the ledger gives one client only so many.
+const ASKING_AT_ONCE = 32;
 const APPEND_MS = 60_000;
 // The ledger writes to a `Watch` at least every two seconds.
 const SILENCE_MS = 7000;
@@ -46,15 +48,15 @@ export class Transport {
   /** The address in use. */
   url: string;
   readonly closed = new Latch();
-  /** Called when the ledger refuses a credential that it had accepted. */
-  onRevoked: (why: string) => void = () => {};
 
   readonly #keyring: Keyring;
   #secrets: Secrets;
   #connections: Connections;
   // It rises whenever the address or the credential changes.
   #generation = 0;
-  #isAccepted = false;
+  // How many more requests to `Authorize` may be under way, and those that wait for their turn.
+  #turns = ASKING_AT_ONCE;
+  readonly #waiting: (() => void)[] = [];
   readonly #located = new Latch();
   readonly #complainAt = new Map<string, number>();
 
@@ -77,11 +79,17 @@ export class Transport {
     });
   }
 
-  authorize(request: AuthorizeRequest, signal: AbortSignal): Promise<AuthorizeResponse> {
+  async authorize(request: AuthorizeRequest, signal: AbortSignal): Promise<AuthorizeResponse> {
     const [headers, body] = [{ "content-type": PROTOBUF }, toBinary(AuthorizeRequestSchema, request)];
-    return this.#call("/v1/authorize", { headers, body, signal }, async (response) =>
-      fromBinary(AuthorizeResponseSchema, await readBody(response, ANSWER_BYTES)),
-    );
+    if (--this.#turns < 0) await new Promise<void>((resolve) => this.#waiting.push(resolve));
+    try {
+      return await this.#call("/v1/authorize", { headers, body, signal }, async (response) =>
+        fromBinary(AuthorizeResponseSchema, await readBody(response, ANSWER_BYTES)),
+      );
+    } finally {
+      this.#turns += 1;
+      this.#waiting.shift()?.();
+    }
   }
 
   /** Gives `take` each notice that follows `after`, until the stream fails. */
@@ -129,7 +137,6 @@ export class Transport {
     try {
       const response = await this.#connections.send(this.url + path, { ...request, headers });
       if (response.statusCode !== 200) throw failureIn(response, await readBody(response, ANSWER_BYTES));
-      this.#isAccepted = true;
       return await read(response);
     } catch (error) {
       if (error instanceof ConnectionWentIdle) return this.#call(path, request, read);
@@ -137,10 +144,6 @@ export class Transport {
       const failure = error instanceof Failure ? error : new Failure(Code.UNAVAILABLE, why);
       this.#refresh();
       failure.isStale = generation !== this.#generation;
-      if (this.#isAccepted && !failure.isStale && failure.code === Code.UNAUTHENTICATED) {
-        this.#isAccepted = false;
-        this.onRevoked(failure.message);
-      }
       throw failure;
     }
   }

@@ -41,6 +41,7 @@ export class Signer {
   constructor(
     private readonly key: SignerKey,
     private readonly send: (event: Event) => void,
+    private readonly mostGoals = GOALS,
   ) {}
 
   /** Takes the record of `event`, which has been checked. */
@@ -53,7 +54,7 @@ export class Signer {
     if (!this.#due.has(chain)) this.#due.set(chain, setTimeout(() => this.signNow(chain.goal), DELAY_MS).unref());
     if (this.#isFinished) this.#end(chain);
     else if (chain.unsigned.size === SIGNED_EVENTS) this.signNow(chain.goal);
-    if (this.#chains.size > GOALS) {
+    if (this.#chains.size > this.mostGoals) {
       const [oldest = chain] = this.#chains.values();
       this.#end(oldest);
     }

@@ -4,6 +4,7 @@ import { Denied, Held, Refused, Unauthorized, Unreachable } from "../errors.js";
 import { type Decided, Decision, type Event } from "../generated/counterfoil/event/v1/event_pb.js";
 import type { AuthorizeResponse } from "../generated/counterfoil/ledger/v1/control_pb.js";
 import { Code, Failure } from "../link/failure.js";
+import { toLetter } from "../link/letter.js";
 import { WHOLE_GOAL } from "../link/notices.js";
 import { PAUSE_MS } from "../link/transport.js";
 import type { Position } from "../tlog/proof.js";
@@ -16,7 +17,9 @@ import { endUnbegun, withdraw } from "./withdraw.js";
 const FINAL = new Set<number>([Code.INVALID_ARGUMENT, Code.OUT_OF_RANGE, Code.ALREADY_EXISTS]);
 
 /** Resolves if the work may go ahead. Otherwise it rejects, and leaves nothing running or reserved. */
-export async function authorize(run: Run, request: Event): Promise<void> {
+export async function authorize(run: Run, start: Event): Promise<void> {
+  // Its record is checked against what the ledger reads.
+  const request = toLetter(start).event;
   if (isOversize(request.content)) {
     withdraw(run, request);
     throw new Refused("The input is larger than the ledger takes, so it cannot be judged.");

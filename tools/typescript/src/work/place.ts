@@ -5,7 +5,6 @@ import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import { now } from "../clock.js";
 import { type Event, EventSchema } from "../generated/counterfoil/event/v1/event_pb.js";
 import type { Client } from "../link/client.js";
-import { toLetter } from "../link/letter.js";
 import { newEventId } from "./ids.js";
 import type { EnforceOptions } from "./work.js";
 
@@ -45,9 +44,9 @@ export function under(place: Place, options: EnforceOptions, tool?: string): Pla
   return { ...place, parent, branches, tool, enforce, approvalTimeoutMs };
 }
 
-/** An event that happens at `place`, now. It is as the ledger will read it, and shares nothing with `fields`. */
+/** An event that happens at `place`, now. */
 export function eventAt(place: Place, fields: Fields): Event {
   const { goal, parent, traceId } = place;
   const common = { goal, parent, time: now(), source: "counterfoil-typescript", subjects: [...place.subjects] };
-  return toLetter(create(EventSchema, { ...common, id: fields.id ?? newEventId(traceId), ...fields })).event;
+  return create(EventSchema, { ...common, id: fields.id ?? newEventId(traceId), ...fields });
 }
