@@ -1,7 +1,9 @@
 import assert from "node:assert/strict";
 import { subscribe, unsubscribe } from "node:diagnostics_channel";
+import { once } from "node:events";
 import { join } from "node:path";
 import { after, before, describe, test } from "node:test";
+import { Worker } from "node:worker_threads";
 
 import { context, propagation, ROOT_CONTEXT, trace } from "@opentelemetry/api";
 import { environ, handover, headers, modelCall, NoGoal, resume, Stopped, toolCall } from "counterfoil";
@@ -101,6 +103,16 @@ for (const [name, start] of Object.entries(WORKERS)) {
     assert.deepEqual([await ledger.findings(top.goal), await ledger.running(top.goal)], [[], []]);
   });
 }
+
+test("a worker thread goes on in the branch, and ends by itself", async () => {
+  const code = `import("${import.meta.resolve("counterfoil")}").then(({ Client, resume, toolCall }) =>
+    resume({ carrier: process.env, client: new Client({ patienceMs: ${LIMIT} }) }, () =>
+      toolCall({ tool: "orders.find" }, () => {})));`;
+  const top = await recorded({ client }, () =>
+    handover(CLERK, () => once(new Worker(code, { eval: true, env: { ...process.env, ...environ() } }), "exit")),
+  );
+  assert.deepEqual(await callsOfClerk(top.goal), ["orders.find: ok"]);
+});
 
 test("the MCP proxy takes the branch from `_meta`", async () => {
   const server = `require("node:readline").createInterface({ input: process.stdin }).on("line", (line) =>

@@ -35,7 +35,7 @@ export const LONG_PAUSE_MS = 1000;
 const ASKING_AT_ONCE = 32;
 const APPEND_MS = 60_000;
 // The ledger writes to a `Watch` at least every two seconds.
-const SILENCE_MS = 7000;
+const SILENT_SECONDS = 7;
 // With several addresses, how often each is asked whether it leads, and how long it may take to answer.
 const PROBE_PAUSE_MS = 500;
 const PROBE_MS = 2000;
@@ -94,11 +94,13 @@ export class Transport {
 
   /** Gives `take` each notice that follows `after`, until the stream fails. */
   async watch(after: bigint, take: (notice: WatchResponse) => void): Promise<never> {
-    // Nothing else shows so soon that the network has dropped the connections, so this ends all of them.
-    const silence = setTimeout(() => this.#reconnect(), SILENCE_MS).unref();
+    // Nothing else shows so soon that the network has dropped the connections, so this ends all of them. It counts
+    // ticks, so that time in which the program has blocked the event loop is not taken for silence.
+    let silent = 0;
+    const ticks = setInterval(() => ++silent % SILENT_SECONDS === 0 && this.#reconnect(), 1000).unref();
     try {
       return await this.#call(`/v1/watch?after=${after}`, {}, async (response) => {
-        for await (const { name, data } of serverEvents(response.setEncoding("utf8"), () => silence.refresh())) {
+        for await (const { name, data } of serverEvents(response.setEncoding("utf8"), () => (silent = 0))) {
           if (name === "failure") {
             const { code, message } = JSON.parse(data) as { code: number; message: string };
             throw new Failure(code, message);
@@ -108,7 +110,7 @@ export class Transport {
         throw new Error("it ended the stream");
       });
     } finally {
-      clearTimeout(silence);
+      clearInterval(ticks);
     }
   }
 

@@ -82,7 +82,6 @@ export class Folder {
   }
 
   #names(): string[] {
-    this.make();
     return readdirSync(this.path).toSorted();
   }
 }
