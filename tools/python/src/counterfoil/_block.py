@@ -34,8 +34,9 @@ class Invocation(NamedTuple):
 class Block(Generic[W]):
     """Use it with `with` or `async with`, or to decorate a function or a coroutine function."""
 
-    def __init__(self, make: Callable[[Invocation], W], omission: Omission | None = None) -> None:
+    def __init__(self, make: Callable[[Invocation], W], omission: Omission | None = None, kind: str = "") -> None:
         self._make = make
+        self._kind = kind
         # What is left out of the function's arguments, if those are recorded.
         self._omission = omission
         self._run: _Run[W] | None = None
@@ -63,7 +64,10 @@ class Block(Generic[W]):
         if self._omission:
             self._omission.check(name, signature)
 
-        def block(args: tuple[object, ...], kwargs: dict[str, object]) -> Block[W]:
+        def block(args: tuple[object, ...], kwargs: dict[str, object]) -> Block[W] | contextlib.nullcontext[Work]:
+            if self._kind == "tool_call" and (begun := CURRENT.get()) and begun._begun_for is function:
+                begun._begun_for = None
+                return contextlib.nullcontext(begun)
             invocation = Invocation(name, _arguments(signature.bind(*args, **kwargs)), function)
             return Block(lambda _: self._make(invocation))
 
@@ -81,7 +85,11 @@ class Block(Generic[W]):
                     raise TypeError(f"{name} returns a coroutine, which would run outside its block. Make it async.")
                 return _keep(work, result)
 
-        return cast(Callable[P, R], awaited) if any(map(inspect.iscoroutinefunction, bodies)) else called
+        decorated = cast(Callable[P, R], awaited) if any(map(inspect.iscoroutinefunction, bodies)) else called
+        if self._kind == "tool_call":
+            # A framework's hook asks on the decorator's terms, and the two are one call.
+            vars(decorated)["_counterfoil_call"] = (self, function)
+        return decorated
 
     async def _enter(self, waiter: Waiter) -> W:
         if self._run:
@@ -107,7 +115,8 @@ class _Run(Generic[W]):
         self.work = work
         self._process = os.getpid()
 
-    async def enter(self, waiter: Waiter) -> None:
+    async def begin(self, waiter: Waiter) -> None:
+        """Begins the work, and leaves the caller's context and task as they are."""
         work = self.work
         self._unfollow = work._link.notices.follow(work.goal, work._inside.branches, work._stop)
         try:
@@ -118,6 +127,15 @@ class _Run(Generic[W]):
         except BaseException:
             self._unfollow()
             raise
+
+    def end(self, error: BaseException | None) -> None:
+        self._unfollow()
+        self.work._has_ended = True
+        self.work._end(error)
+
+    async def enter(self, waiter: Waiter) -> None:
+        await self.begin(waiter)
+        work = self.work
         self._restore_spans = follow_context() if work._is_branch else lambda: None
         self._own_token = CURRENT.set(work)
         self._trace_token = context.attach(work._context())
@@ -133,16 +151,14 @@ class _Run(Generic[W]):
         if os.getpid() != self._process:
             return  # The end is for the process that began the work to report.
         is_own_cancellation = self._canceller.finish()
-        self._unfollow()
         if isinstance(error, asyncio.CancelledError):
             is_the_stop = is_own_cancellation
         else:
             # A task group gathers the stops of its tasks into one exception of another kind.
             is_group = isinstance(error, Exception) and not isinstance(error, Stopped) and is_called_off(error)
             is_the_stop = is_group and work.stopped
-        work._has_ended = True
         is_clean_exit = isinstance(error, SystemExit) and not error.code
-        work._end(work._stopped() if is_the_stop else None if is_clean_exit else error)
+        self.end(work._stopped() if is_the_stop else None if is_clean_exit else error)
         if is_the_stop or isinstance(error, Exception | SystemExit | None):
             await work._deliver(waiter)
         if is_the_stop:

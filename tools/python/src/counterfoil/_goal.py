@@ -91,6 +91,7 @@ def goal(
             subjects=tuple(listed(subjects)),
             enforce=enforce,
             approval_timeout=approval_timeout,
+            agent=opened.agent.name,
         )
         inside = top.inside()
         said = content(task=omission.apply(invocation.arguments if task is None else task, opened.agent.name))

@@ -1,6 +1,7 @@
 """Work that one agent hands to another."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Literal
 
 from ._agent import Agent, encode_agent
@@ -89,9 +90,9 @@ def handover(
             task_id=task_id,
         )
         place = current()._inside
-        inside = place.inside(enforce=enforce, approval_timeout=approval_timeout)
+        inside = replace(place.inside(enforce=enforce, approval_timeout=approval_timeout), agent=agent.name)
         said = content(task=omission.apply(invocation.arguments if task is None else task, agent.name))
         start = place.event(inside.parent, handover=given, content=said, span=foreign_span(place.parent))
         return Handover(inside, start, cost)
 
-    return Block(make, omission if task is None else None)
+    return Block(make, omission if task is None else None, kind="handover")

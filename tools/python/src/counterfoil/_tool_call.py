@@ -99,4 +99,4 @@ def tool_call(
         start = place.event(inside.parent, tool_call=call, content=said, span=foreign_span(place.parent))
         return _Call(inside, start, cost)
 
-    return Block(make, omission if arguments is None else None)
+    return Block(make, omission if arguments is None else None, kind="tool_call")

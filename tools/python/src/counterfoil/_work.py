@@ -37,6 +37,8 @@ class Place:
     approval_timeout: float
     # If the parent is a call, its tool.
     tool: str = ""
+    # The agent that holds the nearest branch, if this process began that.
+    agent: str = ""
 
     def inside(self, *, tool: str = "", enforce: bool | None = None, approval_timeout: float | None = None) -> "Place":
         """The place under a new event that lies here: a call of `tool`, or else the start of a branch."""
@@ -73,6 +75,8 @@ class Work:
     _is_outermost = False
     # Whether the work in its block lies in another branch than the work around it.
     _is_branch = False
+    # The decorated function for which a framework's hook has begun this work, until that function is called.
+    _begun_for: Callable[..., object] | None = None
 
     def __init__(self, inside: Place, event_id: str) -> None:
         self.id = event_id
