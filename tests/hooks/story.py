@@ -1,0 +1,114 @@
+"""Goals for the tests, and what the ledger says of them."""
+
+import asyncio
+import concurrent.futures
+
+import pytest
+
+import counterfoil
+from counterfoil import Scope
+from script import USAGE
+from services import LIMIT
+
+MODES = pytest.mark.parametrize("mode", ["run", "stream", "run_sync"])
+ASYNC_MODES = pytest.mark.parametrize("mode", ["run", "stream"])
+
+
+def only(*names):
+    return pytest.mark.parametrize("framework", names, indirect=True)
+
+
+class Story:
+    """One goal of the agent `desk`. It does not have `enforce=True`, which the one line does not need."""
+
+    def __init__(self, ledger, scope=None, **options):
+        self.ledger, self.id = ledger, counterfoil._spans.new_trace_id()
+        people = {"person": "user-17", "owner": "desk", "stoppers": ["user-17"]}
+        self.goal = counterfoil.goal("desk", id=self.id, scope=scope or Scope(depth=5), **people | options)
+
+    def play(self, framework, agent, mode="run"):
+        if mode == "run_sync":
+            with self.goal:
+                framework.run_sync(agent)
+        else:
+            self.await_(lambda: getattr(framework, mode)(agent))
+        return self
+
+    def await_(self, function):
+        async def main():
+            async with self.goal:
+                return await function()
+
+        return asyncio.run(main())
+
+    def play_beside(self, framework, agent, mode, person):
+        """Plays on another thread, while `person` acts on this one."""
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            played = pool.submit(self.play, framework, agent, mode)
+            try:
+                person()
+                return played.result(LIMIT)
+            finally:
+                if not played.done():
+                    self.ledger.stop(self.id)
+
+    @property
+    def tree(self):
+        counterfoil.flush(LIMIT)
+        return self.ledger.tree(self.id)
+
+    @property
+    def facts(self):
+        """Each call and handover, with the path to it and how it ended. Calls that carry a handover are left out."""
+        tree = self.tree
+        assert tree["detached"] == []
+        return sorted(_facts(tree["tree"], tree["tree"]["agent"]))
+
+    @property
+    def findings(self):
+        return [finding["rule"] for finding in self.tree.get("findings", [])]
+
+    def events(self, kind):
+        """The client's own events of that kind."""
+        counterfoil.flush(LIMIT)
+        return [event for event in self.ledger.events(self.id) if kind in event and "traced" not in event]
+
+    def branch(self, agent):
+        return next(event["id"] for event in self.events("handover") if event["handover"]["to"]["name"] == agent)
+
+    def assert_clean(self, *scripts):
+        """Nothing is wrong or still running, and each answer of the `scripts` counts once."""
+        assert self.findings == []
+        assert self.ledger.running(self.id) == []
+        if scripts:
+            assert _tokens(self.tree["tree"]) == sum(USAGE) * sum(len(script.requests) for script in scripts)
+
+
+def _facts(node, path):
+    for call in node["calls"]:
+        yield f"{path} calls {call['tool']}: {'denied' if call.get('decision') == 'denied' else call['outcome']}"
+    for child in node["handovers"]:
+        yield f"{path} > {child['agent']}: {'denied' if child.get('decision') == 'denied' else child['state']}"
+        yield from _facts(child, f"{path} > {child['agent']}")
+
+
+def _tokens(node):
+    own = node.get("cost") or {}
+    return int(own.get("input_tokens", 0)) + int(own.get("output_tokens", 0)) + sum(map(_tokens, node["handovers"]))
+
+
+def tool(name, ran=None, is_async=False, body=lambda: "fine"):
+    """A function that nobody has decorated. It adds its name to `ran`."""
+
+    def called(invoice: str) -> str:
+        if ran is not None:
+            ran.append(name)
+        return body()
+
+    async def awaited(invoice: str) -> str:
+        result = called(invoice)
+        return await result if asyncio.iscoroutine(result) else result
+
+    function = awaited if is_async else called
+    function.__name__ = function.__qualname__ = name
+    return function
