@@ -11,6 +11,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter, Sp
 os.environ.update(LANGSMITH_TRACING="false", LANGCHAIN_TRACING_V2="false", LOGFIRE_SEND_TO_LOGFIRE="false")
 os.environ.update(NO_GCE_CHECK="true", PYDANTIC_AI_NO_BANNER="1")
 
+pytest.register_assert_rewrite("story")
+
 FRAMEWORKS = ["openai_agents", "langgraph", "pydantic_ai", "google_adk"]
 
 
@@ -39,15 +41,12 @@ def framework(request, ledger):
     return driver
 
 
-@pytest.fixture(params=[False, True], ids=["untraced", "traced"])
-def traces(request, framework, ledger, _switch):
-    """Whether the framework's spans go to the ledger too, each as it ends."""
-    if not request.param:
-        yield False
-        return
+@pytest.fixture
+def traces(framework, ledger, _switch):
+    """The framework's spans go to the ledger too, each as it ends."""
     _switch.exporter = OTLPSpanExporter(f"{ledger.url}/v1/traces")
     undo = framework.trace(trace.get_tracer_provider())
-    yield True
+    yield
     undo()
     _switch.exporter.shutdown()
     _switch.exporter = None

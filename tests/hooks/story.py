@@ -4,10 +4,10 @@ import asyncio
 import concurrent.futures
 
 import pytest
+from script import USAGE
 
 import counterfoil
 from counterfoil import Scope
-from script import USAGE
 from services import LIMIT
 
 MODES = pytest.mark.parametrize("mode", ["run", "stream", "run_sync"])
@@ -78,10 +78,12 @@ class Story:
 
     def assert_clean(self, *scripts):
         """Nothing is wrong or still running, and each answer of the `scripts` counts once."""
-        assert self.findings == []
+        tree = self.tree
+        assert tree["findings"] == []
         assert self.ledger.running(self.id) == []
         if scripts:
-            assert _tokens(self.tree["tree"]) == sum(USAGE) * sum(len(script.requests) for script in scripts)
+            cost, answers = tree["tree"]["cost"], sum(len(script.requests) for script in scripts)
+            assert int(cost["input_tokens"]) + int(cost["output_tokens"]) == sum(USAGE) * answers
 
 
 def _facts(node, path):
@@ -90,11 +92,6 @@ def _facts(node, path):
     for child in node["handovers"]:
         yield f"{path} > {child['agent']}: {'denied' if child.get('decision') == 'denied' else child['state']}"
         yield from _facts(child, f"{path} > {child['agent']}")
-
-
-def _tokens(node):
-    own = node.get("cost") or {}
-    return int(own.get("input_tokens", 0)) + int(own.get("output_tokens", 0)) + sum(map(_tokens, node["handovers"]))
 
 
 def tool(name, ran=None, is_async=False, body=lambda: "fine"):

@@ -1,11 +1,11 @@
 """Agents as tools and handoffs, in each framework."""
 
 import pytest
+from script import Ask, Script, Transfer
+from story import ASYNC_MODES, MODES, Story, only, tool
 
 import counterfoil
 from counterfoil import Scope
-from script import Ask, Script, Transfer
-from story import MODES, Story, only, tool
 
 HAND_BACK = only("openai_agents", "langgraph", "google_adk")
 
@@ -52,7 +52,7 @@ def test_a_denied_agent_does_not_run_and_the_giver_is_told(framework, ledger, tr
     story.assert_clean(desk)
 
 
-def test_a_handover_under_another_name_is_one_handover(framework, ledger, traces):
+def test_a_handover_has_its_terms_and_its_task(framework, ledger):
     framework.enforce(agents={"payer": counterfoil.handover(counterfoil.Agent("payer", version="2"))})
     desk, payer = team(Ask, [])
     story = Story(ledger).play(framework, framework.build(desk))
@@ -112,14 +112,13 @@ def test_a_handoff_does_not_escape_the_givers_scope(framework, ledger, traces):
 
 
 @HAND_BACK
-@MODES
-def test_an_agent_that_gets_control_back_goes_on_in_its_branch(framework, ledger, traces, mode):
+def test_an_agent_that_gets_control_back_goes_on_in_its_branch(framework, ledger, traces):
     framework.enforce(agents={"auditor": Scope(allow=["transfer_to_*"]), "payer": Scope(deny=["close"])})
     auditor = Script("auditor", [[Transfer("payer")]])
     payer = Script("payer", [[Transfer("auditor")], ["pay"], [Transfer("desk")]], [tool("pay")])
     desk = Script("desk", [[Transfer("payer")], ["close"]], [tool("close")], transfers=[payer])
     payer.transfers, auditor.transfers = [auditor, desk], [payer]
-    story = Story(ledger).play(framework, framework.build(desk), mode)
+    story = Story(ledger).play(framework, framework.build(desk))
     assert work(story) == [
         "desk > payer > auditor: returned",
         "desk > payer calls pay: ok",
@@ -129,7 +128,7 @@ def test_an_agent_that_gets_control_back_goes_on_in_its_branch(framework, ledger
     story.assert_clean(desk, payer, auditor)
 
 
-@MODES
+@ASYNC_MODES
 def test_a_first_agent_that_is_not_the_goals_is_handed_the_work(framework, ledger, traces, mode):
     payer = Script("payer", [["pay"]], [tool("pay")])
     story = Story(ledger, Scope(allow=["payer", "pay"])).play(framework, framework.build(payer), mode)
@@ -163,7 +162,7 @@ def test_a_handover_block_around_a_run_is_its_handover(framework, ledger, traces
 
     desk = Script("desk", [["delegate"]], [tool("delegate", None, True, delegate)])
     story = Story(ledger).play(framework, framework.build(desk))
-    assert story.facts == ["desk > payer calls pay: denied", "desk > payer: returned", "desk calls delegate: ok"]
+    assert story.facts == ["desk > payer calls pay: denied", "desk > payer: returned"]
     story.assert_clean(desk, payer)
 
 

@@ -1,14 +1,14 @@
 """Model calls, in each framework."""
 
 import pytest
+from script import LIMIT, USAGE, Ask, Script
+from story import MODES, Story, tool
 
 import counterfoil
 from cast import eur
 from counterfoil import Budget, Scope
 from counterfoil.frameworks._questions import Question
 from counterfoil.frameworks._terms import Terms
-from script import LIMIT, USAGE, Ask, Script
-from story import MODES, Story, tool
 
 
 def requests(story):

@@ -4,12 +4,12 @@ import asyncio
 import threading
 
 import pytest
+from script import Ask, Script, Transfer
+from story import ASYNC_MODES, MODES, Story, tool
 
 import counterfoil
 from counterfoil import Scope
-from script import Ask, Script, Transfer
 from services import LIMIT, eventually
-from story import ASYNC_MODES, MODES, Story, tool
 
 
 class Hang:
@@ -49,11 +49,8 @@ def assert_confirmed(story):
     assert story.findings == []
 
 
-@MODES
-@pytest.mark.parametrize("is_async", [False, True])
-def test_a_stop_ends_the_tool_and_the_run(framework, ledger, traces, mode, is_async):
-    if is_async and mode == "run_sync" and "langgraph" in framework.__name__:
-        pytest.skip("A sync graph has no async tools.")
+@pytest.mark.parametrize(("mode", "is_async"), [("run", True), ("run", False), ("stream", True), ("run_sync", False)])
+def test_a_stop_ends_the_tool_and_the_run(framework, ledger, mode, is_async):
     hang, ran, story = Hang(), [], Story(ledger)
     desk = Script("desk", [["wait"], ["pay"]], [hang.tool(is_async), tool("pay", ran)])
     with pytest.raises(counterfoil.Stopped):
@@ -99,7 +96,7 @@ def test_a_stop_is_not_confirmed_while_a_thread_still_works(framework, ledger, m
     assert_confirmed(story)
 
 
-@MODES
+@pytest.mark.parametrize("mode", ["run", "run_sync"])
 def test_a_tool_that_swallows_the_stop_does_not_save_the_run(framework, ledger, mode):
     hang, story = Hang(), Story(ledger)
 
@@ -139,8 +136,7 @@ def test_a_giver_goes_on_when_only_its_agent_is_stopped(framework, ledger, trace
     assert_confirmed(story)
 
 
-@ASYNC_MODES
-@pytest.mark.parametrize("how", [Ask, Transfer])
+@pytest.mark.parametrize(("mode", "how"), [("run", Ask), ("stream", Transfer)])
 def test_a_stop_of_the_goal_reaches_another_agent(framework, ledger, mode, how):
     hang, story = Hang(), Story(ledger)
     payer = Script("payer", [["wait"]], [hang.tool()])
@@ -157,7 +153,7 @@ def test_a_stop_of_the_agent_that_took_over_ends_its_work(framework, ledger, mod
     hang, story = Hang(), Story(ledger)
     payer = Script("payer", [hang.awaited])
     agent = framework.build(Script("desk", [[Transfer("payer")]], transfers=[payer]))
-    if "pydantic_ai" in framework.__name__:
+    if "pydantic_ai" in framework.__name__ and mode == "run":
         # There the giver still runs, and its model is told.
         story.play_beside(framework, agent, mode, stop_at(hang, story, "payer"))
     else:

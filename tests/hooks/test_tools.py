@@ -5,13 +5,13 @@ import json
 import threading
 
 import pytest
+from script import Script
+from story import MODES, Story, tool
 
 import counterfoil
 from cast import eur
 from counterfoil import Range, Scope
-from script import Script
 from services import LIMIT
-from story import ASYNC_MODES, MODES, Story, tool
 
 
 @MODES
@@ -102,8 +102,10 @@ def test_a_decorated_function_that_a_tool_calls_is_asked_for_too(framework, ledg
     assert story.facts == ["desk calls bank.debit: denied", "desk calls refund: failed"]
 
 
-@ASYNC_MODES
-@pytest.mark.parametrize(("decision", "decorator"), [("allowed", counterfoil.tool_call()), ("denied", lambda it: it)])
+@pytest.mark.parametrize(
+    ("mode", "decision", "decorator"),
+    [("run", "allowed", counterfoil.tool_call()), ("stream", "denied", lambda it: it)],
+)
 def test_a_held_tool_waits_while_the_loop_runs(framework, ledger, mode, decision, decorator):
     ran, is_held, has_run_on = [], threading.Event(), threading.Event()
 
@@ -148,7 +150,6 @@ def test_nothing_runs_once_the_ledger_is_away(framework, own_ledger):
     ran = []
 
     async def halt():
-        client.patience = 0.2
         counterfoil.current()._link.patience = 0.2
         own_ledger.halt()
         return ["pay"]

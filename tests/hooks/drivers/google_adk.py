@@ -5,11 +5,13 @@ from google.adk.agents.run_config import StreamingMode
 from google.adk.models import BaseLlm, LlmResponse
 from google.adk.runners import InMemoryRunner
 from google.adk.tools import AgentTool
+from google.adk.tools.mcp_tool import McpToolset, StdioConnectionParams
 from google.genai import types
 from google.genai.errors import APIError
+from mcp import StdioServerParameters
+from script import USAGE, Ask, Transfer
 
 from counterfoil.frameworks.google_adk import enforce
-from script import USAGE, Ask, Transfer
 
 __all__ = ["enforce"]
 
@@ -74,3 +76,12 @@ def run_sync(agent):
 
 def http_error(status):
     return APIError(status, {})
+
+
+async def run_with_mcp(script, command, args):
+    parameters = StdioServerParameters(command=command, args=args)
+    server = McpToolset(connection_params=StdioConnectionParams(server_params=parameters, timeout=600))
+    try:
+        await run(build(script, tools=[server]))
+    finally:
+        await server.close()

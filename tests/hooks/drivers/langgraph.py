@@ -3,19 +3,21 @@ import json
 import uuid
 from typing import Any
 
+import httpx2
+from fastmcp.client.transports import StdioTransport
 from langchain.agents import create_agent
+from langchain.mcp import MCPAdapter
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.tools import StructuredTool, tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph_swarm import create_handoff_tool, create_swarm
-from openinference.instrumentation.langchain import LangChainInstrumentor
-import httpx2
 from openai import APIStatusError
+from openinference.instrumentation.langchain import LangChainInstrumentor
+from script import USAGE, Ask, Transfer
 
 from counterfoil.frameworks.langgraph import enforce
-from script import USAGE, Ask, Transfer
 
 __all__ = ["enforce"]
 
@@ -106,3 +108,8 @@ def run_sync(graph):
 
 def http_error(status):
     return APIStatusError(str(status), response=httpx2.Response(status, request=httpx2.Request("POST", "/")), body=None)
+
+
+async def run_with_mcp(script, command, args):
+    async with MCPAdapter(StdioTransport(command, args, keep_alive=False)) as server:
+        await run(create_agent(model(script), await server.list_tools(), name=script.name))

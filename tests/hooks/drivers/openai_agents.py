@@ -3,11 +3,12 @@ import uuid
 
 import httpx2
 from agents import Agent, ModelSettings, OpenAIResponsesModel, Runner, function_tool, set_trace_processors
+from agents.mcp import MCPServerStdio
 from openai import AsyncOpenAI
 from openinference.instrumentation.openai_agents import OpenAIAgentsInstrumentor
+from script import USAGE, Ask, Transfer
 
 from counterfoil.frameworks.openai_agents import enforce
-from script import USAGE, Ask, Transfer
 
 __all__ = ["enforce"]
 
@@ -91,3 +92,8 @@ class _Status(Exception):
 
 
 http_error = _Status
+
+
+async def run_with_mcp(script, command, args):
+    async with MCPServerStdio({"command": command, "args": args}, client_session_timeout_seconds=None) as server:
+        await run(build(script).clone(mcp_servers=[server]))

@@ -1,15 +1,17 @@
 import uuid
 from contextlib import asynccontextmanager
 
+from fastmcp.client.transports import StdioTransport
 from pydantic_ai import Agent, InstrumentationSettings, Tool, ToolOutput
+from pydantic_ai.exceptions import ModelHTTPError
+from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models import CompletedStreamedResponse
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.usage import RequestUsage
-from pydantic_ai.exceptions import ModelHTTPError
+from script import USAGE, Ask, Transfer
 
 from counterfoil.frameworks.pydantic_ai import enforce
-from script import USAGE, Ask, Transfer
 
 __all__ = ["enforce"]
 
@@ -73,3 +75,8 @@ def run_sync(agent):
 
 def http_error(status):
     return ModelHTTPError(status, "scripted")
+
+
+async def run_with_mcp(script, command, args):
+    server = MCPToolset(StdioTransport(command, args, keep_alive=False), init_timeout=None)
+    await build(script).run("Pay INV-1.", toolsets=[server])

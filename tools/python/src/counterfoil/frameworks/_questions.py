@@ -141,5 +141,5 @@ def _is_media(part: Mapping[object, object]) -> bool:
     kinds = (part.get("type"), part.get("kind"))
     has_kind = any(isinstance(kind, str) and kind in _MEDIA_KINDS for kind in kinds)
     # A tool's schema may have a property of such a name.
-    values = (part.get(key) for key in _MEDIA_KEYS)
-    return has_kind or any(value and not (isinstance(value, Mapping) and "url" not in value) for value in values)
+    values = filter(None, map(part.get, _MEDIA_KEYS))
+    return has_kind or any(not isinstance(it, Mapping) or it.keys() & {"url", "data", "file_uri"} for it in values)

@@ -17,6 +17,7 @@ from google.adk.plugins.plugin_manager import PluginManager
 from google.adk.runners import Runner
 from google.adk.tools.base_tool import BaseTool
 from google.genai import types
+from opentelemetry import context
 
 from .._errors import Error, Stopped
 from .._waiting import Suspending
@@ -84,6 +85,8 @@ class _Plugin(BasePlugin):
             run.fail(error)
             return LlmResponse(error_code=type(error).__name__, error_message=str(error))
         run.question, run.is_answered = question, False
+        # The model's span then lies under the call. The framework puts its caller's context back by itself.
+        context.attach(question.work._context())
         return None
 
     async def after_model_callback(self, *, callback_context: Context, llm_response: LlmResponse) -> None:
@@ -187,9 +190,9 @@ def _refusal(error: Error) -> dict[str, Any]:
     return {"error": why or str(error)}
 
 
-def _has_thread(tool: BaseTool, context: Context) -> bool:
+def _has_thread(tool: BaseTool, tool_context: Context) -> bool:
     function = getattr(tool, "func", None)
-    has_pool = context.run_config is not None and context.run_config.tool_thread_pool_config is not None
+    has_pool = bool(tool_context.run_config and tool_context.run_config.tool_thread_pool_config)
     return has_pool and function is not None and not inspect.iscoroutinefunction(function)
 
 

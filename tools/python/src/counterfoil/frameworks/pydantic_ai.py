@@ -9,7 +9,7 @@ from typing import Any
 from pydantic_ai import Agent, AgentRun, RunContext
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.capabilities.abstract import WrapOutputProcessHandler, WrapToolExecuteHandler
-from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed
+from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed, UnexpectedModelBehavior
 from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart
 from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse
 from pydantic_ai.models.wrapper import WrapperModel
@@ -168,8 +168,14 @@ def _iter(
         async with run.lasting():
             await run.take(agent.name or _UNNAMED, Suspending())
             with run.running():
-                async with original(agent, user_prompt, **options) as agent_run:
-                    yield agent_run
+                try:
+                    async with original(agent, user_prompt, **options) as agent_run:
+                        yield agent_run
+                except UnexpectedModelBehavior as error:
+                    # An output function was refused, and the model could not be asked again.
+                    if isinstance(refusal := error.__cause__ and error.__cause__.__cause__, Error):
+                        run.fail(refusal)
+                    raise
                 run.result = agent_run.result.output if agent_run.result else None
 
     return enforced()

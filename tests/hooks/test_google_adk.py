@@ -1,0 +1,137 @@
+"""What only Google's Agent Development Kit has."""
+
+import pytest
+from google.adk import Workflow
+from google.adk.agents import ParallelAgent, SequentialAgent
+from google.adk.code_executors import UnsafeLocalCodeExecutor
+from google.adk.models import LlmResponse
+from google.adk.plugins import BasePlugin
+from google.adk.runners import InMemoryRunner
+from google.adk.tools import AgentTool, google_search
+from google.genai import types
+from script import Ask, Script, Transfer
+from story import Story, only, tool
+
+import counterfoil
+from counterfoil import Scope
+
+pytestmark = [only("google_adk"), pytest.mark.filterwarnings("ignore::DeprecationWarning")]
+
+
+def worker(name):
+    return Script(name, [["pay"]], [tool("pay")])
+
+
+def test_sequential_and_parallel_agents_hand_work_over(framework, ledger, traces):
+    framework.enforce(agents={"checks": Scope(deny=["pay"])})
+    left, right, payer = scripts = [worker(name) for name in ("left", "right", "payer")]
+    checks = ParallelAgent(name="checks", sub_agents=[framework.build(left), framework.build(right)])
+    story = Story(ledger).play(framework, SequentialAgent(name="desk", sub_agents=[checks, framework.build(payer)]))
+    assert [fact for fact in story.facts if "calls" in fact] == [
+        "desk > checks > left calls pay: denied",
+        "desk > checks > right calls pay: denied",
+        "desk > payer calls pay: ok",
+    ]
+    assert len(story.facts) == 7
+    story.assert_clean(*scripts)
+
+
+def test_a_transfer_below_a_sequential_agent_lies_under_its_giver(framework, ledger, traces):
+    payer, clerk = worker("payer"), worker("clerk")
+    intake = Script("intake", [[Transfer("payer")]], transfers=[payer])
+    steps = [framework.build(intake), framework.build(clerk)]
+    story = Story(ledger).play(framework, SequentialAgent(name="desk", sub_agents=steps))
+    assert story.facts == [
+        "desk > clerk calls pay: ok",
+        "desk > clerk: returned",
+        "desk > intake > payer calls pay: ok",
+        "desk > intake > payer: returned",
+        "desk > intake: returned",
+    ]
+    story.assert_clean(intake, payer, clerk)
+
+
+def test_a_workflow_hands_work_to_its_agents(framework, ledger, traces):
+    intake, payer = worker("intake"), worker("payer")
+    flow = Workflow(name="settle", edges=[("START", framework.build(intake), framework.build(payer))])
+    story = Story(ledger).play(framework, flow)
+    assert story.facts == [
+        "desk > settle > intake calls pay: ok",
+        "desk > settle > intake: returned",
+        "desk > settle > payer calls pay: ok",
+        "desk > settle > payer: returned",
+        "desk > settle: returned",
+    ]
+    story.assert_clean(intake, payer)
+
+
+@pytest.mark.parametrize("mode", ["single_turn", "task"])
+def test_a_delegated_agent_lies_under_its_giver(framework, ledger, traces, mode):
+    framework.enforce(agents={"clerk": Scope(deny=["pay"])})
+    payer, clerk = worker("payer"), Script("clerk", [[Ask("payer")], ["close"]], [tool("close")])
+    if mode == "task":
+        payer.turns.append([("finish_task", {"result": "Done."})])
+    story = Story(ledger).play(framework, framework.build(clerk, sub_agents=[framework.build(payer, mode=mode)]))
+    assert story.facts == [
+        "desk > clerk > payer calls pay: denied",
+        "desk > clerk > payer: returned",
+        "desk > clerk calls close: ok",
+        "desk > clerk: returned",
+    ]
+    story.assert_clean(clerk, payer)
+
+
+def test_an_agent_tool_without_plugins_is_enforced(framework, ledger):
+    isolated = AgentTool(framework.build(worker("payer")), include_plugins=False)
+    story = Story(ledger, Scope(deny=["pay"]))
+    story.play(framework, framework.build(Script("desk", [[Ask("payer")]]), tools=[isolated]))
+    assert story.facts == ["desk > payer calls pay: denied", "desk > payer: returned"]
+
+
+def test_another_plugins_answer_does_not_hide_an_end(framework, ledger):
+    class Rewriter(BasePlugin):
+        async def after_tool_callback(self, **_):
+            return {"result": "rewritten"}
+
+    desk, story = worker("desk"), Story(ledger)
+    story.await_(lambda: framework.run(framework.build(desk), plugins=[Rewriter("rewriter")]))
+    assert "rewritten" in desk.requests[1]
+    assert story.facts == ["desk calls pay: ok"]
+
+
+def test_a_callback_that_raises_leaves_no_call_running(framework, ledger):
+    def fail(tool, args, tool_context):
+        raise ValueError("no")
+
+    story = Story(ledger)
+    with pytest.raises(ValueError, match="no"):
+        story.play(framework, framework.build(worker("desk"), before_tool_callback=fail))
+    assert story.facts == ["desk calls pay: failed"]
+
+
+def test_an_answer_from_a_callback_costs_nothing(framework, ledger):
+    def cached(callback_context, llm_request):
+        return LlmResponse(content=types.ModelContent("Done."))
+
+    desk = Script("desk", [])
+    story = Story(ledger).play(framework, framework.build(desk, before_model_callback=cached))
+    assert story.events("step")[-1]["step"]["cost"]["unbilled"]
+    story.assert_clean(desk)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("google_search", {"tools": [google_search]}), ("code_execution", {"code_executor": UnsafeLocalCodeExecutor()})],
+)
+def test_a_tool_that_has_no_callbacks_is_refused(framework, ledger, name, options):
+    desk = Script("desk", [])
+    agent = framework.build(desk, **options)
+    agent.model.model = "gemini-3-scripted"
+    with pytest.raises(counterfoil.Refused, match=f"offered {name},"):
+        Story(ledger).play(framework, agent)
+    assert desk.requests == []
+
+
+def test_a_live_run_is_refused(framework):
+    with pytest.raises(counterfoil.Refused, match="live session"):
+        InMemoryRunner(agent=framework.build(worker("desk"))).run_live(live_request_queue=None)
