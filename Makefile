@@ -1,4 +1,4 @@
-.PHONY: verifier demo test test-python test-console test-bucket test-hsm screenshots frameworks simulate crash full-goal fuzz lint lint-python lint-proto pin bench bench-verifier bench-bucket dist install prepare prepare-python
+.PHONY: verifier demo test test-python test-hooks test-console test-bucket test-hsm screenshots frameworks simulate crash full-goal fuzz lint lint-python lint-proto pin bench bench-verifier bench-bucket dist install prepare prepare-python prepare-hooks
 
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
@@ -8,7 +8,9 @@ VERIFIER := $(TARGET)/share/counterfoil/verify.html
 # The end-to-end tests leave here each file that they give to `verify`. The verifier's page must answer the same.
 CORPUS := $(TARGET)/tmp/verified
 VENV := .deps/python/bin
-PYTEST = COUNTERFOIL_BIN="$${COUNTERFOIL_BIN:-$(abspath $(TARGET))/debug}" $(VENV)/pytest -c tools/python/pyproject.toml --rootdir .
+HOOKS_VENV := .deps/hooks/bin
+pytest_in = COUNTERFOIL_BIN="$${COUNTERFOIL_BIN:-$(abspath $(TARGET))/debug}" $(1)/pytest -c tools/python/pyproject.toml --rootdir .
+PYTEST = $(call pytest_in,$(VENV))
 WITH_MINIO = minio=$$(bash tools/setup/tool.sh minio minio-server) && MINIO=$$minio
 WITH_AZURITE = azurite=$$(bash tools/setup/azurite.sh) && AZURITE=$$azurite
 # The end-to-end tests mostly wait, so more of them run at a time than a small machine has cores.
@@ -33,6 +35,12 @@ test: prepare prepare-python
 test-python: prepare-python $(if $(COUNTERFOIL_BIN),,prepare)
 	$(if $(COUNTERFOIL_BIN),,$(CARGO) build --locked --workspace --bins)
 	$(PYTEST) tools/python/tests tests/proxies tests/interop
+
+# `enforce()` holds for a whole process, so the tests of the blocks without it have their own.
+test-hooks: prepare-hooks $(if $(COUNTERFOIL_BIN),,prepare)
+	$(if $(COUNTERFOIL_BIN),,$(CARGO) build --locked --workspace --bins)
+	$(call pytest_in,$(HOOKS_VENV)) tests/hooks
+	$(call pytest_in,$(HOOKS_VENV)) tests/frameworks/test_openai_agents.py
 
 # Each test starts a MinIO or an Azurite of its own on 127.0.0.1.
 test-bucket: prepare prepare-python
@@ -101,10 +109,10 @@ lint-proto:
 	$(BUF) lint proto
 	for api in tests/pinned/*/api.binpb; do $(BUF) breaking proto --against $$api || exit; done
 
-lint-python: prepare-python
+lint-python: prepare-python prepare-hooks
 	$(VENV)/ruff check
 	$(VENV)/ruff format --check
-	cd tools/python && ../../$(VENV)/mypy --strict src
+	cd tools/python && ../../$(HOOKS_VENV)/mypy --strict src
 
 # It measures the programs as `make dist` builds them, and needs 20 GB of disk. AGAINST names a folder with a ledger and a witness to compare with.
 bench: prepare
@@ -136,3 +144,6 @@ prepare:
 
 prepare-python:
 	@bash tools/setup/python.sh
+
+prepare-hooks:
+	@bash tools/setup/python.sh hooks

@@ -1,4 +1,4 @@
-"""The Python client around the OpenAI Agents SDK, against a real ledger. `tests/frameworks/run` runs these."""
+"""The Python client around the OpenAI Agents SDK, against a real ledger. `make test-hooks` runs these."""
 
 import asyncio
 from collections.abc import Callable, Iterator

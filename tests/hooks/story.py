@@ -14,6 +14,12 @@ MODES = pytest.mark.parametrize("mode", ["run", "stream", "run_sync"])
 ASYNC_MODES = pytest.mark.parametrize("mode", ["run", "stream"])
 
 
+def all_but(name):
+    """A scope that allows the other tools and agents of these tests."""
+    tools = {"find", "read", "pay", "wire", "close", "transfer_to_*"}
+    return Scope(allow=(tools | {"payer", "auditor", "checks", "left", "right"}) - {name})
+
+
 def only(*names):
     return pytest.mark.parametrize("framework", names, indirect=True)
 

@@ -10,7 +10,7 @@ from google.adk.runners import InMemoryRunner
 from google.adk.tools import AgentTool, google_search
 from google.genai import types
 from script import Ask, Script, Transfer
-from story import Story, only, tool
+from story import Story, all_but, only, tool
 
 import counterfoil
 from counterfoil import Scope
@@ -23,7 +23,7 @@ def worker(name):
 
 
 def test_sequential_and_parallel_agents_hand_work_over(framework, ledger, traces):
-    framework.enforce(agents={"checks": Scope(deny=["pay"])})
+    framework.enforce(agents={"checks": all_but("pay")})
     left, right, payer = scripts = [worker(name) for name in ("left", "right", "payer")]
     checks = ParallelAgent(name="checks", sub_agents=[framework.build(left), framework.build(right)])
     story = Story(ledger).play(framework, SequentialAgent(name="desk", sub_agents=[checks, framework.build(payer)]))
@@ -67,7 +67,7 @@ def test_a_workflow_hands_work_to_its_agents(framework, ledger, traces):
 
 @pytest.mark.parametrize("mode", ["single_turn", "task"])
 def test_a_delegated_agent_lies_under_its_giver(framework, ledger, traces, mode):
-    framework.enforce(agents={"clerk": Scope(deny=["pay"])})
+    framework.enforce(agents={"clerk": all_but("pay")})
     payer, clerk = worker("payer"), Script("clerk", [[Ask("payer")], ["close"]], [tool("close")])
     if mode == "task":
         payer.turns.append([("finish_task", {"result": "Done."})])

@@ -2,7 +2,7 @@
 
 import pytest
 from script import Ask, Script, Transfer
-from story import ASYNC_MODES, MODES, Story, only, tool
+from story import ASYNC_MODES, MODES, Story, all_but, only, tool
 
 import counterfoil
 from counterfoil import Scope
@@ -96,7 +96,7 @@ def test_agents_side_by_side_and_nested_keep_their_branches(framework, ledger, t
 
 def test_a_handoff_does_not_escape_the_givers_scope(framework, ledger, traces):
     ran = []
-    framework.enforce(agents={"payer": Scope(deny=["wire"])})
+    framework.enforce(agents={"payer": all_but("wire")})
     auditor = Script("auditor", [["wire", "read"]], [tool("wire", ran), tool("read", ran)])
     payer = Script("payer", [[Transfer("auditor")]], transfers=[auditor])
     desk = Script("desk", [[Transfer("payer")]], transfers=[payer])
@@ -145,7 +145,7 @@ def test_a_denied_first_agent_raises(framework, ledger, mode):
 
 
 def test_the_goals_own_agent_gets_its_scope_too(framework, ledger, traces):
-    framework.enforce(agents={"desk": Scope(deny=["pay"])})
+    framework.enforce(agents={"desk": all_but("pay")})
     desk = Script("desk", [["pay"]], [tool("pay")])
     story = Story(ledger).play(framework, framework.build(desk))
     assert story.facts == ["desk > desk calls pay: denied", "desk > desk: returned"]
@@ -156,7 +156,7 @@ def test_a_handover_block_around_a_run_is_its_handover(framework, ledger, traces
     payer = Script("payer", [["pay"]], [tool("pay")])
 
     async def delegate():
-        async with counterfoil.handover("payer", scope=Scope(deny=["pay"])):
+        async with counterfoil.handover("payer", scope=all_but("pay")):
             await framework.run(framework.build(payer))
         return "fine"
 

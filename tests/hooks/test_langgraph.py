@@ -13,7 +13,7 @@ from langgraph.prebuilt import InjectedState, ToolNode, tools_condition
 from langgraph.types import Command, RetryPolicy, interrupt
 from langgraph_supervisor import create_supervisor
 from script import Script, Transfer
-from story import Story, only, tool
+from story import Story, all_but, only, tool
 
 import counterfoil
 from counterfoil import Budget, Scope
@@ -36,7 +36,7 @@ def test_a_graph_of_ones_own_is_enforced(framework, ledger, traces, mode):
     ran = []
     payer = Script("payer", [["find", "pay"]], [tool("find", ran), tool("pay", ran)])
     graph = own_graph(framework, payer, handle_tool_errors=False)
-    story = Story(ledger, Scope(deny=["pay"])).play(framework, graph, mode)
+    story = Story(ledger, all_but("pay")).play(framework, graph, mode)
     assert ran == ["find"]
     assert "The call to pay" in payer.requests[1]
     assert story.facts == ["desk > payer calls find: ok", "desk > payer calls pay: denied", "desk > payer: returned"]
@@ -100,7 +100,7 @@ def test_a_supervisors_workers_are_its_handovers(framework, ledger, traces, mode
 
 @BOTH
 def test_a_workflows_agents_and_its_own_parallel_calls_are_in_place(framework, ledger, traces, mode):
-    framework.enforce(agents={"invoices": Scope(deny=["pay"])})
+    framework.enforce(agents={"invoices": all_but("pay")})
     payer, own = Script("payer", [["pay"]], [tool("pay")]), Script("own", [])
     checks = StateGraph(MessagesState)
     for node in ("left", "right"):

@@ -5,7 +5,7 @@ from pydantic_ai import Agent, DeferredToolRequests, ExternalToolset, FunctionTo
 from pydantic_ai.capabilities import NativeTool
 from pydantic_ai.native_tools import WebSearchTool
 from script import Script
-from story import Story, only, tool
+from story import Story, all_but, only, tool
 
 import counterfoil
 from counterfoil import Scope
@@ -87,7 +87,7 @@ def test_a_stream_of_events_is_enforced(framework, ledger, traces):
             async for _ in events:
                 pass
 
-    story = Story(ledger, Scope(deny=["pay"]))
+    story = Story(ledger, all_but("pay"))
     story.await_(listen)
     assert story.facts == ["desk > payer calls pay: denied", "desk > payer: returned"]
     story.assert_clean(payer)

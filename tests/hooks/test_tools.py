@@ -1,11 +1,15 @@
 """Tool calls, in each framework."""
 
 import asyncio
+import contextlib
 import json
 import threading
 
 import pytest
-from script import Script
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from script import ARGUMENTS, Script
 from story import MODES, Story, tool
 
 import counterfoil
@@ -40,15 +44,30 @@ def test_arguments_are_bounded_and_results_recorded(framework, ledger):
     ]
 
 
+@pytest.mark.xfail(reason="The ledger judges the span around a denied call as a call that ran.", strict=True)
+@pytest.mark.parametrize("scope", [Scope(deny=["pay"]), Scope(intent={"pay": {"invoice": "INV-2"}})])
+def test_the_span_around_a_denied_call_is_no_finding(ledger, scope):
+    provider, story = TracerProvider(), Story(ledger, scope, enforce=True)
+    provider.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter(f"{ledger.url}/v1/traces")))
+    said = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "pay"}
+    said["gen_ai.tool.call.arguments"] = json.dumps(ARGUMENTS)
+    with (
+        story.goal,
+        provider.get_tracer("framework").start_as_current_span("execute_tool pay", attributes=said),
+        pytest.raises(counterfoil.Denied),
+        counterfoil.tool_call("pay", arguments=ARGUMENTS),
+    ):
+        pass
+    assert story.findings == []
+
+
 def test_a_tool_that_raises_has_failed(framework, ledger):
     def fail():
         raise ConnectionError("the bank is closed")
 
     story = Story(ledger)
-    try:
+    with contextlib.nullcontext() if "openai" in framework.__name__ else pytest.raises(ConnectionError):
         story.play(framework, framework.build(Script("desk", [["pay"]], [tool("pay", body=fail)])))
-    except ConnectionError:
-        assert "openai" not in framework.__name__, "this one tells its model"
     assert story.facts == ["desk calls pay: failed"]
     assert story.events("tool_call")[-1]["content"]["error"] == "ConnectionError: the bank is closed"
 
@@ -106,7 +125,7 @@ def test_a_decorated_function_that_a_tool_calls_is_asked_for_too(framework, ledg
     ("mode", "decision", "decorator"),
     [("run", "allowed", counterfoil.tool_call()), ("stream", "denied", lambda it: it)],
 )
-def test_a_held_tool_waits_while_the_loop_runs(framework, ledger, mode, decision, decorator):
+def test_a_held_tool_waits_while_the_loop_runs(framework, ledger, traces, mode, decision, decorator):
     ran, is_held, has_run_on = [], threading.Event(), threading.Event()
 
     async def outlast():

@@ -1,1 +1,1 @@
-"""For each framework: `enforce`, `trace(provider)`, `build(script)`, and `run`, `stream` and `run_sync` for what it built."""
+"""For each framework, the same few functions that build an agent from a script and run it."""

@@ -71,8 +71,9 @@ class Run(Work):
     @property
     def span_parent(self) -> str:
         """The event under which the holder's span belongs, or nothing if it is right where the framework puts it."""
-        branch = self._inside.branches[-1]
-        return branch if is_span_id(branch) and not (self._is_first and len(self._chain) == 1) else ""
+        *above, branch = self._inside.branches
+        # The program's own spans may lie between the goal and its first agent, and may state a scope.
+        return "" if (self._is_first and len(above) == 1) or not is_span_id(branch) else branch
 
     async def offer(self, agent: str, task: object, waiter: Waiter) -> None:
         """Asks now for a handover that the framework is about to make, while the giver's model can still be told."""
