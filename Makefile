@@ -39,7 +39,7 @@ test-python: prepare-python $(if $(COUNTERFOIL_BIN),,prepare)
 # `enforce()` holds for a whole process, so the tests of the blocks without it have their own.
 test-hooks: prepare-hooks $(if $(COUNTERFOIL_BIN),,prepare)
 	$(if $(COUNTERFOIL_BIN),,$(CARGO) build --locked --workspace --bins)
-	$(call pytest_in,$(HOOKS_VENV)) tests/hooks
+	$(call pytest_in,$(HOOKS_VENV)) --numprocesses 2 tests/hooks
 	$(call pytest_in,$(HOOKS_VENV)) tests/frameworks/test_openai_agents.py
 
 # Each test starts a MinIO or an Azurite of its own on 127.0.0.1.

@@ -4,11 +4,11 @@ import re
 from importlib.metadata import version
 
 import pytest
+from story import only
 
 import counterfoil
 from cast import run_python
 from services import LIMIT, ROOT
-from story import only
 
 PAGE = (ROOT / "docs/hooks.md").read_text()
 FIRST, SECOND = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)

@@ -1,19 +1,23 @@
 """What only Google's Agent Development Kit has."""
 
+import threading
+
 import pytest
 from google.adk import Workflow
-from google.adk.agents import ParallelAgent, SequentialAgent
+from google.adk.agents import ParallelAgent, RunConfig, SequentialAgent
+from google.adk.agents.run_config import ToolThreadPoolConfig
 from google.adk.code_executors import UnsafeLocalCodeExecutor
 from google.adk.models import LlmResponse
 from google.adk.plugins import BasePlugin
 from google.adk.runners import InMemoryRunner
-from google.adk.tools import AgentTool, google_search
+from google.adk.tools import AgentTool, FunctionTool, google_search
 from google.genai import types
 from script import Ask, Script, Transfer
 from story import Story, all_but, only, tool
 
 import counterfoil
 from counterfoil import Scope
+from services import LIMIT
 
 pytestmark = [only("google_adk"), pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 
@@ -79,6 +83,33 @@ def test_a_delegated_agent_lies_under_its_giver(framework, ledger, traces, mode)
         "desk > clerk: returned",
     ]
     story.assert_clean(clerk, payer)
+
+
+def test_a_tool_that_is_a_workflows_step_is_asked_for(framework, ledger):
+    ran = []
+
+    def prepare():
+        return {"invoice": "INV-1"}
+
+    steps = ("START", prepare, FunctionTool(tool("pay", ran)))
+    story = Story(ledger, Scope(deny=["pay"])).play(framework, Workflow(name="desk", edges=[steps]))
+    assert (ran, story.facts) == ([], ["desk calls pay: denied"])
+
+
+def test_a_stop_is_not_confirmed_for_a_tool_in_the_thread_pool(framework, ledger):
+    may_end, story = threading.Event(), Story(ledger)
+
+    def work():
+        ledger.stop(story.id)
+        may_end.wait(LIMIT)
+
+    agent = framework.build(Script("desk", [["pay"]], [tool("pay", body=work)]))
+    try:
+        with pytest.raises(counterfoil.Stopped):
+            story.await_(lambda: framework.run(agent, RunConfig(tool_thread_pool_config=ToolThreadPoolConfig())))
+        assert story.facts == ["desk calls pay: running"]
+    finally:
+        may_end.set()
 
 
 def test_an_agent_tool_without_plugins_is_enforced(framework, ledger):

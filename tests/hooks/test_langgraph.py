@@ -6,11 +6,11 @@ from typing import Annotated
 import pytest
 from langchain.agents.middleware import ToolRetryMiddleware
 from langchain_core.language_models import FakeListLLM
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import InjectedState, ToolNode, tools_condition
-from langgraph.types import Command, RetryPolicy, interrupt
+from langgraph.types import Command, RetryPolicy, Send, interrupt
 from langgraph_supervisor import create_supervisor
 from script import Script, Transfer
 from story import Story, all_but, only, tool
@@ -115,6 +115,36 @@ def test_a_workflows_agents_and_its_own_parallel_calls_are_in_place(framework, l
         "desk > invoices: returned",
     ]
     story.assert_clean(payer, own)
+
+
+@BOTH
+def test_agents_that_are_sent_work_side_by_side_lie_under_their_giver(framework, ledger, mode):
+    framework.enforce(agents={"clerk": Scope(deny=["pay"])})
+    sends = [Send("worker", framework.INPUT)] * 2
+    spread = tool("spread", body=lambda: Command(graph=Command.PARENT, goto=sends))
+
+    def work(state):
+        own_graph(framework, Script("payer", [["pay"]], [tool("pay")])).invoke(state)
+
+    graph = StateGraph(MessagesState).add_node(framework.build(Script("clerk", [["spread"]], [spread])))
+    graph.add_node("worker", work).add_edge(START, "clerk")
+    story = Story(ledger).play(framework, graph.compile(), mode)
+    assert story.facts.count("desk > clerk > payer calls pay: denied") == 2
+    assert "desk > clerk: returned" in story.facts
+    story.assert_clean()
+
+
+def test_a_structured_tools_own_async_body_is_asked_for(framework, ledger):
+    ran = []
+
+    class Pay(StructuredTool):
+        async def _arun(self, invoice: str) -> None:
+            ran.append(invoice)
+
+    pay = Pay.from_function(tool("pay"), description="Pays.")
+    with pytest.raises(counterfoil.Denied):
+        Story(ledger, Scope(deny=["pay"])).await_(lambda: pay.arun({"invoice": "INV-1"}))
+    assert ran == []
 
 
 def test_a_tool_that_interrupts_is_asked_for_again(framework, ledger):

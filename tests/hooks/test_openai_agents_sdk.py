@@ -1,5 +1,7 @@
 """What only the OpenAI Agents SDK has."""
 
+import asyncio
+
 import pytest
 from agents import (
     ApplyPatchTool,
@@ -93,6 +95,22 @@ def test_a_run_that_is_resumed_after_the_sdks_approval_is_asked_for(framework, l
     story = Story(ledger, Scope(deny=["pay"]))
     story.await_(approve)
     assert (ran, story.facts) == ([], ["desk calls pay: denied"])
+
+
+def test_a_tool_that_times_out_has_failed(framework, ledger):
+    slow = function_tool(tool("pay", None, True, lambda: asyncio.Event().wait()), timeout=0.01)
+    story = Story(ledger).play(framework, framework.build(Script("desk", [["pay"]])).clone(tools=[slow]))
+    assert story.facts == ["desk calls pay: failed"]
+
+
+def test_a_decorators_defaults_are_recorded_and_its_context_is_not(framework, ledger, caplog):
+    @counterfoil.tool_call("bank.pay", omit=["context"])
+    def pay(context: RunContextWrapper, invoice: str, currency: str = "EUR") -> str:
+        return "paid"
+
+    story = Story(ledger).play(framework, framework.build(Script("desk", [["pay"]], [pay])))
+    assert story.events("tool_call")[0]["content"]["arguments"] == '{"currency":"EUR","invoice":"INV-1"}'
+    assert "to omit" not in caplog.text
 
 
 def test_a_denied_handoff_does_not_call_back(framework, ledger):

@@ -2,13 +2,13 @@
 
 import pytest
 from pydantic_ai import Agent, DeferredToolRequests, ExternalToolset, FunctionToolset, Tool, ToolDefinition
-from pydantic_ai.capabilities import NativeTool
+from pydantic_ai.capabilities import BatchModelRequests, NativeTool
 from pydantic_ai.native_tools import WebSearchTool
 from script import Script
 from story import Story, all_but, only, tool
 
 import counterfoil
-from counterfoil import Scope
+from counterfoil import Budget, Scope
 
 pytestmark = only("pydantic_ai")
 
@@ -91,6 +91,12 @@ def test_a_stream_of_events_is_enforced(framework, ledger, traces):
     story.await_(listen)
     assert story.facts == ["desk > payer calls pay: denied", "desk > payer: returned"]
     story.assert_clean(payer)
+
+
+def test_a_batched_request_is_asked_for(framework, ledger):
+    agent = framework.build(Script("desk", []), capabilities=[BatchModelRequests()])
+    with pytest.raises(counterfoil.Denied, match="budget-overcommitted"):
+        Story(ledger, Scope(budget=Budget(tokens=10))).play(framework, agent)
 
 
 def test_a_realtime_session_is_refused(framework):

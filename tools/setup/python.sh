@@ -28,7 +28,7 @@ install() {
   fi
 }
 
-requirements="$PWD $(digest $listed)"
+requirements="$PWD $(digest "$listed")"
 if ! is_current requirements "$requirements" || [ ! -x "$venv/bin/python" ]; then
   if ! "$python" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; then
     echo "The Python client's tests need Python 3.10 or later with its venv module (on Debian: python3-venv)." >&2
@@ -37,7 +37,7 @@ if ! is_current requirements "$requirements" || [ ! -x "$venv/bin/python" ]; the
   echo "Installing the Python test requirements into $venv." >&2
   "$python" -m venv --clear "$venv"
   [ "$name" != hooks ] || pip_install uv==0.14.0
-  install --requirement $listed
+  install --requirement "$listed"
   echo "$requirements" >"$venv/requirements.stamp"
 fi
 

@@ -56,6 +56,8 @@ class Run(Work):
         self._chain = [_Branch("", base, self._inside)]
         # The agents that are to take over, each with its handover if that has been allowed.
         self._offers: dict[str, _Branch | None] = {}
+        # If several take over side by side, each of their names as often as it is yet to do so.
+        self._fan: list[str] | None = None
         self._parked: list[Run] = []
         self._has_agent = False
         self._is_first = False
@@ -84,6 +86,10 @@ class Run(Work):
         """Notes that `agent` goes on from here. It is asked for when it does."""
         self._offers.setdefault(agent, None)
 
+    def fan_out(self, agents: list[str]) -> None:
+        """Notes that all these go on from here at once. The branches above them then last as long as the outer run."""
+        self._fan = [*(self._fan or ()), *agents]
+
     def withdraw(self, agent: str) -> None:
         if (offered := self._offers.pop(agent, None)) and offered.handover:
             offered.handover.end(asyncio.CancelledError("The agent never took over."))
@@ -97,8 +103,13 @@ class Run(Work):
             if not giver:
                 return False
             taken = {name: giver._offers.pop(name) for name in names if name in giver._offers}
-            # The giver's branches end with the last agent that is to go on in them.
-            is_last = giver is not outer and not giver._offers
+            for name in taken:
+                if giver._fan and name in giver._fan:
+                    giver._fan.remove(name)
+                    if name in giver._fan:
+                        giver.expect(name)
+            # The giver's branches end with the agent that goes on in them, if that is the only one.
+            is_last = giver is not outer and not giver._offers and giver._fan is None
             self._offers = taken
             self._chain = giver._chain if is_last else [each._replace(handover=None) for each in giver._chain]
             if is_last:
@@ -276,12 +287,12 @@ class Run(Work):
         if self._has_ended:
             return
         self._has_ended = True
-        if isinstance(error, self.control_flow):
-            error = None
         if error and has_stop(self):
             error = self._stopped()
+        elif isinstance(error, self.control_flow):
+            error = None
         self._unfollow()
-        for run in self._parked:
+        for run in reversed(self._parked):
             run._release(error)
         if self._offers and self.outer and not self.outer._has_ended and error is None:
             with self.outer._lock:

@@ -54,7 +54,10 @@ class Terms:
         decorated: Callable[..., object] | None = None
         if decoration := getattr(function, "_counterfoil_call", None):
             block, decorated = decoration
-            name, recorded = getattr(decorated, "__name__", tool), self._recorded(_defaults(decorated)) | recorded
+            name, recorded = (
+                getattr(decorated, "__name__", tool),
+                self._recorded(_defaults(decorated, block)) | recorded,
+            )
         work = cast(_Call, block._make(Invocation(name, recorded)))
         if well_formed(tool) not in (work._start.tool_call.tool, current()._inside.tool):
             work._start.tool_call.alias = well_formed(tool)
@@ -127,6 +130,9 @@ def _match(entries: Mapping[str, T], name: str) -> T | None:
     return next((entry for pattern, entry in entries.items() if fnmatchcase(name, pattern)), None)
 
 
-def _defaults(function: Callable[..., object]) -> dict[str, object]:
-    parameters = inspect.signature(function).parameters.values()
-    return {each.name: each.default for each in parameters if each.default is not each.empty}
+def _defaults(function: Callable[..., object], block: Block[Work]) -> dict[str, object]:
+    """The arguments that its decorator would see beside the model's, such as a framework's context that it omits."""
+    parameters = inspect.signature(function).parameters
+    omitted = block._omission._paths if block._omission else {}
+    defaults = {name: each.default for name, each in parameters.items() if each.default is not each.empty}
+    return dict.fromkeys(parameters.keys() & omitted) | defaults

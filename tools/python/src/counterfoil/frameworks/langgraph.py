@@ -187,7 +187,7 @@ def _guarded(tool: BaseTool, tool_input: object) -> BaseTool:
     guarded = copy.copy(tool)
     vars(guarded)["_run"] = run
     # Otherwise the copy's own `_arun` takes its `_run` to a thread.
-    if getattr(tool, "coroutine", None) if has_functions else type(tool)._arun is not BaseTool._arun:
+    if getattr(tool, "coroutine", None) or type(tool)._arun not in (BaseTool._arun, StructuredTool._arun, Tool._arun):
         vars(guarded)["_arun"] = arun
     return guarded
 
@@ -206,11 +206,14 @@ async def _follow_commands(tool: BaseTool, result: object, arguments: object, wa
     if not isinstance(run := RUN.get(), _Run):
         return
     is_handoff = "__handoff_destination" in (tool.metadata or {}) or _HANDOFF.fullmatch(tool.name)
-    for node in (node for each in _commands(result) if each.graph == Command.PARENT for node in _nodes(each)):
+    nodes = [node for each in _commands(result) if each.graph == Command.PARENT for node in _nodes(each)]
+    for node in nodes:
         if is_handoff or run.terms.has_agent(node):
             await run.offer(node, arguments or None, waiter)
         else:
             run.expect(node)
+    if len(nodes) > 1:
+        run.fan_out(nodes)
 
 
 # Models
@@ -218,10 +221,10 @@ async def _follow_commands(tool: BaseTool, result: object, arguments: object, wa
 _questions: dict[UUID, Question] = {}
 
 
-def _start(original: Callable[..., Any], manager: object, model: object, prompts: list[Any], **options: Any) -> Any:
-    calls = original(manager, model, prompts, **options)
+def _start(original: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    calls = original(*args, **options)
     try:
-        finish(_ask(calls, prompts, options, sync_waiter()))
+        finish(_ask(calls, args, options, sync_waiter()))
     except BaseException as error:
         for call in calls:
             call.on_llm_error(error)
@@ -229,12 +232,10 @@ def _start(original: Callable[..., Any], manager: object, model: object, prompts
     return calls
 
 
-async def _astart(
-    original: Callable[..., Any], manager: object, model: object, prompts: list[Any], **options: Any
-) -> Any:
-    calls = await original(manager, model, prompts, **options)
+async def _astart(original: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    calls = await original(*args, **options)
     try:
-        await _ask(calls, prompts, options, Suspending())
+        await _ask(calls, args, options, Suspending())
     except BaseException as error:
         for call in calls:
             await call.on_llm_error(error)
@@ -242,8 +243,9 @@ async def _astart(
     return calls
 
 
-async def _ask(calls: list[BaseRunManager], prompts: list[Any], options: dict[str, Any], waiter: Waiter) -> None:
+async def _ask(calls: list[BaseRunManager], args: tuple[Any, ...], options: dict[str, Any], waiter: Waiter) -> None:
     """Asks for each call of a batch. None is sent unless all are allowed."""
+    prompts = args[2] if len(args) > 2 else options.get("messages", options.get("prompts", []))
     with _halting():
         await _act(waiter)
         try:

@@ -196,6 +196,8 @@ async def _invoke_function(
             result = await original(function_tool=function_tool, context=context, arguments=arguments)
         finally:
             _CALL.reset(token)
+        if result.is_sdk_generated_error and not call.failure:
+            call.failure = TimeoutError(result.output)
         if call.work.result is None:
             call.work.result = result.output
         return result

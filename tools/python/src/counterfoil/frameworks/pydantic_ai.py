@@ -1,4 +1,4 @@
-"""`enforce()` for pydantic-ai. It gives each run a capability."""
+"""`enforce()` for pydantic-ai. It gives each run two capabilities."""
 
 import contextlib
 import inspect
@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from pydantic_ai import Agent, AgentRun, RunContext
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.capabilities import AbstractCapability, BatchModelRequests, CapabilityOrdering
 from pydantic_ai.capabilities.abstract import WrapOutputProcessHandler, WrapToolExecuteHandler
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed, UnexpectedModelBehavior
 from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart
@@ -38,12 +38,18 @@ class _Run(Run):
     control_flow = (ApprovalRequired, CallDeferred)
 
 
-class _Capability(AbstractCapability[Any]):
+class _AskForModels(AbstractCapability[Any]):
     def get_ordering(self) -> CapabilityOrdering:
-        return CapabilityOrdering(position="innermost")
+        # A batch is sent past the models that it wraps.
+        return CapabilityOrdering(wraps=[BatchModelRequests])
 
     def get_wrapper_model(self, model: Model) -> Model:
         return _Model(model)
+
+
+class _AskForTools(AbstractCapability[Any]):
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="innermost")
 
     async def wrap_tool_execute(
         self,
@@ -160,7 +166,8 @@ def _iter(
         # The framework would look for the agent's variable in this function, and not in its caller.
         frame = inspect.currentframe()
         agent._infer_name(frame and frame.f_back)
-    options |= {"infer_name": False, "capabilities": [*(options.get("capabilities") or ()), _Capability()]}
+    capabilities = [*(options.get("capabilities") or ()), _AskForModels(), _AskForTools()]
+    options |= {"infer_name": False, "capabilities": capabilities}
 
     @contextlib.asynccontextmanager
     async def enforced() -> AsyncIterator[AgentRun[Any, Any]]:
