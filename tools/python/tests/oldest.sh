@@ -9,8 +9,8 @@ trap 'rm -rf "$scratch"' EXIT
 
 "${PYTHON:-python3}" -m venv "$scratch"
 install() { "$scratch/bin/pip" install --quiet --disable-pip-version-check "$@"; }
-install build --requirement <(grep -E '^pytest' tests/requirements.txt)
+install build --requirement <(grep -E '^(pytest|gunicorn)' tests/requirements.txt)
 "$scratch/bin/python" -m build --sdist --outdir "$scratch/dist" . >/dev/null
-install "$scratch"/dist/*.tar.gz cryptography==42.0.0 grpcio==1.62.0 protobuf==5.27.2 opentelemetry-api==1.25.0 opentelemetry-sdk==1.25.0
+install "$scratch"/dist/*.tar.gz cryptography==42.0.0 protobuf==5.27.2 opentelemetry-api==1.25.0 opentelemetry-sdk==1.25.0
 # These two test the ledger and the command line, whatever the client.
 COUNTERFOIL_BIN=$programs "$scratch/bin/pytest" --quiet tests --ignore tests/test_tables.py --ignore tests/test_webhooks.py

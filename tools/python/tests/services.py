@@ -117,6 +117,13 @@ def _route(goal, rest):
     return f"goals/{urllib.parse.quote(goal, safe='')}/{rest}"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_spool(tmp_path_factory):
+    """Keeps every test from the user's spool, also where it hides the COUNTERFOIL_ variables from a program."""
+    state = tmp_path_factory.mktemp("state")
+    os.environ.update(COUNTERFOIL_SPOOL=str(state / "spool"), XDG_STATE_HOME=str(state))
+
+
 @pytest.fixture(scope="session")
 def _shared_ledger(tmp_path_factory):
     ledger = Ledger(tmp_path_factory.mktemp("ledger"))

@@ -17,7 +17,7 @@ from counterfoil import Disputed, Undelivered
 from counterfoil._safeguards import promises
 from counterfoil._safeguards.witness import Witness
 from counterfoil._tlog.note import Note, Signature, to_base64
-from relay import Relay
+from http_relay import Relay
 from secured import Authority
 from services import LIMIT, eventually
 
@@ -205,10 +205,10 @@ def test_each_event_comes_with_a_proof_that_the_command_line_accepts(desk):
     with Relay(desk.ledger) as relay, desk.client(relay.url, key="", acks="", proofs=folder) as client:
         relay.on_request, relay.lost_acks = lambda request: sizes.append(len(request.events)), 1_000_000
         with goal(client=client) as top:
+            assert relay.has_lost.wait(LIMIT)
             for _ in range(130):
                 with counterfoil.step("think"):
                     pass
-            eventually(lambda: 256 in sizes)
             relay.lost_acks = 0
         key = hashlib.sha256(top.goal.encode()).hexdigest()
         assert set(folder.iterdir()) == {folder / f"{key}-{at}.tlog-proof" for at in range(262)}

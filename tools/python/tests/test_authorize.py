@@ -7,7 +7,7 @@ import pytest
 import counterfoil
 from cast import agent, eur, goal, guarded
 from counterfoil import Approval, Client, Range, Scope
-from relay import Relay
+from http_relay import Relay
 from services import LIMIT
 
 KINDS = {

@@ -11,7 +11,7 @@ import pytest
 import counterfoil
 from cast import agent, end_of, eur, goal, guarded
 from counterfoil import Block, Client
-from relay import Relay
+from http_relay import Relay
 from services import LIMIT, PROGRAM, Ledger
 
 Kind = Callable[..., Block[Any]]

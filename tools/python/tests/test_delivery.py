@@ -1,12 +1,11 @@
 import asyncio
-import os
 
 import pytest
 
 import counterfoil
 from cast import goal, run_python
 from counterfoil import Client, Scope
-from relay import Relay
+from http_relay import Relay
 from services import LIMIT
 
 
@@ -97,9 +96,9 @@ def test_a_refusal_is_logged_and_raised_by_the_next_flush(ledger, caplog):
     assert "closed" in ledger.events(top.goal)[-1]
 
 
-def test_closing_says_what_was_not_delivered(own_ledger, caplog):
+def test_closing_with_no_spool_says_what_was_not_delivered(own_ledger, caplog):
     own_ledger.halt()
-    client = Client(patience=0.2)
+    client = Client(patience=0.2, spool="off")
     with goal(client=client) as top:
         pass
     assert f"Events of goal {top.goal} have not reached" in caplog.text
@@ -123,39 +122,12 @@ def test_the_end_of_the_program_delivers_what_is_left(ledger):
     assert len(ledger.events(done.stdout.strip())) == 601
 
 
-def test_the_end_of_the_program_says_what_is_lost(own_ledger):
+def test_the_end_of_the_program_says_what_is_left(own_ledger, tmp_path, monkeypatch):
+    monkeypatch.setenv("COUNTERFOIL_SPOOL", str(tmp_path / "spool"))
     own_ledger.halt()
     done = run_python("""
         import counterfoil
         with counterfoil.goal("assistant", client=counterfoil.Client(patience=0.2)):
             pass
     """)
-    assert "Events that are lost: 2." in done.stderr
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
-def test_a_fork_before_the_first_goal_records_and_a_later_one_is_refused(ledger):
-    done = run_python("""
-        import os, sys
-        import counterfoil
-
-        def record():
-            with counterfoil.goal("assistant") as goal:
-                print(goal.goal, flush=True)
-                if os.fork() == 0:
-                    try:
-                        with counterfoil.tool_call("late"):
-                            print("it ran")
-                    except counterfoil.Refused as error:
-                        print(error, flush=True)
-                    return
-                os.wait()
-
-        if os.fork() == 0:
-            record()
-            sys.exit()
-        os.wait()
-    """)
-    goal_id, refusal = done.stdout.splitlines()
-    assert "spawn" in refusal
-    assert len(ledger.events(goal_id)) == 2
+    assert f"in {tmp_path / 'spool'}: 2 " in done.stderr

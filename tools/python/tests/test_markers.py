@@ -58,7 +58,7 @@ def test_every_kind_of_secret_is_removed_and_signed_at_each_depth_of_json(desk):
     assert desk.problems(top.goal) == []
 
 
-def test_a_field_too_large_for_grpcs_default_comes_back_and_is_signed(desk):
+def test_a_field_of_several_megabytes_comes_back_and_is_signed(desk):
     with desk.client() as client, goal(client=client, task=f"password={MADE_UP} {'.' * 4_200_000}") as top:
         pass
     assert desk.ledger.get(f"goals/{top.goal}")["events"] == 3

@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 import counterfoil
 from cast import end_of, eur, goal
 from counterfoil import Budget, Client, Scope
-from relay import Relay
+from http_relay import Relay
 from services import LIMIT
 
 

@@ -15,7 +15,7 @@ from counterfoil._tlog.merkle import leaf_hash
 from counterfoil.event.v1.event_pb2 import DECISION_ALLOWED
 from counterfoil.event.v1.record_pb2 import Record
 from counterfoil.ledger.v1.control_pb2 import AuthorizeRequest, AuthorizeResponse
-from relay import Relay
+from http_relay import Relay
 from services import LIMIT, PROGRAM, eventually
 
 

@@ -8,7 +8,7 @@ import pytest
 import counterfoil
 from cast import agent, end_of, eur, goal, guarded
 from counterfoil import Client, Stopped
-from relay import Relay
+from http_relay import Relay
 from services import LIMIT, eventually
 
 
@@ -192,12 +192,3 @@ def test_a_stop_arrives_after_a_restart(own_ledger):
         own_ledger.start()
         own_ledger.stop(second.goal)
         assert eventually(lambda: second.stopped)
-
-
-def test_events_and_stops_find_a_way_round_a_silent_connection(ledger):
-    with Relay(ledger) as relay, Client(relay.url, patience=LIMIT) as client:
-        relay.is_silent_at_first = True
-        with goal(client=client) as top:
-            client.flush()
-            ledger.stop(top.goal)
-            assert eventually(lambda: top.stopped)

@@ -7,7 +7,7 @@ import pytest
 import counterfoil
 from cast import agent, end_of, goal
 from counterfoil import Client
-from relay import Relay
+from http_relay import Relay
 from services import LIMIT
 
 

@@ -25,6 +25,7 @@ from ._money import Money
 from ._scope import Approval, Budget, DataPolicy, Range, Scope
 from ._step import step
 from ._tool_call import tool_call
+from ._version import __version__
 from ._work import Work, current
 
 __all__ = [
@@ -54,6 +55,7 @@ __all__ = [
     "Undelivered",
     "Unreachable",
     "Work",
+    "__version__",
     "current",
     "environ",
     "flush",

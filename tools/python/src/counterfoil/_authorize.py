@@ -3,22 +3,18 @@
 import math
 import time
 
-import grpc
-
 from ._content import CONTENT_BYTES, size
 from ._errors import Denied, Held, Refused, Unauthorized, Unreachable
-from ._rpc import PAUSE, code, details, has_metadata, is_unauthorized
-from ._waiting import Blocking, Signal, Waiter
+from ._failure import Code, Failure
+from ._rpc import PAUSE
+from ._waiting import Blocking, Waiter
 from ._work import Work
 from .event.v1 import event_pb2
 from .event.v1.event_pb2 import Cost, Decided, Event
 from .ledger.v1.control_pb2 import AuthorizeResponse
 
 # The ledger has recorded nothing, and would say the same again.
-_FINAL = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.OUT_OF_RANGE, grpc.StatusCode.ALREADY_EXISTS)
-
-# How the ledger begins its refusal to repeat a yes that no longer holds.
-_OVERTAKEN = "counterfoil-overtaken"
+_FINAL = (Code.INVALID_ARGUMENT, Code.OUT_OF_RANGE, Code.RESOURCE_EXHAUSTED, Code.ALREADY_EXISTS)
 
 _WOULD_FREEZE = (
     "Waiting for that here would freeze the event loop. "
@@ -102,29 +98,28 @@ async def _ask(work: Work, request: Event, waiter: Waiter) -> Decided:
     while (left := deadline - time.monotonic()) > 0:
         work.check()
         secrets = link.rpc.refresh()
-        call, done = link.rpc.authorize(link.guard.authorize_request(request), left), Signal()
-        call.add_done_callback(lambda _, done=done: done.set())  # type: ignore[misc]
+        call = link.rpc.authorize(link.guard.authorize_request(request), left)
         try:
-            await waiter.wait(left, done, work._stop)
+            await waiter.wait(left, call.done, work._stop)
             work.check()
-            if done.is_set:
+            if call.done.is_set:
                 return _checked(work, request, call.result())
-        except grpc.RpcError as error:
-            if code(error) in _FINAL:
-                raise _Unfit(details(error)) from None
-            if has_metadata(error, _OVERTAKEN):
-                raise _Overtaken(details(error)) from None
-            if code(error) == grpc.StatusCode.ABORTED and (why := link.outbox.forbidden.get(work.goal)):
+        except Failure as failure:
+            if failure.code in _FINAL:
+                raise _Unfit(str(failure)) from None
+            if failure.is_overtaken:
+                raise _Overtaken(str(failure)) from None
+            if failure.code == Code.ABORTED and (why := link.outbox.forbidden.get(work.goal)):
                 raise _Forbidden(f"the goal's opening was forbidden: {why}") from None
-            if is_unauthorized(error) and link.rpc.refresh() == secrets:
-                if code(error) == grpc.StatusCode.PERMISSION_DENIED:
-                    raise _Forbidden(details(error)) from None
-                raise Unauthorized(f"The ledger at {link.rpc.url} refuses this client: {details(error)}") from None
-            if code(error) != grpc.StatusCode.DEADLINE_EXCEEDED:
-                problem = details(error)
+            if failure.is_unauthorized and link.rpc.refresh() == secrets:
+                if failure.code == Code.PERMISSION_DENIED:
+                    raise _Forbidden(str(failure)) from None
+                raise Unauthorized(f"The ledger at {link.rpc.url} refuses this client: {failure}") from None
+            if failure.code != Code.DEADLINE_EXCEEDED:
+                problem = str(failure)
             await waiter.wait(PAUSE, work._stop)
         finally:
-            call.cancel()
+            call.cancel.set()
     silence = f"The ledger at {link.rpc.url} gave no decision within {link.patience:g} s: {problem}"
     raise Unreachable(f"{silence}. Check that it runs, and that COUNTERFOIL_LEDGER names it.")
 

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import functools
 import inspect
-import os
 from collections.abc import Callable
 from types import TracebackType
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, cast
@@ -105,12 +104,13 @@ class _Run(Generic[W]):
 
     def __init__(self, work: W) -> None:
         self.work = work
-        self._process = os.getpid()
 
     async def enter(self, waiter: Waiter) -> None:
         work = self.work
-        self._unfollow = work._link.notices.follow(work.goal, work._inside.branches, work._stop)
+        self._unfollow = work._follow(work._link, work._stop)
         try:
+            if work._is_first_after_fork:
+                await work._link.notices.catch_up(waiter, work._link.patience)
             work.check()
             await work._link.admit(waiter)
             work.check()
@@ -130,7 +130,7 @@ class _Run(Generic[W]):
             CURRENT.reset(self._own_token)
             context.detach(self._trace_token)
             self._restore_spans()
-        if os.getpid() != self._process:
+        if work._is_inherited:
             return  # The end is for the process that began the work to report.
         is_own_cancellation = self._canceller.finish()
         self._unfollow()
@@ -141,6 +141,8 @@ class _Run(Generic[W]):
             is_group = isinstance(error, Exception) and not isinstance(error, Stopped) and is_called_off(error)
             is_the_stop = is_group and work.stopped
         work._has_ended = True
+        if work._is_outermost:
+            work._inside.lease.end()
         is_clean_exit = isinstance(error, SystemExit) and not error.code
         work._end(work._stopped() if is_the_stop else None if is_clean_exit else error)
         if is_the_stop or isinstance(error, Exception | SystemExit | None):

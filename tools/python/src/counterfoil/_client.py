@@ -1,71 +1,24 @@
-"""A process's link to a ledger: how it starts, and what becomes of it at a fork and at exit."""
+"""A client's settings, and what becomes of its link at a fork and at exit."""
 
 import atexit
 import os
+import sys
 import threading
 import time
 
 from ._credentials import Credentials, File, Keyring
-from ._errors import QueueFull, Refused, Undelivered, log
-from ._notices import Notices
-from ._outbox import Outbox
-from ._rpc import Rpc, addresses
+from ._errors import Refused, Undelivered, log
+from ._fork import at_fork
+from ._leftovers import Leftovers
+from ._link import Link, Setup
 from ._safeguards.settings import Options, Settings
-from ._waiting import Blocking, Waiter, finish
+from ._spool import Sender, spool_folder, spool_setting
+from ._transport import addresses
+from ._waiting import Blocking, finish
 
 _lock = threading.RLock()
-_defaults: dict[tuple[str, Credentials, Options], "Client"] = {}
+_defaults: dict[tuple[str, Credentials, Options, File], "Client"] = {}
 _connected: set["Client"] = set()
-_has_used_grpc = False
-_is_forked = False
-
-
-class Link:
-    """The connection of a client, with its threads."""
-
-    def __init__(self, url: str, keyring: Keyring, patience: float, queue_bytes: int, safeguards: Settings) -> None:
-        self.patience = patience
-        self.rpc = Rpc(url, keyring)
-        try:
-            self.outbox = Outbox(self.rpc, queue_bytes, safeguards)
-        except ValueError:  # The file of acknowledgements has become unfit since the client was made.
-            self.rpc.close()
-            raise
-        self.guard = self.outbox.guard
-        self.notices = Notices(self.rpc)
-
-    async def admit(self, waiter: Waiter) -> None:
-        """Waits for room for new work."""
-        if not await self.outbox.room(waiter, time.monotonic() + self.patience):
-            why = self.outbox.problem or "it is too slow"
-            raise QueueFull(f"The queue for the ledger at {self.rpc.url} is full, so no more work may begin: {why}")
-
-    async def deliver(self, waiter: Waiter, goal: str) -> None:
-        """Waits for the events so far. A ledger that has long been away is not waited for again by every goal."""
-        deadline = (self.outbox.failing_since or time.monotonic()) + self.patience
-        if not await self.drain(waiter, deadline, goal) and (waiter.can_wait or self.outbox.problem):
-            log.warning("Events of goal %s have not reached the ledger at %s yet.", goal, self.rpc.url)
-
-    async def drain(self, waiter: Waiter, deadline: float, goal: str | None = None) -> bool:
-        """Waits for the events so far, and then for the signatures over those of `goal`, or of all goals."""
-        is_drained = await self.outbox.drain(waiter, deadline)
-        if not is_drained or not self.guard.signer:
-            return is_drained
-        self.guard.signer.sign_now(goal)
-        return await self.outbox.drain(waiter, deadline)
-
-    def close(self) -> None:
-        """Raises `Undelivered` for what could not be delivered, signed or confirmed."""
-        is_drained = finish(self.outbox.drain(Blocking(), time.monotonic() + self.patience))
-        if self.guard.signer:
-            self.guard.signer.finish()
-            finish(self.outbox.drain(Blocking(), time.monotonic() + (self.patience if is_drained else 0)))
-        self.outbox.close()
-        self.rpc.close()
-        for thread in (*self.rpc.threads, self.outbox.thread, self.notices.thread):
-            thread.join(1)
-        unconfirmed, delay = self.guard.acks.close(self.patience) if self.guard.acks else (0, "")
-        self.outbox.account(True, unconfirmed, delay)
 
 
 class Client:
@@ -73,7 +26,8 @@ class Client:
 
     `url` is that of COUNTERFOIL_LEDGER unless given. For a ledger with standbys it lists all, with commas between.
     `credentials` are those of the environment. `patience` is how many seconds to wait for a decision, for room in the
-    queue, or for delivery. Once `queue_bytes` of events wait, no new work begins.
+    queue, or for delivery. Once `queue_bytes` of events wait, no new work begins. `spool` is the folder in which
+    they wait, or "off", and is that of COUNTERFOIL_SPOOL unless given. A forked process can go on using the client.
 
     With `key`, `acks` or `proofs`, each record is checked against what was sent. `key` is a file from `counterfoil
     keygen`, with which the records are then signed. `acks` is a file for the ledger's signed acknowledgements, which
@@ -90,6 +44,7 @@ class Client:
         credentials: Credentials | None = None,
         patience: float = 5,
         queue_bytes: int = 64 << 20,
+        spool: File | None = None,
         key: File | None = None,
         acks: File | None = None,
         proofs: File | None = None,
@@ -101,33 +56,39 @@ class Client:
         self.url = _default_url() if url is None else url
         if not 0 < patience <= 86_400 or queue_bytes <= 0:
             raise ValueError("queue_bytes must be above 0, and patience above 0 and at most a day.")
-        self._keyring = Keyring(addresses(self.url), credentials or Credentials.from_environ())
+        urls = addresses(self.url)
+        keyring = Keyring(urls, credentials or Credentials.from_environ())
         options = Options.of(
             key=key, acks=acks, proofs=proofs, policy=policy, origin=origin, witness=witness, witness_ca=witness_ca
         )
-        self._safeguards = Settings(options, proofs)
-        self._patience = patience
-        self._queue_bytes = queue_bytes
+        safeguards, folder = Settings(options, proofs), spool_folder(spool_setting(spool))
+        signer = f"{safeguards.key.verifier.name}+{safeguards.key.verifier.id.hex()}" if safeguards.key else ""
+        sender = Sender(folder, urls, keyring.source, signer) if folder else None
+        self._setup = Setup(self.url, keyring, patience, queue_bytes, safeguards, sender)
         self._link: Link | None = None
         self._is_closed = False
 
     def flush(self, timeout: float | None = None) -> None:
-        """Blocks until the events so far are in the ledger, and signed if there is a key.
+        """Blocks until the events so far are in the ledger, and signed if there is a key. The spool's go first.
 
         Raises `Undelivered` if some are not after `timeout`, or if any were lost since the last flush. That is a
         `Disputed` if a check has failed since then.
         """
-        if self._link and not _is_forked:
-            deadline = time.monotonic() + (self._patience if timeout is None else timeout)
-            self._link.outbox.account(finish(self._link.drain(Blocking(), deadline)))
+        link, sender = self._own_link(), self._setup.sender
+        if not link and not self._is_closed and sender and Leftovers(sender).find():
+            link = self._connect()
+        if link:
+            deadline = time.monotonic() + (self._setup.patience if timeout is None else timeout)
+            link.outbox.account(finish(link.drain(Blocking(), deadline)))
 
     def close(self) -> None:
-        """Flushes and disconnects. What is `Undelivered` then is lost. The end of the program does this too.
+        """Flushes and disconnects. The end of the program does this too.
 
+        What is `Undelivered` then stays in the spool and counts as `waiting`, or is lost if there is no spool.
         With `acks` it also waits for the witnesses, and events that they have not confirmed count as `waiting`.
         """
         with _lock:
-            link = self._link if self in _connected else None
+            link = None if self._is_closed else self._own_link()
             self._is_closed = True
             _connected.discard(self)
         if link:
@@ -139,21 +100,19 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _own_link(self) -> Link | None:
+        """After a fork, `_link` is the parent's until this process needs one."""
+        return self._link if self._link and self._link.process == os.getpid() else None
+
     def _connect(self) -> Link:
-        global _has_used_grpc
-        if _is_forked:
-            raise Refused(
-                "This process was forked from one that was recording, and gRPC does not survive that. "
-                'Start it with the "spawn" or "forkserver" method, or fork before the first goal.'
-            )
         with _lock:
             if self._is_closed:
                 raise Refused("The client has been closed.")
-            if self._link is None:
-                _has_used_grpc = True
-                self._link = Link(self.url, self._keyring, self._patience, self._queue_bytes, self._safeguards)
+            if not (link := self._own_link()):
+                link = self._link = Link(self._setup, self._link)
                 _connected.add(self)
-            return self._link
+                _close_with_worker()
+            return link
 
 
 def flush(timeout: float | None = None) -> None:
@@ -163,7 +122,7 @@ def flush(timeout: float | None = None) -> None:
 
 def default_client() -> Client:
     url, credentials = _default_url(), Credentials.from_environ()
-    settings = (url, credentials, Options.of())
+    settings = (url, credentials, Options.of(), spool_setting())
     with _lock:
         if settings not in _defaults:
             _defaults[settings] = Client(url, credentials=credentials)
@@ -183,16 +142,22 @@ def _close_all() -> None:
             log.error("%s", error)
 
 
-def _disown() -> None:
-    """The queued events are the parent's to send, and the lock may be held by a thread that was left behind."""
-    global _lock, _is_forked
-    _lock, _is_forked = threading.RLock(), _has_used_grpc
-    _inherited.extend(_connected)
-    _connected.clear()
+def _close_with_worker() -> None:
+    """A process that `multiprocessing` has forked ends without `atexit`, and runs only that package's finalizers."""
+
+    def close() -> None:
+        # Other threads are joined only afterwards, and may have work to do.
+        if all(thread.daemon or thread is threading.current_thread() for thread in threading.enumerate()):
+            _close_all()
+
+    if "multiprocessing.util" in sys.modules and sys.modules["multiprocessing"].parent_process():
+        sys.modules["multiprocessing.util"].Finalize(None, close, exitpriority=-1)
 
 
-# Kept alive, since freeing a channel calls into gRPC.
-_inherited: list[Client] = []
+def _renew_lock() -> None:
+    """It may be held by a thread that the fork has left behind."""
+    global _lock
+    _lock = threading.RLock()
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown)
+
+at_fork(after_in_child=_renew_lock)

@@ -1,5 +1,7 @@
 """What a client shows the ledger and whom it trusts, kept up to date with the files that hold it."""
 
+import functools
+import hashlib
 import ipaddress
 import os
 import re
@@ -12,6 +14,7 @@ from typing import Generic, TypeVar
 from urllib.parse import urlsplit
 
 from ._errors import log
+from ._fork import unforked
 
 T = TypeVar("T")
 File = str | os.PathLike[str]
@@ -43,7 +46,7 @@ class Credentials:
         """Those in COUNTERFOIL_TOKEN, COUNTERFOIL_TOKEN_FILE, COUNTERFOIL_TLS_CA and so on."""
         if os.environ.get("COUNTERFOIL_TLS_SERVER_ID"):
             raise ValueError(
-                "COUNTERFOIL_TLS_SERVER_ID is set, but Python's gRPC cannot check a server by its SPIFFE id. "
+                "COUNTERFOIL_TLS_SERVER_ID is set, but the Python client cannot check a server by its SPIFFE id. "
                 "Unset it, and give the ledger a certificate with the DNS name or address that is in its URL."
             )
         names = ("token", "token_file", "tls_ca", "tls_cert", "tls_key")
@@ -55,9 +58,8 @@ class Secrets:
     """What the credentials amount to at one time."""
 
     token: str | None
-    authorities: bytes | None
-    # The key and the certificate.
-    identity: tuple[bytes, bytes] | None
+    # None unless an address is https://.
+    tls: ssl.SSLContext | None
 
 
 class Keyring:
@@ -71,17 +73,23 @@ class Keyring:
                 raise ValueError(f"A token is sent only over https:// or on loopback, and the ledger is at {url}.")
         self._token = _token(given.token) if given.token and not given.token_file else None
         self._token_file = _Watched(_read_token, given.token_file) if given.token_file else None
-        self._authorities = _Watched(_read_authorities, given.tls_ca) if is_tls and given.tls_ca else None
-        self._identity = None
-        if is_tls and given.tls_key and given.tls_cert:
-            self._identity = _Watched(_read_identity, given.tls_key, given.tls_cert)
+        self._tls = None
+        if is_tls:
+            files = filter(None, (given.tls_ca, given.tls_key, given.tls_cert))
+            self._tls = _Watched(functools.partial(_read_tls, has_authorities=bool(given.tls_ca)), *files)
+        sources = []
+        if given.token_file:
+            sources.append(f"token-file:{os.path.abspath(given.token_file)}")
+        elif self._token:
+            sources.append(f"token:{hashlib.sha256(self._token.encode()).hexdigest()[:16]}")
+        if is_tls and given.tls_cert:
+            sources.append(f"certificate:{os.path.abspath(given.tls_cert)}")
+        # Where the credential comes from, as the spool names it. A rotation does not change it.
+        self.source = " ".join(sources)
 
     def current(self) -> Secrets:
-        return Secrets(
-            self._token_file.current() if self._token_file else self._token,
-            self._authorities.current() if self._authorities else None,
-            self._identity.current() if self._identity else None,
-        )
+        token = self._token_file.current() if self._token_file else self._token
+        return Secrets(token, self._tls.current() if self._tls else None)
 
 
 class _Watched(Generic[T]):
@@ -90,7 +98,7 @@ class _Watched(Generic[T]):
     def __init__(self, parse: Callable[[list[Path], list[bytes]], T], *files: File) -> None:
         self._parse = parse
         self._paths = [Path(file).absolute() for file in files]
-        self._data: list[bytes] = []
+        self._data: list[bytes] | None = None
         self._warn_at: float | None = None
         deadline = time.monotonic() + _SETTLING
         while problem := self._load():
@@ -115,13 +123,13 @@ class _Watched(Generic[T]):
             if data != self._data:
                 self._value, self._data = self._parse(self._paths, data), data
         except (OSError, ValueError) as error:
-            why = f"{error.strerror}." if isinstance(error, OSError) else error
-            return f"Cannot use {' and '.join(map(str, self._paths))}: {why}"
+            files = getattr(error, "filename", None) or " and ".join(map(str, self._paths))
+            return f"Cannot use {files}: {f'{error.strerror}.' if isinstance(error, OSError) else error}"
         return ""
 
 
 def _token(text: str) -> str:
-    # gRPC would quote a header that it cannot send.
+    # The error for a header that cannot be sent would quote it.
     if not re.fullmatch("[!-~]+", text := text.strip()):
         raise ValueError("A token must be one word of printable ASCII.")
     return text
@@ -131,24 +139,28 @@ def _read_token(_: list[Path], data: list[bytes]) -> str:
     return _token(data[0].decode("utf-8-sig", "replace"))
 
 
-def _read_authorities(_: list[Path], data: list[bytes]) -> bytes:
-    try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=data[0].decode("ascii", "ignore"))
-    except (ssl.SSLError, ValueError):
-        raise ValueError("It must hold certificates in PEM.") from None
-    return data[0]
-
-
-def _read_identity(paths: list[Path], data: list[bytes]) -> tuple[bytes, bytes]:
-    key, certificate = paths
-    try:
-        # With no password given, OpenSSL would ask for one at the terminal.
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(certificate, key, password="")
-    except ssl.SSLError:
-        raise ValueError("They must be an unencrypted key and its certificate, in PEM.") from None
+def _read_tls(paths: list[Path], data: list[bytes], *, has_authorities: bool) -> ssl.SSLContext:
+    """From the authorities if there are any, and then from a key and its certificate if there are those."""
+    with unforked():
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        # An authority that is given counts, even if it is not a root.
+        tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        if len(paths) > 1:
+            try:
+                # With no password given, OpenSSL would ask for one at the terminal.
+                tls.load_cert_chain(certfile=paths[-1], keyfile=paths[-2], password="")
+            except ssl.SSLError:
+                raise ValueError("The key must be unencrypted and fit the certificate, both in PEM.") from None
+        if has_authorities:
+            try:
+                tls.load_verify_locations(cadata=data[0].decode("ascii", "ignore"))
+            except (ssl.SSLError, ValueError):
+                raise ValueError("The authorities must be certificates in PEM.") from None
+        else:
+            tls.load_default_certs()
     if data != [path.read_bytes() for path in paths]:
         raise ValueError("They changed while they were read.")
-    return data[0], data[1]
+    return tls
 
 
 def is_loopback(host: str) -> bool:

@@ -64,7 +64,10 @@ class NoGoal(Refused):
 
 
 class Stopped(Error):
-    """A person stopped the goal, or a branch in which this work lies, or banned an agent that holds one."""
+    """A person stopped the goal, or a branch in which this work lies, or banned an agent that holds one.
+
+    Enforced work is stopped too when the client's credential is revoked.
+    """
 
 
 class Undelivered(Error):

@@ -21,6 +21,7 @@ class ModelCall(Stepping):
         super().__init__(place, start)
         self.unbilled = False
         self._asks = place.enforce if enforce is None else enforce
+        self._is_enforced |= self._asks
 
     def _context(self) -> Context:
         # The ledger counts a provider's span as the same call only if it lies under this one.

@@ -19,6 +19,8 @@ class Priced(Work):
     def charge(self, money: Money | None = None, *, input_tokens: int = 0, output_tokens: int = 0) -> None:
         if self._has_ended:
             raise RuntimeError("This work has ended, and its cost has been recorded.")
+        if self._is_inherited:
+            raise RuntimeError("Only the process that began this work can charge it. Charge a step of your own.")
         encode_money(money)
         with self._lock:
             sent, got = self._tokens

@@ -41,6 +41,7 @@ class _Call(Priced):
         self._link.outbox.put(self._inside.event(tool_call=call, content=said))
 
     async def _deliver(self, waiter: Waiter) -> None:
+        await super()._deliver(waiter)
         if self._must_lead and not self._inside.enforce:
             outbox = self._link.outbox
             await outbox.drain(waiter, (outbox.failing_since or time.monotonic()) + _HEAD_START)

@@ -4,6 +4,7 @@ import os
 import threading
 from pathlib import Path
 
+from .._fork import close_in_children
 from .._tlog.acknowledgement import ACKS_FORMAT
 
 _START = f'{{"format":"{ACKS_FORMAT}"'.encode()
@@ -26,6 +27,7 @@ class AcksFile:
         if start.startswith(b"\n") or not _START.startswith(start.partition(b"\n")[0]):
             self._file.close()
             raise ValueError(f"Cannot keep acknowledgements in {path}: the file holds something else.")
+        close_in_children(self._file)
 
     def add(self, line: bytes) -> None:
         """One write, so that the lines of several processes do not mix. It ends a line that was cut short first."""

@@ -6,6 +6,7 @@ import time
 import urllib.request
 from urllib.parse import SplitResult, unquote, urlsplit
 
+from .._connection import Connection, TlsConnection
 from .._credentials import is_loopback
 from .._tlog.merkle import Tree, extend, sha256
 from .._tlog.note import Checkpoint, Note, parse_hash, to_base64
@@ -83,17 +84,17 @@ class Witness:
         return body.decode()
 
 
-def _connection(url: SplitResult, host: str, tls: ssl.SSLContext) -> http.client.HTTPConnection:
+def _connection(url: SplitResult, host: str, tls: ssl.SSLContext) -> Connection:
     """Only https:// to another machine goes through the environment's proxy."""
     if url.scheme == "http":
-        return http.client.HTTPConnection(host, url.port or 80, timeout=_SECONDS)
+        return Connection(host, url.port or 80, timeout=_SECONDS)
     given = urllib.request.getproxies().get("https")
     if not given or is_loopback(host) or urllib.request.proxy_bypass(host):
-        return http.client.HTTPSConnection(host, url.port or 443, timeout=_SECONDS, context=tls)
+        return TlsConnection(host, url.port or 443, timeout=_SECONDS, context=tls)
     proxy, headers = urlsplit(given if "://" in given else f"http://{given}"), {}
     if proxy.username:
         login = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
         headers["Proxy-Authorization"] = f"Basic {to_base64(login.encode())}"
-    connection = http.client.HTTPSConnection(proxy.hostname or "", proxy.port or 80, timeout=_SECONDS, context=tls)
+    connection = TlsConnection(proxy.hostname or "", proxy.port or 80, timeout=_SECONDS, context=tls)
     connection.set_tunnel(host, url.port or 443, headers)
     return connection
