@@ -101,26 +101,28 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    def _pass_on(self, body, request_kind, response_kind):
-        self.server.on_request(request := request_kind.FromString(body))
+    def _pass_on(self, request):
+        self.server.on_request(request)
         self._ledger.request("POST", self.path, request.SerializeToString(), PROTOBUF)
-        answer = self._ledger.getresponse()
+        return self._ledger.getresponse()
+
+    def _pass_back(self, answer, kind):
         data = answer.read()
         if answer.status == 200:
-            self.server.on_response(response := response_kind.FromString(data))
+            self.server.on_response(response := kind.FromString(data))
             data = response.SerializeToString()
         headers = {name: value for name, value in answer.getheaders() if name.startswith(("content-", "counterfoil-"))}
-        return answer.status, headers, data
+        self._answer(answer.status, headers, data)
 
     def _ready(self, _):
         self._answer(200, {}, b"ok\n")
 
     def _append(self, body):
-        answer = self._pass_on(body, AppendRequest, AppendResponse)
-        if answer[0] == 200 and self.server.lost_acks:
+        answer = self._pass_on(AppendRequest.FromString(body))
+        if answer.status == 200 and self.server.lost_acks:
             self.server.lost_acks -= 1
             self._lose()
-        self._answer(*answer)
+        self._pass_back(answer, AppendResponse)
 
     def _authorize(self, body):
         relay = self.server
@@ -130,12 +132,12 @@ class _Handler(BaseHTTPRequestHandler):
             message, relay.objection = relay.objection.encode(), ""
             status = Int32Value(value=9).SerializeToString() + bytes([0x12, len(message)]) + message
             return self._answer(422, PROTOBUF | {"counterfoil-overtaken": "true"}, status)
-        answer = self._pass_on(body, AuthorizeRequest, AuthorizeResponse)
-        if answer[0] == 200 and relay.lost_decisions:
+        answer = self._pass_on(AuthorizeRequest.FromString(body))
+        if answer.status == 200 and relay.lost_decisions:
             relay.lost_decisions -= 1
             relay.meanwhile()
             self._lose()
-        self._answer(*answer)
+        self._pass_back(answer, AuthorizeResponse)
 
     def _watch(self, _):
         if self.server.loses_notices:

@@ -4,17 +4,19 @@ import json
 import os
 import re
 import secrets
+import shutil
 import subprocess
 import time
+from datetime import timedelta
 
 import pytest
 
 import counterfoil
 from cast import eur, goal, guarded, python, run_python
-from counterfoil import Client, Credentials, Undelivered, _leftovers, _outbox
+from counterfoil import Budget, Client, Credentials, Scope, Undelivered, _leftovers, _outbox
 from http_relay import Relay
 from secured import Authority
-from services import LIMIT, eventually
+from services import LIMIT, PROGRAM, eventually
 
 # No process has a number above 2**22.
 DEAD = 2**22 + 1
@@ -114,6 +116,30 @@ def test_what_is_left_at_the_close_is_private_and_goes_before_the_next_clients_e
         pass
     assert sent[-4:] == [first, first, second.goal, second.goal]
     assert (len(ledger.events(first)), list(spool.iterdir())) == (2, [])
+
+
+def test_the_command_sends_what_the_client_has_left(own_ledger, spool):
+    own_ledger.halt()
+    client, scope = Client(patience=0.05), Scope(allow={"find": eur("0.5")}, budget=Budget(time=timedelta(seconds=1.5)))
+    with goal(client=client, scope=scope) as top, counterfoil.handover("clerk", task="Größe 😀"):
+        call(cost=eur("0.25"), effect="reads")
+    with pytest.raises(Undelivered):
+        client.close()
+    own_ledger.start()
+    copy = shutil.copytree(spool, spool.with_name("copy"))
+    for file in spool.iterdir():
+        file.rename(file.with_name(file.name.replace(f"-{os.getpid()}-", f"-{DEAD}-")))
+    subprocess.run([PROGRAM, "spool", "send"], timeout=LIMIT, check=True)
+    sent = own_ledger.events(top.goal)
+    assert (len(sent), list(spool.iterdir())) == (6, [])
+
+    # The client reads the same events from those lines, or the ledger would see conflicts.
+    with Relay(own_ledger) as relay, Client(relay.url, patience=LIMIT) as client:
+        resent = []
+        relay.on_response = lambda response: resent.extend(ack.stored.resent for ack in response.acks)
+        leave(spool, relay.url, "".join(f"{json.dumps(event)}\n" for event in spooled(copy)))
+        client.flush()
+    assert resent == [True] * 6
 
 
 def test_a_file_says_whose_it_is(desk, away, spool, monkeypatch):

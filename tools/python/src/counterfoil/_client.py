@@ -69,7 +69,9 @@ class Client:
         self._is_closed = False
 
     def flush(self, timeout: float | None = None) -> None:
-        """Blocks until the events so far are in the ledger, and signed if there is a key. The spool's go first.
+        """Blocks until the events so far are in the ledger, and signed if there is a key.
+
+        That includes those which other processes have left in the spool.
 
         Raises `Undelivered` if some are not after `timeout`, or if any were lost since the last flush. That is a
         `Disputed` if a check has failed since then.

@@ -67,7 +67,9 @@ class Failure(Exception):
         return cls(*_from_json(data))
 
     @classmethod
-    def of_network(cls, error: Exception) -> "Failure":
+    def of_error(cls, error: Exception) -> "Failure":
+        if isinstance(error, Failure):
+            return error
         if isinstance(error, TimeoutError):
             return cls(Code.DEADLINE_EXCEEDED, "it did not answer")
         if isinstance(error, ssl.SSLError) and "ALERT" in str(error):

@@ -122,5 +122,5 @@ def _is_running(process: int) -> bool:
 def _parse(line: bytes) -> Event | None:
     try:
         return json_format.Parse(line, Event())
-    except (json_format.ParseError, ValueError):
+    except Exception:  # What it raises for JSON of another shape depends on its version.
         return None

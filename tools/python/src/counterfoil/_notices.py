@@ -97,9 +97,9 @@ class Notices:
             secrets = self._rpc.refresh()
             try:
                 self._watch(secrets)
-            except Failure as failure:
+            except Exception as error:  # Whatever it is, stops must go on arriving.
                 if self._rpc.refresh() == secrets and not self._rpc.closed.is_set():
-                    self._rpc.closed.wait(self._recover(failure))
+                    self._rpc.closed.wait(self._recover(Failure.of_error(error)))
 
     def _watch(self, secrets: Secrets) -> None:
         """Returns when the credentials have changed, since the old ones may be about to expire."""

@@ -8,9 +8,6 @@ import time
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
-from google.protobuf.json_format import ParseError
-from google.protobuf.message import DecodeError
-
 from ._connection import Connection, TlsConnection
 from ._credentials import Keyring, Secrets
 from ._failure import PROTOBUF, Code, Failure
@@ -22,7 +19,6 @@ _LEADER_PULSE_SECONDS = 0.5
 _LEADER_SECONDS = 2
 # A connection that has been idle for longer is not used again, since a firewall may have dropped it without a word.
 _IDLE_SECONDS = 20
-_BROKEN = (OSError, http.client.HTTPException, ValueError, DecodeError, ParseError)
 
 
 def addresses(urls: str) -> list[str]:
@@ -121,10 +117,10 @@ class Transport:
         try:
             yield connection, secrets
             is_clean = True
-        except _BROKEN as error:
+        except Exception as error:
             if connection.is_aborted:
                 raise Failure(Code.CANCELLED, "the call was broken off") from None
-            raise Failure.of_network(error) from None
+            raise Failure.of_error(error) from None
         finally:
             forget()
             with self._lock:
@@ -195,6 +191,6 @@ def _is_ready(connection: Connection) -> bool:
         with _exchange(connection, "/readyz", None, {}) as response:
             response.read(1 << 16)
             return response.status == 200
-    except _BROKEN:
+    except (OSError, ValueError, http.client.HTTPException):
         connection.close()
         return False
