@@ -8,7 +8,8 @@ from script import Ask, Script, Transfer
 from story import ASYNC_MODES, MODES, Story, tool
 
 import counterfoil
-from counterfoil import Scope
+from counterfoil import Client, Credentials, Scope, _notices
+from secured import SecuredLedger
 from services import LIMIT, eventually
 
 
@@ -111,6 +112,25 @@ def test_a_tool_that_swallows_the_stop_does_not_save_the_run(framework, ledger, 
         story.play_beside(framework, framework.build(desk), mode, stop_at(hang, story))
     assert len(desk.requests) == 1
     assert_confirmed(story)
+
+
+def test_a_revoked_credential_ends_the_run(framework, tmp_path, monkeypatch):
+    monkeypatch.setattr(_notices, "_GRACE", 0)
+
+    async def revoke():
+        counterfoil.current()._link.patience = 0.05
+        await asyncio.to_thread(secured.revoke, "revoked")
+        await asyncio.Future()
+
+    desk = Script("desk", [["wait"]], [tool("wait", None, True, revoke)])
+    with SecuredLedger(tmp_path, tls=False) as secured:
+        credentials = Credentials(token=secured.token("revoked"))
+        client = Client(secured.url, credentials=credentials, patience=LIMIT, spool=tmp_path / "spool")
+        with pytest.raises(counterfoil.Stopped, match="revoked"):
+            Story(secured, client=client).play(framework, framework.build(desk))
+        with pytest.raises(counterfoil.Undelivered):
+            client.close()
+    assert len(desk.requests) == 1
 
 
 def test_a_stop_ends_a_held_tool(framework, ledger):

@@ -65,7 +65,7 @@ class Run(Work):
         self._calls: set[Signal] = set()
         self._lock = threading.Lock()
         self._taking: Signal | None = None
-        self._unfollow = self._link.notices.follow(self.goal, self._inside.branches, self._stop)
+        self._unfollow = self._follow(self._link, self._stop)
 
     def charge(self, money: Money | None = None, *, input_tokens: int = 0, output_tokens: int = 0) -> None:
         self._chain[-1].work.charge(money, input_tokens=input_tokens, output_tokens=output_tokens)
@@ -174,7 +174,7 @@ class Run(Work):
     def _move(self) -> None:
         self._unfollow()
         self.id, self._inside = self._chain[-1].work.id, self._chain[-1].place
-        self._unfollow = self._link.notices.follow(self.goal, self._inside.branches, self._stop)
+        self._unfollow = self._follow(self._link, self._stop)
 
     def _close(self, kept: int, error: BaseException | None) -> None:
         for branch in reversed(self._chain[kept:]):
@@ -242,8 +242,11 @@ class Run(Work):
                 with contextlib.suppress(asyncio.CancelledError):
                     await Suspending().wait(math.inf, *list(self._calls) or [self._stop])
             self.end(error)
+            if isinstance(error, Exception):
+                await self._deliver(Suspending())
             raise
         self.end(None)
+        await self._deliver(Suspending())
 
     async def stream(self, items: AsyncGenerator[T, None], agent: str = "") -> AsyncGenerator[T, None]:
         """Runs a framework's generator. Its consumer stays outside the run."""
@@ -280,8 +283,11 @@ class Run(Work):
                     items.close()
         except BaseException as error:
             self.end(error)
+            if isinstance(error, Exception):
+                finish(self._deliver(waiter))
             raise
         self.end(None)
+        finish(self._deliver(waiter))
 
     def end(self, error: BaseException | None) -> None:
         if self._has_ended:
@@ -312,5 +318,5 @@ class Run(Work):
 def has_stop(work: Work) -> bool:
     """Unlike `work.stopped`, this is true as soon as the stop has reached any work around it."""
     stop = Signal()
-    work._link.notices.follow(work.goal, work._inside.branches, stop)()
+    work._follow(work._link, stop)()
     return stop.is_set

@@ -45,7 +45,7 @@ class Terms:
         work = block._make(Invocation(agent, None if task is None else self._recorded(task)))
         # The current span may lie in the agent's own, which belongs under the handover.
         work._start.span = ""
-        work._inside = replace(work._inside, enforce=True)
+        _enforce(work)
         return work
 
     def call(self, tool: str, arguments: object, function: object = None) -> Work:
@@ -61,7 +61,8 @@ class Terms:
         work = cast(_Call, block._make(Invocation(name, recorded)))
         if well_formed(tool) not in (work._start.tool_call.tool, current()._inside.tool):
             work._start.tool_call.alias = well_formed(tool)
-        work._inside, work._begun_for = replace(work._inside, enforce=True), decorated
+        work._begun_for = decorated
+        _enforce(work)
         return work
 
     def _recorded(self, given: object) -> dict[str, object]:
@@ -115,6 +116,11 @@ class Enforcer:
             if self._install:
                 self._install()
                 self._install = None
+
+
+def _enforce(work: Work) -> None:
+    """Whatever its block or its goal says."""
+    work._inside, work._is_enforced = replace(work._inside, enforce=True), True
 
 
 def _require(kind: str, blocks: Mapping[str, object]) -> None:
