@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 
-def export_spans(service):
-    provider = TracerProvider(resource=Resource({"service.name": service}))
+def export_spans(service, attributes=()):
+    provider = TracerProvider(resource=Resource({"service.name": service, **dict(attributes)}))
     provider.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter(os.environ["TRACES_URL"])))
     trace.set_tracer_provider(provider)

@@ -99,6 +99,7 @@ impl Trace {
     /// since it is closest to the tool, and since a call that was tried twice has two of them.
     pub(crate) fn find_repeated_calls(&mut self) {
         self.place_under_proxies();
+        self.place_proxied_calls();
         let nearest = self.nearest(|at| self.is_work(at));
         // For a span inside a client's call, that call; and for that call, the innermost of those spans.
         let (mut client_of, mut innermost) = (HashMap::new(), HashMap::new());

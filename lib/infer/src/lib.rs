@@ -12,6 +12,7 @@ mod marks;
 mod offers;
 mod owners;
 mod placing;
+mod proxied;
 mod records;
 mod runs;
 mod starts;

@@ -170,6 +170,8 @@ impl GoalState {
         let (tree, index) = (&self.reported, fact.event.index);
         let Some(place) = tree.place_of(index) else { return true };
         let is_end = || tree.reported_by(index).is_some_and(|item| tree.items[item].fact.event.index != index);
+        let is_proxied =
+            || tree.reported_by(index).and_then(|item| tree.items[item].fact.call()).is_some_and(|call| call.mcp);
         match &fact.kind {
             // A request is not placed without its decision.
             Some(Kind::Decided(_)) => self.inference.has_placed(index.saturating_sub(1)),
@@ -178,6 +180,8 @@ impl GoalState {
             Some(Kind::Settled(_)) => place.is_under_span,
             // A span may have the tokens that come with the end of a step.
             Some(Kind::Step(step)) if self.has_spans && step.cost.is_some() && is_end() => true,
+            // The times of its start and its end show which span it lies in.
+            Some(Kind::ToolCall(call)) if self.has_spans && (call.mcp || is_proxied()) => true,
             Some(kind) if !is_reported(Some(kind)) => false,
             _ => place.is_under_span || tree.opening.event.is_none() || tree.is_out_of_order,
         }
