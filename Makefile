@@ -1,4 +1,4 @@
-.PHONY: verifier demo test test-python test-console test-bucket test-hsm screenshots frameworks simulate crash full-goal fuzz lint lint-python lint-proto pin bench bench-verifier bench-bucket dist install prepare prepare-python
+.PHONY: verifier demo test test-python test-console test-bucket test-mcp-typescript test-hsm screenshots frameworks simulate crash full-goal fuzz lint lint-python lint-proto pin bench bench-verifier bench-bucket dist install prepare prepare-python
 
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
@@ -40,6 +40,11 @@ test-bucket: prepare prepare-python
 	$(WITH_MINIO) $(BUCKET_TESTS)
 	$(WITH_MINIO) $(PYTEST) tests/takeover
 	$(WITH_AZURITE) $(BUCKET_TESTS)
+
+# The MCP proxy between a client and a server of the TypeScript SDK. It needs Node 20 or later.
+test-mcp-typescript: prepare-python $(if $(COUNTERFOIL_BIN),,prepare)
+	$(if $(COUNTERFOIL_BIN),,$(CARGO) build --locked --workspace --bins)
+	sdk=$$(bash tools/setup/mcp-typescript.sh) && MCP_TYPESCRIPT=$$sdk $(PYTEST) tests/proxies/mcp_typescript.py
 
 # It needs SoftHSM, and OpenSC's pkcs11-tool. Each test makes tokens of its own.
 test-hsm: prepare

@@ -5,6 +5,7 @@ import pytest
 from . import keys
 from .a2a_proxy import A2aProxy
 from .goals import Goal
+from .mcp_gateway import McpGateway, MockServer
 from .mcp_proxy import McpProxy
 from .mock_agent import MockAgent
 from .sdk_agent import SdkAgent
@@ -14,6 +15,7 @@ from .sdk_agent import SdkAgent
 def _own_environment(monkeypatch, tmp_path):
     monkeypatch.delenv("COUNTERFOIL_GOAL", raising=False)
     monkeypatch.delenv("COUNTERFOIL_BRANCH", raising=False)
+    monkeypatch.delenv("COUNTERFOIL_PERSON", raising=False)
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
@@ -32,6 +34,21 @@ def _starter(kind):
 @pytest.fixture
 def mcp_proxy():
     yield from _starter(McpProxy)
+
+
+@pytest.fixture
+def mcp_gateway():
+    yield from _starter(McpGateway)
+
+
+@pytest.fixture
+def mock_server():
+    yield from _starter(MockServer)
+
+
+@pytest.fixture
+def mcp_server(mock_server):
+    return mock_server()
 
 
 @pytest.fixture

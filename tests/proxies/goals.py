@@ -1,6 +1,7 @@
 """A goal at the ledger, set up and read as a person would, with no client."""
 
 import json
+import re
 import secrets
 import subprocess
 from datetime import datetime, timezone
@@ -26,6 +27,12 @@ def branches(branch):
         yield from branches(child)
 
 
+def own_goal(ledger, proxy):
+    """The goal that a proxy has printed."""
+    [id] = eventually(lambda: re.findall("in the goal ([0-9a-f]{32})", proxy.errors()))
+    return Goal(ledger, id)
+
+
 class Goal:
     def __init__(self, ledger, id=None):
         self.ledger = ledger
@@ -36,9 +43,9 @@ class Goal:
         self._append(id="open", opened={"agent": {"name": "assistant"}, "scope": {"depth": 5} | scope, **people})
         return self
 
-    def hand_over(self, name, parent="open"):
+    def hand_over(self, name, parent="open", **fields):
         """Starts a branch whose id is its agent's name."""
-        self._append(id=name, parent=parent, handover={"to": {"name": name}, "state": "working"})
+        self._append(id=name, parent=parent, handover={"to": {"name": name}, "state": "working", **fields})
 
     def close(self):
         self._append(id="close", parent="open", closed={})
@@ -72,6 +79,10 @@ class Goal:
     def content(self, name):
         """Each value of this field, in the ledger's order."""
         return [event["content"][name] for event in self.events() if name in event["content"]]
+
+    def steps(self):
+        """The operation and the outcome of each step that is reported."""
+        return [(event["step"]["operation"], event["step"]["outcome"]) for event in self.events("step")]
 
     def tree(self):
         return self.ledger.tree(self.id)["tree"]

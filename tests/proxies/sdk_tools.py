@@ -1,24 +1,30 @@
 """The `mcp` package's client, for sdk_server.py behind the proxy."""
 
 import os
+import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 from mcp import Client, StdioServerParameters
 
 from services import PROGRAM, eventually
 
+SERVER = Path(__file__).with_name("sdk_server.py")
+
 
 def command(*options):
-    return [
-        str(PROGRAM),
-        "proxy",
-        "mcp",
-        *options,
-        "--",
-        sys.executable,
-        str(Path(__file__).with_name("sdk_server.py")),
-    ]
+    return [str(PROGRAM), "proxy", "mcp", *options, "--", sys.executable, str(SERVER)]
+
+
+@contextmanager
+def serving(*server, **options):
+    """Runs a server over HTTP, and gives the URL that it prints."""
+    with subprocess.Popen(server, stdout=subprocess.PIPE, text=True, **options) as process:
+        try:
+            yield process.stdout.readline().strip()
+        finally:
+            process.kill()
 
 
 def connect(*options, **settings):

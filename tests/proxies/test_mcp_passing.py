@@ -109,30 +109,6 @@ def test_a_retry_with_other_arguments_is_a_new_call(goal, mcp_proxy):
     assert len(goal.events("decided")) == 2
 
 
-UNREADABLE = [
-    b'[{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"t"}}]\n',
-    b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"t","name":"u"}}\n',
-    b'{"jsonrpc":"2.0","method":"tools/call","params":{"name":"t"}}\n',
-    b'{"jsonrpc":"2.0","id":1,\n',
-]
-
-
-def test_an_unreadable_line_passes_with_a_warning(goal, mcp_proxy):
-    proxy = mcp_proxy("--goal", goal.id)
-    for line in UNREADABLE:
-        proxy.client.write(line)
-        assert proxy.server.lines.readline() == line
-    assert proxy.errors().count("passes unrecorded") == len(UNREADABLE)
-
-
-def test_an_unreadable_line_is_refused_when_enforcing(goal, mcp_proxy):
-    proxy = mcp_proxy("--goal", goal.id, "--enforce")
-    for line in UNREADABLE:
-        proxy.client.write(line)
-        assert "cannot read" in proxy.client.receive()["error"]["message"]
-    proxy.assert_quiet()
-
-
 def test_a_server_that_ends_fails_its_calls_and_gives_its_status(goal, mcp_proxy):
     proxy = mcp_proxy("--goal", goal.id)
     proxy.begin(1, "export")

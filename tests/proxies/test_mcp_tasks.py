@@ -1,6 +1,7 @@
 """Calls that become tasks, in both revisions. The `mcp` package has no tasks, so the test plays both ends."""
 
 import json
+import time
 
 import pytest
 
@@ -163,3 +164,59 @@ def test_a_refused_request_for_a_task_gets_an_error_since_no_task_exists(goal, m
     proxy = mcp_proxy("--goal", goal.id, "--enforce")
     proxy.call(1, "export", task={})
     assert "stopped" in proxy.client.receive()["error"]["message"]
+
+
+def fail_look(proxy, code, message):
+    proxy.client.send(id=2, method="tasks/get", params={"taskId": "t-1"})
+    proxy.server.expect("tasks/get")
+    proxy.server.send(id=2, error={"code": code, "message": message})
+    assert proxy.client.receive()["error"]["message"] == message
+
+
+@both
+def test_an_expired_task_ends_its_call(goal, proxy, revision):
+    fail_look(proxy, -32603, "The database is away.")
+    fail_look(proxy, -32602, "Failed to retrieve task: Task has expired")
+    goal.await_calls("failed")
+    assert ["expired" in error for error in goal.content("error")] == [True]
+    proxy.assert_quiet()
+
+
+@both
+@pytest.mark.parametrize("is_gone", [False, True])
+def test_the_proxy_asks_itself_where_the_clients_request_may_have_been_malformed(goal, proxy, revision, is_gone):
+    fail_look(proxy, -32602, "Invalid params")
+    answer = {"error": {"code": -32602, "message": "Invalid params"}} if is_gone else {"result": task("working")}
+    proxy.server.send(id=proxy.server.expect("tasks/get")["id"], **answer)
+    proxy.assert_quiet()
+    assert proxy.leave() == 0
+    assert [call["outcome"] for call in goal.calls()] == ["failed" if is_gone else "running"]
+
+
+@both
+def test_a_cancelled_task_that_the_server_has_dropped_confirms_the_stop(goal, proxy, revision):
+    goal.stop()
+    proxy.server.answer("tasks/cancel", {})
+    proxy.server.send(id=proxy.server.expect("tasks/get")["id"], error={"code": -32602, "message": "No such task"})
+    assert goal.await_calls("cancelled")[0]["reaction"] == "confirmed"
+    proxy.assert_quiet()
+
+
+@both
+def test_polling_keeps_to_the_servers_interval(goal, proxy, revision):
+    interval = "pollInterval" if revision == LEGACY else "pollIntervalMs"
+    goal.stop()
+    proxy.server.answer("tasks/cancel", {})
+    question, answered = proxy.server.expect("tasks/get"), time.monotonic()
+    proxy.server.send(id=question["id"], result=task("working", **{interval: 400}))
+    proxy.server.answer("tasks/get", task("cancelled"))
+    assert time.monotonic() - answered >= 0.4
+    goal.await_calls("cancelled")
+
+
+@both
+def test_a_long_interval_does_not_delay_the_cancellation(goal, proxy, revision):
+    look(proxy, 2, task("working", pollIntervalMs=3_600_000))
+    goal.stop()
+    proxy.server.answer("tasks/cancel", task("cancelled"))
+    goal.await_calls("cancelled")

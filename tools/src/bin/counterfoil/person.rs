@@ -9,10 +9,15 @@ pub struct Person {
     person: Option<String>,
 }
 
+/// The user who runs the program, as an opaque id.
+pub fn local_user() -> String {
+    format!("uid:{}", rustix::process::getuid().as_raw())
+}
+
 impl Person {
     /// A ledger that authenticates knows by itself.
     pub fn id(self, options: &Options) -> String {
-        let own = || (!options.has_credential()).then(|| format!("uid:{}", rustix::process::getuid().as_raw()));
+        let own = || (!options.has_credential()).then(local_user);
         self.person.or_else(own).unwrap_or_default()
     }
 }

@@ -25,8 +25,9 @@ impl Billing {
         }
     }
 
+    /// The price is that of a tool call. A step has none.
     pub fn end_call(&self, work: &Work, outcome: Outcome, ran: Ran, content: Option<(&str, String)>) {
-        let Some(Kind::ToolCall(call)) = &work.event().kind else { return };
+        let Some(Kind::ToolCall(call)) = &work.event().kind else { return work.end(outcome, content) };
         let end =
             ToolCall { tool: call.tool.clone(), outcome: outcome.into(), cost: self.cost(ran), ..ToolCall::default() };
         self.client.record(work.report(Kind::ToolCall(end), content));

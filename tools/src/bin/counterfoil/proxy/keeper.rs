@@ -3,15 +3,26 @@
 use std::{io::Write, time::Duration};
 
 use anyhow::{Context as _, Result, bail};
-use counterfoil::{Client, Context, Refused, Work};
-use counterfoil_proto::event::{Cost, Event, Money};
+use counterfoil::{Client, Context, Ledger, Refused, Work};
+use counterfoil_proto::{
+    event::{Cost, Event, Money},
+    ledger::AuthorizeRequest,
+};
+use tonic::Code;
 
-use super::{billing::Billing, warn};
+use super::{
+    billing::Billing,
+    opening::{Opening, OpeningArgs},
+    warn,
+};
 use crate::{
     options::Options,
     output::{count, json_line},
     safeguard::SafeguardArgs,
 };
+
+/// How long the ledger has to say whether a trace is a goal with an opening.
+const LOOK: Duration = Duration::from_secs(2);
 
 #[derive(Clone, clap::Args)]
 pub(super) struct Terms {
@@ -34,6 +45,8 @@ pub(super) struct Terms {
     #[arg(long, value_name = "MONEY")]
     max_cost: Option<Money>,
     #[command(flatten)]
+    opening: OpeningArgs,
+    #[command(flatten)]
     safeguards: SafeguardArgs,
 }
 
@@ -47,7 +60,7 @@ impl Terms {
     }
 }
 
-fn identifier(text: &str) -> Result<String, String> {
+pub(super) fn identifier(text: &str) -> Result<String, String> {
     counterfoil_record::identifier(text).map(|()| text.to_owned()).map_err(|refusal| refusal.message)
 }
 
@@ -56,19 +69,27 @@ pub(super) struct Keeper {
     pub terms: Terms,
     /// The place of requests that name none.
     pub home: Context,
+    /// Present if the proxy opens that goal itself.
+    pub opening: Option<Opening>,
+    /// For what the client does not do. It has no safeguards.
+    pub reader: Ledger,
 }
 
 impl Keeper {
     pub fn new(terms: Terms, options: &Options) -> Result<Self> {
         let mut home = terms.goal.clone().map_or_else(Context::random, Context::new);
         home.branch = terms.branch.clone().unwrap_or_default();
+        let (opening, reader) =
+            (Opening::new(&terms.opening, terms.enforce && terms.goal.is_none())?, options.lazy_ledger()?);
         let ledger = options.lazy_ledger()?.with_safeguards(terms.safeguards.open(options)?, warn);
-        Ok(Self { client: Client::new(ledger, warn), terms, home })
+        Ok(Self { client: Client::new(ledger, warn), terms, home, opening, reader })
     }
 
     pub fn place(&self, traceparent: &str, baggage: &str) -> Context {
         let Some(mut named) = Context::from_headers(traceparent, baggage) else { return self.home.clone() };
-        if self.terms.pin || named.goal == self.home.goal && named.branch.is_empty() {
+        // A scope that a client could leave by naming another goal would bind nobody.
+        let is_pinned = self.terms.pin || self.terms.opening.scope.is_some();
+        if is_pinned || named.goal == self.home.goal && named.branch.is_empty() {
             named.goal.clone_from(&self.home.goal);
             named.branch.clone_from(&self.home.branch);
         }
@@ -79,7 +100,28 @@ impl Keeper {
         Billing { client: self.client.clone(), price: self.terms.cost() }
     }
 
+    /// The opening of `goal`, if that is the proxy's to make.
+    pub fn opening_of(&self, goal: &str) -> Option<&Opening> {
+        self.opening.as_ref().filter(|_| goal == self.home.goal)
+    }
+
+    /// Opens the goal of `event` if that is the proxy's own, and has no opening yet.
+    pub async fn open_for(&self, event: &Event) {
+        if let Some(opening) = self.opening_of(&event.goal) {
+            opening.open(&self.client, &self.home, event).await;
+        }
+    }
+
+    /// Whether the ledger would decide on `request`, if only its goal had an opening. Such a request is not recorded. Any other is,
+    /// so [`Self::admit`] must follow.
+    pub async fn lacks_opening(&self, request: &Event) -> bool {
+        let request = AuthorizeRequest { event: Some(request.clone()), ..AuthorizeRequest::default() };
+        let answer = tokio::time::timeout(LOOK, self.reader.rpc().authorize(request)).await;
+        matches!(answer, Ok(Err(status)) if status.code() == Code::Aborted)
+    }
+
     pub async fn admit(&self, event: Event) -> Result<Work, Refused> {
+        self.open_for(&event).await;
         if self.terms.enforce { self.client.ask(event).await } else { self.client.begin(event).await }
     }
 

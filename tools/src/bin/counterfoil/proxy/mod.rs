@@ -4,7 +4,9 @@ mod a2a;
 mod billing;
 mod keeper;
 mod mcp;
+mod opening;
 mod upstream;
+mod visitors;
 
 use std::{io::Write, time::Duration};
 
@@ -23,8 +25,9 @@ const TREE: JsonSize = JsonSize { values: 4_000_000, containers: 500_000, text: 
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Stand in for an MCP server that speaks over standard input and output
-    #[command(after_help = "Example:\n  counterfoil proxy mcp --enforce -- python server.py")]
+    /// Stand in for an MCP server that speaks over standard input and output, or in front of a remote one
+    #[command(after_help = "Examples:\n  counterfoil proxy mcp --enforce --scope scopes.toml -- python server.py\n  \
+                            counterfoil proxy mcp --enforce --to https://tools.example/mcp")]
     Mcp(mcp::Args),
     /// Stand in front of one remote A2A agent
     #[command(after_help = "Example:\n  counterfoil proxy a2a --to https://agent.example --keys agent.jwks")]

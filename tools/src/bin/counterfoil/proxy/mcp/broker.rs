@@ -1,228 +1,403 @@
-//! Passing lines between the client and the server, and holding each tool call until it may go ahead.
+//! What both transports do with a message: placing each call in its goal, holding it until it may go ahead, and following it.
 
 use std::{
-    cell::{Cell, RefCell},
-    collections::HashMap,
-    rc::Rc,
+    num::NonZeroUsize,
+    sync::{Arc, Mutex, MutexGuard, Once, PoisonError},
     time::Duration,
 };
 
-use anyhow::{Result, ensure};
-use counterfoil::{Context, Refused, Work};
-use counterfoil_proto::event::{Event, Outcome, ToolCall, event::Kind};
+use counterfoil::{Context, Work};
+use counterfoil_proto::event::{Event, Likeness, Outcome, Step, ToolCall, Traced, Unread, event::Kind};
+use lru::LruCache;
 use serde_json::{Value, value::RawValue};
-use tokio::{
-    io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt},
-    sync::mpsc,
-    task::spawn_local,
-};
+use tokio::{sync::mpsc, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    calls::{Calls, Outgoing, Retry},
-    message::{self, Call, Dialect, Message, Target},
+    SOURCE,
+    calls::{Calls, Delivery, OPEN, Objection, Retry, Ticket, note},
+    catalog::{Catalog, Change},
+    listing::{Listing, tools_in},
+    message::{self, Call, Dialect, Greeting, Message, Meta, Own, Target},
+    peer::{Channel, Peer},
 };
-use crate::proxy::{Keeper, MESSAGE_BYTES, TREE, billing::Ran, pauses, warn};
+use crate::{
+    output::count,
+    proxy::{Keeper, billing::Ran, pauses, upstream::joined, warn},
+};
 
-pub struct Session {
+const NAMES_KEPT: NonZeroUsize = NonZeroUsize::new(OPEN).expect("not zero");
+
+/// The proxy's own messages for the server, each with the client for which it speaks.
+pub type Outbox = mpsc::UnboundedReceiver<(Peer, Own, Option<Ticket>)>;
+
+pub struct Broker {
     pub keeper: Keeper,
-    pub calls: RefCell<Calls>,
-    /// The calls that wait for a decision, by their ids in JSON.
-    undecided: RefCell<HashMap<String, CancellationToken>>,
-    /// What the client calls itself.
-    client_name: RefCell<String>,
-    has_named_goal: Cell<bool>,
-    /// An empty line closes that side.
-    pub to_server: mpsc::Sender<Vec<u8>>,
-    pub to_client: mpsc::Sender<Vec<u8>>,
+    calls: Mutex<Calls>,
+    catalog: Mutex<Catalog>,
+    /// What clients have called themselves in `initialize`.
+    names: Mutex<LruCache<Channel, String>>,
+    announced: Once,
 }
 
-/// A `tools/call` on its way to the server.
-struct Request {
-    line: Vec<u8>,
-    id: Value,
+/// Why a client's message does not reach the server.
+pub enum Refusal {
+    Unreadable(String),
+    IdInUse(Value),
+    TooMany,
+}
+
+/// A client's request on its way to the server.
+pub struct Request {
+    pub ticket: Ticket,
+    /// Whether its response may tell how a call has ended.
+    pub is_call: bool,
+    /// Whether the ledger is asked first, which may take as long as a person does.
+    pub may_wait: bool,
+    need: Need,
+}
+
+enum Need {
+    Nothing,
+    /// The scope of its place, for a client of this name.
+    Scope(Listing, String),
+    Admission(Box<NewCall>),
+}
+
+struct NewCall {
+    event: Event,
+    client: String,
     dialect: Dialect,
     retry: Retry,
+    /// Answers that come with it, though it continues no call that is known.
+    input: Option<String>,
+    /// Whether only its trace gives its goal.
+    is_traced: bool,
 }
 
-/// The next line with its end, or `None` after the last.
-async fn next_line(from: &mut (impl AsyncBufRead + Unpin), side: &str) -> Result<Option<Vec<u8>>> {
-    let mut line = Vec::new();
-    let size = from.take(MESSAGE_BYTES as u64).read_until(b'\n', &mut line).await?;
-    ensure!(size < MESSAGE_BYTES, "a message of the {side}'s is past the limit of {MESSAGE_BYTES} bytes");
-    Ok((size > 0).then_some(line))
+pub enum Decision {
+    /// Pass it on, and then [follow](Broker::follow) the call that it has begun.
+    Pass(Option<Begun>),
+    /// Give the client this answer.
+    Refuse(Vec<u8>),
+    Withdrawn,
 }
 
-impl Session {
-    pub fn new(keeper: Keeper, to_server: mpsc::Sender<Vec<u8>>, to_client: mpsc::Sender<Vec<u8>>) -> Rc<Self> {
-        let (calls, (undecided, client_name, has_named_goal)) = (Calls::new(keeper.billing()), Default::default());
-        Rc::new(Self { keeper, calls: calls.into(), undecided, client_name, has_named_goal, to_server, to_client })
+pub struct Begun {
+    number: u64,
+    work: Work,
+    alive: CancellationToken,
+}
+
+/// What the client gets of a message of the server's.
+pub enum Forward {
+    AsItIs,
+    Changed(Vec<u8>),
+    Nothing,
+}
+
+pub fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Refusal {
+    fn reason(&self) -> String {
+        match self {
+            Self::Unreadable(why) => format!("Counterfoil refuses a message that it cannot read: {why:.1000}"),
+            Self::IdInUse(id) => format!("Counterfoil refuses a request whose id {id} is that of an earlier one."),
+            Self::TooMany => format!("Counterfoil refuses a request, because {OPEN} others have no response yet."),
+        }
     }
 
-    pub async fn read_server(&self, mut server: impl AsyncBufRead + Unpin) -> Result<()> {
-        while let Some(line) = next_line(&mut server, "server").await? {
-            let is_for_client = Message::read(&line).map_or(true, |it| self.calls.borrow_mut().hear_server(&it));
-            if is_for_client {
-                drop(self.to_client.send(line).await);
-            }
-            // A server that is blocked on its output takes no input, so this side never waits for that.
-            let (outbox, to_server) = (std::mem::take(&mut self.calls.borrow_mut().outbox), self.to_server.clone());
-            if !outbox.is_empty() {
-                spawn_local(post(outbox, to_server, self.to_client.clone()));
-            }
-        }
-        Ok(())
+    /// Warns of it, and gives the error for the request `id`.
+    pub fn answer(&self, id: Option<&Value>) -> Vec<u8> {
+        warn(self.reason());
+        // With that id, the client would take it for the response to the earlier request.
+        let id = id.filter(|_| !matches!(self, Self::IdInUse(_)));
+        message::error(id.unwrap_or(&Value::Null), message::REFUSED, &self.reason())
+    }
+}
+
+fn valid_name(name: String) -> Option<String> {
+    counterfoil_record::identifier(&name).is_ok().then_some(name)
+}
+
+impl Broker {
+    pub fn new(keeper: Keeper, catalog: Catalog) -> (Arc<Self>, Outbox) {
+        let (to_server, outbox) = mpsc::unbounded_channel();
+        let (calls, names) = (Calls::new(keeper.billing(), to_server).into(), LruCache::new(NAMES_KEPT).into());
+        let broker = Arc::new(Self { keeper, calls, catalog: catalog.into(), names, announced: Once::new() });
+        tokio::spawn(broker.clone().confirm_stop());
+        (broker, outbox)
     }
 
-    pub async fn read_client(self: &Rc<Self>, mut client: impl AsyncBufRead + Unpin) -> Result<()> {
-        while let Some(line) = next_line(&mut client, "client").await? {
-            let message = Message::read(&line);
-            let call = message.as_ref().map_err(String::clone).and_then(|message| self.hear(message));
-            match call {
-                Ok(Some((id, dialect, retry, event))) => self.admit(Request { line, id, dialect, retry }, event).await,
-                Err(why) if self.keeper.terms.enforce && !line.trim_ascii().is_empty() => {
-                    let id = message.ok().and_then(|message| message.id).unwrap_or_default();
-                    let why = format!("Counterfoil refuses a message that it cannot read: {why}");
-                    warn(&why);
-                    drop(self.to_client.send(message::error(&id, &why)).await);
-                }
-                other => {
-                    if let (Err(why), false) = (other, line.trim_ascii().is_empty()) {
-                        warn(format_args!("a message of the client's passes unrecorded: {why}"));
-                    }
-                    drop(self.to_server.send(line).await);
-                }
-            }
-        }
-        Ok(())
+    pub fn calls(&self) -> MutexGuard<'_, Calls> {
+        lock(&self.calls)
     }
 
-    /// Takes note of a message of the client's. If it starts a tool call, returns that with its event.
-    fn hear(&self, message: &Message<'_>) -> Result<Option<(Value, Dialect, Retry, Event)>, String> {
-        match message.method.as_deref() {
-            Some("tools/call") => (),
-            Some("initialize") => {
-                let params: Value = message.params().unwrap_or_default();
-                self.client_name.replace(params["clientInfo"]["name"].as_str().unwrap_or_default().into());
-                return Ok(None);
-            }
-            method => {
-                if method == Some("notifications/cancelled") {
-                    let Target { request_id, .. } = message.params().unwrap_or_default();
-                    self.undecided.borrow().get(&request_id.to_string()).inspect(|token| token.cancel());
-                }
-                self.calls.borrow_mut().hear_client(message);
-                return Ok(None);
-            }
+    /// The place of requests that name none. A goal that nobody else knows of is printed.
+    pub fn home(&self) -> Context {
+        if self.keeper.terms.goal.is_none() {
+            let goal = &self.keeper.home.goal;
+            self.announced.call_once(|| warn(format_args!("calls that name no goal are recorded in the goal {goal}")));
         }
-        let (id, call) = (message.id.clone().ok_or("it is a tools/call with no id")?, message.params::<Call<'_>>()?);
-        let place = self.keeper.place(call.meta("traceparent"), call.meta("baggage"));
-        let arguments = call.arguments.map_or("{}", RawValue::get);
-        let tree = TREE.check(arguments).ok().and_then(|()| serde_json::from_str(arguments).ok());
-        let retry = Retry {
-            tool: call.name.clone(),
-            arguments: tree.unwrap_or_else(|| arguments.into()),
-            state: call.request_state.clone(),
+        self.keeper.home.clone()
+    }
+
+    /// The place of a request, and the one that its `baggage` names. `_meta` comes before the HTTP headers.
+    fn place(&self, peer: &Peer, meta: &Meta<'_>) -> (Context, Option<Context>) {
+        let both = |name| [meta.text(name).unwrap_or_default(), joined(&peer.headers, name)].into_iter();
+        let traceparent = both("traceparent").find(|it| Context::from_headers(it, "").is_some()).unwrap_or_default();
+        let baggage = both("baggage").find(|it| Context::from_headers("", it).is_some()).unwrap_or_default();
+        (self.keeper.place(&traceparent, &baggage), Context::from_headers("", &baggage))
+    }
+
+    /// The server has answered the `initialize` of `peer` with a session.
+    pub fn session_began(&self, peer: &Peer, session: &str) {
+        let mut names = lock(&self.names);
+        names.pop(&peer.channel).map(|name| names.put(Channel::Session(session.into()), name));
+    }
+
+    /// Takes note of a client's message. Anything but a request can be passed on at once, and may be heard twice.
+    pub fn hear_client(&self, peer: &Peer, message: &Message<'_>) -> Result<Option<Request>, Refusal> {
+        let call = message.call().map_err(Refusal::Unreadable)?;
+        match (message.method.as_deref(), &message.id) {
+            (Some(method), Some(id)) => return self.request(peer, message, (method, id), call).map(Some),
+            (Some("notifications/cancelled"), None) => {
+                let Target { request_id, .. } = message.params().unwrap_or_default();
+                request_id.inspect(|id| self.calls().cancel(peer, id));
+            }
+            (None, Some(id)) => self.calls().hear_answer(peer, id, message),
+            _ => (),
+        }
+        Ok(None)
+    }
+
+    fn request(
+        &self,
+        peer: &Peer,
+        message: &Message<'_>,
+        (method, id): (&str, &Value),
+        call: Option<Call<'_>>,
+    ) -> Result<Request, Refusal> {
+        let meta = message.meta();
+        let client = meta.client_name().and_then(valid_name).or_else(|| lock(&self.names).get(&peer.channel).cloned());
+        let (client, (place, named)) = (client.unwrap_or_default(), self.place(peer, &meta));
+        let ticket = self.calls().open(peer, id);
+        let ticket = ticket.map_err(|objection| match objection {
+            Objection::TooMany => Refusal::TooMany,
+            Objection::IdInUse => {
+                let refusal = Refusal::IdInUse(id.clone());
+                let event = call.as_ref().map(|call| self.settle_in(self.event(&place, method, call), &client));
+                event.map(|event| self.keeper.client.refuse(event, refusal.reason()));
+                refusal
+            }
+        })?;
+
+        let (enforce, is_call) = (self.keeper.terms.enforce, call.is_some() || method.starts_with("tasks/"));
+        let need = match (method, call) {
+            (_, Some(call)) => {
+                let is_traced = named.is_none() && place.goal != self.keeper.home.goal;
+                let (retry, input) =
+                    (Retry::of(method, &call, &client, named), call.input_responses.map(RawValue::get));
+                let is_retry = call.request_state.is_some() || input.is_some();
+                let resumed = is_retry.then(|| {
+                    let mut calls = self.calls();
+                    let number = calls.resume(peer, &ticket, &retry, &place.goal)?;
+                    input.inspect(|input| calls.answered_in(number, input));
+                    Some(Need::Nothing)
+                });
+                resumed.flatten().unwrap_or_else(|| {
+                    let (event, dialect) =
+                        (self.event(&place, method, &call), Dialect::of(&call, &meta, method == "tools/call"));
+                    Need::Admission(
+                        NewCall { event, client, dialect, retry, input: input.map(str::to_owned), is_traced }.into(),
+                    )
+                })
+            }
+            ("tools/list", _) => Need::Scope(Listing::new(place), client),
+            _ => {
+                let greeting = (method == "initialize").then(|| message.params::<Greeting>().ok()).flatten();
+                let name = greeting.and_then(|greeting| valid_name(greeting.client_info.name));
+                name.map(|name| lock(&self.names).put(peer.channel.clone(), name));
+                self.calls().pass_about_task(peer, &ticket, message);
+                Need::Nothing
+            }
         };
-        // A client that traces with no span around its requests begins a new trace with each.
-        let may_differ = Context::from_headers("", call.meta("baggage")).is_none();
-        if (retry.state.is_some() || call.input_responses.is_some())
-            && self.calls.borrow_mut().resume(&id, &retry, &place.goal, may_differ)
-        {
-            return Ok(None);
-        }
-        let mut event = place.event(Kind::ToolCall(ToolCall {
-            tool: call.name.clone(),
-            cost: self.keeper.terms.cost(),
-            max_cost: self.keeper.terms.max_cost(),
-            mcp: true,
-            ..Default::default()
-        }));
-        event.source = "counterfoil proxy mcp".into();
-        event.content.insert("arguments".into(), arguments.into());
-        if self.keeper.terms.goal.is_none() && place.goal == self.keeper.home.goal {
-            event.agent = call.client_name().map_or_else(|| self.client_name.borrow().clone(), str::to_owned);
-            if !self.has_named_goal.replace(true) {
-                warn(format_args!("calls that name no goal are recorded in the goal {}", place.goal));
-            }
-        }
-        Ok(Some((id, call.dialect(), retry, event)))
+        let may_wait = enforce && matches!(method, "tools/call" | "tools/list") && !matches!(need, Need::Nothing);
+        Ok(Request { ticket, is_call, may_wait, need })
     }
 
-    /// Without `--enforce`, messages keep their order. With it, others pass a call that waits for its decision.
-    async fn admit(self: &Rc<Self>, request: Request, event: Event) {
-        if !self.keeper.terms.enforce {
-            return self.clone().decided(request, self.keeper.admit(event).await).await;
+    /// A read or a prompt is a step. Its URI or name may hold personal data, and so is content.
+    fn event(&self, place: &Context, method: &str, call: &Call<'_>) -> Event {
+        let (terms, name) = (&self.keeper.terms, call.name.clone());
+        let step = || Kind::Step(Step { operation: method.into(), ..Step::default() });
+        let arguments = ("arguments".to_owned(), call.arguments.map_or("{}", RawValue::get).to_owned());
+        let (kind, content) = match method {
+            "resources/read" => (step(), vec![("uri".to_owned(), name)]),
+            "prompts/get" => (step(), vec![("name".to_owned(), name), arguments]),
+            _ => {
+                let call = ToolCall {
+                    tool: name,
+                    cost: terms.cost(),
+                    max_cost: terms.max_cost(),
+                    mcp: true,
+                    ..Default::default()
+                };
+                (Kind::ToolCall(call), vec![arguments])
+            }
+        };
+        Event { source: SOURCE.into(), content: content.into_iter().collect(), ..place.event(kind) }
+    }
+
+    /// In a goal of the proxy's own making, the `client` is the agent unless the operator has named one.
+    fn settle_in(&self, mut event: Event, client: &str) -> Event {
+        if event.goal == self.keeper.home.goal {
+            self.home();
+            let is_named = self.keeper.opening.as_ref().map_or(self.keeper.terms.goal.is_some(), |it| it.is_named());
+            event.agent = if is_named { String::new() } else { client.to_owned() };
         }
-        let (session, key, withdrawn) = (self.clone(), request.id.to_string(), CancellationToken::new());
-        self.undecided.borrow_mut().insert(key.clone(), withdrawn.clone());
-        spawn_local(async move {
-            let decision = tokio::select! {
-                biased;
-                decision = session.keeper.admit(event) => Some(decision),
-                () = withdrawn.cancelled() => None,
-            };
-            match decision {
-                Some(Ok(work)) if withdrawn.is_cancelled() => {
-                    session.keeper.billing().end_call(&work, Outcome::Cancelled, Ran::Never, None);
+        event
+    }
+
+    pub async fn decide(&self, request: Request) -> Decision {
+        let Request { ticket, need, .. } = request;
+        match need {
+            Need::Admission(call) => return self.admit(&ticket, *call).await,
+            Need::Scope(mut listing, client) => {
+                if self.keeper.terms.enforce {
+                    listing.learn(&self.keeper, &client).await;
                 }
-                Some(decision) => session.clone().decided(request, decision).await,
-                None => (),
+                self.calls().pass(&ticket, Some(listing));
             }
-            session.undecided.borrow_mut().remove(&key);
-        });
+            Need::Nothing => (),
+        }
+        if ticket.over.is_cancelled() { Decision::Withdrawn } else { Decision::Pass(None) }
     }
 
-    async fn decided(self: Rc<Self>, request: Request, decision: Result<Work, Refused>) {
-        let Request { line, id, dialect, retry } = request;
-        let work = match decision {
-            Ok(work) => work,
+    async fn admit(&self, ticket: &Ticket, call: NewCall) -> Decision {
+        let (keeper, NewCall { mut event, client, dialect, retry, input, is_traced }) = (&self.keeper, call);
+        let tool = if let Some(Kind::ToolCall(call)) = &event.kind { Some(call.tool.clone()) } else { None };
+        // A client that traces names a goal without meaning to, and nothing is allowed in one that nobody has opened.
+        if is_traced && tool.is_some() && keeper.opening.is_some() && keeper.lacks_opening(&event).await {
+            event.goal.clone_from(&keeper.home.goal);
+        }
+        let event = self.settle_in(event, &client);
+        let admitted = async {
+            if tool.is_some() {
+                return keeper.admit(event).await;
+            }
+            // The ledger decides on a step as on a model call, and would deny it wherever tokens or money are limited.
+            keeper.open_for(&event).await;
+            keeper.client.begin(event).await
+        };
+        let admitted = tokio::select! {
+            biased;
+            admitted = admitted => admitted,
+            () = ticket.over.cancelled() => return Decision::Withdrawn,
+        };
+        let mut calls = self.calls();
+        match admitted {
+            Ok(work) => {
+                calls.start(ticket, work.clone(), dialect, retry).map_or(Decision::Withdrawn, |(number, alive)| {
+                    input.inspect(|input| calls.answered_in(number, input));
+                    Decision::Pass(Some(Begun { number, work, alive }))
+                })
+            }
             Err(why) => {
-                let why = format!("Counterfoil refused the call to {:.64}. {why}", retry.tool);
+                let what = tool.map_or_else(|| "request".into(), |tool| format!("call to {tool:.64}"));
+                let why = format!("Counterfoil refused the {what}. {why}");
+                calls.unanswered(ticket, Ran::Never, &why);
+                drop(calls);
                 warn(&why);
-                return drop(self.to_client.send(dialect.failure(&id, &why)).await);
+                Decision::Refuse(dialect.failure(&ticket.id, &why))
             }
-        };
-        let (call, over) = self.calls.borrow_mut().start(id, work.clone(), dialect, retry);
-        drop(self.to_server.send(line).await);
-        spawn_local(async move { over.run_until_cancelled(self.follow(call, work)).await });
+        }
     }
 
-    async fn follow(&self, call: u64, work: Work) {
-        let (mut is_stopped, mut pause) = (false, pauses(Duration::from_secs(1)));
-        loop {
-            tokio::select! {
-                () = work.stopped(), if !is_stopped => {
-                    (is_stopped, pause) = (true, pauses(Duration::from_secs(1)));
-                    self.calls.borrow_mut().stop(call);
+    /// Brings stops to a call, and looks after its task. Its request must be on its way, or a cancellation could get ahead of it.
+    pub fn follow(self: &Arc<Self>, begun: Option<Begun>) {
+        let (broker, Some(Begun { number, work, alive })) = (self.clone(), begun) else { return };
+        tokio::spawn(alive.run_until_cancelled_owned(async move {
+            let (mut is_stopped, mut pause) = (false, pauses(Duration::from_secs(1)));
+            loop {
+                tokio::select! {
+                    () = work.stopped(), if !is_stopped => {
+                        (is_stopped, pause) = (true, pauses(Duration::from_secs(1)));
+                        broker.calls().stop(number);
+                    }
+                    () = sleep(pause()) => broker.calls().look_again(number),
                 }
-                () = tokio::time::sleep(pause()) => self.calls.borrow_mut().look_again(call),
             }
-            // The call may just have ended, and this future with it.
-            let outbox = std::mem::take(&mut self.calls.borrow_mut().outbox);
-            spawn_local(post(outbox, self.to_server.clone(), self.to_client.clone()));
+        }));
+    }
+
+    /// Takes note of a message of the server's for `peer`, which is `json`. If it comes on the `stream` of a request, a response is
+    /// that request's whatever id it gives.
+    pub fn hear_server(&self, peer: &Peer, json: &[u8], message: &Message<'_>, stream: Option<&Ticket>) -> Forward {
+        match (message.method.as_deref(), &message.id) {
+            (Some("notifications/tasks" | "notifications/tasks/status"), None) => {
+                self.calls().hear_task_notification(peer, message.params().unwrap_or_default());
+            }
+            (Some("elicitation/create"), Some(_)) => self.calls().elicited(peer, message, stream, || self.home()),
+            (None, id) if id.is_some() || message.is_response() => {
+                let key = stream.map(|ticket| ticket.key.clone()).or_else(|| id.as_ref().map(|id| peer.key(id)));
+                let delivery = key.map(|key| self.calls().hear_response(peer, &key, message));
+                match (delivery, message.result) {
+                    (Some(Delivery::Withhold), _) => return Forward::Nothing,
+                    (Some(Delivery::List(listing)), Some(result)) => return self.listed(&listing, json, result),
+                    _ => (),
+                }
+            }
+            _ => (),
         }
+        Forward::AsItIs
     }
 
-    /// Waits until no call is undecided, and no cancellation is unanswered.
-    pub async fn settled(&self) {
-        while !self.undecided.borrow().is_empty() || self.calls.borrow().is_busy() {
-            tokio::time::sleep(Duration::from_millis(10)).await;
+    fn listed(&self, listing: &Listing, response: &[u8], result: &RawValue) -> Forward {
+        let tools = tools_in(result);
+        let changes = lock(&self.catalog).changes(&tools);
+        for Change { tool, before, after } in changes {
+            warn(format_args!("the server has changed its description of the tool {tool:.64}"));
+            let event = note(&listing.place, "tool_changed", [("tool", tool), ("before", before), ("after", after)]);
+            self.keeper.client.record(self.settle_in(event, ""));
         }
+        listing.shorten(response, &tools).map_or(Forward::AsItIs, Forward::Changed)
     }
 
-    /// Withdraws the calls that still wait for a decision.
-    pub async fn withdraw(&self) {
-        self.undecided.borrow().values().for_each(CancellationToken::cancel);
-        tokio::task::yield_now().await;
+    /// Records a message that passes though it cannot be read. It may be a call, so the goal can no longer pass for sound.
+    pub fn note_unread(&self, message: &[u8], why: &str) {
+        warn(format_args!("a message of the client's passes unread: {why:.1000}"));
+        let unread = Unread { likeness: Likeness::Call.into(), ..Unread::default() };
+        let event = note(&self.home(), "unread", [("message", String::from_utf8_lossy(message).into_owned())]);
+        let traced = Traced { unread: Some(unread), ..Traced::default() };
+        self.keeper.client.record(Event { traced: Some(traced.into()), ..event });
     }
-}
 
-async fn post(outbox: Vec<Outgoing>, to_server: mpsc::Sender<Vec<u8>>, to_client: mpsc::Sender<Vec<u8>>) {
-    for outgoing in outbox {
-        drop(match outgoing {
-            Outgoing::ToServer(line) => to_server.send(line).await,
-            Outgoing::ToClient(line) => to_client.send(line).await,
-        });
+    /// A stop of the proxy's own goal is confirmed by its close, once the calls in it have ended.
+    async fn confirm_stop(self: Arc<Self>) {
+        let Some(opening) = &self.keeper.opening else { return };
+        opening.stopped().await;
+        let mut pause = pauses(Duration::from_millis(250));
+        while self.calls().has_work_in(&self.keeper.home.goal) {
+            sleep(pause()).await;
+        }
+        opening.close(&self.keeper.client);
+    }
+
+    /// Ends the calls of the clients that are `gone`.
+    pub fn abandon(&self, gone: impl Fn(&Peer) -> bool, outcome: Outcome, why: &str) -> usize {
+        let open = self.calls().abandon(gone, outcome, why);
+        if open > 0 {
+            warn(format_args!("the server left {} unfinished; the record keeps that open", count(open as u64, "task")));
+        }
+        open
+    }
+
+    /// Ends all calls at the proxy's own end, and closes a goal that nobody else can go on with.
+    pub fn finish(&self, outcome: Outcome, why: &str) {
+        if self.abandon(|_| true, outcome, why) == 0 && self.keeper.terms.goal.is_none() {
+            self.keeper.opening.iter().for_each(|opening| opening.close(&self.keeper.client));
+        }
     }
 }

@@ -1,47 +1,73 @@
-//! The tool calls that the server has been given, and what each message means for them. There is no I/O here: what the
-//! proxy itself has to say is left in [`Calls::outbox`].
+//! The requests that clients have open, the calls that the server has been given, and what each message means for them. A call is
+//! a `tools/call`, a `resources/read` or a `prompts/get`, with its retries and its task. Nothing here waits: what the proxy itself
+//! has to say goes into queues.
 
-use std::{collections::HashMap, num::NonZeroUsize};
+mod input;
+mod tasks;
 
-use counterfoil::Work;
+use std::{
+    collections::{BTreeMap, HashMap},
+    num::NonZeroUsize,
+};
+
+use counterfoil::{Context, Work};
 use counterfoil_proto::event::{Outcome, ToolCall, event::Kind};
 use lru::LruCache;
 use serde_json::{Value, value::RawValue};
+use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::message::{Dialect, Message, Report, Target, cancellation, is_error};
-use crate::proxy::billing::{Billing, Ran};
+pub use self::input::{Retry, note};
+use self::tasks::{Question, Task, task_in};
+use super::{
+    listing::Listing,
+    message::{Dialect, Message, Own, Report, cancellation, is_error},
+    peer::{Channel, Key, Peer},
+};
+use crate::proxy::{
+    billing::{Billing, Ran},
+    warn,
+};
 
-const STOPPED: &str = "Counterfoil cancelled this call, because a person stopped the work.";
-/// So many cancelled calls are remembered, in case the server answers them after all.
-const CANCELLED_KEPT: NonZeroUsize = NonZeroUsize::new(1024).expect("not zero");
+pub const STOPPED: &str = "Counterfoil cancelled this call, because a person stopped the work.";
+/// The most requests that wait for a response, and the most calls.
+pub const OPEN: usize = 10_000;
+/// So many cancelled requests are remembered, in case the server answers them after all, and so many questions of the server's.
+const REMEMBERED: NonZeroUsize = NonZeroUsize::new(1024).expect("not zero");
 
-pub enum Outgoing {
-    ToServer(Vec<u8>),
-    ToClient(Vec<u8>),
+/// A request that has been taken note of.
+#[derive(Clone)]
+pub struct Ticket {
+    pub id: Value,
+    pub key: Key,
+    /// It is cancelled once no response is awaited any more. From then on `key` may be another request's.
+    pub over: CancellationToken,
 }
 
-/// What a retry must repeat to continue a call that needed input.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Retry {
-    pub tool: String,
-    pub arguments: Value,
-    pub state: Option<String>,
+pub enum Objection {
+    IdInUse,
+    TooMany,
+}
+
+/// What becomes of a message of the server's.
+pub enum Delivery {
+    Pass,
+    Withhold,
+    /// It is the list of tools that was asked for like this.
+    List(Box<Listing>),
 }
 
 enum Stage {
-    /// The request with this id has no response yet.
-    Asked(Value),
+    /// This request has no response yet.
+    Asked(Ticket),
     NeedsInput,
-    Task {
-        id: String,
-        is_cancelled: bool,
-        is_fetching: bool,
-    },
+    Task(Task),
 }
 
 struct Call {
     work: Work,
+    /// Its client, as the server last accepted it.
+    peer: Peer,
     dialect: Dialect,
     retry: Retry,
     stage: Stage,
@@ -50,24 +76,41 @@ struct Call {
     _alive: DropGuard,
 }
 
-/// A request whose response tells of a call.
+/// What the response to a request will tell of.
+enum About {
+    /// The request has not been passed on.
+    Undecided,
+    Nothing,
+    Tools(Box<Listing>),
+    Call(u64),
+    Task(Question),
+}
+
 struct Awaited {
-    call: u64,
-    method: String,
-    /// Whether the client is waiting for the response.
-    is_clients: bool,
+    about: About,
+    peer: Peer,
+    _over: DropGuard,
+}
+
+/// A request that the server was told to drop.
+struct Cancelled {
+    call: Option<(Work, Dialect)>,
+    /// Whether the proxy has answered the client.
+    is_answered: bool,
 }
 
 pub struct Calls {
     billing: Billing,
-    all: HashMap<u64, Call>,
-    /// By the request's id in JSON.
-    awaited: HashMap<String, Awaited>,
-    by_task: HashMap<String, u64>,
-    /// By the request's id, with whether the proxy has answered the client.
-    cancelled: LruCache<String, (Work, Dialect, bool)>,
+    /// By their numbers, which rise.
+    all: BTreeMap<u64, Call>,
+    awaited: HashMap<Key, Awaited>,
+    cancelled: LruCache<Key, Cancelled>,
+    /// For each question that the server has put to a client, that client and where the answer belongs.
+    elicited: LruCache<Key, (Peer, Context)>,
     numbers: std::ops::RangeFrom<u64>,
-    pub outbox: Vec<Outgoing>,
+    /// How the ids of the proxy's own requests start. No client can know it.
+    own_prefix: String,
+    to_server: UnboundedSender<(Peer, Own, Option<Ticket>)>,
 }
 
 fn content(name: &'static str, json: &RawValue) -> Option<(&'static str, String)> {
@@ -79,254 +122,272 @@ fn outcome_of(result: &RawValue) -> Outcome {
 }
 
 impl Calls {
-    pub fn new(billing: Billing) -> Self {
-        let (all, awaited, by_task, outbox) = Default::default();
-        Self { billing, all, awaited, by_task, cancelled: LruCache::new(CANCELLED_KEPT), numbers: 0.., outbox }
+    pub fn new(billing: Billing, to_server: UnboundedSender<(Peer, Own, Option<Ticket>)>) -> Self {
+        Self {
+            billing,
+            all: BTreeMap::new(),
+            awaited: HashMap::new(),
+            cancelled: LruCache::new(REMEMBERED),
+            elicited: LruCache::new(REMEMBERED),
+            numbers: 0..,
+            own_prefix: format!("counterfoil-{:016x}-", rand::random::<u64>()),
+            to_server,
+        }
     }
 
     fn number(&mut self) -> u64 {
         self.numbers.next().unwrap_or_default()
     }
 
-    /// The request `id` goes to the server. Returns its call's number, and a token that is cancelled at its end.
-    pub fn start(&mut self, id: Value, work: Work, dialect: Dialect, retry: Retry) -> (u64, CancellationToken) {
-        let (call, over) = (self.number(), CancellationToken::new());
-        self.awaited.insert(id.to_string(), Awaited { call, method: "tools/call".into(), is_clients: true });
-        let _alive = over.clone().drop_guard();
-        self.all.insert(call, Call { work, dialect, retry, stage: Stage::Asked(id), is_stopped: false, _alive });
-        (call, over)
+    fn expect(&mut self, peer: &Peer, id: &Value, about: About) -> Ticket {
+        let ticket = Ticket { id: id.clone(), key: peer.key(id), over: CancellationToken::new() };
+        let awaited = Awaited { about, peer: peer.clone(), _over: ticket.over.clone().drop_guard() };
+        self.awaited.insert(ticket.key.clone(), awaited);
+        ticket
     }
 
-    /// Whether the request `id` continues a call that needed input, in `goal` or, if that `may_differ`, in another. It then
-    /// needs no decision of its own.
-    pub fn resume(&mut self, id: &Value, retry: &Retry, goal: &str, may_differ: bool) -> bool {
-        let is_in_goal = |call: &Call| call.work.event().goal == goal;
-        let is_continued = |call: &Call| {
-            matches!(call.stage, Stage::NeedsInput) && call.retry == *retry && (may_differ || is_in_goal(call))
+    /// Takes note of a client's request. Two with one id would leave it open which of them a response is for.
+    pub fn open(&mut self, peer: &Peer, id: &Value) -> Result<Ticket, Objection> {
+        let key = peer.key(id);
+        if self.awaited.contains_key(&key) || self.cancelled.contains(&key) {
+            Err(Objection::IdInUse)
+        } else if self.awaited.len() >= OPEN {
+            Err(Objection::TooMany)
+        } else {
+            Ok(self.expect(peer, id, About::Undecided))
+        }
+    }
+
+    /// Gives the request's client, unless it has been withdrawn.
+    fn pass_as(&mut self, ticket: &Ticket, about: About) -> Option<Peer> {
+        let awaited = self.awaited.get_mut(&ticket.key).filter(|_| !ticket.over.is_cancelled())?;
+        awaited.about = about;
+        Some(awaited.peer.clone())
+    }
+
+    /// The request goes to the server, and begins no call.
+    pub fn pass(&mut self, ticket: &Ticket, listing: Option<Listing>) {
+        self.pass_as(ticket, listing.map_or(About::Nothing, |listing| About::Tools(listing.into())));
+    }
+
+    /// The request goes to the server, unless it has been withdrawn. Returns its call's number, and a token that is cancelled at its end.
+    pub fn start(
+        &mut self,
+        ticket: &Ticket,
+        work: Work,
+        dialect: Dialect,
+        retry: Retry,
+    ) -> Option<(u64, CancellationToken)> {
+        let (number, alive) = (self.number(), CancellationToken::new());
+        let Some(peer) = self.pass_as(ticket, About::Call(number)) else {
+            self.billing.end_call(&work, Outcome::Cancelled, Ran::Never, None);
+            return None;
         };
-        let continued = self.all.iter_mut().filter(|(_, call)| is_continued(call));
-        let Some((number, call)) = continued.max_by_key(|(_, call)| is_in_goal(call)) else { return false };
-        call.stage = Stage::Asked(id.clone());
-        self.awaited.insert(id.to_string(), Awaited { call: *number, method: "tools/call".into(), is_clients: true });
-        true
+        self.make_room();
+        let (stage, _alive) = (Stage::Asked(ticket.clone()), alive.clone().drop_guard());
+        self.all.insert(number, Call { work, peer, dialect, retry, stage, is_stopped: false, _alive });
+        Some((number, alive))
     }
 
-    /// Any other message of the client's.
-    pub fn hear_client(&mut self, message: &Message<'_>) {
-        let (method, target) = (message.method.as_deref().unwrap_or(""), || message.params().unwrap_or_default());
-        match (method, &message.id) {
-            ("notifications/cancelled", None) => {
-                let Target { request_id, .. } = target();
-                match self.awaited.get(&request_id.to_string()) {
-                    Some(&Awaited { call, ref method, .. }) if method == "tools/call" => {
-                        self.call_off(call, &request_id, false);
-                    }
-                    // The client gives up waiting, and the task goes on. An error that follows is not the task's.
-                    Some(Awaited { is_clients: true, .. }) => drop(self.awaited.remove(&request_id.to_string())),
-                    _ => (),
-                }
+    /// A client need never come back for a call that needs input, or for a task. So the oldest of those gives way to a new call.
+    fn make_room(&mut self) {
+        if self.all.len() < OPEN {
+            return;
+        }
+        match self.all.iter().find(|(_, call)| !matches!(call.stage, Stage::Asked(_))) {
+            Some((&number, Call { stage: Stage::NeedsInput, .. })) => {
+                self.end(
+                    number,
+                    Outcome::Cancelled,
+                    Some(("error", "The client did not come back with input.".into())),
+                );
             }
-            ("tasks/get" | "tasks/result" | "tasks/cancel", Some(id)) => {
-                let Some(&call) = target().task_id.and_then(|task| self.by_task.get(&task)) else { return };
-                self.awaited.insert(id.to_string(), Awaited { call, method: method.into(), is_clients: true });
-                if let Some(Call { stage: Stage::Task { is_cancelled, .. }, .. }) = self.all.get_mut(&call) {
-                    *is_cancelled |= method == "tasks/cancel";
-                }
+            Some((&number, call)) => {
+                warn(format_args!(
+                    "too many calls are open, so no stop will reach a task of the goal {}",
+                    call.work.event().goal
+                ));
+                self.all.remove(&number);
             }
+            None => (),
+        }
+    }
+
+    /// No response to the request will come. If it is a call, that has failed.
+    pub fn unanswered(&mut self, ticket: &Ticket, ran: Ran, why: &str) {
+        if ticket.over.is_cancelled() {
+            return;
+        }
+        match self.awaited.remove(&ticket.key).map(|awaited| awaited.about) {
+            Some(About::Call(number)) => {
+                let Some(call) = self.all.remove(&number) else { return };
+                let ran = if call.retry.has_run() { Ran::Maybe } else { ran };
+                self.billing.end_call(&call.work, Outcome::Failed, ran, Some(("error", why.into())));
+            }
+            Some(About::Task(question)) => self.ask_later(question, why),
             _ => (),
         }
     }
 
-    /// Returns whether the message is for the client.
-    pub fn hear_server(&mut self, message: &Message<'_>) -> bool {
-        match (message.method.as_deref(), &message.id) {
-            (Some("notifications/tasks" | "notifications/tasks/status"), None) => {
-                let report: Report<'_> = message.params().unwrap_or_default();
-                if let Some(&call) = report.task_id.as_ref().and_then(|task| self.by_task.get(task)) {
-                    self.task_stands(call, report);
-                }
-                true
+    /// The client no longer wants a response to its request `id`.
+    pub fn cancel(&mut self, peer: &Peer, id: &Value) {
+        let key = peer.key(id);
+        if self.awaited.get(&key).is_some_and(|awaited| peer.is(&awaited.peer)) {
+            self.call_off(key, false);
+        }
+    }
+
+    /// The same for a client that has closed the connection of its request.
+    pub fn give_up(&mut self, ticket: &Ticket) {
+        if !ticket.over.is_cancelled() {
+            self.call_off(ticket.key.clone(), false);
+        }
+    }
+
+    /// A client that gives up waiting for a task leaves that running. An error that follows is not the task's.
+    fn call_off(&mut self, key: Key, is_answered: bool) {
+        let call = match self.awaited.remove(&key).map(|awaited| awaited.about) {
+            None | Some(About::Undecided) => return,
+            Some(About::Call(number)) => {
+                let call = self.all.get(&number).map(|call| (call.work.clone(), call.dialect.clone()));
+                self.end(number, Outcome::Cancelled, None);
+                call
             }
-            (None, Some(id)) => match self.awaited.remove(&id.to_string()) {
-                Some(Awaited { call, method, is_clients }) => {
-                    let is_last = !is_clients && self.all.get(&call).is_some_and(|it| it.is_fetched_by(&method));
-                    self.answered(call, &method, message);
-                    // The task has completed, whether or not the server still had its result.
-                    if is_last {
-                        self.end(call, Outcome::Ok, message.error.and_then(|error| content("error", error)));
-                    }
-                    is_clients
-                }
-                None => self.answered_late(id, message),
+            Some(_) => None,
+        };
+        if !matches!(key.0, Channel::Single(_)) {
+            self.cancelled.put(key, Cancelled { call, is_answered });
+        }
+    }
+
+    /// The server has accepted a request in this session, so its credentials are the latest.
+    pub fn renew(&mut self, peer: &Peer) {
+        let own = self.all.values_mut().filter(|call| call.peer.channel == peer.channel);
+        own.for_each(|call| call.peer = peer.clone());
+    }
+
+    /// The server's `response` to the request `key`.
+    pub fn hear_response(&mut self, peer: &Peer, key: &Key, response: &Message<'_>) -> Delivery {
+        // The server has not seen a request that is undecided.
+        let is_passed = self.awaited.get(key).is_some_and(|awaited| !matches!(awaited.about, About::Undecided));
+        let is_own = response.id.as_ref().and_then(Value::as_str).is_some_and(|id| id.starts_with(&self.own_prefix));
+        match is_passed.then(|| self.awaited.remove(key)).flatten().map(|it| (it.about, it.peer)) {
+            Some((About::Tools(listing), _)) => return Delivery::List(listing),
+            Some((About::Call(number), _)) => match response.result {
+                Some(result) => self.returned(number, result),
+                None => self.end(number, Outcome::Failed, response.error.and_then(|error| content("error", error))),
             },
-            _ => true,
+            Some((About::Task(question), asker)) => self.hear_of_task(question, asker, response),
+            Some(_) => (),
+            None => match self.cancelled.pop(key) {
+                Some(Cancelled { call, is_answered }) => {
+                    call.zip(response.result)
+                        .into_iter()
+                        .for_each(|(call, result)| self.returned_late(peer, call, result));
+                    return if is_answered { Delivery::Withhold } else { Delivery::Pass };
+                }
+                None if self.awaited.contains_key(key) => return Delivery::Withhold,
+                None => (),
+            },
         }
-    }
-
-    fn answered(&mut self, call: u64, method: &str, response: &Message<'_>) {
-        match (method, response.result, response.error) {
-            ("tools/call", Some(result), _) => self.returned(call, result),
-            ("tasks/result", Some(result), _) => self.end(call, outcome_of(result), content("result", result)),
-            ("tools/call" | "tasks/result", None, error) => {
-                let is_called_off = self.all.get(&call).is_some_and(Call::is_called_off);
-                let outcome = if is_called_off { Outcome::Cancelled } else { Outcome::Failed };
-                self.end(call, outcome, error.and_then(|error| content("error", error)));
-            }
-            (_, Some(result), _) => self.task_stands(call, Report::read(result)),
-            _ => (),
-        }
+        if is_own { Delivery::Withhold } else { Delivery::Pass }
     }
 
     fn returned(&mut self, number: u64, result: &RawValue) {
-        let Some(call) = self.all.get_mut(&number) else { return };
         let mut report = Report::read(result);
         if report.result_type.as_deref() == Some("input_required") {
-            (call.stage, call.retry.state) = (Stage::NeedsInput, report.request_state);
-            return;
-        }
-        let Some((id, task)) = task_in(&mut report) else {
-            return self.end(number, outcome_of(result), content("result", result));
-        };
-        call.stage = Stage::Task { id: id.clone(), is_cancelled: false, is_fetching: false };
-        let is_stopped = call.is_stopped;
-        self.by_task.insert(id, number);
-        self.task_stands(number, task);
-        if is_stopped {
-            self.stop(number);
-        }
-    }
-
-    fn task_stands(&mut self, number: u64, task: Report<'_>) {
-        let Some(Call { stage: Stage::Task { is_fetching, .. }, dialect, .. }) = self.all.get_mut(&number) else {
-            return;
-        };
-        let error = task.error.map(|error| error.get().to_owned()).or(task.status_message).map(|text| ("error", text));
-        match (task.status.as_deref(), task.result) {
-            (Some("completed"), Some(result)) => self.end(number, outcome_of(result), content("result", result)),
-            (Some("completed"), None) if !std::mem::replace(is_fetching, true) => {
-                let method = dialect.result_method();
-                self.ask_about(number, method);
-            }
-            (Some("failed"), _) => self.end(number, Outcome::Failed, error),
-            (Some("cancelled"), _) => self.end(number, Outcome::Cancelled, error),
-            _ => (),
+            self.needs_input(number, &report);
+        } else if let Some((id, task)) = task_in(&mut report) {
+            self.became_task(number, id, task);
+        } else {
+            self.end(number, outcome_of(result), content("result", result));
         }
     }
 
     /// A cancelled call gets no response, so one that does went on. That is reported from a source of its own, which
     /// makes it a further report of the same call.
-    fn answered_late(&mut self, id: &Value, response: &Message<'_>) -> bool {
-        let Some((work, dialect, is_answered)) = self.cancelled.pop(&id.to_string()) else { return true };
-        let Some(result) = response.result else { return !is_answered };
-        if let Some((task, _)) = task_in(&mut Report::read(result)) {
-            let id = self.own_id();
-            self.cancelled.put(id.to_string(), (work.clone(), dialect.clone(), true));
-            self.outbox.push(Outgoing::ToServer(dialect.task_request(&id, "tasks/cancel", &task)));
-        } else if let (Some(Kind::ToolCall(call)), Outcome::Ok, false) =
-            (&work.event().kind, outcome_of(result), id.as_str().is_some_and(is_own))
+    fn returned_late(&mut self, peer: &Peer, (work, dialect): (Work, Dialect), result: &RawValue) {
+        let mut report = Report::read(result);
+        if let Some((task, _)) = task_in(&mut report) {
+            let own = dialect.task_request(self.own_id(), "tasks/cancel", &task);
+            drop(self.to_server.send((peer.clone(), own, None)));
+        } else if let (Some(Kind::ToolCall(call)), Outcome::Ok) = (&work.event().kind, outcome_of(result))
+            && report.result_type.as_deref() != Some("input_required")
         {
             let end = ToolCall { tool: call.tool.clone(), outcome: Outcome::Ok.into(), ..ToolCall::default() };
             let mut event = work.report(Kind::ToolCall(end), content("result", result));
             event.source.push_str(", after the cancellation");
             self.billing.client.record(event);
         }
-        !is_answered
     }
 
     /// A stop has reached the call.
     pub fn stop(&mut self, number: u64) {
         let Some(call) = self.all.get_mut(&number) else { return };
-        match &mut call.stage {
+        match &call.stage {
             // The id of its task is about to come, and only that cancels it.
             Stage::Asked(_) if call.dialect.wants_task => call.is_stopped = true,
-            Stage::Asked(id) => {
-                let id = id.clone();
-                self.outbox.push(Outgoing::ToServer(cancellation(&id, STOPPED)));
-                self.outbox.push(Outgoing::ToClient(call.dialect.failure(&id, STOPPED)));
-                self.call_off(number, &id, true);
-            }
-            Stage::NeedsInput => self.end(number, Outcome::Cancelled, None),
-            Stage::Task { is_cancelled, .. } => {
-                *is_cancelled = true;
-                self.ask_about(number, "tasks/cancel");
-            }
+            Stage::Task(_) => self.cancel_task(number),
+            _ => self.interrupt(number, STOPPED),
         }
     }
 
-    /// A server only acknowledges a task's cancellation, and the client need not look again. So the proxy does.
-    pub fn look_again(&mut self, number: u64) {
-        let is_waiting = || self.awaited.values().any(|awaited| awaited.call == number && !awaited.is_clients);
-        if self.all.get(&number).is_some_and(Call::is_called_off) && !is_waiting() {
-            self.ask_about(number, "tasks/get");
+    /// Ends a call that is no task, and tells both sides.
+    fn interrupt(&mut self, number: u64, why: &str) {
+        let Some(Call { stage, peer, dialect, .. }) = self.all.get(&number) else { return };
+        match stage {
+            Stage::Asked(Ticket { id, key, .. }) => {
+                drop(self.to_server.send((peer.clone(), cancellation(id, why, dialect.is_modern()), None)));
+                self.awaited.get(key).inspect(|awaited| drop(awaited.peer.answers.send(dialect.failure(id, why))));
+                self.call_off(key.clone(), true);
+            }
+            Stage::NeedsInput => self.end(number, Outcome::Cancelled, None),
+            Stage::Task(_) => (),
         }
+    }
+
+    /// Does that for all calls, where the server outlives the proxy.
+    pub fn interrupt_all(&mut self, why: &str) {
+        Vec::from_iter(self.all.keys().copied()).into_iter().for_each(|number| self.interrupt(number, why));
+    }
+
+    /// Withdraws the requests that still wait for a decision.
+    pub fn withdraw_all(&mut self) {
+        self.awaited.retain(|_, awaited| !matches!(awaited.about, About::Undecided));
     }
 
     /// Whether an answer to the proxy itself is still to come.
     pub fn is_busy(&self) -> bool {
-        self.all.values().any(|call| {
-            call.work.is_stopped()
-                || call.is_called_off()
-                || matches!(call.stage, Stage::Task { is_fetching: true, .. })
-        })
+        let is_asking = |call: &Call| matches!(&call.stage, Stage::Task(task) if task.is_followed());
+        self.all.values().any(|call| call.work.is_stopped() || is_asking(call))
     }
 
-    /// The server has gone. Returns how many tasks stay open: a task may outlive the process that started it.
-    pub fn abandon(&mut self, outcome: Outcome) -> usize {
-        let plain = self.all.iter().filter(|(_, call)| !matches!(call.stage, Stage::Task { .. }));
-        for number in plain.map(|(number, _)| *number).collect::<Vec<_>>() {
-            self.end(number, outcome, Some(("error", "The server ended before it answered.".into())));
+    pub fn has_work_in(&self, goal: &str) -> bool {
+        self.all.values().any(|call| call.work.event().goal == goal)
+    }
+
+    /// The server is done with the clients that are `gone`. Returns how many tasks stay open in the record, since a task may
+    /// outlive the session or the process that started it.
+    pub fn abandon(&mut self, gone: impl Fn(&Peer) -> bool, outcome: Outcome, why: &str) -> usize {
+        self.awaited.retain(|_, awaited| !gone(&awaited.peer));
+        let (tasks, plain): (Vec<_>, Vec<_>) = self
+            .all
+            .extract_if(.., |_, call| gone(&call.peer))
+            .partition(|(_, call)| matches!(call.stage, Stage::Task(_)));
+        for (_, call) in plain {
+            self.billing.end_call(&call.work, outcome, Ran::Maybe, Some(("error", why.into())));
         }
-        self.all.len()
+        tasks.len()
     }
 
     fn own_id(&mut self) -> Value {
-        format!("{OWN}{}", self.number()).into()
-    }
-
-    fn ask_about(&mut self, call: u64, method: &str) {
-        let id = self.own_id();
-        let Some(Call { stage: Stage::Task { id: task, .. }, dialect, .. }) = self.all.get(&call) else { return };
-        self.outbox.push(Outgoing::ToServer(dialect.task_request(&id, method, task)));
-        self.awaited.insert(id.to_string(), Awaited { call, method: method.into(), is_clients: false });
-    }
-
-    fn call_off(&mut self, number: u64, id: &Value, is_answered: bool) {
-        self.awaited.remove(&id.to_string());
-        if let Some(call) = self.all.get(&number) {
-            self.cancelled.put(id.to_string(), (call.work.clone(), call.dialect.clone(), is_answered));
-        }
-        self.end(number, Outcome::Cancelled, None);
+        let number = self.number();
+        format!("{}{number}", self.own_prefix).into()
     }
 
     fn end(&mut self, number: u64, outcome: Outcome, content: Option<(&'static str, String)>) {
-        let Some(call) = self.all.remove(&number) else { return };
-        if let Stage::Task { id, .. } = &call.stage {
-            self.by_task.remove(id);
+        if let Some(call) = self.all.remove(&number) {
+            self.billing.end_call(&call.work, outcome, Ran::Maybe, content);
         }
-        self.billing.end_call(&call.work, outcome, Ran::Maybe, content);
     }
-}
-
-/// How the ids of the proxy's own requests start.
-const OWN: &str = "counterfoil-";
-
-fn is_own(id: &str) -> bool {
-    id.starts_with(OWN)
-}
-
-impl Call {
-    fn is_called_off(&self) -> bool {
-        matches!(self.stage, Stage::Task { is_cancelled: true, .. })
-    }
-
-    fn is_fetched_by(&self, method: &str) -> bool {
-        matches!(self.stage, Stage::Task { is_fetching: true, .. }) && method == self.dialect.result_method()
-    }
-}
-
-/// The task that a call has turned into, with its id.
-fn task_in<'a>(result: &mut Report<'a>) -> Option<(String, Report<'a>)> {
-    let is_flat = result.result_type.as_deref() == Some("task");
-    let task = if is_flat { std::mem::take(result) } else { *result.task.take()? };
-    Some((task.task_id.clone()?, task))
 }
