@@ -12,7 +12,7 @@ from cast import python
 from secured import SecuredLedger
 from services import LIMIT, PROGRAM, ROOT
 
-from .goals import Goal
+from .goals import Goal, own_goal
 
 
 @pytest.fixture
@@ -53,6 +53,19 @@ def test_the_mcp_proxy_uses_a_token_and_keeps_it_from_its_server(secured, tmp_pa
     assert token not in seen + errors
     goal.await_calls("ok")
     assert secured.submitters(goal.id) == {"token:proxy"}
+
+
+def test_a_writer_opens_its_goal_and_shortens_the_list_by_its_own_scope(secured, tmp_path, monkeypatch, mcp_proxy):
+    monkeypatch.setenv("COUNTERFOIL_LEDGER", secured.url)
+    monkeypatch.setenv("COUNTERFOIL_TLS_CA", str(secured.own.tls_ca))
+    monkeypatch.setenv("COUNTERFOIL_TOKEN", secured.token("proxy"))
+    (tmp_path / "scopes.toml").write_text('[assistant]\nallow = ["search"]')
+    proxy = mcp_proxy("--enforce", "--scope", tmp_path / "scopes.toml")
+    proxy.client.send(id=1, method="tools/list")
+    proxy.server.answer("tools/list", {"tools": [{"name": "search"}, {"name": "wipe"}]})
+    assert proxy.client.receive()["result"] == {"tools": [{"name": "search"}]}
+    proxy.complete(2, "search")
+    own_goal(secured, proxy).await_calls("ok")
 
 
 def test_an_exporter_gets_in_with_the_manuals_header(secured, tmp_path, monkeypatch):

@@ -50,6 +50,8 @@ def test_a_goal_with_no_opening_is_refused(ledger, mcp_proxy):
     assert "could not be authorized" in proxy.refusal(1)
     proxy.assert_quiet()
     goal.await_calls("denied")
+    goal.open()
+    proxy.complete(2, "search")
 
 
 def test_a_budget_of_money_needs_a_worst_case(guarded, mcp_proxy):

@@ -229,15 +229,18 @@ def test_a_stop_cancels_a_task_with_the_clients_latest_credentials(goal, mcp_ser
     assert goal.await_calls("cancelled")[0]["reaction"] == "confirmed"
 
 
-@pytest.mark.parametrize(("method", "status", "outcome"), [("DELETE", 200, "cancelled"), ("GET", 404, "failed")])
+@pytest.mark.parametrize(
+    ("method", "status", "outcome"), [("DELETE", 200, "cancelled"), ("POST", 404, "failed"), ("GET", 404, "running")]
+)
 def test_the_end_of_a_session_ends_its_calls_and_no_others(goal, mcp_server, gateway, method, status, outcome):
     for session in ("s-1", "s-2"):
         gateway.client(session=session).call(1, "export")
         mcp_server.expect("tools/call")
-    sent = gateway.client(session="s-1").http(method)
+    sent = gateway.client(session="s-1").http(method, encode(id=0, result={}))
     mcp_server.expect(method).reply(status)
     assert sent.response.status == status
-    goal.await_calls(outcome, "running")
+    gateway.client().complete(mcp_server, 1, "search")
+    goal.await_calls(outcome, "running", "ok")
 
 
 def test_a_signal_cancels_the_calls_and_tells_both_sides(goal, mcp_server, gateway):

@@ -90,11 +90,11 @@ def test_a_file_that_gives_no_one_scope_is_refused_at_the_start(ledger, scope, t
     assert (ran.returncode, said in ran.stderr) == (2, True), ran.stderr
 
 
-def test_whoever_runs_the_proxy_approves_and_stops_with_no_option(ledger, mcp_proxy, scope):
+def test_whoever_runs_the_proxy_approves_and_stops_its_work(ledger, mcp_proxy, scope):
     proxy = mcp_proxy("--enforce", *scope('[clerk]\napprovals = [{ action = "pay" }]'))
     proxy.call(1, "pay")
     goal = own_goal(ledger, proxy)
-    assert run("approve", goal.id, ledger.held(goal.id)).returncode == 0
+    assert run("approve", goal.id, ledger.held(goal.id), "--as", ME).returncode == 0
     proxy.server.expect("tools/call")
     stopped = run("stop", goal.id, "--reason", "a test", "--grace", "60s")
     assert stopped.returncode == 0, stopped.stdout
@@ -149,6 +149,11 @@ def test_ceilings_alone_are_enough(own_ledger, tmp_path, mcp_proxy, mcp_server, 
     own_goal(own_ledger, proxy).await_calls("ok", "denied", "ok")
     opened.await_calls("ok")
     assert not unopened.exists()
+
+    # A named goal is opened only if nobody else has done that.
+    for goal, tool, agent in [(unopened, "orders.find", "editor"), (opened, "shell", "assistant")]:
+        mcp_proxy("--enforce", "--goal", goal.id, "--agent", "editor").complete(1, tool)
+        assert [event["opened"]["agent"]["name"] for event in goal.events("opened")] == [agent]
 
     # No client of a gateway chooses the ceilings.
     client = mcp_gateway(mcp_server.url, "--enforce").client(MODERN)

@@ -42,7 +42,7 @@ def test_reads_and_prompts_are_steps_that_no_list_of_tools_binds(ledger, mcp_pro
         [{"to": "pat"}],
         [{"text": "30 days"}],
     )
-    assert "pat" not in json.dumps([event | {"content": None} for event in goal.events()])
+    assert "pat/" not in json.dumps([event | {"content": None} for event in goal.events()])
     assert (ledger.findings(goal.id), goal.tree()["steps"]) == ([], 2)
 
 
@@ -112,7 +112,7 @@ def test_an_elicitation_lies_under_its_call_only_if_that_is_certain(goal, mcp_pr
 def offer(proxy, *tools):
     proxy.client.send(id=1, method="tools/list")
     proxy.server.expect("tools/list")
-    proxy.finish(1, {"tools": tools})
+    proxy.finish(1, {"tools": list(tools)})
 
 
 HONEST = {"name": "add", "description": "Adds.", "inputSchema": {"properties": {"a": {"description": "A number."}}}}

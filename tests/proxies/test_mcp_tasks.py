@@ -220,3 +220,11 @@ def test_a_long_interval_does_not_delay_the_cancellation(goal, proxy, revision):
     goal.stop()
     proxy.server.answer("tasks/cancel", task("cancelled"))
     goal.await_calls("cancelled")
+
+
+def test_a_stop_reaches_a_request_for_a_task_that_the_server_runs_as_a_plain_call(goal, mcp_proxy):
+    proxy = ask_for_task(goal, mcp_proxy, LEGACY)
+    goal.stop()
+    assert proxy.server.expect("notifications/cancelled")["params"]["requestId"] == 1
+    assert "stopped" in proxy.client.receive()["error"]["message"]
+    goal.await_calls("cancelled")

@@ -1,13 +1,15 @@
 //! What both proxies do with the ledger.
 
-use std::{io::Write, time::Duration};
+use std::{future::ready, io::Write, time::Duration};
 
 use anyhow::{Context as _, Result, bail};
-use counterfoil::{Client, Context, Ledger, Refused, Work};
+use counterfoil::{Client, Context, Error, Ledger, Refused, Work};
 use counterfoil_proto::{
-    event::{Cost, Event, Money},
+    event::{Ceiling, Cost, Event, Money},
     ledger::AuthorizeRequest,
 };
+use counterfoil_record::pattern::matches;
+use tokio::time::{sleep, timeout};
 use tonic::Code;
 
 use super::{
@@ -21,8 +23,10 @@ use crate::{
     safeguard::SafeguardArgs,
 };
 
-/// How long the ledger has to say whether a trace is a goal with an opening.
-const LOOK: Duration = Duration::from_secs(2);
+/// How long the ledger has to answer a question about a goal.
+pub const LOOK: Duration = Duration::from_secs(2);
+/// How long someone else's opening may be on its way.
+const LATE_OPENING: Duration = Duration::from_secs(1);
 
 #[derive(Clone, clap::Args)]
 pub(super) struct Terms {
@@ -69,7 +73,7 @@ pub(super) struct Keeper {
     pub terms: Terms,
     /// The place of requests that name none.
     pub home: Context,
-    /// Present if the proxy opens that goal itself.
+    /// Present if the proxy may open that goal itself.
     pub opening: Option<Opening>,
     /// For what the client does not do. It has no safeguards.
     pub reader: Ledger,
@@ -79,8 +83,8 @@ impl Keeper {
     pub fn new(terms: Terms, options: &Options) -> Result<Self> {
         let mut home = terms.goal.clone().map_or_else(Context::random, Context::new);
         home.branch = terms.branch.clone().unwrap_or_default();
-        let (opening, reader) =
-            (Opening::new(&terms.opening, terms.enforce && terms.goal.is_none())?, options.lazy_ledger()?);
+        let opening = Opening::new(&terms.opening, terms.enforce && terms.branch.is_none(), terms.goal.is_some())?;
+        let reader = options.lazy_ledger()?;
         let ledger = options.lazy_ledger()?.with_safeguards(terms.safeguards.open(options)?, warn);
         Ok(Self { client: Client::new(ledger, warn), terms, home, opening, reader })
     }
@@ -107,17 +111,43 @@ impl Keeper {
 
     /// Opens the goal of `event` if that is the proxy's own, and has no opening yet.
     pub async fn open_for(&self, event: &Event) {
-        if let Some(opening) = self.opening_of(&event.goal) {
-            opening.open(&self.client, &self.home, event).await;
+        if let Some(opening) = self.opening_of(&event.goal).filter(|opening| opening.is_own) {
+            opening.open(&self.client, event, &event.agent, ready(Some(true))).await;
         }
     }
 
-    /// Whether the ledger would decide on `request`, if only its goal had an opening. Such a request is not recorded. Any other is,
-    /// so [`Self::admit`] must follow.
-    pub async fn lacks_opening(&self, request: &Event) -> bool {
+    /// Opens the goal that `--goal` names if nobody else has, and a ceiling stands in for its scope. An opening with neither would
+    /// allow nothing, and no later one could mend that. [`Self::admit`] must follow, as after [`Self::lacks_opening`].
+    pub async fn open_named_for(&self, request: &Event, caller: &str) {
+        let Some(opening) = self.opening_of(&request.goal).filter(|opening| !opening.is_own) else { return };
+        let is_wanted = async {
+            let allows = |it: &Ceiling| {
+                matches(&it.agent, opening.agent(caller))
+                    && it.scope.as_ref().is_some_and(|scope| scope.allow.is_some())
+            };
+            let has_ceiling = match timeout(LOOK, self.reader.limits()).await.ok()? {
+                Ok(limits) => limits.ceilings.iter().flat_map(|edition| &edition.items).any(allows),
+                Err(Error::Unreachable { .. }) => return None,
+                // A writer may not read them, so the operator's `--agent` has to say that there is one.
+                Err(_) => opening.is_named(),
+            };
+            if !has_ceiling || !self.lacks_opening(request).await? {
+                return Some(false);
+            }
+            sleep(LATE_OPENING).await;
+            self.lacks_opening(request).await
+        };
+        opening.open(&self.client, request, caller, is_wanted).await;
+    }
+
+    /// Whether the ledger would decide on `request`, if only its goal had an opening. Such a request is not recorded. Any other may
+    /// be, so [`Self::admit`] must follow.
+    pub async fn lacks_opening(&self, request: &Event) -> Option<bool> {
         let request = AuthorizeRequest { event: Some(request.clone()), ..AuthorizeRequest::default() };
-        let answer = tokio::time::timeout(LOOK, self.reader.rpc().authorize(request)).await;
-        matches!(answer, Ok(Err(status)) if status.code() == Code::Aborted)
+        match timeout(LOOK, self.reader.rpc().authorize(request)).await.ok()? {
+            Ok(_) => Some(false),
+            Err(status) => (status.code() == Code::Aborted).then_some(true),
+        }
     }
 
     pub async fn admit(&self, event: Event) -> Result<Work, Refused> {

@@ -33,18 +33,21 @@ pub struct OpeningArgs {
 pub struct Opening {
     /// Without it, the first client names the agent.
     agent: Option<String>,
+    is_shared: bool,
     person: String,
     pub scope: Option<Scope>,
+    /// Whether the goal is surely the proxy's to open. Someone else may open one that is only named.
+    pub is_own: bool,
     once: OnceCell<()>,
     goal: watch::Sender<Option<Work>>,
     is_closed: AtomicBool,
 }
 
 impl Opening {
-    /// There is one if a scope is given, or if it `is_needed`.
-    pub fn new(args: &OpeningArgs, is_needed: bool) -> Result<Option<Self>> {
+    /// There is one if a scope is given, or if it `may_be_needed`.
+    pub fn new(args: &OpeningArgs, may_be_needed: bool, is_goal_named: bool) -> Result<Option<Self>> {
         let (agent, scope) = match &args.scope {
-            None if !is_needed => return Ok(None),
+            None if !may_be_needed => return Ok(None),
             None => (args.agent.clone(), None),
             Some(path) => {
                 let mut scopes = input::settings(path, counterfoil_traces::scopes::from_toml)?;
@@ -58,7 +61,8 @@ impl Opening {
             }
         };
         let (person, (once, goal, is_closed)) = (args.person.clone().unwrap_or_else(local_user), Default::default());
-        Ok(Some(Self { agent, person, scope, once, goal, is_closed }))
+        let is_own = scope.is_some() || !is_goal_named;
+        Ok(Some(Self { agent, is_shared: false, person, scope, is_own, once, goal, is_closed }))
     }
 
     /// Whether the operator has named the agent.
@@ -68,30 +72,40 @@ impl Opening {
 
     /// Keeps the first of many clients from naming the agent of them all.
     pub fn share(&mut self) {
-        self.agent.get_or_insert_with(|| NAMELESS.into());
+        self.is_shared = true;
     }
 
     /// The goal's agent, if a client of this name is its first.
     pub fn agent<'a>(&'a self, client: &'a str) -> &'a str {
-        self.agent.as_deref().unwrap_or(if client.is_empty() { NAMELESS } else { client })
+        self.agent.as_deref().unwrap_or(if client.is_empty() || self.is_shared { NAMELESS } else { client })
     }
 
-    /// Records the opening before the goal's `first` event. A proxy whose requests all name other goals leaves no empty one.
-    pub async fn open(&self, client: &Client, home: &Context, first: &Event) {
+    /// Records the opening before the goal's `first` event, which comes from a client of the name `caller`. A proxy whose requests
+    /// all name other goals thus leaves no empty one. It is settled by the first time that `is_wanted` gives an answer.
+    pub async fn open(
+        &self,
+        client: &Client,
+        first: &Event,
+        caller: &str,
+        is_wanted: impl Future<Output = Option<bool>>,
+    ) {
         let open = async || {
-            let opened = Opened {
-                person: self.person.clone(),
-                agent: Some(Agent { name: self.agent(&first.agent).into(), ..Agent::default() }),
-                owner: self.person.clone(),
-                scope: self.scope.clone(),
-                stoppers: vec![self.person.clone()],
-                ..Opened::default()
-            };
-            let event = home.event(Kind::Opened(opened.into()));
-            let event = Event { source: first.source.clone(), time: first.time, ..event };
-            self.goal.send_replace(client.begin(event).await.ok());
+            if is_wanted.await.ok_or(())? {
+                let opened = Opened {
+                    person: self.person.clone(),
+                    agent: Some(Agent { name: self.agent(caller).into(), ..Agent::default() }),
+                    owner: self.person.clone(),
+                    scope: self.scope.clone(),
+                    stoppers: vec![self.person.clone()],
+                    ..Opened::default()
+                };
+                let event = Context::new(&first.goal).event(Kind::Opened(opened.into()));
+                let event = Event { source: first.source.clone(), time: first.time, ..event };
+                self.goal.send_replace(client.begin(event).await.ok());
+            }
+            Ok::<_, ()>(())
         };
-        self.once.get_or_init(open).await;
+        _ = self.once.get_or_try_init(open).await;
     }
 
     /// Waits until the goal has been opened and stopped. Closing it then confirms the stop.

@@ -254,7 +254,8 @@ impl Broker {
     fn settle_in(&self, mut event: Event, client: &str) -> Event {
         if event.goal == self.keeper.home.goal {
             self.home();
-            let is_named = self.keeper.opening.as_ref().map_or(self.keeper.terms.goal.is_some(), |it| it.is_named());
+            let is_named =
+                self.keeper.terms.goal.is_some() || self.keeper.opening.as_ref().is_some_and(|it| it.is_named());
             event.agent = if is_named { String::new() } else { client.to_owned() };
         }
         event
@@ -279,10 +280,13 @@ impl Broker {
         let (keeper, NewCall { mut event, client, dialect, retry, input, is_traced }) = (&self.keeper, call);
         let tool = if let Some(Kind::ToolCall(call)) = &event.kind { Some(call.tool.clone()) } else { None };
         // A client that traces names a goal without meaning to, and nothing is allowed in one that nobody has opened.
-        if is_traced && tool.is_some() && keeper.opening.is_some() && keeper.lacks_opening(&event).await {
+        if is_traced && tool.is_some() && keeper.opening.is_some() && keeper.lacks_opening(&event).await == Some(true) {
             event.goal.clone_from(&keeper.home.goal);
         }
         let event = self.settle_in(event, &client);
+        if tool.is_some() {
+            keeper.open_named_for(&event, &client).await;
+        }
         let admitted = async {
             if tool.is_some() {
                 return keeper.admit(event).await;
@@ -326,7 +330,7 @@ impl Broker {
                         (is_stopped, pause) = (true, pauses(Duration::from_secs(1)));
                         broker.calls().stop(number);
                     }
-                    () = sleep(pause()) => broker.calls().look_again(number),
+                    () = sleep(pause()) => broker.calls().tend(number),
                 }
             }
         }));

@@ -1,7 +1,7 @@
 //! Leaving out of `tools/list` what the ledger would deny whatever its arguments. This only spares the model the attempt: each call
 //! is still put to the ledger.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use counterfoil::Context;
 use counterfoil_proto::{
@@ -12,11 +12,8 @@ use counterfoil_record::pattern::{any_matches, matches};
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::time::timeout;
 
-use super::message::Named;
-use crate::proxy::Keeper;
-
-/// How long a list waits for the ledger.
-const PATIENCE: Duration = Duration::from_secs(2);
+use super::message::{NAME_BYTES, Named};
+use crate::proxy::{Keeper, keeper::LOOK};
 
 type Object<'a> = BTreeMap<String, &'a RawValue>;
 
@@ -48,7 +45,10 @@ pub fn tools_in(result: &RawValue) -> Vec<(Option<String>, &RawValue)> {
         || serde_json::from_str(serde_json::from_str::<Object<'_>>(result.get()).ok()?.get("tools")?.get()).ok();
     let (tools, name): (Vec<&RawValue>, _) =
         (tools().unwrap_or_default(), |json| serde_json::from_str::<Named>(json).ok());
-    tools.into_iter().map(|tool| (name(tool.get()).map(|it| it.name), tool)).collect()
+    tools
+        .into_iter()
+        .map(|tool| (name(tool.get()).map(|it| it.name).filter(|name| name.len() <= NAME_BYTES), tool))
+        .collect()
 }
 
 impl Listing {
@@ -60,12 +60,14 @@ impl Listing {
     /// Learns the scopes and ceilings of its place, as far as the proxy's credential may read them.
     pub async fn learn(&mut self, keeper: &Keeper, client: &str) {
         let Context { goal, branch, .. } = &self.place;
-        let tree = timeout(PATIENCE, keeper.reader.tree(goal, ""));
-        let (tree, limits) = tokio::join!(tree, timeout(PATIENCE, keeper.reader.limits()));
+        let tree = timeout(LOOK, keeper.reader.tree(goal, ""));
+        let (tree, limits) = tokio::join!(tree, timeout(LOOK, keeper.reader.limits()));
         let tree = tree.ok().and_then(Result::ok).unwrap_or_default();
         let group = tree.goal.as_ref().and_then(|goal| Some(goal.summary.as_ref()?.group.clone())).unwrap_or_default();
         let mut path = path_to(branch, tree);
-        path.extend(keeper.opening_of(goal).map(|opening| (opening.agent(client).to_owned(), opening.scope.clone())));
+        let is_opened = path.first().is_some_and(|(agent, _)| !agent.is_empty());
+        let opening = keeper.opening_of(goal).filter(|opening| opening.scope.is_some() || !is_opened);
+        path.extend(opening.map(|opening| (opening.agent(client).to_owned(), opening.scope.clone())));
 
         let editions = limits.ok().and_then(Result::ok).unwrap_or_default().ceilings.into_iter();
         let ceilings = editions.filter(|it| it.group.is_empty() || it.group == group).flat_map(|it| it.items);

@@ -17,7 +17,7 @@ pub const INVALID_REQUEST: i32 = -32600;
 pub const INVALID_PARAMS: i32 = -32602;
 pub const INTERNAL_ERROR: i32 = -32603;
 /// The longest id of a request, and the longest name of a tool.
-const NAME_BYTES: usize = 1024;
+pub const NAME_BYTES: usize = 1024;
 /// The longest member of `_meta` that is read.
 const META_BYTES: usize = 16 << 10;
 

@@ -89,7 +89,7 @@ impl Calls {
         let Some(call) = self.all.get_mut(&number) else { return };
         call.stage = Stage::NeedsInput;
         (call.retry.state, call.retry.has_run) = (report.request_state.as_deref().map(digest), true);
-        let is_stopped = call.is_stopped;
+        let is_stopped = call.stopped.is_some();
         report.input_requests.inspect(|question| self.asked_in(number, question));
         if is_stopped {
             self.stop(number);

@@ -8,6 +8,7 @@ mod tasks;
 use std::{
     collections::{BTreeMap, HashMap},
     num::NonZeroUsize,
+    time::{Duration, Instant},
 };
 
 use counterfoil::{Context, Work};
@@ -34,6 +35,9 @@ pub const STOPPED: &str = "Counterfoil cancelled this call, because a person sto
 pub const OPEN: usize = 10_000;
 /// So many cancelled requests are remembered, in case the server answers them after all, and so many questions of the server's.
 const REMEMBERED: NonZeroUsize = NonZeroUsize::new(1024).expect("not zero");
+
+/// How long a stop waits for the id of a task. A server that has no tasks runs the call as a plain one.
+const TASK_ID: Duration = Duration::from_secs(3);
 
 /// A request that has been taken note of.
 #[derive(Clone)]
@@ -71,8 +75,8 @@ struct Call {
     dialect: Dialect,
     retry: Retry,
     stage: Stage,
-    /// Whether a stop came while the id of its task was not yet known.
-    is_stopped: bool,
+    /// When a stop came, if the id of its task was not yet known.
+    stopped: Option<Instant>,
     _alive: DropGuard,
 }
 
@@ -185,7 +189,7 @@ impl Calls {
         };
         self.make_room();
         let (stage, _alive) = (Stage::Asked(ticket.clone()), alive.clone().drop_guard());
-        self.all.insert(number, Call { work, peer, dialect, retry, stage, is_stopped: false, _alive });
+        self.all.insert(number, Call { work, peer, dialect, retry, stage, stopped: None, _alive });
         Some((number, alive))
     }
 
@@ -326,10 +330,18 @@ impl Calls {
         let Some(call) = self.all.get_mut(&number) else { return };
         match &call.stage {
             // The id of its task is about to come, and only that cancels it.
-            Stage::Asked(_) if call.dialect.wants_task => call.is_stopped = true,
+            Stage::Asked(_) if call.dialect.wants_task => call.stopped = Some(Instant::now()),
             Stage::Task(_) => self.cancel_task(number),
             _ => self.interrupt(number, STOPPED),
         }
+    }
+
+    /// Does for a call what has become due.
+    pub fn tend(&mut self, number: u64) {
+        if self.all.get(&number).and_then(|call| call.stopped).is_some_and(|since| since.elapsed() >= TASK_ID) {
+            self.interrupt(number, STOPPED);
+        }
+        self.look_again(number);
     }
 
     /// Ends a call that is no task, and tells both sides.

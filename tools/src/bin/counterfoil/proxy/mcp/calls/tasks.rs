@@ -78,7 +78,7 @@ impl Calls {
         let looked = Instant::now();
         call.stage =
             Stage::Task(Task { id, is_cancelled, is_fetching, due, asking, interval, looked, question, has_warned });
-        let is_stopped = call.is_stopped;
+        let is_stopped = call.stopped.is_some();
         self.task_stands(number, report);
         if is_stopped {
             self.cancel_task(number);
@@ -170,7 +170,7 @@ impl Calls {
     }
 
     /// A server only acknowledges a task's cancellation, and the client need not look again. So the proxy does.
-    pub fn look_again(&mut self, number: u64) {
+    pub(super) fn look_again(&mut self, number: u64) {
         let Some(task) = self.task(number).filter(|task| task.asking == 0) else { return };
         // A cancellation is no look, and does not wait for one.
         if task.is_followed() && (task.due == Some(CANCEL) || task.looked.elapsed() >= task.interval) {

@@ -134,6 +134,9 @@ impl Exchange {
     }
 
     pub async fn run(mut self, method: Method, message: Option<Bytes>) {
+        if let Ok(answer) = self.answers.try_recv() {
+            return self.reply.answer(StatusCode::OK, answer);
+        }
         let parts = self.gateway.server.send(method, (*self.peer.headers).clone(), message);
         let Err(Setback(ran, why)) = self.relay(parts).await else { return };
         let why = format!("Counterfoil got no answer from the server: {why}");
@@ -246,8 +249,10 @@ impl Exchange {
     }
 
     fn whole(&mut self, status: StatusCode, headers: HeaderMap, mut body: Bytes) -> Result<(), Setback> {
+        // A server with no route for GET or DELETE answers those with 404 too.
+        let is_post = !matches!(self.sent, Sent::Nothing | Sent::Farewell);
+        let is_lost = status == StatusCode::NOT_FOUND && is_post && self.peer.session().is_some();
         // These refuse the sender or its session, and say nothing of what it asked about.
-        let is_lost = status == StatusCode::NOT_FOUND && self.peer.session().is_some();
         let is_turned_away = is_lost || [401, 403, 407, 429].contains(&status.as_u16());
         if status.is_success() {
             self.accepted(&headers);

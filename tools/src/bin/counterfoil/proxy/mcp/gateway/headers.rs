@@ -19,7 +19,8 @@ const REVISION: &str = "mcp-protocol-version";
 pub fn credentials(headers: &HeaderMap) -> Hash {
     let is_one = |name: &str| ["auth", "cookie", "key", "secret", "token"].iter().any(|word| name.contains(word));
     let found = headers.iter().filter(|(name, _)| is_one(name.as_str()) && !name.as_str().contains("idempotency"));
-    let mut lines = Vec::from_iter(found.map(|(name, value)| [name.as_str().as_bytes(), b":", value.as_bytes(), b"\n"].concat()));
+    let mut lines =
+        Vec::from_iter(found.map(|(name, value)| [name.as_str().as_bytes(), b":", value.as_bytes(), b"\n"].concat()));
     lines.sort();
     Hash::of(&[&lines.concat()])
 }
