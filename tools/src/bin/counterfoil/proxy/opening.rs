@@ -70,6 +70,11 @@ impl Opening {
         self.agent.is_some()
     }
 
+    /// Whether a client's name counts for nothing in the goal.
+    pub fn is_fixed(&self) -> bool {
+        self.is_named() || self.is_shared
+    }
+
     /// Keeps the first of many clients from naming the agent of them all.
     pub fn share(&mut self) {
         self.is_shared = true;

@@ -250,13 +250,13 @@ impl Broker {
         Event { source: SOURCE.into(), content: content.into_iter().collect(), ..place.event(kind) }
     }
 
-    /// In a goal of the proxy's own making, the `client` is the agent unless the operator has named one.
+    /// In a goal of the proxy's own making, the `client` is the agent unless the operator has named one, or many share the goal.
     fn settle_in(&self, mut event: Event, client: &str) -> Event {
         if event.goal == self.keeper.home.goal {
             self.home();
-            let is_named =
-                self.keeper.terms.goal.is_some() || self.keeper.opening.as_ref().is_some_and(|it| it.is_named());
-            event.agent = if is_named { String::new() } else { client.to_owned() };
+            let is_fixed =
+                self.keeper.terms.goal.is_some() || self.keeper.opening.as_ref().is_some_and(|it| it.is_fixed());
+            event.agent = if is_fixed { String::new() } else { client.to_owned() };
         }
         event
     }
