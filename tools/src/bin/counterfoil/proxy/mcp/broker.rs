@@ -6,16 +6,15 @@ use std::{
     time::Duration,
 };
 
-use counterfoil::{Context, Work};
+use counterfoil::Context;
 use counterfoil_proto::event::{Event, Likeness, Outcome, Step, ToolCall, Traced, Unread, event::Kind};
 use lru::LruCache;
 use serde_json::{Value, value::RawValue};
 use tokio::{sync::mpsc, time::sleep};
-use tokio_util::sync::CancellationToken;
 
 use super::{
     SOURCE,
-    calls::{Calls, Delivery, OPEN, Objection, Retry, Ticket, note},
+    calls::{Begun, Calls, Delivery, OPEN, Objection, Retry, Ticket, note},
     catalog::{Catalog, Change},
     listing::{Listing, tools_in},
     message::{self, Call, Dialect, Greeting, Message, Meta, Own, Target},
@@ -81,12 +80,6 @@ pub enum Decision {
     /// Give the client this answer.
     Refuse(Vec<u8>),
     Withdrawn,
-}
-
-pub struct Begun {
-    number: u64,
-    work: Work,
-    alive: CancellationToken,
 }
 
 /// What the client gets of a message of the server's.
@@ -302,12 +295,10 @@ impl Broker {
         };
         let mut calls = self.calls();
         match admitted {
-            Ok(work) => {
-                calls.start(ticket, work.clone(), dialect, retry).map_or(Decision::Withdrawn, |(number, alive)| {
-                    input.inspect(|input| calls.answered_in(number, input));
-                    Decision::Pass(Some(Begun { number, work, alive }))
-                })
-            }
+            Ok(work) => calls.start(ticket, work, dialect, retry).map_or(Decision::Withdrawn, |begun| {
+                input.inspect(|input| calls.answered_in(begun.number, input));
+                Decision::Pass(Some(begun))
+            }),
             Err(why) => {
                 let what = tool.map_or_else(|| "request".into(), |tool| format!("call to {tool:.64}"));
                 let why = format!("Counterfoil refused the {what}. {why}");
@@ -321,16 +312,18 @@ impl Broker {
 
     /// Brings stops to a call, and looks after its task. Its request must be on its way, or a cancellation could get ahead of it.
     pub fn follow(self: &Arc<Self>, begun: Option<Begun>) {
-        let (broker, Some(Begun { number, work, alive })) = (self.clone(), begun) else { return };
+        let (broker, Some(Begun { number, work, stirred, alive })) = (self.clone(), begun) else { return };
         tokio::spawn(alive.run_until_cancelled_owned(async move {
             let (mut is_stopped, mut pause) = (false, pauses(Duration::from_secs(1)));
             loop {
+                let needs_tending = broker.calls().needs_tending(number);
                 tokio::select! {
                     () = work.stopped(), if !is_stopped => {
                         (is_stopped, pause) = (true, pauses(Duration::from_secs(1)));
                         broker.calls().stop(number);
                     }
-                    () = sleep(pause()) => broker.calls().tend(number),
+                    () = async { sleep(pause()).await }, if needs_tending => broker.calls().tend(number),
+                    () = stirred.notified(), if !needs_tending => (),
                 }
             }
         }));

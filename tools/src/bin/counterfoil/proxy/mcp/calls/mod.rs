@@ -8,6 +8,7 @@ mod tasks;
 use std::{
     collections::{BTreeMap, HashMap},
     num::NonZeroUsize,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -15,7 +16,7 @@ use counterfoil::{Context, Work};
 use counterfoil_proto::event::{Outcome, ToolCall, event::Kind};
 use lru::LruCache;
 use serde_json::{Value, value::RawValue};
-use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::{Notify, mpsc::UnboundedSender};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub use self::input::{Retry, note};
@@ -77,7 +78,18 @@ struct Call {
     stage: Stage,
     /// When a stop came, if the id of its task was not yet known.
     stopped: Option<Instant>,
+    /// Wakes its follower when it may need [tending](Calls::tend).
+    stirred: Arc<Notify>,
     _alive: DropGuard,
+}
+
+/// A call that has been passed on, for whoever follows it.
+pub struct Begun {
+    pub number: u64,
+    pub work: Work,
+    pub stirred: Arc<Notify>,
+    /// It is cancelled at the call's end.
+    pub alive: CancellationToken,
 }
 
 /// What the response to a request will tell of.
@@ -123,6 +135,12 @@ fn content(name: &'static str, json: &RawValue) -> Option<(&'static str, String)
 
 fn outcome_of(result: &RawValue) -> Outcome {
     if is_error(result) { Outcome::Failed } else { Outcome::Ok }
+}
+
+impl Call {
+    fn needs_tending(&self) -> bool {
+        self.stopped.is_some() || matches!(&self.stage, Stage::Task(task) if task.is_followed())
+    }
 }
 
 impl Calls {
@@ -174,14 +192,8 @@ impl Calls {
         self.pass_as(ticket, listing.map_or(About::Nothing, |listing| About::Tools(listing.into())));
     }
 
-    /// The request goes to the server, unless it has been withdrawn. Returns its call's number, and a token that is cancelled at its end.
-    pub fn start(
-        &mut self,
-        ticket: &Ticket,
-        work: Work,
-        dialect: Dialect,
-        retry: Retry,
-    ) -> Option<(u64, CancellationToken)> {
+    /// The request goes to the server, unless it has been withdrawn.
+    pub fn start(&mut self, ticket: &Ticket, work: Work, dialect: Dialect, retry: Retry) -> Option<Begun> {
         let (number, alive) = (self.number(), CancellationToken::new());
         let Some(peer) = self.pass_as(ticket, About::Call(number)) else {
             self.billing.end_call(&work, Outcome::Cancelled, Ran::Never, None);
@@ -189,8 +201,10 @@ impl Calls {
         };
         self.make_room();
         let (stage, _alive) = (Stage::Asked(ticket.clone()), alive.clone().drop_guard());
-        self.all.insert(number, Call { work, peer, dialect, retry, stage, stopped: None, _alive });
-        Some((number, alive))
+        let begun = Begun { number, work: work.clone(), stirred: Arc::default(), alive };
+        let stirred = begun.stirred.clone();
+        self.all.insert(number, Call { work, peer, dialect, retry, stage, stopped: None, stirred, _alive });
+        Some(begun)
     }
 
     /// A client need never come back for a call that needs input, or for a task. So the oldest of those gives way to a new call.
@@ -336,6 +350,11 @@ impl Calls {
         }
     }
 
+    /// Whether something may become due for the call, with no further message.
+    pub fn needs_tending(&self, number: u64) -> bool {
+        self.all.get(&number).is_some_and(Call::needs_tending)
+    }
+
     /// Does for a call what has become due.
     pub fn tend(&mut self, number: u64) {
         if self.all.get(&number).and_then(|call| call.stopped).is_some_and(|since| since.elapsed() >= TASK_ID) {
@@ -370,8 +389,7 @@ impl Calls {
 
     /// Whether an answer to the proxy itself is still to come.
     pub fn is_busy(&self) -> bool {
-        let is_asking = |call: &Call| matches!(&call.stage, Stage::Task(task) if task.is_followed());
-        self.all.values().any(|call| call.work.is_stopped() || is_asking(call))
+        self.all.values().any(|call| call.work.is_stopped() || call.needs_tending())
     }
 
     pub fn has_work_in(&self, goal: &str) -> bool {

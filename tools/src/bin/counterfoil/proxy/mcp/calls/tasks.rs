@@ -61,8 +61,11 @@ pub(super) fn task_in<'a>(result: &mut Report<'a>) -> Option<(String, Report<'a>
 }
 
 impl Calls {
+    /// The task of a call, for a change that its follower must see.
     fn task(&mut self, number: u64) -> Option<&mut Task> {
-        if let Stage::Task(task) = &mut self.all.get_mut(&number)?.stage { Some(task) } else { None }
+        let Call { stage: Stage::Task(task), stirred, .. } = self.all.get_mut(&number)? else { return None };
+        stirred.notify_one();
+        Some(task)
     }
 
     /// A task is known only in its own session. Credentials may have been renewed since it began, so they only break a tie.
@@ -107,7 +110,10 @@ impl Calls {
     /// A server refuses a task to anyone but its owner. So a result counts whoever got it, and an error only if the owner did.
     pub(super) fn hear_of_task(&mut self, question: Question, asker: Peer, response: &Message<'_>) {
         let Question { call: number, method, is_own, input } = question;
-        let Some(Call { stage: Stage::Task(task), peer, dialect, .. }) = self.all.get_mut(&number) else { return };
+        let Some(Call { stage: Stage::Task(task), peer, dialect, stirred, .. }) = self.all.get_mut(&number) else {
+            return;
+        };
+        stirred.notify_one();
         task.asking -= usize::from(is_own);
         let is_last = is_own && task.is_fetching && method == dialect.result_method();
         let error = || response.error.and_then(|error| content("error", error));
