@@ -1,18 +1,33 @@
 //! What both proxies do with the ledger.
 
-use std::{io::Write, sync::Arc, time::Duration};
+use std::{future::ready, io::Write, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result, bail};
-use counterfoil::{Client, Context, Refused, Work, spool::Spool};
-use counterfoil_proto::event::{Cost, Event, Money};
+use counterfoil::{Client, Context, Error, Ledger, Refused, Work, spool::Spool};
+use counterfoil_proto::{
+    event::{Ceiling, Cost, Event, Money},
+    ledger::AuthorizeRequest,
+};
+use counterfoil_record::pattern::matches;
+use tokio::time::{sleep, timeout};
+use tonic::Code;
 
-use super::{billing::Billing, warn};
+use super::{
+    billing::Billing,
+    opening::{Opening, OpeningArgs},
+    warn,
+};
 use crate::{
     options::Options,
     output::{count, json_line},
     safeguard::SafeguardArgs,
     spool,
 };
+
+/// How long the ledger has to answer a question about a goal.
+pub const LOOK: Duration = Duration::from_secs(2);
+/// How long someone else's opening may be on its way.
+const LATE_OPENING: Duration = Duration::from_secs(1);
 
 #[derive(Clone, clap::Args)]
 pub(super) struct Terms {
@@ -35,6 +50,8 @@ pub(super) struct Terms {
     #[arg(long, value_name = "MONEY")]
     max_cost: Option<Money>,
     #[command(flatten)]
+    opening: OpeningArgs,
+    #[command(flatten)]
     safeguards: SafeguardArgs,
     #[command(flatten)]
     spool: spool::Folder,
@@ -50,7 +67,7 @@ impl Terms {
     }
 }
 
-fn identifier(text: &str) -> Result<String, String> {
+pub(super) fn identifier(text: &str) -> Result<String, String> {
     counterfoil_record::identifier(text).map(|()| text.to_owned()).map_err(|refusal| refusal.message)
 }
 
@@ -59,6 +76,10 @@ pub(super) struct Keeper {
     pub terms: Terms,
     /// The place of requests that name none.
     pub home: Context,
+    /// Present if the proxy may open that goal itself.
+    pub opening: Option<Opening>,
+    /// For what the client does not do. It has no safeguards.
+    pub reader: Ledger,
     pub spool: Option<Arc<Spool>>,
 }
 
@@ -66,15 +87,19 @@ impl Keeper {
     pub fn new(terms: Terms, options: &Options) -> Result<Self> {
         let mut home = terms.goal.clone().map_or_else(Context::random, Context::new);
         home.branch = terms.branch.clone().unwrap_or_default();
+        let opening = Opening::new(&terms.opening, terms.enforce && terms.branch.is_none(), terms.goal.is_some())?;
+        let reader = options.lazy_ledger()?;
         let (ledger, safeguards) = (options.lazy_ledger()?, terms.safeguards.open(options)?);
         let spool = terms.spool.open(options, safeguards.key_id(), warn)?.map(Arc::new);
         let ledger = ledger.with_spool(spool.clone()).with_safeguards(safeguards, warn);
-        Ok(Self { client: Client::new(ledger, warn), terms, home, spool })
+        Ok(Self { client: Client::new(ledger, warn), terms, home, opening, reader, spool })
     }
 
     pub fn place(&self, traceparent: &str, baggage: &str) -> Context {
         let Some(mut named) = Context::from_headers(traceparent, baggage) else { return self.home.clone() };
-        if self.terms.pin || named.goal == self.home.goal && named.branch.is_empty() {
+        // A scope that a client could leave by naming another goal would bind nobody.
+        let is_pinned = self.terms.pin || self.terms.opening.scope.is_some();
+        if is_pinned || named.goal == self.home.goal && named.branch.is_empty() {
             named.goal.clone_from(&self.home.goal);
             named.branch.clone_from(&self.home.branch);
         }
@@ -85,7 +110,54 @@ impl Keeper {
         Billing { client: self.client.clone(), price: self.terms.cost() }
     }
 
+    /// The opening of `goal`, if that is the proxy's to make.
+    pub fn opening_of(&self, goal: &str) -> Option<&Opening> {
+        self.opening.as_ref().filter(|_| goal == self.home.goal)
+    }
+
+    /// Opens the goal of `event` if that is the proxy's own, and has no opening yet.
+    pub async fn open_for(&self, event: &Event) {
+        if let Some(opening) = self.opening_of(&event.goal).filter(|opening| opening.is_own) {
+            opening.open(&self.client, event, &event.agent, ready(Some(true))).await;
+        }
+    }
+
+    /// Opens the goal that `--goal` names if nobody else has, and a ceiling stands in for its scope. An opening with neither would
+    /// allow nothing, and no later one could mend that. [`Self::admit`] must follow, as after [`Self::lacks_opening`].
+    pub async fn open_named_for(&self, request: &Event, caller: &str) {
+        let Some(opening) = self.opening_of(&request.goal).filter(|opening| !opening.is_own) else { return };
+        let is_wanted = async {
+            let allows = |it: &Ceiling| {
+                matches(&it.agent, opening.agent(caller))
+                    && it.scope.as_ref().is_some_and(|scope| scope.allow.is_some())
+            };
+            let has_ceiling = match timeout(LOOK, self.reader.limits()).await.ok()? {
+                Ok(limits) => limits.ceilings.iter().flat_map(|edition| &edition.items).any(allows),
+                Err(Error::Unreachable { .. }) => return None,
+                // A writer may not read them, so the operator's `--agent` has to say that there is one.
+                Err(_) => opening.is_named(),
+            };
+            if !has_ceiling || !self.lacks_opening(request).await? {
+                return Some(false);
+            }
+            sleep(LATE_OPENING).await;
+            self.lacks_opening(request).await
+        };
+        opening.open(&self.client, request, caller, is_wanted).await;
+    }
+
+    /// Whether the ledger would decide on `request`, if only its goal had an opening. Such a request is not recorded. Any other may
+    /// be, so [`Self::admit`] must follow.
+    pub async fn lacks_opening(&self, request: &Event) -> Option<bool> {
+        let request = AuthorizeRequest { event: Some(request.clone()), ..AuthorizeRequest::default() };
+        match timeout(LOOK, self.reader.rpc().authorize(request)).await.ok()? {
+            Ok(_) => Some(false),
+            Err(status) => (status.code() == Code::Aborted).then_some(true),
+        }
+    }
+
     pub async fn admit(&self, event: Event) -> Result<Work, Refused> {
+        self.open_for(&event).await;
         if self.terms.enforce { self.client.ask(event).await } else { self.client.begin(event).await }
     }
 
