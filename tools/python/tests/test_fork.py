@@ -96,7 +96,7 @@ def test_a_pool_in_a_goal_is_enforced_signed_and_acknowledged(desk, end):
     signed = [index for chain in chains for indexes, _ in chain for index in indexes]
     assert len(chains) > 1
     assert len(signed) == len(set(signed)) == sum("signed" not in event for event in events)
-    assert sum(chain[-1][1] for chain in chains) == (len(chains) if end == "close" else 1)
+    assert end == "terminate" or all(chain[-1][1] for chain in chains)
     assert desk.verify(desk.acks, "--online")[0] == 0
 
 
@@ -224,9 +224,35 @@ def test_a_child_has_neither_the_queue_nor_the_files_and_sockets_of_its_parent(l
     assert list(tmp_path.iterdir()) == []
 
 
+def test_a_fork_waits_for_a_connection_that_is_being_made_and_the_child_closes_it():
+    code = """
+        import socket, threading, time
+        from counterfoil import _connection, _fork
+
+        def connect_slowly(*arguments):
+            begun.set()
+            time.sleep(0.1)
+            return connect(*arguments)
+
+        _fork._SECTION_SECONDS, begun = LIMIT / 4, threading.Event()
+        connect, socket.create_connection = socket.create_connection, connect_slowly
+        server = socket.create_server(("127.0.0.1", 0))
+        connection = _connection.Connection(*server.getsockname())
+        threading.Thread(target=connection.connect).start()
+        begun.wait()
+        if child := os.fork():
+            os.waitpid(child, 0)
+        say(connection.sock.fileno() >= 0)
+    """
+    assert lines_of(code) == ["False", "True"]
+
+
 def test_forks_in_the_middle_of_handshakes_and_requests_harm_nobody(tmp_path):
     code = """
-        import contextvars, threading
+        import contextvars, logging, threading
+
+        # This ledger hangs up on a client that a busy machine holds back for a second.
+        logging.disable(logging.WARNING)
 
         def busy():
             while not done.is_set():

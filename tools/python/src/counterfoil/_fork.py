@@ -65,8 +65,8 @@ def unforked() -> Iterator[None]:
 
 def close_in_children(handle: socket.socket | io.FileIO) -> None:
     """Without this, a child would keep its parent's connection open, or the disk space of a deleted file in use."""
-    with _gate:
-        _private.add(handle)
+    # Not under the gate, which a fork holds while it waits for the caller's section.
+    _private.add(handle)
 
 
 def _close_gate() -> None:
