@@ -44,21 +44,12 @@ def test_arguments_are_bounded_and_results_recorded(framework, ledger):
     ]
 
 
-@pytest.mark.xfail(reason="The ledger judges the span around a denied call as a call that ran.", strict=True)
 @pytest.mark.parametrize("scope", [Scope(deny=["pay"]), Scope(intent={"pay": {"invoice": "INV-2"}})])
-def test_the_span_around_a_denied_call_is_no_finding(ledger, scope):
-    provider, story = TracerProvider(), Story(ledger, scope, enforce=True)
-    provider.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter(f"{ledger.url}/v1/traces")))
-    said = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "pay"}
-    said["gen_ai.tool.call.arguments"] = json.dumps(ARGUMENTS)
-    with (
-        story.goal,
-        provider.get_tracer("framework").start_as_current_span("execute_tool pay", attributes=said),
-        pytest.raises(counterfoil.Denied),
-        counterfoil.tool_call("pay", arguments=ARGUMENTS),
-    ):
-        pass
-    assert story.findings == []
+def test_the_span_around_a_denied_call_is_no_finding(framework, ledger, traces, scope):
+    desk = Script("desk", [["pay"]], [tool("pay")])
+    story = Story(ledger, scope).play(framework, framework.build(desk))
+    assert story.facts == ["desk calls pay: denied"]
+    story.assert_clean(desk)
 
 
 def test_a_tool_that_raises_has_failed(framework, ledger):

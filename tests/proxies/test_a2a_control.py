@@ -153,3 +153,23 @@ def test_a_task_that_old_credentials_cannot_find_is_cancelled_with_new_ones(goal
     proxy.start(method, {"authorization": "Bearer new"}, id="t-1").getresponse().read()
     goal.await_tasks("cancelled")
     assert ["-32001" in said for said in goal.content("error")] == [True]
+
+
+def test_a_stop_of_the_proxys_own_goal_is_confirmed_once_its_task_has_ended(
+    ledger, agent, a2a_proxy, trusting, tmp_path
+):
+    agent.pages[CARD_PATH], agent.methods["CancelTask"] = keys.signed(agent.card), task("CANCELED")
+    (tmp_path / "scopes.toml").write_text('[desk]\nallow = ["*"]\ndepth = 1\n')
+    goal = Goal(ledger)
+    a2a_proxy(agent.url, "--enforce", "--goal", goal.id, "--scope", tmp_path / "scopes.toml", *trusting).submit()
+    goal.await_tasks("working")
+    goal.stop()
+    eventually(lambda: goal.events("closed"))
+    assert (goal.states()[-1], ledger.running(goal.id)) == ("cancelled", [])
+
+
+def test_a_web_page_hands_nothing_over(goal, agent, a2a_proxy):
+    proxy = a2a_proxy(agent.url, "--public-url", "https://front.example/a2a")
+    from_page = proxy.start("SendMessage", goal.carrier() | {"origin": "https://page.example"}, message=message())
+    assert (from_page.getresponse().status, agent.received("SendMessage")) == (403, [])
+    assert "result" in proxy.submit(goal.carrier() | {"origin": "https://front.example"})

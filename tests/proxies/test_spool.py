@@ -88,7 +88,7 @@ def test_a_damaged_file_is_named_and_kept(own_ledger, goal, spool, mcp_proxy):
     assert (sent.returncode, proxy.leave()) == (1, 0)
     for said in (sent.stderr, proxy.errors()):
         assert re.search(f"{file}.*line 3", said), said
-    assert list(spool.iterdir()) == [file]
+    assert ([call["outcome"] for call in goal.calls()], list(spool.iterdir())) == (["ok"], [file])
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")

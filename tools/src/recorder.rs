@@ -206,7 +206,7 @@ impl Sender {
             rest = &rest[events.len()..];
             self.deliver(&events).await;
         }
-        file.sent(contents.length)
+        contents.damage.map_or_else(|| file.sent(contents.length), Err)
     }
 
     /// Sends `events` until the ledger answers, and tells what it has to say of them.

@@ -36,6 +36,8 @@ pub struct Contents {
     pub header: Option<Header>,
     /// Its events, in their order.
     pub events: Vec<Event>,
+    /// What is wrong with the first line that is no event. Such a file must be kept.
+    pub damage: Option<io::Error>,
     /// Its length, for [`SpoolFile::sent`].
     pub length: u64,
 }
@@ -85,8 +87,10 @@ impl SpoolFile {
         let event = |(line, number)| {
             str::from_utf8(line).map_err(|why| why.to_string()).and_then(from_json).map_err(|why| damaged(number, why))
         };
-        let events = lines.zip(2..).map(event).collect::<io::Result<_>>()?;
-        Ok(Some(Contents { header, events, length: bytes.len() as u64 }))
+        let mut damage = None;
+        let events =
+            lines.zip(2..).filter_map(|line| event(line).map_err(|why| _ = damage.get_or_insert(why)).ok()).collect();
+        Ok(Some(Contents { header, events, damage, length: bytes.len() as u64 }))
     }
 
     /// Deletes it, now that the ledger has answered for its first `length` bytes. If it has grown, it is left over again.

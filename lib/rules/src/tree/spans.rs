@@ -33,6 +33,8 @@ pub(super) struct Spans {
     mcp_tools: HashSet<String>,
     /// The index of the call that names each span which has not arrived.
     named: HashMap<String, usize>,
+    /// The indexes of the spans that lie right around a request which had been refused, and had not run, when they arrived.
+    around_refusals: HashSet<u32>,
     /// Whether a step that has a cost, or whose end will, names a span or is a log record, or a client has begun a model call. A span
     /// may state that cost again.
     has_priced_steps: bool,
@@ -78,9 +80,18 @@ impl Tree {
         }
         let Some(call) = fact.call() else { return };
         // The span right around a client's call is the commonest, and surely no further action.
-        let client = self.spans.named.remove(&fact.event.id).and_then(|index| self.facts[index].call());
-        if client.is_some_and(|client| is_same_call(call, client)) && self.may_repeat_a_call(fact) {
+        let is_same = |client: &usize| self.facts[*client].call().is_some_and(|client| is_same_call(call, client));
+        if let Some(client) = self.spans.named.remove(&fact.event.id).filter(is_same)
+            && self.may_repeat_a_call(fact)
+        {
             self.unplaced.actions -= 1;
+            let asked = self.reported_by(client as u32).filter(|_| self.facts[client].is_asked);
+            if asked
+                .and_then(|item| self.items[item].call())
+                .is_some_and(|it| it.course.is_refused() && !it.course.ran())
+            {
+                self.spans.around_refusals.insert(fact.event.index);
+            }
         }
         if !fact.span.is_empty() {
             self.spans.named.insert(fact.span.clone(), self.facts.len());
@@ -109,12 +120,12 @@ impl Tree {
     }
 
     /// Whether the span `fact`, which lies at `above`, gets no item because another report may stand for it. One that is
-    /// denied gets one, so that nothing is allowed below it.
+    /// denied gets one, so that nothing is allowed below it, unless it only holds a request that was refused.
     pub(super) fn is_passed_over(&self, fact: &Fact, above: Place) -> bool {
         if fact.traced.is_none() || self.is_placed {
             return false;
         }
-        if fact.start_of().is_some() {
+        if fact.start_of().is_some() || self.spans.around_refusals.contains(&fact.event.index) {
             return true;
         }
         if let Some(step) = fact.step() {
@@ -194,6 +205,9 @@ impl Tree {
         else {
             return Vec::new();
         };
+        if self.spans.around_refusals.contains(&index) {
+            return Vec::new();
+        }
         let names = Names::of(Action::Call(call));
         let actor = if fact.traced.is_some() { "" } else { &fact.agent };
         let site = Site { branch: self.place_of(index).unwrap_or_default().branch, index, actor };

@@ -259,3 +259,20 @@ fn runs_that_wait_for_their_workflow_are_no_whole_trace() {
     let goal = Goal::default().and("1", "flow", said(run("desk"))).and("2", "flow", said(run("desk")));
     goal.and("flow", "", said(run("desk"))).keeps(Orphan);
 }
+
+#[test]
+fn the_span_around_a_refused_request_shows_no_call_but_one_inside_it_or_before_it_does() {
+    let (request, rm) = (with(wish("rm", "0 EUR"), json!({"span": "s"})), || span(call("rm", json!({}))));
+    let refused = || {
+        let mut goal = Goal::new(json!({"deny": ["rm"]}));
+        assert_eq!(goal.ask("r", "o", request.clone()), "outside-scope");
+        goal.and("s", "o", rm())
+    };
+    refused().keeps(OutsideScope);
+    assert_eq!(refused().and("inside", "r", rm()).fails(), "outside-scope");
+    assert_eq!(refused().and("beside", "o", rm()).fails(), "outside-scope");
+
+    let mut late = Goal::new(json!({"deny": ["rm"]})).and("s", "o", rm());
+    assert_eq!(late.ask("r", "o", request), "outside-scope");
+    assert_eq!(late.fails(), "outside-scope");
+}

@@ -98,11 +98,12 @@ pub async fn run(Args { command, folder, json }: Args, options: &Options) -> Res
 
 /// A file that cannot be read is named, and makes the `verdict` wrong.
 fn read(file: &SpoolFile, verdict: &mut Verdict) -> Option<Contents> {
-    file.read().unwrap_or_else(|why| {
+    let contents = file.read();
+    if let Some(why) = contents.as_ref().map_or_else(Some, |contents| contents.as_ref()?.damage.as_ref()) {
         eprintln!("error: {}", plain(&format!("{} cannot be read: {why}", file.path.display())));
         *verdict = Verdict::Wrong;
-        None
-    })
+    }
+    contents.ok()?
 }
 
 fn list(files: &[SpoolFile], folder: &Path, json: bool) -> Result<Verdict> {
@@ -136,18 +137,23 @@ async fn send(files: &[SpoolFile], ledger: &Ledger, options: &Options, all: bool
     let is_own = |header: &Header| header.ledger.split(',').any(|url| own.split(',').any(|own| own == url));
     let (mut verdict, mut stored, mut foreign) = (Verdict::Fine, 0, 0);
     for file in files {
-        let Some(Contents { header, events, length }) = read(file, &mut verdict) else { continue };
+        let Some(Contents { header, events, damage, length }) = read(file, &mut verdict) else { continue };
         if !all && !header.as_ref().is_none_or(is_own) {
             foreign += events.len() as u64;
             continue;
         }
-        let mut is_kept = false;
+        let mut is_kept = damage.is_some();
         let answered = |events: Vec<_>, acks: Vec<Ack>| {
             for (counterfoil::event::Event { goal, id, .. }, ack) in events.into_iter().zip(acks) {
                 let Some(ack::Result::Refusal(refusal)) = ack.result else {
                     stored += 1;
                     continue;
                 };
+                // A client withdraws a request that had no answer under the same id, in case the ledger never got it.
+                if refusal.reason() == Reason::Conflict {
+                    eprintln!("warning: {}", plain(&format!("goal {goal} already has another event with the id {id}")));
+                    continue;
+                }
                 // Another credential, or the same after a repair, may get it through.
                 is_kept |= matches!(refusal.reason(), Reason::Forbidden | Reason::Damaged);
                 verdict = Verdict::Wrong;

@@ -4,12 +4,16 @@ use std::{
     collections::HashMap,
     num::NonZeroUsize,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
 use axum::{
     Json, Router,
     extract::{DefaultBodyLimit, RawQuery, State},
-    http::{HeaderMap, HeaderValue, StatusCode, header::HOST},
+    http::{
+        HeaderMap, HeaderValue, StatusCode,
+        header::{HOST, ORIGIN},
+    },
     response::{IntoResponse, Response},
     routing::{get, post},
 };
@@ -28,7 +32,7 @@ use super::{
     task::Task,
 };
 use crate::proxy::{
-    Keeper, MESSAGE_BYTES, TREE,
+    Keeper, MESSAGE_BYTES, TREE, pauses,
     upstream::{end_to_end, joined},
     warn,
 };
@@ -84,6 +88,29 @@ impl Front {
 
     pub fn open_tasks(&self) -> usize {
         self.tasks().open.values().filter(|followed| !followed.task().is_over()).count()
+    }
+
+    /// Once the proxy's own goal is stopped and its tasks have ended, closes that goal, which confirms the stop.
+    pub async fn confirm_stop(self: Arc<Self>) {
+        let Some(opening) = &self.keeper.opening else { return };
+        opening.stopped().await;
+        let mut pause = pauses(Duration::from_millis(250));
+        while self.has_open_task_at_home() {
+            tokio::time::sleep(pause()).await;
+        }
+        opening.close(&self.keeper.client);
+    }
+
+    pub fn has_open_task_at_home(&self) -> bool {
+        let is_open = |task: &Task| !task.is_over() && task.work.event().goal == self.keeper.home.goal;
+        self.tasks().open.values().any(|followed| is_open(&followed.task()))
+    }
+
+    /// A page in a browser can send a request to loopback, but cannot hide where it is from.
+    fn is_from_another_site(&self, headers: &HeaderMap) -> bool {
+        let own = self.public_url.as_ref().and_then(|url| reqwest::Url::parse(url).ok());
+        let own = own.map(|url| url.origin().ascii_serialization());
+        headers.get(ORIGIN).is_some_and(|origin| own.is_none_or(|own| *origin != own))
     }
 
     fn tasks(&self) -> MutexGuard<'_, Tasks> {
@@ -227,6 +254,9 @@ async fn serve_request(
     headers: HeaderMap,
     body: Bytes,
 ) -> Response {
+    if front.is_from_another_site(&headers) {
+        return (StatusCode::FORBIDDEN, "Counterfoil refuses requests from web pages.").into_response();
+    }
     let read = TREE.check(&body).and_then(|()| serde_json::from_slice(&body).map_err(|why| why.to_string()));
     let request = match read {
         Ok(request) => Value::Object(request),

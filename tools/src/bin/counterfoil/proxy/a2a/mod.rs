@@ -69,6 +69,7 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
 
     let front = Front::new(keeper, remote, public_url.map(String::from), folder);
     saved.into_iter().flatten().for_each(|saved| front.restore(saved));
+    tokio::spawn(front.clone().confirm_stop());
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     tokio::select! {
         served = axum::serve(listener, front.clone().routes()) => served?,
@@ -79,6 +80,10 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
         warn(format_args!("{} left unfinished, which {fate}", count(open as u64, "task")));
     }
     front.folder.iter().for_each(|folder| folder.close());
+    // Nobody else can go on with a goal whose id the proxy chose.
+    if front.keeper.terms.goal.is_none() && !front.has_open_task_at_home() {
+        front.keeper.opening.iter().for_each(|opening| opening.close(&front.keeper.client));
+    }
     front.keeper.close(LAST_FLUSH).await?;
     Ok(Verdict::Fine)
 }
