@@ -29,12 +29,12 @@ test: prepare prepare-python
 	rm -rf $(CORPUS)
 	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-$(THREADS)} $(CARGO) test --locked --workspace
 	bash tests/guide.sh $(TARGET)/debug
-	$(PYTEST) tools/python/tests tests/plain_http tests/proxies tests/interop
+	$(PYTEST) --numprocesses $(THREADS) tools/python/tests tests/plain_http tests/proxies tests/interop
 
 # COUNTERFOIL_BIN names a folder with programs that are built already.
 test-python: prepare-python $(if $(COUNTERFOIL_BIN),,prepare)
 	$(if $(COUNTERFOIL_BIN),,$(CARGO) build --locked --workspace --bins)
-	$(PYTEST) tools/python/tests tests/plain_http tests/proxies tests/interop
+	$(PYTEST) --numprocesses $(THREADS) tools/python/tests tests/plain_http tests/proxies tests/interop
 
 # `enforce()` holds for a whole process, so the tests of the blocks without it have their own.
 test-hooks: prepare-hooks $(if $(COUNTERFOIL_BIN),,prepare)
@@ -86,7 +86,8 @@ verifier:
 	bash tools/setup/verifier.sh
 
 # These two need Chromium.
-test-console: prepare prepare-python verifier
+test-console: prepare prepare-python prepare-typescript verifier
+	bash tools/setup/mcp-typescript.sh
 	$(CARGO) build --locked --workspace --bins
 	[ -d $(CORPUS) ] || $(CARGO) test --locked --workspace --test e2e
 	$(PYTEST) tests/console

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no for
 
 HERE = Path(__file__).parent
 PRELUDE = f"""
-import multiprocessing, os, sys, warnings
+import multiprocessing, os, sys, time, warnings
 sys.path.insert(0, {str(HERE)!r})
 import counterfoil
 from cast import eur, goal, guarded
@@ -123,6 +123,9 @@ def test_one_stop_reaches_a_workers_own_work_what_it_inherited_and_the_parent(le
         with guarded() as top, multiprocessing.Pool(2) as pool:
             say(top.goal)
             say(*pool.map(task, ["", "pay"], 1))
+            # The workers may have heard the stop first.
+            while not top.stopped:
+                time.sleep(0.01)
             say(attempt("parent"))
     """
     with started(code) as (read, _):
