@@ -1,5 +1,6 @@
 """Tasks that are open when the proxy ends."""
 
+import json
 import stat
 import threading
 
@@ -8,7 +9,8 @@ import pytest
 from services import LIMIT, eventually
 
 from .a2a_proxy import message
-from .mock_agent import task
+from .goals import run
+from .mock_agent import Raw, error, task
 
 
 @pytest.fixture
@@ -72,3 +74,42 @@ def test_a_message_that_had_no_answer_is_recorded_so(goal, agent, a2a_proxy, sav
     a2a_proxy(agent.url)
     assert eventually(lambda: goal.content("error")) == ["The proxy ended before the agent had named a task."]
     assert saved() == []
+
+
+def test_a_proxy_that_started_first_takes_over_and_a_refused_message_takes_no_credentials_away(
+    goal, agent, a2a_proxy, saved
+):
+    old, _new = a2a_proxy(agent.url), a2a_proxy(agent.url)
+    old.submit(goal.carrier() | {"authorization": "Bearer good"})
+    agent.methods |= {"SendMessage": Raw(401), "CancelTask": task("CANCELED")}
+    assert old.start("SendMessage", message=message(taskId="t-1")).getresponse().status == 401
+    assert "1 task" in run("spool").stdout
+    old.end()
+    goal.stop()
+    goal.await_tasks("cancelled")
+    assert (agent.received("CancelTask")[0].headers["authorization"], saved()) == ("Bearer good", [])
+
+
+def test_a_result_that_is_fetched_after_a_restart_is_returned(goal, agent, a2a_proxy, saved):
+    agent.methods["GetTask"] = task("COMPLETED")
+    first = a2a_proxy(agent.url)
+    first.submit(goal.carrier() | {"authorization": "Bearer good"})
+    goal.await_tasks("completed")
+    first.end()
+    assert [json.loads(file.read_text())["headers"] for file in saved()] == [[]]
+    a2a_proxy(agent.url).call("GetTask", id="t-1")
+    goal.await_tasks("returned")
+    assert saved() == []
+
+
+def test_a_task_that_the_agent_has_not_found_for_a_day_is_given_up(goal, agent, a2a_proxy, saved):
+    agent.methods["GetTask"] = error(-32001)
+    first = a2a_proxy(agent.url)
+    first.submit(goal.carrier())
+    eventually(lambda: goal.content("error"))
+    first.end()
+    [file] = saved()
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"missing_since": "2020-01-01T00:00:00Z"}))
+    a2a_proxy(agent.url)
+    eventually(lambda: "follows it no longer" in goal.content("error")[-1])
+    assert (len(goal.content("error")), saved()) == (2, [])

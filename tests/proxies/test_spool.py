@@ -73,8 +73,8 @@ def test_the_command_lists_and_sends_it(own_ledger, goal, spool, mcp_proxy):
         cut_off.write('{"goal": "')
     assert f"1 event for {own_ledger.url} since " in run("spool").stdout
     elsewhere = own_ledger.url.replace("127.0.0.1", "localhost")
-    assert "1 event left for other ledgers" in run("spool", "send", "--ledger", elsewhere).stdout
-    sent = run("spool", "send", "--ledger", elsewhere, "--all")
+    assert "1 event of other senders left" in run("spool", "send", "--ledger", elsewhere).stdout
+    sent = run("spool", "send", "--ledger", elsewhere, "--sender", waiting()[0]["sender"])
     assert (sent.returncode, sent.stdout) == (0, "1 event sent\n")
     assert ([call["outcome"] for call in goal.calls()], list(spool.iterdir())) == (["ok"], [])
     assert run("spool").stdout.startswith("No events wait")
@@ -153,8 +153,33 @@ def test_a_revoked_token_ends_enforced_work_and_its_end_is_kept(spool, mcp_proxy
             proxy.process.kill()
         assert os.environ["COUNTERFOIL_TOKEN"] not in "".join(file.read_text() for file in spool.iterdir())
 
+        chosen = ["spool", "send", "--sender", waiting()[0]["sender"]]
         monkeypatch.setenv("COUNTERFOIL_TOKEN", ledger.token("stranger", "--role", "writer", "--agent", "other"))
-        assert (run("spool", "send").returncode, waiting()[0]["events"]) == (1, 2)
+        assert "2 events of other senders left" in run("spool", "send").stdout
+        assert (run(*chosen).returncode, waiting()[0]["events"]) == (1, 2)
         monkeypatch.setenv("COUNTERFOIL_TOKEN", ledger.token("next"))
-        assert (run("spool", "send").returncode, waiting()) == (0, [])
+        assert (run(*chosen).returncode, waiting()) == (0, [])
         goal.await_calls("cancelled", "ok")
+
+
+def test_what_a_token_of_another_group_cannot_send_is_kept(spool, mcp_proxy, tmp_path, monkeypatch):
+    with SecuredLedger(tmp_path, tls=False) as ledger:
+        (token := tmp_path / "token").write_text(ledger.token("first"))
+        monkeypatch.setenv("COUNTERFOIL_LEDGER", ledger.url)
+        monkeypatch.setenv("COUNTERFOIL_TOKEN_FILE", str(token))
+        goal = Goal(ledger).open(approvals={"items": [{"action": "pay"}]})
+        proxy = mcp_proxy("--goal", goal.id, "--enforce")
+        proxy.call(1, "pay")
+        ledger.held(goal.id)
+        ledger.revoke("first")
+        assert "revoked" in proxy.refusal(1)
+        eventually(lambda: "will be sent again" in proxy.errors())
+
+        token.write_text(ledger.token("second", "--role", "writer", "--agent", "*"))
+        eventually(lambda: "stays in the spool" in proxy.errors())
+        proxy.leave()
+        after = mcp_proxy()
+        assert (after.leave(), "stays in the spool" in after.errors(), waiting()[0]["events"]) == (0, True, 1)
+        token.write_text(ledger.token("third"))
+        assert (mcp_proxy().leave(), waiting()) == (0, [])
+        assert goal.events("tool_call")[-1]["tool_call"]["outcome"] == "cancelled"

@@ -98,7 +98,9 @@ impl Client {
             let answer = timeout(PATIENCE, self.decide(&event)).await;
             match answer.map_err(|_| Refused::Undecided(self.0.ledger.silence(PATIENCE)))? {
                 Ok(decided) if decided.decision() == Decision::Held => {
-                    work.notices.until(|heard| heard.resolved.contains(&event.id)).await;
+                    // With a credential that is refused no notice comes, and asking again says why.
+                    let lockouts = work.notices.heard.borrow().lockouts;
+                    work.notices.until(|heard| heard.resolved.contains(&event.id) || heard.lockouts > lockouts).await;
                     tokio::time::sleep(std::mem::replace(&mut pause, Duration::from_secs(1))).await;
                 }
                 answer => break answer,
@@ -113,6 +115,11 @@ impl Client {
             }
             Ok(decided) => Err(Refused::Denied(Box::new(decided))),
             Err(error @ (Error::Ledger { is_overtaken: true, .. } | Error::Garbled(_))) => {
+                work.withdraw();
+                Err(Refused::Undecided(error))
+            }
+            // It was held, so the ledger has it.
+            Err(error) if !pause.is_zero() => {
                 work.withdraw();
                 Err(Refused::Undecided(error))
             }

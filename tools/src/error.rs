@@ -1,4 +1,4 @@
-use tonic::Status;
+use tonic::{Code, Status};
 
 /// Why a call did not get its answer.
 #[derive(Debug, thiserror::Error)]
@@ -67,6 +67,11 @@ impl Error {
             why => why,
         };
         Self::Unreachable { service, url: url.to_owned(), why }
+    }
+
+    /// Whether the ledger refuses the credential or its role.
+    pub(crate) fn is_lockout(&self) -> bool {
+        matches!(self, Self::Ledger { code, .. } if matches!(Code::from(*code), Code::Unauthenticated | Code::PermissionDenied))
     }
 
     /// Whether the witness says that it does not have what was asked for.

@@ -10,16 +10,12 @@ use counterfoil_proto::ledger::{WatchResponse, watch_response::Notice};
 use futures_util::TryStreamExt;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
-use tonic::Code;
 
-use crate::{Error, Ledger, Trouble, trouble::Tell};
+use crate::{Ledger, Trouble, trouble::Tell};
 
-/// Two refusals of the credential within this time show that it has been revoked.
-const AGAIN: Duration = Duration::from_secs(30);
-
-fn is_lockout(error: &Error) -> bool {
-    matches!(error, Error::Ledger { code, .. } if matches!(Code::from(*code), Code::Unauthenticated | Code::PermissionDenied))
-}
+/// A credential that has been refused for so long has been revoked. A shorter refusal may fall between two tokens.
+const GRACE: Duration = Duration::from_secs(3);
+const PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(crate) struct Heard {
@@ -42,7 +38,7 @@ impl Notices {
         let (hear, heard) = watch::channel(Heard::default());
         let follower = async move {
             let mut tell = Some(tell);
-            let mut refused: Option<Instant> = None;
+            let mut refused_since = None;
             loop {
                 let take = |notice: WatchResponse| {
                     hear.send_modify(|heard| match notice.notice {
@@ -52,15 +48,16 @@ impl Notices {
                     });
                     ready(Ok(()))
                 };
+                let began = Instant::now();
                 if let Err(error) = ledger.watch(&goal, 0).try_for_each(take).await {
-                    // One refusal alone may fall between a token's end and the arrival of the next.
-                    if is_lockout(&error) && refused.replace(Instant::now()).is_some_and(|last| last.elapsed() < AGAIN)
-                    {
+                    // An attempt that lasted had got in.
+                    refused_since.take_if(|_| !error.is_lockout() || began.elapsed() > GRACE);
+                    if error.is_lockout() && refused_since.get_or_insert_with(Instant::now).elapsed() >= GRACE {
                         hear.send_modify(|heard| heard.lockouts += 1);
                     }
                     tell.take().inspect(|tell| tell(Trouble::Deaf(goal.clone(), error)));
                 }
-                tokio::time::sleep(Duration::from_secs(1)).await;
+                tokio::time::sleep(PAUSE).await;
             }
         };
         Self { heard, _follower: AbortOnDropHandle::new(tokio::spawn(follower)) }

@@ -12,7 +12,7 @@ use std::{
 
 use counterfoil_proto::{
     event::Event,
-    ledger::{Ack, Wait, ack},
+    ledger::{Ack, Reason, Wait, ack},
 };
 use prost::Message;
 use tokio::{sync::watch, task::spawn_blocking};
@@ -28,6 +28,7 @@ const QUEUE_BYTES: usize = 64 << 20;
 const PAUSE: Duration = Duration::from_millis(200);
 /// How often the spool is searched for what other processes have left.
 const SEARCH: Duration = Duration::from_secs(10);
+const REFUSED: &str = "the ledger refuses an event in it, which `counterfoil spool send` may get through later";
 
 #[derive(Default)]
 struct Queue {
@@ -60,8 +61,9 @@ impl Recorder {
         let spool = ledger.spool.clone().map(Writer::new);
         let queue = Queue { spool, has_leftovers: next_search.is_some(), ..Queue::default() };
         let (queue, open) = (Arc::new(watch::Sender::new(queue)), Arc::new(()));
-        let (warnings, unreadable) = Default::default();
-        let sender = Sender { ledger, queue: queue.clone(), tell: tell.clone(), next_search, warnings, unreadable };
+        let (warnings, kept, last_locked_out) = Default::default();
+        let sender =
+            Sender { ledger, queue: queue.clone(), tell: tell.clone(), next_search, warnings, kept, last_locked_out };
         tokio::spawn(sender.run(Arc::downgrade(&open)));
         Self { queue, tell, _open: open }
     }
@@ -137,7 +139,9 @@ struct Sender {
     next_search: Option<Instant>,
     /// The ledger's warnings, and the files of the spool that cannot be sent. Each is told once.
     warnings: BTreeSet<String>,
-    unreadable: BTreeSet<PathBuf>,
+    kept: BTreeSet<PathBuf>,
+    /// The number of the last event that waited while the ledger refused the credential.
+    last_locked_out: u64,
 }
 
 /// Its task is dropped when the runtime ends.
@@ -174,10 +178,18 @@ impl Sender {
     }
 
     async fn send_own(&mut self, events: Vec<Event>) {
-        let last = self.queue.borrow().answered + events.len() as u64;
+        let first = self.queue.borrow().answered + 1;
+        let last = first + events.len() as u64 - 1;
         self.queue.send_modify(|queue| queue.spool.iter_mut().for_each(|spool| spool.sending(last)));
         // A refusal is told before a flush can return.
-        self.deliver(&events).await;
+        for (number, refusal) in (first..).zip(self.deliver(&events).await) {
+            if refusal == Some(Reason::Damaged) || refusal == Some(Reason::Forbidden) && number <= self.last_locked_out
+            {
+                let mut path = None;
+                self.queue.send_modify(|queue| path = queue.spool.as_mut().and_then(|spool| spool.keep(number)));
+                path.into_iter().for_each(|path| self.keep(path, &REFUSED));
+            }
+        }
         self.queue.send_modify(|queue| {
             queue.bytes -= queue.events.drain(..events.len()).map(|event| event.encoded_len()).sum::<usize>();
             queue.answered = last;
@@ -187,55 +199,77 @@ impl Sender {
 
     async fn send_leftovers(&mut self, spool: &Spool) {
         for file in spool.leftovers().unwrap_or_default() {
-            if !self.unreadable.contains(&file.path)
+            if !self.kept.contains(&file.path)
                 && let Err(why) = self.send_file(&file).await
             {
-                (self.tell)(Trouble::Spool(format!("{} stays in the spool: {why}", file.path.display())));
-                self.unreadable.insert(file.path);
+                self.keep(file.path, &why);
             }
         }
         self.next_search = Some(Instant::now() + SEARCH);
         self.queue.send_if_modified(|queue| replace(&mut queue.has_leftovers, false));
     }
 
+    fn keep(&mut self, path: PathBuf, why: &dyn std::fmt::Display) {
+        if !self.kept.contains(&path) {
+            (self.tell)(Trouble::Spool(format!("{} stays in the spool: {why}", path.display())));
+            self.kept.insert(path);
+        }
+    }
+
     async fn send_file(&mut self, file: &SpoolFile) -> io::Result<()> {
         let Some(contents) = file.read()? else { return Ok(()) };
-        let mut rest = &contents.events[..];
+        let (mut rest, mut obstacle) = (&contents.events[..], contents.damage);
         while !rest.is_empty() {
             let events = batch(rest);
             rest = &rest[events.len()..];
-            self.deliver(&events).await;
+            if self
+                .deliver(&events)
+                .await
+                .into_iter()
+                .flatten()
+                .any(|it| matches!(it, Reason::Forbidden | Reason::Damaged))
+            {
+                obstacle.get_or_insert(io::Error::other(REFUSED));
+            }
         }
-        contents.damage.map_or_else(|| file.sent(contents.length), Err)
+        obstacle.map_or_else(|| file.sent(contents.length), Err)
     }
 
-    /// Sends `events` until the ledger answers, and tells what it has to say of them.
-    async fn deliver(&mut self, events: &[Event]) {
+    /// Sends `events` until the ledger answers, and tells what it has to say of them. Returns for each why it was refused, if it was.
+    async fn deliver(&mut self, events: &[Event]) -> Vec<Option<Reason>> {
         let mut is_delayed = false;
         let response = loop {
-            match self.ledger.append_once(self.ledger.append_request(events.to_vec(), Wait::Synced)).await {
+            let error = match self.ledger.append_once(self.ledger.append_request(events.to_vec(), Wait::Synced)).await {
                 Ok(response) => break response,
-                Err(status) if !replace(&mut is_delayed, true) => {
-                    (self.tell)(Trouble::Delayed(self.ledger.blame(status)))
-                }
-                Err(_) => (),
+                Err(status) => self.ledger.blame(status),
+            };
+            if error.is_lockout() {
+                self.last_locked_out = self.queue.borrow().recorded();
+            }
+            if !replace(&mut is_delayed, true) {
+                (self.tell)(Trouble::Delayed(error));
             }
             self.tend_spool().await;
             tokio::time::sleep(PAUSE).await;
         };
         self.queue.send_if_modified(|queue| replace(&mut queue.is_spool_full, false));
         self.ledger.guard.iter().for_each(|guard| guard.appended(events, &response));
-        events.iter().zip(response.acks).for_each(|(event, ack)| self.pass_on(event, ack));
+        events.iter().zip(response.acks).map(|(event, ack)| self.pass_on(event, ack)).collect()
     }
 
-    fn pass_on(&mut self, event: &Event, ack: Ack) {
+    fn pass_on(&mut self, event: &Event, ack: Ack) -> Option<Reason> {
         match ack.result {
-            Some(ack::Result::Refusal(refusal)) => (self.tell)(Trouble::Refused(Box::new(event.clone()), refusal)),
+            Some(ack::Result::Refusal(refusal)) => {
+                let reason = refusal.reason();
+                (self.tell)(Trouble::Refused(Box::new(event.clone()), refusal));
+                return Some(reason);
+            }
             Some(ack::Result::Stored(it)) if !it.warning.is_empty() && self.warnings.insert(it.warning.clone()) => {
                 (self.tell)(Trouble::Warned(event.id.clone(), it.warning))
             }
             _ => (),
         }
+        None
     }
 
     /// Events that wait for long must outlast a power cut too, and must not fill the disk.

@@ -27,13 +27,6 @@ impl Safeguards {
         Self { key: Some(key), ..self }
     }
 
-    /// The name and the id of the key that signs, or nothing.
-    #[doc(hidden)]
-    pub fn key_id(&self) -> String {
-        let public = self.key.as_ref().map(|key| key.verifier().to_string()).unwrap_or_default();
-        Vec::from_iter(public.split('+').take(2)).join("+")
-    }
-
     /// Has the ledger sign each response, keeps that in `acks`, and checks that the witnesses get what it promises.
     #[must_use]
     pub fn keeping(self, acks: Acks) -> Self {

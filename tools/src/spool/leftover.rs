@@ -23,7 +23,8 @@ pub struct SpoolFile {
     pub path: PathBuf,
     /// When it was begun, in microseconds since 1970.
     pub time: i64,
-    pub(super) sender: String,
+    /// The same for all files with one first line.
+    pub sender: String,
     /// The process's id and random mark.
     writer: String,
     modified: SystemTime,

@@ -26,6 +26,8 @@ struct Written {
     /// The number of its last event.
     last: u64,
     is_synced: bool,
+    /// Whether it has an event that the ledger refused, and may take later.
+    is_kept: bool,
 }
 
 /// Events are numbered from 1, in the order in which they are sent and answered.
@@ -64,7 +66,7 @@ impl Writer {
         let Spool { folder, header, sender } = &*self.spool;
         let path = folder.join(format!("{sender}-{:017}-{}.jsonl", LATEST.fetch_add(1, Relaxed), *PROCESS));
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
-        self.files.push_back(Written { path, last: 0, is_synced: false });
+        self.files.push_back(Written { path, last: 0, is_synced: false, is_kept: false });
         file.write_all(format!("{header}\n").as_bytes())?;
         Ok((file, header.len()))
     }
@@ -76,11 +78,20 @@ impl Writer {
         }
     }
 
+    /// Spares the file with the event of this `number`, and gives its path.
+    pub fn keep(&mut self, number: u64) -> Option<PathBuf> {
+        let written = self.files.iter_mut().find(|written| written.last >= number)?;
+        written.is_kept = true;
+        Some(written.path.clone())
+    }
+
     /// Deletes the files that hold only events up to the number `last`.
     pub fn answered(&mut self, last: u64) {
         while let Some(written) = self.files.pop_front_if(|written| written.last <= last) {
             // Another process may have sent it. One that stays is sent again, which does no harm.
-            drop(fs::remove_file(written.path));
+            if !written.is_kept {
+                drop(fs::remove_file(written.path));
+            }
         }
         self.open.take_if(|_| self.files.is_empty());
     }

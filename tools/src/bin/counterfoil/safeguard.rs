@@ -41,6 +41,12 @@ impl SafeguardArgs {
         Ok(safeguards)
     }
 
+    /// The name and the id of the key that signs, or nothing.
+    pub fn key_id(&self) -> Result<String> {
+        let public = self.key.as_deref().map(keygen::read).transpose()?.map(|key| key.verifier().to_string());
+        Ok(Vec::from_iter(public.unwrap_or_default().split('+').take(2)).join("+"))
+    }
+
     /// Is cancelled at Ctrl-C or SIGTERM if there is any safeguard, so that what was stored can still be signed. A second signal ends
     /// the program.
     pub fn interruption(&self) -> Result<CancellationToken> {

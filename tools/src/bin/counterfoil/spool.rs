@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use counterfoil::{
     Ledger,
     spool::{Contents, Header, Spool, SpoolFile, addresses, files},
@@ -34,6 +34,10 @@ impl Folder {
         self.spool.as_deref().filter(|given| !given.is_empty()).map(Path::new)
     }
 
+    fn is_off(&self) -> bool {
+        self.given().is_some_and(|given| given == "off")
+    }
+
     fn path(&self) -> Result<PathBuf> {
         let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|state| state.is_absolute());
         let usual = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
@@ -43,7 +47,7 @@ impl Folder {
 
     /// The spool of a proxy that signs with `key`. If the usual folder is unfit there is none, and `warn` hears why.
     pub fn open(&self, options: &Options, key: String, warn: fn(String)) -> Result<Option<Spool>> {
-        if self.given().is_some_and(|given| given == "off") {
+        if self.is_off() {
             return Ok(None);
         }
         let opened = self.path().and_then(|path| {
@@ -73,25 +77,38 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Send what waits for this ledger, with this command's credential, and delete it
-    #[command(after_help = "Example:\n  counterfoil spool send")]
+    /// Send what was written for this ledger with this command's credential and key, and delete it
+    #[command(after_help = "Examples:\n  counterfoil spool send\n  counterfoil spool send --sender 5f3a9c0d1e2b4a67")]
     Send {
-        /// Also send what waits for another ledger, as after a change of its address
-        #[arg(long)]
-        all: bool,
+        /// Send this sender's events instead, whatever ledger, credential and key it had. `counterfoil spool` lists the ids
+        #[arg(long, value_name = "ID")]
+        sender: Vec<String>,
         #[command(flatten)]
         safeguards: SafeguardArgs,
     },
 }
 
 pub async fn run(Args { command, folder, json }: Args, options: &Options) -> Result<Verdict> {
+    ensure!(!folder.is_off(), "the spool is off; name its folder with --spool");
     let path = folder.path()?;
     let files = files(&path).with_context(|| format!("cannot read the spool in {}", path.display()))?;
     match command {
         None => list(&files, &path, json),
-        Some(Command::Send { all, safeguards }) => {
+        Some(Command::Send { sender, safeguards }) => {
+            if let Some(unknown) = sender.iter().find(|id| files.iter().all(|file| file.sender != **id)) {
+                bail!("no events of the sender {unknown} wait; `counterfoil spool` lists the senders");
+            }
+            let (urls, credential, key) =
+                (addresses(options.ledger_url()), options.credential_source()?, safeguards.key_id()?);
+            let is_chosen = |file: &SpoolFile, header: &Header| match sender.is_empty() {
+                true => {
+                    (&header.credential, &header.key) == (&credential, &key)
+                        && header.ledger.split(',').any(|url| urls.split(',').any(|own| own == url))
+                }
+                false => sender.contains(&file.sender),
+            };
             let ledger = safeguards.ledger(options).await?;
-            safeguard::finish(&ledger, send(&files, &ledger, options, all).await).await
+            safeguard::finish(&ledger, send(&files, &ledger, is_chosen).await).await
         }
     }
 }
@@ -106,39 +123,61 @@ fn read(file: &SpoolFile, verdict: &mut Verdict) -> Option<Contents> {
     contents.ok()?
 }
 
+fn saved_tasks(folder: &Path) -> usize {
+    let entries = |folder: PathBuf| std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries(folder.join("tasks")).flat_map(|proxy| entries(proxy.path())).count()
+}
+
 fn list(files: &[SpoolFile], folder: &Path, json: bool) -> Result<Verdict> {
-    let (mut senders, mut verdict) = (BTreeMap::<Header, (u64, i64)>::new(), Verdict::Fine);
+    let (mut senders, mut verdict) = (BTreeMap::<(Header, &str), (u64, i64)>::new(), Verdict::Fine);
     for file in files {
         if let Some(Contents { header: Some(header), events, .. }) = read(file, &mut verdict) {
-            senders.entry(header).or_insert((0, file.time)).0 += events.len() as u64;
+            senders.entry((header, &file.sender)).or_insert((0, file.time)).0 += events.len() as u64;
         }
     }
     let mut out = output::stdout();
     if senders.is_empty() && !json && verdict == Verdict::Fine {
         writeln!(out, "No events wait in {}.", folder.display())?;
     }
-    for (Header { client, ledger, credential, key, .. }, (events, time)) in senders {
+    for ((Header { client, ledger, credential, key, .. }, id), (events, time)) in senders {
         let since = jiff::Timestamp::from_second(time / 1_000_000).unwrap_or_default().to_string();
         if json {
-            let line = json!({"ledger": ledger, "events": events, "since": since, "client": client, "credential": credential, "key": key});
+            let line = json!({"sender": id, "ledger": ledger, "events": events, "since": since, "client": client, "credential": credential, "key": key});
             json_line(&mut out, &line)?;
         } else {
             let sender =
                 Vec::from_iter([client, credential, key].into_iter().filter(|part| !part.is_empty())).join(", ");
-            writeln!(out, "{}", plain(&format!("{} for {ledger} since {since} ({sender})", count(events, "event"))))?;
+            writeln!(
+                out,
+                "{}",
+                plain(&format!(
+                    "{} for {ledger} since {since}, from the sender {id} ({sender})",
+                    count(events, "event")
+                ))
+            )?;
         }
+    }
+    if let (tasks @ 1.., false) = (saved_tasks(folder), json) {
+        let tasks = count(tasks as u64, "task");
+        writeln!(
+            out,
+            "A2A proxies keep {tasks} in {}, with the credentials of those that are open.",
+            folder.join("tasks").display()
+        )?;
     }
     out.flush()?;
     Ok(verdict)
 }
 
-async fn send(files: &[SpoolFile], ledger: &Ledger, options: &Options, all: bool) -> Result<Verdict> {
-    let own = addresses(options.ledger_url());
-    let is_own = |header: &Header| header.ledger.split(',').any(|url| own.split(',').any(|own| own == url));
+async fn send(
+    files: &[SpoolFile],
+    ledger: &Ledger,
+    is_chosen: impl Fn(&SpoolFile, &Header) -> bool,
+) -> Result<Verdict> {
     let (mut verdict, mut stored, mut foreign) = (Verdict::Fine, 0, 0);
     for file in files {
         let Some(Contents { header, events, damage, length }) = read(file, &mut verdict) else { continue };
-        if !all && !header.as_ref().is_none_or(is_own) {
+        if header.is_some_and(|header| !is_chosen(file, &header)) {
             foreign += events.len() as u64;
             continue;
         }
@@ -174,7 +213,11 @@ async fn send(files: &[SpoolFile], ledger: &Ledger, options: &Options, all: bool
     let mut out = std::io::stdout();
     writeln!(out, "{} sent", count(stored, "event"))?;
     if foreign > 0 {
-        writeln!(out, "{} left for other ledgers, which `counterfoil spool` lists", count(foreign, "event"))?;
+        writeln!(
+            out,
+            "{} of other senders left; `counterfoil spool` lists them, and --sender ID sends them",
+            count(foreign, "event")
+        )?;
     }
     Ok(verdict)
 }

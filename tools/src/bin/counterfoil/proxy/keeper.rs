@@ -90,7 +90,7 @@ impl Keeper {
         let opening = Opening::new(&terms.opening, terms.enforce && terms.branch.is_none(), terms.goal.is_some())?;
         let reader = options.lazy_ledger()?;
         let (ledger, safeguards) = (options.lazy_ledger()?, terms.safeguards.open(options)?);
-        let spool = terms.spool.open(options, safeguards.key_id(), warn)?.map(Arc::new);
+        let spool = terms.spool.open(options, terms.safeguards.key_id()?, warn)?.map(Arc::new);
         let ledger = ledger.with_spool(spool.clone()).with_safeguards(safeguards, warn);
         Ok(Self { client: Client::new(ledger, warn), terms, home, opening, reader, spool })
     }

@@ -39,7 +39,7 @@ pub struct Followed {
 }
 
 impl Followed {
-    /// The task is in `folder` from now until it is over.
+    /// The task is in `folder` from now until it is over, and its result has been fetched.
     pub fn new(task: Task, caller: Caller, tenant: Value, was_asked: bool, folder: Option<Arc<Folder>>) -> Self {
         let (task, caller) = (watch::Sender::new(task), watch::Sender::new(caller));
         let followed = Self { task, caller, tenant, was_asked, folder, saved: Mutex::default() };
@@ -57,13 +57,22 @@ impl Followed {
         self.save();
     }
 
+    pub fn caller(&self) -> Caller {
+        self.caller.borrow().clone()
+    }
+
+    /// Deletes its file.
+    pub fn forget(&self) {
+        self.folder.iter().for_each(|folder| folder.remove(self.task().work.event()));
+    }
+
     fn save(&self) {
         let (Some(folder), task) = (&self.folder, self.task()) else { return };
-        if task.is_over() {
-            self.saved.lock().unwrap_or_else(PoisonError::into_inner).take();
-            return folder.remove(task.work.event());
+        // The client may fetch a result after a restart, which is when it counts as returned.
+        if task.is_over() && (task.state != State::Completed || task.id.is_none()) {
+            return self.forget();
         }
-        let caller = self.caller.borrow();
+        let caller = if task.is_over() { Caller::default() } else { self.caller() };
         let now = Saved {
             event: task.work.event().clone(),
             was_asked: self.was_asked,
@@ -71,9 +80,10 @@ impl Followed {
             is_confirmed: task.is_confirmed,
             state: task.state,
             last_message: task.last_message.clone(),
+            missing_since: task.missing_since,
             tenant: self.tenant.clone(),
             headers: caller.headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().into())).collect(),
-            query: caller.query.clone(),
+            query: caller.query,
         };
         let mut saved = self.saved.lock().unwrap_or_else(PoisonError::into_inner);
         if saved.as_ref() != Some(&now) {
@@ -103,8 +113,7 @@ impl Followed {
     }
 
     async fn ask(&self, remote: &Remote, method: &str, history: &Value) -> anyhow::Result<Value> {
-        let caller = self.caller.borrow().clone();
-        remote.call(&caller, method, self.params(history)).await
+        remote.call(&self.caller(), method, self.params(history)).await
     }
 
     async fn until(&self, holds: fn(&Task) -> bool) {
@@ -150,8 +159,8 @@ impl Followed {
     /// The pauses grow, and start short again at a stop and at each message of the client's.
     async fn poll(&self, remote: &Remote, work: &Work) {
         let (mut messages, mut pause, mut is_stopped) = (self.caller.subscribe(), pauses(PAUSE_WHILE_WAITING), false);
-        let mut is_missing = false;
         loop {
+            let is_missing = self.task().missing_since.is_some();
             let longest = match self.task.borrow().state {
                 _ if is_missing => PAUSE_WHILE_WAITING,
                 _ if is_stopped => PAUSE_WHILE_STOPPING,
@@ -175,10 +184,7 @@ impl Followed {
             // An answer that a message has overtaken is out of date.
             let answer = self.ask(remote, "GetTask", &json!(0)).await;
             let (Ok(answer), Ok(false)) = (answer, messages.has_changed()) else { continue };
-            let error = missing(&answer);
-            let was_missing = std::mem::replace(&mut is_missing, error.is_some());
-            self.tell(|task| match error {
-                Some(_) if was_missing => (),
+            self.tell(|task| match missing(&answer) {
                 Some(error) => task.miss(error),
                 None => task.hear_own(&answer["result"], Vec::new()),
             });

@@ -72,8 +72,12 @@ impl Front {
         Arc::new(Self { keeper, remote: Arc::new(remote), public_url, tasks, folder: folder.map(Arc::new) })
     }
 
-    /// Follows a task that an earlier proxy left open.
-    pub fn restore(self: &Arc<Self>, saved: Saved) {
+    /// Follows the tasks that earlier proxies have left.
+    pub fn take_over(self: &Arc<Self>) {
+        self.folder.iter().flat_map(|folder| folder.take_over()).for_each(|saved| self.restore(saved));
+    }
+
+    fn restore(self: &Arc<Self>, saved: Saved) {
         let work = self.keeper.client.resume(&saved.event, saved.was_asked);
         let task = Task::restore(work, self.keeper.billing(), &saved);
         let header = |(name, value): (String, Vec<u8>)| Some((name.try_into().ok()?, value.try_into().ok()?));
@@ -153,7 +157,9 @@ impl Front {
             own.follow(&front.remote).await;
             let (mut tasks, id) = (front.tasks(), own.task().id.clone());
             tasks.open.remove(&key);
-            id.map(|id| tasks.ended.put(id, own));
+            if let Some((_, oldest)) = id.and_then(|id| tasks.ended.push(id, own)) {
+                oldest.forget();
+            }
         });
         followed
     }
@@ -172,6 +178,7 @@ impl Front {
         let admitted = match self.find(task_id) {
             Some(followed) if followed.task().work.is_stopped() => Err(Refused::Stopped.to_string()),
             Some(followed) => known.doubt.clone().map_or(Ok(followed), Err).inspect(|followed| {
+                relay.earlier = Some(followed.caller());
                 followed.renew(&caller, true);
                 followed.task().work.update(event::State::Unspecified, [("input", params["message"].to_string())]);
             }),
@@ -270,6 +277,7 @@ async fn serve_request(
         id: id.clone(),
         is_message: false,
         waits: None,
+        earlier: None,
         told: Mutex::default(),
     };
     // What is passed on is what was read, so that the agent cannot read it otherwise.

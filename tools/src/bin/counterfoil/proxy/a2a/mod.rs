@@ -25,6 +25,8 @@ use super::{Keeper, Terms, signalled, upstream::web_address, warn};
 use crate::{Verdict, options::Options, output::count};
 
 const LAST_FLUSH: Duration = Duration::from_secs(5);
+/// How often it looks for the tasks of a proxy that has ended.
+const TAKEOVER: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,19 +63,27 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
         .with_context(|| format!("cannot listen on {listen}; give another address with --listen"))?;
     let address = listener.local_addr()?.to_string();
     let place = Place { ledger: options.ledger_url(), agent: to.as_str(), address: &address };
-    let (folder, saved) = keeper.spool.as_ref().map(|spool| Folder::open(spool, &place)).transpose()?.unzip();
+    let folder = keeper.spool.as_ref().map(|spool| Folder::open(spool, &place)).transpose()?;
     println!("listening on http://{address}");
     if keeper.terms.goal.is_none() {
         warn(format_args!("tasks that name no goal are recorded in the goal {}", keeper.home.goal));
     }
 
     let front = Front::new(keeper, remote, public_url.map(String::from), folder);
-    saved.into_iter().flatten().for_each(|saved| front.restore(saved));
+    front.take_over();
+    // In a rolling restart, the old proxy ends after this one has started.
+    let take_over = async {
+        loop {
+            tokio::time::sleep(TAKEOVER).await;
+            front.take_over();
+        }
+    };
     tokio::spawn(front.clone().confirm_stop());
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     tokio::select! {
         served = axum::serve(listener, front.clone().routes()) => served?,
         () = signalled => (),
+        () = take_over => (),
     }
     if let open @ 1.. = front.open_tasks() {
         let fate = if front.folder.is_some() { "the next proxy will follow" } else { "no stop will reach now" };

@@ -51,6 +51,8 @@ pub struct Relay {
     pub is_message: bool,
     /// If the client waits for the task's end and the agent was not asked to, the `historyLength` that it wants.
     pub waits: Option<Value>,
+    /// For a further message, whose credentials the task had before. It goes back to those if the message is refused.
+    pub earlier: Option<Caller>,
     pub told: Mutex<Told>,
 }
 
@@ -93,6 +95,9 @@ impl Relay {
     }
 
     fn fail(&self, setback: Option<Setback>, why: String) {
+        if let (Some(followed), Some(earlier), Some(_)) = (&self.followed, &self.earlier, setback) {
+            followed.renew(earlier, false);
+        }
         if self.is_message {
             self.tell(|task| task.fail(setback, why));
         }

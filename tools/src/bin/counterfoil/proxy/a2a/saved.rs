@@ -1,7 +1,7 @@
 //! Open tasks on disk, so that the next proxy follows them and a stop still reaches them.
 //!
-//! Each proxy has a folder in the spool's `tasks`, with a file for each open task, and holds a lock on it while it runs. At its
-//! start it takes the files of those that stood in its place and hold no lock.
+//! Each proxy has a folder in the spool's `tasks`, with a file for each open task, and holds a lock on it while it runs. It
+//! takes the files of those that stood in its place and hold no lock.
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -12,7 +12,10 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use counterfoil::spool::{Spool, addresses, digest};
-use counterfoil_proto::event::{Event, State};
+use counterfoil_proto::{
+    Timestamp,
+    event::{Event, State},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -28,6 +31,7 @@ pub struct Saved {
     pub is_confirmed: bool,
     pub state: State,
     pub last_message: Value,
+    pub missing_since: Option<Timestamp>,
     pub tenant: Value,
     pub headers: Vec<(String, Vec<u8>)>,
     pub query: Option<String>,
@@ -35,6 +39,8 @@ pub struct Saved {
 
 pub struct Folder {
     path: PathBuf,
+    /// The parts of its name: for the ledger and the agent, for the sender, and for the address.
+    marks: [String; 3],
     _lock: File,
 }
 
@@ -46,33 +52,53 @@ pub struct Place<'a> {
 }
 
 impl Folder {
-    /// This proxy's folder, and the tasks that it has taken over.
-    pub fn open(spool: &Spool, place: &Place<'_>) -> Result<(Self, Vec<Saved>)> {
+    pub fn open(spool: &Spool, place: &Place<'_>) -> Result<Self> {
         let all = spool.folder().join("tasks");
         let open = || {
             DirBuilder::new().recursive(true).mode(0o700).create(&all)?;
             ensure!(all.metadata()?.uid() == rustix::process::geteuid().as_raw(), "it belongs to another user");
             let between = digest(&format!("{} {}", addresses(place.ledger), place.agent));
-            let (sender, address) = (spool.sender(), digest(place.address));
+            let marks = [between, spool.sender().into(), digest(place.address)];
             // It gets its name only once it is locked, or another proxy could take it for one that has ended.
             let new = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o700)).tempdir_in(&all)?.keep();
             let lock = File::open(&new)?;
             lock.lock()?;
-            let path = all.join(format!("{between}-{sender}-{address}-{:016x}", rand::random::<u64>()));
+            let path = all.join(format!("{}-{:016x}", marks.join("-"), rand::random::<u64>()));
             fs::rename(new, &path)?;
-            for other in fs::read_dir(&all)? {
-                let other = other?;
-                if let [a, b, c, _] = Vec::from_iter(other.file_name().to_string_lossy().split('-'))[..]
-                    && a == between
-                    && (b == sender || c == address)
-                {
-                    take_over(&other.path(), &path)?;
-                }
-            }
-            let files = fs::read_dir(&path)?.collect::<io::Result<Vec<_>>>()?;
-            Ok((Self { path, _lock: lock }, files.iter().filter_map(|file| read(&file.path())).collect()))
+            Ok(Self { path, marks, _lock: lock })
         };
         open().with_context(|| format!("cannot keep open tasks in {}", all.display()))
+    }
+
+    /// Takes the tasks of the proxies that stood in this one's place and have ended.
+    pub fn take_over(&self) -> Vec<Saved> {
+        let ([between, sender, address], mut taken) = (&self.marks, Vec::new());
+        for other in fs::read_dir(self.path.with_file_name("")).into_iter().flatten().flatten() {
+            if let [a, b, c, _] = Vec::from_iter(other.file_name().to_string_lossy().split('-'))[..]
+                && a == between
+                && (b == sender || c == address)
+                && let Err(why) = self.take_from(&other.path(), &mut taken)
+            {
+                warn(format_args!("cannot take over the tasks in {}: {why}", other.path().display()));
+            }
+        }
+        taken
+    }
+
+    /// It does nothing if the proxy of `other` is running, or another has just taken them.
+    fn take_from(&self, other: &Path, taken: &mut Vec<Saved>) -> io::Result<()> {
+        let Some(_lock) = File::open(other).ok().filter(|folder| folder.try_lock().is_ok() && other.exists()) else {
+            return Ok(());
+        };
+        for file in fs::read_dir(other)? {
+            let file = file?;
+            if file.path().extension().is_some_and(|kind| kind == "json") {
+                let own = self.path.join(file.file_name());
+                fs::rename(file.path(), &own)?;
+                taken.extend(read(&own));
+            }
+        }
+        fs::remove_dir_all(other)
     }
 
     fn file(&self, handover: &Event) -> PathBuf {
@@ -101,20 +127,6 @@ impl Folder {
     pub fn close(&self) {
         drop(fs::remove_dir(&self.path));
     }
-}
-
-/// Moves the tasks in `other` to `own`, unless its proxy is running or another has just taken them.
-fn take_over(other: &Path, own: &Path) -> io::Result<()> {
-    let Some(_lock) = File::open(other).ok().filter(|folder| folder.try_lock().is_ok() && other.exists()) else {
-        return Ok(());
-    };
-    for file in fs::read_dir(other)? {
-        let file = file?;
-        if file.path().extension().is_some_and(|kind| kind == "json") {
-            fs::rename(file.path(), own.join(file.file_name()))?;
-        }
-    }
-    fs::remove_dir_all(other)
 }
 
 fn read(path: &Path) -> Option<Saved> {

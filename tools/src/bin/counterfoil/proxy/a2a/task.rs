@@ -1,11 +1,14 @@
 //! One remote task as a handover: each change of its state is recorded once, whichever way the news comes.
 
 use counterfoil::Work;
-use counterfoil_proto::event::State;
+use counterfoil_proto::{Timestamp, event::State, time};
 use serde_json::Value;
 
 use super::{artifacts::Artifacts, saved::Saved};
 use crate::proxy::billing::{Billing, Ran};
+
+/// A task that the agent has not found for so many seconds is given up.
+const MISSING_SECONDS: i64 = 24 * 3600;
 
 pub struct Task {
     pub work: Work,
@@ -20,6 +23,8 @@ pub struct Task {
     artifacts: Artifacts,
     /// How many of the client's requests will bring its news by themselves.
     pub streams: usize,
+    /// Since when the agent has said that it knows of no such task.
+    pub missing_since: Option<Timestamp>,
     /// Whether there is no more to learn of it, though it has not ended.
     is_lost: bool,
 }
@@ -65,15 +70,15 @@ pub fn is_at_rest(task: &Value) -> bool {
 
 impl Task {
     pub fn new(work: Work, billing: Billing, id: Option<String>) -> Self {
-        let (is_confirmed, last_message, artifacts, streams, is_lost) = Default::default();
+        let (is_confirmed, last_message, artifacts, streams, missing_since, is_lost) = Default::default();
         let state = State::Admitted;
-        Self { work, billing, id, is_confirmed, state, last_message, artifacts, streams, is_lost }
+        Self { work, billing, id, is_confirmed, state, last_message, artifacts, streams, missing_since, is_lost }
     }
 
     /// The task as an earlier proxy left it.
     pub fn restore(work: Work, billing: Billing, saved: &Saved) -> Self {
-        let Saved { id, is_confirmed, state, last_message, .. } = saved.clone();
-        let mut task = Self { is_confirmed, state, last_message, ..Self::new(work, billing, id) };
+        let Saved { id, is_confirmed, state, last_message, missing_since, .. } = saved.clone();
+        let mut task = Self { is_confirmed, state, last_message, missing_since, ..Self::new(work, billing, id) };
         if task.id.is_none() {
             task.fail(None, "The proxy ended before the agent had named a task.".into());
         }
@@ -109,6 +114,7 @@ impl Task {
         told.has_result |= is_its_own && is_result;
         let mut next = State::Unspecified;
         if is_its_own && !self.is_over() {
+            self.missing_since.take_if(|_| id.is_some());
             if let (false, Some(id)) = (self.is_confirmed, id) {
                 (self.id, self.is_confirmed) = (Some(id.to_owned()), true);
                 content.push(("task_id", id.to_owned()));
@@ -182,12 +188,24 @@ impl Task {
     }
 
     /// The agent knows of no such task. It says the same to a caller whose credentials have run out, so a task that it
-    /// has spoken of is not given up.
+    /// has spoken of is given up only after a day.
     pub fn miss(&mut self, why: String) {
-        if !self.is_confirmed {
-            self.id = None;
+        let now = time::now();
+        match self.missing_since {
+            None => {
+                self.missing_since = Some(now);
+                self.id.take_if(|_| !self.is_confirmed);
+                self.fail(None, why);
+            }
+            Some(since) if now.seconds - since.seconds > MISSING_SECONDS => {
+                self.is_lost = true;
+                self.fail(
+                    None,
+                    "The agent has not found the task for a day, so the proxy follows it no longer.".into(),
+                );
+            }
+            Some(_) => (),
         }
-        self.fail(None, why);
     }
 
     /// A message was not taken. Before there is a task, that ends the handover, if a `setback` makes it certain that none
