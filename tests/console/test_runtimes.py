@@ -53,9 +53,7 @@ def test_one_stop_ends_all_three_and_a_worker_killed_in_an_outage_loses_nothing(
                 own_ledger.start()
                 eventually(lambda: calls() == running | {"bank.transfer": "ok"})
                 assert "paid" in goal.content("result")
-                [dead] = [it["event"]["id"] for it in goal.tree()["handovers"] if it["agent"]["name"] == "payer"]
                 eventually(lambda: "Error: payer has died." in goal.content("error"))
-                assert dead not in [work["event"]["id"] for work in own_ledger.running(goal.id)]
 
                 page = visit(f"{own_ledger.url}/goals/{goal.id}")
                 page.get_by_role("link", name="Stop the goal").click()

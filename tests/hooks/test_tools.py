@@ -6,10 +6,7 @@ import json
 import threading
 
 import pytest
-from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from script import ARGUMENTS, Script
+from script import Script
 from story import MODES, Story, tool
 
 import counterfoil

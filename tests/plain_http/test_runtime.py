@@ -8,11 +8,11 @@ from contextlib import closing
 from http.client import HTTPConnection
 
 import pytest
+from google.protobuf.json_format import ParseDict
+
 from counterfoil.event.v1.event_pb2 import Event
 from counterfoil.ledger.v1.control_pb2 import AuthorizeRequest, AuthorizeResponse
 from counterfoil.ledger.v1.ledger_pb2 import AppendRequest, AppendResponse
-from google.protobuf.json_format import ParseDict
-
 from secured import SecuredLedger
 from services import LIMIT, ROOT
 

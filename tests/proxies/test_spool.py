@@ -116,11 +116,14 @@ def test_a_proxy_that_ends_says_what_is_left(own_ledger, goal, mcp_proxy):
 def test_new_work_waits_while_the_ledger_is_away_and_the_folder_is_full(own_ledger, goal, spool, mcp_proxy):
     proxy = mcp_proxy("--goal", goal.id)
     proxy.complete(1, "search")
+    goal.await_calls("ok")
+    eventually(lambda: not waiting())
     with (spool / "sparse").open("w") as large:
         large.truncate((1 << 30) + 1)
     own_ledger.halt()
-    proxy.complete(2, "search")
+    proxy.begin(2, "search")
     eventually(lambda: "the spool is full" in proxy.errors())
+    proxy.finish(2, text("done"))
     proxy.call(3, "search")
     assert select([proxy.server.socket], [], [], 0.5)[0] == []
     own_ledger.start()

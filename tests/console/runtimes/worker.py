@@ -26,11 +26,10 @@ def payer():
 
 
 def work():
-    # The step keeps the call from being the outermost block, whose end would wait for the ledger.
-    with contextlib.suppress(counterfoil.Stopped), counterfoil.step("work") as step:
+    with contextlib.suppress(counterfoil.Stopped):
         {"indexer": indexer, "payer": payer}[agent]()
         (folder / "paid").touch()
-        step.sleep(600)
+        time.sleep(600)
 
 
 with counterfoil.resume(os.environ, enforce=True), multiprocessing.get_context("fork").Pool(1) as pool:

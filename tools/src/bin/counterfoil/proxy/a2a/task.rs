@@ -96,6 +96,7 @@ impl Task {
 
     /// The same for a request of the proxy's own. It records `content` even if nothing has changed.
     pub fn hear_own(&mut self, result: &Value, content: Vec<(&'static str, String)>) {
+        self.missing_since.take_if(|_| result.is_object());
         self.hear_with(result, &mut Told::default(), false, content);
     }
 
@@ -114,7 +115,6 @@ impl Task {
         told.has_result |= is_its_own && is_result;
         let mut next = State::Unspecified;
         if is_its_own && !self.is_over() {
-            self.missing_since.take_if(|_| id.is_some());
             if let (false, Some(id)) = (self.is_confirmed, id) {
                 (self.id, self.is_confirmed) = (Some(id.to_owned()), true);
                 content.push(("task_id", id.to_owned()));
