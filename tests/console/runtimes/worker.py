@@ -1,4 +1,4 @@
-"""Does an agent's work in a forked process, in the branch that the environment names. Files in a folder mark its progress."""
+"""Works in a forked process, in the branch that the environment names. Files in a folder mark its progress."""
 
 import contextlib
 import multiprocessing
