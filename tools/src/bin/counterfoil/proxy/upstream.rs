@@ -40,14 +40,20 @@ pub fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
     headers
 }
 
-pub async fn body(mut response: Response, limit: usize) -> Result<Bytes> {
+pub async fn bytes(mut response: Response, limit: usize) -> Result<Bytes> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
         body.extend_from_slice(&chunk);
         ensure!(body.len() <= limit, "the answer is past the limit of {limit} bytes");
     }
-    TREE.check(&body).map_err(anyhow::Error::msg).context("the answer is too large")?;
     Ok(body.into())
+}
+
+/// A body that is small enough to be read as a tree.
+pub async fn body(response: Response, limit: usize) -> Result<Bytes> {
+    let body = bytes(response, limit).await?;
+    TREE.check(&body).map_err(anyhow::Error::msg).context("the answer is too large")?;
+    Ok(body)
 }
 
 pub fn direct(response: reqwest::Result<Response>) -> Result<Response> {

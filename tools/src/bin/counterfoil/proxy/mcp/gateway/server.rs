@@ -20,7 +20,7 @@ use sse_stream::{Sse, SseByteStream};
 
 use crate::proxy::{
     MESSAGE_BYTES,
-    upstream::{body, client, direct, end_to_end},
+    upstream::{bytes, client, direct, end_to_end},
 };
 
 pub struct Server {
@@ -59,7 +59,7 @@ async fn parts(response: Response) -> Result<Parts> {
     let (status, headers) = (response.status(), end_to_end(response.headers().clone()));
     let is_stream = |kind: &[u8]| kind.to_ascii_lowercase().starts_with(b"text/event-stream");
     if !status.is_success() || !headers.get(CONTENT_TYPE).is_some_and(|kind| is_stream(kind.as_bytes())) {
-        return Ok(stream::iter([Ok(Part::Whole(status, headers, body(response, MESSAGE_BYTES).await?))]).boxed());
+        return Ok(stream::iter([Ok(Part::Whole(status, headers, bytes(response, MESSAGE_BYTES).await?))]).boxed());
     }
     // The parser asks for a chunk only when it has given all the events of the one before.
     let unparsed = Arc::new(AtomicUsize::new(0));
