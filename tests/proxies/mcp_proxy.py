@@ -17,6 +17,10 @@ def text(words, **fields):
     return {"content": [{"type": "text", "text": words}], **fields}
 
 
+def trace(goal):
+    return {"traceparent": f"00-{goal.id}-{'b' * 16}-01"}
+
+
 class End:
     def __init__(self):
         self.socket, self.far = socket.socketpair()

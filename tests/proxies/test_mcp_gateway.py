@@ -93,6 +93,7 @@ def test_a_stop_reaches_a_call_in_flight(goal, mcp_server, gateway, revision, ha
         told = mcp_server.expect("notifications/cancelled")
         assert told.message["params"]["requestId"] == 1
         assert (told.headers["mcp-session-id"], told.headers["authorization"]) == ("s-1", "Bearer pat")
+        told.reply(202)
     assert goal.await_calls("cancelled")[0]["reaction"] == "confirmed"
     assert "stopped" in client.call(2, "export").refusal()
     client.assert_quiet(mcp_server)
@@ -106,6 +107,73 @@ def test_a_cancellation_that_may_have_come_first_is_repeated_and_a_late_result_c
     request.stream()
     mcp_server.expect("notifications/cancelled").reply(202)
     request.event(id=1, result=text("paid"))
+    goal.await_calls("ok")
+
+
+def test_a_stop_is_not_confirmed_until_the_server_takes_the_cancellation(goal, mcp_server, gateway):
+    sent = gateway.client(session="s-1", token="expired").call(1, "export")
+    mcp_server.expect("tools/call")
+    goal.stop()
+    assert "a person stopped" in sent.refusal()
+    refused = mcp_server.expect("notifications/cancelled")
+    gateway.client(session="s-1", token="renewed").assert_quiet(mcp_server)
+    refused.reply(401)
+    repeated = mcp_server.expect("notifications/cancelled")
+    assert (repeated.headers["authorization"], goal.calls()[0]["outcome"]) == ("Bearer renewed", "running")
+    repeated.reply(202)
+    goal.await_calls("cancelled")
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome"),
+    [({"result": text("paid")}, "ok"), ({"error": {"code": 0, "message": "No."}}, "cancelled"), (None, "cancelled")],
+)
+def test_a_call_may_end_before_its_cancellation_is_taken(goal, mcp_server, gateway, answer, outcome):
+    sent, request = gateway.client(session="s-1").call(1, "pay"), mcp_server.expect("tools/call").stream()
+    assert sent.response.status == 200
+    goal.stop()
+    mcp_server.expect("notifications/cancelled")
+    if answer:
+        request.event(id=1, **answer)
+    request.end()
+    goal.await_calls(outcome)
+    assert "a person stopped" in sent.refusal()
+    assert b"data:" not in sent.response.read()
+
+
+def test_a_request_that_states_the_earlier_revision_is_cancelled_in_its_session(goal, mcp_server, gateway):
+    gateway.client(session="s-1").call(1, "export", {REVISION: LEGACY})
+    mcp_server.expect("tools/call")
+    goal.stop()
+    assert mcp_server.expect("notifications/cancelled").headers["mcp-session-id"] == "s-1"
+
+
+@pytest.mark.parametrize("branch", ["", "clerk"])
+def test_the_first_read_in_a_stopped_place_never_reaches_the_server(goal, mcp_server, gateway, branch):
+    goal.hand_over("clerk")
+    goal.hand_over("intern", parent="clerk")
+    goal.stop(branch)
+    client = gateway.client()
+    sent = client.request(1, "resources/read", goal.carrier("intern"), uri="file:///orders")
+    assert "refused the request. A person has stopped" in sent.receive()["error"]["message"]
+    client.assert_quiet(mcp_server)
+
+
+def test_a_result_with_very_many_values_passes(goal, mcp_server, gateway):
+    sent, result = gateway.client().call(1, "export"), {"rows": [[]] * 500_001}
+    mcp_server.expect("tools/call").answer(result)
+    assert sent.receive().get("result") == result
+    goal.await_calls("ok")
+
+
+def test_a_result_that_comes_after_the_end_of_its_session_counts(goal, mcp_server, gateway):
+    client = gateway.client(session="s-1")
+    sent, request = client.call(1, "pay"), mcp_server.expect("tools/call")
+    client.http("DELETE")
+    mcp_server.expect("DELETE").reply(200)
+    goal.await_calls("cancelled")
+    request.answer(text("paid"))
+    assert sent.receive()["result"] == text("paid")
     goal.await_calls("ok")
 
 

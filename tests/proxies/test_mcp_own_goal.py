@@ -8,7 +8,7 @@ from services import eventually
 
 from . import keys
 from .goals import Goal, allowing, own_goal, run
-from .mcp_proxy import MODERN
+from .mcp_proxy import MODERN, trace
 from .mock_agent import CARD_PATH
 
 ME = f"uid:{os.getuid()}"
@@ -23,10 +23,6 @@ def scope(tmp_path):
         return ["--scope", tmp_path / "scopes.toml"]
 
     return scope
-
-
-def trace(goal):
-    return {"traceparent": f"00-{goal.id}-{'b' * 16}-01"}
 
 
 def listed(proxy, meta=(), **fields):
@@ -160,6 +156,28 @@ def test_ceilings_alone_are_enough(own_ledger, tmp_path, mcp_proxy, mcp_server, 
     editor = {"io.modelcontextprotocol/clientInfo": {"name": "editor"}}
     assert "allow" in client.call(1, "orders.find", editor).refusal()
     client.complete(mcp_server, 2, "search", editor)
+
+
+def unopened_trace(ledger):
+    """A goal that has a span and no opening."""
+    goal = Goal(ledger)
+    goal._append(id="chat", step={"operation": "chat"})
+    return goal
+
+
+def test_a_call_of_a_stopped_trace_does_not_move_to_the_proxys_goal(ledger, goal, mcp_proxy):
+    stopped, proxy = unopened_trace(ledger), mcp_proxy("--enforce", "--goal", goal.id)
+    stopped.stop_with_no_grace()
+    proxy.call(1, "pay", trace(stopped))
+    assert "stopped" in proxy.refusal(1)
+    proxy.assert_quiet()
+
+
+def test_the_list_for_a_trace_goes_by_the_goal_that_its_calls_go_to(ledger, mcp_proxy):
+    proxy = mcp_proxy("--enforce", "--goal", Goal(ledger).open(**allowing("shell")).id)
+    for goal in (Goal(ledger), unopened_trace(ledger)):
+        assert listed(proxy, trace(goal))["tools"] == ["shell"]
+    assert listed(proxy, trace(Goal(ledger).open(**allowing("bank.*"))))["tools"] == ["bank.transfer"]
 
 
 def test_a_proxy_whose_calls_all_name_goals_opens_none(ledger, goal, mcp_server, mcp_gateway):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from .mcp_proxy import LEGACY, MODERN, text
+from .goals import Goal
+from .mcp_proxy import LEGACY, MODERN, text, trace
 
 
 @pytest.mark.parametrize("options", [[], ["--enforce"]])
@@ -83,5 +84,16 @@ def test_a_stop_ends_a_call_that_needs_input_and_refuses_its_retry(goal, mcp_pro
     goal.stop()
     goal.await_calls("cancelled")
     proxy.call(2, "pay", requestState="s")
+    assert "stopped" in proxy.refusal(2)
+    proxy.assert_quiet()
+
+
+def test_that_retry_is_refused_in_a_new_trace_too(ledger, goal, mcp_proxy):
+    proxy = mcp_proxy(revision=MODERN)
+    proxy.begin(1, "pay", trace(goal))
+    proxy.finish(1, {"resultType": "input_required", "requestState": "s"})
+    goal.stop()
+    goal.await_calls("cancelled")
+    proxy.call(2, "pay", trace(Goal(ledger)), requestState="s")
     assert "stopped" in proxy.refusal(2)
     proxy.assert_quiet()

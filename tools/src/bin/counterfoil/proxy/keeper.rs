@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result, bail};
 use counterfoil::{Client, Context, Error, Ledger, Refused, Work, spool::Spool};
 use counterfoil_proto::{
     event::{Ceiling, Cost, Event, Money},
-    ledger::AuthorizeRequest,
+    ledger::{AuthorizeRequest, WatchRequest, watch_response::Notice},
 };
 use counterfoil_record::pattern::matches;
 use tokio::time::{sleep, timeout};
@@ -154,6 +154,25 @@ impl Keeper {
             Ok(_) => Some(false),
             Err(status) => (status.code() == Code::Aborted).then_some(true),
         }
+    }
+
+    /// Whether the ledger has a stop for the place of `event`. This is for work that is not put to it there.
+    pub async fn has_stop(&self, event: &Event) -> Option<bool> {
+        let look = async {
+            let request = WatchRequest { goal: event.goal.clone(), after: 0 };
+            let mut notices = self.reader.rpc().watch(request).await.ok()?.into_inner();
+            let reaches = |branch: &String| ["", &event.id, &event.parent, &event.span].contains(&branch.as_str());
+            loop {
+                match notices.message().await.ok()??.notice {
+                    Some(Notice::Stop(stop)) if reaches(&stop.branch) || stop.below.iter().any(reaches) => {
+                        return Some(true);
+                    }
+                    Some(Notice::CaughtUp(_)) => return Some(false),
+                    _ => (),
+                }
+            }
+        };
+        timeout(LOOK, look).await.ok()?
     }
 
     pub async fn admit(&self, event: Event) -> Result<Work, Refused> {

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use counterfoil::Context;
+use counterfoil::{Context, Refused};
 use counterfoil_proto::event::{Event, Likeness, Outcome, Step, ToolCall, Traced, Unread, event::Kind};
 use lru::LruCache;
 use serde_json::{Value, value::RawValue};
@@ -72,6 +72,8 @@ struct NewCall {
     input: Option<String>,
     /// Whether only its trace gives its goal.
     is_traced: bool,
+    /// Whether it continues a call that was stopped.
+    is_barred: bool,
 }
 
 pub enum Decision {
@@ -188,9 +190,9 @@ impl Broker {
         })?;
 
         let (enforce, is_call) = (self.keeper.terms.enforce, call.is_some() || method.starts_with("tasks/"));
+        let is_traced = named.is_none() && place.goal != self.keeper.home.goal;
         let need = match (method, call) {
             (_, Some(call)) => {
-                let is_traced = named.is_none() && place.goal != self.keeper.home.goal;
                 let (retry, input) =
                     (Retry::of(method, &call, &client, named), call.input_responses.map(RawValue::get));
                 let is_retry = call.request_state.is_some() || input.is_some();
@@ -203,12 +205,12 @@ impl Broker {
                 resumed.flatten().unwrap_or_else(|| {
                     let (event, dialect) =
                         (self.event(&place, method, &call), Dialect::of(&call, &meta, method == "tools/call"));
-                    Need::Admission(
-                        NewCall { event, client, dialect, retry, input: input.map(str::to_owned), is_traced }.into(),
-                    )
+                    let (input, is_barred) =
+                        (input.map(str::to_owned), is_retry && self.calls().is_barred(peer, &retry));
+                    Need::Admission(NewCall { event, client, dialect, retry, input, is_traced, is_barred }.into())
                 })
             }
-            ("tools/list", _) => Need::Scope(Listing::new(place), client),
+            ("tools/list", _) => Need::Scope(Listing::new(place, is_traced), client),
             _ => {
                 let greeting = (method == "initialize").then(|| message.params::<Greeting>().ok()).flatten();
                 let name = greeting.and_then(|greeting| valid_name(greeting.client_info.name));
@@ -217,7 +219,7 @@ impl Broker {
                 Need::Nothing
             }
         };
-        let may_wait = enforce && matches!(method, "tools/call" | "tools/list") && !matches!(need, Need::Nothing);
+        let may_wait = enforce && !matches!(need, Need::Nothing);
         Ok(Request { ticket, is_call, may_wait, need })
     }
 
@@ -270,17 +272,29 @@ impl Broker {
     }
 
     async fn admit(&self, ticket: &Ticket, call: NewCall) -> Decision {
-        let (keeper, NewCall { mut event, client, dialect, retry, input, is_traced }) = (&self.keeper, call);
+        let (keeper, NewCall { mut event, client, dialect, retry, input, is_traced, is_barred }) = (&self.keeper, call);
         let tool = if let Some(Kind::ToolCall(call)) = &event.kind { Some(call.tool.clone()) } else { None };
+        let mut is_stopped = is_barred;
+        if !is_stopped && tool.is_none() && keeper.terms.enforce {
+            is_stopped = keeper.has_stop(&event).await == Some(true);
+        }
         // A client that traces names a goal without meaning to, and nothing is allowed in one that nobody has opened.
-        if is_traced && tool.is_some() && keeper.opening.is_some() && keeper.lacks_opening(&event).await == Some(true) {
-            event.goal.clone_from(&keeper.home.goal);
+        let may_move = !is_stopped && is_traced && tool.is_some() && keeper.opening.is_some();
+        if may_move && keeper.lacks_opening(&event).await == Some(true) {
+            match keeper.has_stop(&event).await {
+                Some(true) => is_stopped = true,
+                Some(false) => event.goal.clone_from(&keeper.home.goal),
+                None => (),
+            }
         }
         let event = self.settle_in(event, &client);
-        if tool.is_some() {
+        if tool.is_some() && !is_stopped {
             keeper.open_named_for(&event, &client).await;
         }
         let admitted = async {
+            if is_stopped {
+                return Err(keeper.client.refuse(event, Refused::Stopped));
+            }
             if tool.is_some() {
                 return keeper.admit(event).await;
             }

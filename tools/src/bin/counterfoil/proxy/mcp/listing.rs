@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use counterfoil::Context;
+use counterfoil::{Context, Error};
 use counterfoil_proto::{
     event::{Capability, Scope},
     ledger::{GetTreeResponse, node},
@@ -11,6 +11,7 @@ use counterfoil_proto::{
 use counterfoil_record::pattern::{any_matches, matches};
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::time::timeout;
+use tonic::Code;
 
 use super::message::{NAME_BYTES, Named};
 use crate::proxy::{Keeper, keeper::LOOK};
@@ -20,9 +21,23 @@ type Object<'a> = BTreeMap<String, &'a RawValue>;
 /// A request for the list of tools.
 pub struct Listing {
     pub place: Context,
+    /// Whether only its trace gives its goal.
+    is_traced: bool,
     /// All that are known to bind calls in that place.
     scopes: Vec<Scope>,
     capabilities: Vec<Capability>,
+}
+
+/// The tree of a goal that the ledger does not have is empty.
+async fn tree_of(keeper: &Keeper, goal: &str) -> Option<GetTreeResponse> {
+    match timeout(LOOK, keeper.reader.tree(goal, "")).await.ok()? {
+        Err(Error::Ledger { code, .. }) if Code::from(code) == Code::NotFound => Some(GetTreeResponse::default()),
+        tree => tree.ok(),
+    }
+}
+
+fn has_opening(tree: &GetTreeResponse) -> bool {
+    tree.nodes.first().is_some_and(|top| top.event.is_some())
 }
 
 /// The agents from the top of the goal down to `branch`, with their scopes.
@@ -53,16 +68,22 @@ pub fn tools_in(result: &RawValue) -> Vec<(Option<String>, &RawValue)> {
 
 impl Listing {
     /// One that leaves nothing out.
-    pub fn new(place: Context) -> Self {
-        Self { place, scopes: Vec::new(), capabilities: Vec::new() }
+    pub fn new(place: Context, is_traced: bool) -> Self {
+        Self { place, is_traced, scopes: Vec::new(), capabilities: Vec::new() }
     }
 
     /// Learns the scopes and ceilings of its place, as far as the proxy's credential may read them.
     pub async fn learn(&mut self, keeper: &Keeper, client: &str) {
-        let Context { goal, branch, .. } = &self.place;
-        let tree = timeout(LOOK, keeper.reader.tree(goal, ""));
-        let (tree, limits) = tokio::join!(tree, timeout(LOOK, keeper.reader.limits()));
-        let tree = tree.ok().and_then(Result::ok).unwrap_or_default();
+        let tree = async {
+            let tree = tree_of(keeper, &self.place.goal).await;
+            // The calls of a trace that nobody has opened go to the proxy's goal.
+            if self.is_traced && keeper.opening.is_some() && tree.as_ref().is_some_and(|tree| !has_opening(tree)) {
+                return (&keeper.home, tree_of(keeper, &keeper.home.goal).await);
+            }
+            (&self.place, tree)
+        };
+        let ((Context { goal, branch, .. }, tree), limits) = tokio::join!(tree, timeout(LOOK, keeper.reader.limits()));
+        let tree = tree.unwrap_or_default();
         let group = tree.goal.as_ref().and_then(|goal| Some(goal.summary.as_ref()?.group.clone())).unwrap_or_default();
         let mut path = path_to(branch, tree);
         let is_opened = path.first().is_some_and(|(agent, _)| !agent.is_empty());

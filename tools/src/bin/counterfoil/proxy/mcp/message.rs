@@ -11,6 +11,7 @@ use serde_json::{Value, json, value::RawValue};
 const REVISION: &str = "io.modelcontextprotocol/protocolVersion";
 const CLIENT: &str = "io.modelcontextprotocol/clientInfo";
 const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
+const LATER_REVISION: &str = "2026-07-28";
 /// In the range that JSON-RPC leaves to applications.
 pub const REFUSED: i32 = 4030;
 pub const INVALID_REQUEST: i32 = -32600;
@@ -147,9 +148,13 @@ impl Meta<'_> {
         self.get(key)?.as_str().map(str::to_owned)
     }
 
-    /// Only the later revision states it.
+    /// Only the later revision has to state it.
     pub fn revision(&self) -> Option<String> {
         self.text(REVISION)
+    }
+
+    pub fn is_modern(&self) -> bool {
+        self.revision().is_some_and(|date| date.as_str() >= LATER_REVISION)
     }
 
     pub fn client_name(&self) -> Option<String> {
@@ -241,6 +246,8 @@ pub struct Own {
     pub id: Option<Value>,
     pub method: &'static str,
     pub task: Option<String>,
+    /// The id of the request that it cancels.
+    pub cancels: Option<Value>,
     pub is_modern: bool,
     pub line: Vec<u8>,
 }
@@ -256,13 +263,13 @@ pub fn error(id: &Value, code: i32, why: &str) -> Vec<u8> {
 pub fn cancellation(id: &Value, why: &str, is_modern: bool) -> Own {
     let method = "notifications/cancelled";
     let line = line(&json!({"jsonrpc": "2.0", "method": method, "params": {"requestId": id, "reason": why}}));
-    Own { id: None, method, task: None, is_modern, line }
+    Own { id: None, method, task: None, cancels: Some(id.clone()), is_modern, line }
 }
 
 impl Dialect {
     pub fn of(call: &Call<'_>, meta: &Meta<'_>, is_tool: bool) -> Self {
         let members = [REVISION, CLIENT, CAPABILITIES].into_iter().filter_map(|key| Some((key, meta.get(key)?)));
-        let meta = meta.revision().and_then(|_| serde_json::value::to_raw_value(&BTreeMap::from_iter(members)).ok());
+        let meta = serde_json::value::to_raw_value(&BTreeMap::from_iter(members)).ok().filter(|_| meta.is_modern());
         Self { wants_task: meta.is_none() && call.task.is_some(), meta, is_tool }
     }
 
@@ -288,7 +295,7 @@ impl Dialect {
             params["_meta"] = serde_json::from_str(meta.get()).unwrap_or_default();
         }
         let line = line(&json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}));
-        Own { id: Some(id), method, task: Some(task.into()), is_modern: self.is_modern(), line }
+        Own { id: Some(id), method, task: Some(task.into()), cancels: None, is_modern: self.is_modern(), line }
     }
 
     /// The request that gives a completed task's result.

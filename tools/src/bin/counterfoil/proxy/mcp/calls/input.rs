@@ -16,6 +16,7 @@ use crate::proxy::{
 };
 
 /// What a retry must repeat to continue a call that needed input.
+#[derive(Clone)]
 pub struct Retry {
     /// Of the method, the name, the arguments and the client's name.
     digest: Hash,
@@ -47,6 +48,10 @@ impl Retry {
             named,
             has_run: false,
         }
+    }
+
+    fn repeats(&self, earlier: &Self) -> bool {
+        (self.digest, self.state, &self.named) == (earlier.digest, earlier.state, &earlier.named)
     }
 
     /// Whether the server has worked on an earlier request of the call.
@@ -89,7 +94,7 @@ impl Calls {
         let Some(call) = self.all.get_mut(&number) else { return };
         call.stage = Stage::NeedsInput;
         (call.retry.state, call.retry.has_run) = (report.request_state.as_deref().map(digest), true);
-        let is_stopped = call.stopped.is_some();
+        let is_stopped = call.has_met_stop();
         report.input_requests.inspect(|question| self.asked_in(number, question));
         if is_stopped {
             self.stop(number);
@@ -100,7 +105,7 @@ impl Calls {
     pub fn resume(&mut self, peer: &Peer, ticket: &Ticket, retry: &Retry, goal: &str) -> Option<u64> {
         let is_continued = |call: &Call| {
             matches!(call.stage, Stage::NeedsInput)
-                && (call.retry.digest, call.retry.state, &call.retry.named) == (retry.digest, retry.state, &retry.named)
+                && retry.repeats(&call.retry)
                 && peer.is(&call.peer)
                 && !call.work.is_stopped()
         };
@@ -109,6 +114,15 @@ impl Calls {
         (call.stage, call.peer) = (Stage::Asked(ticket.clone()), peer.clone());
         self.pass_as(ticket, About::Call(number));
         Some(number)
+    }
+
+    /// Whether the request continues a call that a stop has reached. It may come in a new trace, and so in a goal with no stop.
+    pub fn is_barred(&self, peer: &Peer, retry: &Retry) -> bool {
+        let unended =
+            self.all.values().filter(|call| matches!(call.stage, Stage::NeedsInput) && call.work.is_stopped());
+        let ended = self.barred.iter().map(|(retry, client)| (retry, client));
+        let mut stopped = unended.map(|call| (&call.retry, &call.peer)).chain(ended);
+        stopped.any(|(earlier, client)| retry.repeats(earlier) && peer.is(client))
     }
 
     /// In the earlier revision the server asks in a request of its own. That belongs to its task, or to the call on whose `stream` it

@@ -6,7 +6,7 @@ mod input;
 mod tasks;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, VecDeque},
     num::NonZeroUsize,
     sync::Arc,
     time::{Duration, Instant},
@@ -37,8 +37,9 @@ pub const OPEN: usize = 10_000;
 /// So many cancelled requests are remembered, in case the server answers them after all, and so many questions of the server's.
 const REMEMBERED: NonZeroUsize = NonZeroUsize::new(1024).expect("not zero");
 
-/// How long a stop waits for the id of a task. A server that has no tasks runs the call as a plain one.
-const TASK_ID: Duration = Duration::from_secs(3);
+/// How long a stop waits for the id of a task, since a server that has no tasks runs the call as a plain one. A cancellation that
+/// the server has not taken is repeated after as long.
+const PAUSE: Duration = Duration::from_secs(3);
 
 /// A request that has been taken note of.
 #[derive(Clone)]
@@ -76,8 +77,10 @@ struct Call {
     dialect: Dialect,
     retry: Retry,
     stage: Stage,
-    /// When a stop came, if the id of its task was not yet known.
+    /// Since when a stop waits, for the id of its task or to tell the server again.
     stopped: Option<Instant>,
+    /// Whether the proxy has answered its client, and is telling the server to drop it.
+    is_called_off: bool,
     /// Wakes its follower when it may need [tending](Calls::tend).
     stirred: Arc<Notify>,
     _alive: DropGuard,
@@ -123,6 +126,8 @@ pub struct Calls {
     cancelled: LruCache<Key, Cancelled>,
     /// For each question that the server has put to a client, that client and where the answer belongs.
     elicited: LruCache<Key, (Peer, Context)>,
+    /// The latest calls that were ended while they waited for input, and whose clients do not know that.
+    barred: VecDeque<(Retry, Peer)>,
     numbers: std::ops::RangeFrom<u64>,
     /// How the ids of the proxy's own requests start. No client can know it.
     own_prefix: String,
@@ -138,6 +143,15 @@ fn outcome_of(result: &RawValue) -> Outcome {
 }
 
 impl Call {
+    fn has_met_stop(&self) -> bool {
+        self.stopped.is_some() || self.is_called_off
+    }
+
+    /// A server may break off a call before it acknowledges the cancellation.
+    fn failure(&self) -> Outcome {
+        if self.is_called_off { Outcome::Cancelled } else { Outcome::Failed }
+    }
+
     fn needs_tending(&self) -> bool {
         self.stopped.is_some() || matches!(&self.stage, Stage::Task(task) if task.is_followed())
     }
@@ -151,6 +165,7 @@ impl Calls {
             awaited: HashMap::new(),
             cancelled: LruCache::new(REMEMBERED),
             elicited: LruCache::new(REMEMBERED),
+            barred: VecDeque::new(),
             numbers: 0..,
             own_prefix: format!("counterfoil-{:016x}-", rand::random::<u64>()),
             to_server,
@@ -203,7 +218,8 @@ impl Calls {
         let (stage, _alive) = (Stage::Asked(ticket.clone()), alive.clone().drop_guard());
         let begun = Begun { number, work: work.clone(), stirred: Arc::default(), alive };
         let stirred = begun.stirred.clone();
-        self.all.insert(number, Call { work, peer, dialect, retry, stage, stopped: None, stirred, _alive });
+        let (stopped, is_called_off) = (None, false);
+        self.all.insert(number, Call { work, peer, dialect, retry, stage, stopped, is_called_off, stirred, _alive });
         Some(begun)
     }
 
@@ -240,7 +256,7 @@ impl Calls {
             Some(About::Call(number)) => {
                 let Some(call) = self.all.remove(&number) else { return };
                 let ran = if call.retry.has_run() { Ran::Maybe } else { ran };
-                self.billing.end_call(&call.work, Outcome::Failed, ran, Some(("error", why.into())));
+                self.billing.end_call(&call.work, call.failure(), ran, Some(("error", why.into())));
             }
             Some(About::Task(question)) => self.ask_later(question, why),
             _ => (),
@@ -291,6 +307,13 @@ impl Calls {
         let is_own = response.id.as_ref().and_then(Value::as_str).is_some_and(|id| id.starts_with(&self.own_prefix));
         match is_passed.then(|| self.awaited.remove(key)).flatten().map(|it| (it.about, it.peer)) {
             Some((About::Tools(listing), _)) => return Delivery::List(listing),
+            Some((About::Call(number), _)) if self.all.get(&number).is_some_and(|call| call.is_called_off) => {
+                match response.result.filter(|result| !is_error(result)) {
+                    Some(result) => self.returned(number, result),
+                    None => self.end(number, Outcome::Cancelled, None),
+                }
+                return Delivery::Withhold;
+            }
             Some((About::Call(number), _)) => match response.result {
                 Some(result) => self.returned(number, result),
                 None => self.end(number, Outcome::Failed, response.error.and_then(|error| content("error", error))),
@@ -357,23 +380,55 @@ impl Calls {
 
     /// Does for a call what has become due.
     pub fn tend(&mut self, number: u64) {
-        if self.all.get(&number).and_then(|call| call.stopped).is_some_and(|since| since.elapsed() >= TASK_ID) {
+        if self.all.get(&number).and_then(|call| call.stopped).is_some_and(|since| since.elapsed() >= PAUSE) {
             self.interrupt(number, STOPPED);
         }
         self.look_again(number);
     }
 
-    /// Ends a call that is no task, and tells both sides.
+    /// Ends a call that is no task, and tells both sides. In a session it runs until the server has been [told](Self::told).
     fn interrupt(&mut self, number: u64, why: &str) {
-        let Some(Call { stage, peer, dialect, .. }) = self.all.get(&number) else { return };
+        let Some(Call { stage, peer, dialect, retry, stopped, is_called_off, .. }) = self.all.get_mut(&number) else {
+            return;
+        };
         match stage {
             Stage::Asked(Ticket { id, key, .. }) => {
                 drop(self.to_server.send((peer.clone(), cancellation(id, why, dialect.is_modern()), None)));
-                self.awaited.get(key).inspect(|awaited| drop(awaited.peer.answers.send(dialect.failure(id, why))));
-                self.call_off(key.clone(), true);
+                if let (false, Some(awaited)) = (std::mem::replace(is_called_off, true), self.awaited.get(key)) {
+                    drop(awaited.peer.answers.send(dialect.failure(id, why)));
+                }
+                *stopped = None;
+                if peer.session().is_none() {
+                    let key = key.clone();
+                    self.call_off(key, true);
+                }
             }
-            Stage::NeedsInput => self.end(number, Outcome::Cancelled, None),
+            Stage::NeedsInput => {
+                self.barred.truncate(REMEMBERED.get() - 1);
+                self.barred.push_front((retry.clone(), peer.clone()));
+                self.end(number, Outcome::Cancelled, None);
+            }
             Stage::Task(_) => (),
+        }
+    }
+
+    fn called_off(&mut self, key: &Key) -> Option<&mut Call> {
+        let About::Call(number) = self.awaited.get(key)?.about else { return None };
+        self.all.get_mut(&number).filter(|call| call.is_called_off)
+    }
+
+    /// The server has taken the proxy's cancellation of the request `key`.
+    pub fn told(&mut self, key: &Key) {
+        if self.called_off(key).is_some() {
+            self.call_off(key.clone(), true);
+        }
+    }
+
+    /// Has that cancellation repeated, unless the server has taken it. The client may have new credentials by then.
+    pub fn tell_again(&mut self, key: &Key) {
+        if let Some(call) = self.called_off(key) {
+            call.stopped = Some(Instant::now());
+            call.stirred.notify_one();
         }
     }
 
@@ -405,6 +460,11 @@ impl Calls {
             .extract_if(.., |_, call| gone(&call.peer))
             .partition(|(_, call)| matches!(call.stage, Stage::Task(_)));
         for (_, call) in plain {
+            // Its stream may outlive the session, and bring a result.
+            if let Stage::Asked(ticket) = call.stage {
+                let late = Cancelled { call: Some((call.work.clone(), call.dialect)), is_answered: call.is_called_off };
+                self.cancelled.put(ticket.key, late);
+            }
             self.billing.end_call(&call.work, outcome, Ran::Maybe, Some(("error", why.into())));
         }
         tasks.len()

@@ -81,7 +81,7 @@ impl Calls {
         let looked = Instant::now();
         call.stage =
             Stage::Task(Task { id, is_cancelled, is_fetching, due, asking, interval, looked, question, has_warned });
-        let is_stopped = call.stopped.is_some();
+        let is_stopped = call.has_met_stop();
         self.task_stands(number, report);
         if is_stopped {
             self.cancel_task(number);

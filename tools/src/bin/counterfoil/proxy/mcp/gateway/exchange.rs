@@ -29,7 +29,7 @@ use crate::proxy::{
         broker::{Forward, lock},
         calls::{STOPPED, Ticket},
         message::{self, INTERNAL_ERROR, Message, Own, cancellation},
-        peer::Peer,
+        peer::{Key, Peer},
     },
     upstream::Redirect,
     warn,
@@ -57,8 +57,8 @@ pub enum Sent {
     },
     /// A client's notification or response.
     Notice(Bytes),
-    /// A cancellation of the proxy's own.
-    Cancellation,
+    /// A cancellation of the proxy's own, for this request or else for a task.
+    Cancellation(Option<Key>),
     /// The end of a session.
     Farewell,
     Nothing,
@@ -111,9 +111,12 @@ impl Exchange {
         if own.is_modern && own.id.is_none() {
             return;
         }
-        let request = |ticket| Sent::Request { ticket, is_call: false, is_modern: own.is_modern };
+        let cancelled = own.cancels.as_ref().map(|id| peer.key(id));
+        let sent = match ticket.clone() {
+            Some(ticket) => Sent::Request { ticket, is_call: false, is_modern: own.is_modern },
+            None => Sent::Cancellation(cancelled.clone()),
+        };
         let peer = Peer { headers: headers::of_own(&own, &peer.headers).into(), ..peer };
-        let sent = ticket.clone().map_or(Sent::Cancellation, request);
         let exchange = Self::new(gateway, peer, sent, Reply::Over, mpsc::unbounded_channel().1, None);
         let broker = gateway.broker.clone();
         gateway.unfinished.spawn(async move {
@@ -122,6 +125,7 @@ impl Exchange {
             {
                 broker.calls().unanswered(&ticket, Ran::Maybe, "The server does not answer.");
             }
+            cancelled.inspect(|key| broker.calls().tell_again(key));
         });
     }
 
@@ -135,13 +139,14 @@ impl Exchange {
 
     pub async fn run(mut self, method: Method, message: Option<Bytes>) {
         if let Ok(answer) = self.answers.try_recv() {
+            self.ticket().inspect(|ticket| self.gateway.broker.calls().give_up(ticket));
             return self.reply.answer(StatusCode::OK, answer);
         }
         let parts = self.gateway.server.send(method, (*self.peer.headers).clone(), message);
         let Err(Setback(ran, why)) = self.relay(parts).await else { return };
         let why = format!("Counterfoil got no answer from the server: {why}");
         let ticket = self.ticket().cloned();
-        if !matches!(self.reply, Reply::Over) || matches!(self.sent, Sent::Cancellation) {
+        if !matches!(self.reply, Reply::Over) || matches!(self.sent, Sent::Cancellation(_)) {
             warn(&why);
         }
         ticket.iter().for_each(|ticket| self.gateway.broker.calls().unanswered(ticket, ran, &why));
@@ -154,7 +159,7 @@ impl Exchange {
     async fn relay(&mut self, mut parts: Parts) -> Result<(), Setback> {
         let (over, ending) = (self.ticket().map(|ticket| ticket.over.clone()), self.gateway.ending.clone());
         let (is_cancellation, mut lingered) = (
-            matches!(self.sent, Sent::Cancellation),
+            matches!(self.sent, Sent::Cancellation(_)),
             pin!(async {
                 let Some(over) = over else { return pending().await };
                 over.cancelled().await;
@@ -227,6 +232,7 @@ impl Exchange {
                 broker.calls().renew(&self.peer);
                 drop(Message::read(body).map(|message| broker.hear_client(&accepted, &message)));
             }
+            (Sent::Cancellation(Some(key)), Some(_), _) => broker.calls().told(key),
             (Sent::Request { .. }, Some(_), _) => broker.calls().renew(&self.peer),
             _ => (),
         }
@@ -275,7 +281,7 @@ impl Exchange {
             Ok(answer) => self.reply.answer(StatusCode::OK, answer),
             Err(_) => self.reply.whole((status, headers, body).into_response()),
         }
-        if matches!(self.sent, Sent::Cancellation) && !status.is_success() {
+        if matches!(self.sent, Sent::Cancellation(_)) && !status.is_success() {
             return Err(Setback(Ran::Maybe, format!("it answers a cancellation with {status}")));
         }
         Ok(())

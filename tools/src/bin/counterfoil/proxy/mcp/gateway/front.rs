@@ -154,7 +154,7 @@ impl Gateway {
                     message::error(&message.id.unwrap_or_default(), HEADER_MISMATCH, &why),
                 ));
             }
-            let is_modern = message.meta().revision().is_some();
+            let is_modern = message.meta().is_modern();
             let peer = self.peer(head.headers, is_modern, answers);
             match self.broker.hear_client(&peer, &message) {
                 Ok(Some(request)) => {
