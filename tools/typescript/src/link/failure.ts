@@ -41,9 +41,14 @@ export class Failure extends Error {
     super(message);
   }
 
+  /** Whether the ledger has refused the credential that the call was made with. */
+  get refusesCredential(): boolean {
+    return this.code === Code.UNAUTHENTICATED || this.code === Code.PERMISSION_DENIED;
+  }
+
   /** Whether the ledger refuses the credential that the client has now. */
   get isUnauthorized(): boolean {
-    return !this.isStale && (this.code === Code.UNAUTHENTICATED || this.code === Code.PERMISSION_DENIED);
+    return !this.isStale && this.refusesCredential;
   }
 }
 

@@ -2,7 +2,7 @@
 
 import { Undelivered } from "../errors.js";
 import type { Event } from "../generated/counterfoil/event/v1/event_pb.js";
-import { type Ack, Reason } from "../generated/counterfoil/ledger/v1/ledger_pb.js";
+import { type Ack, Reason, type Refusal } from "../generated/counterfoil/ledger/v1/ledger_pb.js";
 import { log } from "../log.js";
 import { type Answered, Guard } from "../safeguards/guard.js";
 import type { Safeguards } from "../safeguards/settings.js";
@@ -42,6 +42,10 @@ export class Outbox {
   #tryNow = new Latch();
   // When the last attempt began, if the ledger refused its credential.
   #unauthorizedAt = -Infinity;
+  // So many of the first own events have waited while the ledger refused the credential.
+  #shutOut = 0;
+  #kept = 0;
+  #lastKept = "";
   #lost = 0;
   #lastLoss = "";
   #isClosed = false;
@@ -98,17 +102,18 @@ export class Outbox {
       this.#lost += volatile;
       this.#lastLoss = `The client ended before ${url} had acknowledged them: ${this.problem}`;
     }
-    const [waiting, lost] = [this.#isClosed ? spooled : spooled + volatile, this.#lost];
+    const [waiting, kept, lost] = [this.#isClosed ? spooled : spooled + volatile, this.#kept, this.#lost];
     const unconfirmed = this.#isClosed ? (this.guard.acks?.unconfirmed ?? 0) : 0;
     const where = this.#isClosed ? ` in the spool ${this.#queue.folder?.path}` : "";
     const said = [
       waiting > 0 && `Events that wait${where} for ${url}: ${waiting} (${this.problem}).`,
+      kept > 0 && `Events that are refused and kept: ${kept}. ${this.#lastKept}`,
       lost > 0 && `Events that are lost: ${lost}. ${this.#lastLoss}`,
       unconfirmed > 0 && this.guard.acks?.delay,
     ].filter(Boolean);
-    this.#lost = 0;
+    [this.#kept, this.#lost] = [0, 0];
     return this.guard.disputes.take(
-      said.length > 0 ? new Undelivered(said.join(" "), waiting + unconfirmed, lost) : undefined,
+      said.length > 0 ? new Undelivered(said.join(" "), waiting + kept + unconfirmed, lost) : undefined,
     );
   }
 
@@ -146,7 +151,9 @@ export class Outbox {
   /** Each attempt has the same events, so that waiting for the ledger starts no new spool files. */
   async #deliver(batch: Letter[]): Promise<void> {
     const request = this.guard.appendRequest(batch.map(({ event }) => event));
+    let wasShutOut = false;
     while (!this.#isClosed) {
+      if (wasShutOut) this.#shutOut = this.#queue.added;
       this.#tryNow = new Latch();
       const began = performance.now();
       const answer = await this.transport.append(request).catch((error: Failure) => error);
@@ -155,6 +162,7 @@ export class Outbox {
         const answers = batch.map(({ event, asked }, at) => ({ event, asked, ack: answer.acks[at] as Ack }));
         return this.#settle(answers, answer.signedAck);
       }
+      wasShutOut ||= answer.refusesCredential;
       if (answer.isStale) continue;
       this.#fail(answer, began);
       // The events are kept even if the credential is refused, since a token can be replaced or a role granted.
@@ -177,16 +185,13 @@ export class Outbox {
 
   #settle(answers: Answered[], note: string): void {
     this.guard.appended(answers, note);
-    for (const { event, asked, ack } of answers) {
+    for (const [at, { event, asked, ack }] of answers.entries()) {
       if (ack.result.case === "stored") this.#warn(event, ack.result.value.warning);
       if (ack.result.case !== "refusal" || asked) continue;
-      const { reason, field, message } = ack.result.value;
+      const { reason, message } = ack.result.value;
       if (reason === Reason.CONFLICT && isWithdrawal(event)) continue;
       const isForbidden = reason === Reason.FORBIDDEN;
-      const why = `the ledger refused it${isForbidden ? " as forbidden" : ""}: ${field}: ${message}`;
-      // What another process has left is no reason for this one's flush to fail.
-      if (this.#queue.hasLeftovers) log.error(describeLoss(event, why));
-      else this.#lose(event, why);
+      this.#refused(event, at, ack.result.value);
       if (!isForbidden || event.kind.case !== "opened") continue;
       if (this.forbidden.size >= REMEMBERED) this.forbidden.clear();
       this.forbidden.set(event.goal, message);
@@ -195,6 +200,23 @@ export class Outbox {
     [this.failure, this.failingSince, this.#unauthorizedAt] = [undefined, undefined, -Infinity];
     this.#queue.remove(answers.length);
     this.#advance();
+  }
+
+  /** Keeps or loses the event that lies `at` this place in the latest batch. */
+  #refused(event: Event, at: number, { reason, field, message }: Refusal): void {
+    const queue = this.#queue;
+    const isForbidden = reason === Reason.FORBIDDEN;
+    const mayHaveOtherCredential = queue.hasLeftovers || queue.answered + at < this.#shutOut;
+    const path = reason === Reason.DAMAGED || (isForbidden && mayHaveOtherCredential) ? queue.keep(at) : undefined;
+    const why = `the ledger refused it${isForbidden ? " as forbidden" : ""}: ${field}: ${message}`;
+    const kept = path ? `. Its file ${path} is kept, and \`counterfoil spool\` lists it.` : "";
+    const said = describeLoss(event, why + kept);
+    // What another process has left is no reason for this one's flush to fail.
+    if (queue.hasLeftovers) return log.error(said);
+    if (!path) return this.#lose(event, why);
+    this.#kept += 1;
+    this.#lastKept = said;
+    log.error(said);
   }
 
   #warn(event: Event, warning: string): void {

@@ -1,7 +1,7 @@
 // The events that have no answer yet, in memory and in the spool. Those that others have left over come first.
 
 import type { Folder } from "../spool/folder.js";
-import { Leftovers } from "../spool/leftovers.js";
+import { type Leftover, Leftovers } from "../spool/leftovers.js";
 import { Writer } from "../spool/writer.js";
 import { type Letter, toLetter } from "./letter.js";
 
@@ -21,7 +21,7 @@ export class Queue {
   readonly #own: Letter[] = [];
   readonly #writer: Writer | undefined;
   readonly #leftovers: Leftovers | undefined;
-  #leftover: { letters: Letter[]; finish(): void } | undefined;
+  #leftover: { letters: Letter[]; file: Leftover } | undefined;
   #measureAt = 0;
 
   constructor(readonly folder: Folder | undefined) {
@@ -64,6 +64,14 @@ export class Queue {
     return batch;
   }
 
+  /** Leaves the file of this event of the latest batch to another process, and gives its path, if it has one. */
+  keep(at: number): string | undefined {
+    if (this.#leftover) return this.#leftover.file.keep();
+    const file = this.#own[at]?.file;
+    if (file) this.#writer?.keep(file);
+    return file?.path;
+  }
+
   /** The latest batch, of so many events, has its answer. */
   remove(count: number): void {
     this.isFolderFull = false;
@@ -100,9 +108,9 @@ export class Queue {
 
   #findLeftover(): void {
     while (!this.#leftover?.letters.length) {
-      this.#leftover?.finish();
+      this.#leftover?.file.finish();
       const found = this.#leftovers?.next();
-      this.#leftover = found && { letters: found.events.map((event) => toLetter(event)), finish: found.finish };
+      this.#leftover = found && { letters: found.events.map((event) => toLetter(event)), file: found };
       if (!found) return;
     }
   }

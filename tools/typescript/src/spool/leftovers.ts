@@ -16,6 +16,8 @@ const STALE_MS = 30_000;
 
 export interface Leftover {
   readonly events: Event[];
+  /** Leaves the file to another process, and gives its path. */
+  keep(): string;
   /** Call it once all its events have an answer. */
   finish(): void;
 }
@@ -23,8 +25,8 @@ export interface Leftover {
 export class Leftovers {
   #found: Listed[] = [];
   #searchAt = 0;
-  // These files have what cannot be read, and are left for a person.
-  readonly #unfit = new Set<string>();
+  // These files have what cannot be read, or what the ledger may take later. They are neither read again nor deleted.
+  readonly #kept = new Set<string>();
   readonly #told = new Set<string>();
 
   constructor(
@@ -40,7 +42,7 @@ export class Leftovers {
     }
     for (let listed = this.#found.shift(); listed; listed = this.#found.shift()) {
       const file = listed;
-      if (this.isOwn(file.path) || this.#unfit.has(file.path)) continue;
+      if (this.isOwn(file.path) || this.#kept.has(file.path)) continue;
       const leftover = this.#attempt(file.path, () => this.#read(file));
       if (leftover) return leftover;
     }
@@ -64,12 +66,16 @@ export class Leftovers {
         this.#giveUp(file.path, `line ${index + 2} is no event that this version can read`);
       }
     }
-    return { events, finish: () => this.#attempt(file.path, () => this.#delete(file, bytes.length)) };
+    const keep = (): string => {
+      this.#kept.add(file.path);
+      return file.path;
+    };
+    return { events, keep, finish: () => this.#attempt(file.path, () => this.#delete(file, bytes.length)) };
   }
 
   /** A writer that is still running notices the new name, and a line that came before it makes the file longer. */
   #delete({ path, time }: Listed, length: number): void {
-    if (this.#unfit.has(path)) return;
+    if (this.#kept.has(path)) return;
     const sent = this.folder.newPath(time, 0);
     renameSync(path, sent);
     if (statSync(sent).size === length) rmSync(sent);
@@ -87,7 +93,7 @@ export class Leftovers {
 
   #giveUp(path: string, why: string): void {
     this.#tell(path, `${path} cannot be sent in full, and stays in the spool: ${why}.`);
-    this.#unfit.add(path);
+    this.#kept.add(path);
   }
 
   /** Logs one error for each path. */

@@ -17,6 +17,8 @@ export interface SpoolFile {
   bytes: number;
   /** How many of its events have no answer. */
   waiting: number;
+  /** Whether it stays for another process even then. */
+  isKept?: boolean;
 }
 
 export class Writer {
@@ -38,10 +40,10 @@ export class Writer {
       for (let attempt = 0; attempt < ATTEMPTS; attempt += 1) {
         const file = this.#append(line);
         // Whoever has renamed the file may have read it before this line came, and be about to delete it.
-        const isKept = existsSync(file.path);
-        if (isKept) file.waiting += 1;
-        if (!isKept || file.bytes >= FILE_BYTES) this.seal();
-        if (!isKept) continue;
+        const isThere = existsSync(file.path);
+        if (isThere) file.waiting += 1;
+        if (!isThere || file.bytes >= FILE_BYTES) this.seal();
+        if (!isThere) continue;
         this.#hasWarned = false;
         return file;
       }
@@ -67,6 +69,12 @@ export class Writer {
   answered(file: SpoolFile): void {
     file.waiting -= 1;
     this.#deleteIfDone(file);
+  }
+
+  /** Leaves `file` to another process. It stays this writer's own, so this client does not send it again. */
+  keep(file: SpoolFile): void {
+    file.isKept = true;
+    this.sync();
   }
 
   /** Makes what has been written survive a power cut. */
@@ -95,7 +103,7 @@ export class Writer {
   }
 
   #deleteIfDone(file: SpoolFile): void {
-    if (file.waiting > 0) return;
+    if (file.waiting > 0 || file.isKept) return;
     this.#files.delete(file.path);
     this.#unsynced.delete(file);
     this.#attempt("A file cannot be deleted from", () => rmSync(file.path));
