@@ -29,8 +29,9 @@ export interface Wait {
 
 export class Outbox {
   readonly guard: Guard;
-  /** For each goal whose opening was forbidden, why. */
-  readonly forbidden = new Map<string, string>();
+  /** The refusals of openings by their goals, and of handovers by their ids. No request below one can be decided. */
+  readonly refusedOpenings = new Map<string, Refusal>();
+  readonly refusedHandovers = new Map<string, Refusal>();
   /** Why the last attempt failed, if it did, and when the first of those in a row did. */
   failure: Failure | undefined;
   failingSince: number | undefined;
@@ -186,15 +187,14 @@ export class Outbox {
   #settle(answers: Answered[], note: string): void {
     this.guard.appended(answers, note);
     for (const [at, { event, asked, ack }] of answers.entries()) {
+      if (event.kind.case === "opened") this.refusedOpenings.delete(event.goal);
       if (ack.result.case === "stored") this.#warn(event, ack.result.value.warning);
       if (ack.result.case !== "refusal" || asked) continue;
-      const { reason, message } = ack.result.value;
-      if (reason === Reason.CONFLICT && isWithdrawal(event)) continue;
-      const isForbidden = reason === Reason.FORBIDDEN;
-      this.#refused(event, at, ack.result.value);
-      if (!isForbidden || event.kind.case !== "opened") continue;
-      if (this.forbidden.size >= REMEMBERED) this.forbidden.clear();
-      this.forbidden.set(event.goal, message);
+      const refusal = ack.result.value;
+      if (refusal.reason === Reason.CONFLICT && isWithdrawal(event)) continue;
+      this.#refused(event, at, refusal);
+      if (event.kind.case === "opened") remember(this.refusedOpenings, event.goal, refusal);
+      if (event.kind.case === "handover") remember(this.refusedHandovers, event.id, refusal);
     }
     if (this.failure) log.warn(`The ledger at ${this.transport.url} takes events again.`);
     [this.failure, this.failingSince, this.#unauthorizedAt] = [undefined, undefined, -Infinity];
@@ -230,6 +230,11 @@ export class Outbox {
     this.#lastLoss = describeLoss(event, why);
     log.error(this.#lastLoss);
   }
+}
+
+function remember(refusals: Map<string, Refusal>, key: string, refusal: Refusal): void {
+  if (refusals.size >= REMEMBERED) refusals.clear();
+  refusals.set(key, refusal);
 }
 
 function describeLoss({ id, goal }: Event, why: string): string {

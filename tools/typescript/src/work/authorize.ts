@@ -3,6 +3,7 @@
 import { Denied, Held, Refused, Unauthorized, Unreachable } from "../errors.js";
 import { type Decided, Decision, type Event } from "../generated/counterfoil/event/v1/event_pb.js";
 import type { AuthorizeResponse } from "../generated/counterfoil/ledger/v1/control_pb.js";
+import { Reason } from "../generated/counterfoil/ledger/v1/ledger_pb.js";
 import { Code, Failure } from "../link/failure.js";
 import { toLetter } from "../link/letter.js";
 import { WHOLE_GOAL } from "../link/notices.js";
@@ -103,8 +104,7 @@ class Asking {
       run.check();
       if (!answer) continue;
       if (!(answer instanceof Failure)) return this.#checked(answer);
-      const forbidden = answer.code === Code.ABORTED && outbox.forbidden.get(this.request.goal);
-      if (forbidden) throw new Failure(Code.PERMISSION_DENIED, `the goal's opening was forbidden: ${forbidden}`);
+      if (answer.code === Code.ABORTED) this.#checkAbove();
       if (answer.isUnauthorized && answer.code === Code.UNAUTHENTICATED) throw unauthorized(answer.message);
       if (answer.isUnauthorized || answer.isOvertaken || FINAL.has(answer.code)) throw answer;
       problem = answer.message;
@@ -115,6 +115,17 @@ class Asking {
       `The ledger at ${transport.url} gave no decision within ${patienceMs} ms: ${problem}. ` +
         "Check that it runs, and that COUNTERFOIL_LEDGER names it.",
     );
+  }
+
+  /** The ledger lacks an event above the request. This throws if it has refused one, which therefore will not come. */
+  #checkAbove(): void {
+    const { refusedOpenings, refusedHandovers } = this.run.link.outbox;
+    const opening = refusedOpenings.get(this.request.goal);
+    const refusal = opening ?? this.run.plan.inside.branches.map((id) => refusedHandovers.get(id)).find(Boolean);
+    if (!refusal) return;
+    const code = refusal.reason === Reason.FORBIDDEN ? Code.PERMISSION_DENIED : Code.INVALID_ARGUMENT;
+    const what = opening ? "the goal's opening" : "a handover above it";
+    throw new Failure(code, `${what} was refused: ${refusal.field}: ${refusal.message}`);
   }
 
   /** It gives nothing if the deadline or a stop comes first. */
