@@ -1,10 +1,14 @@
 // Waiting. What a caller awaits keeps the process alive, and what the client does in the background does not.
 
+import { setImmediate } from "node:timers/promises";
+
 /** Ends a subscription. */
 export type Release = () => void;
 
 // Node fires a longer timer at once.
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
+// Patience is spent in so many parts.
+const PARTS = 10;
 
 /** Something that happens once. */
 export class Latch {
@@ -53,6 +57,35 @@ async function race(ms: number, latches: Latch[], keepsAlive: boolean): Promise<
   });
   clearTimeout(timer);
   for (const release of releases) release();
+}
+
+/** Time to wait for the ledger. A blocked event loop can hear no answer, so however long it lasts, it costs one part. */
+export class Patience {
+  leftMs: number;
+  readonly #partMs: number;
+
+  constructor(ms: number) {
+    this.leftMs = ms;
+    this.#partMs = ms / PARTS;
+  }
+
+  get isOver(): boolean {
+    return this.leftMs <= 0;
+  }
+
+  /** Waits for one of `latches`, for at most `ms` and at most one part. */
+  async spend(ms: number, ...latches: Latch[]): Promise<void> {
+    const [began, most] = [performance.now(), Math.min(ms, this.#partMs, this.leftMs)];
+    await wait(most, ...latches);
+    this.leftMs -= Math.min(performance.now() - began, most);
+    // Timers fire before what has arrived is read.
+    if (this.isOver) await setImmediate();
+  }
+
+  /** Waits for one of `latches`, for as long as it lasts. */
+  async until(...latches: Latch[]): Promise<void> {
+    while (!this.isOver && !latches.some(({ isSet }) => isSet)) await this.spend(Infinity, ...latches);
+  }
 }
 
 export function keepAlive(): Release {

@@ -6,7 +6,7 @@ import { QueueFull, type Undelivered } from "../errors.js";
 import { log } from "../log.js";
 import type { Safeguards } from "../safeguards/settings.js";
 import type { Folder } from "../spool/folder.js";
-import { Latch, wait } from "../waiting.js";
+import { Latch, Patience, wait } from "../waiting.js";
 import type { Keyring } from "./credentials.js";
 import { Notices } from "./notices.js";
 import { Outbox, type Wait } from "./outbox.js";
@@ -53,21 +53,21 @@ export class Link {
       await setImmediate();
       this.#turnAt = performance.now() + TURN_MS;
     }
-    if ((await this.outbox.room({ deadline: performance.now() + this.patienceMs, interrupt })) || interrupt.isSet)
-      return;
+    if ((await this.outbox.room({ patience: new Patience(this.patienceMs), interrupt })) || interrupt.isSet) return;
     const why = this.outbox.failure?.message ?? "it is too slow";
     throw new QueueFull(`The queue for the ledger at ${this.transport.url} is full, so no more work may begin: ${why}`);
   }
 
   /** Waits for the events so far. A ledger that has long been away is not waited for again by every goal. */
   async deliver(goal: string): Promise<void> {
-    const deadline = (this.outbox.failingSince ?? performance.now()) + this.patienceMs;
-    if (await this.#drain({ deadline, needsAccess: true }, goal)) return;
+    const now = performance.now();
+    const patience = new Patience(this.patienceMs - (now - (this.outbox.failingSince ?? now)));
+    if (await this.#drain({ patience, needsAccess: true }, goal)) return;
     log.warn(`Events of goal ${goal} have not reached the ledger at ${this.transport.url} yet.`);
   }
 
   async flush(timeoutMs: number): Promise<Undelivered | undefined> {
-    return this.outbox.account(await this.#drain({ deadline: performance.now() + timeoutMs }));
+    return this.outbox.account(await this.#drain({ patience: new Patience(timeoutMs) }));
   }
 
   /** Gives what could not be delivered, signed or confirmed, to its first caller. */
@@ -79,7 +79,7 @@ export class Link {
 
   async #close(): Promise<Undelivered | undefined> {
     const { outbox } = this;
-    const limits = (): Wait => ({ deadline: performance.now() + this.patienceMs, needsAccess: outbox.isSpooled });
+    const limits = (): Wait => ({ patience: new Patience(this.patienceMs), needsAccess: outbox.isSpooled });
     const isDrained = await outbox.drain(limits());
     outbox.guard.signer?.finish();
     if (isDrained) await outbox.drain(limits());

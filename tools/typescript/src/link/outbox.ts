@@ -9,7 +9,7 @@ import type { Safeguards } from "../safeguards/settings.js";
 import type { Folder } from "../spool/folder.js";
 import { SEARCH_MS } from "../spool/leftovers.js";
 import { fit } from "../values/content.js";
-import { idle, Latch, wait } from "../waiting.js";
+import { idle, Latch, type Patience } from "../waiting.js";
 import { Failure } from "./failure.js";
 import { isWithdrawal, type Letter, toLetter } from "./letter.js";
 import { Queue } from "./queue.js";
@@ -20,8 +20,9 @@ const EVENT_BYTES = 24 << 20;
 const REMEMBERED = 10_000;
 
 export interface Wait {
-  /** By `performance.now()`. */
-  readonly deadline: number;
+  readonly patience: Patience;
+  /** Whether the patience counts only from the ledger's last answer. */
+  readonly isRenewed?: boolean;
   readonly interrupt?: Latch;
   /** Whether to give up as soon as a new attempt has had its credential refused. */
   readonly needsAccess?: boolean;
@@ -125,13 +126,15 @@ export class Outbox {
     for (const latch of [this.#hasWork, this.#tryNow, this.#progress]) latch.set();
   }
 
-  async #until(isDone: () => boolean, { deadline, interrupt = new Latch(), needsAccess }: Wait): Promise<boolean> {
-    const began = performance.now();
+  async #until(isDone: () => boolean, limits: Wait): Promise<boolean> {
+    const { patience, isRenewed, interrupt = new Latch(), needsAccess } = limits;
+    const [began, { leftMs }] = [performance.now(), patience];
     while (!isDone()) {
-      const left = deadline - performance.now();
-      if (left <= 0 || interrupt.isSet || this.#isClosed || (needsAccess && this.#unauthorizedAt >= began))
+      if (patience.isOver || interrupt.isSet || this.#isClosed || (needsAccess && this.#unauthorizedAt >= began))
         return false;
-      await wait(left, this.#progress, interrupt);
+      const progress = this.#progress;
+      await patience.until(progress, interrupt);
+      if (isRenewed && progress.isSet && !this.failure) patience.leftMs = leftMs;
     }
     return true;
   }

@@ -48,6 +48,8 @@ export class Transport {
   /** The address in use. */
   url: string;
   readonly closed = new Latch();
+  /** How many requests to `Authorize` the ledger has answered with a decision. */
+  decisions = 0;
 
   readonly #keyring: Keyring;
   #secrets: Secrets;
@@ -79,13 +81,17 @@ export class Transport {
     });
   }
 
-  async authorize(request: AuthorizeRequest, signal: AbortSignal): Promise<AuthorizeResponse> {
+  /** It sets `hasTurn` once the request no longer waits behind others. */
+  async authorize(request: AuthorizeRequest, signal: AbortSignal, hasTurn: Latch): Promise<AuthorizeResponse> {
     const [headers, body] = [{ "content-type": PROTOBUF }, toBinary(AuthorizeRequestSchema, request)];
     if (--this.#turns < 0) await new Promise<void>((resolve) => this.#waiting.push(resolve));
+    hasTurn.set();
     try {
-      return await this.#call("/v1/authorize", { headers, body, signal }, async (response) =>
+      const answer = await this.#call("/v1/authorize", { headers, body, signal }, async (response) =>
         fromBinary(AuthorizeResponseSchema, await readBody(response, ANSWER_BYTES)),
       );
+      this.decisions += 1;
+      return answer;
     } finally {
       this.#turns += 1;
       this.#waiting.shift()?.();

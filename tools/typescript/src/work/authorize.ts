@@ -10,7 +10,7 @@ import { WHOLE_GOAL } from "../link/notices.js";
 import { PAUSE_MS } from "../link/transport.js";
 import type { Position } from "../tlog/proof.js";
 import { isOversize } from "../values/content.js";
-import { Latch, wait } from "../waiting.js";
+import { Latch, Patience, wait } from "../waiting.js";
 import type { Run } from "./run.js";
 import { endUnbegun, withdraw } from "./withdraw.js";
 
@@ -91,16 +91,16 @@ class Asking {
   async #ask(): Promise<Decided> {
     const { run } = this;
     const { outbox, transport, patienceMs } = run.link;
-    const deadline = performance.now() + patienceMs;
+    const patience = new Patience(patienceMs);
     const unauthorized = (why: string): Error =>
       new Unauthorized(`The ledger at ${transport.url} refuses this client: ${why}`);
     // The decision needs the events above the request, and the ends that have freed parts of a budget.
-    const isDrained = await outbox.drain({ deadline, interrupt: run.halted, needsAccess: true });
+    const isDrained = await outbox.drain({ patience, isRenewed: true, interrupt: run.halted, needsAccess: true });
     run.check();
     if (!isDrained && outbox.failure?.isUnauthorized) throw unauthorized(outbox.problem);
     let { problem } = outbox;
-    while (performance.now() < deadline && !transport.closed.isSet) {
-      const answer = await this.#attempt(deadline);
+    while (!patience.isOver && !transport.closed.isSet) {
+      const answer = await this.#attempt(patience);
       run.check();
       if (!answer) continue;
       if (!(answer instanceof Failure)) return this.#checked(answer);
@@ -108,7 +108,7 @@ class Asking {
       if (answer.isUnauthorized && answer.code === Code.UNAUTHENTICATED) throw unauthorized(answer.message);
       if (answer.isUnauthorized || answer.isOvertaken || FINAL.has(answer.code)) throw answer;
       problem = answer.message;
-      await wait(PAUSE_MS, run.halted);
+      await patience.spend(PAUSE_MS, run.halted);
       run.check();
     }
     throw new Unreachable(
@@ -128,15 +128,22 @@ class Asking {
     throw new Failure(code, `${what} was refused: ${refusal.field}: ${refusal.message}`);
   }
 
-  /** It gives nothing if the deadline or a stop comes first. */
-  async #attempt(deadline: number): Promise<AuthorizeResponse | Failure | undefined> {
+  /** It gives nothing if the end of the patience or a stop comes first. */
+  async #attempt(patience: Patience): Promise<AuthorizeResponse | Failure | undefined> {
     const { transport, outbox } = this.run.link;
-    const [call, done] = [new AbortController(), new Latch()];
+    const { halted } = this.run;
+    const [call, hasTurn, done, { leftMs }] = [new AbortController(), new Latch(), new Latch(), patience];
     const answer = transport
-      .authorize(outbox.guard.authorizeRequest(this.request), call.signal)
+      .authorize(outbox.guard.authorizeRequest(this.request), call.signal, hasTurn)
       .catch((failure: Failure) => failure)
       .finally(() => done.set());
-    await wait(deadline - performance.now(), done, this.run.halted);
+    // Only decisions for the requests ahead renew the patience. Later ones could do so for ever.
+    while (!hasTurn.isSet && !halted.isSet && !patience.isOver) {
+      const { decisions } = transport;
+      await patience.spend(Infinity, hasTurn, halted);
+      if (transport.decisions > decisions) patience.leftMs = leftMs;
+    }
+    await patience.until(done, halted);
     if (done.isSet) return answer;
     call.abort();
     return undefined;

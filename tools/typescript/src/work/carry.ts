@@ -5,7 +5,7 @@ import { type Context, trace } from "@opentelemetry/api";
 import { NoGoal } from "../errors.js";
 import { WHOLE_GOAL } from "../link/notices.js";
 import { checkOptions } from "../options.js";
-import { wait } from "../waiting.js";
+import { Patience } from "../waiting.js";
 import { isIdentifier, isTraceId, newTraceId } from "./ids.js";
 import { OUTERMOST_OPTIONS, type OutermostOptions, topOf } from "./outermost.js";
 import { nearestBranch } from "./place.js";
@@ -55,7 +55,7 @@ export async function resume<Value>(options: ResumeOptions, callback: Callback<W
       context,
       signal: options.signal,
       async begin(run) {
-        await wait(run.link.patienceMs, run.link.notices.caughtUp, run.halted);
+        await new Patience(run.link.patienceMs).until(run.link.notices.caughtUp, run.halted);
         run.check();
       },
       end() {},
