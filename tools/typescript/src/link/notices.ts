@@ -32,6 +32,7 @@ export class Notices {
   #after = 0n;
   #refusedSince: number | undefined;
   #hasWarned = false;
+  #wasCut = false;
 
   constructor(transport: Transport) {
     this.#transport = transport;
@@ -61,7 +62,7 @@ export class Notices {
     for (const follower of this.#followers.get(goal) ?? []) this.#tell(follower);
   }
 
-  /** Sets `answered` when the request with this id has been answered. The client's event ids are random. */
+  /** Sets `answered` when the request with this id may have been answered. The client's event ids are random. */
   expect(request: string, answered: Latch): Release {
     this.#expected.set(request, answered);
     return () => this.#expected.delete(request);
@@ -87,6 +88,7 @@ export class Notices {
       const failure = await transport
         .watch(this.#after, (notice) => this.#take(notice))
         .catch((error: Failure) => error);
+      this.#wasCut = true;
       if (!failure.isStale && !transport.closed.isSet) this.#fail(failure);
       await idle(failure.isUnauthorized ? LONG_PAUSE_MS : PAUSE_MS, transport.closed);
     }
@@ -114,5 +116,8 @@ export class Notices {
     else if (notice.case === "caughtUp") this.caughtUp.set();
     this.#after = number;
     this.#refusedSince = undefined;
+    // The new stream may have another credential, which hears nothing of their goals. So held requests ask again.
+    if (this.#wasCut) for (const answered of this.#expected.values()) answered.set();
+    this.#wasCut = false;
   }
 }
