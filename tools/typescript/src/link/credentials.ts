@@ -54,6 +54,8 @@ export interface Secrets {
 export class Keyring {
   /** Where the credential comes from, as the spool names it. */
   readonly source: string;
+  /** Whether the token is given as it is, so that a client with another is another sender. */
+  readonly hasFixedToken: boolean;
   readonly #token: () => string | undefined;
   readonly #authorities: (() => string) | undefined;
   readonly #identity: (() => { key: string; cert: string }) | undefined;
@@ -68,6 +70,7 @@ export class Keyring {
     this.#authorities = tlsCa ? watch([tlsCa], parseAuthorities) : undefined;
     this.#identity = tlsKey && tlsCert ? watch([tlsKey, tlsCert], parseIdentity) : undefined;
     this.#serverId = tlsServerId;
+    this.hasFixedToken = token !== undefined;
     const sources = [
       tokenFile && `token-file:${resolve(tokenFile)}`,
       token && `token:${sha256(token).toString("hex", 0, 8)}`,

@@ -35,7 +35,9 @@ export class Link {
 
   constructor({ urls, keyring, patienceMs, queueBytes, safeguards, spool }: Settings) {
     this.patienceMs = patienceMs;
-    this.transport = new Transport(urls, keyring);
+    const command = spool && keyring.hasFixedToken && `counterfoil spool send --sender ${spool.sender}`;
+    const advice = command ? `. Once the token is replaced, only \`${command}\` sends what waits in the spool.` : "";
+    this.transport = new Transport(urls, keyring, advice);
     try {
       this.outbox = new Outbox(this.transport, queueBytes, safeguards, spool);
     } catch (error) {

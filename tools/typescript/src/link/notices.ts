@@ -76,7 +76,8 @@ export class Notices {
   }
 
   #revoke(why: string): void {
-    const message = `The ledger at ${this.#transport.url} refuses this client, so enforced work ends: ${why}`;
+    const { url, advice } = this.#transport;
+    const message = `The ledger at ${url} refuses this client, so enforced work ends: ${why}${advice}`;
     for (const followers of this.#followers.values()) {
       for (const follower of followers) if (follower.isEnforced) follower.stop(new Revoked(message));
     }

@@ -62,7 +62,12 @@ export class Transport {
   readonly #located = new Latch();
   readonly #complainAt = new Map<string, number>();
 
-  constructor(urls: readonly string[], keyring: Keyring) {
+  constructor(
+    urls: readonly string[],
+    keyring: Keyring,
+    /** What ends each message about a refused credential. */
+    readonly advice: string,
+  ) {
     this.url = urls[0] ?? "";
     this.#keyring = keyring;
     this.#secrets = keyring.current();
@@ -124,7 +129,7 @@ export class Transport {
   complain(consequence: string, failure: Failure): void {
     if (performance.now() < (this.#complainAt.get(consequence) ?? 0)) return;
     this.#complainAt.set(consequence, performance.now() + COMPLAINT_INTERVAL_MS);
-    log.error(`The ledger at ${this.url} refuses this client, so ${consequence}: ${failure.message}`);
+    log.error(`The ledger at ${this.url} refuses this client, so ${consequence}: ${failure.message}${this.advice}`);
   }
 
   close(): void {

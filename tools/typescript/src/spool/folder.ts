@@ -28,7 +28,8 @@ export interface Listed {
 export class Folder {
   /** The first line of each file of this sender, without its newline. */
   readonly header: string;
-  readonly #prefix: string;
+  /** The id with which their names begin. */
+  readonly sender: string;
 
   private constructor(
     readonly path: string,
@@ -41,7 +42,7 @@ export class Folder {
       credential,
       key,
     });
-    this.#prefix = sha256(this.header).toString("hex", 0, 8);
+    this.sender = sha256(this.header).toString("hex", 0, 8);
     this.make();
     accessSync(path, constants.R_OK | constants.W_OK | constants.X_OK);
   }
@@ -63,7 +64,7 @@ export class Folder {
   }
 
   newPath(time = microseconds(), pid = process.pid): string {
-    const name = [this.#prefix, String(time).padStart(17, "0"), pid, randomBytes(8).toString("hex")].join("-");
+    const name = [this.sender, String(time).padStart(17, "0"), pid, randomBytes(8).toString("hex")].join("-");
     return join(this.path, `${name}.jsonl`);
   }
 
@@ -71,7 +72,7 @@ export class Folder {
   list(): Listed[] {
     return this.#names().flatMap((name) => {
       const [, prefix, time, pid] = /^([0-9a-f]{16})-(\d{17})-(\d+)-.+\.jsonl$/.exec(name) ?? [];
-      return prefix === this.#prefix ? [{ path: join(this.path, name), time: Number(time), pid: Number(pid) }] : [];
+      return prefix === this.sender ? [{ path: join(this.path, name), time: Number(time), pid: Number(pid) }] : [];
     });
   }
 

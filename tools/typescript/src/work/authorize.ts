@@ -93,7 +93,7 @@ class Asking {
     const { outbox, transport, patienceMs } = run.link;
     const patience = new Patience(patienceMs);
     const unauthorized = (why: string): Error =>
-      new Unauthorized(`The ledger at ${transport.url} refuses this client: ${why}`);
+      new Unauthorized(`The ledger at ${transport.url} refuses this client: ${why}${transport.advice}`);
     // The decision needs the events above the request, and the ends that have freed parts of a budget.
     const isDrained = await outbox.drain({ patience, isRenewed: true, interrupt: run.halted, needsAccess: true });
     run.check();
