@@ -59,7 +59,7 @@ async function race(ms: number, latches: Latch[], keepsAlive: boolean): Promise<
   for (const release of releases) release();
 }
 
-/** Time to wait for the ledger. A blocked event loop can hear no answer, so however long it lasts, it costs one part. */
+/** Time to wait for the ledger. A blocked event loop can hear no answer, so it costs at most one part. */
 export class Patience {
   leftMs: number;
   readonly #partMs: number;

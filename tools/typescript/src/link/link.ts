@@ -62,8 +62,7 @@ export class Link {
 
   /** Waits for the events so far. A ledger that has long been away is not waited for again by every goal. */
   async deliver(goal: string): Promise<void> {
-    const now = performance.now();
-    const patience = new Patience(this.patienceMs - (now - (this.outbox.failingSince ?? now)));
+    const patience = this.outbox.patienceLeft(this.patienceMs);
     if (await this.#drain({ patience, needsAccess: true }, goal)) return;
     log.warn(`Events of goal ${goal} have not reached the ledger at ${this.transport.url} yet.`);
   }

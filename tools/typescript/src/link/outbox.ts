@@ -9,7 +9,7 @@ import type { Safeguards } from "../safeguards/settings.js";
 import type { Folder } from "../spool/folder.js";
 import { SEARCH_MS } from "../spool/leftovers.js";
 import { fit } from "../values/content.js";
-import { idle, Latch, type Patience } from "../waiting.js";
+import { idle, Latch, Patience } from "../waiting.js";
 import { Failure } from "./failure.js";
 import { isWithdrawal, type Letter, toLetter } from "./letter.js";
 import { Queue } from "./queue.js";
@@ -70,6 +70,11 @@ export class Outbox {
   /** Whether the end of the process would lose no event. */
   get isSpooled(): boolean {
     return this.#queue.count().volatile === 0;
+  }
+
+  /** A patience of `ms`, less the time for which the attempts have been failing. */
+  patienceLeft(ms: number): Patience {
+    return new Patience(this.failingSince === undefined ? ms : this.failingSince + ms - performance.now());
   }
 
   /** Never waits and never refuses, so that work which has begun can always report its end. */

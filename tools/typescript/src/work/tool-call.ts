@@ -95,7 +95,7 @@ export function planToolCall(options: ToolCallOptions): Plan {
       outbox.put(
         eventAt(inside, { kind: { case: "toolCall", value: { tool, outcome, cost: meter.cost } }, content: said }),
       );
-      if (mustLead) await outbox.drain({ deadline: (outbox.failingSince ?? performance.now()) + HEAD_START_MS });
+      if (mustLead) await outbox.drain({ patience: outbox.patienceLeft(HEAD_START_MS) });
     },
   };
 }
