@@ -1,9 +1,9 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { Client, handover, modelCall, toolCall } from "counterfoil";
+import { Client, handover, modelCall, resume, toolCall } from "counterfoil";
 
-import { agent, guarded, itself, logged, never, own, patient, recorded, shared } from "./cast.js";
+import { agent, guarded, itself, logged, never, own, patient, program, recorded, shared } from "./cast.js";
 import { Relay } from "./relay.js";
 import { eventually } from "./services.js";
 
@@ -138,6 +138,72 @@ test("many requests at once take their turns, and together keep the budget", asy
   assert.ok(most <= 32, `${most} were under way`);
 });
 
+/** A program's clock and timers, which move only by `pass`. They do not keep it alive, so it must exit by itself. */
+const STILL_TIME = `
+  const [timers, { setImmediate: turn }] = [new Set(), await import("node:timers/promises")];
+  setInterval(() => {}, 1000);
+  let now = 0;
+  performance.now = () => now;
+  globalThis.setTimeout = (fire, ms) => {
+    const timer = { fire, at: now + ms, unref() {} };
+    return timers.add(timer), timer;
+  };
+  globalThis.clearTimeout = (timer) => timers.delete(timer);
+  function pass(ms) {
+    now += ms;
+    for (const timer of [...timers]) if (timer.at <= now && timers.delete(timer)) timer.fire();
+  }`;
+
+test("the patience does not run out while the ledger answers the requests ahead", async () => {
+  const code = `${STILL_TIME}
+    await goal({ agent: "desk", scope: { depth: 1 }, enforce: true, client: new Client({ spool: "off" }) }, () =>
+      Promise.all(Array.from({ length: 400 }, () => toolCall({ tool: "find" }, () => pass(15)))));
+    process.exit();`;
+  const { status, stderr } = await program(code).done;
+  assert.deepEqual([status, stderr], [0, ""]);
+});
+
+test("the patience does not run out while the program blocks the event loop", async () => {
+  const code = `${STILL_TIME}
+    await goal({ agent: "desk", scope: { depth: 1 }, enforce: true, client: new Client({ spool: "off" }) }, async () => {
+      for (let call = 0; call < 2; call += 1) {
+        const finding = toolCall({ tool: "find" }, () => {});
+        await turn();
+        pass(60_000);
+        await finding;
+      }
+    });
+    process.exit();`;
+  const { status, stderr } = await program(code).done;
+  assert.deepEqual([status, stderr], [0, ""]);
+});
+
+test("a request that gets no answer is given up, though the ledger answers others", async (t) => {
+  const relay = await Relay.start(t, () => ledger.url);
+  relay.onRequest = ({ event }) => event?.kind.value.tool === "ignored" && new Promise(() => {});
+  const hasty = new Client({ url: relay.url, patienceMs: 200 });
+  await guarded({ client: hasty }, async () => {
+    let error;
+    toolCall({ tool: "ignored" }, never).catch((thrown) => (error = thrown));
+    await eventually(async () => (await buy("0 EUR").catch(() => {}), error));
+    assert.equal(error.name, "Unreachable");
+  });
+  await hasty.flush(Infinity);
+  await hasty.close();
+});
+
+test("work under a refused opening or handover is refused at once, with the reason", async () => {
+  const [through, scope] = [patient(ledger.url), { budget: { perDay: "1 EUR", timeZone: "Europe/Berln" } }];
+  const refused = (message) => assert.rejects(buy("0 EUR", never), { name: "Refused", message });
+  await guarded({ client: through, scope }, () => refused(/opening was refused: .*time_zone/));
+  await guarded({ client: through, enforce: false }, () =>
+    handover({ to: "clerk", scope }, () =>
+      assert.rejects(toolCall({ tool: "buy", enforce: true }, never), /handover above it was refused: .*time_zone/),
+    ),
+  );
+  await assert.rejects(through.close(), { lost: 2 });
+});
+
 test("a request that the ledger does not take is refused", async () => {
   await guarded({ client }, () =>
     assert.rejects(handover({ to: "clerk", scope: { allow: [""] } }, never), /does not take the request: .*allow/),
@@ -198,4 +264,19 @@ test("a failed model call counts at its worst unless it is unbilled", async () =
     }
   });
   assert.deepEqual(await ledger.tokens(top.goal), [300, 200]);
+});
+
+test("in a branch that began after a stop above it, resumed work is stopped only once it asks", async () => {
+  await recorded({ client }, async ({ goal }) => {
+    const above = await handover({ to: agent("clerk") }, itself);
+    await ledger.stop(goal, above.id);
+    const late = { goal, id: "late", parent: above.id, time: new Date(), handover: { to: agent("buyer") } };
+    await ledger.call("events", { events: [late] });
+    const carrier = { baggage: `counterfoil.goal=${goal},counterfoil.branch=late` };
+    assert.equal(await resume({ carrier, client }, () => buy("0 EUR", () => "bought")), "bought");
+    await assert.rejects(
+      resume({ carrier, client, enforce: true }, () => buy("0 EUR", never)),
+      { name: "Stopped" },
+    );
+  });
 });

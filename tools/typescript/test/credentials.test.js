@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
+import { createHash } from "node:crypto";
 import { copyFileSync, readdirSync, readFileSync, utimesSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { join, relative } from "node:path";
 import { after, test } from "node:test";
 
 import { Client, Revoked, Stopped, toolCall, Unauthorized } from "counterfoil";
@@ -121,6 +122,81 @@ test("a revoked token ends enforced work as a stop would, and its last events ar
   assert.deepEqual([await ledger.running(call.goal), readdirSync(spool)], [[], []]);
 });
 
+const loner = (name) => token(ledger, name, "--role", "writer", "--agent", "*");
+const spooled = (spool) => readdirSync(spool).flatMap((name) => linesOf(join(spool, name)).slice(1));
+const linesOf = (path) => readFileSync(path, "utf8").trim().split("\n");
+
+test("events stay in the spool if they are forbidden to the token that replaces a revoked one", async () => {
+  const [credentials, spool] = [{ tlsCa, tokenFile: join(folder(), "token") }, folder()];
+  writeFileSync(credentials.tokenFile, await loner("first"));
+  const client = patient(ledger.url, { credentials, spool });
+  const top = await guarded({ client }, () => find(() => revoke("first")));
+  writeFileSync(credentials.tokenFile, await loner("second"));
+  await assert.rejects(client.flush(), { waiting: 2, lost: 0, message: /`counterfoil spool`/ });
+  await client.close();
+  assert.equal(spooled(spool).length, 2);
+  assert.match(logged.join("\n"), /^error: .* as forbidden.* is kept.*`counterfoil spool`/m);
+
+  for (const name of readdirSync(spool)) utimesSync(join(spool, name), new Date(0), new Date(0));
+  const sendAgain = async () => {
+    logged.splice(0);
+    const next = patient(ledger.url, { credentials, spool });
+    await next.flush();
+    await next.close();
+    return [spooled(spool).length, logged.filter((said) => / is kept.*`counterfoil spool`/.test(said)).length];
+  };
+  assert.deepEqual(await sendAgain(), [2, 2]);
+  writeFileSync(credentials.tokenFile, await loner("first"));
+  assert.deepEqual([await sendAgain(), await ledger.running(top.goal)], [[0, 0], []]);
+});
+
+test("a held request ends once its token is revoked, and the error says how to send what is left", async () => {
+  const spool = folder();
+  const client = patient(ledger.url, { credentials: { tlsCa, token: await loner("holder") }, spool });
+  const running = guarded({ client }, ({ goal }) =>
+    Promise.all([toolCall({ tool: "buy", cost: "6 EUR" }, never), ledger.held(goal).then(() => revoke("holder"))]),
+  );
+  const error = await running.catch((thrown) => thrown);
+  const advice = `\`counterfoil spool send --sender ${readdirSync(spool)[0].slice(0, 16)}\``;
+  assert.ok(isShutOut(error) && error.message.includes(advice), error);
+  assert.ok(logged.join().includes(advice));
+  await assert.rejects(client.close(), { name: "Undelivered", lost: 0 });
+});
+
+test("a held request ends if the token that replaces a revoked one may not ask in its goal", async () => {
+  const credentials = { tlsCa, tokenFile: join(folder(), "token") };
+  writeFileSync(credentials.tokenFile, await loner("asker"));
+  const client = patient(ledger.url, { credentials });
+  await guarded({ client }, async ({ goal }) => {
+    const refused = assert.rejects(toolCall({ tool: "buy", cost: "6 EUR" }, never), Unauthorized);
+    await ledger.held(goal);
+    writeFileSync(credentials.tokenFile, await loner("stranger"));
+    await revoke("asker");
+    await refused;
+  });
+  await assert.rejects(client.close(), /as forbidden/);
+});
+
+test("a spool file names where its credential comes from, by absolute paths", async () => {
+  const [workload, file] = [await issue("assistant"), join(folder(), "token")];
+  writeFileSync(file, "made-up\n");
+  const hash = createHash("sha256").update("made-up").digest("hex").slice(0, 16);
+  const certified = { ...workload, tlsCert: relative(".", workload.tlsCert) };
+  for (const [credentials, source] of [
+    [{ tlsCa, token: "unused", tokenFile: relative(".", file) }, `token-file:${file}`],
+    [{ tlsCa, token: "made-up\n" }, `token:${hash}`],
+    [{ ...certified, token: "made-up" }, `token:${hash} certificate:${workload.tlsCert}`],
+    [certified, `certificate:${workload.tlsCert}`],
+  ]) {
+    const spool = folder();
+    const client = patient(ledger.url, { credentials, spool });
+    await recorded({ client }, () => {
+      assert.equal(JSON.parse(linesOf(join(spool, readdirSync(spool)[0]))[0]).credential, source);
+    });
+    await client.close().catch(() => {});
+  }
+});
+
 test("a token that is replaced before it is revoked ends nothing", async () => {
   const credentials = { tlsCa, tokenFile: await tokenFile("old") };
   const client = patient(ledger.url, { credentials });
@@ -155,9 +231,11 @@ test("a wrong credential is loud and refuses enforced work, whose events wait fo
 });
 
 test("a workload cannot open a goal as another agent", async () => {
-  const client = patient(ledger.url, { credentials: await issue("clerk") });
+  const spool = folder();
+  const client = patient(ledger.url, { credentials: await issue("clerk"), spool });
   await guarded({ client, agent: agent("assistant") }, () => assert.rejects(find(never), Unauthorized));
   await assert.rejects(client.close(), { name: "Undelivered", message: /as forbidden/ });
+  assert.deepEqual(readdirSync(spool), []);
 });
 
 test("the ledger is trusted only by its authority, and by its SPIFFE id if that is given", async () => {

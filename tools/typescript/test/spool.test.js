@@ -6,7 +6,7 @@ import { test } from "node:test";
 
 import { Client, flush, Misconfigured, QueueFull, toolCall } from "counterfoil";
 
-import { count, logged, never, own, patient, program, recorded, shared } from "./cast.js";
+import { count, internal, logged, never, own, patient, program, recorded, shared } from "./cast.js";
 import { Desk } from "./desk.js";
 import { Relay } from "./relay.js";
 import { COUNTERFOIL, eventually, folder, LIMIT, output } from "./services.js";
@@ -108,9 +108,19 @@ test("the command line lists and sends what the client has left", async (t) => {
     toolCall({ tool: "pay", cost: "1 EUR" }, () => process.exit()));`;
   await program(code, { env: { ...env, COUNTERFOIL_LEDGER: (await away(t)).url } }).done;
   const { client, events } = JSON.parse(await output(COUNTERFOIL, ["spool", "--json"], { env }));
-  await output(COUNTERFOIL, ["spool", "send", "--all"], { env });
+  const sender = fs.readdirSync(env.COUNTERFOIL_SPOOL)[0].slice(0, 16);
+  await output(COUNTERFOIL, ["spool", "send", "--sender", sender], { env });
   assert.deepEqual([client, events, (await ids("by-command")).length], ["typescript", 2, 2]);
   assert.deepEqual(files(env.COUNTERFOIL_SPOOL), []);
+});
+
+test("the command line takes the files of a client with its own token file and key for its own", async () => {
+  const [desk, spool, token] = [await Desk.at(ledger), folder(), join(folder(), "token")];
+  fs.writeFileSync(token, "made-up");
+  const env = { COUNTERFOIL_SPOOL: spool, COUNTERFOIL_KEY: desk.key, COUNTERFOIL_TOKEN_FILE: token };
+  await program(`await goal({ agent: "payer", id: "same-sender", client }, () => process.exit());`, { env }).done;
+  await output(COUNTERFOIL, ["spool", "send"], { env });
+  assert.deepEqual([(await ledger.events("same-sender"))[0].opened.agent.name, files(spool)], ["payer", []]);
 });
 
 test("a left-over event that the ledger refuses is logged, and fails no flush", async () => {
@@ -119,6 +129,25 @@ test("a left-over event that the ledger refuses is logged, and fails no flush", 
   await send(ledger.url, spool);
   assert.deepEqual([await ids("refused"), files(spool)], [["b"], []]);
   assert.match(logged.join(), /^error: Event counterfoil:a of goal refused is not recorded/);
+});
+
+test("a file stays after a refusal as damaged, and only the next client sends it again", async (t) => {
+  const [relay, spool] = [await Relay.start(t, () => ledger.url), folder()];
+  const { Reason } = await internal("generated/counterfoil/ledger/v1/ledger_pb");
+  const refusal = { $typeName: "counterfoil.ledger.v1.Refusal", reason: Reason.DAMAGED, field: "goal", message: "" };
+  relay.onResponse = ({ acks }) => acks.forEach((ack) => (ack.result = { case: "refusal", value: refusal }));
+  leave(spool, header(relay.url), line("damaged", "a"));
+  const client = patient(relay.url, { spool });
+  await recorded({ client });
+  await assert.rejects(client.flush(), { waiting: 2, lost: 0 });
+  relay.onResponse = undefined;
+  const kept = files(spool);
+  await recorded({ client });
+  await client.close();
+  assert.deepEqual([files(spool), logged.filter((said) => said.includes("is kept")).length], [kept, 3]);
+  for (const path of kept) fs.utimesSync(path, new Date(0), new Date(0));
+  await send(relay.url, spool);
+  assert.deepEqual(files(spool), []);
 });
 
 test("a withdrawn request that is left over is no loss", async (t) => {
