@@ -2,14 +2,14 @@
 
 import { Undelivered } from "../errors.js";
 import type { Event } from "../generated/counterfoil/event/v1/event_pb.js";
-import { type Ack, Reason } from "../generated/counterfoil/ledger/v1/ledger_pb.js";
+import { type Ack, Reason, type Refusal } from "../generated/counterfoil/ledger/v1/ledger_pb.js";
 import { log } from "../log.js";
 import { type Answered, Guard } from "../safeguards/guard.js";
 import type { Safeguards } from "../safeguards/settings.js";
 import type { Folder } from "../spool/folder.js";
 import { SEARCH_MS } from "../spool/leftovers.js";
 import { fit } from "../values/content.js";
-import { idle, Latch, wait } from "../waiting.js";
+import { idle, Latch, Patience } from "../waiting.js";
 import { Failure } from "./failure.js";
 import { isWithdrawal, type Letter, toLetter } from "./letter.js";
 import { Queue } from "./queue.js";
@@ -20,8 +20,9 @@ const EVENT_BYTES = 24 << 20;
 const REMEMBERED = 10_000;
 
 export interface Wait {
-  /** By `performance.now()`. */
-  readonly deadline: number;
+  readonly patience: Patience;
+  /** Whether the patience counts only from the ledger's last answer. */
+  readonly isRenewed?: boolean;
   readonly interrupt?: Latch;
   /** Whether to give up as soon as a new attempt has had its credential refused. */
   readonly needsAccess?: boolean;
@@ -29,8 +30,9 @@ export interface Wait {
 
 export class Outbox {
   readonly guard: Guard;
-  /** For each goal whose opening was forbidden, why. */
-  readonly forbidden = new Map<string, string>();
+  /** The refusals of openings by their goals, and of handovers by their ids. No request below one can be decided. */
+  readonly refusedOpenings = new Map<string, Refusal>();
+  readonly refusedHandovers = new Map<string, Refusal>();
   /** Why the last attempt failed, if it did, and when the first of those in a row did. */
   failure: Failure | undefined;
   failingSince: number | undefined;
@@ -42,6 +44,10 @@ export class Outbox {
   #tryNow = new Latch();
   // When the last attempt began, if the ledger refused its credential.
   #unauthorizedAt = -Infinity;
+  // So many of the first own events have waited while the ledger refused the credential.
+  #shutOut = 0;
+  #kept = 0;
+  #lastKept = "";
   #lost = 0;
   #lastLoss = "";
   #isClosed = false;
@@ -64,6 +70,11 @@ export class Outbox {
   /** Whether the end of the process would lose no event. */
   get isSpooled(): boolean {
     return this.#queue.count().volatile === 0;
+  }
+
+  /** A patience of `ms`, less the time for which the attempts have been failing. */
+  patienceLeft(ms: number): Patience {
+    return new Patience(this.failingSince === undefined ? ms : this.failingSince + ms - performance.now());
   }
 
   /** Never waits and never refuses, so that work which has begun can always report its end. */
@@ -98,17 +109,18 @@ export class Outbox {
       this.#lost += volatile;
       this.#lastLoss = `The client ended before ${url} had acknowledged them: ${this.problem}`;
     }
-    const [waiting, lost] = [this.#isClosed ? spooled : spooled + volatile, this.#lost];
+    const [waiting, kept, lost] = [this.#isClosed ? spooled : spooled + volatile, this.#kept, this.#lost];
     const unconfirmed = this.#isClosed ? (this.guard.acks?.unconfirmed ?? 0) : 0;
     const where = this.#isClosed ? ` in the spool ${this.#queue.folder?.path}` : "";
     const said = [
       waiting > 0 && `Events that wait${where} for ${url}: ${waiting} (${this.problem}).`,
+      kept > 0 && `Events that are refused and kept: ${kept}. ${this.#lastKept}`,
       lost > 0 && `Events that are lost: ${lost}. ${this.#lastLoss}`,
       unconfirmed > 0 && this.guard.acks?.delay,
     ].filter(Boolean);
-    this.#lost = 0;
+    [this.#kept, this.#lost] = [0, 0];
     return this.guard.disputes.take(
-      said.length > 0 ? new Undelivered(said.join(" "), waiting + unconfirmed, lost) : undefined,
+      said.length > 0 ? new Undelivered(said.join(" "), waiting + kept + unconfirmed, lost) : undefined,
     );
   }
 
@@ -119,13 +131,15 @@ export class Outbox {
     for (const latch of [this.#hasWork, this.#tryNow, this.#progress]) latch.set();
   }
 
-  async #until(isDone: () => boolean, { deadline, interrupt = new Latch(), needsAccess }: Wait): Promise<boolean> {
-    const began = performance.now();
+  async #until(isDone: () => boolean, limits: Wait): Promise<boolean> {
+    const { patience, isRenewed, interrupt = new Latch(), needsAccess } = limits;
+    const [began, { leftMs }] = [performance.now(), patience];
     while (!isDone()) {
-      const left = deadline - performance.now();
-      if (left <= 0 || interrupt.isSet || this.#isClosed || (needsAccess && this.#unauthorizedAt >= began))
+      if (patience.isOver || interrupt.isSet || this.#isClosed || (needsAccess && this.#unauthorizedAt >= began))
         return false;
-      await wait(left, this.#progress, interrupt);
+      const progress = this.#progress;
+      await patience.until(progress, interrupt);
+      if (isRenewed && progress.isSet && !this.failure) patience.leftMs = leftMs;
     }
     return true;
   }
@@ -146,7 +160,9 @@ export class Outbox {
   /** Each attempt has the same events, so that waiting for the ledger starts no new spool files. */
   async #deliver(batch: Letter[]): Promise<void> {
     const request = this.guard.appendRequest(batch.map(({ event }) => event));
+    let wasShutOut = false;
     while (!this.#isClosed) {
+      if (wasShutOut) this.#shutOut = this.#queue.added;
       this.#tryNow = new Latch();
       const began = performance.now();
       const answer = await this.transport.append(request).catch((error: Failure) => error);
@@ -155,6 +171,7 @@ export class Outbox {
         const answers = batch.map(({ event, asked }, at) => ({ event, asked, ack: answer.acks[at] as Ack }));
         return this.#settle(answers, answer.signedAck);
       }
+      wasShutOut ||= answer.refusesCredential;
       if (answer.isStale) continue;
       this.#fail(answer, began);
       // The events are kept even if the credential is refused, since a token can be replaced or a role granted.
@@ -177,24 +194,37 @@ export class Outbox {
 
   #settle(answers: Answered[], note: string): void {
     this.guard.appended(answers, note);
-    for (const { event, asked, ack } of answers) {
+    for (const [at, { event, asked, ack }] of answers.entries()) {
+      if (event.kind.case === "opened") this.refusedOpenings.delete(event.goal);
       if (ack.result.case === "stored") this.#warn(event, ack.result.value.warning);
       if (ack.result.case !== "refusal" || asked) continue;
-      const { reason, field, message } = ack.result.value;
-      if (reason === Reason.CONFLICT && isWithdrawal(event)) continue;
-      const isForbidden = reason === Reason.FORBIDDEN;
-      const why = `the ledger refused it${isForbidden ? " as forbidden" : ""}: ${field}: ${message}`;
-      // What another process has left is no reason for this one's flush to fail.
-      if (this.#queue.hasLeftovers) log.error(describeLoss(event, why));
-      else this.#lose(event, why);
-      if (!isForbidden || event.kind.case !== "opened") continue;
-      if (this.forbidden.size >= REMEMBERED) this.forbidden.clear();
-      this.forbidden.set(event.goal, message);
+      const refusal = ack.result.value;
+      if (refusal.reason === Reason.CONFLICT && isWithdrawal(event)) continue;
+      this.#refused(event, at, refusal);
+      if (event.kind.case === "opened") remember(this.refusedOpenings, event.goal, refusal);
+      if (event.kind.case === "handover") remember(this.refusedHandovers, event.id, refusal);
     }
     if (this.failure) log.warn(`The ledger at ${this.transport.url} takes events again.`);
     [this.failure, this.failingSince, this.#unauthorizedAt] = [undefined, undefined, -Infinity];
     this.#queue.remove(answers.length);
     this.#advance();
+  }
+
+  /** Keeps or loses the event that lies `at` this place in the latest batch. */
+  #refused(event: Event, at: number, { reason, field, message }: Refusal): void {
+    const queue = this.#queue;
+    const isForbidden = reason === Reason.FORBIDDEN;
+    const mayHaveOtherCredential = queue.hasLeftovers || queue.answered + at < this.#shutOut;
+    const path = reason === Reason.DAMAGED || (isForbidden && mayHaveOtherCredential) ? queue.keep(at) : undefined;
+    const why = `the ledger refused it${isForbidden ? " as forbidden" : ""}: ${field}: ${message}`;
+    const kept = path ? `. Its file ${path} is kept, and \`counterfoil spool\` lists it.` : "";
+    const said = describeLoss(event, why + kept);
+    // What another process has left is no reason for this one's flush to fail.
+    if (queue.hasLeftovers) return log.error(said);
+    if (!path) return this.#lose(event, why);
+    this.#kept += 1;
+    this.#lastKept = said;
+    log.error(said);
   }
 
   #warn(event: Event, warning: string): void {
@@ -208,6 +238,11 @@ export class Outbox {
     this.#lastLoss = describeLoss(event, why);
     log.error(this.#lastLoss);
   }
+}
+
+function remember(refusals: Map<string, Refusal>, key: string, refusal: Refusal): void {
+  if (refusals.size >= REMEMBERED) refusals.clear();
+  refusals.set(key, refusal);
 }
 
 function describeLoss({ id, goal }: Event, why: string): string {

@@ -48,6 +48,8 @@ export class Transport {
   /** The address in use. */
   url: string;
   readonly closed = new Latch();
+  /** How many requests to `Authorize` the ledger has answered with a decision. */
+  decisions = 0;
 
   readonly #keyring: Keyring;
   #secrets: Secrets;
@@ -60,7 +62,12 @@ export class Transport {
   readonly #located = new Latch();
   readonly #complainAt = new Map<string, number>();
 
-  constructor(urls: readonly string[], keyring: Keyring) {
+  constructor(
+    urls: readonly string[],
+    keyring: Keyring,
+    /** What ends each message about a refused credential. */
+    readonly advice: string,
+  ) {
     this.url = urls[0] ?? "";
     this.#keyring = keyring;
     this.#secrets = keyring.current();
@@ -79,13 +86,17 @@ export class Transport {
     });
   }
 
-  async authorize(request: AuthorizeRequest, signal: AbortSignal): Promise<AuthorizeResponse> {
+  /** It sets `hasTurn` once the request no longer waits behind others. */
+  async authorize(request: AuthorizeRequest, signal: AbortSignal, hasTurn: Latch): Promise<AuthorizeResponse> {
     const [headers, body] = [{ "content-type": PROTOBUF }, toBinary(AuthorizeRequestSchema, request)];
     if (--this.#turns < 0) await new Promise<void>((resolve) => this.#waiting.push(resolve));
+    hasTurn.set();
     try {
-      return await this.#call("/v1/authorize", { headers, body, signal }, async (response) =>
+      const answer = await this.#call("/v1/authorize", { headers, body, signal }, async (response) =>
         fromBinary(AuthorizeResponseSchema, await readBody(response, ANSWER_BYTES)),
       );
+      this.decisions += 1;
+      return answer;
     } finally {
       this.#turns += 1;
       this.#waiting.shift()?.();
@@ -118,7 +129,7 @@ export class Transport {
   complain(consequence: string, failure: Failure): void {
     if (performance.now() < (this.#complainAt.get(consequence) ?? 0)) return;
     this.#complainAt.set(consequence, performance.now() + COMPLAINT_INTERVAL_MS);
-    log.error(`The ledger at ${this.url} refuses this client, so ${consequence}: ${failure.message}`);
+    log.error(`The ledger at ${this.url} refuses this client, so ${consequence}: ${failure.message}${this.advice}`);
   }
 
   close(): void {
