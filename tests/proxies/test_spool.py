@@ -184,5 +184,6 @@ def test_what_a_token_of_another_group_cannot_send_is_kept(spool, mcp_proxy, tmp
         after = mcp_proxy()
         assert (after.leave(), "stays in the spool" in after.errors(), waiting()[0]["events"]) == (0, True, 1)
         token.write_text(ledger.token("third"))
+        monkeypatch.setenv("COUNTERFOIL_TOKEN_FILE", str(tmp_path / "data/../token"))
         assert (mcp_proxy().leave(), waiting()) == (0, [])
         assert goal.events("tool_call")[-1]["tool_call"]["outcome"] == "cancelled"

@@ -1,6 +1,6 @@
 //! The options that all commands share: where the services are, and whom to trust.
 
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::{ArgMatches, ValueEnum, parser::ValueSource};
@@ -15,6 +15,15 @@ pub const CREDENTIALS: [&str; 5] =
 
 fn token() -> Option<String> {
     std::env::var(TOKEN).ok().filter(|token| !token.is_empty())
+}
+
+/// `path` from the root and with no `..`, as the Python and TypeScript clients write it. Links stay, since rotation repoints them.
+fn plain_path(path: &Path) -> std::io::Result<PathBuf> {
+    let mut plain = PathBuf::new();
+    for part in std::path::absolute(path)?.components() {
+        if part == Component::ParentDir { _ = plain.pop() } else { plain.push(part) }
+    }
+    Ok(plain)
 }
 
 #[derive(clap::Args)]
@@ -103,7 +112,7 @@ impl Options {
 
     /// Where its credentials come from, as a spool's files say it.
     pub fn credential_source(&self) -> Result<String> {
-        let named = |kind, path: &PathBuf| std::path::absolute(path).map(|path| format!("{kind}:{}", path.display()));
+        let named = |kind, path: &PathBuf| plain_path(path).map(|path| format!("{kind}:{}", path.display()));
         let file = self.token_file.as_ref().map(|path| named("token-file", path)).transpose()?;
         let token = file.or_else(|| token().map(|token| format!("token:{}", counterfoil::spool::digest(&token))));
         let certificate = self.tls_cert.as_ref().map(|path| named("certificate", path)).transpose()?;
