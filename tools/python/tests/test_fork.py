@@ -169,6 +169,61 @@ def test_a_pool_that_outlives_its_goal_works_only_for_one_that_it_is_told_of(led
     assert (calls(ledger, first), calls(ledger, second)) == ([("early", "ok")], [("told", "ok")])
 
 
+@pytest.mark.parametrize(
+    ("pool", "run"),
+    [
+        ("multiprocessing.Pool(1)", "pool.apply(task, [tool])"),
+        ("multiprocessing.Pool(1)", "next(pool.imap(func=task, iterable=[tool]))"),
+        ("concurrent.futures.ProcessPoolExecutor(1)", "pool.submit(task, tool).result()"),
+    ],
+)
+def test_a_worker_does_no_work_of_another_goal_or_branch_in_the_one_that_forked_it(ledger, pool, run):
+    goals, outcomes = lines_of(f"""
+        import concurrent.futures
+
+        def resumed(headers):
+            with counterfoil.resume(headers):
+                return attempt("told")
+
+        def run(tool, task=attempt):
+            outcomes.append({run})
+
+        outcomes = []
+        with goal() as first, {pool} as pool:
+            run("own")
+            with goal() as second:
+                run("of-another-goal")
+                run(counterfoil.headers(), resumed)
+            with counterfoil.handover("clerk", scope=counterfoil.Scope(deny=["*"])):
+                run("of-another-branch")
+            with counterfoil.tool_call("strict", enforce=True):
+                run("unasked")
+            with counterfoil.step("think"):
+                run("own")
+        say(first.goal, second.goal)
+        say(*outcomes)
+    """)
+    assert outcomes == "ran NoGoal ran NoGoal NoGoal ran"
+    first, second = (calls(ledger, goal) for goal in goals.split())
+    assert (first, second) == ([("own", "ok"), ("own", "ok"), ("strict", "ok")], [("told", "ok")])
+
+
+def test_a_worker_that_ends_at_once_has_delivered_the_end_of_a_request_that_it_gave_up(ledger):
+    code = """
+        with guarded(approval_timeout=0) as top:
+            if not (child := os.fork()):
+                try:
+                    with counterfoil.tool_call("pay", cost=eur(6)):
+                        pass
+                finally:
+                    os._exit(0)
+            os.waitpid(child, 0)
+        say(top.goal)
+    """
+    (goal,) = lines_of(code, env=os.environ | {"COUNTERFOIL_SPOOL": "off"})
+    assert calls(ledger, goal) == [("pay", "cancelled")]
+
+
 def test_a_child_that_leaves_its_parents_blocks_ends_and_charges_none_of_them(ledger):
     refusal, goal = lines_of("""
         with goal() as top, counterfoil.tool_call("outer") as outer:

@@ -1,5 +1,6 @@
 """Record, authorize and stop the work of AI agents, with the Counterfoil ledger that COUNTERFOIL_LEDGER names."""
 
+from . import _pools  # noqa: F401
 from ._agent import Agent, Card
 from ._block import Block
 from ._carry import environ, headers, resume

@@ -124,8 +124,11 @@ class _Run(Generic[W]):
             await work._link.admit(waiter)
             work.check()
             await work._begin(waiter)
-        except BaseException:
+        except BaseException as error:
             self._unfollow()
+            # A request that was given up has an end too.
+            if work._is_first_after_fork and isinstance(error, Exception):
+                await work._link.deliver(waiter, work.goal)
             raise
 
     def end(self, error: BaseException | None) -> None:

@@ -194,7 +194,8 @@ def current() -> Work:
         return work
     raise NoGoal(
         "This code runs outside any goal. Open one with counterfoil.goal(), or join one with counterfoil.resume(). "
-        "A thread must be given its context, as by contextvars.copy_context().run."
+        "A thread must be given its context, as by contextvars.copy_context().run. "
+        "A pool's worker must be given counterfoil.headers(), unless it was forked in the branch that its task is from."
     )
 
 
