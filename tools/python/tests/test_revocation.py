@@ -5,7 +5,7 @@ import pytest
 
 import counterfoil
 from cast import agent, eur, goal, guarded
-from counterfoil import Client, Credentials, Stopped, Undelivered, _notices
+from counterfoil import Client, Credentials, Stopped, Unauthorized, Undelivered, _notices
 from secured import SecuredLedger
 from services import LIMIT, eventually
 
@@ -80,3 +80,24 @@ def test_a_token_file_that_is_gone_for_a_while_and_then_replaced_late_stops_noth
         secured.stop(top.goal)
         with pytest.raises(Stopped, match="A person"):
             top.sleep(LIMIT)
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_held_request_ends_when_its_credential_is_revoked(secured, token, monkeypatch, is_replaced):
+    def revoke():
+        secured.held(top.goal)
+        if is_replaced:
+            token.write_text(secured.token("stranger", "--role", "writer", "--agent", "*"))
+        client._link.patience = LIMIT if is_replaced else 0.05
+        secured.revoke(name)
+
+    monkeypatch.setattr(_notices, "_GRACE", LIMIT if is_replaced else 0)
+    token.write_text(secured.token(name := f"holder-{is_replaced}".lower()))
+    client = connect(secured, token)
+    with guarded(client=client, approval_timeout=LIMIT / 4) as top:
+        (thread := threading.Thread(target=revoke)).start()
+        with pytest.raises(Unauthorized if is_replaced else Stopped), counterfoil.tool_call("pay", cost=eur(6)):
+            pytest.fail("it ran")
+        thread.join()
+    with pytest.raises(Undelivered):
+        client.close()

@@ -80,7 +80,7 @@ class Notices:
 
     @contextlib.contextmanager
     def expect(self, goal: str, request: str) -> Iterator[Signal]:
-        """Gives a signal that is set when the request has been answered."""
+        """Gives a signal that is set when the request has been answered, or should be made again for another reason."""
         answered = self._expected[goal, request] = Signal()
         try:
             yield answered
@@ -93,8 +93,13 @@ class Notices:
             await waiter.wait(seconds, self._caught_up)
 
     def _run(self) -> None:
+        secrets = self._rpc.refresh()
         while not self._rpc.closed.is_set():
-            secrets = self._rpc.refresh()
+            old, secrets = secrets, self._rpc.refresh()
+            if secrets != old:
+                # The new credential may not be told of the old one's goals. Asking again shows that.
+                for answered in self._expected.copy().values():
+                    answered.set()
             try:
                 self._watch(secrets)
             except Exception as error:  # Whatever it is, stops must go on arriving.
