@@ -6,12 +6,14 @@ import time
 from ._content import CONTENT_BYTES, size
 from ._errors import Denied, Held, Refused, Unauthorized, Unreachable
 from ._failure import Code, Failure
+from ._refusals import explain
 from ._rpc import PAUSE
 from ._waiting import Blocking, Waiter
 from ._work import Work
 from .event.v1 import event_pb2
 from .event.v1.event_pb2 import Cost, Decided, Event
 from .ledger.v1.control_pb2 import AuthorizeResponse
+from .ledger.v1.ledger_pb2 import REASON_FORBIDDEN
 
 # The ledger has recorded nothing, and would say the same again.
 _FINAL = (Code.INVALID_ARGUMENT, Code.OUT_OF_RANGE, Code.RESOURCE_EXHAUSTED, Code.ALREADY_EXISTS)
@@ -109,8 +111,11 @@ async def _ask(work: Work, request: Event, waiter: Waiter) -> Decided:
                 raise _Unfit(str(failure)) from None
             if failure.is_overtaken:
                 raise _Overtaken(str(failure)) from None
-            if failure.code == Code.ABORTED and (why := link.outbox.forbidden.get(work.goal)):
-                raise _Forbidden(f"the goal's opening was forbidden: {why}") from None
+            above = (*work._inside.branches, request.parent)
+            if failure.code == Code.ABORTED and (gap := link.outbox.gaps.find(work.goal, above)):
+                missing, refusal = gap
+                kind = _Forbidden if refusal.reason == REASON_FORBIDDEN else _Unfit
+                raise kind(f"{missing} is not recorded, because {explain(refusal)}") from None
             if failure.is_unauthorized and link.rpc.refresh() == secrets:
                 if failure.code == Code.PERMISSION_DENIED:
                     raise _Forbidden(str(failure)) from None

@@ -70,6 +70,10 @@ class Leftovers:
             self._skip(path, f"{unread} of its lines cannot be read as events; the others are sent")
         return Leftover(path, len(data), events, not unread)
 
+    def keep(self, sent: Leftover) -> None:
+        """Leaves it to the next client."""
+        self._skipped.add(sent.path.name)
+
     def remove(self, sent: Leftover) -> None:
         """Renames it first, so that a writer who is still there either notices, or has made it grow by then."""
         if not sent.is_whole:

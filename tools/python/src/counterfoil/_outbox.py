@@ -13,13 +13,14 @@ from ._content import fit
 from ._errors import Unauthorized, Undelivered, log
 from ._failure import Code, Failure
 from ._leftovers import Leftovers
+from ._refusals import Gaps, explain, may_pass
 from ._rpc import LONG_PAUSE, PAUSE, Rpc, pause
 from ._safeguards.guard import Guard
 from ._safeguards.settings import Settings
 from ._spool import Segment, Sender, Spool
 from ._waiting import Signal, Waiter
 from .event.v1.event_pb2 import Event
-from .ledger.v1.ledger_pb2 import REASON_CONFLICT, REASON_FORBIDDEN, Ack
+from .ledger.v1.ledger_pb2 import REASON_CONFLICT, Ack, Refusal
 
 _BATCH_BYTES = 1 << 20
 # How long a batch may go unanswered before the ledger counts as away, and the same if it waits for the witnesses.
@@ -27,7 +28,6 @@ _BATCH_SECONDS = 10
 _LONG_BATCH_SECONDS = 60
 # Past the ledger's limit for a request, an event would fail its whole batch for ever, and not be refused alone.
 _EVENT_BYTES = 24 << 20
-_GOALS_REMEMBERED = 10_000
 _LEFTOVER_SECONDS = 10
 
 
@@ -61,14 +61,18 @@ class Outbox:
         self._lost = 0
         # How many events were left in the spool when it was closed.
         self._kept = 0
+        # How many events were refused and stay in the spool, since the last account.
+        self._set_aside = 0
+        self._last_set_aside = ""
+        # The events below this number waited while the ledger refused the credential.
+        self._doubted = 0
         self._warnings: set[str] = set()
         self._last_loss = ""
         self._is_closed = False
         self._try_now = threading.Event()
         # When the last attempt began, if the ledger refused its credential.
         self._unauthorized_at = -math.inf
-        # For each goal whose opening was forbidden, why.
-        self.forbidden: dict[str, str] = {}
+        self.gaps = Gaps()
         self.problem = ""
         self.failing_since: float | None = None
         self.thread = threading.Thread(target=self._run, name="counterfoil-outbox", daemon=True)
@@ -125,6 +129,7 @@ class Outbox:
             waiting = 0 if is_drained else len(self._letters)
             lost, self._lost = self._lost, 0
             kept, self._kept = self._kept, 0
+            set_aside, self._set_aside = self._set_aside, 0
         said = []
         if waiting:
             said.append(f"Events that wait for {self._rpc.url}: {waiting} ({self.problem or 'it has not answered'}).")
@@ -133,11 +138,13 @@ class Outbox:
                 f"Events that wait for {self._rpc.url} in {self._spool.sender.folder}: {kept} "
                 f"({self.problem or 'it has not answered'}). The next process sends them, or `counterfoil spool send`."
             )
+        if set_aside:
+            said.append(f"Events that the ledger may take later: {set_aside}. {self._last_set_aside}")
         if lost:
             said.append(f"Events that are lost: {lost}. {self._last_loss}")
         if unconfirmed:
             said.append(delay)
-        undelivered = Undelivered(" ".join(said), waiting + kept + unconfirmed, lost) if said else None
+        undelivered = Undelivered(" ".join(said), waiting + kept + set_aside + unconfirmed, lost) if said else None
         if error := self.guard.disputes.take(undelivered):
             raise error
 
@@ -184,15 +191,23 @@ class Outbox:
             return True
         # The file does not say which events withdraw a request, and so are meant to conflict with it.
         letters = [_Letter(event.SerializeToString(), may_conflict=True, asked=False) for event in leftover.events]
+        is_kept = False
         while batch := self._first_batch(letters):
             if not (answers := self._send(batch)):
                 return False
-            for event, why in self._refusals(answers):
-                log.error("Event %s of goal %s from %s is not recorded, because %s", event.id, event.goal, path, why)
+            for _, event, refusal in self._refusals(answers):
+                if may_pass(refusal, has_other_credential=True):
+                    is_kept = True
+                    log.error("%s", _kept_in(path, event, refusal))
+                else:
+                    log.error("%s It was left in %s.", _unrecorded(event, explain(refusal)), path)
             del letters[: len(batch)]
         if self.guard.signer:
             self.guard.signer.sign_now()
-        self._leftovers.remove(leftover)
+        if is_kept:
+            self._leftovers.keep(leftover)
+        else:
+            self._leftovers.remove(leftover)
         return True
 
     def _next_batch(self) -> list[_Letter]:
@@ -212,10 +227,18 @@ class Outbox:
     def _send_own(self, batch: list[_Letter]) -> None:
         if not (answers := self._send(batch)):
             return
-        for event, why in self._refusals(answers):
-            self._lose(event, why)
+        kept = set()
+        for position, event, refusal in self._refusals(answers):
+            segment = batch[position].segment
+            if segment and may_pass(refusal, has_other_credential=self._answered + position < self._doubted):
+                kept.add(position)
+                self._keep(segment, event, refusal)
+            else:
+                self._lose(event, explain(refusal))
         if self._spool:
-            self._spool.release(_segments(batch))
+            self._spool.release(_segments([letter for position, letter in enumerate(batch) if position not in kept]))
+            if kept:
+                self._spool.secure()
         with self._changed:
             if not self._is_closed:
                 self._bytes -= sum(len(self._letters.popleft().data) for _ in batch)
@@ -234,12 +257,15 @@ class Outbox:
                 if len(response.acks) != len(batch):
                     raise Failure(Code.UNKNOWN, f"it has answered for {len(response.acks)} of {len(batch)} events")
             except Failure as failure:
+                self._rpc.was_refused |= failure.is_unauthorized
                 if not self._is_closed and failure.code != Code.CANCELLED and self._rpc.refresh() == secrets:
                     self._back_off(failure, began)
             else:
                 if self.failing_since is not None:
                     log.warning("The ledger at %s takes events again.", self._rpc.url)
                 self.problem, self.failing_since, self._unauthorized_at = "", None, -math.inf
+                if self._rpc.was_refused:
+                    self._rpc.was_refused, self._doubted = False, self._answered + len(self._letters)
                 self.guard.appended(request.events, [letter.asked for letter in batch], response)
                 return list(zip(batch, request.events, response.acks, strict=True))
         return []
@@ -259,33 +285,46 @@ class Outbox:
         self._rpc.closed.wait(PAUSE)
         self._try_now.wait((LONG_PAUSE if failure.is_unauthorized else pause(self.failing_since)) - PAUSE)
 
-    def _refusals(self, answers: list[_Answer]) -> list[tuple[Event, str]]:
-        """The events that are not recorded, each with the reason. It also logs the ledger's warnings."""
+    def _refusals(self, answers: list[_Answer]) -> list[tuple[int, Event, Refusal]]:
+        """The events that are not recorded, each with its place in the batch. It also logs the ledger's warnings."""
         refused = []
-        for letter, event, ack in answers:
+        for position, (letter, event, ack) in enumerate(answers):
             if ack.stored.warning and ack.stored.warning not in self._warnings:
                 self._warnings.add(ack.stored.warning)
                 log.warning("The ledger warns of event %s of goal %s: %s", event.id, event.goal, ack.stored.warning)
             is_expected = letter.asked or (letter.may_conflict and ack.refusal.reason == REASON_CONFLICT)
-            if ack.HasField("refusal") and not is_expected:
-                how = " as forbidden" if ack.refusal.reason == REASON_FORBIDDEN else ""
-                refused.append((event, f"the ledger refused it{how}: {ack.refusal.field}: {ack.refusal.message}"))
-                if how and event.HasField("opened"):
-                    self.forbidden[event.goal] = ack.refusal.message
-                    if len(self.forbidden) > _GOALS_REMEMBERED:
-                        del self.forbidden[next(iter(self.forbidden))]
+            if not ack.HasField("refusal"):
+                self.gaps.discard(event)
+            elif not is_expected:
+                self.gaps.add(event, ack.refusal)
+                refused.append((position, event, ack.refusal))
         return refused
 
     def _report_progress(self) -> None:
         progress, self._progress = self._progress, Signal()
         progress.set()
 
+    def _keep(self, segment: Segment, event: Event, refusal: Refusal) -> None:
+        said = _kept_in(segment.path, event, refusal)
+        log.error("%s", said)
+        with self._changed:
+            self._set_aside += 1
+            self._last_set_aside = said
+
     def _lose(self, event: Event, why: str) -> None:
-        loss = f"Event {event.id} of goal {event.goal[:256]} is not recorded, because {why}"
+        loss = _unrecorded(event, why)
         log.error("%s", loss)
         with self._changed:
             self._lost += 1
             self._last_loss = loss
+
+
+def _unrecorded(event: Event, why: str) -> str:
+    return f"Event {event.id} of goal {event.goal[:256]} is not recorded, because {why.removesuffix('.')}."
+
+
+def _kept_in(path: Path | str, event: Event, refusal: Refusal) -> str:
+    return f"{_unrecorded(event, explain(refusal))} Its file {path} is kept: see `counterfoil spool`."
 
 
 def _segments(letters: list[_Letter]) -> list[Segment]:

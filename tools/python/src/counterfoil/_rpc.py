@@ -49,6 +49,8 @@ class Rpc(Transport):
         # How long the last answer took on each route, so that a slow ledger does not get every request twice.
         self._took: dict[str, float] = {}
         self._complained: dict[str, float] = {}
+        # Whether the credential has been refused since the outbox last had an answer.
+        self.was_refused = False
 
     def append(self, request: AppendRequest, timeout: float) -> AppendResponse:
         deadline = time.monotonic() + timeout
@@ -72,7 +74,7 @@ class Rpc(Transport):
 
     def complain(self, consequence: str, failure: Failure) -> None:
         """Logs that the credential is refused, and again every minute for as long as it is."""
-        now = time.monotonic()
+        self.was_refused, now = True, time.monotonic()
         if now >= self._complained.get(consequence, now):
             self._complained[consequence] = now + _COMPLAINT_SECONDS
             log.error("The ledger at %s refuses this client, so %s: %s", self.url, consequence, failure)
