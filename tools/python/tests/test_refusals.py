@@ -5,8 +5,8 @@ import json
 import pytest
 
 import counterfoil
-from cast import agent, eur, goal, guarded
-from counterfoil import Client, Credentials, Refused, Stopped, Undelivered, _notices, _outbox
+from cast import eur, goal, guarded
+from counterfoil import Budget, Client, Credentials, Refused, Scope, Stopped, Undelivered, _notices, _outbox
 from counterfoil.ledger.v1.ledger_pb2 import REASON_DAMAGED, AppendResponse
 from http_relay import Relay
 from secured import SecuredLedger
@@ -83,9 +83,9 @@ def test_an_event_of_a_damaged_goal_stays_until_it_is_taken(ledger, tmp_path):
 
     with Relay(ledger) as relay:
         relay.on_response = damage
-        with pytest.raises(Undelivered, match="is kept"), Client(relay.url, spool=tmp_path / "spool") as client:
-            with goal(client=client):
-                pass
+        client = Client(relay.url, patience=LIMIT, spool=tmp_path / "spool")
+        with pytest.raises(Undelivered, match="is kept"), client, goal(client=client):
+            pass
         with Client(relay.url, patience=LIMIT, spool=tmp_path / "spool") as client:
             client.flush()
         assert len(spooled(tmp_path)) == 2
@@ -96,13 +96,17 @@ def test_an_event_of_a_damaged_goal_stays_until_it_is_taken(ledger, tmp_path):
 
 
 def test_work_below_a_refused_event_is_refused_with_the_ledgers_reason(ledger):
-    with Client(patience=LIMIT / 4) as client:
-        with guarded(client=client, person="a\nb") as top, pytest.raises(Refused, match="opening.*person") as raised:
+    unfit = Scope(budget=Budget(money=eur(5), time_zone="Mars/Olympus"))
+    with Client(patience=LIMIT) as client:
+        with goal(client=client, scope=unfit), pytest.raises(Refused, match=r"opening.*time_zone") as first:
             pay()
-        assert raised.type is Refused
-        with goal(client=client, id=top.goal), counterfoil.tool_call("find", enforce=True):
-            with counterfoil.handover(agent("a\nb"), enforce=False), pytest.raises(Refused, match="above it") as raised:
-                pay()
-        assert raised.type is Refused
+        with (
+            goal(client=client),
+            counterfoil.tool_call("find", enforce=True),
+            counterfoil.handover("clerk", scope=unfit, enforce=False),
+            pytest.raises(Refused, match=r"above it.*time_zone") as second,
+        ):
+            pay()
+        assert first.type is second.type is Refused
         with pytest.raises(Undelivered):
             client.flush()
