@@ -10,6 +10,7 @@ from ._refusals import explain
 from ._rpc import PAUSE
 from ._waiting import Blocking, Waiter
 from ._work import Work
+from ._workers import Pending
 from .event.v1 import event_pb2
 from .event.v1.event_pb2 import Cost, Decided, Event
 from .ledger.v1.control_pb2 import AuthorizeResponse
@@ -93,16 +94,16 @@ def _held(decided: Decided, advice: str = "") -> Held:
 
 async def _ask(work: Work, request: Event, waiter: Waiter) -> Decided:
     link = work._link
-    deadline = time.monotonic() + link.patience
     # The decision needs the events above the request, and the ends that have freed parts of a budget.
-    await link.outbox.drain(waiter, deadline, needs_access=True)
+    is_drained = await link.outbox.drain(waiter, time.monotonic() + link.patience, for_request=True)
+    deadline = time.monotonic() + (link.patience if is_drained else 0)
     problem = link.outbox.problem or "it did not answer"
     while (left := deadline - time.monotonic()) > 0:
         work.check()
         secrets = link.rpc.refresh()
         call = link.rpc.authorize(link.guard.authorize_request(request), left)
         try:
-            await waiter.wait(left, call.done, work._stop)
+            deadline = await _wait_for(call, work, waiter, deadline)
             work.check()
             if call.done.is_set:
                 return _checked(work, request, call.result())
@@ -127,6 +128,16 @@ async def _ask(work: Work, request: Event, waiter: Waiter) -> Decided:
             call.cancel.set()
     silence = f"The ledger at {link.rpc.url} gave no decision within {link.patience:g} s: {problem}"
     raise Unreachable(f"{silence}. Check that it runs, and that COUNTERFOIL_LEDGER names it.")
+
+
+async def _wait_for(call: Pending[AuthorizeResponse], work: Work, waiter: Waiter, deadline: float) -> float:
+    """Gives the new deadline. Time does not count in which the call waited its turn and the ledger answered others."""
+    queued_at = time.monotonic()
+    while True:
+        moved = deadline + max(0, min(call.began_at, work._link.rpc.decided_at) - queued_at)
+        if call.done.is_set or work._stop.is_set or (left := moved - time.monotonic()) <= 0:
+            return moved
+        await waiter.wait(left, call.done, work._stop)
 
 
 def _checked(work: Work, request: Event, response: AuthorizeResponse) -> Decided:

@@ -57,6 +57,7 @@ class Outbox:
         self._letters: deque[_Letter] = deque()
         self._bytes = 0
         self._answered = 0
+        self._answered_at = -math.inf
         self._progress = Signal()
         self._lost = 0
         # How many events were left in the spool when it was closed.
@@ -105,10 +106,11 @@ class Outbox:
             if not await self._wait(waiter, deadline, progress):
                 return False
 
-    async def drain(self, waiter: Waiter, deadline: float, *, needs_access: bool = False) -> bool:
+    async def drain(self, waiter: Waiter, deadline: float, *, for_request: bool = False) -> bool:
         """Waits until the ledger has answered for all that has been put so far, and for what others have left.
 
-        With `needs_access`, it raises `Unauthorized` as soon as a new attempt has had its credential refused.
+        With `for_request`, each answer moves the deadline on, and it raises `Unauthorized` as soon as a new attempt has
+        had its credential refused.
         """
         began = time.monotonic()
         with self._changed:
@@ -118,9 +120,10 @@ class Outbox:
             progress = self._progress
             if self._answered >= wanted and not self._left:
                 return True
-            if needs_access and self._unauthorized_at >= began:
+            if for_request and self._unauthorized_at >= began:
                 raise Unauthorized(f"The ledger at {self._rpc.url} refuses this client: {self.problem}")
-            if not await self._wait(waiter, deadline, progress):
+            answering = max(0, self._answered_at - began) if for_request else 0
+            if not await self._wait(waiter, deadline + answering, progress):
                 return False
 
     def account(self, is_drained: bool, unconfirmed: int = 0, delay: str = "") -> None:
@@ -264,6 +267,7 @@ class Outbox:
                 if self.failing_since is not None:
                     log.warning("The ledger at %s takes events again.", self._rpc.url)
                 self.problem, self.failing_since, self._unauthorized_at = "", None, -math.inf
+                self._answered_at = time.monotonic()
                 if self._rpc.was_refused:
                     self._rpc.was_refused, self._doubted = False, self._answered + len(self._letters)
                 self.guard.appended(request.events, [letter.asked for letter in batch], response)

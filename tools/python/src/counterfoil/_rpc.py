@@ -1,6 +1,7 @@
 """The three calls that a runtime makes of the ledger. They use plain HTTP, since gRPC does not survive a fork."""
 
 import http.client
+import math
 import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -51,16 +52,23 @@ class Rpc(Transport):
         self._complained: dict[str, float] = {}
         # Whether the credential has been refused since the outbox last had an answer.
         self.was_refused = False
+        # When the ledger last gave a decision.
+        self.decided_at = -math.inf
 
     def append(self, request: AppendRequest, timeout: float) -> AppendResponse:
         deadline = time.monotonic() + timeout
         return self._post("/v1/events", request.SerializeToString(), AppendResponse.FromString, deadline)
 
     def authorize(self, request: AuthorizeRequest, timeout: float) -> Pending[AuthorizeResponse]:
-        body, deadline = request.SerializeToString(), time.monotonic() + timeout
-        return self._workers.submit(
-            lambda cancel: self._post("/v1/authorize", body, AuthorizeResponse.FromString, deadline, cancel)
-        )
+        """The `timeout` counts from the request's turn."""
+        body = request.SerializeToString()
+
+        def ask(cancel: Signal) -> AuthorizeResponse:
+            answer = self._post("/v1/authorize", body, AuthorizeResponse.FromString, time.monotonic() + timeout, cancel)
+            self.decided_at = time.monotonic()
+            return answer
+
+        return self._workers.submit(ask)
 
     def watch(self, after: int) -> Iterator[WatchResponse | None]:
         """The notices of all goals, and None for each sign of life between them. It ends only with a `Failure`."""

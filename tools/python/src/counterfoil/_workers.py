@@ -3,7 +3,9 @@
 A `ThreadPoolExecutor` would not do: it refuses work once the main thread has ended, and delays the exit.
 """
 
+import math
 import threading
+import time
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Generic, TypeVar
@@ -19,12 +21,15 @@ class Pending(Generic[T]):
     def __init__(self, function: Callable[[Signal], T]) -> None:
         self._function = function
         self._error: Exception | None = None
+        # When it got its turn.
+        self.began_at = math.inf
         self.done = Signal()
         self.cancel = Signal()
 
     def run(self) -> None:
         if self.cancel.is_set:
             return
+        self.began_at = time.monotonic()
         try:
             self._result = self._function(self.cancel)
         except Exception as error:
