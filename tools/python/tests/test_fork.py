@@ -19,6 +19,7 @@ from secured import SecuredLedger
 from services import LIMIT, eventually
 from test_credentials import variables
 from test_signing import chains_in
+from test_spool import leave, step
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
 
@@ -303,6 +304,42 @@ def test_a_fork_waits_for_a_connection_that_is_being_made_and_the_child_closes_i
         say(connection.sock.fileno() >= 0)
     """
     assert lines_of(code) == ["False", "True"]
+
+
+def test_the_clients_threads_hold_a_fork_back_while_they_import_or_read_a_time(desk, tmp_path):
+    """A child that inherited one of those locks would never hear a stop."""
+    code = """
+        import threading
+        from counterfoil import _fork
+
+        def note(what):
+            if threading.current_thread() is not threading.main_thread() and not _fork._sections:
+                say("unguarded", what)
+
+        def look(frame, event, _):
+            if event == "call" and frame.f_code.co_name in ("<module>", "_strptime"):
+                note(frame.f_globals["__name__"])
+
+        threading.setprofile(look)
+        with guarded() as top:
+            attempt("find")
+            counterfoil.flush(LIMIT)
+            say(top.goal)
+            input()
+            while not top.stopped:
+                time.sleep(0.01)
+        counterfoil.flush(LIMIT)
+        say("end")
+    """
+    leave(tmp_path / "spool", desk.ledger.url, step(secrets.token_hex(8), "left"))
+    plain = os.environ | {"COUNTERFOIL_LEDGER": desk.ledger.url, "COUNTERFOIL_SPOOL": str(tmp_path / "spool")}
+    for env in (desk.environ(), plain):
+        with started(code, env=env) as (read, go_on):
+            assert "unguarded" not in (goal := read())
+            desk.ledger.stop(goal)
+            go_on()
+            assert read() == "end"
+    assert list((tmp_path / "spool").iterdir()) == []
 
 
 def test_forks_in_the_middle_of_handshakes_and_requests_harm_nobody(tmp_path):

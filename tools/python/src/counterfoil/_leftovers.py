@@ -8,8 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from google.protobuf import json_format
-
+from . import _json
 from ._errors import log
 from ._spool import Sender, file_name, own_names
 from .event.v1.event_pb2 import Event
@@ -125,6 +124,6 @@ def _is_running(process: int) -> bool:
 
 def _parse(line: bytes) -> Event | None:
     try:
-        return json_format.Parse(line, Event())
+        return _json.parse(line, Event())
     except Exception:  # What it raises for JSON of another shape depends on its version.
         return None

@@ -6,8 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from google.protobuf import json_format
-
+from . import _json
 from ._credentials import Keyring
 from ._errors import log
 from ._failure import Code, Failure
@@ -77,7 +76,7 @@ class Rpc(Transport):
                 if kind == b"failure":
                     raise Failure.of_event(data)
                 is_notice = data and kind in (b"", b"message")
-                yield json_format.Parse(data, WatchResponse(), ignore_unknown_fields=True) if is_notice else None
+                yield _json.parse(data, WatchResponse(), ignore_unknown_fields=True) if is_notice else None
             raise Failure(Code.UNAVAILABLE, "it has ended the stream")
 
     def complain(self, consequence: str, failure: Failure) -> None:
