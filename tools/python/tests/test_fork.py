@@ -335,7 +335,8 @@ def test_the_clients_threads_hold_a_fork_back_while_they_import_or_read_a_time(d
     plain = os.environ | {"COUNTERFOIL_LEDGER": desk.ledger.url, "COUNTERFOIL_SPOOL": str(tmp_path / "spool")}
     for env in (desk.environ(), plain):
         with started(code, env=env) as (read, go_on):
-            assert "unguarded" not in (goal := read())
+            goal = read()
+            assert "unguarded" not in goal
             desk.ledger.stop(goal)
             go_on()
             assert read() == "end"

@@ -1,7 +1,7 @@
 """Reading a message from JSON on a thread that a fork may leave behind."""
 
 # `strptime` would import it at its first call, which may take longer than a fork waits.
-import _strptime  # noqa: F401
+import _strptime  # type: ignore[import-not-found]  # noqa: F401
 from typing import TypeVar
 
 from google.protobuf import json_format
