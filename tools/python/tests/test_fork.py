@@ -19,6 +19,7 @@ from secured import SecuredLedger
 from services import LIMIT, eventually
 from test_credentials import variables
 from test_signing import chains_in
+from test_spool import leave, step
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
 
@@ -169,6 +170,61 @@ def test_a_pool_that_outlives_its_goal_works_only_for_one_that_it_is_told_of(led
     assert (calls(ledger, first), calls(ledger, second)) == ([("early", "ok")], [("told", "ok")])
 
 
+@pytest.mark.parametrize(
+    ("pool", "run"),
+    [
+        ("multiprocessing.Pool(1)", "pool.apply(task, [tool])"),
+        ("multiprocessing.Pool(1)", "next(pool.imap(func=task, iterable=[tool]))"),
+        ("concurrent.futures.ProcessPoolExecutor(1)", "pool.submit(task, tool).result()"),
+    ],
+)
+def test_a_worker_does_no_work_of_another_goal_or_branch_in_the_one_that_forked_it(ledger, pool, run):
+    goals, outcomes = lines_of(f"""
+        import concurrent.futures
+
+        def resumed(headers):
+            with counterfoil.resume(headers):
+                return attempt("told")
+
+        def run(tool, task=attempt):
+            outcomes.append({run})
+
+        outcomes = []
+        with goal() as first, {pool} as pool:
+            run("own")
+            with goal() as second:
+                run("of-another-goal")
+                run(counterfoil.headers(), resumed)
+            with counterfoil.handover("clerk", scope=counterfoil.Scope(deny=["*"])):
+                run("of-another-branch")
+            with counterfoil.tool_call("strict", enforce=True):
+                run("unasked")
+            with counterfoil.step("think"):
+                run("own")
+        say(first.goal, second.goal)
+        say(*outcomes)
+    """)
+    assert outcomes == "ran NoGoal ran NoGoal NoGoal ran"
+    first, second = (calls(ledger, goal) for goal in goals.split())
+    assert (first, second) == ([("own", "ok"), ("own", "ok"), ("strict", "ok")], [("told", "ok")])
+
+
+def test_a_worker_that_ends_at_once_has_delivered_the_end_of_a_request_that_it_gave_up(ledger):
+    code = """
+        with guarded(approval_timeout=0) as top:
+            if not (child := os.fork()):
+                try:
+                    with counterfoil.tool_call("pay", cost=eur(6)):
+                        pass
+                finally:
+                    os._exit(0)
+            os.waitpid(child, 0)
+        say(top.goal)
+    """
+    (goal,) = lines_of(code, env=os.environ | {"COUNTERFOIL_SPOOL": "off"})
+    assert calls(ledger, goal) == [("pay", "cancelled")]
+
+
 def test_a_child_that_leaves_its_parents_blocks_ends_and_charges_none_of_them(ledger):
     refusal, goal = lines_of("""
         with goal() as top, counterfoil.tool_call("outer") as outer:
@@ -248,6 +304,43 @@ def test_a_fork_waits_for_a_connection_that_is_being_made_and_the_child_closes_i
         say(connection.sock.fileno() >= 0)
     """
     assert lines_of(code) == ["False", "True"]
+
+
+def test_the_clients_threads_hold_a_fork_back_while_they_import_or_read_a_time(desk, tmp_path):
+    """A child that inherited one of those locks would never hear a stop."""
+    code = """
+        import threading
+        from counterfoil import _fork
+
+        def note(what):
+            if threading.current_thread() is not threading.main_thread() and not _fork._sections:
+                say("unguarded", what)
+
+        def look(frame, event, _):
+            if event == "call" and frame.f_code.co_name in ("<module>", "_strptime"):
+                note(frame.f_globals["__name__"])
+
+        threading.setprofile(look)
+        with guarded() as top:
+            attempt("find")
+            counterfoil.flush(LIMIT)
+            say(top.goal)
+            input()
+            while not top.stopped:
+                time.sleep(0.01)
+        counterfoil.flush(LIMIT)
+        say("end")
+    """
+    leave(tmp_path / "spool", desk.ledger.url, step(secrets.token_hex(8), "left"))
+    plain = os.environ | {"COUNTERFOIL_LEDGER": desk.ledger.url, "COUNTERFOIL_SPOOL": str(tmp_path / "spool")}
+    for env in (desk.environ(), plain):
+        with started(code, env=env) as (read, go_on):
+            goal = read()
+            assert "unguarded" not in goal
+            desk.ledger.stop(goal)
+            go_on()
+            assert read() == "end"
+    assert list((tmp_path / "spool").iterdir()) == []
 
 
 def test_forks_in_the_middle_of_handshakes_and_requests_harm_nobody(tmp_path):

@@ -1,12 +1,12 @@
 """The three calls that a runtime makes of the ledger. They use plain HTTP, since gRPC does not survive a fork."""
 
 import http.client
+import math
 import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from google.protobuf import json_format
-
+from . import _json
 from ._credentials import Keyring
 from ._errors import log
 from ._failure import Code, Failure
@@ -49,16 +49,25 @@ class Rpc(Transport):
         # How long the last answer took on each route, so that a slow ledger does not get every request twice.
         self._took: dict[str, float] = {}
         self._complained: dict[str, float] = {}
+        # Whether the credential has been refused since the outbox last had an answer.
+        self.was_refused = False
+        # When the ledger last gave a decision.
+        self.decided_at = -math.inf
 
     def append(self, request: AppendRequest, timeout: float) -> AppendResponse:
         deadline = time.monotonic() + timeout
         return self._post("/v1/events", request.SerializeToString(), AppendResponse.FromString, deadline)
 
     def authorize(self, request: AuthorizeRequest, timeout: float) -> Pending[AuthorizeResponse]:
-        body, deadline = request.SerializeToString(), time.monotonic() + timeout
-        return self._workers.submit(
-            lambda cancel: self._post("/v1/authorize", body, AuthorizeResponse.FromString, deadline, cancel)
-        )
+        """The `timeout` counts from the request's turn."""
+        body = request.SerializeToString()
+
+        def ask(cancel: Signal) -> AuthorizeResponse:
+            answer = self._post("/v1/authorize", body, AuthorizeResponse.FromString, time.monotonic() + timeout, cancel)
+            self.decided_at = time.monotonic()
+            return answer
+
+        return self._workers.submit(ask)
 
     def watch(self, after: int) -> Iterator[WatchResponse | None]:
         """The notices of all goals, and None for each sign of life between them. It ends only with a `Failure`."""
@@ -67,12 +76,12 @@ class Rpc(Transport):
                 if kind == b"failure":
                     raise Failure.of_event(data)
                 is_notice = data and kind in (b"", b"message")
-                yield json_format.Parse(data, WatchResponse(), ignore_unknown_fields=True) if is_notice else None
+                yield _json.parse(data, WatchResponse(), ignore_unknown_fields=True) if is_notice else None
             raise Failure(Code.UNAVAILABLE, "it has ended the stream")
 
     def complain(self, consequence: str, failure: Failure) -> None:
         """Logs that the credential is refused, and again every minute for as long as it is."""
-        now = time.monotonic()
+        self.was_refused, now = True, time.monotonic()
         if now >= self._complained.get(consequence, now):
             self._complained[consequence] = now + _COMPLAINT_SECONDS
             log.error("The ledger at %s refuses this client, so %s: %s", self.url, consequence, failure)
