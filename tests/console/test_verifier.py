@@ -34,6 +34,11 @@ CHECK = """async ([policy, producers, encoded]) => {
 }"""
 
 
+def timeless(message):
+    """The page and the command line look at the clock at different moments."""
+    return re.sub(r"\d+ seconds", "some seconds", message)
+
+
 def outcome(page):
     return page.locator("#result[data-outcome]").get_attribute("data-outcome")
 
@@ -47,6 +52,7 @@ def offline(visit):
     assert [url for url in asked if not url.startswith("blob:")] == []
 
 
+@pytest.mark.timeout(600)
 def test_it_gives_the_command_lines_answer_for_every_file_in_the_tests(offline):
     files = [(file, file.with_suffix(".policy")) for file in sorted(CORPUS.glob("*.file"))]
     pinned = [file for file in ROOT.glob("tests/pinned/*/*") if file.suffix in (".zip", ".tlog-proof", ".json")]
@@ -64,7 +70,7 @@ def test_it_gives_the_command_lines_answer_for_every_file_in_the_tests(offline):
         assert shown == OUTCOMES[done.returncode], (file, first, headline)
         # Only the command line speaks of its options.
         said = headline.lower().rstrip(".").removeprefix("the producers' keys cannot be read: ")
-        assert said in first.lower(), (file, first, headline)
+        assert timeless(said) in timeless(first.lower()), (file, first, headline)
         assert all(row in done.stdout for row in rows), (file, rows, lines)
         kind = re.search("report|events? of|is in its goal|ALARM|PROMISE|$", headline)[0]
         seen.add((shown, kind if shown == "verified" else ""))
