@@ -1,13 +1,11 @@
 """`counterfoil proxy a2a`, with a bare HTTP client for it."""
 
 import json
-import subprocess
-import sys
-import tempfile
 from http.client import HTTPConnection
 
-from services import LIMIT, PROGRAM
+from services import LIMIT
 
+from .listening import ListeningProxy
 from .mock_agent import CARD_PATH
 
 
@@ -20,41 +18,19 @@ def next_result(stream):
     return next(json.loads(line[5:]) for line in stream if line.startswith(b"data:"))["result"]
 
 
-class A2aProxy:
+class A2aProxy(ListeningProxy):
     path = "/"
 
     def __init__(self, to, *options, env=None):
-        self._command = [PROGRAM, "proxy", "a2a", "--to", to, "--listen", "127.0.0.1:0", *options]
-        self._env = env
-        self._connections = []
+        super().__init__("a2a", to, *options, env=env)
 
-    def __enter__(self):
-        self._errors = tempfile.TemporaryFile("a+")
-        self.process = subprocess.Popen(
-            self._command, stdout=subprocess.PIPE, stderr=self._errors, text=True, env=self._env
-        )
-        self.url = self.process.stdout.readline().removeprefix("listening on ").strip()
-        assert self.url, self.errors()
-        return self
-
-    def __exit__(self, *_):
-        self.end()
-        print(self.errors(), file=sys.stderr)
-        for it in (self._errors, self.process.stdout, *self._connections):
-            it.close()
-
-    def end(self):
-        """Gives its exit status. All its events have then been sent."""
-        self.process.terminate()
-        return self.process.wait(LIMIT)
-
-    def errors(self):
-        self._errors.seek(0)
-        return self._errors.read()
+    @property
+    def url(self):
+        return f"http://{self.address}"
 
     def _request(self, *request):
-        connection = HTTPConnection(self.url.removeprefix("http://"), timeout=LIMIT)
-        self._connections.append(connection)
+        connection = HTTPConnection(self.address, timeout=LIMIT)
+        self.sent.append(connection)
         connection.request(*request)
         return connection
 

@@ -2,16 +2,14 @@
 
 import json
 import queue
-import subprocess
-import sys
-import tempfile
 import threading
 from contextlib import suppress
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from services import LIMIT, PROGRAM
+from services import LIMIT
 
+from .listening import ListeningProxy
 from .mcp_proxy import LEGACY, MODERN, REVISION, text
 
 
@@ -165,36 +163,17 @@ class HttpClient:
         assert sent.receive()["id"] == "quiet"
 
 
-class McpGateway:
+class McpGateway(ListeningProxy):
     def __init__(self, to, *options, env=None):
-        self._command = [PROGRAM, "proxy", "mcp", "--to", to, "--listen", "127.0.0.1:0", *options]
-        self._env, self.sent = env, []
+        super().__init__("mcp", to, *options, env=env)
 
-    def __enter__(self):
-        self._errors = tempfile.TemporaryFile("a+")
-        self.process = subprocess.Popen(
-            self._command, stdout=subprocess.PIPE, stderr=self._errors, text=True, env=self._env
-        )
-        self.address = self.process.stdout.readline().removeprefix("listening on http://").strip()
-        assert self.address, self.errors()
-        self.url = f"http://{self.address}/mcp"
-        return self
+    @property
+    def url(self):
+        return f"http://{self.address}/mcp"
 
     def __exit__(self, *_):
         self.process.kill()
-        self.process.wait(LIMIT)
-        print(self.errors(), file=sys.stderr)
-        for it in (self._errors, self.process.stdout, *self.sent):
-            it.close()
-
-    def end(self):
-        """Gives its exit status. All its events have then been sent."""
-        self.process.terminate()
-        return self.process.wait(LIMIT)
-
-    def errors(self):
-        self._errors.seek(0)
-        return self._errors.read()
+        super().__exit__()
 
     def client(self, revision=LEGACY, session=None, token=None):
         headers = {"mcp-session-id": session, "authorization": token and f"Bearer {token}"}

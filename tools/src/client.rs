@@ -114,12 +114,11 @@ impl Client {
                 Ok(work)
             }
             Ok(decided) => Err(Refused::Denied(Box::new(decided))),
-            Err(error @ (Error::Ledger { is_overtaken: true, .. } | Error::Garbled(_))) => {
-                work.withdraw();
-                Err(Refused::Undecided(error))
-            }
-            // It was held, so the ledger has it.
-            Err(error) if !pause.is_zero() => {
+            // The ledger has the request if it has held it, had allowed it, or has answered with a bad record of it.
+            Err(error)
+                if !pause.is_zero()
+                    || matches!(error, Error::Ledger { is_overtaken: true, .. } | Error::Garbled(_)) =>
+            {
                 work.withdraw();
                 Err(Refused::Undecided(error))
             }

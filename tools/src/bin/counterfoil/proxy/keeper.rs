@@ -15,7 +15,7 @@ use tonic::Code;
 use super::{
     billing::Billing,
     opening::{Opening, OpeningArgs},
-    warn,
+    pauses, warn,
 };
 use crate::{
     options::Options,
@@ -178,6 +178,24 @@ impl Keeper {
     pub async fn admit(&self, event: Event) -> Result<Work, Refused> {
         self.open_for(&event).await;
         if self.terms.enforce { self.client.ask(event).await } else { self.client.begin(event).await }
+    }
+
+    /// Once the proxy's own goal is stopped and no longer `has_work`, closes it, which confirms the stop.
+    pub async fn confirm_stop(&self, has_work: impl Fn() -> bool) {
+        let Some(opening) = &self.opening else { return };
+        opening.stopped().await;
+        let mut pause = pauses(Duration::from_millis(250));
+        while has_work() {
+            sleep(pause()).await;
+        }
+        opening.close(&self.client);
+    }
+
+    /// Closes the proxy's own goal if the proxy chose its id, since nobody else can go on with it.
+    pub fn close_unnamed_goal(&self) {
+        if let (Some(opening), None) = (&self.opening, &self.terms.goal) {
+            opening.close(&self.client);
+        }
     }
 
     /// What the ledger has not taken by then stays in the spool, or else is saved for `append`.

@@ -4,7 +4,6 @@ use std::{
     collections::HashMap,
     num::NonZeroUsize,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
 };
 
 use axum::{
@@ -32,7 +31,7 @@ use super::{
     task::Task,
 };
 use crate::proxy::{
-    Keeper, MESSAGE_BYTES, TREE, pauses,
+    Keeper, MESSAGE_BYTES, TREE,
     upstream::{end_to_end, joined},
     warn,
 };
@@ -94,15 +93,8 @@ impl Front {
         self.tasks().open.values().filter(|followed| !followed.task().is_over()).count()
     }
 
-    /// Once the proxy's own goal is stopped and its tasks have ended, closes that goal, which confirms the stop.
     pub async fn confirm_stop(self: Arc<Self>) {
-        let Some(opening) = &self.keeper.opening else { return };
-        opening.stopped().await;
-        let mut pause = pauses(Duration::from_millis(250));
-        while self.has_open_task_at_home() {
-            tokio::time::sleep(pause()).await;
-        }
-        opening.close(&self.keeper.client);
+        self.keeper.confirm_stop(|| self.has_open_task_at_home()).await;
     }
 
     pub fn has_open_task_at_home(&self) -> bool {

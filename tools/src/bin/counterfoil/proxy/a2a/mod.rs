@@ -90,9 +90,8 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
         warn(format_args!("{} left unfinished, which {fate}", count(open as u64, "task")));
     }
     front.folder.iter().for_each(|folder| folder.close());
-    // Nobody else can go on with a goal whose id the proxy chose.
-    if front.keeper.terms.goal.is_none() && !front.has_open_task_at_home() {
-        front.keeper.opening.iter().for_each(|opening| opening.close(&front.keeper.client));
+    if !front.has_open_task_at_home() {
+        front.keeper.close_unnamed_goal();
     }
     front.keeper.close(LAST_FLUSH).await?;
     Ok(Verdict::Fine)

@@ -387,13 +387,7 @@ impl Broker {
 
     /// A stop of the proxy's own goal is confirmed by its close, once the calls in it have ended.
     async fn confirm_stop(self: Arc<Self>) {
-        let Some(opening) = &self.keeper.opening else { return };
-        opening.stopped().await;
-        let mut pause = pauses(Duration::from_millis(250));
-        while self.calls().has_work_in(&self.keeper.home.goal) {
-            sleep(pause()).await;
-        }
-        opening.close(&self.keeper.client);
+        self.keeper.confirm_stop(|| self.calls().has_work_in(&self.keeper.home.goal)).await;
     }
 
     /// Ends the calls of the clients that are `gone`.
@@ -407,8 +401,8 @@ impl Broker {
 
     /// Ends all calls at the proxy's own end, and closes a goal that nobody else can go on with.
     pub fn finish(&self, outcome: Outcome, why: &str) {
-        if self.abandon(|_| true, outcome, why) == 0 && self.keeper.terms.goal.is_none() {
-            self.keeper.opening.iter().for_each(|opening| opening.close(&self.keeper.client));
+        if self.abandon(|_| true, outcome, why) == 0 {
+            self.keeper.close_unnamed_goal();
         }
     }
 }
