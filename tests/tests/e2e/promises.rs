@@ -30,7 +30,9 @@ fn acknowledgements_are_kept_and_found_at_the_witness() {
 
     let kept = world.read("acks");
     world.write("edited", kept.replacen("\"index\":1,", "\"index\":2,", 1));
-    world.cli("verify edited").says(1, "line 1: the acknowledgement was signed for other events");
+    // How many events share a request depends on how fast they are read.
+    let line = 1 + kept.lines().position(|line| line.contains("\"index\":1,")).unwrap();
+    world.cli("verify edited").says(1, &format!("line {line}: the acknowledgement was signed for other events"));
     world.write("other", World::new().read("policy"));
     world.cli("verify acks --policy other").says(1, "the policy trusts no log named");
     world.witness.stop().unwrap();
