@@ -20,6 +20,8 @@ pub struct Checked {
     pub goals: u64,
     /// How many events.
     pub events: u64,
+    /// How many of those lie in packs that only the bucket has. Their records and content were not read.
+    pub remote: u64,
     /// How often it reported damage.
     pub damages: u64,
     /// The ledger's last checkpoint, if that could be read.
@@ -56,5 +58,6 @@ pub fn check(machine: &Machine, path: &Path, bar: &ProgressBar, mut report: impl
         }
         run => Some(run?),
     };
-    Ok(Checked { goals: counts.get().goals, events: counts.get().events, damages: damages.get(), checkpoint })
+    let check::Counts { goals, events, remote, .. } = counts.get();
+    Ok(Checked { goals, events, remote, damages: damages.get(), checkpoint })
 }

@@ -20,6 +20,8 @@ pub enum Cause {
     Invalid,
     /// It names something that is not there.
     NotFound,
+    /// It names a goal that has been retired.
+    Retired,
     /// It names a position that has not been reached.
     OutOfRange,
     /// Its id is taken by another event.
@@ -54,6 +56,7 @@ impl From<Error> for RequestError {
         let (cause, message) = match error {
             Error::OutOfRange(why) => return Cause::OutOfRange.with(why),
             Error::BadRequest(why) => return Cause::Invalid.with(why),
+            Error::Gone(why) => return Cause::Retired.with(why),
             Error::Signing => return Cause::Unavailable.with(error.to_string()),
             Error::Damaged(_) => {
                 (Cause::Damaged, "the ledger's store is damaged; its log and `counterfoil status` say where")

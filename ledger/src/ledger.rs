@@ -85,6 +85,7 @@ impl Ledger {
             "{} belongs to a bucket, and going on without that would fork the log; give --bucket",
             path.display()
         );
+        storage.directory.upgrade(FORMAT)?;
         // What is left stays noted, so a ledger whose disk fails still serves reads.
         if let Err(error) = storage.with(|forest| storage.scrub_disk(forest)) {
             tracing::error!(%error, "an erasure cannot be finished yet");
@@ -108,6 +109,9 @@ impl Ledger {
             self.reader.clone().drop_idle_goals().boxed(),
             self.custody.clone().keep_expiring(self.tuning.retention_policy()).boxed(),
             self.custody.clone().keep_scrubbing(false).boxed(),
+            self.custody.clone().keep_packing(self.tuning.pack_after, stopping.clone()).boxed(),
+            self.custody.clone().keep_retiring(self.tuning.retire_after, self.tuning.retention_policy()).boxed(),
+            self.custody.clone().keep_answering_compact().boxed(),
         ]);
         tasks.extend(Judge::new(self.reader.clone(), self.intake.clone(), self.tuning).tasks());
         tasks.extend(self.replica.storage.bucket.is_some().then(|| self.custody.clone().keep_scrubbing(true).boxed()));

@@ -9,11 +9,13 @@ mod access;
 mod api;
 mod check;
 mod clock;
+mod compact;
 mod console;
 mod control;
 mod core;
 mod cosign;
 mod custody;
+mod download;
 mod error;
 mod judge;
 mod ledger;
@@ -31,12 +33,14 @@ mod webhooks;
 
 pub use access::{Grant, Reached, Role, Settings, accept_tokens, create_token, list_tokens, revoke_token};
 pub use check::{Checked, check};
+pub use compact::compact;
 pub use control::Control;
 pub use cosign::{
     Pace,
     remote::{Answer, Remote},
 };
 pub use custody::Custody;
+pub use download::download;
 pub use error::{Cause, RequestError};
 pub use ledger::{Connect, Ledger, Setup};
 pub use query::Reader;

@@ -54,6 +54,23 @@ enum Command {
         /// The ledger's directory, or a backup of it
         dir: PathBuf,
     },
+    /// Pack and compress all events now, and free their place in the journal. The ledger may be running
+    #[command(after_help = "Example:\n  counterfoil-ledger compact ledger")]
+    Compact {
+        /// The ledger's directory. With a bucket, that of the one that leads
+        dir: PathBuf,
+    },
+    /// Copy a ledger off its bucket, into a directory that is served without one. The bucket is only read
+    #[command(after_help = "Example:\n  counterfoil-ledger download ledger ledger-copy --bucket s3://evidence/prod")]
+    Download {
+        /// A directory with the ledger's keys
+        dir: PathBuf,
+        /// A new or empty directory
+        copy: PathBuf,
+        /// The bucket, as `serve` takes it
+        #[arg(long, value_name = "URL")]
+        bucket: url::Url,
+    },
     /// Copy the directory, even while it is served. The copy holds all content, and the private keys unless they are in an HSM
     #[command(after_help = "Example:\n  counterfoil-ledger backup ledger ledger-copy")]
     Backup {
@@ -145,6 +162,17 @@ fn main() -> ExitCode {
             Command::Token(command) => return token(command),
             Command::Completions { shell } => counterfoil_service::completions::<Command>(shell),
             Command::Check { dir } => return check(&dir),
+            Command::Compact { dir } => {
+                let bar = ProgressBar::new_spinner().with_message("Compacting");
+                counterfoil_ledger::compact(&Machine::local(), &dir, &bar).inspect(|()| bar.finish_and_clear())?;
+                println!("The events of {} are in packs, and their place in the journal is free.", dir.display());
+            }
+            Command::Download { dir, copy, bucket } => {
+                let bar = ProgressBar::new_spinner();
+                counterfoil_ledger::download(&Machine::local(), &dir, &bucket, &copy, &bar)?;
+                bar.finish_and_clear();
+                println!("{} has all that the bucket had. Serve it once no ledger writes there.", copy.display());
+            }
             Command::Backup { dir, copy } => counterfoil_ledger::backup(&dir, &copy)?,
             Command::Rotate { dir, place } => {
                 println!("{}", counterfoil_ledger::rotate(&Machine::local(), &dir, &place)?)
@@ -200,13 +228,19 @@ fn check(dir: &Path) -> anyhow::Result<ExitCode> {
     let checked =
         counterfoil_ledger::check(&Machine::local(), dir, &bar, |damage| bar.suspend(|| println!("DAMAGED: {damage}")));
     bar.finish_and_clear();
-    let Checked { goals, events, damages, checkpoint } = checked?;
+    let Checked { goals, events, remote, damages, checkpoint } = checked?;
     match checkpoint {
         Some(last) if damages == 0 => {
             println!(
                 "No damage. Events: {events}. Goals: {goals}. They make the root {} at size {}.",
                 last.root, last.size
             );
+            if remote > 0 {
+                println!(
+                    "Of {remote} events only the hashes were checked, since their packs are in the bucket alone. To check \
+                     all, check a copy that `download` has made."
+                );
+            }
             Ok(ExitCode::SUCCESS)
         }
         _ => {

@@ -33,12 +33,18 @@ pub struct Tuning {
     /// How long a held request waits for a person, at most seven days
     #[arg(long, value_name = "DURATION", default_value = "7d", value_parser = duration_between("1s", "7d"))]
     pub lapse_after: Duration,
+    /// Move a goal's events from the journal into a compressed pack once the oldest of them is so old
+    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = duration_between("1s", "30d"))]
+    pub pack_after: Duration,
     /// Erase content this long after it arrived, such as 400d, where its scope states no retention [default: never]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub retention: Option<Duration>,
     /// Let a handover's scope shorten the retention below it, down to this [default: it cannot]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub min_retention: Option<Duration>,
+    /// Remove a goal with its records and ids this long after its last event, such as 3650d. Its hashes stay [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = duration_between("1s", "36500d"))]
+    pub retire_after: Option<Duration>,
 }
 
 impl Tuning {

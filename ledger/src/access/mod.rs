@@ -25,6 +25,7 @@ use sessions::Sessions;
 pub use settings::Settings;
 use settings::Workload;
 pub use table::Role;
+pub(crate) use tokens::TOKENS;
 pub use tokens::{Grant, Reached, accept_tokens, create_token, list_tokens, revoke_token};
 use tokens::{Sharing, Tokens};
 use tonic::Status;

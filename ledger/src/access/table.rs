@@ -96,6 +96,7 @@ const CALLS: &[(&[&str], Who)] = &[
     (&["LedgerService/ReadFeed", "GET /v1/feed"], READERS),
     (&["LedgerService/GetOverview", "GET /v1/overview", "GET /overview"], READERS),
     (&["LedgerService/Erase", "POST /v1/erase", "GET /goals/{goal}/erase", "POST /goals/{goal}/erase"], CUSTODIANS),
+    (&["LedgerService/Retire", "POST /v1/retire"], Person(&[Admin])),
     (&["LedgerService/PlaceHold", "POST /v1/holds", "GET /goals/{goal}/hold", "POST /goals/{goal}/hold"], CUSTODIANS),
     (
         &[

@@ -221,6 +221,13 @@ impl Call {
         Ok(self.custody.erase(request).await?)
     }
 
+    pub async fn retire(&self, request: RetireRequest) -> Result<RetireResponse, Status> {
+        self.reader.check_names(&request.goals).await?;
+        let request =
+            RetireRequest { by: self.caller.by(request.by)?, reason: self.redact("reason", request.reason), ..request };
+        Ok(self.custody.retire(request).await?)
+    }
+
     pub async fn place_hold(&self, request: PlaceHoldRequest) -> Result<PlaceHoldResponse, Status> {
         self.reader.check_names(&request.goals).await?;
         let request = PlaceHoldRequest {

@@ -82,7 +82,7 @@ impl From<RequestError> for Status {
             Cause::Conflict => Code::AlreadyExists,
             Cause::TooEarly => Code::Aborted,
             Cause::Forbidden => Code::PermissionDenied,
-            Cause::NotAllowedNow | Cause::Overtaken => Code::FailedPrecondition,
+            Cause::NotAllowedNow | Cause::Overtaken | Cause::Retired => Code::FailedPrecondition,
             Cause::TooLarge => Code::ResourceExhausted,
             Cause::Unavailable => Code::Unavailable,
             Cause::Damaged => Code::DataLoss,

@@ -180,6 +180,10 @@ impl ledger_service_server::LedgerService for Api {
         self.call(request.extensions())?.erase(request.into_inner()).await.map(Response::new)
     }
 
+    async fn retire(&self, request: Request<RetireRequest>) -> Reply<RetireResponse> {
+        self.call(request.extensions())?.retire(request.into_inner()).await.map(Response::new)
+    }
+
     async fn place_hold(&self, request: Request<PlaceHoldRequest>) -> Reply<PlaceHoldResponse> {
         self.call(request.extensions())?.place_hold(request.into_inner()).await.map(Response::new)
     }

@@ -84,6 +84,7 @@ fn table() -> Vec<Route> {
         post("/v1/signatures", "Sign", Response, sign),
         get("/v1/held-requests", "ListHeldRequests", Response, held),
         post("/v1/erase", "Erase", Response, erase),
+        post("/v1/retire", "Retire", Response, retire),
         get("/v1/holds", "ListHolds", Response, holds),
         post("/v1/holds", "PlaceHold", Response, place_hold),
         post("/v1/holds/{id}/lift", "LiftHold", Response, lift_hold),
@@ -171,6 +172,10 @@ async fn sign(call: Call, body: FromBody) -> Reply<SignResponse> {
 
 async fn erase(call: Call, body: FromBody) -> Reply<EraseResponse> {
     Ok(Json(call.erase(message(body)?).await?))
+}
+
+async fn retire(call: Call, body: FromBody) -> Reply<RetireResponse> {
+    Ok(Json(call.retire(message(body)?).await?))
 }
 
 async fn holds(call: Call, query: FromQuery<ListHoldsRequest>) -> Reply<ListHoldsResponse> {

@@ -93,10 +93,9 @@ impl Rescheduling {
 
     /// Stores them with no commit, for a ledger that has halted and makes none.
     pub fn write(&self, forest: &Forest) -> Result<(), Error> {
-        let (mut rows, mut batch) = (Changes::default(), forest.batch());
+        let mut rows = Changes::default();
         self.stage(&mut rows);
-        rows.stage(&mut batch);
-        forest.write(batch)
+        rows.write(forest)
     }
 }
 

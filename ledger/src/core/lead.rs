@@ -13,53 +13,22 @@ use crate::{
     storage::{
         Storage,
         bucket::{BEAT, Bucket, Heartbeat, Link},
-        disk::{
-            journal::Trailer,
-            rows::{SCRUBS, TERMS},
-        },
+        disk::rows::TERMS,
     },
 };
 
 /// A standby that is far behind tells its readers how far it has got so often, and can then be stopped.
 const CATCHING_UP: Duration = Duration::from_secs(1);
 
-/// Writes the commits after `last` to the store, for as long as there are more and `goes_on`. Says whether it has reached their end.
-fn follow(
-    storage: &Storage,
-    bucket: &Bucket,
-    forest: &Forest,
-    last: &mut Link,
-    goes_on: impl Fn() -> bool,
-) -> Result<bool, Error> {
-    let mut files = None;
-    bucket.follow(last, goes_on, |commit| {
-        let files = match &mut files {
-            Some(files) => files,
-            none => none.insert(storage.appender(Trailer::last(forest)?.content_end)?),
-        };
-        if commit.address != files.end() {
-            return Err(bucket.astray(commit));
-        }
-        let mut batch = forest.batch();
-        let tables = batch.replay(&commit.rows)?;
-        commit.link.stage(&mut batch);
-        files.append(&commit.content)?;
-        forest.write(batch)?;
-        if tables.contains(&SCRUBS) {
-            storage.note_erasure();
-        }
-        Ok(())
-    })
-}
-
 /// Tries to begin a term after `last`, and says whether it has.
 fn claim(storage: &Storage, bucket: &Bucket, forest: &Forest, last: Link) -> Result<bool, Error> {
     if !bucket.ends_at(last)? {
         return Ok(false);
     }
-    let (mut batch, address) = (forest.batch(), Trailer::last(forest)?.content_end);
+    let (mut batch, mut content) = (forest.batch(), storage.appender(forest)?);
     // That of a commit that was given up.
-    storage.appender(address)?.cut()?;
+    content.cut()?;
+    let address = content.end();
     batch.transcribe();
     batch.put(TERMS, &(last.number + 1).to_be_bytes(), &address.to_be_bytes());
     bucket.stage_signers(&mut batch);
@@ -94,7 +63,7 @@ impl Standby {
         }
         // Read first, so that the commit which it names must be there afterwards.
         let (heartbeat, mut last) = (bucket.read_heartbeat()?, before);
-        let is_level = follow(storage, bucket, forest, &mut last, || clock.since(started) < CATCHING_UP);
+        let is_level = storage.follow(bucket, forest, &mut last, || clock.since(started) < CATCHING_UP);
         if last != before {
             replica.read_progress(forest)?;
         }

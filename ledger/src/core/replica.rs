@@ -8,7 +8,7 @@ use counterfoil_proto::event::Prices;
 use counterfoil_redact::Redactor;
 use counterfoil_service::RESTORED;
 use counterfoil_tlog::GoalKey;
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::{Pause, Progress, counts::Counts, secrets::Secrets};
@@ -41,6 +41,8 @@ pub(crate) struct Replica {
     pub alerted: watch::Sender<()>,
     /// Each search that waits for the judge is subscribed to this.
     pub waiting_searches: watch::Sender<()>,
+    /// Held from reading the index of goals and the feed until the changes to them are committed.
+    pub indexing: Mutex<()>,
     /// The prices that are on disk.
     pub prices: watch::Sender<Arc<Prices>>,
     pub counts: Counts,
@@ -71,6 +73,7 @@ impl Replica {
             noticed,
             alerted: watch::Sender::default(),
             waiting_searches: watch::Sender::default(),
+            indexing: Mutex::default(),
             prices: watch::Sender::default(),
             counts: Counts::default(),
             secrets: Arc::new(Secrets { redactor, ..Secrets::default() }),

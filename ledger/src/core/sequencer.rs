@@ -291,7 +291,8 @@ impl Sequencer {
         // A ledger that cannot sign takes no events, and does not keep the lead from one that can.
         replica.checkpoints.signer.check()?;
         storage.store.recover()?;
-        self.writer = storage.store.with(|forest| {
+        let loaded = storage.store.with(|forest| {
+            storage.reload_fetched(forest)?;
             match &storage.bucket {
                 Some(bucket) if !self.standby.may_write(replica, bucket, forest)? => return Ok::<_, Error>(None),
                 Some(_) => (),
@@ -299,7 +300,11 @@ impl Sequencer {
             }
             let writer = Writer::load(replica, forest, usize::from(tuning.goal_cache) << 20)?;
             Ok(Some((writer, State::load(replica, forest, tuning)?)))
-        })?;
+        });
+        self.writer = match loaded {
+            Err(Error::Damaged(_)) if storage.refill_if_left_behind()? => return self.load(),
+            loaded => loaded?,
+        };
         storage.scrubs.track(self.writer.is_some());
         self.first_prices = replica.prices.borrow().version;
         if self.writer.is_none() {

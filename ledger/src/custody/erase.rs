@@ -56,6 +56,8 @@ impl Custody {
                 Err(why) if why.cause == Cause::Damaged && selection == Selection::default() => {
                     self.plan(goal, Selection::default(), None).await
                 }
+                // One of a subject's goals has been retired meanwhile.
+                Err(why) if why.cause == Cause::Retired && name.is_empty() => continue,
                 plan => plan,
             }?;
             plan.listed.truncate(room);
@@ -120,6 +122,7 @@ impl Custody {
     }
 
     async fn commit_erasures(&self, plans: Vec<Plan>, order: Order) -> Result<Vec<Erasure>, RequestError> {
+        let _turn = self.packing_turn.read().await;
         let commits = plans.len().div_ceil(GOALS_IN_ONE_COMMIT);
         let (mut erasures, mut plans, order) = (Vec::new(), plans.into_iter(), Arc::new(order));
         // At least once, so that a ledger that cannot write says so.
@@ -142,16 +145,16 @@ impl Transaction<'_> {
         for (plan, erasure) in plans.iter_mut().zip(&mut erasures) {
             if erasure.holds.is_empty() && !order.is_dry_run && !plan.events.is_empty() {
                 self.update_findings(plan)?;
-                let with_scrubs = |erased: Erased| Ok((self.scrubs(plan.goal.key, &erased)?, erased));
+                let located = |erased: Erased| Ok((self.erasing(plan.goal.key, &erased)?, erased));
                 let records: Result<Vec<_>, Unanswered> =
-                    plan.records(&order.erased).into_iter().map(with_scrubs).collect();
+                    plan.records(&order.erased).into_iter().map(located).collect();
                 due.push((records?, &plan.goal, erasure));
             }
         }
         for (records, goal, erasure) in due {
-            for (scrubs, erased) in records {
+            for (erasing, erased) in records {
                 let event = self.record(goal, Kind::Erased(Box::new(erased)), &order.reason)?;
-                self.schedule_erasure(scrubs, event.index);
+                self.schedule_erasure(erasing, event.index);
                 erasure.event.get_or_insert(event);
             }
             self.state.review_held(goal.key);

@@ -93,6 +93,9 @@ impl Custody {
         let expire = async |goal: GoalKey| {
             // One goal that cannot be read must not stand in the way of the others.
             let next = self.expire(goal, policy).await.unwrap_or_else(|why| {
+                if why.cause == Cause::Retired {
+                    return None;
+                }
                 let is_mended_soon = why.cause == Cause::Damaged && self.replica.storage.bucket.is_some();
                 let pause = if why.cause == Cause::Unavailable || is_mended_soon { SECOND } else { AFTER_FAILURE };
                 Some(self.replica.clock.confirmed() + pause)

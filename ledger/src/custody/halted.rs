@@ -10,9 +10,12 @@ use super::{Custody, erase::Order, plan::Plan};
 use crate::{
     RequestError,
     core::Pause,
-    storage::disk::{
-        Scrub, Slot,
-        rows::{self, HOLDS_BY_GOAL, SCRUBS},
+    storage::{
+        Erasing,
+        disk::{
+            Slot,
+            rows::{self, Changes, HOLDS_BY_GOAL},
+        },
     },
 };
 
@@ -48,17 +51,15 @@ fn erase(forest: &Forest, plan: &Plan, order: &Order) -> Result<Erasure, Error> 
         plan.foresee(holds.iter().map(|(row, _)| String::from_utf8_lossy(&row[key.0.len()..]).into()).collect());
     let is_due = erasure.holds.is_empty() && !order.is_dry_run && erasure.events > 0;
     let Some(goal) = forest.goal(key)?.filter(|_| is_due) else { return Ok(erasure) };
-    let (mut tree, mut batch) = (forest.tree(goal.tree_id), forest.batch());
+    let (mut tree, mut changes) = (forest.tree(goal.tree_id), Changes::default());
     let mut slot = |index: u32| {
         let slot = Slot::read(&mut tree, index.into()..u64::from(index) + 1)?.pop();
         slot.ok_or_else(|| Error::Damaged(format!("event {index} has no slot")))
     };
     for erased in plan.records(&order.erased) {
-        Scrub::all(&erased, &mut slot)?
-            .iter()
-            .for_each(|scrub| batch.put(SCRUBS, &scrub.key(), &NO_EVENT.to_be_bytes()));
+        Erasing::find(forest, &changes, key, &erased, &mut slot)?.stage(&mut changes, NO_EVENT);
     }
-    forest.write(batch)?;
+    changes.write(forest)?;
     tracing::warn!(goal_key = %key, events = erasure.events, by = order.erased.by, "erasing content with no record, since the ledger has halted");
     Ok(Erasure { unrecorded: true, ..erasure })
 }

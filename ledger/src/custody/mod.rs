@@ -1,9 +1,10 @@
-//! Keeping content for as long as it must be kept, and no longer.
+//! Keeping content and records for as long as they must be kept, and no longer, in as little room as they need.
 //!
 //! An erasure has three steps. What it covers is worked out from a reading of the goal, off the sequencer's thread. A command
 //! then looks for holds and commits the `erased` events, with a row for each event that is to lose its content. Only
 //! then is that overwritten. A crash leaves the rows, and the next start finishes the job before it serves anything.
 
+mod aging;
 mod disclosure;
 mod erase;
 mod expire;
@@ -11,18 +12,23 @@ mod extract;
 mod halted;
 mod holds;
 mod incident;
+mod mentions;
+mod pack;
 mod plan;
+mod purge;
 mod record;
+mod retire;
 mod scrub;
 mod subject;
 
 use std::sync::Arc;
 
 pub(crate) use incident::incident_file;
+pub(crate) use purge::COMPACT_FAILED;
 pub(crate) use record::Named;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, RwLock, watch};
 
-use crate::{Intake, Reader, core::Replica};
+use crate::{Intake, Reader, RequestError, core::Replica};
 
 /// Erasures, holds, incidents and extracts: the orders that read a goal and then write to it.
 #[derive(Clone)]
@@ -32,11 +38,16 @@ pub struct Custody {
     intake: Intake,
     /// One extract is made at a time. That numbers them, and bounds their memory.
     issuing: Arc<Mutex<()>>,
+    /// Erasures share this, and packing takes it once one of them has discarded its draft, so that it gets its turn.
+    packing_turn: Arc<RwLock<()>>,
+    /// Why packing last failed, for those who wait for a purge.
+    packing_failure: watch::Sender<Option<RequestError>>,
 }
 
 impl Custody {
     pub(crate) fn new(reader: Arc<Reader>, intake: Intake) -> Self {
-        Self { replica: reader.replica.clone(), reader, intake, issuing: Arc::default() }
+        let (issuing, packing_turn, packing_failure) = Default::default();
+        Self { replica: reader.replica.clone(), reader, intake, issuing, packing_turn, packing_failure }
     }
 
     /// The same, for the orders of the caller who has this `reader` and this `intake`.

@@ -20,7 +20,7 @@ use crate::{
     },
     storage::{
         disk::rows::{self, REVISITS},
-        group_of,
+        group_of, is_retired,
     },
 };
 
@@ -116,11 +116,15 @@ impl Follower {
         }
         let mut reading =
             self.readings.pop(&tree_id).inspect(|(it, _)| self.bytes -= it.footprint()).unwrap_or_default().0;
+        let goal = forest.goal_with_tree(tree_id)?;
+        if is_retired(&goal) {
+            return Ok(());
+        }
         if size.as_ref().is_ok_and(|size| *size > LARGE_EVENTS) {
             update.pending.push(tree_id);
             return Ok(());
         }
-        let (goal, old_events) = (forest.goal_with_tree(tree_id)?, circumstances.old_events(forest, tree_id));
+        let old_events = circumstances.old_events(forest, tree_id);
         let judged = size.and_then(|size| {
             // Judging a goal again costs about a twentieth of reading it.
             self.events += 1 + size.saturating_sub(reading.state.size().into()) + size / 20;
@@ -144,6 +148,7 @@ impl Follower {
                 let group = group_of(forest, &goal)?;
                 update.verdicts.push(Verdict::damaged(goal, earlier, group, now));
             }
+            Err(Error::Gone(_)) => (),
             Err(error) => return Err(error),
         }
         Ok(())

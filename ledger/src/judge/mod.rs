@@ -21,7 +21,6 @@ use counterfoil_views::Judged;
 use follow::Follower;
 use futures_util::{FutureExt, future::join_all};
 use store::Update;
-use tokio::sync::Mutex;
 use verdict::{Circumstances, Verdict};
 
 use crate::{
@@ -54,13 +53,11 @@ pub(crate) struct Judge {
     reader: Arc<Reader>,
     intake: Intake,
     tuning: Tuning,
-    /// Held from reading the judge's rows until the changes to them are committed.
-    writing: Arc<Mutex<()>>,
 }
 
 impl Judge {
     pub fn new(reader: Arc<Reader>, intake: Intake, tuning: Tuning) -> Self {
-        Self { replica: reader.replica.clone(), reader, intake, tuning, writing: Arc::default() }
+        Self { replica: reader.replica.clone(), reader, intake, tuning }
     }
 
     pub fn tasks(self) -> [Task; 3] {

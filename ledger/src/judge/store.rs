@@ -20,7 +20,10 @@ use crate::{
     Cause, RequestError,
     core::{Guarded, Pause},
     query::index::{Entry, Position, change_tallies, posting_key},
-    storage::disk::rows::{self, Changes, ENTRIES, FEED, PENDING, POSTINGS, REVISITS, SETTINGS},
+    storage::{
+        disk::rows::{self, Changes, ENTRIES, FEED, PENDING, POSTINGS, REVISITS, SETTINGS},
+        retirement,
+    },
 };
 
 /// The rows of so many goals are worked out at the usual priority.
@@ -69,6 +72,11 @@ impl Draft<'_> {
         Ok(self.forest.get(PENDING, &tree_id.to_be_bytes())?.is_some())
     }
 
+    /// A goal that has been retired since it was judged must not come back into the index.
+    fn is_retired(&self, tree_id: u64) -> Result<bool, Error> {
+        Ok(retirement(self.forest, tree_id)?.is_some())
+    }
+
     fn make_pending(&mut self, tree_id: u64) {
         self.changes.put(PENDING, tree_id.to_be_bytes(), time::to_nanos(&self.now).to_be_bytes());
     }
@@ -89,7 +97,7 @@ impl Draft<'_> {
     fn add(&mut self, Verdict { goal, mut entry, conditions, decisions, .. }: Verdict) -> Result<(), Error> {
         let (tree_id, earlier) = (goal.tree_id, self.entry(goal.tree_id)?);
         // The other task may have come further with the goal meanwhile.
-        if earlier.events > entry.events {
+        if earlier.events > entry.events || self.is_retired(tree_id)? {
             return Ok(());
         }
         let is_whole = entry.summary.is_none() || self.forest.tree(tree_id).size()? == u64::from(entry.events);
@@ -138,13 +146,15 @@ impl Update {
         self.revisited.into_iter().for_each(|key| draft.changes.delete(REVISITS, key));
         self.verdicts.into_iter().try_for_each(|verdict| draft.add(verdict))?;
         for tree_id in self.pending {
-            if !draft.is_pending(tree_id)? {
+            if !draft.is_pending(tree_id)? && !draft.is_retired(tree_id)? {
                 draft.make_pending(tree_id);
             }
         }
         for tree_id in self.to_revisit {
-            let earlier = draft.entry(tree_id)?;
-            draft.put_entry(tree_id, &earlier, Entry { revisit: time::to_nanos(&now), ..earlier.clone() });
+            if !draft.is_retired(tree_id)? {
+                let earlier = draft.entry(tree_id)?;
+                draft.put_entry(tree_id, &earlier, Entry { revisit: time::to_nanos(&now), ..earlier.clone() });
+            }
         }
         if let Some(standing) = self.standing {
             let before = std::mem::replace(&mut draft.position.standing, standing.keys().copied().collect());
@@ -169,18 +179,13 @@ impl Judge {
         if update.is_empty() {
             return Ok(());
         }
-        let (replica, _alone) = (&self.replica, self.writing.lock().await);
+        let (replica, _alone) = (&self.replica, self.replica.indexing.lock().await);
         let is_heavy = update.verdicts.len() + update.to_revisit.len() > FEW_GOALS;
-        let (mut guarded, alerts) =
+        let (guarded, alerts) =
             replica.yielding(is_heavy, move |replica, forest| update.rows(forest, replica.clock.timestamp())).await?;
         if replica.progress().pause == Some(Pause::Halted) {
             // Such a ledger makes no commit, and none follows it.
-            let write = replica.with(move |_, forest| {
-                let mut batch = forest.batch();
-                guarded.changes.stage(&mut batch);
-                forest.write(batch)
-            });
-            write.await?;
+            replica.with(move |_, forest| guarded.changes.write(forest)).await?;
         } else if !self.intake.write(guarded).await? {
             return Err(Cause::Unavailable.with("another ledger has judged meanwhile"));
         }

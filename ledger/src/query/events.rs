@@ -16,9 +16,9 @@ use crate::{
     Cause, RequestError,
     core::Replica,
     storage::{
-        ContentReader, Groups,
+        EventReader, Groups, Location,
         disk::{
-            Slot, damaged, journal,
+            Slot, damaged,
             rows::{HELD, held_key},
         },
     },
@@ -164,14 +164,14 @@ pub(crate) fn entries(
     size: u64,
     withhold: bool,
 ) -> Result<Vec<Entry>, Error> {
-    let (mut records, mut content) = (journal::Records::new(forest), ContentReader::new(&replica.storage, forest));
+    let mut reader = EventReader::new(&replica.storage, forest);
     let (mut entries, mut bytes) = (Vec::new(), 0);
     let mut tree = forest.tree(tree_id);
     for (slot, index) in Slot::read(&mut tree, events.clone())?.into_iter().zip(events) {
-        let (record, extent) = records.read_proven(slot, tree.segment(index)?.leaf(index))?;
-        let content = (!withhold).then(|| content.read(extent)).transpose()?;
-        let with = |content| entry(index as u32, size, record, content).map_err(damaged);
-        let mut entry = with(content.as_deref())?;
+        let at = Location { tree_id, index: index as u32, slot };
+        let event = reader.read_proven(at, tree.segment(index)?.leaf(index), !withhold)?;
+        let with = |content| entry(at.index, size, event.record, content).map_err(damaged);
+        let mut entry = with((!withhold).then_some(event.content))?;
         if let Some(hold) = hold_of(&entry).filter(|_| !withhold)
             && !groups.has_hold_id(forest, hold)?
         {

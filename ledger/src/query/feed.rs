@@ -31,8 +31,10 @@ fn page(forest: &Forest, groups: &Groups, after: Option<u64>, size: usize) -> Re
     if last > position.alerts {
         return Ok(None);
     }
+    let mut is_cut_short = false;
     rows::visit(forest, FEED, &(last + 1).to_be_bytes(), |key, row| {
-        if alerts.len() == size || passed_over == PASSED_OVER {
+        is_cut_short = alerts.len() == size || passed_over == PASSED_OVER;
+        if is_cut_short {
             return Ok(ControlFlow::Break(()));
         }
         last = key.first_chunk().copied().map_or(last, u64::from_be_bytes);
@@ -42,6 +44,8 @@ fn page(forest: &Forest, groups: &Groups, after: Option<u64>, size: usize) -> Re
         }
         Ok(ControlFlow::Continue(()))
     })?;
+    // The last alerts may have gone with their goal.
+    last = if is_cut_short { last } else { last.max(position.alerts) };
     let (cursor, caught_up) = (last.to_string(), last >= Position::load(forest)?.alerts);
     Ok(Some(ReadFeedResponse { alerts, cursor, caught_up, unjudged }))
 }

@@ -9,19 +9,20 @@ use counterfoil_proto::{
     ledger::{GetGoalResponse, Goal, ListGoalsRequest, ListGoalsResponse, Order},
     time,
 };
-use counterfoil_record::read_record;
-use counterfoil_tlog::GoalKey;
+use counterfoil_record::{entry, read_record};
+use counterfoil_tlog::{GoalKey, Hash};
 
 use super::{PASSED_OVER, Reader, search::is_search};
 use crate::{
     RequestError,
     core::Replica,
     storage::{
-        Groups,
+        EventReader, Groups, Location, Storage,
         disk::{
-            Slot, damaged, journal,
+            Slot, damaged,
             rows::{self, SUBJECTS},
         },
+        is_retired, retirement,
     },
 };
 
@@ -34,22 +35,24 @@ fn is_plain(event: Event) -> bool {
         || is_plain_span(&event)
 }
 
-pub(super) fn is_plain_trace(forest: &Forest, tree_id: u64, events: u32) -> Result<bool, Error> {
-    are_all(forest, tree_id, 0..events.into(), is_plain)
+pub(super) fn is_plain_trace(storage: &Storage, forest: &Forest, tree_id: u64, events: u32) -> Result<bool, Error> {
+    are_all(storage, forest, tree_id, 0..events.into(), is_plain)
 }
 
 /// Whether each of a goal's `events` `fits`. Too many to read do not.
 pub(super) fn are_all(
+    storage: &Storage,
     forest: &Forest,
     tree_id: u64,
     events: Range<u64>,
     fits: fn(Event) -> bool,
 ) -> Result<bool, Error> {
-    let (mut records, mut hashes) = (journal::Records::new(forest), forest.tree(tree_id));
+    let (mut reader, mut hashes) = (EventReader::new(storage, forest), forest.tree(tree_id));
     let mut start = events.start;
     for end in LOOKS.map(|look| events.end.min(events.start + look)) {
         for (slot, index) in Slot::read(&mut hashes, start..end)?.into_iter().zip(start..) {
-            let (record, _) = records.read_proven(slot, hashes.segment(index)?.leaf(index))?;
+            let at = Location { tree_id, index: index as u32, slot };
+            let record = reader.read_proven(at, hashes.segment(index)?.leaf(index), false)?.record;
             if !read_record(record).map_err(damaged)?.event.is_some_and(fits) {
                 return Ok(false);
             }
@@ -67,7 +70,7 @@ fn about(forest: &Forest, groups: &Groups, subject: &str) -> Result<Vec<forest::
     let subject = GoalKey::of(subject).0;
     let rows = rows::scan(forest, SUBJECTS, &subject, |key| key.starts_with(&subject), usize::MAX)?;
     let keys = rows.iter().filter_map(|(key, _)| key.last_chunk().copied().map(GoalKey));
-    keys.filter_map(|key| groups.goal(forest, key).transpose()).collect()
+    keys.filter_map(|key| groups.goal(forest, key).map(|it| it.filter(|it| !is_retired(it))).transpose()).collect()
 }
 
 /// One page of the goals of `groups`, and the position of the next.
@@ -131,14 +134,15 @@ impl Reader {
         let page = self.replica.with(move |replica, forest| {
             let (goals, next_page_token) = list(forest, &groups, &listing(&request))?;
             let mut listed = Vec::with_capacity(goals.len());
-            for found in goals {
+            for found in goals.into_iter().filter(|goal| !is_retired(goal)) {
                 let mut goal = named(&found);
                 let is_listed = describe(replica, forest, &found).and_then(|described| {
                     goal = described;
-                    Ok(request.with_plain_traces || !is_plain_trace(forest, found.tree_id, goal.events)?)
+                    Ok(request.with_plain_traces
+                        || !is_plain_trace(&replica.storage, forest, found.tree_id, goal.events)?)
                 });
                 match is_listed {
-                    Ok(false) => continue,
+                    Ok(false) | Err(Error::Gone(_)) => continue,
                     Ok(true) => (),
                     // A damaged goal is listed with what is known of it, and hides no other.
                     Err(error @ Error::Damaged(_)) => replica.storage.damage.suspect(Some(found.key), &error),
@@ -152,8 +156,10 @@ impl Reader {
         Ok(ListGoalsResponse { goals, next_page_token, ..ListGoalsResponse::default() })
     }
 
-    pub(crate) async fn get_goal(&self, name: &str) -> Result<GetGoalResponse, RequestError> {
-        let goal = self.find_latest(name).await?;
+    /// The goal with this id or key, even if it has been retired.
+    pub async fn get_goal(&self, name: &str) -> Result<GetGoalResponse, RequestError> {
+        self.catch_up().await;
+        let goal = self.find_tree(name).await?;
         self.replica
             .with_goal(goal.key, move |replica, forest| {
                 Ok(GetGoalResponse { goal: Some(describe(replica, forest, &goal)?) })
@@ -170,5 +176,12 @@ pub(super) fn named(goal: &forest::Goal) -> Goal {
 
 pub(super) fn describe(replica: &Replica, forest: &Forest, goal: &forest::Goal) -> Result<Goal, Error> {
     let (witnessed, mut tree) = (replica.progress().witnessed, forest.tree(goal.tree_id));
-    Ok(Goal { events: tree.size()? as u32, witnessed_events: tree.size_at(witnessed.size)? as u32, ..named(goal) })
+    let (events, witnessed_events) = (tree.size()? as u32, tree.size_at(witnessed.size)? as u32);
+    let last = if is_retired(goal) { retirement(forest, goal.tree_id)? } else { None };
+    // That event may have no head yet.
+    let is_counted =
+        |record| Ok::<_, Error>(tree.leaves(u64::from(events) - 1..events.into())? == [Hash::leaf(record)]);
+    let events = events + u32::from(last.as_deref().map(is_counted).transpose()? == Some(false));
+    let retirement = last.map(|record| entry(events - 1, events.into(), &record, None).map_err(damaged)).transpose()?;
+    Ok(Goal { events, witnessed_events, retirement, ..named(goal) })
 }

@@ -15,7 +15,11 @@ use super::{
     Reader, bad_token,
     goals::{are_all, describe, is_plain_trace, named},
 };
-use crate::{Cause, RequestError, core::Replica, storage::Groups};
+use crate::{
+    Cause, RequestError,
+    core::Replica,
+    storage::{Groups, is_retired},
+};
 
 /// A page ends after so many heads, however few goals it has.
 const HEADS: u64 = 10_000;
@@ -72,9 +76,10 @@ impl Listing {
         if tree.size_at(self.heads.end)? != events {
             return Ok(None);
         }
-        let is_left_out = !self.groups.has_goal(forest, goal)?
-            || are_all(forest, goal.tree_id, tree.size_at(self.heads.start)?..events, is_disclosure)?
-            || !self.with_plain_traces && is_plain_trace(forest, goal.tree_id, events as u32)?;
+        let is_left_out = is_retired(goal)
+            || !self.groups.has_goal(forest, goal)?
+            || are_all(&replica.storage, forest, goal.tree_id, tree.size_at(self.heads.start)?..events, is_disclosure)?
+            || !self.with_plain_traces && is_plain_trace(&replica.storage, forest, goal.tree_id, events as u32)?;
         if is_left_out { Ok(None) } else { describe(replica, forest, goal).map(Some) }
     }
 
@@ -92,6 +97,7 @@ impl Listing {
                     replica.storage.damage.suspect(Some(goal.key), &error);
                     goals.extend(self.groups.has_goal(forest, &goal)?.then(|| named(&goal)));
                 }
+                Err(Error::Gone(_)) => (),
                 listed => goals.extend(listed?),
             }
             next += 1;

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use counterfoil_forest::{self as forest, Error, Forest};
 use counterfoil_proto::ledger::{GetTreeResponse, Goal, Verdict};
-use counterfoil_record::{Contents, Sealed, limits, read_record};
+use counterfoil_record::{Contents, limits, read_record};
 use counterfoil_rules::GoalState;
 use counterfoil_views::{BadBranch, Judged, View};
 
@@ -12,8 +12,8 @@ use super::{Reader, goals::describe, kept::Reading};
 use crate::{
     Cause, RequestError,
     storage::{
-        ContentReader, Storage,
-        disk::{Slot, damaged, journal},
+        EventReader, Location, Storage,
+        disk::{Slot, damaged},
     },
 };
 
@@ -32,18 +32,15 @@ impl Reading {
         if !new.is_empty() {
             slots.extend(Slot::read(&mut hashes, new.clone())?);
         }
-        let readers = RefCell::new((journal::Records::new(forest), ContentReader::new(storage, forest)));
-        let content = |index: u32| {
-            let (records, content) = &mut *readers.borrow_mut();
-            let (record, extent) = records.read(slots[index as usize])?;
-            Sealed { record, content: &content.read(extent)? }.content().map_err(damaged)
-        };
+        let reader = RefCell::new(EventReader::new(storage, forest));
+        let at = |index: u32| Location { tree_id, index, slot: slots[index as usize] };
+        let content = |index: u32| reader.borrow_mut().read(at(index), true)?.content().map_err(damaged);
         // The rules take reading to be infallible. What they say after a failure is thrown away.
         let failure = RefCell::new(None);
         let contents = |index| content(index).map_err(|error| failure.replace(Some(error))).unwrap_or_default();
         for index in new {
             let leaf = hashes.segment(index)?.leaf(index);
-            let record = read_record(readers.borrow_mut().0.read_proven(slots[index as usize], leaf)?.0);
+            let record = read_record(reader.borrow_mut().read_proven(at(index as u32), leaf, false)?.record);
             state.push(record.map_err(damaged)?, &contents);
         }
         let answer = ask(state, &contents);

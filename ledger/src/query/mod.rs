@@ -32,7 +32,7 @@ use crate::{
     core::{Progress, Replica},
     cosign::Witnesses,
     error::no_such_goal,
-    storage::{Groups, Point},
+    storage::{Groups, Point, is_retired, retired},
 };
 
 /// How long a read waits for a checkpoint. Only a failing disk can delay one so long.
@@ -110,8 +110,15 @@ impl Reader {
         if progress.published.commit >= committed { Ok(()) } else { Err(behind()) }
     }
 
-    /// The goal with this key or id. The key wins, so that nobody can hide a goal by using its key as another's id.
+    /// The goal with this key or id, which must not have been retired.
     pub(crate) async fn find(&self, name: &str) -> Result<Goal, RequestError> {
+        let goal = self.find_tree(name).await?;
+        if is_retired(&goal) { Err(retired().into()) } else { Ok(goal) }
+    }
+
+    /// The same for one of which only the hashes are needed. The key wins, so that nobody can hide a goal by using its key as
+    /// another's id.
+    pub(crate) async fn find_tree(&self, name: &str) -> Result<Goal, RequestError> {
         let (keys, groups) = (GoalKey::candidates(name), self.groups.clone());
         let found = self.replica.with(move |replica, forest| {
             let find =

@@ -32,7 +32,8 @@ impl Reader {
         name: &str,
         index: u32,
     ) -> Result<GetInclusionProofResponse, RequestError> {
-        let goal = self.find_latest(name).await?;
+        self.catch_up().await;
+        let goal = self.find_tree(name).await?;
         Ok(GetInclusionProofResponse { proof: self.prove(&goal, index.into()).await?.to_string() })
     }
 
@@ -54,7 +55,7 @@ impl Reader {
         request: GetConsistencyProofRequest,
     ) -> Result<GetConsistencyProofResponse, RequestError> {
         self.catch_up().await;
-        let goal = if request.goal.is_empty() { None } else { Some(self.find(&request.goal).await?) };
+        let goal = if request.goal.is_empty() { None } else { Some(self.find_tree(&request.goal).await?) };
         self.replica
             .with(move |_, forest| {
                 let mut tree = goal.map_or_else(|| forest.log(), |goal| forest.tree(goal.tree_id));

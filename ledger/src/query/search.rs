@@ -24,7 +24,7 @@ use crate::{
     Cause, RequestError,
     storage::{
         disk::rows::{self, PENDING, REVISITS},
-        group_of,
+        group_of, is_retired,
     },
 };
 
@@ -85,7 +85,7 @@ fn unjudged(
         // A goal whose size cannot be read is found to be damaged when it is judged.
         let size = forest.tree(tree_id).size().unwrap_or(u64::MAX);
         if !Entry::load(forest, tree_id)?.is_current(size, now) {
-            goals.push((forest.goal_with_tree(tree_id)?, size));
+            goals.extend(Some((forest.goal_with_tree(tree_id)?, size)).filter(|(goal, _)| !is_retired(goal)));
         }
     }
     Ok(Ok(goals))
@@ -159,8 +159,8 @@ impl Reader {
                 Entry::new(state, &judged)
             });
             let entry = match judged.await {
-                // It is another group's.
-                Err(why) if why.cause == Cause::NotFound => continue,
+                // It is another group's, or has just been retired.
+                Err(why) if matches!(why.cause, Cause::NotFound | Cause::Retired) => continue,
                 Err(why) if why.cause == Cause::Damaged => {
                     let damaged = goal.clone();
                     Entry::default().damaged(self.replica.with(move |_, forest| group_of(forest, &damaged)).await?)

@@ -9,7 +9,10 @@ use counterfoil_record::{
 use super::Reader;
 use crate::{
     Cause, RequestError,
-    storage::disk::{Slot, damaged, journal},
+    storage::{
+        EventReader, Location,
+        disk::{Slot, damaged},
+    },
 };
 
 /// It reads every record and checks every signature, so a larger goal is left to `verify`.
@@ -31,12 +34,13 @@ impl Reader {
         if size > EVENTS {
             return Err(too_large());
         }
-        let read = self.replica.with_goal(key, move |_, forest| {
-            let (mut records, mut tree) = (journal::Records::new(forest), forest.tree(tree_id));
+        let read = self.replica.with_goal(key, move |replica, forest| {
+            let (mut reader, mut tree) = (EventReader::new(&replica.storage, forest), forest.tree(tree_id));
             let (leaves, mut signatures) = (tree.leaves(0..size)?, Signatures::default());
             let (mut record_bytes, mut signature_bytes) = (0, 0);
             for (index, slot) in Slot::read(&mut tree, 0..size)?.into_iter().enumerate() {
-                let (leaf, _) = records.read_proven(slot, leaves[index])?;
+                let at = Location { tree_id, index: index as u32, slot };
+                let leaf = reader.read_proven(at, leaves[index], false)?.record;
                 let record = read_record(leaf).map_err(damaged)?;
                 let is_signature =
                     record.event.as_ref().is_some_and(|event| matches!(event.kind, Some(Kind::Signed(_))));

@@ -4,16 +4,19 @@ use std::collections::BTreeSet;
 
 use counterfoil_forest::{Error, Forest, Goal, Order, TreeHead};
 use counterfoil_proto::event::{Event, event::Kind};
-use counterfoil_record::{Sealed, entry, read_record, rebuild_root};
+use counterfoil_record::{entry, goal_key, read_record, rebuild_root};
 use counterfoil_tlog::{GoalKey, Hash, Head, merkle::Frontier};
 
 use super::{
-    ContentReader, Point, Storage,
+    EventReader, Location, Point, Storage,
+    bucket::Link,
     disk::{
         Slot,
-        content::Extent,
         journal::{self, Trailer},
     },
+    is_retired,
+    packs::Marks,
+    retirement,
 };
 
 /// The root log is rebuilt in perfect subtrees of this many leaves, so that it need not fit in memory.
@@ -32,42 +35,12 @@ pub(crate) fn damage_in<T>(result: Result<T, Error>) -> Result<Option<String>, E
     }
 }
 
-struct EventReader<'a> {
-    storage: &'a Storage,
-    forest: &'a Forest,
-    records: journal::Records<'a>,
-    content: ContentReader<'a>,
-}
-
-impl<'a> EventReader<'a> {
-    fn new(storage: &'a Storage, forest: &'a Forest) -> Self {
-        Self { storage, forest, records: journal::Records::new(forest), content: ContentReader::new(storage, forest) }
-    }
-
-    /// Reads one event, whose record must hash to `leaf` and whose content must match the record. Content that does not is mended
-    /// if there is a bucket. Also returns the events that are said to have erased any of it.
-    fn read(&mut self, slot: Slot, leaf: Option<Hash>) -> Result<(Event, Vec<u32>), Error> {
-        let (record, extent) = match leaf {
-            Some(leaf) => self.records.read_proven(slot, leaf)?,
-            None => self.records.read(slot)?,
-        };
-        match open(record, extent, &mut self.content) {
-            Err(Error::Damaged(why)) if self.storage.bucket.is_some() => {
-                let unmended = |error| Error::Damaged(format!("{why}, and it cannot be mended: {error}"));
-                self.storage.mend_content(self.forest, extent.address).map_err(unmended)?;
-                tracing::warn!(why, "damaged content has been mended from the bucket");
-                self.content = ContentReader::new(self.storage, self.forest);
-                open(record, extent, &mut self.content)
-            }
-            opened => opened,
-        }
-    }
-}
-
-fn open(record: &[u8], extent: Extent, content: &mut ContentReader<'_>) -> Result<(Event, Vec<u32>), Error> {
-    let content = &content.read(extent)?;
-    let read = entry(0, u64::MAX, record, Some(content))
-        .and_then(|entry| Ok((entry.event.unwrap_or_default(), Sealed { record, content }.erasures()?)));
+/// Reads one event, whose record must hash to `leaf` and whose content must match the record. Also returns the events that are said
+/// to have erased any of it.
+fn read(reader: &mut EventReader<'_>, at: Location, leaf: Option<Hash>) -> Result<(Event, Vec<u32>), Error> {
+    let sealed = reader.checked(at, leaf)?;
+    let read = entry(0, u64::MAX, sealed.record, Some(sealed.content))
+        .and_then(|entry| Ok((entry.event.unwrap_or_default(), sealed.erasures()?)));
     read.map_err(|why| Error::Damaged(why.to_string()))
 }
 
@@ -80,20 +53,71 @@ pub(crate) struct GoalCheck {
     frontier: Frontier,
     /// The events that have lost content, each with the event that is said to record that and has not been read yet.
     unexplained: BTreeSet<(u32, u32)>,
+    /// Whether the directory is on a bucket, and so need not have every pack.
+    is_cache: bool,
+    /// How many events have been passed over, because only the bucket has them.
+    remote: u64,
+    /// Whether any event has not been read. It may be the one that records an erasure.
+    is_partial: bool,
+    was_retirement_published: bool,
 }
 
 impl GoalCheck {
     pub fn new(forest: &Forest, goal: Goal) -> Result<Self, Error> {
         let id = String::from_utf8_lossy(&goal.label).into_owned();
-        require(GoalKey::of(&id) == goal.key && forest.tree_id(goal.key)? == Some(goal.tree_id), || {
-            "its key does not lead to it".into()
-        })?;
+        require(
+            (is_retired(&goal) || GoalKey::of(&id) == goal.key) && forest.tree_id(goal.key)? == Some(goal.tree_id),
+            || "its key does not lead to it".into(),
+        )?;
+        let was_retirement_published =
+            is_retired(&goal) && Marks::load(forest)?.retired <= Point::of(&forest.last_tree_head()?).commit;
         let size = forest.tree(goal.tree_id).size()?;
-        Ok(Self { goal, id, size, frontier: Frontier::default(), unexplained: BTreeSet::new() })
+        let (is_cache, (frontier, unexplained, remote)) = (Link::load(forest)?.is_some(), Default::default());
+        Ok(Self {
+            goal,
+            id,
+            size,
+            frontier,
+            unexplained,
+            is_cache,
+            remote,
+            is_partial: false,
+            was_retirement_published,
+        })
     }
 
     pub fn is_done(&self) -> bool {
         self.frontier.size() >= self.size
+    }
+
+    fn event(
+        &mut self,
+        storage: &Storage,
+        forest: &Forest,
+        reader: &mut EventReader<'_>,
+        at: Location,
+        leaf: Hash,
+    ) -> Result<(), Error> {
+        if is_retired(&self.goal) {
+            // Its last event may have had no head when the check began.
+            let fits = u64::from(at.index) + 1 < self.size
+                || !self.was_retirement_published
+                || retirement(forest, at.tree_id)?.is_some_and(|record| Hash::leaf(&record) == leaf);
+            return require(fits, || "its id is gone, and its last event does not retire it".into());
+        }
+        if self.is_cache && reader.is_remote(at)? {
+            (self.remote, self.is_partial) = (self.remote + 1, true);
+            return Ok(());
+        }
+        let (event, erasures) = read(reader, at, Some(leaf))?;
+        // An erasure at or past `size` came after the start of the check, or is in the journal alone as yet.
+        self.unexplained.extend(erasures.into_iter().filter(|by| u64::from(*by) < self.size).map(|by| (at.index, by)));
+        if let Some(Kind::Erased(erased)) = &event.kind {
+            let events = erased.events.iter().chain(erased.quoting.iter().map(|quoting| &quoting.event));
+            events.for_each(|event| _ = self.unexplained.remove(&(*event, at.index)));
+        }
+        let is_indexed = goal_key(&event) == self.goal.key && storage.fingerprints.of(&event.id) == at.slot.fingerprint;
+        require(is_indexed, || "the index does not match its record".into())
     }
 
     /// Checks the events of the next head, gives `report` each that is damaged, and returns how many there were. After damage in
@@ -108,18 +132,12 @@ impl GoalCheck {
         let segment = tree.segment(self.frontier.size())?;
         let (start, end) = (segment.range.start, segment.range.end);
         for (slot, index) in Slot::read(&mut tree, start..end)?.into_iter().zip(start as u32..) {
-            let checked = reader.read(slot, Some(segment.leaf(index.into()))).and_then(|(event, erasures)| {
-                // An erasure at or past `size` came after the start of the check, or is in the journal alone as yet.
-                self.unexplained
-                    .extend(erasures.into_iter().filter(|by| u64::from(*by) < self.size).map(|by| (index, by)));
-                if let Some(Kind::Erased(erased)) = &event.kind {
-                    let events = erased.events.iter().chain(erased.quoting.iter().map(|quoting| &quoting.event));
-                    events.for_each(|event| _ = self.unexplained.remove(&(*event, index)));
-                }
-                let is_indexed = event.goal == self.id && storage.fingerprints.of(&event.id) == slot.fingerprint;
-                require(is_indexed, || "the index does not match its record".into())
-            });
-            damage_in(checked)?.into_iter().for_each(|why| report(index, why));
+            let (at, leaf) = (Location { tree_id: self.goal.tree_id, index, slot }, segment.leaf(index.into()));
+            match self.event(storage, forest, &mut reader, at, leaf) {
+                // It has been retired since the check began.
+                Err(Error::Gone(_)) => self.is_partial = true,
+                checked => damage_in(checked)?.into_iter().for_each(|why| report(index, why)),
+            }
         }
         require(segment.continues(&mut self.frontier), || {
             format!("the tree's nodes over events {start} to {} are wrong", end - 1)
@@ -127,7 +145,7 @@ impl GoalCheck {
         let head = (Head { goal: self.goal.key, size: end, root: self.frontier.root() }, self.goal.tree_id);
         let logged = forest.heads(segment.position..segment.position.saturating_add(1))?;
         require(logged == [head], || format!("events {start} to {} do not make their head in the root log", end - 1))?;
-        if let Some((index, _)) = self.unexplained.first().filter(|_| self.is_done()) {
+        if let Some((index, _)) = self.unexplained.first().filter(|_| self.is_done() && !self.is_partial) {
             report(*index, "it has lost its content, and no event records that erasure".into());
         }
         Ok(end - start)
@@ -139,6 +157,8 @@ impl GoalCheck {
 pub(crate) struct Counts {
     pub goals: u64,
     pub events: u64,
+    /// Those of the events that only the bucket has, and of which only the hashes were checked.
+    pub remote: u64,
     heads: u64,
     damages: u64,
 }
@@ -201,6 +221,7 @@ impl FullCheck<'_> {
             (self.counts.events, self.counts.heads) = (self.counts.events + events, self.counts.heads + 1);
             (self.progress)(self.counts);
         }
+        self.counts.remote += check.remote;
         let leaves = self.forest.tree(goal.tree_id).leaves(0..check.size)?;
         require(rebuild_root(&leaves) == check.frontier.root(), || "rs_merkle makes another root of its events".into())
     }
@@ -212,7 +233,8 @@ impl FullCheck<'_> {
             journal::replay(self.forest, commit, |slot, record| {
                 self.counts.events += 1;
                 let Event { goal, id, .. } = read_record(record).ok().and_then(|it| it.event).unwrap_or_default();
-                self.note(|| format!("goal {goal:?}, the event with the id {id:?}"), reader.read(slot, None))
+                let checked = read(&mut reader, Location { tree_id: 0, index: 0, slot }, None);
+                self.note(|| format!("goal {goal:?}, the event with the id {id:?}"), checked)
             })?;
         }
         Ok(())

@@ -1,4 +1,6 @@
-//! The ledger's directory: `keys`, the store in `db`, and the content files in `content`.
+//! The ledger's directory: `keys`, the store in `db`, the content files in `content`, and the packs in `packs`.
+//!
+//! A directory of version 1 is one in which nothing has been packed yet.
 
 use std::path::Path;
 
@@ -9,9 +11,12 @@ use counterfoil_tlog::{KeyKind, VerifierKey, check_origin};
 
 use super::disk::Fingerprints;
 
-pub(crate) const FORMAT: Format = Format { program: "counterfoil-ledger", version: 1 };
+pub(crate) const FORMAT: Format = Format { program: "counterfoil-ledger", version: 2 };
 pub(crate) const DB: &str = "db";
 pub(crate) const CONTENT: &str = "content";
+pub(crate) const PACKS: &str = "packs";
+/// A file by which `compact` asks a running ledger to pack all that it has. The ledger removes it when it is done.
+pub(crate) const COMPACT: &str = "compact";
 /// A file with the checkpoint that stopped the ledger.
 pub(crate) const HALTED: &str = "halted";
 

@@ -10,6 +10,7 @@ use super::{
     bucket::{BATCH, Blob, blob_at, only},
     disk::rows::SETTINGS,
     lock,
+    packs::Marks,
 };
 
 const FETCHED_FROM: &[u8] = b"content fetched from";
@@ -24,9 +25,22 @@ pub(super) fn set_fetched_from(batch: &mut Batch<'_>, address: u64) {
 }
 
 impl Storage {
+    /// Reads again how much content is on the disk, since the store may have been replaced.
+    pub fn reload_fetched(&self, forest: &Forest) -> Result<(), Error> {
+        if !self.has_content_at(u64::MAX - 1) {
+            self.fetched_from.store(fetched_from(forest)?, Ordering::SeqCst);
+        }
+        Ok(())
+    }
+
     /// Whether the content at `address` is on the disk.
     pub fn has_content_at(&self, address: u64) -> bool {
         address >= self.fetched_from.load(Ordering::SeqCst)
+    }
+
+    /// Whether the disk has all the content that is in no pack.
+    pub fn has_all_content(&self, forest: &Forest) -> Result<bool, Error> {
+        Ok(self.has_content_at(0) || self.has_content_at(Marks::load(forest)?.first_needed_file(forest)?))
     }
 
     /// The blob in which `address` lies, without what has been erased.
@@ -35,9 +49,7 @@ impl Storage {
     }
 
     fn fetch_blobs(&self, forest: &Forest, addresses: &[u64]) -> Result<Vec<Blob>, Error> {
-        let early =
-            "this directory has yet to fetch its older content; serve it with --bucket until its log says that it has";
-        self.bucket.as_ref().ok_or_else(|| Error::Remote(early.into()))?.fetch_blobs(forest, addresses)
+        self.require_bucket()?.fetch_blobs(forest, addresses)
     }
 
     fn write_blobs(&self, forest: &Forest, addresses: &[u64]) -> Result<(), Error> {
@@ -51,7 +63,8 @@ impl Storage {
         // An erasure passes over content that is not on the disk, so none may run between the fetch and the write.
         let _alone = lock(&self.overwriting);
         let (mut from, mut starts) = (self.fetched_from.load(Ordering::SeqCst), Vec::new());
-        while from > 0 && starts.len() < BATCH {
+        let needed = Marks::load(forest)?.first_needed_file(forest)?;
+        while from > needed && starts.len() < BATCH {
             from = blob_at(forest, from - 1)?.0;
             starts.push(from);
         }
@@ -60,7 +73,7 @@ impl Storage {
         set_fetched_from(&mut batch, from);
         forest.write(batch)?;
         self.fetched_from.store(from, Ordering::SeqCst);
-        Ok(from > 0)
+        Ok(from > needed)
     }
 
     /// Writes the blob in which `address` lies over what the disk has of it.

@@ -5,11 +5,15 @@ use std::{collections::BTreeSet, sync::Arc};
 use counterfoil_forest::{Error, Forest, Goal};
 use counterfoil_proto::ledger::Hold;
 use counterfoil_record::read_record;
-use counterfoil_tlog::GoalKey;
+use counterfoil_tlog::{GoalKey, Hash};
 
-use super::disk::{
-    Slot, damaged, journal,
-    rows::{self, HOLDS, LIFTED},
+use super::{
+    disk::{
+        Slot, damaged, journal,
+        rows::{self, Changes, HOLDS, LIFTED},
+    },
+    packs::Piece,
+    retirement,
 };
 
 /// The groups whose goals exist for a caller. The default is none.
@@ -32,13 +36,28 @@ impl FromIterator<String> for Groups {
     }
 }
 
+/// The group of the goal with the tree `tree_id`, if that has been packed or retired.
+pub(crate) fn cold_group(forest: &Forest, tree_id: u64) -> Result<Option<String>, Error> {
+    if let Some(first) = Piece::at(forest, &Changes::default(), tree_id, 0)? {
+        return Ok(Some(first.group));
+    }
+    retirement(forest, tree_id)?.map(|it| Ok(read_record(&it).map_err(damaged)?.group)).transpose()
+}
+
 /// The group of `goal`. It is empty if the goal has none, or if damage hides it.
 pub(crate) fn group_of(forest: &Forest, goal: &Goal) -> Result<String, Error> {
-    let read = || {
+    let in_journal = || {
         let (mut tree, mut records) = (forest.tree(goal.tree_id), journal::Records::new(forest));
         let Some(slot) = Slot::read(&mut tree, 0..1)?.pop() else { return Ok(String::new()) };
-        let (record, _) = records.read_proven(slot, tree.segment(0)?.leaf(0))?;
-        Ok(read_record(record).map_err(damaged)?.group)
+        match records.read(slot)?.0 {
+            record if Hash::leaf(record) == tree.segment(0)?.leaf(0) => Ok(read_record(record).map_err(damaged)?.group),
+            _ => Err(Error::Damaged("its first record does not make its leaf hash".into())),
+        }
+    };
+    // In the order in which a goal moves, so that one which moves meanwhile is still found.
+    let read = || match in_journal() {
+        Err(Error::Damaged(_)) => cold_group(forest, goal.tree_id).map(Option::unwrap_or_default),
+        group => group,
     };
     match read() {
         Err(Error::Damaged(_)) => Ok(String::new()),
@@ -78,7 +97,9 @@ impl Groups {
     /// Whether every goal of `hold` is theirs.
     pub fn has_hold(&self, forest: &Forest, hold: &Hold) -> Result<bool, Error> {
         for goal in hold.goals.iter().filter(|_| !self.are_all()) {
-            if !self.has_key(forest, GoalKey::of(goal))? {
+            // A lifted hold has the key of a goal that has been retired since.
+            let retired = goal.strip_prefix(GoalKey::PREFIX).and_then(|key| key.parse().ok());
+            if !self.has_key(forest, retired.unwrap_or_else(|| GoalKey::of(goal)))? {
                 return Ok(false);
             }
         }

@@ -10,8 +10,8 @@ use counterfoil_service::{Directory, RESTORED, SCRATCH};
 use super::{
     Storage,
     bucket::{Bucket, Link},
-    check,
-    directory::{CONTENT, DB, HALTED},
+    check, content_end,
+    directory::{CONTENT, DB, HALTED, PACKS},
     disk::{
         Fingerprints,
         content::{ContentFiles, Extent, file_start},
@@ -20,6 +20,7 @@ use super::{
     },
     fetch,
     mend::LocalState,
+    packs::{Marks, Piece, missing_pack},
 };
 
 /// The content of a ledger that is moved is stored in blobs of about this size.
@@ -50,9 +51,9 @@ pub(super) fn open_or_fill(bucket: &Bucket, directory: &Directory) -> Result<Sto
 }
 
 /// Fills `directory` from the last snapshot that verifies.
-fn fill(bucket: &Bucket, directory: &Directory) -> Result<Store> {
+pub(super) fn fill(bucket: &Bucket, directory: &Directory) -> Result<Store> {
     let (disk, draft, url) = (directory.disk(), directory.join(SCRATCH).join("download"), bucket.url());
-    let Some(store) = bucket.download_last(disk, &draft, u64::MAX).context("no snapshot verifies")? else {
+    let Some(store) = bucket.download_last(disk, &draft, 0..=u64::MAX).context("no snapshot verifies")? else {
         bail!(
             "{url} holds no ledger yet, and this directory has none to put there; start the one that `init` made first"
         )
@@ -62,16 +63,19 @@ fn fill(bucket: &Bucket, directory: &Directory) -> Result<Store> {
         let discarded = directory.join(SCRATCH).join("discarded");
         disk.remove(&discarded).and_then(|()| disk.rename(&directory.join(DB), &discarded))?;
     }
-    directory.remove(CONTENT)?;
-    store.with(|forest| {
-        let (end, mut batch) = (Trailer::last(forest)?.content_end, forest.batch());
-        fetch::set_fetched_from(&mut batch, end);
-        ContentFiles::new(disk.clone(), directory.join(CONTENT)).extend_to(end)?;
-        forest.write(batch)
-    })?;
+    store.with(|forest| start_without_content(directory, forest))?;
     drop(store);
     Store::install(&**disk, &draft, &directory.join(DB))?;
     Ok(Store::open(disk, &directory.join(DB))?)
+}
+
+/// Removes all content and packs from `directory`, and notes that in the `forest` of a snapshot, which is to become its store.
+pub(super) fn start_without_content(directory: &Directory, forest: &Forest) -> Result<(), Error> {
+    [CONTENT, PACKS].into_iter().try_for_each(|folder| directory.remove(folder))?;
+    let (end, mut batch) = (content_end(forest)?, forest.batch());
+    fetch::set_fetched_from(&mut batch, end);
+    ContentFiles::new(directory.disk().clone(), directory.join(CONTENT)).extend_to(end)?;
+    forest.write(batch)
 }
 
 impl Storage {
@@ -104,7 +108,9 @@ impl Storage {
         if !is_moved {
             tracing::info!(url = bucket.url(), "moving the ledger onto the bucket");
             bucket.store_content(&spans, |span| self.read_span(span))?;
-            bucket.store_parts(&self.directory, &self.store, &|| true)?;
+            let read = |number| self.packs.read(number)?.map(Bytes::from).ok_or_else(|| missing_pack(number));
+            bucket.store_packs(&Vec::from_iter(self.store.with(Piece::packs)?), read)?;
+            bucket.store_parts(&self.directory, &self.store, start.number)?;
         }
         // Up to here the directory can still be served without the bucket.
         self.store.with(|forest| {
@@ -147,10 +153,11 @@ impl Storage {
 
 /// The addresses of the blobs into which a store's content is cut. Each holds whole commits, and lies in one file.
 fn cut(forest: &Forest) -> Result<Vec<Range<u64>>, Error> {
-    let (last, mut starts, mut start) = (Trailer::last(forest)?, vec![0], 0);
-    for commit in 1..=last.commit {
+    let (last, marks) = (Trailer::last(forest)?, Marks::load(forest)?);
+    let (mut starts, mut start) = (vec![marks.freed_content], marks.freed_content);
+    for commit in marks.freed + 1..=last.commit {
         let Some(Trailer { content_end: end, .. }) = Trailer::of(forest, commit)? else { continue };
-        if file_start(end) > start || end - start >= BLOB_BYTES {
+        if file_start(end) > start || end.saturating_sub(start) >= BLOB_BYTES {
             start = if file_start(end) > start { file_start(end) } else { end };
             starts.push(start);
         }

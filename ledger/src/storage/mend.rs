@@ -1,4 +1,5 @@
-//! Finding damage in the database's table files, and replacing the database from the bucket while it is served.
+//! Finding damage in the database's table files, and replacing the database from the bucket while it is served. That is also done
+//! for one that has fallen so far behind that the commits which it lacks have been emptied.
 //!
 //! A commit holds the very rows that its writer made. So a snapshot and the commits after it give the same database, apart from the
 //! few rows that tell of this one disk.
@@ -11,8 +12,12 @@ use counterfoil_service::SCRATCH;
 use super::{
     Storage,
     bucket::{Bucket, Link},
-    disk::rows::{self, BUCKET_SCRUBS, Row, SCRUBS},
+    disk::{
+        Fingerprints,
+        rows::{self, BUCKET_PACK_SCRUBS, BUCKET_SCRUBS, PACK_SCRUBS, Row, SCRUBS},
+    },
     fetch,
+    joining::start_without_content,
 };
 
 /// All that a mend must be able to read of the damaged database.
@@ -25,7 +30,8 @@ pub(super) struct LocalState {
 impl LocalState {
     pub fn read(forest: &Forest) -> Result<Self, Error> {
         let scan = |table| rows::scan(forest, table, &[], |_| true, usize::MAX).map(|rows| (table, rows));
-        Ok(Self { link: Link::load(forest)?, unfinished: vec![scan(SCRUBS)?, scan(BUCKET_SCRUBS)?] })
+        let unfinished = [SCRUBS, BUCKET_SCRUBS, PACK_SCRUBS, BUCKET_PACK_SCRUBS].map(scan);
+        Ok(Self { link: Link::load(forest)?, unfinished: unfinished.into_iter().collect::<Result<_, _>>()? })
     }
 }
 
@@ -50,16 +56,61 @@ impl Storage {
         let (disk, scratch) = (&self.machine.disk, self.directory.join(SCRATCH).join("mend"));
         let reached = self.store.with(Link::require)?;
         disk.remove(&scratch)?;
-        let successor = bucket.download_last(disk, &scratch.join("db"), reached.number)?;
-        let successor = successor.ok_or_else(|| Error::Remote("the bucket has no snapshot to mend from".into()))?;
+        let Some(successor) = bucket.download_last(disk, &scratch.join("db"), 0..=reached.number)? else {
+            let none = || Error::Remote("the bucket has no snapshot to mend from".into());
+            return self.refill(bucket, reached)?.then_some(()).ok_or_else(none);
+        };
         successor.with(|forest| bucket.replay_rows(forest, reached))?;
         bucket.with_new_database(|| {
             self.store.replace(successor, &scratch.join("discarded"), |old, new| self.level(bucket, old, new))
         })?;
+        self.note_new_database();
+        Ok(disk.remove(&scratch)?)
+    }
+
+    fn note_new_database(&self) {
         self.is_mended.store(true, Ordering::SeqCst);
         self.scrubs.left();
         self.note_erasure();
-        Ok(disk.remove(&scratch)?)
+    }
+
+    /// Starts again from the last snapshot if the bucket has left this store behind, and says whether it has done so.
+    pub fn refill_if_left_behind(&self) -> Result<bool, Error> {
+        let (Some(bucket), Ok(reached)) = (&self.bucket, self.store.with(Link::require)) else { return Ok(false) };
+        Ok(bucket.has_left_behind(reached)? && self.refill(bucket, reached)?)
+    }
+
+    /// Replaces all that the directory has with a snapshot from after the commit that it has `reached`, if there is one.
+    fn refill(&self, bucket: &Bucket, reached: Link) -> Result<bool, Error> {
+        let (disk, scratch) = (&self.machine.disk, self.directory.join(SCRATCH).join("refill"));
+        let Ok(_alone) = self.refilling.try_lock() else { return Ok(false) };
+        disk.remove(&scratch)?;
+        let Some(successor) = bucket.download_last(disk, &scratch.join("db"), reached.number + 1..=u64::MAX)? else {
+            return Ok(false);
+        };
+        if successor.with(Fingerprints::load)?.identity() != self.fingerprints.identity() {
+            return Err(Error::Damaged(format!("{} holds another history than this directory", bucket.url())));
+        }
+        tracing::warn!("this ledger is too far behind to catch up, so it starts again from a snapshot");
+        let start_anew = |old: &Forest, new: &Forest| {
+            if Link::require(old)?.number > Link::require(new)?.number {
+                return Err(Error::Remote("the ledger has caught up meanwhile".into()));
+            }
+            // It has missed erasures, so it keeps no content. If this is cut short, the old store reads all from the bucket.
+            let mut batch = old.batch();
+            fetch::set_fetched_from(&mut batch, u64::MAX);
+            old.write(batch)?;
+            self.fetched_from.store(u64::MAX, Ordering::SeqCst);
+            self.packs.remove_from(0)?;
+            self.frames.forget();
+            start_without_content(&self.directory, new)
+        };
+        let replaced =
+            bucket.with_new_database(|| self.store.replace(successor, &scratch.join("discarded"), start_anew));
+        // Whoever loads the store next also reads how much content the disk has.
+        self.note_new_database();
+        replaced?;
+        Ok(disk.remove(&scratch).map(|()| true)?)
     }
 
     fn level(&self, bucket: &Bucket, damaged: &Forest, successor: &Forest) -> Result<(), Error> {

@@ -6,12 +6,18 @@ mod checkpoints;
 mod damage;
 pub(crate) mod directory;
 pub(crate) mod disk;
+mod erasing;
 mod fetch;
+mod follow;
+mod free;
 mod groups;
 mod joining;
+mod leaving;
 pub(crate) mod limits;
 mod mend;
+pub(crate) mod packs;
 mod reader;
+mod retired;
 mod scrub;
 
 use std::{
@@ -26,15 +32,19 @@ use anyhow::{Result, anyhow};
 use bucket::Bucket;
 pub(crate) use checkpoints::{Checkpoints, Point};
 use counterfoil_forest::{Error, Forest, Store};
-use counterfoil_service::{Directory, Machine, RESTORED};
+use counterfoil_service::{Directory, Machine, RESTORED, is_being_copied};
 pub(crate) use damage::{DamageList, Place};
 use directory::{CONTENT, DB, FORMAT};
 use disk::{
     Fingerprints, Scrubs,
     content::{Appender, ContentFiles},
+    journal::Trailer,
 };
-pub(crate) use groups::{Groups, group_of};
-pub(crate) use reader::ContentReader;
+pub(crate) use erasing::Erasing;
+pub(crate) use groups::{Groups, cold_group, group_of};
+use packs::{Frames, Marks, PackFiles};
+pub(crate) use reader::{EventReader, Location};
+pub(crate) use retired::{Retiring, is_retired, retired, retirement};
 pub(crate) use scrub::has_unfinished_erasure;
 
 pub(crate) struct Storage {
@@ -42,6 +52,8 @@ pub(crate) struct Storage {
     pub directory: Directory,
     pub store: Store,
     pub content: ContentFiles,
+    pub packs: PackFiles,
+    frames: Frames,
     pub bucket: Option<Bucket>,
     pub fingerprints: Fingerprints,
     pub damage: DamageList,
@@ -54,10 +66,21 @@ pub(crate) struct Storage {
     pub is_mended: AtomicBool,
     /// Held by whoever overwrites content. Whoever has waited for it finds that the rows which another was working on are done.
     overwriting: Mutex<()>,
+    /// Held while the directory is filled anew.
+    refilling: Mutex<()>,
+    /// Held while room is given back.
+    freeing: Mutex<()>,
+    /// This process has removed the content files before this address.
+    removed_content: AtomicU64,
 }
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The address of the next commit's content.
+fn content_end(forest: &Forest) -> Result<u64, Error> {
+    Ok(Trailer::last(forest)?.content_end.max(Marks::load(forest)?.closed))
 }
 
 impl Storage {
@@ -65,6 +88,9 @@ impl Storage {
     /// `is_restored` is taken with whatever it has.
     pub fn open(machine: &Machine, path: &Path, bucket: Option<Bucket>, is_restored: bool) -> Result<Self> {
         let directory = Directory::open(&machine.disk, path, FORMAT)?;
+        if bucket.is_some() {
+            directory.upgrade(FORMAT)?;
+        }
         if is_restored && bucket.is_none() {
             directory.write(RESTORED, "")?;
             Store::lower_floor(&*machine.disk, &directory.join(DB))?;
@@ -73,9 +99,23 @@ impl Storage {
             Some(bucket) => joining::open_or_fill(bucket, &directory)?,
             None => Store::open(&machine.disk, &directory.join(DB))?,
         };
-        let storage = Self {
+        let storage = Self::new(machine, directory, store, bucket)?;
+        storage.join_bucket().map(|()| storage)
+    }
+
+    /// Opens a directory that has been filled from `bucket`, and asks nothing of that.
+    pub fn open_as_it_is(machine: &Machine, path: &Path, bucket: Bucket) -> Result<Self> {
+        let directory = Directory::open(&machine.disk, path, FORMAT)?;
+        let store = Store::open(&machine.disk, &directory.join(DB))?;
+        Self::new(machine, directory, store, Some(bucket))
+    }
+
+    fn new(machine: &Machine, directory: Directory, store: Store, bucket: Option<Bucket>) -> Result<Self> {
+        Ok(Self {
             machine: machine.clone(),
             content: ContentFiles::new(machine.disk.clone(), directory.join(CONTENT)),
+            packs: PackFiles::open(&directory, bucket.is_some())?,
+            frames: Frames::default(),
             fetched_from: store.with(fetch::fetched_from)?.into(),
             fingerprints: store.with(Fingerprints::load)?,
             directory,
@@ -86,8 +126,10 @@ impl Storage {
             erasures: AtomicU64::new(1),
             is_mended: AtomicBool::new(false),
             overwriting: Mutex::default(),
-        };
-        storage.join_bucket().map(|()| storage)
+            refilling: Mutex::default(),
+            freeing: Mutex::default(),
+            removed_content: AtomicU64::new(0),
+        })
     }
 
     pub fn erasures(&self) -> u64 {
@@ -98,8 +140,20 @@ impl Storage {
         self.erasures.fetch_add(1, Ordering::SeqCst);
     }
 
-    /// Continues the content at `end`, where that of the last commit ends, even if its file is lost.
-    pub fn appender(&self, end: u64) -> Result<Appender, Error> {
+    fn is_being_copied(&self) -> bool {
+        is_being_copied(&self.directory)
+    }
+
+    /// The bucket, for what the disk does not have.
+    fn require_bucket(&self) -> Result<&Bucket, Error> {
+        let early =
+            "this directory has yet to fetch its older content; serve it with --bucket until its log says that it has";
+        self.bucket.as_ref().ok_or_else(|| Error::Remote(early.into()))
+    }
+
+    /// Continues the content after that of the last commit, even if its file is lost.
+    pub fn appender(&self, forest: &Forest) -> Result<Appender, Error> {
+        let end = content_end(forest)?;
         if self.content.reaches(end)? {
             return self.content.appender(end);
         }

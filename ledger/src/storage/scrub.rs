@@ -2,16 +2,17 @@
 
 use bytes::Buf;
 use counterfoil_forest::{Error, Forest};
-use counterfoil_record::read_record;
-use counterfoil_service::is_being_copied;
+use counterfoil_record::{Sealed, read_record};
+use counterfoil_tlog::GoalKey;
 
 use super::{
     Storage,
     disk::{
-        Scrub, Slot, journal,
-        rows::{self, BUCKET_SCRUBS, SCRUBS},
+        Scrub, Slot, blank, journal,
+        rows::{self, BUCKET_PACK_SCRUBS, BUCKET_SCRUBS, PACK_SCRUBS, SCRUBS},
     },
     lock,
+    packs::{Marks, PackScrubs},
 };
 
 /// So many events are overwritten between two syncs.
@@ -22,14 +23,20 @@ impl Storage {
     /// snapshot, and that may not have the erasure.
     pub fn scrub_disk(&self, forest: &Forest) -> Result<bool, Error> {
         let _alone = lock(&self.overwriting);
-        let outcome = self.overwrite_all(forest);
+        // Damage in the one holds up nothing in the other.
+        let (in_packs, outcome) = (self.scrub_packs(forest), self.overwrite_all(forest));
         if !matches!(outcome, Ok(true)) {
             self.scrubs.left();
         }
-        outcome
+        Ok(outcome? & in_packs?)
     }
 
     fn overwrite_all(&self, forest: &Forest) -> Result<bool, Error> {
+        // No erasure has rows for the content in a file that has been freed.
+        let marks = Marks::load(forest)?;
+        if !self.remove_freed_content(&marks)? {
+            return Ok(false);
+        }
         let (mut records, mut content) = (journal::Records::new(forest), self.content.reader());
         let (mut rows, mut outcome) = (self.scrubs.take(), Ok(true));
         loop {
@@ -38,25 +45,26 @@ impl Storage {
                 return outcome;
             }
             // Asked after the scan, so a backup that starts later has these rows, and its copy overwrites them again.
-            if is_being_copied(&self.directory) {
+            if self.is_being_copied() {
                 return Ok(false);
             }
             let (mut files, mut done) = (self.content.overwriter(), forest.batch());
             for (key, by) in &due {
                 let mut overwrite = || {
                     let scrub = Scrub::from_key(key)?;
+                    if scrub.slot.commit <= marks.freed {
+                        return Ok(());
+                    }
                     let (record, extent) = records.read(scrub.slot)?;
                     if self.bucket.is_some() && extent.length > 0 {
                         let place = [&extent.address.to_be_bytes()[..], &scrub.names].concat();
                         done.put(BUCKET_SCRUBS, &place, &[&scrub.slot.encode()[..], by].concat());
                     }
-                    if !self.has_content_at(extent.address) {
+                    if extent.length == 0 || !self.has_content_at(extent.address) {
                         return Ok(());
                     }
-                    files.write(
-                        extent.address,
-                        &scrub.blank(record, &content.read(extent)?, by.as_slice().try_get_u32()?)?,
-                    )
+                    let event = Sealed { record, content: &content.read(extent)? };
+                    files.write(extent.address, &blank(event, &scrub.names, by.as_slice().try_get_u32()?)?)
                 };
                 match overwrite() {
                     // Its row stays, and holds up no other.
@@ -79,6 +87,12 @@ impl Storage {
 
 /// Whether erased content of the goals with these ids may be left, on the disk or in the bucket.
 pub(crate) fn has_unfinished_erasure(forest: &Forest, goals: &[String]) -> Result<bool, Error> {
+    let in_packs = [PackScrubs::goals(forest, PACK_SCRUBS)?, PackScrubs::goals(forest, BUCKET_PACK_SCRUBS)?].concat();
+    for goal in goals {
+        if in_packs.contains(&None) || in_packs.contains(&forest.tree_id(GoalKey::of(goal))?) {
+            return Ok(true);
+        }
+    }
     let (left, mut records) =
         (|table| rows::scan(forest, table, &[], |_| true, usize::MAX), journal::Records::new(forest));
     let slots =

@@ -76,24 +76,31 @@ fn snapshot(
         *last = None;
         return Ok(());
     }
-    *last = if last.is_some() { *last } else { bucket.last_snapshot()? };
     let (storage, now) = (&replica.storage, replica.storage.store.with(Link::require)?.number);
-    if last.is_none_or(|last| now >= last + bucket.snapshot_commits) {
+    let is_due = |last: Option<u64>| last.is_none_or(|last| now >= last + bucket.snapshot_commits);
+    // Packing stores snapshots too.
+    *last = if is_due(*last) { bucket.last_snapshot()? } else { *last };
+    if is_due(*last) {
         let goes_on = || !stopping.is_cancelled() && !replica.progress().is_standby;
-        let commit = *last.insert(bucket.snapshot(&storage.directory, &storage.store, &goes_on)?);
-        bucket.prune()?;
+        let commit = *last.insert(storage.snapshot(bucket, &goes_on)?);
         tracing::info!(commit, "a snapshot is in the bucket");
     }
     Ok(())
 }
 
 fn fetch_older(Replica { storage, .. }: &Replica) -> Result<Option<Duration>, Error> {
-    if storage.has_content_at(0) {
+    if storage.bucket.is_none() {
         return Ok(None);
     }
-    if !storage.store.with(|forest| storage.fetch_older(forest))? {
-        tracing::info!("all content has been fetched from the bucket");
-    }
-    // The pause lets an erasure in.
-    Ok(Some(Duration::from_millis(1)))
+    storage.store.with(|forest| {
+        // A ledger that falls far behind starts again with none.
+        if storage.has_all_content(forest)? {
+            return Ok(Some(BEAT));
+        }
+        if !storage.fetch_older(forest)? {
+            tracing::info!("all content has been fetched from the bucket");
+        }
+        // The pause lets an erasure in.
+        Ok(Some(Duration::from_millis(1)))
+    })
 }

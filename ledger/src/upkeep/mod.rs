@@ -12,6 +12,8 @@ use tokio_util::sync::CancellationToken;
 use crate::{Task, Tuning, core::Replica};
 
 const AFTER_FAILURE: Duration = Duration::from_secs(5);
+/// How often a ledger looks whether the leader has freed anything.
+const BETWEEN_FREEINGS: Duration = Duration::from_secs(1);
 /// How often the time is stored.
 const BETWEEN_TIMES: Duration = Duration::from_secs(60);
 
@@ -21,7 +23,11 @@ pub(crate) fn tasks(replica: &Arc<Replica>, tuning: Tuning, stopping: &Cancellat
     let time = repeat(replica, "the time cannot be stored", BETWEEN_TIMES, |replica| {
         replica.save_time().map(|()| Some(BETWEEN_TIMES))
     });
-    bucket::tasks(replica, stopping).into_iter().chain([patrol, time]).collect()
+    let freeing =
+        repeat(replica, "room on the disk cannot be given back", AFTER_FAILURE, |Replica { storage, .. }| {
+            storage.store.with(|forest| storage.free_disk(forest)).map(|_| Some(BETWEEN_FREEINGS))
+        });
+    bucket::tasks(replica, stopping).into_iter().chain([patrol, time, freeing]).collect()
 }
 
 /// Does `work` again and again, after the pause that it asks for, or after `retry` if it fails. It ends when it asks for none.

@@ -164,7 +164,7 @@ impl Patrol {
             (self.round, self.is_hurried) = (Some(Round::Goals { from: 0, present: None }), true);
         }
         // Content that is in the bucket alone is checked when it has been fetched.
-        if !storage.has_content_at(0) || self.round.is_none() && (self.rate == 0 || now < self.next_round) {
+        if !storage.has_all_content(forest)? || self.round.is_none() && (self.rate == 0 || now < self.next_round) {
             return Ok(TICK);
         }
         let round = match self.round.take() {

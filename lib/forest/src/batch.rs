@@ -45,6 +45,11 @@ impl Batch<'_> {
         self.note(table, key, None);
     }
 
+    /// Removes the rows of one of the owner's tables whose keys sort before `end`. No transcript has that.
+    pub fn delete_before(&mut self, table: Table, end: &[u8]) {
+        self.rows.delete_range(table.column, &table.key(&[])[..]..&table.key(end)[..]);
+    }
+
     /// Keeps a transcript of all that is added from now on.
     pub fn transcribe(&mut self) {
         self.transcript = Some(Vec::new());

@@ -5,7 +5,7 @@
 //! what it had at its last [sync](File::sync) and any part of what was written since. The same holds for the names in a
 //! directory. Stored bytes may change or vanish at any time, so whoever reads them checks them.
 
-use std::{io, path::Path};
+use std::{io, ops::Range, path::Path};
 
 use crate::{Column, Error};
 
@@ -114,6 +114,9 @@ pub trait Database: Send + Sync {
     fn snapshot(&self, path: &Path) -> Result<(), Error>;
     /// Reads all of each table file whose name `is_wanted`.
     fn verify(&self, is_wanted: &dyn Fn(&str) -> bool) -> Result<(), Error>;
+    /// Empties the log into table files, and rewrites those that have `keys`, so that no file keeps a deleted or replaced value
+    /// of them.
+    fn compact(&self, column: Column, keys: Range<&[u8]>) -> Result<(), Error>;
 }
 
 /// Where a cursor is to go. Its first move must be to a key.
@@ -142,6 +145,8 @@ pub trait Rows {
 pub trait WriteBatch {
     /// Sets a row, or with `None` deletes it.
     fn set(&mut self, column: Column, key: &[u8], value: Option<&[u8]>);
+    /// Deletes the rows with these `keys`, at a cost that does not follow their number.
+    fn delete_range(&mut self, column: Column, keys: Range<&[u8]>);
     /// Makes all the changes or none, and returns once they are durable.
     fn write(self: Box<Self>) -> Result<(), Error>;
 }

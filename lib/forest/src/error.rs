@@ -20,6 +20,9 @@ pub enum Error {
     /// The store is sound, but has less than it had synced, or cannot show that it has all.
     #[error("the store may have lost what was signed: {0}")]
     Forgotten(String),
+    /// The caller asked for what the owner has removed on purpose.
+    #[error("{0}")]
+    Gone(String),
     /// The caller asked for a position that the tree does not have.
     #[error("{0}")]
     OutOfRange(String),

@@ -24,6 +24,13 @@ pub struct Goal {
     pub label: Vec<u8>,
 }
 
+impl Goal {
+    /// The row that gives the goal its label: the table, the key and the value. It is the only one of a goal that may be replaced.
+    pub fn row(&self) -> (Table, [u8; 8], Vec<u8>) {
+        (Table::GOALS_BY_TREE_ID, self.tree_id.to_be_bytes(), [&self.key.0[..], &self.label].concat())
+    }
+}
+
 /// The root log's size and root at a checkpoint, before that is signed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TreeHead {

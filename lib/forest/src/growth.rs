@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use bytes::BufMut;
 use counterfoil_tlog::{CLOCK_SKEW, GoalKey, Hash, Head, merkle::Frontier};
 
-use crate::{Batch, Error, Forest, Order, Segment, Table, TreeHead, forest::LOG, tree::segment_key};
+use crate::{Batch, Error, Forest, Goal, Order, Segment, Table, TreeHead, forest::LOG, tree::segment_key};
 
 const HEADS_IN_A_SEGMENT: usize = 256;
 
@@ -130,7 +130,8 @@ impl<'a> Growth<'a> {
         (self.edge.last_tree_id, self.edge.latest_tree_id) = (tree_id, tree_id.max(self.edge.latest_tree_id));
         self.tree_ids.insert(tree_id);
         self.batch.put(Table::GOALS_BY_KEY, &key.0, &tree_id.to_be_bytes());
-        self.batch.put(Table::GOALS_BY_TREE_ID, &tree_id.to_be_bytes(), &[&key.0, label].concat());
+        let (table, by_tree_id, row) = Goal { key, tree_id, label: label.into() }.row();
+        self.batch.put(table, &by_tree_id, &row);
         Ok(Tip { key, tree_id, frontier: Frontier::default() })
     }
 

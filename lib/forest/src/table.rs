@@ -67,6 +67,16 @@ impl Forest {
         self.database.get(table.column, &table.key(key))
     }
 
+    /// Gives back the room of the rows of `table` before `end` that have been deleted.
+    pub fn compact_before(&self, table: Table, end: &[u8]) -> Result<(), Error> {
+        self.database.compact(table.column, &table.key(&[])[..]..&table.key(end)[..])
+    }
+
+    /// Rewrites every table of small rows, so that no file has what was deleted from them.
+    pub fn compact_small_rows(&self) -> Result<(), Error> {
+        self.database.compact(Column::Small, &[0][..]..&[u8::MAX][..])
+    }
+
     /// A cursor over `table` as it is now.
     pub fn cursor(&self, table: Table) -> Cursor<'_> {
         self.cursor_under(table, &[])

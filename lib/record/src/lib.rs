@@ -27,9 +27,10 @@ pub use fact::{Fact, is_reported};
 pub use fit::fit;
 pub use rebuild::rebuild_root;
 pub use record::{
-    BadRecord, Contents, Fields, Salt, Sealed, Stamp, commitment, fields_of, read_record, seal, seal_with, unsealed,
+    BadRecord, Contents, Fields, Salt, Sealed, Stamp, commitment, fields_of, goal_key, read_record, seal, seal_with,
+    unsealed,
 };
-pub use refusal::{conflict, damaged_goal, forbidden, malformed, too_large};
+pub use refusal::{conflict, damaged_goal, forbidden, malformed, retired_goal, too_large};
 pub use sender::{Sender, speaks_for};
 pub use validate::{
     identifier, own_event, validate, validate_ban, validate_ceiling, validate_ceilings, validate_grace, validate_money,

@@ -9,10 +9,10 @@ use std::{collections::BTreeMap, mem::take, sync::Arc};
 use bytes::{BufMut, Bytes};
 use counterfoil_proto::{
     Timestamp,
-    event::{Commitment, Event, Prices, Record},
+    event::{Commitment, Event, Prices, Record, event::Kind},
     ledger::{RecordCopy, Refusal},
 };
-use counterfoil_tlog::Hash;
+use counterfoil_tlog::{GoalKey, Hash};
 use prost::Message;
 use rand::{CryptoRng, RngExt};
 
@@ -34,6 +34,12 @@ pub type Fields = BTreeMap<String, Option<Bytes>>;
 
 /// Gives the content of the event at a position of the goal. It is called only where a rule needs content.
 pub type Contents<'a> = &'a dyn Fn(u32) -> Fields;
+
+/// The key of the goal of `event`. The event that retires a goal has that key in place of the id, which is not kept.
+pub fn goal_key(event: &Event) -> GoalKey {
+    let named = matches!(event.kind, Some(Kind::Retired(_))).then(|| event.goal.parse().ok());
+    named.flatten().unwrap_or_else(|| GoalKey::of(&event.goal))
+}
 
 /// The content of an event that has not been sealed.
 pub fn fields_of(event: &Event) -> Fields {
@@ -185,6 +191,15 @@ impl<'a> Sealed<'a> {
             }
         };
         commitments.iter().zip(self.fields(&commitments)?).map(field).collect()
+    }
+
+    /// Checks that each of its fields is erased or opens its commitment.
+    pub fn check_content(&self) -> Result<(), BadRecord> {
+        let commitments = self.commitments()?;
+        let fields = commitments.iter().zip(self.fields(&commitments)?);
+        fields
+            .filter(|(_, (salt, _))| erased_by(salt).is_none())
+            .try_for_each(|(field, (salt, value))| check_opening(field, salt, value))
     }
 
     /// Each field's salt and value, in the order of the record's commitments.

@@ -29,6 +29,12 @@ pub fn damaged_goal() -> Refusal {
     Refusal { reason: Reason::Damaged.into(), ..malformed("goal", message) }
 }
 
+/// The event's goal has been retired.
+pub fn retired_goal() -> Refusal {
+    let message = "this goal has been retired, and its id cannot be used again; go on in a new goal";
+    Refusal { reason: Reason::Retired.into(), ..malformed("goal", message) }
+}
+
 /// The sender may not write what `field` says.
 pub fn forbidden(field: impl Into<String>, message: impl Into<String>) -> Refusal {
     Refusal { reason: Reason::Forbidden.into(), ..malformed(field, message) }

@@ -73,7 +73,8 @@ pub fn offer_backups(directory: &Directory, snapshot: impl Fn(&Path) -> Result<(
 /// Copies the directory at `path` to the new directory `copy`, which can then be served in its place.
 pub fn backup(path: &Path, format: Format, copy: &Path) -> Result<()> {
     let disk = local_disk();
-    format.check(&*disk, path)?;
+    // The copy of an earlier release's directory can still be served by that release.
+    let format = format.check(&*disk, path)?;
     let around =
         std::path::absolute(copy)?.ancestors().find_map(|ancestor| ancestor.canonicalize().ok()).unwrap_or_default();
     ensure!(!around.starts_with(path.canonicalize()?), "a backup cannot lie inside the directory that it copies");
@@ -121,8 +122,11 @@ pub fn backup(path: &Path, format: Format, copy: &Path) -> Result<()> {
 
 fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
     if !from.is_dir() {
-        fs::copy(from, to)?;
-        return File::open(to)?.sync_all();
+        return match fs::copy(from, to) {
+            // A service removes only what the snapshot does not need, such as a file of its cache.
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !from.exists() => Ok(()),
+            copied => copied.and_then(|_| File::open(to)?.sync_all()),
+        };
     }
     DirBuilder::new().mode(0o700).create(to)?;
     for entry in fs::read_dir(from)? {

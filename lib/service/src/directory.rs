@@ -26,8 +26,8 @@ impl Format {
         disk.replace(&directory.join("format"), format!("{} {}\n", self.program, self.version).as_bytes()).map(drop)
     }
 
-    /// Checks that `directory` has this format.
-    pub fn check(self, disk: &dyn Disk, directory: &Path) -> Result<()> {
+    /// The format of `directory`, which must be this one or an earlier version of it.
+    pub fn check(self, disk: &dyn Disk, directory: &Path) -> Result<Self> {
         let (Self { program, version }, shown) = (self, directory.display());
         let Some(found) = disk.read(&directory.join("format")).with_context(|| format!("cannot read {shown}"))? else {
             bail!(
@@ -36,10 +36,12 @@ impl Format {
         };
         let found = String::from_utf8_lossy(&found);
         match found.trim().split_once(' ') {
-            Some((owner, found)) if owner == program && found == version.to_string() => Ok(()),
-            Some((owner, found)) if owner == program => bail!(
-                "{shown} has format version {found}, and this {program} reads version {version}; use a newer release"
-            ),
+            Some((owner, found)) if owner == program => match found.parse() {
+                Ok(found) if (1..=version).contains(&found) => Ok(Self { program, version: found }),
+                _ => bail!(
+                    "{shown} has format version {found}, and this {program} reads version {version}; use a newer release"
+                ),
+            },
             _ => bail!("{shown} is not a directory of {program}: its format file says {:?}", found.trim()),
         }
     }
@@ -83,6 +85,19 @@ impl Directory {
         format.check(&**disk, path)?;
         // What a process that was killed had made for a backup.
         Self::lock(disk, path).inspect(|directory| drop(disk.remove(&directory.join(SNAPSHOT))))
+    }
+
+    /// Whether a process has the directory at `path` open.
+    pub fn is_in_use(disk: &dyn Disk, path: &Path) -> io::Result<bool> {
+        Ok(!disk.open(&path.join("lock"), Mode::Create)?.try_lock()?)
+    }
+
+    /// Raises the directory to `format`, so that no earlier release opens what is written from now on.
+    pub fn upgrade(&self, format: Format) -> Result<()> {
+        if format.check(&*self.disk, &self.path)?.version < format.version {
+            format.mark(&*self.disk, &self.path)?;
+        }
+        Ok(())
     }
 
     /// Reads a directory's keys, even while it is being served. It needs no HSM.

@@ -133,6 +133,8 @@ fn other(kind: Kind) -> Option<node::Kind> {
         | Kind::HandoverUpdate(_)
         | Kind::Decided(_)
         | Kind::Signed(_)
+        // A goal that has it has no other event to show.
+        | Kind::Retired(_)
         | Kind::Settled(_) => {
             return None;
         }

@@ -5,7 +5,7 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 use counterfoil_ledger::{Cause, Ledger, RequestError};
 use counterfoil_proto::{
     event::{Ceiling, Decision, Entry, Event, Names, Scope, content::Value},
-    ledger::{EraseRequest, ListEventsRequest, Reason, SetCeilingsRequest, ack},
+    ledger::{EraseRequest, ListEventsRequest, Reason, RetireRequest, SetCeilingsRequest, ack},
     time,
 };
 use serde_json::json;
@@ -35,7 +35,7 @@ fn event(goal: &str, id: &str, mut fields: serde_json::Value) -> Event {
 
 fn opening(goal: &str) -> Event {
     let (mandate, scope) = match goal.split('-').next() {
-        Some("total") => ("total", json!({"budget": {"money": euros(BUDGET)}})),
+        Some("total" | "gone") => ("total", json!({"budget": {"money": euros(BUDGET)}})),
         Some("daily") => ("daily", json!({"budget": {"per_day": euros(BUDGET)}})),
         Some("held") => ("", json!({"approval_threshold": euros(1)})),
         Some("kept") => ("", json!({"data_policy": {"retention": "86400s"}})),
@@ -122,7 +122,7 @@ impl Client {
         while world.is_stormy.load(Relaxed) {
             world.executor.sleep(world.up_to(400)).await;
             let goal = dice.pick(&self.goals).cloned().unwrap_or_default();
-            match dice.below(13) {
+            match dice.below(14) {
                 0 | 1 => {
                     let goal = format!("{}-{}", dice.pick(&SORTS).unwrap_or(&""), self.new_id());
                     self.append(vec![opening(&goal)]).await;
@@ -132,6 +132,7 @@ impl Client {
                 6..9 => self.ask_to_pay(&goal).await,
                 9 => self.erase().await,
                 10 => self.overstep(&goal).await,
+                11 if dice.one_in(3) => self.retire().await,
                 _ => self.look(&goal).await,
             }
         }
@@ -227,6 +228,24 @@ impl Client {
         };
         if self.insist(async move |ledger: Ledger| ledger.custody.erase(request).await.map(Some)).await.is_some() {
             self.world.oracle.promises().erased.insert(secret(&id));
+        }
+    }
+
+    /// Spends from a mandate in a goal of its own, and retires that. No id of such a goal is part of another.
+    async fn retire(&mut self) {
+        let (world, goal, steps) = (self.world.clone(), format!("gone-{};", self.new_id()), self.steps.len());
+        if world.is_old.load(Relaxed) {
+            return;
+        }
+        self.append(vec![opening(&goal)]).await;
+        self.take_steps(&goal).await;
+        self.ask_to_pay(&goal).await;
+        world.executor.sleep(world.up_to(4000)).await;
+        let request = RetireRequest { goals: vec![goal.clone()], by: "admin".into(), reason: "asked".into() };
+        if self.insist(async move |ledger: Ledger| ledger.custody.retire(request).await.map(Some)).await.is_some() {
+            let mut promises = world.oracle.promises();
+            promises.erased.extend(self.steps.drain(steps..).map(|(_, id)| secret(&id)));
+            promises.retired.insert(goal);
         }
     }
 

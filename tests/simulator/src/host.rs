@@ -149,11 +149,16 @@ impl Host {
     }
 
     fn start_ledger(self: &Arc<Self>, world: &Arc<World>, process: &Arc<Process>) -> Result<Service> {
+        let (pack_after, cache_bytes) = match world.is_old.load(Relaxed) {
+            true => (Duration::from_secs(1 << 32), u64::MAX),
+            false => (world.pack_after, world.cache_bytes),
+        };
         let bucket = world.bucket.is_some().then(|| BucketSetup {
             url: "sim://bucket".into(),
             backend: Arc::new(Connection { world: world.clone(), host: self.clone(), process: process.clone() }),
             takeover_after: Duration::from_secs(3),
             snapshot_commits: world.snapshot_commits,
+            cache_bytes,
         });
         let link = |name: &str| {
             let to = world.hosts.iter().find(|host| host.name == name)?.clone();
@@ -168,7 +173,7 @@ impl Host {
             paces: &world.keys().paces,
             bucket,
             is_restored: false,
-            tuning: Tuning::default(),
+            tuning: Tuning { pack_after, ..Tuning::default() },
             redactor: Default::default(),
         })?;
         let (executor, own, id) = (world.executor.clone(), process.clone(), world.executor.new_id());

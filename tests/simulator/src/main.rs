@@ -12,6 +12,7 @@ mod network;
 mod oracle;
 mod process;
 mod run;
+mod upgrade;
 mod verdict;
 mod world;
 

@@ -2,14 +2,18 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    io::Read,
     sync::{Mutex, MutexGuard},
 };
 
 use bytes::Bytes;
 use counterfoil_proto::ledger::Stored;
 use counterfoil_tlog::{Hash, SignedCheckpoint};
+use memchr::memmem;
 
 use crate::lock;
+
+const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 
 #[derive(Default)]
 pub struct Oracle(Mutex<Promises>);
@@ -28,6 +32,8 @@ pub struct Promises {
     pub cosigned: BTreeMap<String, SignedCheckpoint>,
     /// The content whose erasure has been acknowledged.
     pub erased: BTreeSet<String>,
+    /// The ids of the goals whose retirement has been acknowledged.
+    pub retired: BTreeSet<String>,
     /// Which ledger has shown which of that as erased.
     pub shown_erased: BTreeSet<(String, String)>,
 }
@@ -72,6 +78,21 @@ impl Oracle {
 
     /// Some erased content that `bytes` hold, if they hold any.
     pub fn erased_in(&self, bytes: &[u8]) -> Option<String> {
-        self.promises().erased.iter().find(|secret| memchr::memmem::find(bytes, secret.as_bytes()).is_some()).cloned()
+        first_in(&self.promises().erased, bytes)
     }
+
+    /// The same for the id of a retired goal.
+    pub fn retired_in(&self, bytes: &[u8]) -> Option<String> {
+        first_in(&self.promises().retired, bytes)
+    }
+}
+
+/// One of `texts` that is in `bytes`, or in a zstd frame anywhere among them.
+fn first_in(texts: &BTreeSet<String>, bytes: &[u8]) -> Option<String> {
+    let mut all = bytes.to_vec();
+    for start in memmem::find_iter(bytes, &ZSTD_MAGIC).filter(|_| !texts.is_empty()) {
+        // What a damaged frame gives before its error counts too.
+        drop(zstd::Decoder::new(&bytes[start..]).and_then(|frame| frame.single_frame().read_to_end(&mut all)));
+    }
+    texts.iter().find(|text| memmem::find(&all, text.as_bytes()).is_some()).cloned()
 }

@@ -9,7 +9,7 @@ use std::{
 use futures_util::future::join_all;
 use tokio::sync::oneshot;
 
-use crate::{clients::Client, faults::Storm, verdict, world::World};
+use crate::{clients::Client, faults::Storm, upgrade::upgrade, verdict, world::World};
 
 const CLIENTS: usize = 3;
 const STORM: Duration = Duration::from_secs(60);
@@ -58,10 +58,14 @@ fn phases(world: &Arc<World>) -> Result<(), String> {
     let clients = start(world, join_all((0..CLIENTS).map(|number| Client::new(world, number).work())));
     // Some storms leave the services time to recover between faults, and some do not.
     let (end, calm) = (world.executor.now() + STORM, 1 + world.dice.below(6));
+    let upgrade_at = end - world.up_to(STORM.as_millis() as u64);
     while world.executor.now() < end && world.oracle.promises().violation.is_none() {
         wait(world, &mut storm);
         if world.dice.one_in(calm) {
             storm.strike();
+        }
+        if world.executor.now() >= upgrade_at && world.is_old.swap(false, Relaxed) {
+            upgrade(world).map_err(|why| format!("{why:#}"))?;
         }
     }
     world.is_stormy.store(false, Relaxed);

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use counterfoil_proto::{
     event::{Decision, Entry, Event, event::Kind},
-    ledger::{GetConsistencyProofRequest, ReadFeedRequest, Topic},
+    ledger::{GetConsistencyProofRequest, Goal, ReadFeedRequest, Topic},
     time,
 };
 use counterfoil_tlog::SignedCheckpoint;
@@ -24,9 +24,13 @@ const DAY_NANOS: u64 = 24 * 3600 * 1_000_000_000;
 
 pub async fn check(world: Arc<World>) -> Result<()> {
     let goals: BTreeSet<String> = world.oracle.promises().acknowledged.keys().map(|(goal, _)| goal.clone()).collect();
+    let retired = world.oracle.promises().retired.clone();
     for host in world.ledgers() {
         let mut entries = BTreeMap::new();
-        for goal in &goals {
+        for goal in &retired {
+            retirement(&world, host, goal).await.with_context(|| format!("{goal} at {}", host.name))?;
+        }
+        for goal in goals.difference(&retired) {
             let read = read(&world, host, goal).await.with_context(|| format!("{} cannot read {goal}", host.name))?;
             entries.insert(goal.as_str(), read);
         }
@@ -47,13 +51,41 @@ pub async fn check(world: Arc<World>) -> Result<()> {
             );
         }
     }
-    traces(&world)
+    traces(&world)?;
+    packed(&world)
+}
+
+/// A retired goal says so, has the hashes of all its events, and shows none of them.
+async fn retirement(world: &World, host: &Host, goal: &str) -> Result<()> {
+    let name = goal.to_owned();
+    let found =
+        ask(world, host, async move |ledger| ledger.reader.get_goal(&name).await).await.context("no answer")??;
+    let Goal { goal: id, events, retirement, .. } = found.goal.context("no goal")?;
+    let last = world.oracle.promises().acknowledged.iter().filter(|((of, _), _)| of == goal).map(|(_, it)| it.0).max();
+    ensure!(id.is_empty() && retirement.is_some() && Some(events - 1) > last, "it is not retired whole");
+    ensure!(read(world, host, goal).await.is_none(), "its events are still shown");
+    Ok(())
+}
+
+/// In the end no content is left outside the packs, on any disk or in the bucket.
+fn packed(world: &World) -> Result<()> {
+    let is_hot = |bytes: &[u8]| memchr::memmem::find(bytes, b"secret of ").is_some();
+    for host in world.ledgers() {
+        for (path, inode) in host.volume.files().into_iter().filter(|(path, _)| path.starts_with("data/content")) {
+            ensure!(!inode.with(is_hot), "{} at {} has not been freed", path.display(), host.name);
+        }
+    }
+    for (name, (bytes, _)) in world.bucket.iter().flat_map(|bucket| lock(bucket).objects.clone()) {
+        ensure!(name.starts_with("packs/") || !is_hot(&bytes), "{name} has not been emptied");
+    }
+    Ok(())
 }
 
 /// Nothing that was acknowledged is lost, moved or doubled.
 fn events(world: &World, entries: &BTreeMap<&str, Vec<Entry>>) -> Result<()> {
     for ((goal, id), (index, leaf)) in &world.oracle.promises().acknowledged {
-        let found = entries[goal.as_str()].iter().filter(|entry| entry.event.as_ref().is_some_and(|it| it.id == *id));
+        let Some(entries) = entries.get(goal.as_str()) else { continue };
+        let found = entries.iter().filter(|entry| entry.event.as_ref().is_some_and(|it| it.id == *id));
         let found: Vec<_> = found.map(|entry| (entry.index(), &entry.leaf_hash)).collect();
         ensure!(found == [(*index, leaf)], "{id} of {goal} was acknowledged at {index}, and is now at {found:?}");
     }
@@ -75,9 +107,13 @@ fn budgets(world: &World, entries: &BTreeMap<&str, Vec<Entry>>) -> Result<()> {
             today += if goal.starts_with("daily") { PRICE } else { 0 };
         }
     }
-    ensure!(total <= BUDGET && today <= BUDGET, "of two budgets of {BUDGET}, {total} and {today} were used");
+    // What a retired goal was allowed still counts.
     let promises = world.oracle.promises();
-    let lost = promises.allowed.difference(&allowed).next();
+    let (retired, kept): (Vec<_>, Vec<_>) =
+        promises.allowed.iter().partition(|(goal, _)| promises.retired.contains(goal));
+    total += PRICE * retired.len() as u64;
+    ensure!(total <= BUDGET && today <= BUDGET, "of two budgets of {BUDGET}, {total} and {today} were used");
+    let lost = kept.into_iter().find(|request| !allowed.contains(request));
     ensure!(lost.is_none(), "{lost:?} was allowed, and that is not on the record");
     Ok(())
 }
@@ -163,17 +199,18 @@ async fn checkpoints(world: &World, host: &Host) -> Result<()> {
     Ok(())
 }
 
-/// Erased content is in no file and in no object.
+/// Erased content and the ids of retired goals are in no file and in no object.
 fn traces(world: &World) -> Result<()> {
+    let find = |bytes: &[u8]| world.oracle.erased_in(bytes).or_else(|| world.oracle.retired_in(bytes));
     for host in world.ledgers() {
         for (path, inode) in host.volume.files() {
-            let left = inode.with(|bytes| world.oracle.erased_in(bytes));
-            ensure!(left.is_none(), "the erased {left:?} is still in {} at {}", path.display(), host.name);
+            let left = inode.with(find);
+            ensure!(left.is_none(), "{left:?} is still in {} at {}", path.display(), host.name);
         }
     }
     for (name, (bytes, _)) in world.bucket.iter().flat_map(|bucket| lock(bucket).objects.clone()) {
-        let left = world.oracle.erased_in(&bytes);
-        ensure!(left.is_none(), "the erased {left:?} is still in the object {name}");
+        let left = find(&bytes);
+        ensure!(left.is_none(), "{left:?} is still in the object {name}");
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use counterfoil_ledger::Pace;
-use counterfoil_tlog::{Policy, VerifierKey};
+use counterfoil_tlog::{Policy, SignerKey, VerifierKey};
 
 use crate::{
     bucket::Bucket,
@@ -33,8 +33,12 @@ pub struct World {
     pub hosts: Vec<Arc<Host>>,
     pub bucket: Option<Mutex<Bucket>>,
     pub snapshot_commits: u64,
+    pub pack_after: Duration,
+    pub cache_bytes: u64,
     /// That of the clients, and of requests that are on their way. Nothing happens to it.
     pub outside: Arc<Process>,
+    /// Whether the ledgers have yet to be upgraded from version 1, and so pack and retire nothing.
+    pub is_old: AtomicBool,
     /// Whether faults still strike.
     pub is_stormy: AtomicBool,
     keys: OnceLock<Keys>,
@@ -42,6 +46,7 @@ pub struct World {
 
 pub struct Keys {
     pub ledger: VerifierKey,
+    pub private: SignerKey,
     pub policy: Policy,
     pub paces: Vec<Pace>,
 }
@@ -60,7 +65,10 @@ impl World {
             hosts,
             bucket: has_bucket.then(Mutex::default),
             snapshot_commits: 10 + dice.below(60),
+            pack_after: Duration::from_secs([1, 3, 10, 30][dice.below(4) as usize]),
+            cache_bytes: [10_000, 100_000, 1 << 30][dice.below(3) as usize],
             outside: Process::new("clients", &oracle),
+            is_old: dice.one_in(3).into(),
             is_stormy: false.into(),
             keys: OnceLock::new(),
             dice,
@@ -99,7 +107,8 @@ impl World {
         policy +=
             &format!("group enough {} {}\nquorum enough\n", 1 + self.dice.below(names.len() as u64), names.join(" "));
         let interval = Duration::from_millis([0, 200, 1000, 2500][self.dice.below(4) as usize]);
-        Ok(Keys { ledger, policy: policy.parse()?, paces: vec![Pace { witness: "plain".into(), interval }] })
+        let private = SignerKey::parse(str::from_utf8(&private)?.trim())?;
+        Ok(Keys { ledger, private, policy: policy.parse()?, paces: vec![Pace { witness: "plain".into(), interval }] })
     }
 
     pub fn keys(&self) -> &Keys {

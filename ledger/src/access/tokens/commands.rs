@@ -39,7 +39,7 @@ pub enum Reached {
 }
 
 fn open(directory: &Path) -> Result<TokenFiles> {
-    FORMAT.check(&*local_disk(), directory).map(|()| TokenFiles(directory.into()))
+    FORMAT.check(&*local_disk(), directory).map(|_| TokenFiles(directory.into()))
 }
 
 /// Makes a `change`, which returns the tokens that it has touched, and waits for those to reach the bucket.

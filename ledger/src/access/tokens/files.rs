@@ -13,7 +13,7 @@ use counterfoil_service::RESTORED;
 use super::list::{State, TokenList};
 
 /// The tokens. The ledger authenticates if the file is there.
-pub(super) const TOKENS: &str = "tokens";
+pub(crate) const TOKENS: &str = "tokens";
 /// What the bucket had when the ledger last looked. The file is there once it has looked.
 const IN_BUCKET: &str = "tokens.bucket";
 /// It is there if the directory belongs to a bucket, and locked while a ledger passes its tokens on.

@@ -5,10 +5,7 @@ use counterfoil_proto::event::Erased;
 use counterfoil_tlog::GoalKey;
 
 use super::{Transaction, Unanswered};
-use crate::storage::disk::{
-    Scrub,
-    rows::{HOLDS_BY_GOAL, SCRUBS},
-};
+use crate::storage::{Erasing, disk::rows::HOLDS_BY_GOAL};
 
 impl Transaction<'_> {
     /// The ids of the legal holds and incidents on `goal`.
@@ -24,14 +21,13 @@ impl Transaction<'_> {
     }
 
     /// What `erased` takes from an open `goal`.
-    pub(crate) fn scrubs(&self, goal: GoalKey, erased: &Erased) -> Result<Vec<Scrub>, Error> {
+    pub(crate) fn erasing(&self, goal: GoalKey, erased: &Erased) -> Result<Erasing, Error> {
         let mut reader = self.writer.reader(self.replica, self.forest, goal);
-        Scrub::all(erased, |index| reader.slot(index))
+        Erasing::find(self.forest, &self.writer.rows, goal, erased, |index| reader.slot(index))
     }
 
     /// Notes that this content is to be overwritten, as the event at `by` says.
-    pub(crate) fn schedule_erasure(&mut self, scrubs: Vec<Scrub>, by: u32) {
-        scrubs.iter().for_each(|scrub| self.writer.rows.put(SCRUBS, scrub.key(), by.to_be_bytes()));
-        self.state.erased.extend(scrubs);
+    pub(crate) fn schedule_erasure(&mut self, erasing: Erasing, by: u32) {
+        self.state.erased.extend(erasing.stage(&mut self.writer.rows, by));
     }
 }

@@ -11,7 +11,10 @@ use counterfoil_tlog::GoalKey;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Transaction, Unanswered, mandate_of};
-use crate::storage::disk::rows::{DRAWS, GROWN, MANDATES};
+use crate::{
+    Cause, RequestError,
+    storage::disk::rows::{DRAWS, GROWN, MANDATES},
+};
 
 /// So many goals are counted before a commit, whatever time that takes, beyond as many as the commit marks. So the count ends,
 /// however fast the mandate's goals grow.
@@ -78,8 +81,13 @@ impl Transaction<'_> {
         // Only a goal's first opening counts, and a later one may have marked it.
         let new = self.consult(goal, Reach::Path(0), move |state, setting| {
             (mandate_of(state) == Some(key)).then(|| (state.draw(setting), state.debtor()))
-        })?;
-        let Some((new, debtor)) = new else { return Ok(()) };
+        });
+        let (new, debtor) = match new {
+            Ok(Some(new)) => new,
+            // The last count of a goal that has been retired stands.
+            Ok(None) | Err(Unanswered::Refused(RequestError { cause: Cause::Retired, .. })) => return Ok(()),
+            Err(why) => return Err(why),
+        };
         let (old, (confirmed, now)) = (self.load::<Draw>(DRAWS, goal)?, self.replica.clock.range());
         mandate.redraw(&old, &new, confirmed);
         self.save(DRAWS, goal, &new)?;

@@ -290,11 +290,11 @@ impl<'a> Transaction<'a> {
     fn carry_out_request(&mut self, goal: GoalKey, act: Act, sent: Option<&Sent>) -> Result<(), Unanswered> {
         let request = act.request.map(|event| (event, sent));
         let batch = Arrivals::own(self.replica, &self.sender, request, act.events).map_err(Objection::from)?;
-        let scrubs = |index: u32| self.scrubs(goal, &Erased { events: vec![index], ..Erased::default() });
-        let erased = act.erased.map(|(index, by)| scrubs(index).map(|scrubs| (scrubs, by))).transpose()?;
+        let erasing = |index: u32| self.erasing(goal, &Erased { events: vec![index], ..Erased::default() });
+        let erased = act.erased.map(|(index, by)| erasing(index).map(|erasing| (erasing, by))).transpose()?;
         self.writer.stage_own(self.forest, &batch).map_err(Unanswered::Failed)?;
-        if let Some((scrubs, by)) = erased {
-            self.schedule_erasure(scrubs, by);
+        if let Some((erasing, by)) = erased {
+            self.schedule_erasure(erasing, by);
         }
         let (rows, state) = (&mut self.writer.rows, &mut *self.state);
         let mut put_held = |held: HeldRequest| {

@@ -14,8 +14,8 @@ use super::{
 use crate::{
     core::Replica,
     storage::{
-        ContentReader,
-        disk::{Slot, damaged, journal},
+        EventReader, Location,
+        disk::{Slot, damaged},
     },
 };
 
@@ -28,6 +28,7 @@ enum Unpublished {
 
 #[derive(Clone)]
 pub(super) struct Snapshot {
+    goal: GoalKey,
     /// The tree id of the goal's tree and its size, which are 0 if there is none yet.
     tree_id: u64,
     published: u32,
@@ -42,7 +43,7 @@ impl Transaction<'_> {
             None => {
                 let tree_id = self.forest.tree_id(goal)?;
                 let published = tree_id.map_or(Ok(0), |tree_id| self.forest.tree(tree_id).size())? as u32;
-                Snapshot { tree_id: tree_id.unwrap_or(0), published, rest: Vec::new() }
+                Snapshot { goal, tree_id: tree_id.unwrap_or(0), published, rest: Vec::new() }
             }
         };
         let mut reader = self.writer.reader(self.replica, self.forest, goal);
@@ -63,15 +64,19 @@ impl Transaction<'_> {
 
 pub(super) struct Reader<'a> {
     snapshot: Arc<Snapshot>,
+    forest: &'a Forest,
     tree: Tree<'a>,
-    records: journal::Records<'a>,
-    content: ContentReader<'a>,
+    events: EventReader<'a>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(snapshot: Arc<Snapshot>, replica: &'a Replica, forest: &'a Forest) -> Self {
-        let (records, content) = (journal::Records::new(forest), ContentReader::new(&replica.storage, forest));
-        Self { tree: forest.tree(snapshot.tree_id), snapshot, records, content }
+        Self {
+            forest,
+            tree: forest.tree(snapshot.tree_id),
+            snapshot,
+            events: EventReader::new(&replica.storage, forest),
+        }
     }
 
     /// Gives `read` the event at `index`, whose content is empty unless it `needs_content`.
@@ -81,9 +86,13 @@ impl<'a> Reader<'a> {
             Some(Unpublished::Committed(slot)) => *slot,
             Some(Unpublished::Staged { record, content }) => return Ok(read(Sealed { record, content })),
         };
-        let (record, extent) = self.records.read(slot)?;
-        let content = if needs_content { self.content.read(extent)? } else { Vec::new() };
-        Ok(read(Sealed { record, content: &content }))
+        // A goal that had no tree may have been given one, and even been packed, since the snapshot.
+        let tree_id = if self.snapshot.tree_id > 0 { self.snapshot.tree_id } else { self.new_tree_id()? };
+        self.events.read(Location { tree_id, index, slot }, needs_content).map(read)
+    }
+
+    fn new_tree_id(&self) -> Result<u64, Error> {
+        Ok(self.forest.tree_id(self.snapshot.goal)?.unwrap_or(0))
     }
 }
 

@@ -44,9 +44,14 @@ impl Holding {
 }
 
 impl State {
+    /// Whether a request in `goal` waits for a person.
+    pub(crate) fn has_held(&self, goal: GoalKey) -> bool {
+        self.holding.requests.contains_key(&goal)
+    }
+
     /// `goal` has closed, or has lost content.
     pub(crate) fn review_held(&mut self, goal: GoalKey) {
-        self.holding.to_review.extend(self.holding.requests.contains_key(&goal).then_some(goal));
+        self.holding.to_review.extend(self.has_held(goal).then_some(goal));
     }
 }
 

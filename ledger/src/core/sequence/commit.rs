@@ -8,7 +8,7 @@ use counterfoil_proto::{
     event::Event,
     ledger::{RecordCopy, Refusal},
 };
-use counterfoil_record::{Sealed, conflict, damaged_goal, limits, read_record, too_large};
+use counterfoil_record::{Sealed, conflict, damaged_goal, goal_key, limits, read_record, retired_goal, too_large};
 use counterfoil_redact::is_same_record;
 use counterfoil_tlog::{GoalKey, Hash};
 
@@ -28,8 +28,9 @@ use crate::{
         disk::{
             Slot, content, damaged,
             journal::{self, Draft, Trailer},
-            rows::{Changes, GROWN, MEMBERS, RETAINED, SUBJECTS, nanos},
+            rows::{self, Changes, GROWN, MEMBERS, PACK_SCRUBS, RETAINED, SETTINGS, SUBJECTS, nanos},
         },
+        packs::Marks,
     },
 };
 
@@ -57,6 +58,7 @@ pub(crate) struct Writer {
     last: Trailer,
     /// With a bucket, the last commit of any kind.
     link: Option<Link>,
+    has_committed: bool,
     pub rows: Changes,
     pub limits: InForce,
     /// The goals that have been closed since this was last emptied.
@@ -71,16 +73,17 @@ impl Writer {
         for commit in Point::of(edge.tree_head()).commit + 1..=last.commit {
             let Some(Trailer { time: first_seen, .. }) = Trailer::of(forest, commit)? else { continue };
             journal::replay(forest, commit, |slot, record| {
-                let Event { goal, id, .. } = event_of(record)?;
+                let event = event_of(record)?;
+                let (key, Event { goal, id, .. }) = (goal_key(&event), event);
                 let slot = Slot { fingerprint: replica.storage.fingerprints.of(&id), ..slot };
                 goals
-                    .open_for_replay(forest, GoalKey::of(&goal), || Ok(Tree::New { id: goal, first_seen }))?
+                    .open_for_replay(forest, key, || Ok(Tree::New { id: goal, first_seen }))?
                     .push(slot, Hash::leaf(record));
                 Ok(())
             })?;
         }
         let (mut draft, link) = (Draft::default(), Link::load(forest)?);
-        let content = replica.storage.appender(last.content_end)?;
+        let content = replica.storage.appender(forest)?;
         draft.restart(link.map_or(last.commit, |link| link.number) + 1, content.end());
         Ok(Self {
             edge,
@@ -89,6 +92,7 @@ impl Writer {
             draft,
             last,
             link,
+            has_committed: false,
             rows: Changes::default(),
             limits: InForce::load(forest)?,
             closed: Vec::new(),
@@ -156,6 +160,7 @@ impl Writer {
                         replica.storage.damage.suspect(Some(event.goal), &error);
                         Err(Box::new(damaged_goal()))
                     }
+                    Err(Error::Gone(_)) => Err(Box::new(retired_goal())),
                     outcome => outcome?.map_err(Box::new),
                 },
                 Err(refusal) => Err(refusal.clone()),
@@ -172,6 +177,20 @@ impl Writer {
             push(open, &mut self.draft, &mut self.rows, event, batch.sealed(event));
         }
         Ok(())
+    }
+
+    /// Sequences the one event of `batch`, which retires its goal, and returns its record.
+    pub fn stage_retirement(&mut self, forest: &Forest, goal: GoalKey, batch: &Arrivals) -> Result<Vec<u8>, Error> {
+        // Nothing is left to count for its mandate.
+        self.goals.cache.peek_mut(&goal).into_iter().for_each(|open| open.mandate = None);
+        self.stage_own(forest, batch)?;
+        self.goals.cache.peek_mut(&goal).into_iter().for_each(|open| open.is_retired = true);
+        Ok(batch.events.iter().flatten().flat_map(|event| batch.sealed(event).record).copied().collect())
+    }
+
+    /// The number that the next commit will have.
+    pub fn next_commit(&self) -> u64 {
+        self.draft.commit
     }
 
     /// The group of the open `goal`, which has events.
@@ -201,17 +220,17 @@ impl Writer {
             return Ok(Err(refusal));
         }
         for index in open.goal.ids.find(event.fingerprint) {
-            let slot = stored.slot(open.goal, index)?;
+            let at = stored.locate(open.goal, index)?;
             let compare = |earlier: Sealed<'_>| {
                 let is_same_field = |name: &str, stored: &[u8], given: &[u8]| batch.is_same_field(name, stored, given);
-                Ok(match earlier.difference(&sealed, is_same_record, is_same_field).map_err(damaged)? {
+                Ok::<_, Error>(match earlier.difference(&sealed, is_same_record, is_same_field).map_err(damaged)? {
                     None => Some(Ok(Sequenced {
                         index,
                         leaf: Hash::leaf(earlier.record),
                         resent: true,
                         secrets_removed,
                         names_mail_address,
-                        commit: slot.commit,
+                        commit: at.slot.commit,
                         copy: batch.is_copied.then(|| Box::new(earlier.copy_for(sealed.salted().map(|(_, it)| it)))),
                     })),
                     Some(field) if event_of(earlier.record)?.id == event_of(sealed.record)?.id => {
@@ -222,7 +241,7 @@ impl Writer {
                     Some(_) => None,
                 })
             };
-            if let Some(outcome) = stored.with(&self.draft, slot, compare)? {
+            if let Some(outcome) = compare(stored.read(&self.draft, at, true)?)? {
                 return Ok(outcome);
             }
         }
@@ -255,6 +274,11 @@ impl Writer {
 
     /// Makes all that is staged durable and, if `publishing`, a checkpoint over it.
     pub fn commit(&mut self, replica: &Replica, forest: &Forest, publishing: bool) -> Result<(), Error> {
+        if !self.has_committed {
+            // Like content beyond the end, a pack that a backup has copied after its snapshot is out of every erasure's reach.
+            replica.storage.packs.remove_from(Marks::load(forest)?.next_pack)?;
+            self.has_committed = true;
+        }
         self.content.cut()?;
         self.write(replica, forest, publishing)
     }
@@ -277,6 +301,9 @@ impl Writer {
                 self.content.append(&self.draft.content)?;
                 self.last = self.draft.stage(growth.batch(), time, self.content.end());
             }
+            let marks = self.rows.puts(SETTINGS, Marks::KEY, &[]).next().map(|(_, row)| rows::message::<Marks>(row));
+            let closed = marks.transpose()?.map_or(0, |marks| marks.closed);
+            let changes_packs = self.rows.puts(PACK_SCRUBS, &[], &[]).next().is_some();
             self.rows.stage(growth.batch());
             if publishing {
                 publish(&mut growth, &mut self.goals, Point::of(self.edge.tree_head()).commit, self.last.commit, time)?;
@@ -288,6 +315,10 @@ impl Writer {
             }
             // One atomic write. A checkpoint is signed only when it is read back from here, so never before it is synced.
             self.edge = growth.commit()?;
+            if changes_packs {
+                replica.storage.note_erasure();
+            }
+            self.content.skip_to(closed)?;
             self.draft.restart(self.link.map_or(self.last.commit, |link| link.number) + 1, self.content.end());
         }
         self.goals.trim();

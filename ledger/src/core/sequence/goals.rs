@@ -6,7 +6,10 @@ use counterfoil_tlog::{GoalKey, Hash};
 use lru::LruCache;
 
 use super::{ids::Ids, limits::Digest};
-use crate::storage::disk::{Slot, rows::MEMBERS};
+use crate::storage::{
+    disk::{Slot, rows::MEMBERS},
+    retired, retirement,
+};
 
 /// So many goals are kept whatever their size, so that a goal larger than the cache is not read again for each event.
 const ALWAYS_KEPT: usize = 4;
@@ -37,6 +40,8 @@ pub(super) struct OpenGoal {
     pub limits: Option<Digest>,
     /// Whether it is known to be marked as grown for that mandate.
     pub is_marked: bool,
+    /// Whether it has been retired. It then takes no event, but what it has is still published.
+    pub is_retired: bool,
     /// Why the ids of its published events could not be read. It then takes no event, but what it has is still published.
     damage: Option<String>,
     /// [`Tally::clock`] when it was last opened.
@@ -45,7 +50,7 @@ pub(super) struct OpenGoal {
 
 impl OpenGoal {
     fn load(forest: &Forest, key: GoalKey, new: impl FnOnce() -> Result<Tree, Error>) -> Result<Self, Error> {
-        let (mut ids, mut damage) = (Ids::default(), None);
+        let (mut ids, mut damage, mut is_retired) = (Ids::default(), None, false);
         let tree = match Tip::load(forest, key)? {
             Some(tip) => {
                 let slots = match Slot::read(&mut forest.tree(tip.tree_id()), 0..tip.size()) {
@@ -56,6 +61,7 @@ impl OpenGoal {
                     slots => slots?,
                 };
                 slots.iter().for_each(|slot| _ = ids.push(slot.fingerprint));
+                is_retired = retirement(forest, tip.tree_id())?.is_some();
                 Tree::Created(tip)
             }
             None => new()?,
@@ -69,9 +75,15 @@ impl OpenGoal {
             group: None,
             limits: None,
             is_marked: false,
+            is_retired,
             damage,
             used: 0,
         })
+    }
+
+    /// `None` until its first head.
+    pub fn tree_id(&self) -> Option<u64> {
+        if let Tree::Created(tip) = &self.tree { Some(tip.tree_id()) } else { None }
     }
 
     fn bytes(&self) -> usize {
@@ -111,7 +123,7 @@ impl Handle<'_> {
     pub fn push(self, slot: Slot, leaf: Hash) -> u32 {
         let Self { goal, key, tally } = self;
         if goal.unpublished.is_empty() {
-            tally.grown.push((if let Tree::Created(tip) = &goal.tree { Some(tip.tree_id()) } else { None }, key));
+            tally.grown.push((goal.tree_id(), key));
         }
         goal.unpublished.push((leaf, slot));
         let (before, index) = (goal.bytes(), goal.ids.push(slot.fingerprint));
@@ -135,6 +147,9 @@ impl OpenGoals {
         new: impl FnOnce() -> Result<Tree, Error>,
     ) -> Result<Handle<'_>, Error> {
         let handle = self.open_for_replay(forest, key, new)?;
+        if handle.goal.is_retired {
+            return Err(retired());
+        }
         handle.goal.damage.clone().map_or(Ok(handle), |why| Err(Error::Damaged(why)))
     }
 

@@ -8,11 +8,8 @@ use super::goals::{OpenGoal, Tree};
 use crate::{
     core::Replica,
     storage::{
-        ContentReader,
-        disk::{
-            Slot, damaged,
-            journal::{self, Draft},
-        },
+        EventReader, Location, cold_group,
+        disk::{Slot, damaged, journal::Draft},
     },
 };
 
@@ -21,14 +18,12 @@ pub(super) struct Stored<'a> {
     forest: &'a Forest,
     /// The last tree that was read, by its tree id and size. It does not see what has been published since.
     tree: Option<([u64; 2], counterfoil_forest::Tree<'a>)>,
-    records: journal::Records<'a>,
-    content: ContentReader<'a>,
+    events: EventReader<'a>,
 }
 
 impl<'a> Stored<'a> {
     pub fn new(replica: &'a Replica, forest: &'a Forest) -> Self {
-        let (records, content) = (journal::Records::new(forest), ContentReader::new(&replica.storage, forest));
-        Self { forest, tree: None, records, content }
+        Self { forest, tree: None, events: EventReader::new(&replica.storage, forest) }
     }
 
     /// Where event `index` of `goal` lies.
@@ -44,29 +39,29 @@ impl<'a> Stored<'a> {
         }
     }
 
+    /// The same with all else that it takes to read the event.
+    pub fn locate(&mut self, goal: &OpenGoal, index: u32) -> Result<Location, Error> {
+        Ok(Location { tree_id: goal.tree_id().unwrap_or(0), index, slot: self.slot(goal, index)? })
+    }
+
     /// The group of the first record of `goal`.
     pub fn group<'g>(&mut self, goal: &'g mut OpenGoal, draft: &Draft) -> Result<&'g str, Error> {
         if goal.group.is_none() {
-            let first = self.slot(goal, 0)?;
-            let record =
-                if first.commit == draft.commit { draft.get(first)?.record } else { self.records.read(first)?.0 };
-            goal.group = Some(read_record(record).map_err(damaged)?.group.into());
+            let cold = goal.tree_id().map(|tree_id| cold_group(self.forest, tree_id)).transpose()?.flatten();
+            let group = cold.map_or_else(|| self.record(goal, draft, 0).map(|first| first.group), Ok)?;
+            goal.group = Some(group.into());
         }
         Ok(goal.group.as_deref().unwrap_or_default())
     }
 
-    /// Gives `read` the event in `slot`.
-    pub fn with<T>(
-        &mut self,
-        draft: &Draft,
-        slot: Slot,
-        read: impl FnOnce(Sealed<'_>) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        if slot.commit == draft.commit {
-            return read(draft.get(slot)?);
-        }
-        let (record, extent) = self.records.read(slot)?;
-        read(Sealed { record, content: &self.content.read(extent)? })
+    fn record(&mut self, goal: &OpenGoal, draft: &Draft, index: u32) -> Result<Record, Error> {
+        let at = self.locate(goal, index)?;
+        read_record(self.read(draft, at, false)?.record).map_err(damaged)
+    }
+
+    /// The event `at` that place. It may lack its content unless it is read `with_content`.
+    pub fn read<'e>(&'e mut self, draft: &'e Draft, at: Location, with_content: bool) -> Result<Sealed<'e>, Error> {
+        if at.slot.commit == draft.commit { draft.get(at.slot) } else { self.events.read(at, with_content) }
     }
 }
 
@@ -78,24 +73,22 @@ pub(crate) struct GoalReader<'a> {
     pub(super) stored: Stored<'a>,
 }
 
-impl GoalReader<'_> {
+impl<'a> GoalReader<'a> {
+    fn goal(&self) -> &'a OpenGoal {
+        self.goal.expect("a goal is opened before its events are read")
+    }
+
     pub fn slot(&mut self, index: u32) -> Result<Slot, Error> {
-        self.stored.slot(self.goal.expect("a goal is opened before its events are read"), index)
+        self.stored.slot(self.goal(), index)
     }
 
     pub fn record(&mut self, index: u32) -> Result<Record, Error> {
-        let slot = self.slot(index)?;
-        let record = if slot.commit == self.draft.commit {
-            self.draft.get(slot)?.record
-        } else {
-            self.stored.records.read(slot)?.0
-        };
-        read_record(record).map_err(damaged)
+        self.stored.record(self.goal(), self.draft, index)
     }
 
     /// Gives `read` the event at `index` with its content.
     pub fn with<T>(&mut self, index: u32, read: impl FnOnce(Sealed<'_>) -> Result<T, Error>) -> Result<T, Error> {
-        let slot = self.slot(index)?;
-        self.stored.with(self.draft, slot, read)
+        let at = self.stored.locate(self.goal(), index)?;
+        read(self.stored.read(self.draft, at, true)?)
     }
 }

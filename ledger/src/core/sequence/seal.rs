@@ -11,7 +11,9 @@ use counterfoil_proto::{
     ledger::{RecordCopy, Refusal},
     time,
 };
-use counterfoil_record::{Fields, Salt, Sealed, Sender, Stamp, fit, seal_with, validate, warning::names_mail_address};
+use counterfoil_record::{
+    Fields, Salt, Sealed, Sender, Stamp, fit, goal_key, seal_with, validate, warning::names_mail_address,
+};
 use counterfoil_rules::retention::stated_retention;
 use counterfoil_tlog::{GoalKey, Hash};
 use rand::{SeedableRng, rngs::StdRng};
@@ -164,7 +166,7 @@ impl Arrivals {
             || is_plain_span(&event)
                 && matches!(&event.kind, Some(Kind::Step(step)) if step.cost.is_none())
                 && event.traced.as_ref().is_some_and(|traced| traced.graph.is_none());
-        let (goal, fingerprint) = (GoalKey::of(&event.goal), self.fingerprints.of(&event.id));
+        let (goal, fingerprint) = (goal_key(&event), self.fingerprints.of(&event.id));
         let (record, content) = (self.records.len(), self.content.len());
         let leaf = seal_with(event, &self.stamp, &mut self.salts, salt, &mut self.records, &mut self.content)?;
         Ok(Prepared {

@@ -1,19 +1,21 @@
-//! Content in the bucket. Each blob is the only copy there of its bytes, so an erasure has one place to reach.
+//! Content in the bucket. A blob has that of one commit, or some from before the move, until it is packed.
 
 use std::ops::Range;
 
 use bytes::{Buf, Bytes};
 use counterfoil_forest::{Batch, Error, Forest};
+use counterfoil_record::Sealed;
 use counterfoil_tlog::{Hash, VerifierKey};
 
 use super::{
     Bucket,
-    backend::{BATCH, Condition, Write},
+    backend::{BATCH, Condition, Object, Write},
+    commits,
     objects::{Objects, Outcome},
-    signed::body_hash,
+    signed::{body_hash, version},
 };
 use crate::storage::disk::{
-    Scrub, Slot,
+    Slot, blank,
     content::Extent,
     journal,
     rows::{self, BLOBS, BUCKET_SCRUBS, Row, SIGNERS},
@@ -23,31 +25,50 @@ pub(super) fn name(number: u64, address: u64) -> String {
     format!("content/{number:020}-{address:016x}")
 }
 
-/// The start and the name of the blob in which `address` lies.
-pub(crate) fn blob_at(forest: &Forest, address: u64) -> Result<(u64, String), Error> {
+/// The start of the blob in which `address` lies, and the number of its commit.
+pub(crate) fn blob_at(forest: &Forest, address: u64) -> Result<(u64, u64), Error> {
     let mut cursor = forest.cursor(BLOBS);
     let found = cursor.at_or_before(&address.to_be_bytes())?;
     let (mut key, mut row) =
         found.ok_or_else(|| Error::Damaged(format!("no object has the content at {address:x}")))?;
-    let start = key.try_get_u64()?;
-    Ok((start, name(row.try_get_u64()?, start)))
+    Ok((key.try_get_u64()?, row.try_get_u64()?))
 }
 
 /// A blob, and the rows of [`BUCKET_SCRUBS`] that lie in it.
 pub(super) struct BlobScrubs {
     pub start: u64,
-    pub name: String,
+    pub commit: u64,
     pub scrubs: Vec<Row>,
 }
 
 impl BlobScrubs {
     /// For the blob in which `address` lies.
     fn load(forest: &Forest, address: u64) -> Result<Self, Error> {
-        let (start, name) = blob_at(forest, address)?;
+        let (start, commit) = blob_at(forest, address)?;
         let next = rows::scan(forest, BLOBS, &(start + 1).to_be_bytes(), |_| true, 1)?.pop();
         let end = next.map_or(vec![0xff; 8], |(key, _)| key);
         let scrubs = rows::scan(forest, BUCKET_SCRUBS, &start.to_be_bytes(), |key| key < &end[..], usize::MAX)?;
-        Ok(Self { start, name, scrubs })
+        Ok(Self { start, commit, scrubs })
+    }
+
+    fn name(&self) -> String {
+        name(self.commit, self.start)
+    }
+}
+
+/// The object that has a blob.
+pub(super) struct Holder {
+    pub name: String,
+    pub object: Object,
+}
+
+impl Holder {
+    /// The signed commit that comes before the blob, if the object is a commit's, and the signed blob.
+    fn parts(&self) -> (Option<Bytes>, Bytes) {
+        match commits::split(&self.object.bytes) {
+            (commit, Some(blob)) => (Some(commit), blob),
+            (blob, None) => (None, blob),
+        }
     }
 }
 
@@ -78,11 +99,9 @@ impl Blob {
         for (key, row) in scrubs {
             let (slot, mut by) =
                 row.split_first_chunk().ok_or_else(|| Error::Damaged("an erasure names no event".into()))?;
-            let scrub =
-                Scrub { slot: Slot::decode(slot), names: key.get(size_of::<u64>()..).unwrap_or_default().into() };
-            let (record, extent) = records.read(scrub.slot)?;
-            let content = self.at(extent)?;
-            let blank = scrub.blank(record, content, by.try_get_u32()?)?;
+            let (record, extent) = records.read(Slot::decode(slot))?;
+            let (content, names) = (self.at(extent)?, key.get(size_of::<u64>()..).unwrap_or_default());
+            let blank = blank(Sealed { record, content }, names, by.try_get_u32()?)?;
             is_changed |= *content != *blank;
             content.copy_from_slice(&blank);
         }
@@ -98,25 +117,78 @@ impl Bucket {
         Ok(self.signer.public.iter().cloned().chain(former).collect())
     }
 
-    pub(super) fn open_blob(&self, blob: &BlobScrubs, object: &Bytes, signers: &[VerifierKey]) -> Result<Blob, Error> {
-        Ok(Blob { start: blob.start, content: self.verify_by(&blob.name, object, signers)?.0.into() })
+    /// The object that has each of `blobs`. That is its commit's, unless the blob is from before the move or the commit has version 1.
+    pub(super) fn holders(&self, objects: &Objects, blobs: &[BlobScrubs]) -> Vec<Result<Holder, Error>> {
+        let get = |names: Vec<String>| {
+            let found = objects.require_each(&names);
+            names.into_iter().zip(found).map(|(name, object)| Ok(Holder { name, object: object? }))
+        };
+        let first = |blob: &BlobScrubs| if blob.commit == 0 { blob.name() } else { commits::name(blob.commit) };
+        let mut holders: Vec<Result<Holder, Error>> = get(blobs.iter().map(first).collect()).collect();
+        let is_apart = |at: &usize| {
+            blobs[*at].commit > 0 && holders[*at].as_ref().is_ok_and(|it| version(&it.object.bytes) == Some(1))
+        };
+        let apart: Vec<usize> = (0..blobs.len()).filter(is_apart).collect();
+        let names = apart.iter().map(|at| blobs[*at].name()).collect();
+        apart.into_iter().zip(get(names)).for_each(|(at, holder)| holders[at] = holder);
+        holders
     }
 
-    pub(super) fn blob_write(&self, name: &str, content: Bytes, condition: Condition) -> Result<Write, Error> {
-        Ok(Write { name: name.into(), parts: self.signer.sign(name, vec![content])?.parts, condition })
+    /// `None` for one that has been emptied, since all of it is in packs.
+    pub(super) fn open_blob(
+        &self,
+        blob: &BlobScrubs,
+        holder: &Holder,
+        signers: &[VerifierKey],
+    ) -> Result<Option<Blob>, Error> {
+        if holder.object.bytes.is_empty() {
+            return Ok(None);
+        }
+        let verified = self.signer.verify(&blob.name(), &holder.parts().1, signers);
+        let (content, _) = verified.map_err(|why| self.objects.damaged(&holder.name, &why))?;
+        Ok(Some(Blob { start: blob.start, content: content.into() }))
     }
 
-    /// Stores each content under its name. Never an overwrite, or a request that arrives late could bring back what has been
+    /// The write that gives `blob` this `content`, unless its `holder` has changed since it was read.
+    pub(super) fn blob_rewrite(&self, blob: &BlobScrubs, holder: Holder, content: Bytes) -> Result<Write, Error> {
+        let signed = self.signer.sign(&blob.name(), vec![content])?.parts;
+        let parts = match holder.parts().0 {
+            Some(commit) => commits::join(vec![commit], signed),
+            None => signed,
+        };
+        Ok(Write { name: holder.name, parts, condition: Condition::Unchanged(holder.object.version) })
+    }
+
+    /// Stores each body under its name. Never an overwrite, or a request that arrives late could bring back what has been
     /// erased since.
-    pub(super) fn create_blobs(&self, objects: &Objects, blobs: Vec<(String, Bytes)>) -> Result<(), Error> {
-        let writes: Vec<Write> = blobs
-            .into_iter()
-            .map(|(name, content)| self.blob_write(&name, content, Condition::Absent))
-            .collect::<Result<_, _>>()?;
-        writes.iter().zip(objects.write_each(&writes)).try_for_each(|(write, outcome)| match outcome? {
+    pub(super) fn create_each(&self, bodies: Vec<(String, Bytes)>) -> Result<(), Error> {
+        let write = |(name, body): (String, Bytes)| {
+            Ok(Write { parts: self.signer.sign(&name, vec![body])?.parts, name, condition: Condition::Absent })
+        };
+        let writes = bodies.into_iter().map(write).collect::<Result<Vec<_>, Error>>()?;
+        writes.iter().zip(self.objects.patient().write_each(&writes)).try_for_each(|(write, outcome)| match outcome? {
             Outcome::Stored => Ok(()),
-            Outcome::Lost => Err(objects.damaged(&write.name, "is there already, with other content")),
+            Outcome::Lost => Err(self.objects.damaged(&write.name, "is there already, with other content")),
         })
+    }
+
+    /// Stores a body under each of `names` that the bucket lacks, for a ledger that is being moved. `read` gives one by its position.
+    pub(super) fn create_lacking(
+        &self,
+        names: &[String],
+        read: impl Fn(usize) -> Result<Bytes, Error>,
+    ) -> Result<(), Error> {
+        for (names, first) in names.chunks(BATCH).zip((0..).step_by(BATCH)) {
+            let mut lacking = Vec::new();
+            for ((name, position), found) in names.iter().zip(first..).zip(self.objects.patient().get_each(names)) {
+                let body = read(position)?;
+                if found?.is_none_or(|found| body_hash(&found.bytes) != Some(Hash::of(&[&body]))) {
+                    lacking.push((name.clone(), body));
+                }
+            }
+            self.create_each(lacking)?;
+        }
+        Ok(())
     }
 
     /// Adds to `batch` that the present keys may have signed blobs.
@@ -130,19 +202,8 @@ impl Bucket {
         spans: &[Range<u64>],
         read: impl Fn(&Range<u64>) -> Result<Bytes, Error>,
     ) -> Result<(), Error> {
-        let objects = self.objects.patient();
-        for spans in spans.chunks(BATCH) {
-            let names: Vec<String> = spans.iter().map(|span| name(0, span.start)).collect();
-            let mut lacking = Vec::new();
-            for ((span, name), found) in spans.iter().zip(&names).zip(objects.get_each(&names)) {
-                let content = read(span)?;
-                if found?.is_none_or(|found| body_hash(&found.bytes) != Some(Hash::of(&[&content]))) {
-                    lacking.push((name.clone(), content));
-                }
-            }
-            self.create_blobs(&objects, lacking)?;
-        }
-        Ok(())
+        let names: Vec<String> = spans.iter().map(|span| name(0, span.start)).collect();
+        self.create_lacking(&names, |position| read(&spans[position]))
     }
 
     /// The blobs in which `addresses` lie, without what has been erased, even if the bucket has yet to hear of that.
@@ -150,10 +211,11 @@ impl Bucket {
         // Read before the objects, since a row goes once its object has been rewritten.
         let wanted: Vec<BlobScrubs> =
             addresses.iter().map(|address| BlobScrubs::load(forest, *address)).collect::<Result<_, _>>()?;
-        let names: Vec<String> = wanted.iter().map(|blob| blob.name.clone()).collect();
         let (signers, mut blobs) = (self.blob_signers(forest)?, Vec::new());
-        for (wanted, object) in wanted.iter().zip(self.objects.require_each(&names)) {
-            let mut blob = self.open_blob(wanted, &object?.bytes, &signers)?;
+        for (wanted, holder) in wanted.iter().zip(self.holders(&self.objects, &wanted)) {
+            let behind =
+                || Error::Remote("some content has moved to a pack that this ledger has yet to hear of".into());
+            let mut blob = self.open_blob(wanted, &holder?, &signers)?.ok_or_else(behind)?;
             blob.erase(forest, &wanted.scrubs)?;
             blobs.push(blob);
         }

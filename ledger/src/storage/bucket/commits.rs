@@ -2,6 +2,9 @@
 //!
 //! A commit's body is the hash of the body before it, its writer's id (u128), the address (u64) and the length (u64) of its
 //! content, and the [transcript](Batch::transcribe) of its rows. Integers are big-endian.
+//!
+//! Its object is the signed commit, the signed blob with its content if it has any, and the length (u64) of that. So one write stores
+//! both, and an erasure replaces the blob without touching the chain. In version 1 the blob was an object of its own.
 
 use std::{collections::BTreeMap, sync::atomic::Ordering, time::Duration};
 
@@ -9,15 +12,38 @@ use bytes::{Buf, BufMut, Bytes};
 use counterfoil_forest::{Batch, Error, Forest};
 use counterfoil_tlog::Hash;
 
-use super::{Bucket, backend::BATCH, blobs, lock, number_in, objects::Outcome, signed::body_hash};
+use super::{
+    Bucket,
+    backend::BATCH,
+    blobs, lock, number_in,
+    objects::Outcome,
+    signed::{body_hash, version},
+};
 use crate::storage::disk::rows::{BLOBS, SETTINGS, TERMS};
 
 const LINK: &[u8] = b"last commit";
+const EMPTIED: &str = "is empty, and no later snapshot stands in for it";
 /// A standby that is behind reads about so much ahead.
 const READ_AHEAD_BYTES: usize = 32 << 20;
 
-fn name(number: u64) -> String {
+pub(super) fn name(number: u64) -> String {
     format!("commits/{number:020}")
+}
+
+/// The signed commit in `object`, and its signed blob. That is `None` if it lies elsewhere, or cannot be told from the commit.
+pub(super) fn split(object: &Bytes) -> (Bytes, Option<Bytes>) {
+    let parts = || {
+        let (rest, length) = object.split_last_chunk().filter(|_| version(object) > Some(1))?;
+        let start = rest.len().checked_sub(u64::from_be_bytes(*length).try_into().ok()?)?;
+        Some((object.slice(..start), Some(object.slice(start..rest.len()))))
+    };
+    parts().unwrap_or_else(|| (object.clone(), None))
+}
+
+/// The object with this signed `commit` and `blob`.
+pub(super) fn join(commit: Vec<Bytes>, blob: Vec<Bytes>) -> Vec<Bytes> {
+    let length = blob.iter().map(|part| part.len() as u64).sum::<u64>().to_be_bytes();
+    [commit, blob, vec![Bytes::copy_from_slice(&length)]].concat()
 }
 
 /// The last commit that a store has from its bucket.
@@ -46,6 +72,10 @@ impl Link {
         self.writer == 0
     }
 
+    pub fn remove(batch: &mut Batch<'_>) {
+        batch.delete(SETTINGS, LINK);
+    }
+
     pub fn stage(self, batch: &mut Batch<'_>) {
         batch.put(SETTINGS, LINK, &[&self.hash.0[..], &self.number.to_be_bytes(), &self.writer.to_be_bytes()].concat());
     }
@@ -64,6 +94,8 @@ pub(crate) struct Commit {
     pub address: u64,
     /// That of its content.
     length: u64,
+    /// The signed blob with that, if the commit's own object has it.
+    blob: Option<Bytes>,
     pub content: Bytes,
     pub rows: Bytes,
 }
@@ -85,24 +117,17 @@ impl Bucket {
         content: &[u8],
     ) -> Result<Option<Link>, Error> {
         let (number, started) = (last.number + 1, self.machine.clock.monotonic());
+        let mut blob = Vec::new();
         if !content.is_empty() {
-            // Only the writer of `last` writes this name, and only once: after any doubt it begins a new term, whose first
-            // commit has no content.
             batch.put(BLOBS, &address.to_be_bytes(), &number.to_be_bytes());
-            match self
-                .create_blobs(&self.objects, vec![(blobs::name(number, address), Bytes::copy_from_slice(content))])
-            {
-                // The ledger that has taken over has taken this name too.
-                Err(Error::Damaged(_)) if self.has_commit(number)? => return Ok(None),
-                created => created?,
-            }
+            blob = self.signer.sign(&blobs::name(number, address), vec![Bytes::copy_from_slice(content)])?.parts;
         }
         let mut header = last.hash.0.to_vec();
         header.put_u128(self.id);
         header.put_u64(address);
         header.put_u64(content.len() as u64);
         let signed = self.signer.sign(&name(number), vec![header.into(), batch.take_transcript().into()])?;
-        if self.objects.create(&name(number), &signed.parts)? == Outcome::Lost {
+        if self.objects.create(&name(number), &join(signed.parts, blob))? == Outcome::Lost {
             return Ok(None);
         }
         let link = Link { number, hash: signed.hash, writer: self.id };
@@ -115,17 +140,18 @@ impl Bucket {
     /// Starts the chain with `body`, as of the commit `number`, unless it starts so already. `None` if it starts otherwise.
     pub fn begin_chain(&self, number: u64, body: Bytes) -> Result<Option<Link>, Error> {
         let (name, start) = (name(0), self.signer.sign(&name(0), vec![body])?);
+        let object = join(start.parts, Vec::new());
         let found = match self.objects.get(&name)? {
             Some(found) => found,
             None if !self.objects.list("commits", "commits", 1)?.is_empty() => {
                 return Err(self.objects.damaged(&name, "is missing"));
             }
-            None => match self.objects.create(&name, &start.parts)? {
-                Outcome::Stored => start.parts.concat().into(),
+            None => match self.objects.create(&name, &object)? {
+                Outcome::Stored => object.concat().into(),
                 Outcome::Lost => self.objects.require(&name)?,
             },
         };
-        Ok((body_hash(&found) == Some(start.hash)).then_some(Link { number, hash: start.hash, writer: 0 }))
+        Ok((body_hash(&split(&found).0) == Some(start.hash)).then_some(Link { number, hash: start.hash, writer: 0 }))
     }
 
     /// Whether the writer is to commit even if it has nothing of its own.
@@ -152,11 +178,22 @@ impl Bucket {
     pub fn require_commit(&self, last: Link) -> Result<(), Error> {
         let name = name(if last.is_start() { 0 } else { last.number });
         let why = match self.objects.get(&name)? {
-            Some(object) if body_hash(&object) == Some(last.hash) => return Ok(()),
+            Some(object) if body_hash(&split(&object).0) == Some(last.hash) => return Ok(()),
+            Some(object) if object.is_empty() => EMPTIED,
             Some(_) => "is not the one that this directory has; check --bucket",
             None => "is missing, and this directory has it; check --bucket",
         };
         Err(self.objects.damaged(&name, why))
+    }
+
+    /// Whether the commit `last` or the next has been emptied, so that a store which has come that far cannot go on.
+    pub fn has_left_behind(&self, last: Link) -> Result<bool, Error> {
+        for object in self.objects.get_each(&[last.number, last.number + 1].map(name)) {
+            if object?.is_some_and(|object| object.bytes.is_empty()) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The error for a chain that lacks the commit after `last`.
@@ -179,10 +216,15 @@ impl Bucket {
 
     /// The commit in `object`, as yet without its content.
     fn decode_commit(&self, number: u64, object: &Bytes) -> Result<Commit, Error> {
-        let ((mut body, hash), mut previous) = (self.verify(&name(number), object)?, Hash::default());
+        if object.is_empty() {
+            return Err(self.objects.damaged(&name(number), EMPTIED));
+        }
+        let (commit, blob) = split(object);
+        let ((mut body, hash), mut previous) = (self.verify(&name(number), &commit)?, Hash::default());
         body.try_copy_to_slice(&mut previous.0)?;
         let (writer, address, length) = (body.try_get_u128()?, body.try_get_u64()?, body.try_get_u64()?);
-        Ok(Commit { link: Link { number, hash, writer }, previous, address, length, content: Bytes::new(), rows: body })
+        let link = Link { number, hash, writer };
+        Ok(Commit { link, previous, address, length, blob, content: Bytes::new(), rows: body })
     }
 
     /// Each of these commits, or `None` if it is not there. One that fails spoils none before it.
@@ -195,13 +237,18 @@ impl Bucket {
     /// The same with their content.
     fn read_whole_commits(&self, numbers: &[u64]) -> Vec<Result<Option<Commit>, Error>> {
         let commits = self.read_commits(numbers);
-        let with_content = commits.iter().flatten().flatten().filter(|commit| commit.length > 0);
-        let blob_names: Vec<String> = with_content.map(Commit::blob_name).collect();
+        let apart = commits.iter().flatten().flatten().filter(|commit| commit.length > 0 && commit.blob.is_none());
+        let blob_names: Vec<String> = apart.map(Commit::blob_name).collect();
         let mut blobs: BTreeMap<_, _> = blob_names.iter().zip(self.objects.require_each(&blob_names)).collect();
         let mut add_content = |mut commit: Commit| {
-            let name = commit.blob_name();
-            if let Some(blob) = blobs.remove(&name) {
-                commit.content = self.verify(&name, &blob?.bytes)?.0;
+            let blob_name = commit.blob_name();
+            let (name, blob) = match blobs.remove(&blob_name) {
+                Some(object) => (blob_name.clone(), Some(object?.bytes)),
+                None => (name(commit.link.number), commit.blob.take().filter(|_| commit.length > 0)),
+            };
+            if let Some(blob) = blob {
+                let verified = self.signer.verify(&blob_name, &blob, &self.signer.public);
+                commit.content = verified.map_err(|why| self.objects.damaged(&name, &why))?.0;
             }
             if commit.content.len() as u64 != commit.length {
                 return Err(self.objects.damaged(&name, "is not that of its commit"));

@@ -2,9 +2,10 @@
 //!
 //! | Object | Holds | Changes |
 //! |---|---|---|
-//! | `commits/NUMBER` | The rows of one commit, and the hash of the commit before | Never |
-//! | `content/NUMBER-ADDRESS` | A blob: the content of one commit. Empty for a commit that began a term | When some of it is erased |
-//! | `snapshots/NUMBER`, `parts/HASH` | RocksDB's files at that commit or later | Old ones are deleted |
+//! | `commits/NUMBER` | The rows of one commit, the hash of the commit before, and a *blob* with its content | When content is erased. Emptied once it is packed and in a snapshot |
+//! | `content/NUMBER-ADDRESS` | A blob from before the move onto the bucket, or of a commit of version 1 | The same |
+//! | `packs/NUMBER` | A pack | When content is erased or a goal is retired |
+//! | `snapshots/NUMBER`, `parts/NUMBER-HASH` | RocksDB's files at that commit or later | Old ones are deleted |
 //! | `leader` | A heartbeat | Every second |
 //! | `tokens` | The API tokens' hashes, and their revocations | When one is made or revoked |
 //!
@@ -13,7 +14,8 @@
 //!
 //! `backend.rs` states what a store must do, and `cloud.rs` does that with a real one. `objects.rs` settles writes that fail,
 //! `probe.rs` checks the store, and `signed.rs` signs what goes there. `commits.rs` writes and reads the chain, `blobs.rs` has the
-//! content, `erasure.rs` its rewriting, `snapshots.rs` the snapshots, and `tokens.rs` the tokens.
+//! content, `packs.rs` the packs, and `erasure.rs` rewrites both. `snapshots.rs` has the snapshots, `stubs.rs` empties what those and
+//! the packs have made needless, and `tokens.rs` has the tokens.
 
 pub mod backend;
 mod blobs;
@@ -22,9 +24,11 @@ mod commits;
 mod erasure;
 mod heartbeat;
 mod objects;
+mod packs;
 mod probe;
 mod signed;
 mod snapshots;
+mod stubs;
 mod tokens;
 
 use std::{
@@ -45,7 +49,7 @@ pub(crate) use heartbeat::{BEAT, Heartbeat};
 use objects::Objects;
 pub(crate) use objects::only;
 use signed::Signer;
-use snapshots::Inventory;
+use snapshots::Uploaded;
 use url::Url;
 
 use super::lock;
@@ -63,15 +67,27 @@ pub struct BucketOptions {
     /// How many commits pass between two snapshots in the bucket. A new machine replays those since the last
     #[arg(long, value_name = "N", default_value_t = 5000, value_parser = value_parser!(u64).range(10..=1_000_000))]
     snapshot_commits: u64,
+    /// With a bucket, how much of the disk records and content may take. The index of goals and hashes comes on top
+    #[arg(long, value_name = "MIB", default_value_t = 16_384, value_parser = value_parser!(u32).range(1..))]
+    disk_cache: u32,
 }
 
 impl BucketOptions {
     /// The bucket that they name, if they name one. Nothing is asked of it yet.
     pub(crate) fn connect(&self) -> Result<Option<BucketSetup>> {
         let Some(url) = &self.bucket else { return Ok(None) };
-        let (cloud, Self { takeover_after, snapshot_commits, .. }) =
-            (Cloud::open(url).context("--bucket")?, self.clone());
-        Ok(Some(BucketSetup { url: cloud.url.clone(), backend: Arc::new(cloud), takeover_after, snapshot_commits }))
+        let Self { takeover_after, snapshot_commits, disk_cache, .. } = self.clone();
+        let cache_bytes = u64::from(disk_cache) << 20;
+        Ok(Some(BucketSetup { takeover_after, snapshot_commits, cache_bytes, ..BucketSetup::for_copying(url)? }))
+    }
+}
+
+impl BucketSetup {
+    /// The bucket at `url`, for a process that only reads it, and keeps all that it fetches.
+    pub(crate) fn for_copying(url: &Url) -> Result<Self> {
+        let cloud = Cloud::open(url).context("--bucket")?;
+        let (takeover_after, snapshot_commits, cache_bytes) = (Duration::MAX, u64::MAX, u64::MAX);
+        Ok(Self { url: cloud.url.clone(), backend: Arc::new(cloud), takeover_after, snapshot_commits, cache_bytes })
     }
 }
 
@@ -85,6 +101,8 @@ pub struct BucketSetup {
     pub takeover_after: Duration,
     /// How many commits pass between two snapshots.
     pub snapshot_commits: u64,
+    /// How much of the disk records and content may take.
+    pub cache_bytes: u64,
 }
 
 pub(crate) struct Bucket {
@@ -95,6 +113,7 @@ pub(crate) struct Bucket {
     pub id: u128,
     pub takeover_after: Duration,
     pub snapshot_commits: u64,
+    pub cache_bytes: u64,
     /// When this process last knew that the last commit was its own, by the monotonic clock.
     confirmed: Mutex<Duration>,
     /// Whether the writer is to commit even if it has nothing, in place of a heartbeat.
@@ -105,8 +124,8 @@ pub(crate) struct Bucket {
     leftover_probe: Mutex<Option<String>>,
     /// Held while erasures are taken to the bucket.
     scrubbing: Mutex<()>,
-    /// The files of the last snapshot that this process made, which need not be read again. It is held while one is made.
-    uploaded: Mutex<Inventory>,
+    /// The last snapshot that this process made, whose files need not be stored again. It is held while one is made.
+    uploaded: Mutex<Uploaded>,
 }
 
 impl Bucket {
@@ -118,6 +137,7 @@ impl Bucket {
             id: u128::from_be_bytes(machine.random()),
             takeover_after: setup.takeover_after,
             snapshot_commits: setup.snapshot_commits,
+            cache_bytes: setup.cache_bytes,
             confirmed: Mutex::new(machine.clock.monotonic()),
             is_commit_due: AtomicBool::new(false),
             is_heartbeat_refused: AtomicBool::new(false),

@@ -12,6 +12,15 @@ use super::Bucket;
 const FORMAT: &str = "counterfoil-bucket";
 /// Commits and snapshots hold the store's own rows, so the two have one version.
 const VERSION: u32 = crate::storage::directory::FORMAT.version;
+/// These have been as they are since version 1, and say so. A leader of that version can then still read them.
+const UNCHANGED: [&str; 3] = ["content/", "leader", "tokens"];
+
+/// The version that `object` says it has.
+pub(super) fn version(object: &[u8]) -> Option<u32> {
+    let first_line = object.split(|byte| *byte == b'\n').next()?;
+    let number = str::from_utf8(first_line).ok()?.strip_prefix(FORMAT)?.strip_prefix(' ')?;
+    (1..=VERSION).find(|version| version.to_string() == number)
+}
 
 pub(super) struct Signer {
     keys: counterfoil_service::Signer,
@@ -41,23 +50,24 @@ impl Signer {
         Self { public: keys.verifiers().cloned().collect(), keys }
     }
 
-    fn text(&self, name: &str, hash: Hash) -> String {
+    fn text(&self, version: u32, name: &str, hash: Hash) -> String {
         let origin = self.public.first().map_or("", VerifierKey::name);
-        format!("{FORMAT} {VERSION}\norigin {origin}\n{name}\n{hash}\n")
+        format!("{FORMAT} {version}\norigin {origin}\n{name}\n{hash}\n")
     }
 
     /// The object `name`, whose body is these parts end to end.
     pub fn sign(&self, name: &str, body: Vec<Bytes>) -> Result<Signed, Error> {
         let hash = Hash::of(&body.iter().map(|part| &part[..]).collect::<Vec<_>>());
-        let note = self.keys.sign(self.text(name, hash))?;
+        let version = if UNCHANGED.iter().any(|it| name.starts_with(it)) { 1 } else { VERSION };
+        let note = self.keys.sign(self.text(version, name, hash))?;
         Ok(Signed { parts: [format!("{note}\n").into()].into_iter().chain(body).collect(), hash })
     }
 
     /// The body of the object `name` and its hash, if one of `trusted` has signed it. Else what is wrong with it.
-    fn verify(&self, name: &str, object: &Bytes, trusted: &[VerifierKey]) -> Result<(Bytes, Hash), String> {
+    pub fn verify(&self, name: &str, object: &Bytes, trusted: &[VerifierKey]) -> Result<(Bytes, Hash), String> {
         let (note, body) = split(object).ok_or("does not start with a signed note")?;
         let hash = Hash::of(&[&body]);
-        let expected = self.text(name, hash);
+        let expected = self.text(version(object).unwrap_or(VERSION), name, hash);
         match note
             .text
             .lines()
@@ -123,7 +133,7 @@ mod tests {
         assert!(why(&own, "commits/2").contains("was written as \"commits/1\""));
         assert!(why(&signer("8", 1), "commits/1").contains("another ledger's"));
         assert!(why(&signer("7", 2), "commits/1").contains("not signed by a key"));
-        let newer = Bytes::from([b"counterfoil-bucket 2", &object[20..]].concat());
-        assert!(own.verify("commits/1", &newer, &own.public).unwrap_err().contains("\"counterfoil-bucket 2\""));
+        let newer = Bytes::from([b"counterfoil-bucket 3", &object[20..]].concat());
+        assert!(own.verify("commits/1", &newer, &own.public).unwrap_err().contains("\"counterfoil-bucket 3\""));
     }
 }

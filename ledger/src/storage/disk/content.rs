@@ -1,5 +1,5 @@
 //! Content and its salts, in plain files beside the database, where they are written once, and overwritten in place
-//! when they are erased. An address is a file's number in the top 24 bits and an offset in the other 40.
+//! when they are erased. A file is removed once all of it has been packed. An address is a file's number in the top 24 bits and an offset in the other 40.
 
 use std::{
     io::{self, ErrorKind},
@@ -34,6 +34,11 @@ pub(crate) fn next_file(address: u64) -> u64 {
     (split(address).0 + 1) << OFFSET_BITS
 }
 
+/// Where content must go on so that the file in which `end` lies can be freed. Half of the numbers are kept for files that are full.
+pub(crate) fn closing(end: u64) -> u64 {
+    if end == file_start(end) || end >= 1 << 63 { file_start(end) } else { next_file(end) }
+}
+
 #[derive(Clone)]
 pub(crate) struct ContentFiles {
     disk: Arc<dyn Disk>,
@@ -60,6 +65,29 @@ impl ContentFiles {
     /// The length of the file in which `address` lies, from there on.
     pub fn rest_of_file(&self, address: u64) -> Result<u64, Error> {
         Ok(self.disk.open(&self.path(address), Mode::Read)?.size()?.saturating_sub(split(address).1))
+    }
+
+    /// The first address of each file.
+    fn starts(&self) -> Result<Vec<u64>, Error> {
+        let names = if self.disk.exists(&self.directory) { self.disk.list(&self.directory)? } else { Vec::new() };
+        Ok(names
+            .iter()
+            .filter_map(|name| Some(name.strip_suffix(".dat")?.parse::<u64>().ok()? << OFFSET_BITS))
+            .collect())
+    }
+
+    /// How many bytes the files have from `address` on.
+    pub fn bytes_from(&self, address: u64) -> Result<u64, Error> {
+        let later = self.starts()?.into_iter().filter(|start| *start >= file_start(address));
+        // One may be freed meanwhile.
+        Ok(later.map(|start| self.rest_of_file(start.max(address)).unwrap_or(0)).sum())
+    }
+
+    /// Durably removes the files that lie wholly before `address`.
+    pub fn remove_before(&self, address: u64) -> Result<(), Error> {
+        let earlier = self.starts()?.into_iter().filter(|start| *start < file_start(address));
+        earlier.into_iter().try_for_each(|start| self.disk.remove(&self.path(start)))?;
+        if self.disk.exists(&self.directory) { Ok(self.disk.sync_directory(&self.directory)?) } else { Ok(()) }
     }
 
     /// Whether the file in which `end` lies has all that comes before it.
@@ -100,6 +128,14 @@ impl Appender {
     /// The address at which the next [`Self::append`] will write.
     pub fn end(&self) -> u64 {
         self.end
+    }
+
+    /// Goes on at `address`, the start of a file, unless it has come that far.
+    pub fn skip_to(&mut self, address: u64) -> Result<(), Error> {
+        if self.end < address {
+            *self = self.files.appender(address)?;
+        }
+        Ok(())
     }
 
     /// Whether its file has been deleted, so that what is appended would be lost.

@@ -1,4 +1,4 @@
-//! The journal: every record, in the order of arrival, as a few large rows for each commit.
+//! The journal: the records that have not been packed and freed, in the order of arrival, as a few large rows for each commit.
 //!
 //! Commits are numbered from 1. With a bucket, some have no events and so no rows here. A commit's rows are keyed by its
 //! number (u64) and a chunk's number (u16). A chunk holds entries: the record's length (u32), the content's length (u32)
@@ -8,7 +8,6 @@
 use bytes::{Buf, BufMut};
 use counterfoil_forest::{Batch, Error, Forest};
 use counterfoil_record::Sealed;
-use counterfoil_tlog::Hash;
 
 use super::{Slot, content::Extent, rows::JOURNAL};
 
@@ -139,16 +138,6 @@ impl<'a> Records<'a> {
         Self { forest, key: key(0, 0), chunk: Vec::new() }
     }
 
-    /// [`Self::read`], for a record whose hash must be `leaf`.
-    pub fn read_proven(&mut self, slot: Slot, leaf: Hash) -> Result<(&[u8], Extent), Error> {
-        match self.read(slot)? {
-            (record, _) if Hash::leaf(record) != leaf => {
-                Err(Error::Damaged(format!("its record does not make its leaf hash, in commit {}", slot.commit)))
-            }
-            found => Ok(found),
-        }
-    }
-
     pub fn read(&mut self, slot: Slot) -> Result<(&[u8], Extent), Error> {
         let wanted = key(slot.commit, slot.chunk);
         if self.key != wanted {
@@ -157,6 +146,18 @@ impl<'a> Records<'a> {
         }
         take_entry(&mut self.chunk.get(slot.offset.into()..).unwrap_or_default())
     }
+}
+
+/// The first commit from `commit` on that has events, and the address at which its content starts.
+pub(crate) fn first_from(forest: &Forest, commit: u64) -> Result<Option<(u64, u64)>, Error> {
+    let mut cursor = forest.cursor(JOURNAL);
+    let Some((mut key, mut row)) = cursor.at_or_after(&key(commit, 0))? else { return Ok(None) };
+    Ok(Some((key.try_get_u64()?, take_entry(&mut row)?.1.address)))
+}
+
+/// The key before which the journal has nothing once `commit` is freed. Its trailer stays, since it may be the last.
+pub(crate) fn freed_before(commit: u64) -> [u8; 10] {
+    key(commit, TRAILER)
 }
 
 /// Gives `visit` each record of `commit` in order, with a slot that lacks only the fingerprint.

@@ -8,7 +8,7 @@ mod slot;
 
 use counterfoil_forest::Error;
 use counterfoil_record::BadRecord;
-pub(crate) use scrubs::{Scrub, Scrubs};
+pub(crate) use scrubs::{Scrub, Scrubs, blank};
 pub(crate) use slot::{Fingerprints, Slot};
 
 /// The error for a stored record or content that does not hold together.

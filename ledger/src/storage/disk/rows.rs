@@ -49,7 +49,7 @@ pub(crate) const RETAINED: Table = Table::small(b'Q');
 pub(crate) const DUE: Table = Table::small(b'Y');
 /// `committed` → a default retention (u64), how many heads `DUE` covers under it (u64), and the minimum (u64) if there is one.
 pub(crate) const FOLLOWED: Table = Table::small(b'V');
-/// The address at which a content object starts → the number (u64) in its name.
+/// The address at which a blob starts → the number (u64) of its commit, or 0 if it is from before the bucket.
 pub(crate) const BLOBS: Table = Table::small(b'A');
 /// An event's content address, and those names → its slot and the position (u32) of the event that erased it, until that has reached the bucket.
 pub(crate) const BUCKET_SCRUBS: Table = Table::small(b'F');
@@ -74,9 +74,20 @@ pub(crate) const REVISITS: Table = Table::small(b'3');
 pub(crate) const PENDING: Table = Table::small(b'4');
 /// The start of a day (u64, in seconds), the hash of a group, an agent's name → a `Tally`.
 pub(crate) const TALLIES: Table = Table::small(b'5');
+/// Tree id, the index (u32) after a piece's last event → where that piece lies, as `packs/pieces.rs` lays it out.
+pub(crate) const PIECES: Table = Table::small(b'6');
+/// What is to be taken out of a pack, as `packs/scrub.rs` lays it out, until that has been done on the disk.
+pub(crate) const PACK_SCRUBS: Table = Table::small(b'7');
+/// The same, from then until it has been done in the bucket.
+pub(crate) const BUCKET_PACK_SCRUBS: Table = Table::small(b'8');
+/// The tree id of a goal that has been retired → the record of its last event, which says so.
+pub(crate) const RETIRED: Table = Table::small(b'9');
 
 /// The key in `SETTINGS` of how many heads (u64) the ledger had before it had a feed. Their events raise no alert.
 pub(crate) const FEED_FROM: &[u8] = b"feed from";
+
+/// The key in `SETTINGS` of how many notices (u64) there had been when some were last deleted, so that no number is given twice.
+pub(crate) const NOTICED: &[u8] = b"noticed";
 
 pub(crate) fn nanos(span: Duration) -> u64 {
     time::span_nanos(span).try_into().unwrap_or(u64::MAX)
@@ -96,8 +107,9 @@ pub(crate) fn held_key(lapse: Timestamp, goal: GoalKey, index: u32) -> Vec<u8> {
 
 /// The number of the last notice.
 pub(crate) fn last_notice(forest: &Forest) -> Result<u64, Error> {
-    let mut notices = forest.cursor(NOTICES);
-    Ok(notices.at_or_before(&u64::MAX.to_be_bytes())?.map_or(Ok(0), |(mut key, _)| key.try_get_u64())?)
+    let (mut notices, number) = (forest.cursor(NOTICES), |mut bytes: &[u8]| bytes.try_get_u64());
+    let last = notices.at_or_before(&u64::MAX.to_be_bytes())?.map_or(Ok(0), |(key, _)| number(key))?;
+    Ok(last.max(forest.get(SETTINGS, NOTICED)?.map_or(Ok(0), |row| number(&row))?))
 }
 
 /// The key of a mandate. Each group of writers has its own names, so that none can draw on another's.
@@ -189,6 +201,13 @@ impl Changes {
     /// Takes over `others`.
     pub fn append(&mut self, others: &mut Self) {
         self.0.append(&mut others.0);
+    }
+
+    /// Stores them with no commit, for a ledger that makes none.
+    pub fn write(mut self, forest: &Forest) -> Result<(), Error> {
+        let mut batch = forest.batch();
+        self.stage(&mut batch);
+        forest.write(batch)
     }
 
     /// Moves them to `batch`.

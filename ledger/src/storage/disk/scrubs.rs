@@ -27,11 +27,10 @@ pub(crate) struct Scrub {
 }
 
 impl Scrub {
-    /// All that `erased` takes. `slot` finds the event at an index.
-    pub fn all(erased: &Erased, mut slot: impl FnMut(u32) -> Result<Slot, Error>) -> Result<Vec<Self>, Error> {
-        let whole = erased.events.iter().map(|index| (*index, String::new()));
-        let parts = erased.quoting.iter().map(|quoting| (quoting.event, quoting.fields.join("\n") + "\n"));
-        whole.chain(parts).map(|(index, names)| Ok(Self { slot: slot(index)?, names: names.into() })).collect()
+    /// The index of each event that `erased` takes content from, with the [names](Self::names) of the fields.
+    pub fn targets(erased: &Erased) -> impl Iterator<Item = (u32, Vec<u8>)> {
+        let whole = erased.events.iter().map(|index| (*index, Vec::new()));
+        whole.chain(erased.quoting.iter().map(|quoting| (quoting.event, (quoting.fields.join("\n") + "\n").into())))
     }
 
     pub fn key(&self) -> Vec<u8> {
@@ -43,16 +42,14 @@ impl Scrub {
             key.split_first_chunk().ok_or_else(|| Error::Damaged("an erasure names no event".into()))?;
         Ok(Self { slot: Slot::decode(slot), names: names.into() })
     }
+}
 
-    /// What is to be written over the `content` of `record`, for the erasure at `by`.
-    pub fn blank(&self, record: &[u8], content: &[u8], by: u32) -> Result<Vec<u8>, Error> {
-        let takes = |name: &str| {
-            self.names.is_empty() || self.names.split(|byte| *byte == b'\n').any(|it| it == name.as_bytes())
-        };
-        match (Sealed { record, content }).erased(by, takes).map_err(damaged)? {
-            blank if blank.len() == content.len() => Ok(blank),
-            _ => Err(Error::Damaged("the lengths of an event's content fields are not as they were written".into())),
-        }
+/// What is to take the place of the content of `event`, once the erasure at `by` has taken the fields with these [names](Scrub::names).
+pub(crate) fn blank(event: Sealed<'_>, names: &[u8], by: u32) -> Result<Vec<u8>, Error> {
+    let takes = |name: &str| names.is_empty() || names.split(|byte| *byte == b'\n').any(|it| it == name.as_bytes());
+    match event.erased(by, takes).map_err(damaged)? {
+        blank if blank.len() == event.content.len() => Ok(blank),
+        _ => Err(Error::Damaged("the lengths of an event's content fields are not as they were written".into())),
     }
 }
 

@@ -140,6 +140,7 @@ fn sentence(event: &Event, actor: &str, is_request: bool) -> String {
         Kind::Overdrawn(it) => {
             format!("The ledger found that the goal took the mandate {:.80} past its budget", it.mandate)
         }
+        Kind::Retired(_) => "The ledger retired the goal".into(),
         Kind::Signed(_) => "Earlier events were signed".into(),
         Kind::Disclosed(disclosed) => format!("Content was disclosed to {:.80}", disclosed.to),
         Kind::Issued(issued) => format!("{:.80} issued report {} on {:.80}", issued.by, issued.number, issued.incident),

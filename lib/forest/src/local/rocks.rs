@@ -1,9 +1,10 @@
 //! RocksDB as a [`Database`].
 
-use std::{fs, io, path::Path};
+use std::{fs, io, ops::Range, path::Path};
 
 use rocksdb::{
-    ColumnFamily, DB, DBRawIterator, ErrorKind, PrefixRange, ReadOptions, WriteOptions, checkpoint::Checkpoint,
+    BottommostLevelCompaction, ColumnFamily, CompactOptions, DB, DBRawIterator, ErrorKind, FlushOptions, PrefixRange,
+    ReadOptions, WriteOptions, checkpoint::Checkpoint,
 };
 
 use super::options;
@@ -77,6 +78,15 @@ impl Database for Rocks {
         }
         Ok(())
     }
+
+    fn compact(&self, column: Column, keys: Range<&[u8]>) -> Result<(), Error> {
+        self.0.flush_cfs_opt(&Column::ALL.map(|column| self.family(column)), &FlushOptions::default())?;
+        let mut options = CompactOptions::default();
+        // A file that is only moved to the last level would keep what a range of deletions in it covers.
+        options.set_bottommost_level_compaction(BottommostLevelCompaction::ForceOptimized);
+        self.0.compact_range_cf_opt(self.family(column), Some(keys.start), Some(keys.end), &options);
+        Ok(())
+    }
 }
 
 impl Rows for DBRawIterator<'_> {
@@ -104,6 +114,10 @@ impl WriteBatch for RocksBatch<'_> {
             Some(value) => self.rows.put_cf(self.families[column as usize], key, value),
             None => self.rows.delete_cf(self.families[column as usize], key),
         }
+    }
+
+    fn delete_range(&mut self, column: Column, keys: Range<&[u8]>) {
+        self.rows.delete_range_cf(self.families[column as usize], keys.start, keys.end);
     }
 
     fn write(self: Box<Self>) -> Result<(), Error> {

@@ -75,7 +75,8 @@ pub fn validate(event: &Event) -> Checked {
             | Kind::Limits(_)
             | Kind::Directive(_)
             | Kind::Settled(_)
-            | Kind::Overdrawn(_),
+            | Kind::Overdrawn(_)
+            | Kind::Retired(_),
         ) => Err(malformed("kind", "only the ledger itself records an event of this kind")),
         None => Err(malformed(
             "kind",
@@ -105,6 +106,7 @@ pub fn own_event(goal: &str, index: u32, now: Timestamp, kind: Kind) -> Event {
         Kind::Directive(_) => "directive",
         Kind::Settled(_) => "settlement",
         Kind::Overdrawn(_) => "overdraft",
+        Kind::Retired(_) => "retirement",
         _ => "hold",
     };
     let id = format!("{RESERVED_PREFIX}{name}-{index}");

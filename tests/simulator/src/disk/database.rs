@@ -180,13 +180,19 @@ impl Tables {
         Ok(tables)
     }
 
+    /// Makes the next table file, which no manifest names yet.
+    fn write_table(&self, state: &State, rows: &Changes) -> Result<(String, Arc<Inode>), Error> {
+        let last = state.tables.last().and_then(|(name, _)| name.strip_suffix(".sst")?.parse::<u64>().ok());
+        let (name, disk): (_, &dyn Disk) = (format!("{:06}.sst", last.map_or(0, |last| last + 1)), &self.disk);
+        disk.replace(&self.path.join(&name), &encode(rows))?;
+        Ok((name.clone(), self.disk.inode(&self.path.join(name))?))
+    }
+
     /// Moves what the log has to a new table file, and starts a new log.
     fn flush(&self, state: &mut State) -> Result<(), Error> {
         let disk: &dyn Disk = &self.disk;
         if !state.logged.is_empty() {
-            let name = format!("{:06}.sst", state.tables.len());
-            disk.replace(&self.path.join(&name), &encode(&state.logged))?;
-            let inode = self.disk.inode(&self.path.join(&name))?;
+            let (name, inode) = self.write_table(state, &state.logged)?;
             state.add_table(name, inode)?;
             disk.replace(&self.path.join(MANIFEST), &state.manifest())?;
         }
@@ -224,6 +230,21 @@ impl Database for Tables {
         let damaged = state.tables.iter().find(|(name, inode)| is_wanted(name) && !inode.with(is_whole_table));
         damaged.map_or(Ok(()), |(name, _)| Err(mismatch(name)))
     }
+
+    /// It merges all table files into one.
+    fn compact(&self, _: Column, _: Range<&[u8]>) -> Result<(), Error> {
+        let (mut state, disk): (_, &dyn Disk) = (lock(&self.state), &self.disk);
+        self.flush(&mut state)?;
+        let rows = state.rows.iter().map(|(key, value)| Ok((key.clone(), Some(value.read()?))));
+        let (name, inode) = self.write_table(&state, &rows.collect::<Result<_, Error>>()?)?;
+        // Whichever manifest a failure leaves, its files have the same rows.
+        state.tables.clear();
+        state.add_table(name.clone(), inode)?;
+        disk.replace(&self.path.join(MANIFEST), &state.manifest())?;
+        let merged = disk.list(&self.path)?.into_iter().filter(|other| other.contains(".sst") && *other != name);
+        merged.into_iter().try_for_each(|other| disk.remove(&self.path.join(other)))?;
+        Ok(disk.sync_directory(&self.path)?)
+    }
 }
 
 struct Cursor {
@@ -258,6 +279,11 @@ struct Batch<'a> {
 impl WriteBatch for Batch<'_> {
     fn set(&mut self, column: Column, key: &[u8], value: Option<&[u8]>) {
         self.changes.insert((column as u8, key.to_vec()), value.map(<[u8]>::to_vec));
+    }
+
+    fn delete_range(&mut self, column: Column, keys: Range<&[u8]>) {
+        let (state, key) = (lock(&self.tables.state), |key: &[u8]| (column as u8, key.to_vec()));
+        self.changes.extend(state.rows.range(key(keys.start)..key(keys.end)).map(|(key, _)| (key.clone(), None)));
     }
 
     fn write(self: Box<Self>) -> Result<(), Error> {

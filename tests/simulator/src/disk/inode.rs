@@ -40,6 +40,12 @@ impl State {
     }
 }
 
+impl From<&[u8]> for Inode {
+    fn from(bytes: &[u8]) -> Self {
+        Self(Mutex::new(State { bytes: bytes.into(), ..State::default() }))
+    }
+}
+
 impl Inode {
     pub fn with<T>(&self, read: impl FnOnce(&[u8]) -> T) -> T {
         read(&lock(&self.0).bytes)

@@ -33,6 +33,7 @@ mod proofs;
 mod prove;
 mod proxy;
 mod report;
+mod retire;
 mod runtime;
 mod safeguard;
 mod send;
@@ -196,6 +197,9 @@ enum Command {
     /// Lift a legal hold or a ban, or close an incident
     #[command(after_help = "Example:\n  counterfoil lift hold-20261225-1a2b3c4d --reason 'settled'")]
     Lift(custody::LiftArgs),
+    /// Remove goals for good, with their records and ids. Only their hashes stay
+    #[command(after_help = "Example:\n  counterfoil retire invoice-1001 --reason 'past ten years'")]
+    Retire(retire::Args),
     /// Get from a witness the policy by which to verify a ledger: its key and the ledger's
     #[command(
         after_help = "Example:\n  counterfoil policy --witness https://example.org:7421 --origin example.com/prod -o policy"
@@ -294,6 +298,7 @@ async fn run(command: Command, options: &Options) -> Result<Verdict> {
         Command::Hold(args) => custody::hold(args, options).await,
         Command::Holds(args) => custody::list(args, options).await,
         Command::Lift(args) => custody::lift(args, options).await,
+        Command::Retire(args) => retire::run(args, options).await,
         Command::Policy(args) => policy::run(args, options).await,
         Command::Verify(args) => verify::run(&args, options).await,
         Command::Audit(args) => audit::run(args, options).await,

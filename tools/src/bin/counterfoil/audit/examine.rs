@@ -21,13 +21,14 @@ use super::{
     mandates::{Mandates, Sum},
     plan::{FORMAT, Listed, Plan},
     progress,
+    retirement::{Retirement, Saved},
 };
 use crate::output::{count, time};
 
 /// Something wrong.
 #[derive(Serialize)]
 pub struct Problem {
-    /// `hidden`, `shortened`, `unwitnessed`, `no-evidence`, `forged`, `unlisted`, `withheld`, `unjudged`, `unsigned`, `finding`, `mandate` or `alarm`.
+    /// `hidden`, `shortened`, `unwitnessed`, `no-evidence`, `forged`, `unlisted`, `withheld`, `retired`, `unjudged`, `unsigned`, `finding`, `mandate` or `alarm`.
     pub kind: &'static str,
     pub message: String,
     /// Each by its id, or by its key if the ledger gave none.
@@ -86,11 +87,21 @@ pub struct Report {
     pub mandates: Vec<Sum>,
     pub alarms: Vec<Raised>,
     pub goals: Vec<Checked>,
+    /// The goals that the ledger has retired on the record. Nothing is left of them to judge.
+    pub retired: Vec<Retirement>,
 }
 
 impl Listed {
     fn problem(&self, kind: &'static str, message: String) -> Problem {
-        Problem { kind, message, goals: vec![self.at_ledger.as_ref().map_or(&self.key, |(id, _)| id).clone()] }
+        let id = self.at_ledger.as_ref().map(|(id, _)| id).filter(|id| !id.is_empty());
+        Problem { kind, message, goals: vec![id.unwrap_or(&self.key).clone()] }
+    }
+
+    fn check_retirement(&self, plan: &Plan, folder: &Folder, policy: &Policy) -> Result<Result<Retirement, Problem>> {
+        let path = folder.retirement(&self.key);
+        let saved = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let verify = || serde_json::from_slice::<Saved>(&saved)?.verify(self, &plan.origin, policy);
+        Ok(verify().map_err(|why| self.problem("forged", format!("it is said to be retired, but {why:.300}"))))
     }
 
     /// How the ledger's list differs from the witness's in this goal.
@@ -213,9 +224,20 @@ pub fn examine(
     let unlisted = Vec::from_iter(folder.saved_keys()?.into_iter().filter(|key| !keys.contains(key.as_str())));
     problems.extend(of_all("unlisted", "the folder has evidence that its plan leaves out", unlisted));
     let bar = progress("Checking", chosen.len());
-    let shown = chosen.par_iter().filter(|goal| goal.is_whole_at_ledger());
-    let results: Vec<_> =
-        shown.map(|goal| goal.check(plan, folder, policy, producers).inspect(|_| bar.inc(1))).collect::<Result<_>>()?;
+    let is_retired = |goal: &&Listed| folder.retirement(&goal.key).exists() && !folder.evidence(&goal.key).exists();
+    let (gone, shown): (Vec<_>, Vec<_>) =
+        chosen.iter().copied().filter(|it| it.is_whole_at_ledger()).partition(is_retired);
+    let (mut retired, check) = (Vec::new(), |goal: &&Listed| goal.check_retirement(plan, folder, policy));
+    for result in gone.par_iter().map(check).collect::<Result<Vec<_>>>()? {
+        result.map_or_else(|problem| problems.push(problem), |goal| retired.push(goal));
+    }
+    let early = retired.iter().filter(|goal| goal.early).map(|goal| goal.key.clone()).collect();
+    let why = "the ledger retired it on the record, but after less than six months, which could hide a breach";
+    problems.extend(of_all("retired", why, early));
+    let results: Vec<_> = shown
+        .par_iter()
+        .map(|goal| goal.check(plan, folder, policy, producers).inspect(|_| bar.inc(1)))
+        .collect::<Result<_>>()?;
     let mut goals = Vec::new();
     results
         .into_iter()
@@ -273,5 +295,6 @@ pub fn examine(
         mandates,
         alarms,
         goals,
+        retired,
     })
 }

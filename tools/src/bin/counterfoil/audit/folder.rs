@@ -1,5 +1,6 @@
-//! An audit's folder: `plan.json`; `evidence/KEY.json` for each goal, or `evidence/KEY.refused` with what the ledger said instead;
-//! `alarms/*.json`; and last `report.html` and `report.json`. Each file appears whole or not at all.
+//! An audit's folder: `plan.json`; `evidence/KEY.json` for each goal, or `evidence/KEY.retired` with its last event, or
+//! `evidence/KEY.refused` with what the ledger said instead; `alarms/*.json`;
+//! and last `report.html` and `report.json`. Each file appears whole or not at all.
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -92,6 +93,10 @@ impl Folder {
 
     pub fn evidence(&self, key: &str) -> PathBuf {
         self.0.join(format!("evidence/{key}.json"))
+    }
+
+    pub fn retirement(&self, key: &str) -> PathBuf {
+        self.evidence(key).with_extension("retired")
     }
 
     pub fn refusal(&self, key: &str) -> PathBuf {

@@ -12,7 +12,7 @@ use tonic::{Code, Status};
 use super::{
     folder::{Folder, save},
     plan::{Listed, Plan},
-    progress,
+    progress, retirement,
 };
 use crate::{alarms, output::Destination};
 
@@ -51,6 +51,11 @@ async fn fetch(goal: &Listed, plan: &Plan, ledger: &Ledger, witness: &Witness, f
         if matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied) {
             return Err(Error::from(status).into());
         }
+        if status.code() == Code::FailedPrecondition
+            && let Some(saved) = retirement::fetch(ledger, goal.key.parse()?).await
+        {
+            return save(&folder.retirement(&goal.key), &serde_json::to_vec(&saved)?);
+        }
         ledger.rpc().get_status(GetStatusRequest {}).await.map_err(Error::from)?;
         witness.checkpoint(None).await?;
         said = status.message().into();
@@ -61,7 +66,9 @@ async fn fetch(goal: &Listed, plan: &Plan, ledger: &Ledger, witness: &Witness, f
 pub async fn evidence(plan: &Plan, ledger: &Ledger, witness: &Witness, folder: &Folder) -> Result<()> {
     folder.prepare()?;
     let mut lacking = plan.chosen();
-    lacking.retain(|goal| goal.is_whole_at_ledger() && !folder.evidence(&goal.key).exists());
+    lacking.retain(|goal| {
+        goal.is_whole_at_ledger() && !folder.evidence(&goal.key).exists() && !folder.retirement(&goal.key).exists()
+    });
     let bar = progress("Fetching", lacking.len());
     let fetches = stream::iter(lacking).map(|goal| fetch(goal, plan, ledger, witness, folder));
     fetches.buffer_unordered(AT_ONCE).inspect(|_| bar.inc(1)).try_collect::<()>().await.context(RESUME)

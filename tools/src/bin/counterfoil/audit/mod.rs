@@ -8,6 +8,7 @@ mod folder;
 mod gather;
 mod mandates;
 mod plan;
+mod retirement;
 mod summary;
 
 use std::{io::Write, num::NonZeroUsize, path::PathBuf};

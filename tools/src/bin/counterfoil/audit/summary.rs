@@ -25,7 +25,14 @@ impl Report {
     fn headline(&self) -> String {
         match (self.problems.len(), self.listed) {
             (0, 0) => "Nothing was checked, since the witness first saw no goal in this period".into(),
-            (0, _) => format!("Nothing wrong was found in {}", count(self.goals.len(), "goal")),
+            (0, _) if self.retired.is_empty() => {
+                format!("Nothing wrong was found in {}", count(self.goals.len(), "goal"))
+            }
+            (0, _) => format!(
+                "Nothing wrong was found in {}, and {} retired and cannot be judged",
+                count(self.goals.len(), "goal"),
+                if self.retired.len() == 1 { "1 is".into() } else { format!("{} are", self.retired.len()) }
+            ),
             (problems, _) => format!("WRONG: {}", count(problems, "problem")),
         }
     }
@@ -78,6 +85,12 @@ impl Report {
             (
                 "Evidence",
                 Some(format!("{} of {} verified, with {}", self.goals.len(), self.chosen, count(events, "event"))),
+            ),
+            (
+                "Retired",
+                (!self.retired.is_empty()).then(|| {
+                    format!("{}, each with a witnessed event that says so", count(self.retired.len(), "goal"))
+                }),
             ),
             ("Verdicts", Some(format!("{pass} pass, {unknown} unknown, {fail} fail"))),
             ("Mandates", Some(format!("{} summed over those goals, {over} past a budget", self.mandates.len()))),

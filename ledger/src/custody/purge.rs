@@ -1,0 +1,57 @@
+//! Asking for a purge, and waiting for it. In a purge, all events so far are packed and freed at once, and the table files and the
+//! snapshots are made anew, so that nothing stays of what has been deleted.
+
+use std::time::Duration;
+
+use super::Custody;
+use crate::{Cause, RequestError, storage::directory::COMPACT};
+
+const LOOK: Duration = Duration::from_millis(100);
+/// How often the directory is looked at for a request.
+const LOOK_FOR_REQUEST: Duration = Duration::from_millis(500);
+/// What a request of `compact` is overwritten with when it is taken up, and what comes before the reason if it fails.
+const COMPACT_BEGUN: &str = "The ledger is compacting.";
+pub(crate) const COMPACT_FAILED: &str = "It has failed: ";
+
+impl Custody {
+    /// Has all that is committed purged, in the background. Returns the last commit of that.
+    pub(super) async fn begin_purge(&self) -> Result<u64, RequestError> {
+        let committed = self.replica.progress().committed;
+        self.change_marks(|marks| marks.purge = marks.purge.max(committed)).await.map(|()| committed)
+    }
+
+    /// Returns once all that is committed has been purged from this disk and the bucket. After a failure the purge still goes on.
+    pub(super) async fn purge(&self) -> Result<(), RequestError> {
+        let (mut failures, committed) = (self.packing_failure.subscribe(), self.begin_purge().await?);
+        while self.marks().await?.purged < committed {
+            if let Some(trouble) = self.replica.progress().trouble() {
+                return Err(Cause::Unavailable.with(trouble));
+            }
+            if self.replica.scheduler.timeout(LOOK, failures.changed()).await.is_some() {
+                failures.borrow().clone().map_or(Ok(()), Err)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Answers the requests that `compact` leaves in the directory. Runs until the ledger stops.
+    pub(crate) async fn keep_answering_compact(self) {
+        let (replica, directory) = (&self.replica, &self.replica.storage.directory);
+        loop {
+            replica.scheduler.sleep(LOOK_FOR_REQUEST).await;
+            if replica.progress().trouble().is_some() || !directory.has(COMPACT) {
+                continue;
+            }
+            let answer = async |text: Option<String>| {
+                let write = replica.with(move |replica, _| match (&replica.storage.directory, text) {
+                    (directory, Some(text)) => Ok(directory.write(COMPACT, &text)?),
+                    (directory, None) => Ok(directory.remove(COMPACT)?),
+                });
+                // A failure has been logged.
+                drop(write.await);
+            };
+            answer(Some(COMPACT_BEGUN.into())).await;
+            answer(self.purge().await.err().map(|why| format!("{COMPACT_FAILED}{why}"))).await;
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! Retiring goals: removing them with their records and ids, and keeping only their hashes.
+//!
+//! One commit gives a goal its last event, takes its id out of every table, and has its pieces dropped from their packs. A
+//! [purge](super::purge) then removes what the journal, the table files and the snapshots still have of it.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use counterfoil_forest::Goal;
+use counterfoil_proto::{
+    event::{Cause as RetirementCause, Retired, event::Kind},
+    ledger::{RetireRequest, RetireResponse},
+};
+use counterfoil_record::{limits, own_event};
+use counterfoil_rules::retention::Policy;
+use counterfoil_tlog::GoalKey;
+
+use super::{Custody, Named, mentions::Mentions, record::check_order};
+use crate::{
+    Arrivals, Cause, RequestError,
+    core::decide::{Transaction, Unanswered},
+    storage::{
+        Retiring,
+        disk::rows::{Changes, MEMBERS, NOTICED, SETTINGS},
+        group_of, is_retired,
+        packs::Marks,
+    },
+};
+
+/// A goal that grows while it is read is read again, so many times.
+const ATTEMPTS: usize = 3;
+
+/// A goal as it was read.
+pub(super) struct Candidate {
+    pub goal: Goal,
+    pub size: u32,
+    subjects: BTreeSet<String>,
+    /// Whether it has content that is to be kept for a stated time, and has not expired.
+    pub is_retained: bool,
+}
+
+/// What to do about a goal that cannot be retired now.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Otherwise {
+    RetireNone,
+    PassOver,
+}
+
+impl Custody {
+    /// Retires goals. It returns once they are gone, also those of an earlier order that was cut short.
+    pub async fn retire(
+        &self,
+        RetireRequest { goals: names, by, reason }: RetireRequest,
+    ) -> Result<RetireResponse, RequestError> {
+        check_order(&by, Some(&reason))?;
+        if !(1..=limits::HOLD_GOALS).contains(&names.len()) {
+            return Err(Cause::Invalid.with(format!("goals: name from 1 to {} goals", limits::HOLD_GOALS)));
+        }
+        let order = Retired { cause: RetirementCause::Requested.into(), by, reason };
+        for attempt in 1.. {
+            match self.retire_named(&names, &order).await {
+                Err(why) if why.cause == Cause::TooEarly && attempt < ATTEMPTS => (),
+                Err(why) => return Err(why),
+                Ok(()) => break,
+            }
+        }
+        self.purge().await?;
+        let mut goals = Vec::new();
+        for name in &names {
+            goals.extend(self.reader.get_goal(name).await?.goal);
+        }
+        Ok(RetireResponse { goals })
+    }
+
+    async fn retire_named(&self, names: &[String], order: &Retired) -> Result<(), RequestError> {
+        self.reader.catch_up_fully().await?;
+        let mut candidates = Vec::<Candidate>::new();
+        for name in names {
+            let goal = self.reader.find_tree(name).await?;
+            let id = Named::of(&goal).id;
+            if id.starts_with(GoalKey::PREFIX) {
+                return Err(Cause::Invalid.with(format!("goals: {id} is the ledger's own, and is never retired")));
+            }
+            if !is_retired(&goal) && candidates.iter().all(|other| other.goal != goal) {
+                candidates.push(self.candidate(goal, Policy::default()).await?);
+            }
+        }
+        let mentions = Mentions::of(candidates.iter().map(|it| &it.goal));
+        let mentions = self.replica.with(|_, forest| mentions.read(forest)).await?;
+        self.commit_retirements(candidates, mentions, order.clone(), Otherwise::RetireNone).await.map(drop)
+    }
+
+    /// Reads `goal`, whose content is kept by `policy`. One that is damaged can be retired too.
+    pub(super) async fn candidate(&self, goal: Goal, policy: Policy) -> Result<Candidate, RequestError> {
+        let read = self.reader.consult_all(&goal, move |state, contents| {
+            let retentions = state.retentions(policy, contents);
+            let mut kept = state.facts().iter().zip(retentions).filter(|(_, retention)| retention.is_some());
+            let is_retained = kept.any(|(fact, _)| state.fields(fact.event.index) > 0);
+            (state.size(), state.facts().iter().flat_map(|fact| fact.subjects.clone()).collect(), is_retained)
+        });
+        let (size, subjects, is_retained) = match read.await {
+            Err(why) if why.cause == Cause::Damaged => {
+                let tree_id = goal.tree_id;
+                let size = self.replica.with(move |_, forest| forest.tree(tree_id).size()).await?;
+                // How long it was to be kept is not known, so only a person retires it.
+                (size as u32, BTreeSet::new(), true)
+            }
+            read => read?,
+        };
+        Ok(Candidate { goal, size, subjects, is_retained })
+    }
+
+    /// Retires `candidates` in one commit, and gives their `mentions` back.
+    pub(super) async fn commit_retirements(
+        &self,
+        candidates: Vec<Candidate>,
+        mentions: Mentions,
+        order: Retired,
+        otherwise: Otherwise,
+    ) -> Result<Mentions, RequestError> {
+        let (_turn, _no_new_alerts) = (self.packing_turn.read().await, self.replica.indexing.lock().await);
+        let mentions = Arc::new(self.replica.with(|_, forest| mentions.read_on(forest)).await?);
+        let known = mentions.clone();
+        self.intake.run(0, move |transaction| transaction.retire(&candidates, &known, &order, otherwise)).await?;
+        Ok(Arc::unwrap_or_clone(mentions))
+    }
+}
+
+impl Transaction<'_> {
+    /// Refuses a `candidate` that cannot be retired now.
+    fn check_retirable(&mut self, Candidate { goal, size, .. }: &Candidate) -> Result<(), Unanswered> {
+        let (named, refuse) = (Named::of(goal), |cause: Cause, why: String| Err(Unanswered::Refused(cause.with(why))));
+        self.open([&named])?;
+        let (id, holds) = (&named.id, self.holds_on(goal.key)?);
+        if !holds.is_empty() {
+            let holds = holds.join(" and ");
+            return refuse(
+                Cause::NotAllowedNow,
+                format!("nothing was retired, since {id} is on hold until {holds} is lifted"),
+            );
+        }
+        if self.state.has_held(goal.key) {
+            return refuse(
+                Cause::NotAllowedNow,
+                format!("nothing was retired, since a request in {id} waits for a person"),
+            );
+        }
+        // What it has spent must be in its mandate's sum before it goes.
+        let mandate = self.writer.rows.get(self.forest, MEMBERS, &goal.key.0)?.and_then(|row| row.try_into().ok());
+        match mandate.map(|key| self.count_draws(GoalKey(key))) {
+            Some(Err(Unanswered::Refused(why))) if why.cause == Cause::Damaged => (),
+            counted => drop(counted.transpose()?),
+        }
+        if self.size(goal.key)? != *size {
+            return refuse(
+                Cause::TooEarly,
+                format!("nothing was retired, since {id} is still getting events; stop it first"),
+            );
+        }
+        Ok(())
+    }
+
+    fn retire(
+        &mut self,
+        candidates: &[Candidate],
+        mentions: &Mentions,
+        order: &Retired,
+        otherwise: Otherwise,
+    ) -> Result<(), Unanswered> {
+        let mut chosen = Vec::new();
+        for candidate in candidates {
+            match self.check_retirable(candidate) {
+                Err(Unanswered::Refused(why)) if why.cause == Cause::Retired => (),
+                Err(Unanswered::Refused(why))
+                    if otherwise == Otherwise::PassOver && why.cause != Cause::Unavailable =>
+                {
+                    ()
+                }
+                checked => chosen.push(checked.map(|()| candidate)?),
+            }
+        }
+        if chosen.is_empty() {
+            return Ok(());
+        }
+        // All is read before anything is recorded, or a failed read would leave a goal that the record calls retired.
+        let (mut marks, mut changes, mut due) =
+            (Marks::after(self.forest, &self.writer.rows)?, Changes::default(), Vec::new());
+        for Candidate { goal, size, subjects, .. } in chosen {
+            mentions.remove(self.forest, &mut changes, goal, subjects)?;
+            let event =
+                own_event(&goal.key.to_string(), *size, self.replica.clock.timestamp(), Kind::Retired(order.clone()));
+            let batch = Arrivals::in_group(self.replica, &self.sender.name, &group_of(self.forest, goal)?, event)?;
+            due.push((goal.key, batch, Retiring::find(self.forest, &self.writer.rows, &marks, goal)?));
+        }
+        for (goal, batch, retiring) in due {
+            let record = self.writer.stage_retirement(self.forest, goal, &batch).map_err(Unanswered::Failed)?;
+            retiring.stage(&mut changes, &mut marks, &record);
+        }
+        marks.retired = self.writer.next_commit();
+        marks.stage(&mut changes);
+        changes.put(SETTINGS, NOTICED, self.state.noticed.to_be_bytes());
+        self.writer.rows.append(&mut changes);
+        Ok(())
+    }
+}

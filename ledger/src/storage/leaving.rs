@@ -1,0 +1,60 @@
+//! Copying a ledger off its bucket, which is only read and may be in use meanwhile.
+
+use counterfoil_forest::{Error, Forest};
+use counterfoil_service::Directory;
+
+use super::{
+    Storage,
+    bucket::{BATCH, Bucket, Link},
+    disk::rows::{BLOBS, BUCKET_PACK_SCRUBS, BUCKET_SCRUBS, Changes, SIGNERS, TERMS},
+    fetch, joining,
+    packs::{Marks, Piece},
+};
+
+impl Storage {
+    /// Gives a new `directory` the store of the last snapshot.
+    pub fn fill(bucket: &Bucket, directory: &Directory) -> anyhow::Result<()> {
+        joining::fill(bucket, directory).map(drop)
+    }
+
+    /// Fetches all that the disk lacks. It goes on until commits bring nothing new to fetch, so that no pack or blob lacks
+    /// content whose erasure is not among them.
+    pub fn fetch_all(&self, forest: &Forest, progress: &dyn Fn(usize)) -> Result<(), Error> {
+        let (bucket, mut last, mut has_fetched) = (self.require_bucket()?, Link::require(forest)?, false);
+        loop {
+            let before = last;
+            self.follow(bucket, forest, &mut last, || true)?;
+            let lacking: Vec<u64> = Piece::packs(forest)?.into_iter().filter(|it| !self.packs.has(*it)).collect();
+            if lacking.is_empty() && self.has_all_content(forest)? {
+                // With the bucket, what is left of an erasure in a blob or a pack has been applied while that was fetched.
+                return self.scrub_disk(forest).map(drop);
+            }
+            if let Some(number) = lacking.first().filter(|_| has_fetched && last == before) {
+                return Err(Error::Damaged(format!("pack {number} is empty in {}", bucket.url())));
+            }
+            has_fetched = true;
+            while self.fetch_older(forest)? {}
+            for (numbers, done) in lacking.chunks(BATCH).zip((0..).step_by(BATCH)) {
+                progress(lacking.len() - done);
+                let packs = bucket.fetch_packs(forest, numbers)?;
+                numbers.iter().zip(packs).try_for_each(|(number, pack)| self.packs.write(*number, &pack))?;
+            }
+        }
+    }
+
+    /// Makes the store one that has never had a bucket. It must have [all](Self::fetch_all).
+    pub fn leave_bucket(&self, forest: &Forest) -> Result<(), Error> {
+        // The content of what is packed has not been fetched.
+        let mut changes = Changes::default();
+        Marks::load(forest)?.with_all_freed(forest)?.into_iter().for_each(|marks| drop(marks.stage(&mut changes)));
+        changes.write(forest)?;
+        self.free_disk(forest)?;
+        let mut batch = forest.batch();
+        for table in [BLOBS, BUCKET_SCRUBS, BUCKET_PACK_SCRUBS, TERMS, SIGNERS] {
+            batch.delete_before(table, &[u8::MAX; 9]);
+        }
+        fetch::set_fetched_from(&mut batch, 0);
+        Link::remove(&mut batch);
+        forest.write(batch)
+    }
+}

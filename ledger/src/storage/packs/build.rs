@@ -1,0 +1,201 @@
+//! Making packs: choosing the heads that are due, reading their goals, and the rows that enter the result.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use counterfoil_forest::{Error, Forest, is_far_ahead};
+use counterfoil_record::read_record;
+use counterfoil_tlog::Head;
+
+use super::{
+    Draft, Frame, Marks, Piece,
+    format::{self, Encoder, Entry},
+};
+use crate::storage::{
+    EventReader, Location, Point, Storage,
+    disk::{
+        Slot, content, damaged,
+        journal::Trailer,
+        rows::{self, Changes, SCRUBS},
+    },
+    lock, retirement,
+};
+
+/// A draft has at most so many heads and so many packs.
+const HEADS: u64 = 32_768;
+const PACKS: u64 = 8;
+/// A pack takes no further piece, and a piece no further event, once it has so many bytes before compression. Reading one goal
+/// fetches a whole pack, and an erasure rewrites one.
+const FULL_BYTES: usize = 4 << 20;
+/// Each read of a piece reads its pack's index.
+const PIECES: usize = 1024;
+/// So many slots are read at a time.
+const SLOTS: u64 = 1024;
+
+/// How many heads are to be packed by the end of the next draft, if those from before the time `cutoff` are due at the time `now`.
+pub(crate) fn due_heads(forest: &Forest, marks: &Marks, cutoff: u64, now: u64) -> Result<u64, Error> {
+    let (mut due, mut limit) = (marks.heads, forest.last_tree_head()?.size.min(marks.heads + HEADS));
+    while due < limit {
+        let probe = limit - (limit - due) / 2;
+        match forest.tree_head_at_or_after(probe)? {
+            // A head that a wrong clock has dated must not hold up all that follow it.
+            Some(over) if over.time <= cutoff || is_far_ahead(over.time, now) => due = probe,
+            _ => limit = probe - 1,
+        }
+    }
+    Ok(due)
+}
+
+/// The packs of a draft, while they are filled.
+struct Builder<'a> {
+    storage: &'a Storage,
+    forest: &'a Forest,
+    reader: EventReader<'a>,
+    encoder: Encoder,
+    /// The slots of the events whose erasure damage has kept from being finished.
+    unfinished: BTreeSet<Vec<u8>>,
+    first_pack: u64,
+    packs: Vec<Bytes>,
+    pieces: Vec<Piece>,
+    /// The pieces of the next pack, and their size before compression.
+    open: Vec<Entry<Bytes>>,
+    open_bytes: usize,
+    /// How many events of each goal are packed, by tree id.
+    sizes: BTreeMap<u64, u64>,
+}
+
+impl Builder<'_> {
+    fn is_full(&self) -> bool {
+        self.packs.len() as u64 == PACKS
+    }
+
+    /// Packs the goal of `head`, unless it is packed up to there, and says whether it is then. Its later events go with the earlier
+    /// ones, so a goal that has gone quiet lies in one piece.
+    fn add_head(&mut self, head: &Head, tree_id: u64) -> Result<bool, Error> {
+        let mut packed = match self.sizes.get(&tree_id) {
+            Some(packed) => *packed,
+            None if retirement(self.forest, tree_id)?.is_some() => u64::MAX,
+            None => Piece::packed_events(self.forest, tree_id)?.into(),
+        };
+        let size = if packed < head.size { self.forest.tree(tree_id).size()? } else { 0 };
+        while packed < size && !self.is_full() {
+            packed = self.add_piece(tree_id, packed, size)?;
+        }
+        self.sizes.insert(tree_id, packed);
+        Ok(packed >= head.size)
+    }
+
+    /// Adds a piece with the events from `start` on, at most up to `size`, and returns where it ends. Each event is checked, so that
+    /// no damage goes into a pack and takes the place of a copy that could be mended.
+    fn add_piece(&mut self, tree_id: u64, start: u64, size: u64) -> Result<u64, Error> {
+        let (mut tree, mut records, mut content) = (self.forest.tree(tree_id), Frame::default(), Frame::default());
+        let (mut slots, mut end) = (Vec::new().into_iter(), start);
+        while end < size && records.bytes() + content.bytes() < FULL_BYTES {
+            if slots.len() == 0 {
+                slots = Slot::read(&mut tree, end..size.min(end + SLOTS))?.into_iter();
+            }
+            let Some(slot) = slots.next().filter(|slot| !self.unfinished.contains(&slot.encode()[..])) else {
+                return Err(Error::Damaged(format!("the erasure of event {end} could not be finished")));
+            };
+            let at = Location { tree_id, index: end as u32, slot };
+            let event = self.reader.checked(at, Some(tree.segment(end)?.leaf(end)))?;
+            records.push(event.record);
+            content.push(event.content);
+            end += 1;
+        }
+        let group = if start == 0 { read_record(records.get(0)?).map_err(damaged)?.group } else { String::new() };
+        let pack = self.first_pack + self.packs.len() as u64;
+        self.pieces.push(Piece { tree_id, events: start as u32..end as u32, pack, group });
+        self.open_bytes += records.bytes() + content.bytes();
+        let (records, content) = (self.encoder.encode(&records)?, self.encoder.encode(&content)?);
+        self.open.push(Entry { tree_id, start: start as u32, records, content });
+        if self.open_bytes >= FULL_BYTES || self.open.len() == PIECES {
+            self.close_pack();
+        }
+        Ok(end)
+    }
+
+    fn close_pack(&mut self) {
+        self.packs.extend((!self.open.is_empty()).then(|| format::encode(&self.open)));
+        (self.open, self.open_bytes) = Default::default();
+    }
+
+    /// Packs the goals of the heads from `from` up to `to`, or as many as there is room for. Returns how far it has come.
+    fn add_heads(&mut self, from: u64, to: u64) -> Result<u64, Error> {
+        let mut reached = from;
+        for (head, tree_id) in self.forest.heads(from..to)? {
+            match self.add_head(&head, tree_id) {
+                Ok(true) => reached += 1,
+                Ok(false) => break,
+                Err(error) => {
+                    self.storage.damage.suspect(Some(head.goal), &error);
+                    // What comes before a damaged goal is still packed.
+                    if reached == from || !matches!(error, Error::Damaged(_)) {
+                        return Err(error);
+                    }
+                    break;
+                }
+            }
+        }
+        self.close_pack();
+        Ok(reached)
+    }
+}
+
+impl Marks {
+    /// Begins a draft that is to reach so many `heads`, in place of any that is left over.
+    pub fn begin_draft(mut self, heads: u64, changes: &mut Changes) -> Self {
+        self.discard_draft(changes);
+        self.draft = Some(Draft { heads, first_pack: self.next_pack });
+        self.next_pack += PACKS;
+        self.stage(changes)
+    }
+}
+
+impl Storage {
+    /// Makes and stores the packs of the draft in `marks`. Returns the rows that enter them, which hold only for as long as the
+    /// marks are unchanged. `None` if the packs cannot be made now, or the draft has been discarded.
+    pub fn make_packs(&self, forest: &Forest, marks: &Marks) -> Result<Option<Changes>, Error> {
+        let Some(draft) = marks.draft else { return Ok(None) };
+        // The erasures from before the draft must be gone from what is read. Any later one discards the draft.
+        let unfinished = match self.scrub_disk(forest) {
+            Ok(true) => Vec::new(),
+            Ok(false) => return Ok(None),
+            Err(Error::Damaged(_)) => rows::scan(forest, SCRUBS, &[], |_| true, usize::MAX)?,
+            Err(error) => return Err(error),
+        };
+        let mut builder = Builder {
+            storage: self,
+            forest,
+            reader: EventReader::new(self, forest),
+            encoder: Encoder::new()?,
+            unfinished: unfinished.iter().filter_map(|(key, _)| Some(key.first_chunk::<16>()?.to_vec())).collect(),
+            first_pack: draft.first_pack,
+            packs: Vec::new(),
+            pieces: Vec::new(),
+            open: Vec::new(),
+            open_bytes: 0,
+            sizes: BTreeMap::new(),
+        };
+        let heads = builder.add_heads(marks.heads, draft.heads)?;
+        let packs: Vec<(u64, Bytes)> = (draft.first_pack..).zip(builder.packs).collect();
+        self.bucket.iter().try_for_each(|bucket| bucket.create_packs(&packs))?;
+        for (number, pack) in &packs {
+            // Whoever discards the draft from now on waits for this, and then finds the file.
+            let _alone = lock(&self.overwriting);
+            if Marks::load(forest)?.draft != marks.draft {
+                return Ok(None);
+            }
+            self.packs.write(*number, pack)?;
+        }
+
+        let (mut changes, packed) = (Changes::default(), Point::of(&forest.tree_head_at_or_before(heads)?).commit);
+        builder.pieces.iter().for_each(|piece| piece.stage(&mut changes));
+        // A content file is freed whole, so one that has begun to be packed takes no more.
+        let closed = content::closing(Trailer::of(forest, packed)?.unwrap_or_default().content_end).max(marks.closed);
+        let mut marks = marks.clone();
+        (marks.heads, marks.packed, marks.closed, marks.draft) = (heads, packed, closed, None);
+        marks.stage(&mut changes);
+        Ok(Some(changes))
+    }
+}
