@@ -97,6 +97,14 @@ groups:
           summary: "One commit in 100 at {{ $labels.instance }} takes over half a second"
           description: Look at its disk.
 
+      - alert: CounterfoilPackingBehind
+        expr: counterfoil_ledger_unpacked_seconds > 7200
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has events from over two hours ago that are not packed"
+          description: Its journal grows. Its log names a damaged goal or a failing bucket. Set the threshold by --pack-after.
+
       - alert: CounterfoilEventsRefused
         expr: increase(counterfoil_ledger_events_total{outcome="refused"}[10m]) > 0
         labels: {severity: warning}

@@ -1,5 +1,6 @@
 //! `GET /metrics`.
 
+use counterfoil_forest::Forest;
 use counterfoil_proto::ledger::Topic;
 use counterfoil_record::text::word;
 use counterfoil_rules::Rule;
@@ -8,8 +9,10 @@ use prometheus_client::metrics::counter::Counter;
 
 use crate::{
     api::Call,
+    clock::SECOND,
     core::TOPICS,
     query::index::{Backlog, Position},
+    storage::packs::Marks,
     webhooks::{Standing, Webhooks},
 };
 
@@ -47,7 +50,7 @@ impl Call {
         if let Ok(Backlog { heads, since }) = replica.storage.store.with(|it| Position::load(it)?.backlog(it)) {
             let nanos = since.map_or(0, |since| replica.clock.now().saturating_sub(since));
             metrics.gauge("ledger_judge_lag_heads", "Heads whose goals have not been judged yet", heads);
-            metrics.gauge("ledger_judge_lag_seconds", "How long the oldest of those has waited", nanos / 1_000_000_000);
+            metrics.gauge("ledger_judge_lag_seconds", "How long the oldest of those has waited", nanos / SECOND);
         }
     }
 
@@ -74,6 +77,11 @@ impl Call {
             self.access.denied.clone(),
         );
         self.measure_judge(metrics);
+        let unpacked = |forest: &Forest| Marks::load(forest).and_then(|it| forest.tree_head_at_or_after(it.heads + 1));
+        if let Ok(oldest) = replica.storage.store.with(unpacked) {
+            let nanos = oldest.map_or(0, |oldest| replica.clock.now().saturating_sub(oldest.time));
+            metrics.gauge("ledger_unpacked_seconds", "The age of the oldest event that is in no pack", nanos / SECOND);
+        }
         metrics.gauge("ledger_accepting", "Whether events can be appended", progress.trouble().is_none().into());
         metrics.gauge(
             "ledger_standby",

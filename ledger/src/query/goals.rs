@@ -12,7 +12,7 @@ use counterfoil_proto::{
 use counterfoil_record::{entry, read_record};
 use counterfoil_tlog::{GoalKey, Hash};
 
-use super::{PASSED_OVER, Reader, search::is_search};
+use super::{PASSED_OVER, Reader, index::Entry, search::is_search};
 use crate::{
     RequestError,
     core::Replica,
@@ -22,7 +22,9 @@ use crate::{
             Slot, damaged,
             rows::{self, SUBJECTS},
         },
-        is_retired, retirement,
+        is_retired,
+        packs::Piece,
+        retirement,
     },
 };
 
@@ -36,6 +38,13 @@ fn is_plain(event: Event) -> bool {
 }
 
 pub(super) fn is_plain_trace(storage: &Storage, forest: &Forest, tree_id: u64, events: u32) -> Result<bool, Error> {
+    // The index knows, unless the judge is behind. That saves fetching a pack for each goal of a listing.
+    if Piece::packed_events(forest, tree_id)? > 0
+        && let entry = Entry::load(forest, tree_id)?
+        && entry.events == events
+    {
+        return Ok(!entry.is_listed());
+    }
     are_all(storage, forest, tree_id, 0..events.into(), is_plain)
 }
 

@@ -14,7 +14,10 @@ use futures_util::StreamExt;
 use serde_json::{Value, json};
 
 use crate::{
-    bucket::{cluster::Cluster, store::Store},
+    bucket::{
+        cluster::{Cluster, leads},
+        store::Store,
+    },
     world::*,
 };
 
@@ -135,6 +138,7 @@ fn pinned_directories_open_whole_and_go_on() {
         Ran::of(program("counterfoil-ledger").args(["check", "ledger"]).current_dir(&scratch))
             .says(0, &format!("No damage. Events: {EVENTS}."));
         let mut world = World::within(scratch);
+        assert_eq!(world.read("ledger/format"), "counterfoil-ledger 2\n");
         require_whole(&world);
         follow_a_plain_log(&mut world);
         assert!(
@@ -148,9 +152,28 @@ fn pinned_directories_open_whole_and_go_on() {
 }
 
 #[test]
-#[ignore = "needs MinIO"]
-fn a_new_machine_starts_from_a_pinned_bucket() {
+fn a_pinned_directory_is_whole_once_it_is_compacted() {
     for version in versions() {
+        let scratch = unpacked(&version);
+        let admin = |line: &str| Ran::of(program("counterfoil-ledger").args(line.split(' ')).current_dir(&scratch));
+        let format = |dir: &str| fs::read_to_string(scratch.path().join(dir).join("format")).unwrap();
+        let before = format("ledger");
+        // Neither raises the version, so the release that wrote it can still serve both.
+        admin("backup ledger copy").says(0, "");
+        admin("check ledger").says(0, "");
+        assert_eq!([format("ledger"), format("copy")], [before.clone(), before]);
+        admin("compact ledger").says(0, "are in packs");
+        admin("check ledger").says(0, &format!("No damage. Events: {EVENTS}."));
+        let world = World::within(scratch);
+        assert_eq!(world.folders_with("ledger", "Help Ann."), ["packs"]);
+        require_whole(&world);
+    }
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn a_new_machine_starts_from_a_pinned_bucket_and_packs_it() {
+    for (version, is_packed) in versions().into_iter().flat_map(|version| [(version.clone(), false), (version, true)]) {
         let (mut world, minio) = (World::within(unpacked(&version)), Store::start());
         world.ledger.stop().unwrap();
         let names = Ran::of(
@@ -164,8 +187,16 @@ fn a_new_machine_starts_from_a_pinned_bucket() {
             .for_each(|name| minio.put(name, fs::read(world.pair.dir.join("bucket").join(name)).unwrap()));
         let mut cluster = Cluster { world, store: minio };
         cluster.world.ledger = cluster.start("new", &[]);
+        if is_packed {
+            cluster.world.admin("ledger compact new").says(0, "are in packs");
+            assert!(cluster.store.list("content/").iter().all(|name| cluster.store.get(name).unwrap().is_empty()));
+            cluster.world.ledger.stop().unwrap();
+            cluster.world.ledger = cluster.start("newer", &[]);
+            eventually("it leads", || leads(&cluster.world.ledger));
+        }
         cluster.world.cli("show in-the-bucket").says(0, "search");
         require_whole(&cluster.world);
+        assert_eq!(cluster.store.with("Help Ann."), [] as [String; 0]);
     }
 }
 
@@ -204,7 +235,7 @@ fn what_a_newer_version_stored_is_refused_by_name() {
     for (service, line) in
         [("ledger", "ledger check ledger"), ("witness", "witness serve witness --listen 127.0.0.1:0")]
     {
-        raised(&world, &format!("{service}/format"), " 1", " 99");
+        world.write(&format!("{service}/format"), format!("counterfoil-{service} 99\n"));
         world.admin(line).says(2, &format!("has format version 99, and this counterfoil-{service} reads version"));
     }
 }

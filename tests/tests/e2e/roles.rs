@@ -77,6 +77,7 @@ const EXPECTED: &[(&str, &[&str], &str)] = &[
     ("ReadFeed", &["GET /v1/feed"], READERS),
     ("GetOverview", &["GET /v1/overview"], READERS),
     ("Erase", &["POST /v1/erase", "GET /goals/{goal}/erase", "POST /goals/{goal}/erase"], CUSTODIANS),
+    ("Retire", &["POST /v1/retire"], "admin"),
     ("PlaceHold", &["POST /v1/holds", "GET /goals/{goal}/hold", "POST /goals/{goal}/hold"], CUSTODIANS),
     ("LiftHold", &["POST /v1/holds/{id}/lift", "GET /incidents/{id}/lift", "POST /incidents/{id}/lift"], CUSTODIANS),
     (

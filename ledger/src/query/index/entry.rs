@@ -125,6 +125,11 @@ impl Entry {
         self.rules == RULES_VERSION && u64::from(self.events) >= events && (self.revisit == 0 || now < self.revisit)
     }
 
+    /// Whether it is more than a plain trace.
+    pub fn is_listed(&self) -> bool {
+        self.has(&Field::Listed.alone())
+    }
+
     pub(super) fn has(&self, term: &[u8]) -> bool {
         self.terms.binary_search_by(|own| own.as_slice().cmp(term)).is_ok()
     }

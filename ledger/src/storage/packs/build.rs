@@ -129,11 +129,17 @@ impl Builder<'_> {
                 Ok(false) => break,
                 Err(error) => {
                     self.storage.damage.suspect(Some(head.goal), &error);
-                    // What comes before a damaged goal is still packed.
-                    if reached == from || !matches!(error, Error::Damaged(_)) {
-                        return Err(error);
+                    match error {
+                        // What comes before a damaged goal is still packed.
+                        Error::Damaged(_) if reached > from => break,
+                        Error::Damaged(why) => {
+                            return Err(Error::Damaged(format!(
+                                "the goal with the key {} cannot be packed: {why}",
+                                head.goal
+                            )));
+                        }
+                        error => return Err(error),
                     }
-                    break;
                 }
             }
         }

@@ -81,6 +81,12 @@ impl Cluster {
         Ran::of(&mut self.command(dir, &self.store.server.url))
     }
 
+    /// Copies the ledger off the bucket into `dir`.
+    pub fn download(&self, dir: &str) -> Ran {
+        let line = format!("ledger download ledger {dir} --bucket {}", self.store.url("evidence/prod"));
+        Ran::of(self.store.emulator.point(&mut service_command(&self.world, &line), &self.store.server.url))
+    }
+
     pub fn log(&self, dir: &str) -> String {
         self.world.read(&format!("{dir}.log"))
     }
@@ -90,7 +96,7 @@ impl Cluster {
     }
 
     pub fn is_on_disk(&self, dir: &str, text: &str) -> bool {
-        Command::new("grep").args(["-rqsF", "--", text]).arg(self.world.pair.dir.join(dir)).status().unwrap().success()
+        !self.world.folders_with(dir, text).is_empty()
     }
 
     /// Runs `counterfoil` against these ledgers.

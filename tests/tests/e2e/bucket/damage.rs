@@ -13,6 +13,17 @@ fn flipped(mut object: Vec<u8>) -> Vec<u8> {
     object
 }
 
+/// A commit's object as the signed commit and the signed blob.
+fn split(object: &[u8]) -> (Vec<u8>, Vec<u8>) {
+    let (rest, length) = object.split_last_chunk().unwrap();
+    let (commit, blob) = rest.split_at(rest.len() - u64::from_be_bytes(*length) as usize);
+    (commit.into(), blob.into())
+}
+
+fn joined(commit: &[u8], blob: &[u8]) -> Vec<u8> {
+    [commit, blob, &(blob.len() as u64).to_be_bytes()].concat()
+}
+
 /// As someone would leave it who knows the format and has no key.
 fn rehashed(object: &[u8], old: &str, new: &str) -> Vec<u8> {
     let start = memchr::memmem::find_iter(object, b"\n\n").nth(1).unwrap() + 2;
@@ -29,23 +40,22 @@ fn a_new_machine_names_a_bad_commit_or_bad_content_and_does_not_start() {
     one_by_one(&cluster.world.ledger, &calls("a", 0..4));
     cluster.world.ledger.stop().unwrap();
     let store = &cluster.store;
-    let (content, other) = (store.with("private 1").remove(0), store.with("private 2").remove(0));
-    let commit = format!("commits/{}", &content["content/".len()..][..20]);
-    let (good_commit, good_content) = (store.get(&commit).unwrap(), store.get(&content).unwrap());
-    for (name, object, why) in [
-        (&commit, Some(flipped(good_commit.clone())), "does not make its hash"),
-        (&commit, Some(good_commit[..40].to_vec()), "does not start with a signed note"),
-        (&commit, Some(rehashed(&good_commit, "search", "delete")), "is not signed by a key"),
-        (&commit, None, "is missing"),
-        (&content, Some(rehashed(&good_content, "private 1", "private 9")), "is not signed by a key"),
-        (&content, store.get(&other), "was written as"),
-        (&content, None, "is missing"),
+    let (name, other) = (store.with("private 1").remove(0), store.with("private 2").remove(0));
+    let (commit, blob) = split(&store.get(&name).unwrap());
+    for (object, why) in [
+        (Some(joined(&flipped(commit.clone()), &blob)), "does not make its hash"),
+        (Some(flipped(joined(&commit, &blob))), "does not make its hash"),
+        (Some(commit[..40].to_vec()), "does not start with a signed note"),
+        (Some(joined(&rehashed(&commit, "search", "delete"), &blob)), "is not signed by a key"),
+        (Some(joined(&commit, &rehashed(&blob, "private 1", "private 9"))), "is not signed by a key"),
+        (Some(joined(&commit, &split(&store.get(&other).unwrap()).1)), "was written as"),
+        (Some(Vec::new()), "is empty, and no later snapshot stands in for it"),
+        (None, "is missing"),
     ] {
-        object.map_or_else(|| store.delete(name), |object| store.put(name, object));
+        object.map_or_else(|| store.delete(&name), |object| store.put(&name, object));
         cluster.refused("new").says(2, &format!("{}/{name} {why}", store.url("evidence/prod")));
-        store.put(&commit, good_commit.clone());
-        store.put(&content, good_content.clone());
     }
+    store.put(&name, joined(&commit, &blob));
     cluster.require_sound("new", &mut cluster.start("new", &[]), 4);
 }
 
@@ -57,7 +67,7 @@ fn a_standby_does_not_fill_a_gap_and_goes_on_once_the_object_is_back() {
     second.stop().unwrap();
     let acks = one_by_one(&cluster.world.ledger, &calls("a", 0..4));
     kill(&mut cluster.world.ledger);
-    let name = format!("commits/{}", &cluster.store.with("private 1")[0]["content/".len()..][..20]);
+    let name = cluster.store.with("private 1").remove(0);
     let object = cluster.store.get(&name).unwrap();
     [&name, "leader"].into_iter().for_each(|name| cluster.store.delete(name));
 
@@ -106,7 +116,8 @@ fn a_bad_snapshot_is_passed_over_and_bad_older_content_is_not_served() {
     store.put(&part, good);
     fs::remove_dir_all(cluster.world.pair.dir.join("new")).unwrap();
     let content = store.with("private 0").remove(0);
-    store.put(&content, rehashed(&store.get(&content).unwrap(), "private 0", "private 9"));
+    let (commit, blob) = split(&store.get(&content).unwrap());
+    store.put(&content, joined(&commit, &rehashed(&blob, "private 0", "private 9")));
     let new = cluster.start("new", &[]);
     let (status, body) = get(&format!("{}/v1/goals/a/events", new.url));
     assert!(status == 500 && !body.contains("private"), "{body}");

@@ -40,13 +40,10 @@ fn an_erasure_reaches_the_bucket_the_standbys_and_new_machines_and_spares_the_re
     let is_everywhere = |text| ["running", "stopped"].iter().all(|dir| cluster.is_on_disk(dir, text));
     eventually("the standbys have it", || is_everywhere("private 100") && is_everywhere("private 101"));
     stopped.stop().unwrap();
-    let commits: Vec<_> =
-        cluster.store.list("commits/").into_iter().map(|name| (cluster.store.get(&name), name)).collect();
 
     cluster.world.cli("erase a --reason asked").says(0, "");
     assert_eq!(cluster.store.with("private 10"), NOWHERE);
     assert_eq!(cluster.store.with("private 20").len(), 2);
-    assert!(commits.iter().all(|(object, name)| cluster.store.get(name) == *object));
     eventually("it reaches the standby", || !cluster.is_on_disk("running", "private 10"));
     let (mut stopped, mut new) = (cluster.start("stopped", &[]), cluster.start("new", &[]));
     eventually("it reaches the one that was stopped", || !cluster.is_on_disk("stopped", "private 10"));
@@ -80,8 +77,8 @@ fn expiry_reaches_them_too_even_if_it_falls_to_the_next_leader() {
 fn a_successor_finishes_an_erasure_and_a_late_rewrite_brings_nothing_back() {
     let (mut cluster, relay) = Cluster::behind_a_relay();
     cluster.world.append(&[call("a", 1), call("b", 2), call("c", 3)]);
-    // The rewrite of the first blob, which erases `a` and still has `b`.
-    relay.arm(Method::PUT, "-0000000000000000", Mishap::Held, 1);
+    // The rewrite of their commit, which erases `a` and still has `b`.
+    relay.arm(Method::PUT, cluster.store.with("private 1").remove(0).leak(), Mishap::Held, 1);
     let mut erase = cluster.world.command("erase a --reason asked");
     let erasing = thread::spawn(move || Ran::of(&mut erase));
     relay.wait_for_hit();

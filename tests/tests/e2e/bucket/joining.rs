@@ -76,16 +76,14 @@ fn a_new_machine_reads_nothing_from_before_the_last_snapshot_to_start() {
     let mut cluster = cluster;
     cluster.world.ledger.stop().unwrap();
     let snapshots = cluster.store.list("snapshots/");
-    assert!(snapshots.len() == 3 && snapshots[0].ends_with("00000000000000000000"), "{snapshots:?}");
+    assert_eq!(snapshots.len(), 2);
     let listed: String =
         snapshots.iter().map(|name| String::from_utf8(cluster.store.get(name).unwrap()).unwrap()).collect();
     assert!(cluster.store.list("parts/").iter().all(|part| listed.contains(&part["parts/".len()..])));
 
-    let last = snapshots[2].replace("snapshots", "commits");
-    cluster.store.list("commits/").iter().filter(|name| **name < last).for_each(|name| cluster.store.delete(name));
     // Older content is fetched afterwards, and until then when it is read.
     let relay = Relay::to(&cluster.store.server.url);
-    relay.arm(Method::GET, "-0000000000000000", Mishap::Held, 1);
+    relay.arm(Method::GET, cluster.store.with("private 0").remove(0).leak(), Mishap::Held, 1);
     let mut new = cluster.start_through("new", &relay.url, &[]);
     relay.wait_for_hit();
     assert!(ok(get(&format!("{}/v1/goals/a/events", new.url))).contains("\"private 0\""));

@@ -10,6 +10,7 @@ mod erasure;
 mod failover;
 mod joining;
 mod minio;
+mod packs;
 mod refusals;
 mod relay;
 pub mod store;

@@ -32,7 +32,7 @@ fn an_erasure_under_a_hold_fails_holds_up_no_other_and_is_finished_once_that_is_
     one_by_one(&cluster.world.ledger, &[call("held", 1), call("a", 2), call("b", 3)]);
     let blob = cluster.store.with("private 1").remove(0);
     for (status, free, its_content) in [(ON_HOLD[0], "a", "private 2"), (ON_HOLD[1], "b", "private 3")] {
-        relay.enforce(Some(Rule::Immutable("-0000000000000000", status)));
+        relay.enforce(Some(Rule::Immutable(blob.clone().leak(), status)));
         let mut erase = cluster.world.command("erase held --reason asked");
         let erasing = thread::spawn(move || Ran::of(&mut erase));
         eventually("the command ends", || erasing.is_finished());

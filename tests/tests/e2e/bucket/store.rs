@@ -14,7 +14,7 @@ use object_store::{ObjectStore, ObjectStoreExt};
 use tempfile::TempDir;
 
 use super::{azurite::Azurite, minio::Minio};
-use crate::world::*;
+use crate::{packs::has_text, world::*};
 
 /// A program that serves a cloud's API, with one bucket named `evidence`.
 pub trait Emulator: Sync {
@@ -115,9 +115,9 @@ impl Store {
         run(self.client.delete(&format!("prod/{name}").into())).unwrap();
     }
 
-    /// The names of the objects that have `text`.
+    /// The names of the objects that have `text`, compressed or not.
     pub fn with(&self, text: &str) -> Vec<String> {
-        let has = |name: &String| memchr::memmem::find(&self.get(name).unwrap_or_default(), text.as_bytes()).is_some();
+        let has = |name: &String| has_text(&self.get(name).unwrap_or_default(), text);
         self.list("").into_iter().filter(has).collect()
     }
 }
