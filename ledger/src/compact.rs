@@ -4,7 +4,7 @@ use std::{path::Path, thread::sleep, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use counterfoil_forest::{Error, Forest};
-use counterfoil_service::{Directory, Machine};
+use counterfoil_service::{Directory, Machine, RESTORED};
 use indicatif::ProgressBar;
 
 use crate::{
@@ -35,6 +35,7 @@ pub fn compact(machine: &Machine, path: &Path, bar: &ProgressBar) -> Result<()> 
         "{shown} belongs to a bucket; run this on the directory of the ledger that leads, while that is served"
     );
     ensure!(!storage.directory.has(HALTED), "{shown} has halted, and is kept as it is");
+    ensure!(!storage.directory.has(RESTORED), "{shown} is a backup; serve it first, so that the witnesses confirm it");
     storage.directory.upgrade(FORMAT)?;
     Ok(storage.store.with(|forest| pack_all(&storage, forest, bar))?)
 }
@@ -67,13 +68,16 @@ fn pack_all(storage: &Storage, forest: &Forest, bar: &ProgressBar) -> Result<(),
     let (last, mut marks) = (forest.last_tree_head()?, Marks::load(forest)?);
     // What a crash has left beyond the last commit would be out of an erasure's reach in a file that takes no more.
     storage.appender(forest)?.cut()?;
+    storage.packs.remove_from(marks.next_pack)?;
     bar.set_length(last.size);
     while marks.heads < last.size {
         bar.set_position(marks.heads);
         let (heads, mut changes) = (due_heads(forest, &marks, u64::MAX, 0)?, Changes::default());
         marks = marks.begin_draft(heads, &mut changes);
         changes.write(forest)?;
-        storage.make_packs(forest, &marks)?.unwrap_or_default().write(forest)?;
+        if let Some(made) = storage.make_packs(forest, &marks)? {
+            storage.store_packs(forest, &marks, &made)?.unwrap_or_default().write(forest)?;
+        }
         marks = Marks::load(forest)?;
         // As it goes, so that it needs little more room than there is.
         if let Some(freed) = marks.with_all_freed(forest)? {

@@ -29,7 +29,7 @@ use super::{
     tree::Badge,
     words::{ago, clock},
 };
-use crate::{api::Call, custody::incident_file};
+use crate::{Cause, api::Call, custody::incident_file};
 
 /// So many branches have a box to tick, indented so far at most.
 const BRANCHES: usize = 5000;
@@ -192,15 +192,21 @@ async fn branches(call: &Call, hold: &Hold) -> Result<(Vec<Choice>, usize), Stat
 
 /// The extracts that have been issued on the incident `id`, the latest first.
 async fn extracts(call: &Call, id: &str, goals: &[String]) -> Result<Vec<(Timestamp, Issued)>, Status> {
-    let (goal, id) = (exact(goals.first().map_or("", String::as_str)), id.to_owned());
-    let read = call.reader.read(&goal, String::new(), move |_, judged, _| {
-        let issued = judged.tree().facts().iter().rev().filter_map(|fact| match &fact.kind {
-            Some(Kind::Issued(issued)) if issued.incident == id => Some((fact.event.time?, (**issued).clone())),
-            _ => None,
+    for goal in goals.iter().map(|goal| exact(goal)) {
+        let id = id.to_owned();
+        let read = call.reader.read(&goal, String::new(), move |_, judged, _| {
+            let issued = judged.tree().facts().iter().rev().filter_map(|fact| match &fact.kind {
+                Some(Kind::Issued(issued)) if issued.incident == id => Some((fact.event.time?, (**issued).clone())),
+                _ => None,
+            });
+            issued.take(EXTRACTS).collect()
         });
-        issued.take(EXTRACTS).collect()
-    });
-    Ok(read.await?)
+        match read.await {
+            Err(why) if why.cause == Cause::Retired => (),
+            read => return Ok(read?),
+        }
+    }
+    Ok(Vec::new())
 }
 
 async fn open_page(call: &Call, hold: &Hold, form: Result<IncidentForm, String>) -> Reply {

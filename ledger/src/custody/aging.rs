@@ -1,10 +1,11 @@
 //! Retiring the goals that have had no event for as long as the operator has set.
 //!
-//! It follows the root log's heads, that far behind. A goal is looked at when its last head is reached. One that cannot be retired
-//! then is on hold, waits for a person or has content that is still to be kept, and gets a new head when that ends.
+//! It follows the root log's heads, that far behind. A goal is looked at when its last head is reached. One that is on hold or waits for
+//! a person gets a new head when that ends. One that is damaged or must still be kept is [`SPARED`] until a later time.
 
 use std::time::Duration;
 
+use bytes::Buf;
 use counterfoil_forest::{Error, Forest, Goal, is_far_ahead};
 use counterfoil_proto::{
     event::{Cause as RetirementCause, Retired},
@@ -13,12 +14,21 @@ use counterfoil_proto::{
 use counterfoil_rules::retention::{Policy, is_short};
 use counterfoil_tlog::{CLOCK_SKEW, GoalKey};
 
-use super::{Custody, mentions::Mentions, retire::Otherwise};
+use super::{
+    Custody,
+    mentions::Mentions,
+    retire::{Candidate, Otherwise},
+};
 use crate::{
     Cause, RequestError,
     clock::SECOND,
     core::Replica,
-    storage::{Checkpoints, is_retired, packs::Marks},
+    storage::{
+        Checkpoints,
+        disk::rows::{self, Changes, SPARED},
+        is_retired,
+        packs::Marks,
+    },
 };
 
 /// Each reading of the feed and the notices serves the goals of so many heads.
@@ -29,6 +39,27 @@ const LEAST_PAUSE: Duration = Duration::from_secs(1);
 const MOST_PAUSE: Duration = Duration::from_secs(24 * 60 * 60);
 /// With no period, or after a failure, it looks so often.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
+
+fn pause(period: Duration) -> Duration {
+    (period / 100).clamp(LEAST_PAUSE, MOST_PAUSE)
+}
+
+/// A goal whose last head is old enough.
+struct Aged {
+    goal: Goal,
+    /// That of the head, and how many events it covers.
+    position: u64,
+    size: u64,
+}
+
+/// One part of a sweep.
+struct Round {
+    /// How many heads have been looked at after it.
+    heads: u64,
+    goals: Vec<Aged>,
+    /// The keys of the rows of [`SPARED`] that it settles.
+    spared: Vec<Vec<u8>>,
+}
 
 impl Custody {
     /// Runs until the ledger stops. With no `period` it only sees to the purge for an order that was cut short.
@@ -43,35 +74,68 @@ impl Custody {
             if let Some(period) = period.filter(|_| replica.clock.monotonic() >= next_sweep)
                 && self.sweep(period, policy).await.is_ok()
             {
-                next_sweep = replica.clock.monotonic() + (period / 100).clamp(LEAST_PAUSE, MOST_PAUSE);
+                next_sweep = replica.clock.monotonic() + pause(period);
             }
             if self.marks().await.is_ok_and(|marks| marks.retired > marks.purge) {
                 drop(self.begin_purge().await);
             }
-            replica.scheduler.sleep(period.map_or(LOOK_AGAIN, |it| (it / 100).clamp(LEAST_PAUSE, LOOK_AGAIN))).await;
+            replica.scheduler.sleep(period.map_or(LOOK_AGAIN, |it| pause(it).min(LOOK_AGAIN))).await;
         }
     }
 
     async fn sweep(&self, period: Duration, policy: Policy) -> Result<(), RequestError> {
         let order = Retired { cause: RetirementCause::Expired.into(), ..Retired::default() };
-        while let Some((heads, goals)) = self.replica.with(move |replica, forest| aged(replica, forest, period)).await?
-        {
-            let mentions = Mentions::of(goals.iter().map(|(goal, _)| goal));
-            let mut mentions =
-                if goals.is_empty() { mentions } else { self.replica.with(|_, forest| mentions.read(forest)).await? };
-            for goals in goals.chunks(GOALS_IN_ONE_COMMIT) {
+        while let Some(round) = self.replica.with(move |replica, forest| next_round(replica, forest, period)).await? {
+            let (mut mentions, mut spared) = (Mentions::of(round.goals.iter().map(|it| &it.goal)), Vec::new());
+            if !round.goals.is_empty() {
+                mentions = self.replica.with(|_, forest| mentions.read(forest)).await?;
+            }
+            for goals in round.goals.chunks(GOALS_IN_ONE_COMMIT) {
                 let mut candidates = Vec::new();
-                for (goal, size) in goals {
-                    match self.candidate(goal.clone(), policy).await {
-                        Err(why) if why.cause == Cause::Retired => (),
-                        read => candidates.extend(Some(read?).filter(|it| !it.is_retained && it.size == *size)),
+                for aged in goals {
+                    match self.weigh(aged, period, policy).await? {
+                        Ok(candidate) => candidates.extend(candidate),
+                        Err(time) => {
+                            let time = time.max(self.replica.clock.now() + pause(period).as_nanos() as u64);
+                            spared.push([time, aged.position].map(u64::to_be_bytes).concat());
+                        }
                     }
                 }
                 mentions = self.commit_retirements(candidates, mentions, order.clone(), Otherwise::PassOver).await?;
             }
-            self.change_marks(|marks| marks.aged_heads = marks.aged_heads.max(heads)).await?;
+            let note = |marks: &mut Marks, changes: &mut Changes| {
+                marks.aged_heads = marks.aged_heads.max(round.heads);
+                round.spared.iter().for_each(|key| changes.delete(SPARED, &key[..]));
+                spared.iter().for_each(|key| changes.put(SPARED, &key[..], []));
+            };
+            self.change_marks(note).await?;
         }
         Ok(())
+    }
+
+    /// The goal if it is to be retired, none if it has grown or is gone, and otherwise the earliest time at which it may be.
+    async fn weigh(
+        &self,
+        aged: &Aged,
+        period: Duration,
+        policy: Policy,
+    ) -> Result<Result<Option<Candidate>, u64>, RequestError> {
+        let candidate = match self.candidate(aged.goal.clone(), policy).await {
+            Ok(candidate) if aged.size == u64::from(candidate.size) => candidate,
+            Err(why) if why.cause == Cause::Damaged => return Ok(Err(0)),
+            Err(why) if why.cause != Cause::Retired => return Err(why),
+            _ => return Ok(Ok(None)),
+        };
+        // The period counts again, since it may have been lengthened after the goal was spared.
+        let (position, least) = (aged.position, candidate.least_retention.max(rows::nanos(from_duration(period))));
+        let weighed = self.replica.with(move |replica, forest| {
+            if candidate.retention.is_none() && is_old(replica, forest, position, Duration::from_nanos(least))? {
+                return Ok(Ok(Some(candidate)));
+            }
+            let time = forest.tree_head_at_or_after(position + 1)?.map_or(0, |it| it.time).min(replica.clock.now());
+            Ok(Err(time.saturating_add(least.max(candidate.retention.unwrap_or(0)))))
+        });
+        weighed.await
     }
 }
 
@@ -90,23 +154,28 @@ fn is_old(replica: &Replica, forest: &Forest, position: u64, period: Duration) -
     Ok(u128::from(time) + period.as_nanos() <= now.into())
 }
 
-/// A goal, and how many events it has.
-type Aged = (Goal, u32);
-
-/// How many heads have been looked at once the next of the old ones have, and the goals whose last heads are among those.
-fn aged(replica: &Replica, forest: &Forest, period: Duration) -> Result<Option<(u64, Vec<Aged>)>, Error> {
-    let start = Marks::load(forest)?.aged_heads;
+/// The next of the old heads, and those that were spared until now. `None` if there are none.
+fn next_round(replica: &Replica, forest: &Forest, period: Duration) -> Result<Option<Round>, Error> {
+    let (start, now) = (Marks::load(forest)?.aged_heads, replica.clock.now().to_be_bytes());
     let (mut end, mut goals) = (start, Vec::new());
     // Each checkpoint is tested, since times need not rise where a clock was wrong.
     while end < start + HEADS_AT_ONCE && is_old(replica, forest, end, period)? {
         end = forest.tree_head_at_or_after(end + 1)?.map_or(end + 1, |tree_head| tree_head.size);
     }
-    for (head, tree_id) in forest.heads(start..end)? {
-        if replica.storage.damage.or_default(forest.tree(tree_id).size())? == head.size {
+    let spared = rows::scan(forest, SPARED, &[], |key| key < &now[..], HEADS_AT_ONCE as usize)?;
+    let mut heads = Vec::from_iter((start..).zip(forest.heads(start..end)?));
+    for (key, _) in &spared {
+        let position = key.get(now.len()..).unwrap_or_default().try_get_u64()?;
+        heads.extend(forest.heads(position..position + 1)?.pop().map(|head| (position, head)));
+    }
+    for (position, (head, tree_id)) in heads {
+        // A goal whose size cannot be read is found to be damaged when it is weighed.
+        if [0, head.size].contains(&replica.storage.damage.or_default(forest.tree(tree_id).size())?) {
             let goal = forest.goal_with_tree(tree_id)?;
             let is_kept = is_retired(&goal) || goal.label.starts_with(GoalKey::PREFIX.as_bytes());
-            goals.extend((!is_kept).then_some((goal, head.size as u32)));
+            goals.extend((!is_kept).then_some(Aged { goal, position, size: head.size }));
         }
     }
-    Ok((end > start).then_some((end, goals)))
+    let spared = Vec::from_iter(spared.into_iter().map(|(key, _)| key));
+    Ok((end > start || !spared.is_empty()).then_some(Round { heads: end, goals, spared }))
 }

@@ -1,6 +1,6 @@
 //! The leader's task that [packs](crate::storage::packs) what is due, frees what is packed, and sees purges through.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use counterfoil_forest::{Error, Forest};
 use tokio_util::sync::CancellationToken;
@@ -12,7 +12,7 @@ use crate::{
     storage::{
         bucket::Bucket,
         disk::rows::{Changes, SETTINGS},
-        packs::{Marks, due_heads},
+        packs::{Draft, Marks, due_heads},
     },
 };
 
@@ -31,14 +31,22 @@ struct Packer {
     next_round: Duration,
     /// Whether the last draft was discarded.
     was_discarded: bool,
+    /// The last draft, unless any of its packs may have been stored. Giving one up takes the names of its packs for good.
+    unused: Option<Draft>,
 }
 
 impl Custody {
     /// Runs until the ledger stops.
     pub(crate) async fn keep_packing(self, pack_after: Duration, stopping: CancellationToken) {
         let replica = self.replica.clone();
-        let mut packer =
-            Packer { custody: self, pack_after, stopping, next_round: Duration::ZERO, was_discarded: false };
+        let mut packer = Packer {
+            custody: self,
+            pack_after,
+            stopping,
+            next_round: Duration::ZERO,
+            was_discarded: false,
+            unused: None,
+        };
         while !packer.stopping.is_cancelled() {
             replica.until(|progress| progress.trouble().is_none()).await;
             // A failure has been logged, and the next round starts from what is stored.
@@ -62,12 +70,12 @@ impl Custody {
         self.intake.write(Guarded { changes, table: SETTINGS, key: Marks::KEY, row: before.row() }).await
     }
 
-    /// Commits what `change` makes of the marks.
-    pub(super) async fn change_marks(&self, change: impl Fn(&mut Marks)) -> Result<(), RequestError> {
+    /// Commits what `change` makes of the marks, with the rows that it adds.
+    pub(super) async fn change_marks(&self, change: impl Fn(&mut Marks, &mut Changes)) -> Result<(), RequestError> {
         loop {
             let (before, mut changes) = (self.marks().await?, Changes::default());
             let mut after = before.clone();
-            change(&mut after);
+            change(&mut after, &mut changes);
             after.stage(&mut changes);
             if self.commit_if_unchanged(&before, changes).await? {
                 return Ok(());
@@ -95,17 +103,26 @@ impl Packer {
             return Ok(false);
         }
         let _turn = if self.was_discarded { Some(custody.packing_turn.write().await) } else { None };
-        let mut changes = Changes::default();
-        let marks = before.clone().begin_draft(heads, &mut changes);
-        if !custody.commit_if_unchanged(&before, changes).await? {
-            return Ok(true);
+        let mut marks = before.clone();
+        if marks.draft.is_none() || marks.draft != self.unused {
+            let mut changes = Changes::default();
+            marks = marks.begin_draft(heads, &mut changes);
+            if !custody.commit_if_unchanged(&before, changes).await? {
+                return Ok(true);
+            }
+            self.unused = marks.draft;
         }
-        let drafted = marks.clone();
-        let made = replica.yielding(!is_urgent && !self.was_discarded, move |replica, forest| {
-            let made = replica.storage.make_packs(forest, &drafted)?;
-            replica.storage.trim_cache().map(|()| made)
+        let (drafted, can_wait) = (marks.clone(), !is_urgent && !self.was_discarded);
+        let made = replica.yielding(can_wait, move |replica, forest| replica.storage.make_packs(forest, &drafted));
+        let Some(made) = made.await?.map(Arc::new) else { return Ok(false) };
+        self.unused = None;
+        let (drafted, sent) = (marks.clone(), made.clone());
+        self.in_bucket(move |_, bucket, _| bucket.create_packs(&sent.packs)).await?;
+        let stored = replica.with(move |replica, forest| {
+            let stored = replica.storage.store_packs(forest, &drafted, &made)?;
+            replica.storage.trim_cache().map(|()| stored)
         });
-        let is_entered = match made.await? {
+        let is_entered = match stored.await? {
             Some(changes) => custody.commit_if_unchanged(&marks, changes).await?,
             None => false,
         };
@@ -126,7 +143,7 @@ impl Packer {
             self.snapshot().await?;
         }
         self.in_bucket(move |_, bucket, goes_on| bucket.empty_freed(&before, &after, goes_on)).await?;
-        let raise = |marks: &mut Marks| {
+        let raise = |marks: &mut Marks, _: &mut Changes| {
             (marks.freed, marks.freed_content) = (marks.freed.max(freed), marks.freed_content.max(freed_content));
         };
         custody.change_marks(raise).await.map(|()| true)
@@ -136,20 +153,26 @@ impl Packer {
     async fn finish_purge(&self) -> Result<(), RequestError> {
         let (custody, replica) = (&self.custody, &self.custody.replica);
         let Marks { purge, purged, freed, .. } = custody.marks().await?;
-        if purged >= purge || freed < purge || !replica.with(|it, forest| it.storage.free_disk(forest)).await? {
+        if purged >= purge || freed < purge {
             return Ok(());
         }
-        custody.scrub(true).await?;
+        if !replica.storage.may_compact() {
+            return Err(Cause::Damaged.with("a table file is damaged, so the tables cannot be rewritten; run `check`"));
+        }
+        if !replica.with(|it, forest| it.storage.free_disk(forest)).await? {
+            return Ok(());
+        }
+        custody.scrub_undamaged().await?;
         if replica.storage.bucket.is_some() {
             self.snapshot().await?;
             self.snapshot().await?;
         }
-        custody.change_marks(|marks| marks.purged = marks.purged.max(purge)).await
+        custody.change_marks(|marks, _| marks.purged = marks.purged.max(purge)).await
     }
 
     /// Stores a snapshot, after a commit that gives it a number of its own.
     async fn snapshot(&self) -> Result<(), RequestError> {
-        self.custody.change_marks(|_| ()).await?;
+        self.custody.change_marks(|_, _| ()).await?;
         self.in_bucket(|replica, bucket, goes_on| replica.storage.snapshot(bucket, goes_on)).await.map(drop)
     }
 

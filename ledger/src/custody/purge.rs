@@ -17,7 +17,7 @@ impl Custody {
     /// Has all that is committed purged, in the background. Returns the last commit of that.
     pub(super) async fn begin_purge(&self) -> Result<u64, RequestError> {
         let committed = self.replica.progress().committed;
-        self.change_marks(|marks| marks.purge = marks.purge.max(committed)).await.map(|()| committed)
+        self.change_marks(|marks, _| marks.purge = marks.purge.max(committed)).await.map(|()| committed)
     }
 
     /// Returns once all that is committed has been purged from this disk and the bucket. After a failure the purge still goes on.
@@ -32,6 +32,11 @@ impl Custody {
             }
         }
         Ok(())
+    }
+
+    /// Scrubs the disk and the bucket. A damaged pack keeps its rows, and holds up no purge of other goals.
+    pub(super) async fn scrub_undamaged(&self) -> Result<(), RequestError> {
+        self.scrub(true).await.or_else(|why| if why.cause == Cause::Damaged { Ok(()) } else { Err(why) })
     }
 
     /// Answers the requests that `compact` leaves in the directory. Runs until the ledger stops.

@@ -20,8 +20,8 @@ use crate::{
     core::decide::{Transaction, Unanswered},
     storage::{
         Retiring,
-        disk::rows::{Changes, MEMBERS, NOTICED, SETTINGS},
-        group_of, is_retired,
+        disk::rows::{Changes, MEMBERS, NOTICED, SETTINGS, nanos},
+        goals_left_in_packs, group_of, is_retired,
         packs::Marks,
     },
 };
@@ -34,8 +34,9 @@ pub(super) struct Candidate {
     pub goal: Goal,
     pub size: u32,
     subjects: BTreeSet<String>,
-    /// Whether it has content that is to be kept for a stated time, and has not expired.
-    pub is_retained: bool,
+    /// The longest retention of the content that it still has, and the least that a ceiling sets. Both are in nanoseconds.
+    pub retention: Option<u64>,
+    pub least_retention: u64,
 }
 
 /// What to do about a goal that cannot be retired now.
@@ -64,8 +65,16 @@ impl Custody {
             }
         }
         self.purge().await?;
-        let mut goals = Vec::new();
+        // A pack may have been put back since an earlier order, whose purge is over.
+        self.scrub_undamaged().await?;
+        let (left, mut goals) = (self.replica.with(|_, forest| goals_left_in_packs(forest)).await?, Vec::new());
         for name in &names {
+            if left.contains(&Some(self.reader.find_tree(name).await?.tree_id)) {
+                let why = format!(
+                    "{name} is retired, but a pack that has it is damaged or missing. Put that back, or retire its other goals too"
+                );
+                return Err(Cause::Damaged.with(why));
+            }
             goals.extend(self.reader.get_goal(name).await?.goal);
         }
         Ok(RetireResponse { goals })
@@ -92,21 +101,21 @@ impl Custody {
     /// Reads `goal`, whose content is kept by `policy`. One that is damaged can be retired too.
     pub(super) async fn candidate(&self, goal: Goal, policy: Policy) -> Result<Candidate, RequestError> {
         let read = self.reader.consult_all(&goal, move |state, contents| {
-            let retentions = state.retentions(policy, contents);
-            let mut kept = state.facts().iter().zip(retentions).filter(|(_, retention)| retention.is_some());
-            let is_retained = kept.any(|(fact, _)| state.fields(fact.event.index) > 0);
-            (state.size(), state.facts().iter().flat_map(|fact| fact.subjects.clone()).collect(), is_retained)
+            let (retentions, least) = (state.retentions(policy, contents), state.least_retention(contents));
+            let kept = (0..).zip(retentions).filter(|(index, _)| state.fields(*index) > 0);
+            let subjects = state.facts().iter().flat_map(|fact| fact.subjects.clone()).collect();
+            (state.size(), subjects, kept.filter_map(|(_, it)| it.map(nanos)).max(), least.map_or(0, nanos))
         });
-        let (size, subjects, is_retained) = match read.await {
+        let (size, subjects, retention, least_retention) = match read.await {
             Err(why) if why.cause == Cause::Damaged => {
                 let tree_id = goal.tree_id;
                 let size = self.replica.with(move |_, forest| forest.tree(tree_id).size()).await?;
                 // How long it was to be kept is not known, so only a person retires it.
-                (size as u32, BTreeSet::new(), true)
+                (size as u32, BTreeSet::new(), Some(0), 0)
             }
             read => read?,
         };
-        Ok(Candidate { goal, size, subjects, is_retained })
+        Ok(Candidate { goal, size, subjects, retention, least_retention })
     }
 
     /// Retires `candidates` in one commit, and gives their `mentions` back.
@@ -171,10 +180,7 @@ impl Transaction<'_> {
             match self.check_retirable(candidate) {
                 Err(Unanswered::Refused(why)) if why.cause == Cause::Retired => (),
                 Err(Unanswered::Refused(why))
-                    if otherwise == Otherwise::PassOver && why.cause != Cause::Unavailable =>
-                {
-                    ()
-                }
+                    if otherwise == Otherwise::PassOver && why.cause != Cause::Unavailable => {}
                 checked => chosen.push(checked.map(|()| candidate)?),
             }
         }

@@ -28,6 +28,9 @@ use crate::{
 const HEADS: u64 = 10_000;
 const REVISITS_AT_ONCE: usize = 1000;
 const EVENTS: u64 = 20_000;
+/// Each of the two parts also ends after this time, since a goal that needs inference can cost far more than its size says. Alerts
+/// wait for the round's end, and so does a ledger that is stopping.
+const LONGEST: std::time::Duration = std::time::Duration::from_secs(1);
 /// After a round of at most so many events, the next runs at the usual priority. A machine that is busy with other programs then does not delay alerts.
 const FEW_EVENTS: u64 = 2000;
 /// A goal with more events is made pending.
@@ -71,8 +74,9 @@ impl Follower {
 
         let is_due = |key: &[u8]| key < &now.to_be_bytes()[..];
         let due = rows::scan(forest, REVISITS, &position.revisited.to_be_bytes(), is_due, REVISITS_AT_ONCE)?;
+        let started = replica.clock.monotonic();
         for (key, _) in &due {
-            if self.events >= EVENTS / 2 {
+            if self.events >= EVENTS / 2 || replica.clock.since(started) > LONGEST {
                 break;
             }
             let tree_id = key.last_chunk().copied().map_or(0, u64::from_be_bytes);
@@ -87,9 +91,10 @@ impl Follower {
         update.revisited_until = last.map(|last| last.min(replica.clock.confirmed()).saturating_sub(MARGIN));
 
         let (lag, mut heads) = (position.lag(forest)?, position.heads);
-        for (_, tree_id) in forest.heads(heads..heads + lag.min(HEADS))? {
+        let (grown, started) = (forest.heads(heads..heads + lag.min(HEADS))?, replica.clock.monotonic());
+        for (_, tree_id) in grown {
             if seen.insert(tree_id) {
-                if self.events >= EVENTS {
+                if self.events >= EVENTS || replica.clock.since(started) > LONGEST {
                     break;
                 }
                 self.judge(replica, forest, tree_id, &circumstances, &mut update)?;

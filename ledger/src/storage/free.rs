@@ -76,11 +76,15 @@ impl Storage {
         Ok(true)
     }
 
+    /// A compaction that meets damage stops all writes.
+    pub fn may_compact(&self) -> bool {
+        self.store.damage().is_none() && !self.damage.places().contains(&None)
+    }
+
     /// Gives back all the room that the marks allow, and says whether this disk has been through the last purge.
     pub fn free_disk(&self, forest: &Forest) -> Result<bool, Error> {
         let (_one_at_a_time, marks) = (lock(&self.freeing), Marks::load(forest)?);
-        // A compaction that meets damage stops all writes.
-        let may_compact = self.store.damage().is_none() && !self.damage.places().contains(&None);
+        let may_compact = self.may_compact();
         if number(forest, FREED_HERE)? < marks.freed {
             let (alone, end) = (lock(&self.overwriting), journal::freed_before(marks.freed));
             if !self.remove_freed_content(&marks)? || !may_compact {

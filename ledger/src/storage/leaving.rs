@@ -23,7 +23,7 @@ impl Storage {
         let (bucket, mut last, mut has_fetched) = (self.require_bucket()?, Link::require(forest)?, false);
         loop {
             let before = last;
-            self.follow(bucket, forest, &mut last, || true)?;
+            self.follow_to_the_end(bucket, forest, &mut last)?;
             let lacking: Vec<u64> = Piece::packs(forest)?.into_iter().filter(|it| !self.packs.has(*it)).collect();
             if lacking.is_empty() && self.has_all_content(forest)? {
                 // With the bucket, what is left of an erasure in a blob or a pack has been applied while that was fetched.
@@ -33,20 +33,33 @@ impl Storage {
                 return Err(Error::Damaged(format!("pack {number} is empty in {}", bucket.url())));
             }
             has_fetched = true;
-            while self.fetch_older(forest)? {}
+            // It keeps up meanwhile, since a ledger that runs replaces its older commits by stubs.
+            while self.fetch_older(forest)? {
+                self.follow(bucket, forest, &mut last, || true)?;
+            }
             for (numbers, done) in lacking.chunks(BATCH).zip((0..).step_by(BATCH)) {
                 progress(lacking.len() - done);
                 let packs = bucket.fetch_packs(forest, numbers)?;
                 numbers.iter().zip(packs).try_for_each(|(number, pack)| self.packs.write(*number, &pack))?;
+                self.follow(bucket, forest, &mut last, || true)?;
             }
         }
+    }
+
+    /// Takes in the commits after `last`. A missing one is an error, and is not taken for their end.
+    fn follow_to_the_end(&self, bucket: &Bucket, forest: &Forest, last: &mut Link) -> Result<(), Error> {
+        // Read first, so that the commit which it names must be there afterwards.
+        let known = bucket.read_heartbeat()?.commit;
+        self.follow(bucket, forest, last, || true)?;
+        // A later commit that is no gap is one that a running ledger has only just stored.
+        if last.number < known { Err(bucket.gap_after(*last)) } else { bucket.ends_at(*last).map(drop) }
     }
 
     /// Makes the store one that has never had a bucket. It must have [all](Self::fetch_all).
     pub fn leave_bucket(&self, forest: &Forest) -> Result<(), Error> {
         // The content of what is packed has not been fetched.
         let mut changes = Changes::default();
-        Marks::load(forest)?.with_all_freed(forest)?.into_iter().for_each(|marks| drop(marks.stage(&mut changes)));
+        Marks::load(forest)?.with_all_freed(forest)?.into_iter().for_each(|marks| _ = marks.stage(&mut changes));
         changes.write(forest)?;
         self.free_disk(forest)?;
         let mut batch = forest.batch();

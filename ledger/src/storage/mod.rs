@@ -45,7 +45,7 @@ pub(crate) use groups::{Groups, cold_group, group_of};
 use packs::{Frames, Marks, PackFiles};
 pub(crate) use reader::{EventReader, Location};
 pub(crate) use retired::{Retiring, is_retired, retired, retirement};
-pub(crate) use scrub::has_unfinished_erasure;
+pub(crate) use scrub::{goals_left_in_packs, has_unfinished_erasure};
 
 pub(crate) struct Storage {
     pub machine: Machine,

@@ -85,9 +85,14 @@ impl Storage {
     }
 }
 
+/// The tree ids of the goals of which something is still to be taken out of a pack. `None` stands for a pack that may have any goal.
+pub(crate) fn goals_left_in_packs(forest: &Forest) -> Result<Vec<Option<u64>>, Error> {
+    Ok([PackScrubs::goals(forest, PACK_SCRUBS)?, PackScrubs::goals(forest, BUCKET_PACK_SCRUBS)?].concat())
+}
+
 /// Whether erased content of the goals with these ids may be left, on the disk or in the bucket.
 pub(crate) fn has_unfinished_erasure(forest: &Forest, goals: &[String]) -> Result<bool, Error> {
-    let in_packs = [PackScrubs::goals(forest, PACK_SCRUBS)?, PackScrubs::goals(forest, BUCKET_PACK_SCRUBS)?].concat();
+    let in_packs = goals_left_in_packs(forest)?;
     for goal in goals {
         if in_packs.contains(&None) || in_packs.contains(&forest.tree_id(GoalKey::of(goal))?) {
             return Ok(true);

@@ -177,8 +177,8 @@ fn a_directory_is_guarded_against_the_wrong_use() {
     Ran::of(program("counterfoil-witness").arg("serve").arg(&witness).args(["--log", &world.pair.ledger_key]))
         .says(2, "one kind only");
     world.ledger.stop().unwrap();
-    world.write("ledger/format", "counterfoil-ledger 2\n");
-    Ran::of(&mut world.pair.ledger(ANY_PORT)).says(2, "has format version 2");
+    world.write("ledger/format", "counterfoil-ledger 3\n");
+    Ran::of(&mut world.pair.ledger(ANY_PORT)).says(2, "has format version 3");
 }
 
 #[test]

@@ -174,7 +174,11 @@ fn goals_with_long_scopes_stay_within_the_caches() {
     let mut world = World::new();
     let (first, goals) = (opening("", "", heavy(json!({}))), Vec::from_iter((0..300).map(|goal| goal.to_string())));
     world.append(&Vec::from_iter(goals.iter().map(|goal| Event { goal: goal.clone(), ..first.clone() })));
-    world.restart_ledger(&["--account-cache", "4", "--read-cache", "4", "--judge-cache", "4"]);
+    world.ledger.stop().unwrap();
+    // Otherwise the allocator keeps freed memory for a while, and the figure depends on when it is read.
+    let mut serve = world.pair.ledger(world.ledger.address());
+    serve.args(["--account-cache", "4", "--read-cache", "4", "--judge-cache", "4"]).env("MIMALLOC_PURGE_DELAY", "0");
+    world.ledger = counterfoil::local::Service::start(serve.env("RUST_LOG", "off")).unwrap();
     let mib = || {
         let status = fs::read_to_string(format!("/proc/{}/status", world.ledger.child.id())).unwrap();
         let mut words = status.split_whitespace().skip_while(|word| *word != "RssAnon:");
@@ -183,6 +187,6 @@ fn goals_with_long_scopes_stay_within_the_caches() {
     let before = mib();
     goals.iter().for_each(|goal| assert_eq!(ask(&world, &wish(goal, 0, 0)).decision(), Decision::Allowed));
     world.cli("goals --long").says(0, "pat");
-    // Each cache would take about 100 MiB with all the goals.
-    assert!(mib() < before + 70, "from {before} to {} MiB", mib());
+    // The work itself leaves about 50 MiB. With all the goals, each cache would add about 100.
+    assert!(mib() < before + 90, "from {before} to {} MiB", mib());
 }

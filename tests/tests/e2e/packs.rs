@@ -146,6 +146,7 @@ fn a_pack_that_a_backup_took_after_its_snapshot_is_removed_before_any_erasure() 
     world.compact();
     world.ledger.stop().unwrap();
     fs::rename(world.pair.dir.join("ledger/packs"), world.pair.dir.join("copy/packs")).unwrap();
+    world.admin("ledger compact copy").says(2, "is a backup");
     world.replace("ledger", "copy");
     world.restart_ledger(&[]);
     eventually("it erases", || world.cli("erase a --reason asked").0 == 0);
@@ -169,6 +170,27 @@ fn damage_in_a_pack_is_named_stays_with_its_goal_and_keeps_an_erasure_open() {
     fs::write(&pack, good).unwrap();
     eventually("it is finished", || world.folders_with("ledger", "private 11").is_empty());
     assert_eq!(world.folders_with("ledger", "private 2"), ["packs"]);
+}
+
+#[test]
+fn a_goal_is_not_called_gone_while_its_pack_is_lost_and_a_damaged_pack_goes_with_its_last_goal() {
+    let world = World::new();
+    world.append_witnessed(&[calls("a", 0..1), calls("b", 10..11), calls("c", 20..21)].concat());
+    world.compact();
+    let pack = files(&world.pair.dir.join("ledger/packs")).remove(0);
+    let good = fs::read(&pack).unwrap();
+    fs::remove_file(&pack).unwrap();
+    world.cli("retire a --reason old").says(2, "a is retired, but a pack that has it is damaged or missing");
+    world.append_witnessed(&calls("unrelated", 30..31));
+    world.cli("retire unrelated --reason old").says(0, "retired");
+    fs::write(&pack, good).unwrap();
+    world.cli("retire a --reason old").says(0, "retired");
+    assert_eq!(["private 0", "private 10"].map(|text| world.folders_with("ledger", text)), [&[][..], &["packs"]]);
+
+    fs::write(&pack, &fs::read(&pack).unwrap()[1..]).unwrap();
+    world.cli("retire b --reason old").says(2, "damaged or missing");
+    world.cli("retire b c --reason old").says(0, "retired");
+    assert_eq!(world.folders_with("ledger", "private"), NOWHERE);
 }
 
 #[test]

@@ -1,6 +1,10 @@
 //! Retiring goals: by `counterfoil retire`, and after `--retire-after`.
 
-use counterfoil_proto::{event::Event, ledger::Reason};
+use counterfoil_proto::{
+    event::Event,
+    ledger::{Goal, Reason},
+};
+use counterfoil_record::read_record;
 use counterfoil_tlog::GoalKey;
 use serde_json::{Value, json};
 
@@ -110,27 +114,49 @@ fn goals_are_retired_after_the_period_unless_something_keeps_them() {
 }
 
 #[test]
+fn a_goal_waits_for_the_least_retention_of_its_ceiling_and_goes_then() {
+    let mut world = World::new();
+    world.set_ceilings("[long]\nleast_retention = '190d'\n[short]\nleast_retention = '4s'").says(0, "");
+    for goal in ["long", "short", "other"] {
+        world.record(&[Event { agent: goal.into(), ..call(goal, 0) }]);
+    }
+    world.restart_ledger(&["--retire-after", "1s"]);
+    let retirement = |goal: &str| world.ledger_json(&format!("/v1/goals/{goal}"));
+    eventually("they go", || ["other", "short"].iter().all(|goal| retirement(goal)["retirement"].is_object()));
+    let short: Goal = serde_json::from_value(retirement("short")).unwrap();
+    let retired = read_record(&short.retirement.unwrap().record).unwrap().received_time;
+    assert!(retired.unwrap().seconds >= short.first_seen.unwrap().seconds + 4);
+    assert_eq!(retirement("long")["goal"], "long");
+}
+
+#[test]
 fn an_audit_tells_a_retired_goal_from_a_hidden_one() {
     let world = World::new();
     for goal in ["gone", "other", "kept"] {
         world.append_witnessed(&[opening(goal, small_debits()), close(goal)]);
     }
     world.cli("retire gone other --reason <old> --as user-17").says(0, "");
-    let said = world.cli("audit --since 1h -o audit").says(1, "after less than six months");
+    let said = world.cli("audit --since 1h -o audit").says(1, "less than six months after its last event");
     crate::reading::has_all(&said, &["2 goals, each with a witnessed event", "1 of 3 verified", "WRONG: 1 problem"]);
     assert!(world.read("audit/report.html").contains("user-17") && !world.read("audit/report.html").contains("<old>"));
 
-    // As if the witness had first seen them years ago.
+    let sampled = world.cli("audit --since 1h --sample 1 -o sampled").says(1, "less than six months");
+    assert!(sampled.contains("3 of them: all that are retired"), "{sampled}");
+
+    // It is not enough that a goal began years ago. Its last event must be that old.
     let mut plan: Value = serde_json::from_str(&world.read("audit/plan.json")).unwrap();
-    plan["goals"]
-        .as_array_mut()
-        .unwrap()
-        .iter_mut()
-        .for_each(|goal| goal["first_seen"] = "2020-01-01T00:00:00Z".into());
+    (0..2).for_each(|goal| plan["goals"][goal]["first_seen"] = "2020-01-01T00:00:00Z".into());
     world.write("audit/plan.json", plan.to_string());
+    world.cli("audit audit").says(1, "less than six months");
+    let file = |goal| format!("audit/evidence/{}.retired", GoalKey::of(goal));
+    for goal in ["gone", "other"] {
+        let mut saved: Value = serde_json::from_str(&world.read(&file(goal))).unwrap();
+        assert!(saved["seen"][0].is_string() && saved["seen"][0].as_str() <= saved["seen"][1].as_str());
+        saved["seen"][0] = "2020-01-01T00:00:00Z".into();
+        world.write(&file(goal), saved.to_string());
+    }
     world.cli("audit audit").says(0, "Nothing wrong was found in 1 goal, and 2 are retired");
 
-    let file = |goal| format!("audit/evidence/{}.retired", GoalKey::of(goal));
     let (good, mut other) =
         (world.read(&file("gone")), serde_json::from_str::<Value>(&world.read(&file("other"))).unwrap());
     world.write(&file("gone"), other.to_string());
@@ -146,7 +172,8 @@ fn an_audit_tells_a_retired_goal_from_a_hidden_one() {
 
     // A ledger that only says so.
     let last = world.ledger_json("/v1/goals/kept/events")["entries"][1].take();
-    let saved = json!({"event": last, "proof": world.ledger_json("/v1/goals/kept/proof/1")["proof"]});
+    let saved =
+        json!({"event": last, "proof": world.ledger_json("/v1/goals/kept/proof/1")["proof"], "seen": [null, null]});
     world.write(&file("kept"), saved.to_string());
     std::fs::remove_file(world.pair.dir.join(file("kept")).with_extension("json")).unwrap();
     world.cli("audit audit").says(1, "its last event does not retire it");

@@ -108,8 +108,14 @@ impl Transaction<'_> {
 
     /// Records the limits in `goal` if it lacks those in force, so that a request or an answer is decided under them.
     pub(super) fn bind(&mut self, goal: GoalKey, is_request: bool) -> Result<(), Unanswered> {
-        if !self.writer.has_limits() || self.size(goal)? == 0 {
+        if !self.writer.has_limits() {
             return Ok(());
+        }
+        match self.size(goal) {
+            // The event itself is refused, in the words that its sender may hear.
+            Err(Unanswered::Refused(why)) if is_request && why.cause == Cause::Retired => return Ok(()),
+            Ok(0) => return Ok(()),
+            size => drop(size?),
         }
         let group = self.writer.group(self.replica, self.forest, goal)?;
         let is_stranger = is_request && self.sender.check_group(&group).is_err();

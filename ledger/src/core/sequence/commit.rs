@@ -30,6 +30,7 @@ use crate::{
             journal::{self, Draft, Trailer},
             rows::{self, Changes, GROWN, MEMBERS, PACK_SCRUBS, RETAINED, SETTINGS, SUBJECTS, nanos},
         },
+        group_of,
         packs::Marks,
     },
 };
@@ -160,7 +161,12 @@ impl Writer {
                         replica.storage.damage.suspect(Some(event.goal), &error);
                         Err(Box::new(damaged_goal()))
                     }
-                    Err(Error::Gone(_)) => Err(Box::new(retired_goal())),
+                    // A stranger does not learn even that.
+                    Err(Error::Gone(_)) => {
+                        let group = forest.goal(event.goal)?.map(|goal| group_of(forest, &goal)).transpose()?;
+                        let allowed = batch.sender().check_group(&group.unwrap_or_default());
+                        Err(Box::new(allowed.err().unwrap_or_else(retired_goal)))
+                    }
                     outcome => outcome?.map_err(Box::new),
                 },
                 Err(refusal) => Err(refusal.clone()),

@@ -58,17 +58,23 @@ impl Bucket {
 
     pub(super) fn pack_rewrites(&self, forest: &Forest, due: &[PackScrubs]) -> Result<Rewrites, Error> {
         let (names, signers) = (due.iter().map(|it| name(it.pack)).collect::<Vec<_>>(), self.blob_signers(forest)?);
+        let without = |due: &PackScrubs, name: &str, found: Option<Object>| {
+            let found = found.ok_or_else(|| self.objects.damaged(name, "is missing"))?;
+            let before = self.open_pack(due.pack, &found, &signers)?;
+            let after = Some(due.apply(&before)?).filter(|it| *it != before);
+            Ok(after.map(|after| (after, Condition::Unchanged(found.version))))
+        };
         let rewrite = |due: &PackScrubs, name: String, found: Option<Object>| {
-            let (pack, condition) = match found {
-                Some(found) if found.bytes.is_empty() => return Ok(None),
-                _ if due.is_discard() => (Bytes::new(), Condition::Any),
-                None => return Err(self.objects.damaged(&name, "is missing")),
-                Some(found) => {
-                    let before = self.open_pack(due.pack, &found, &signers)?;
-                    let Some(after) = Some(due.apply(&before)?).filter(|it| *it != before) else { return Ok(None) };
-                    (after, Condition::Unchanged(found.version))
-                }
+            let emptied = Some((Bytes::new(), Condition::Any));
+            let rewritten = match found {
+                Some(found) if found.bytes.is_empty() => None,
+                _ if due.is_discard() => emptied,
+                found => match without(due, &name, found) {
+                    Err(Error::Damaged(_)) if due.leave_nothing(forest)? => emptied,
+                    rewritten => rewritten?,
+                },
             };
+            let Some((pack, condition)) = rewritten else { return Ok(None) };
             let parts = if pack.is_empty() { Vec::new() } else { self.signer.sign(&name, vec![pack])?.parts };
             Ok(Some(Write { name, parts, condition }))
         };

@@ -178,15 +178,16 @@ impl Bucket {
 
     /// Deletes the snapshots that are not kept, and the parts that only they have. This process has stored the one at the commit `own`.
     pub fn prune(&self, own: u64) -> Result<(), Error> {
-        // A later part may be of a snapshot that is still being stored.
+        let _alone = lock(&self.uploaded);
+        // A later part may be of a snapshot that a successor is still storing.
         let parts = self.objects.list("parts", "parts", usize::MAX)?.into_iter();
         let mut unused = BTreeSet::from_iter(parts.filter(|name| split_part(name).0 < own));
         let mut old = self.snapshots()?;
         let kept = old.split_off(old.partition_point(|name| number_in(name) <= Some(own)).saturating_sub(KEPT));
         self.objects.delete(&old)?;
         for name in kept {
-            // It need not verify to keep its parts.
-            let object = self.objects.get(&name)?.unwrap_or_default();
+            // It need not verify to keep its parts. One that is gone has been replaced by a snapshot that may share them.
+            let Some(object) = self.objects.get(&name)? else { return Ok(()) };
             String::from_utf8_lossy(&object).split_whitespace().for_each(|part| _ = unused.remove(&part_name(part)));
         }
         self.objects.delete(&Vec::from_iter(unused))

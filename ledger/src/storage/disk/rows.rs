@@ -82,6 +82,8 @@ pub(crate) const PACK_SCRUBS: Table = Table::small(b'7');
 pub(crate) const BUCKET_PACK_SCRUBS: Table = Table::small(b'8');
 /// The tree id of a goal that has been retired → the record of its last event, which says so.
 pub(crate) const RETIRED: Table = Table::small(b'9');
+/// Time (u64), the position (u64) of a goal's last head → nothing, for a goal that was too early to retire and is then looked at again.
+pub(crate) const SPARED: Table = Table::small(b'0');
 
 /// The key in `SETTINGS` of how many heads (u64) the ledger had before it had a feed. Their events raise no alert.
 pub(crate) const FEED_FROM: &[u8] = b"feed from";

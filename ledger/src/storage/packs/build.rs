@@ -46,6 +46,15 @@ pub(crate) fn due_heads(forest: &Forest, marks: &Marks, cutoff: u64, now: u64) -
     Ok(due)
 }
 
+/// The packs of a draft, before they are stored.
+pub(crate) struct Made {
+    /// Each with its number.
+    pub packs: Vec<(u64, Bytes)>,
+    pieces: Vec<Piece>,
+    /// How many heads are packed with them.
+    heads: u64,
+}
+
 /// The packs of a draft, while they are filled.
 struct Builder<'a> {
     storage: &'a Storage,
@@ -159,9 +168,8 @@ impl Marks {
 }
 
 impl Storage {
-    /// Makes and stores the packs of the draft in `marks`. Returns the rows that enter them, which hold only for as long as the
-    /// marks are unchanged. `None` if the packs cannot be made now, or the draft has been discarded.
-    pub fn make_packs(&self, forest: &Forest, marks: &Marks) -> Result<Option<Changes>, Error> {
+    /// Makes the packs of the draft in `marks`, in memory. `None` if they cannot be made now.
+    pub fn make_packs(&self, forest: &Forest, marks: &Marks) -> Result<Option<Made>, Error> {
         let Some(draft) = marks.draft else { return Ok(None) };
         // The erasures from before the draft must be gone from what is read. Any later one discards the draft.
         let unfinished = match self.scrub_disk(forest) {
@@ -184,9 +192,13 @@ impl Storage {
             sizes: BTreeMap::new(),
         };
         let heads = builder.add_heads(marks.heads, draft.heads)?;
-        let packs: Vec<(u64, Bytes)> = (draft.first_pack..).zip(builder.packs).collect();
-        self.bucket.iter().try_for_each(|bucket| bucket.create_packs(&packs))?;
-        for (number, pack) in &packs {
+        Ok(Some(Made { packs: (draft.first_pack..).zip(builder.packs).collect(), pieces: builder.pieces, heads }))
+    }
+
+    /// Stores on the disk what has been `made` for the draft in `marks`. A bucket must have it already. Returns the rows that enter
+    /// it, which hold only for as long as the marks are unchanged. `None` if the draft has been discarded.
+    pub fn store_packs(&self, forest: &Forest, marks: &Marks, made: &Made) -> Result<Option<Changes>, Error> {
+        for (number, pack) in &made.packs {
             // Whoever discards the draft from now on waits for this, and then finds the file.
             let _alone = lock(&self.overwriting);
             if Marks::load(forest)?.draft != marks.draft {
@@ -194,13 +206,12 @@ impl Storage {
             }
             self.packs.write(*number, pack)?;
         }
-
-        let (mut changes, packed) = (Changes::default(), Point::of(&forest.tree_head_at_or_before(heads)?).commit);
-        builder.pieces.iter().for_each(|piece| piece.stage(&mut changes));
+        let (mut changes, packed) = (Changes::default(), Point::of(&forest.tree_head_at_or_before(made.heads)?).commit);
+        made.pieces.iter().for_each(|piece| piece.stage(&mut changes));
         // A content file is freed whole, so one that has begun to be packed takes no more.
         let closed = content::closing(Trailer::of(forest, packed)?.unwrap_or_default().content_end).max(marks.closed);
         let mut marks = marks.clone();
-        (marks.heads, marks.packed, marks.closed, marks.draft) = (heads, packed, closed, None);
+        (marks.heads, marks.packed, marks.closed, marks.draft) = (made.heads, packed, closed, None);
         marks.stage(&mut changes);
         Ok(Some(changes))
     }

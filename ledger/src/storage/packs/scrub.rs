@@ -14,7 +14,7 @@ use counterfoil_tlog::Hash;
 use prost::Message;
 
 use super::{
-    Frame,
+    Frame, Piece,
     format::{self, Encoder, Entry},
 };
 use crate::storage::{
@@ -23,7 +23,6 @@ use crate::storage::{
         Scrub, blank,
         rows::{self, BUCKET_PACK_SCRUBS, Changes, PACK_SCRUBS, Row},
     },
-    retirement,
 };
 
 pub(super) fn stage_discarding(changes: &mut Changes, pack: u64) {
@@ -78,14 +77,9 @@ impl PackScrubs {
         self.rows.iter().any(|(key, _)| tree_id_in(key).is_none())
     }
 
-    /// Whether they want nothing to stay of the goals that they name, so that a pack which is gone is no loss to them.
-    fn are_removals(&self, forest: &Forest) -> Result<bool, Error> {
-        for tree_id in self.rows.iter().filter_map(|(key, _)| tree_id_in(key)) {
-            if retirement(forest, tree_id)?.is_none() {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+    /// Whether no goal has a piece in the pack any more, so that it is no loss if it is damaged. That reads every piece's row.
+    pub fn leave_nothing(&self, forest: &Forest) -> Result<bool, Error> {
+        Ok(!Piece::packs(forest)?.contains(&self.pack))
     }
 
     /// `pack` without what they take. Only the content of the pieces that lose any is compressed again.
@@ -167,11 +161,13 @@ impl Storage {
         let is_cached = self.bucket.is_some();
         let rewritten = match self.packs.read(scrubs.pack)? {
             Some(pack) => scrubs.apply(&pack.into()),
-            None if is_cached || scrubs.are_removals(forest)? => Ok(Bytes::new()),
+            None if is_cached || scrubs.is_discard() => Ok(Bytes::new()),
             None => Err(Error::Damaged("it is missing".into())),
         };
         match rewritten {
-            Err(Error::Damaged(_)) if is_cached => Ok(self.packs.remove(scrubs.pack)?),
+            Err(Error::Damaged(_)) if is_cached || scrubs.leave_nothing(forest)? => {
+                Ok(self.packs.remove(scrubs.pack)?)
+            }
             rewritten => Ok(self.packs.write(scrubs.pack, &rewritten?)?),
         }
     }

@@ -114,13 +114,23 @@ impl GoalState {
         all.saturating_sub(fields.get(&index).map_or(0, HashSet::len))
     }
 
+    /// From each index on, the least retention of the ceilings that bind the goal.
+    fn least_retentions(&mut self, contents: Contents<'_>) -> Vec<(u32, Option<Duration>)> {
+        match self.reported.has_ceilings() {
+            true => self.placed(contents).least_retentions(!self.needs_inference() || self.is_whole()),
+            false => Vec::new(),
+        }
+    }
+
+    /// The longest time for which a ceiling has had the goal's content kept, at any point in the goal.
+    pub fn least_retention(&mut self, contents: Contents<'_>) -> Option<Duration> {
+        self.least_retentions(contents).into_iter().filter_map(|(_, least)| least).max_by_key(|kept| span_nanos(*kept))
+    }
+
     /// For each event, for how long after its arrival its content is kept. `None` is for good. The input of a request that
     /// lapsed is due at once.
     pub fn retentions(&mut self, policy: Policy, contents: Contents<'_>) -> Vec<Option<Duration>> {
-        let least = match self.reported.has_ceilings() {
-            true => self.placed(contents).least_retentions(!self.needs_inference() || self.is_whole()),
-            false => Vec::new(),
-        };
+        let least = self.least_retentions(contents);
         let (goal, tree) = (&*self, &self.reported);
         let retention = |index: u32| {
             let request = tree.reported_by(index).filter(|_| goal.facts()[index as usize].is_asked);

@@ -35,7 +35,7 @@ impl Load {
 fn under_load(client: &Ledger, meanwhile: impl FnOnce(&Load)) -> Vec<(String, Ack)> {
     let (done, load) = (&AtomicBool::new(false), &Load(AtomicUsize::new(0)));
     let send = move |stream: usize, wait| {
-        let event = |number: usize| call(&format!("goal-{}", number / 2000 * 7 + number % 7), 2 * number + stream);
+        let event = |number: usize| call(&format!("goal-{}", number / 500 * 7 + number % 7), 2 * number + stream);
         let batches =
             stream::iter((0..).step_by(10).take_while(|_| !done.load(Ordering::Relaxed))).then(async |first| {
                 tokio::time::sleep(Duration::from_millis(20)).await;

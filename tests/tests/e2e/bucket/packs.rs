@@ -94,6 +94,13 @@ fn a_ledger_that_is_larger_than_its_cache_stays_within_it_and_can_be_copied_off_
     cluster.world.write("token", token.lines().next().unwrap());
     cluster.world.ledger.stop().unwrap();
     let objects = cluster.store.list("");
+    let last = cluster.store.list("commits/").pop().unwrap();
+    let commit = cluster.store.get(&last).unwrap();
+    let number: u64 = last.rsplit('/').next().unwrap().parse().unwrap();
+    let beyond = format!("commits/{:020}", number + 2);
+    cluster.store.put(&beyond, commit);
+    cluster.download("short").says(2, "is missing");
+    cluster.store.delete(&beyond);
     cluster.download("examples").says(2, "is not empty");
     cluster.download("copy").says(0, "has all that the bucket had");
     assert_eq!(cluster.store.list(""), objects);

@@ -232,7 +232,8 @@ pub fn examine(
         result.map_or_else(|problem| problems.push(problem), |goal| retired.push(goal));
     }
     let early = retired.iter().filter(|goal| goal.early).map(|goal| goal.key.clone()).collect();
-    let why = "the ledger retired it on the record, but after less than six months, which could hide a breach";
+    let why =
+        "the ledger retired it on the record, but less than six months after its last event, which could hide a breach";
     problems.extend(of_all("retired", why, early));
     let results: Vec<_> = shown
         .par_iter()

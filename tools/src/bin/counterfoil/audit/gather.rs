@@ -52,7 +52,7 @@ async fn fetch(goal: &Listed, plan: &Plan, ledger: &Ledger, witness: &Witness, f
             return Err(Error::from(status).into());
         }
         if status.code() == Code::FailedPrecondition
-            && let Some(saved) = retirement::fetch(ledger, goal.key.parse()?).await
+            && let Some(saved) = retirement::fetch(ledger, witness, goal.key.parse()?).await?
         {
             return save(&folder.retirement(&goal.key), &serde_json::to_vec(&saved)?);
         }

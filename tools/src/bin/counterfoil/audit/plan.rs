@@ -35,6 +35,9 @@ pub struct Listed {
     pub first_seen: Timestamp,
     /// Its id and its size as the ledger gave them afterwards. `None` if the ledger said that it has no such goal.
     pub at_ledger: Option<(String, u64)>,
+    /// Whether the ledger said that it has retired it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retired: bool,
 }
 
 impl Listed {
@@ -130,8 +133,9 @@ impl Plan {
             async move {
                 let key: GoalKey = key.parse().context("the witness's list")?;
                 let found = if known.is_some() { known } else { ask_ledger(ledger, key).await? };
+                let retired = found.as_ref().is_some_and(|goal| goal.retirement.is_some());
                 let at_ledger = found.map(|goal| (goal.goal, goal.events.into()));
-                anyhow::Ok(Listed { key: key.to_string(), events, first_seen, at_ledger })
+                anyhow::Ok(Listed { key: key.to_string(), events, first_seen, at_ledger, retired })
             }
         });
         let goals = stream::iter(listed).buffered(AT_ONCE).try_collect().await?;
@@ -151,14 +155,16 @@ impl Plan {
         Ok(Self { format: FORMAT.into(), wish, origin, witness, time, since, until, seed, goals, unwitnessed })
     }
 
-    /// The goals whose evidence is checked, the oldest first. A sample has those for which the seed and the key hash lowest.
+    /// The goals whose evidence is checked, the oldest first. A sample has those for which the seed and the key hash lowest. All that are
+    /// retired come on top, or retiring a goal would be a safer way to be rid of it than hiding it.
     pub fn chosen(&self) -> Vec<&Listed> {
-        let mut places = Vec::from_iter(0..self.goals.len());
+        let (retired, mut places): (Vec<_>, Vec<_>) = (0..self.goals.len()).partition(|at| self.goals[*at].retired);
         if let Some((size, seed)) = self.wish.sample.zip(self.seed.as_ref()) {
             places.sort_by_cached_key(|at| Hash::of(&[seed.as_bytes(), b"\n", self.goals[*at].key.as_bytes()]).0);
             places.truncate(size.get());
-            places.sort_unstable();
         }
+        places.extend(retired);
+        places.sort_unstable();
         places.into_iter().map(|at| &self.goals[at]).collect()
     }
 }

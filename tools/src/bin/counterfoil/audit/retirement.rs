@@ -1,7 +1,7 @@
 //! Telling a goal that was retired from one that is hidden. A retired goal ends in an event that says so, which the witnesses have seen.
 
 use anyhow::{Context, Result, bail, ensure};
-use counterfoil::{Error, Ledger};
+use counterfoil::{Error, Ledger, Witness};
 use counterfoil_proto::{
     event::{Entry, event::Kind},
     ledger::{GetGoalRequest, GetInclusionProofRequest},
@@ -20,6 +20,8 @@ use super::plan::Listed;
 pub struct Saved {
     event: Entry,
     proof: String,
+    /// When the witness saw the event before it, and when it saw this one, by its own word as in the plan. `None` if it has not.
+    seen: [Option<Timestamp>; 2],
 }
 
 /// A goal whose retirement has verified.
@@ -33,20 +35,33 @@ pub struct Retirement {
     /// Who asked, and why. Both are empty if the ledger's period had passed.
     pub by: String,
     pub reason: String,
-    /// Whether that was under six months after the witness first saw the goal.
+    /// Whether that was under six months after the witness saw the last of those events.
     pub early: bool,
 }
 
+/// When the `witness` first cosigned the event at `index`.
+async fn seen(witness: &Witness, key: GoalKey, index: u64) -> Result<Option<Timestamp>> {
+    let proof = match witness.proof(key, index, 0).await {
+        Err(Error::Witness { status: 404, .. }) => return Ok(None),
+        proof => proof?,
+    };
+    let times = proof.checkpoint.note().signatures.iter().filter_map(|it| Some(it.as_cosignature()?.1));
+    Ok(times.max().and_then(|seconds| Timestamp::from_second(seconds.try_into().ok()?).ok()))
+}
+
 /// `None` unless the ledger says that it has retired the goal with this `key`, and gives a proof.
-pub async fn fetch(ledger: &Ledger, key: GoalKey) -> Option<Saved> {
+pub async fn fetch(ledger: &Ledger, witness: &Witness, key: GoalKey) -> Result<Option<Saved>> {
     let ask = async {
         let goal = ledger.rpc().get_goal(GetGoalRequest { goal: key.exact() }).await?.into_inner().goal;
         let Some(event) = goal.and_then(|goal| goal.retirement) else { return Ok(None) };
         let request = GetInclusionProofRequest { goal: key.exact(), index: event.index() };
-        let proof = ledger.rpc().get_inclusion_proof(request).await?.into_inner().proof;
-        Ok::<_, Error>(Some(Saved { event, proof }))
+        Ok::<_, Error>(Some((event, ledger.rpc().get_inclusion_proof(request).await?.into_inner().proof)))
     };
-    ask.await.ok()?
+    let Ok(Some((event, proof))) = ask.await else { return Ok(None) };
+    // The position is the proof's, which will be verified.
+    let index = proof.parse().map_or(0, |proof: EventProof| proof.index);
+    let seen = [seen(witness, key, index.saturating_sub(1)).await?, seen(witness, key, index).await?];
+    Ok(Some(Saved { event, proof, seen }))
 }
 
 impl Saved {
@@ -64,7 +79,9 @@ impl Saved {
         let own = record.received_time.context("its last event has no time")?.seconds;
         let witnessed = proven.witnessed.time().and_then(|seconds| seconds.try_into().ok());
         let time = Timestamp::from_second(own.min(witnessed.unwrap_or(i64::MAX)))?;
-        let early = is_short(from_duration(time.duration_since(goal.first_seen).try_into().unwrap_or_default()));
+        let time = self.seen[1].map_or(time, |seen| seen.min(time));
+        let kept = self.seen[0].and_then(|last| time.duration_since(last).try_into().ok());
+        let early = is_short(from_duration(kept.unwrap_or_default()));
         Ok(Retirement {
             key: goal.key.clone(),
             events: proven.index,

@@ -70,7 +70,8 @@ impl Report {
         } else {
             format!("the ledger differs in {differences}")
         };
-        let sample = self.seed.as_ref().map(|seed| format!("{} of them, drawn by the seed {seed}", self.chosen));
+        let rest = if self.retired.is_empty() { "," } else { ": all that are retired, and the rest" };
+        let sample = self.seed.as_ref().map(|seed| format!("{} of them{rest} drawn by the seed {seed}", self.chosen));
         let [pass, unknown, fail] =
             [Verdict::Pass, Verdict::Unknown, Verdict::Fail].map(|it| self.count(|goal| goal.verdict == it));
         let over = self.mandates.iter().filter(|sum| !sum.exceeded.is_empty()).count();
