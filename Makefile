@@ -1,4 +1,4 @@
-.PHONY: verifier demo test test-python test-hooks test-console test-bucket test-mcp-typescript test-hsm screenshots frameworks simulate crash full-goal fuzz lint lint-python lint-proto pin bench bench-verifier bench-bucket dist install prepare prepare-python prepare-hooks
+.PHONY: verifier demo test test-python test-hooks test-console test-bucket test-mcp-typescript test-hsm screenshots frameworks simulate crash full-goal fuzz lint lint-python lint-proto pin bench bench-targets bench-verifier bench-bucket dist install prepare prepare-python prepare-hooks
 
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
@@ -16,6 +16,8 @@ WITH_AZURITE = azurite=$$(bash tools/setup/azurite.sh) && AZURITE=$$azurite
 # The end-to-end tests mostly wait, so more of them run at a time than a small machine has cores.
 THREADS = $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) + 2)))
 BUCKET_TESTS = $(CARGO) test --locked --workspace --test e2e -- --ignored --test-threads 4 bucket
+BUILD_LOAD = $(CARGO) build --locked --release --workspace $(addprefix --bin ,$(PROGRAMS) counterfoil-load)
+LOAD := $(TARGET)/release/counterfoil-load
 SOFTHSM ?= /usr/lib/softhsm/libsofthsm2.so
 BUF = buf=$$(bash tools/setup/tool.sh buf buf) && "$$buf"
 
@@ -136,21 +138,25 @@ lint-python: prepare-python prepare-hooks
 	$(VENV)/ruff format --check
 	cd tools/python && ../../$(HOOKS_VENV)/mypy --strict src
 
-# It measures the programs as `make dist` builds them, and needs 20 GB of disk. AGAINST names a folder with a ledger and a witness to compare with.
-bench: prepare
-	bash tools/setup/release.sh
-	$(TARGET)/dist/build/release/counterfoil-load all --dir $(TARGET) --plot $(TARGET)/latency.svg $(if $(AGAINST),--against $(AGAINST))
-	bash tools/setup/release.sh bench --locked -p counterfoil-benches
+# The figures that have targets. Like the others below, it measures a plain release build with the prebuilt RocksDB, and needs 20 GB of disk.
+bench-targets: prepare
+	$(BUILD_LOAD)
+	$(LOAD) targets --dir $(TARGET)
+
+# AGAINST names a folder with a ledger and a witness to compare with.
+bench: bench-targets
+	$(LOAD) all --dir $(TARGET) --plot $(TARGET)/latency.svg $(if $(AGAINST),--against $(AGAINST))
+	$(CARGO) bench --locked --workspace --bench stages --bench rules --bench custody
 
 # It needs Chromium.
 bench-verifier: prepare prepare-python verifier
-	bash tools/setup/release.sh
-	$(TARGET)/dist/build/release/counterfoil-load audit --dir $(TARGET) --keep $(TARGET)/tmp/large
+	$(BUILD_LOAD)
+	$(LOAD) audit --dir $(TARGET) --keep $(TARGET)/tmp/large
 	PYTHONPATH=tests $(VENV)/python benches/verifier.py $(VERIFIER) $(addprefix $(TARGET)/tmp/large/,policy export.json extract.zip)
 
 bench-bucket: prepare
-	bash tools/setup/release.sh
-	bash benches/bucket.sh $(TARGET)/dist/build/release/counterfoil-load $(TARGET)
+	$(BUILD_LOAD)
+	bash benches/bucket.sh $(LOAD) $(TARGET)
 
 dist: prepare verifier
 	bash tools/setup/dist.sh

@@ -1,17 +1,20 @@
 //! `counterfoil-load`: measuring the real ledger and witness. docs/performance.md has the method and the figures.
 
 mod audit;
+mod authorize;
 mod drive;
 mod feed;
 mod flood;
 mod floor;
 mod latency;
 mod otlp;
+mod read;
 mod rig;
 mod scale;
 mod search;
 mod signing;
 mod takeover;
+mod targets;
 mod throughput;
 
 use std::path::{Path, PathBuf};
@@ -39,6 +42,7 @@ const FEED_SECONDS: u64 = 60;
 const FLOODS: u64 = 7;
 /// One run differs from the next by a tenth or more on a shared machine.
 const ROUNDS: usize = 3;
+const TARGET_ROUNDS: u64 = 5;
 
 /// Starts a ledger and a witness, and appends events over loopback until the last is witnessed. With no command, it sends the
 /// standard workload as fast as it goes, and measures the floor.
@@ -67,6 +71,21 @@ enum Command {
         /// How many spans
         #[arg(long, default_value_t = SPANS, value_parser = value_parser!(u64).range(1..))]
         spans: u64,
+    },
+    /// Ask to go ahead in 1,000 goals from 200 connections, at a steady rate and then as fast as it goes
+    Authorize {
+        /// How many requests are made as fast as they go
+        #[arg(long, default_value_t = authorize::REQUESTS, value_parser = value_parser!(u64).range(1..=10_000_000))]
+        requests: u64,
+        /// The steady rate, in requests a second
+        #[arg(long, default_value_t = authorize::RATE, value_parser = value_parser!(u64).range(1..=1_000_000))]
+        rate: u64,
+    },
+    /// Time reading a goal just after a write, and with its content, on a ledger that authenticates
+    Read {
+        /// How many reads of each kind
+        #[arg(long, default_value_t = read::READS, value_parser = value_parser!(u64).range(1..=100_000))]
+        reads: u64,
     },
     /// Time events at steady rates
     Latency {
@@ -127,7 +146,16 @@ enum Command {
     },
     /// Lose the leader of a bucket under load, and time the standby. Also time a move, and the start of a new machine
     Takeover,
-    /// Measure all that the manual reports
+    /// Measure each figure that has a target in turn with its reference, and print a table of the medians
+    Targets {
+        /// How many runs each gets
+        #[arg(long, default_value_t = TARGET_ROUNDS, value_parser = value_parser!(u64).range(1..=100))]
+        rounds: u64,
+        /// How many events the ledger gets whose memory and proofs are measured. They take about 750 bytes of disk each
+        #[arg(long, default_value_t = GROWN, value_parser = value_parser!(u64).range(100..=80_000_000))]
+        events: u64,
+    },
+    /// Measure all else that the manual reports
     All {
         /// Draw the times against the rates, as SVG
         #[arg(long, value_name = "FILE")]
@@ -163,6 +191,19 @@ impl Args {
         plot.map_or(Ok(()), |file| latency::plot(&runs, file))
     }
 
+    async fn targets(&self, rounds: u64, events: u64) -> Result<()> {
+        let mut all = Vec::new();
+        for _ in 0..rounds {
+            let round = targets::round(&self.dir, events).await?;
+            self.print("targets", round.clone());
+            all.push(round);
+        }
+        if !self.json {
+            print!("\n{}", targets::table(&all)?);
+        }
+        Ok(())
+    }
+
     async fn all(&self, plot: Option<&Path>, against: Option<&Path>) -> Result<()> {
         let standard = Shape::STANDARD;
         for _ in 0..ROUNDS {
@@ -172,14 +213,14 @@ impl Args {
                 ("mutual TLS", Shape { tls: true, ..standard }),
                 ("signed", Shape { signed: true, ..standard }),
                 ("100,000 open goals", Shape { goals: MANY_GOALS, ..standard }),
-                ("200 streams of single events", Shape { streams: 200, batch: 1, events: 500_000, ..standard }),
+                ("200 streams of single events", Shape::SINGLE),
             ] {
-                let mut figures = throughput::measure(&self.dir, self.bucket.as_deref(), shape).await?;
+                let mut figures = throughput::measure_with_floor(&self.dir, self.bucket.as_deref(), shape).await?;
                 let rate = figures["events_per_s"].as_f64().unwrap_or_default();
                 figures["share_of_standard"] = rounded(rate / *first.get_or_insert(rate)).into();
                 self.print(run, figures);
             }
-            self.print("OTLP", otlp::measure(&self.dir, SPANS).await?);
+            self.print("OTLP", otlp::measure(&self.dir, SPANS, true).await?);
         }
         self.latency(&RATES, standard.goals, SECONDS, plot).await?;
         self.latency(&[STEADY_RATE], standard.goals, STEADY_SECONDS, None).await?;
@@ -199,8 +240,14 @@ impl Args {
 async fn main() -> Result<()> {
     let args = Args::parse();
     match &args.command {
-        None => args.print("throughput", throughput::measure(&args.dir, args.bucket.as_deref(), args.shape).await?),
-        Some(Command::Otlp { spans }) => args.print("OTLP", otlp::measure(&args.dir, *spans).await?),
+        None => args
+            .print("throughput", throughput::measure_with_floor(&args.dir, args.bucket.as_deref(), args.shape).await?),
+        Some(Command::Otlp { spans }) => args.print("OTLP", otlp::measure(&args.dir, *spans, true).await?),
+        Some(Command::Authorize { requests, rate }) => {
+            args.print("authorize", authorize::measure(&args.dir, *requests, *rate).await?)
+        }
+        Some(Command::Read { reads }) => args.print("read", read::measure(&args.dir, *reads).await?),
+        Some(Command::Targets { rounds, events }) => args.targets(*rounds, *events).await?,
         Some(Command::Latency { rates, goals, seconds, plot }) => {
             args.latency(rates, *goals, *seconds, plot.as_deref()).await?
         }

@@ -56,7 +56,8 @@ fn traces() -> Result<Vec<Trace>> {
     Ok(traces)
 }
 
-pub async fn measure(dir: &Path, wanted: u64) -> Result<Value> {
+/// `with_alerts`, it waits for the judge afterwards, and counts those.
+pub async fn measure(dir: &Path, wanted: u64, with_alerts: bool) -> Result<Value> {
     let (traces, rig, http) = (traces()?, Rig::start(dir)?, ClientTls::default().http().build()?);
     let state = RefCell::new((traces.iter().cycle(), 0, 0));
     let next = || {
@@ -88,10 +89,14 @@ pub async fn measure(dir: &Path, wanted: u64) -> Result<Value> {
 
     rig.witnessed(spans + 1).await?;
     let memory = rig.memory("VmHWM");
-    rig.until_judged().await?;
-    let alerts = rig.alerts().await?;
+    let alerts = if with_alerts {
+        rig.until_judged().await?;
+        Some(rig.alerts().await?)
+    } else {
+        None
+    };
     Ok(json!({
-    "alerts": alerts,
+        "alerts": alerts,
         "spans": spans,
         "spans_per_s": (spans as f64 / seconds).round(),
         "bytes_per_span": bytes / spans,

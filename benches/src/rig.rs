@@ -21,7 +21,7 @@ use tonic::transport::{Channel, Endpoint};
 use crate::rounded;
 
 const SECURED: &str = "tls-cert = 'ledger.pem'\ntls-key = 'ledger.key'\ntls-client-ca = 'ca.pem'\n\
-    [[workload]]\nid = 'spiffe://example.org/reviewer'\nroles = ['writer']\ngroup = 'load'\n";
+    [[workload]]\nid = 'spiffe://example.org/reviewer'\nroles = ['writer', 'content-auditor']\ngroup = 'load'\n";
 
 /// How often the judge is asked whether it has caught up, and for how long it may make no headway.
 const POLL: Duration = Duration::from_millis(50);
@@ -109,7 +109,7 @@ impl Rig {
         Service::start(command.arg("--bucket").args(&self.bucket).env("RUST_LOG", "warn"))
     }
 
-    /// Starts the ledger again, so that it takes events only over mutual TLS from one workload.
+    /// Starts the ledger again, so that it answers only one workload, over mutual TLS.
     pub fn secure(&mut self) -> Result<()> {
         let (file, mut about) = (|name: &str| self.pair.dir.join(name), CertificateParams::default());
         about.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);

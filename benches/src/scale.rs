@@ -51,10 +51,16 @@ async fn prove(
     Ok(percentiles(times))
 }
 
-/// The times for proofs in `goals` while the services rest, take a steady load, and take all that they can.
-async fn proofs(rig: &Rig, goals: &[(GoalKey, u64)], workload: &mut Workload, flood: u64) -> Result<Value> {
+/// The times for proofs in `goals` under each of these `loads`. The services rest, take a steady load, or take a `flood` of events.
+async fn proofs(
+    rig: &Rig,
+    goals: &[(GoalKey, u64)],
+    loads: &[&str],
+    workload: &mut Workload,
+    flood: u64,
+) -> Result<Value> {
     let mut figures = json!({});
-    for load in ["idle", "steady", "saturated"] {
+    for &load in loads {
         let (witness, policy) = (rig.witness()?, std::fs::read_to_string(rig.pair.policy())?.parse()?);
         let ((running, stop), goals) = (oneshot::channel(), goals.to_vec());
         let prover = std::thread::spawn(move || prove(witness, policy, goals, stop));
@@ -87,16 +93,34 @@ async fn restart(rig: &mut Rig) -> Result<Value> {
     }))
 }
 
-pub async fn measure(dir: &Path, events: u64) -> Result<Value> {
-    let (mut rig, mut workload) = (Rig::start(dir)?, Workload::new(0, OPEN_GOALS));
-    let (part, large, batch) = (events / PARTS, events / LARGE, Shape::STANDARD.batch);
+/// Sends all parts, each of so many events. Returns how long each took, and the services' memory after it.
+async fn fill(rig: &Rig, workload: &mut Workload, part: u64) -> Result<(Vec<f64>, Vec<[Option<u64>; 2]>)> {
     let (mut seconds, mut memory) = (Vec::new(), Vec::new());
     for _ in 0..PARTS {
         let started = Instant::now();
-        drive::flood(rig.connect().await?, &mut workload, part, batch).await?;
+        drive::flood(rig.connect().await?, workload, part, Shape::STANDARD.batch).await?;
         seconds.push(started.elapsed().as_secs_f64());
         memory.push(rig.memory("VmRSS"));
     }
+    Ok((seconds, memory))
+}
+
+/// Only the memory, and the proofs at rest and under full load.
+pub async fn measure_growth(dir: &Path, events: u64) -> Result<Value> {
+    let (rig, mut workload, part) = (Rig::start(dir)?, Workload::new(0, OPEN_GOALS), events / PARTS);
+    let (seconds, memory) = fill(&rig, &mut workload, part).await?;
+    let goals = rig.witnessed(part * PARTS).await?;
+    Ok(json!({
+        "events_per_s": ((part * PARTS) as f64 / seconds.iter().sum::<f64>()).round(),
+        "ledger_and_witness_mib_by_tenth": memory,
+        "proof": proofs(&rig, &goals, &["idle", "saturated"], &mut workload, part / 2).await?,
+    }))
+}
+
+pub async fn measure(dir: &Path, events: u64) -> Result<Value> {
+    let (mut rig, mut workload) = (Rig::start(dir)?, Workload::new(0, OPEN_GOALS));
+    let (part, large, batch) = (events / PARTS, events / LARGE, Shape::STANDARD.batch);
+    let (seconds, memory) = fill(&rig, &mut workload, part).await?;
     let disk = rig.disk("")?.map(|bytes| bytes / (part * PARTS));
     let (mut one_goal, large_id) = Workload::one_goal();
     drive::flood(rig.connect().await?, &mut one_goal, large, batch).await?;
@@ -105,8 +129,9 @@ pub async fn measure(dir: &Path, events: u64) -> Result<Value> {
     let verify = rig.time(&["verify", "goal.json"])?;
     // Or it would be written to disk while proofs are timed.
     std::fs::remove_file(rig.pair.dir.join("goal.json"))?;
-    let in_all = proofs(&rig, &goals, &mut workload, part / 2).await?;
-    let in_large = proofs(&rig, &[(GoalKey::of(&large_id), large)], &mut workload, part / 2).await?;
+    let loads = ["idle", "steady", "saturated"];
+    let in_all = proofs(&rig, &goals, &loads, &mut workload, part / 2).await?;
+    let in_large = proofs(&rig, &[(GoalKey::of(&large_id), large)], &loads, &mut workload, part / 2).await?;
     let (peak, restart) = (rig.memory("VmHWM"), restart(&mut rig).await?);
     rig.finish()?;
     Ok(json!({

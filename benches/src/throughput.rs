@@ -1,4 +1,4 @@
-//! The standard workload as fast as it goes, against the floor of the same run.
+//! The standard workload as fast as it goes, and the floor to hold it against.
 
 use std::{path::Path, time::Instant};
 
@@ -39,6 +39,20 @@ pub struct Shape {
 impl Shape {
     pub const STANDARD: Self =
         Self { events: 2_000_000, goals: OPEN_GOALS as u64, batch: 1024, streams: 1, tls: false, signed: false };
+    pub const SINGLE: Self = Self { streams: 200, batch: 1, events: 500_000, ..Self::STANDARD };
+}
+
+/// The floor's events a second.
+pub fn floor(dir: &Path, events: u64) -> Result<f64> {
+    Ok(events as f64 / floor::measure(&scratch(dir)?.path().join("floor"), events)?.as_secs_f64())
+}
+
+/// [`measure`], right after the floor.
+pub async fn measure_with_floor(dir: &Path, bucket: Option<&str>, shape: Shape) -> Result<Value> {
+    let (floor, mut figures) = (floor(dir, shape.events)?, measure(dir, bucket, shape).await?);
+    figures["floor_events_per_s"] = floor.round().into();
+    figures["share_of_floor"] = rounded(figures["events_per_s"].as_f64().unwrap_or_default() / floor).into();
+    Ok(figures)
 }
 
 pub async fn measure(
@@ -46,7 +60,6 @@ pub async fn measure(
     bucket: Option<&str>,
     Shape { events, goals, batch, streams, tls, signed }: Shape,
 ) -> Result<Value> {
-    let floor = events as f64 / floor::measure(&scratch(dir)?.path().join("floor"), events)?.as_secs_f64();
     let mut rig = Rig::start(dir)?;
     bucket.map_or(Ok(()), |bucket| rig.move_onto(bucket))?;
     if tls {
@@ -72,8 +85,6 @@ pub async fn measure(
         "signatures": signatures,
         "seconds": rounded(seconds),
         "events_per_s": rate.round(),
-        "floor_events_per_s": floor.round(),
-        "share_of_floor": rounded(rate / floor),
         "ledger_disk_bytes_per_event": disk[0] / events,
         "witness_disk_bytes_per_event": disk[1] / events,
         "ledger_peak_mib": memory[0],

@@ -1,6 +1,5 @@
 #!/usr/bin/env bash
-# Builds the programs and the load run into target/dist/build/release, with RocksDB and the C++ library inside. With
-# arguments, it runs that cargo command in the same way.
+# Builds the programs into target/dist/build/release, with RocksDB and the C++ library inside.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -32,5 +31,5 @@ for mapping in "$PWD=counterfoil" "$target=target" "${CARGO_HOME:-$HOME/.cargo}=
   flags+=${flags:+$'\037'}--remap-path-prefix=$mapping
   cflags+=" -ffile-prefix-map=$mapping"
 done
-[ $# -gt 0 ] || set -- build --locked --release -p counterfoil -p counterfoil-ledger -p counterfoil-witness -p counterfoil-benches
-CARGO_ENCODED_RUSTFLAGS=$flags CFLAGS=$cflags ROCKSDB_LIB_DIR=$rocksdb ROCKSDB_STATIC=1 CARGO_TARGET_DIR=$target/dist/build $cargo "$@"
+CARGO_ENCODED_RUSTFLAGS=$flags CFLAGS=$cflags ROCKSDB_LIB_DIR=$rocksdb ROCKSDB_STATIC=1 CARGO_TARGET_DIR=$target/dist/build \
+  $cargo build --locked --release -p counterfoil -p counterfoil-ledger -p counterfoil-witness
