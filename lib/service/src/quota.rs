@@ -80,6 +80,11 @@ impl Permit {
         Err(Status::unavailable(format!("past a limit: {reached} {option}; try again shortly")))
     }
 
+    /// Takes over `other`, which is the same client's.
+    pub fn merge(&mut self, mut other: Self) {
+        self.amount += std::mem::take(&mut other.amount);
+    }
+
     /// Whether its client has used less than half of its share, with this.
     pub fn leaves_room(&self) -> bool {
         let used = self.quota.used();
