@@ -95,7 +95,7 @@ impl Ledger {
         let replica = Arc::new(Replica::new(storage, checkpoints, clock, scheduler, redactor));
         let witnesses = Arc::new(Witnesses::new(replica.clone(), remotes, paces)?);
         let (sequencer, intake) = Sequencer::start(replica.clone(), tuning)?;
-        let reader = Arc::new(Reader::new(replica.clone(), witnesses.clone(), tuning)?);
+        let reader = Arc::new(Reader::new(replica.clone(), witnesses.clone(), intake.hurry(), tuning)?);
         let custody = Custody::new(reader.clone(), intake.clone());
         Ok((Self { intake, reader, custody, replica, witnesses, tuning }, sequencer))
     }

@@ -141,7 +141,7 @@ impl Call {
             () if !self.is_recorded() || !self.reader.has_content(&goal).await? => anchors.last_proof.head.size,
             () => {
                 let disclosed = self.record(Named::of(&goal), Vec::new()).await?;
-                self.reader.catch_up().await;
+                self.reader.catch_up_now().await;
                 // The export should hold the record of itself. If the witnesses have just fallen silent, it goes out without.
                 anchors = self.reader.anchors(&goal).await.unwrap_or(anchors);
                 disclosed

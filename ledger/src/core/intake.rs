@@ -1,6 +1,6 @@
 //! Handing batches to the sequencer, with backpressure, and waiting for their acknowledgements.
 
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Weak, mpsc};
 
 use bytes::Bytes;
 use counterfoil_forest::Table;
@@ -14,7 +14,7 @@ use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::{
-    Arrivals, Replica,
+    Arrivals, Progress, Replica,
     decide::{Authorization, Command, Transaction, Unanswered, command},
     secrets::Sent,
     sequence::{Outcomes, Sequenced},
@@ -55,12 +55,30 @@ pub(super) enum Job {
     Command(Box<dyn Command>),
     /// One that has been checked, with the size of its checkpoint.
     Cosignature(u64, Signature),
+    /// Somebody waits to read a goal as of this commit.
+    Hurry(u64),
+}
+
+/// Asks the sequencer for an early checkpoint. Unlike an [`Intake`], it does not keep the sequencer from ending.
+#[derive(Clone)]
+pub(crate) struct Hurry(Weak<mpsc::Sender<Job>>);
+
+impl Hurry {
+    /// Asks for one over all that has been committed, unless there is one.
+    pub fn ask(&self, progress: &Progress) {
+        if progress.published.commit < progress.committed
+            && progress.trouble().is_none()
+            && let Some(jobs) = self.0.upgrade()
+        {
+            drop(jobs.send(Job::Hurry(progress.committed)));
+        }
+    }
 }
 
 /// The way to the sequencer, which ends when the last of these is dropped.
 #[derive(Clone)]
 pub struct Intake {
-    jobs: mpsc::Sender<Job>,
+    jobs: Arc<mpsc::Sender<Job>>,
     room: Arc<Semaphore>,
     replica: Arc<Replica>,
     /// For whom commands are run.
@@ -74,7 +92,7 @@ pub struct Intake {
 impl Intake {
     pub(super) fn new(replica: Arc<Replica>) -> (Self, mpsc::Receiver<Job>) {
         let (jobs, receiver) = mpsc::channel();
-        let room = Arc::new(Semaphore::new(BYTES_IN_FLIGHT));
+        let (jobs, room) = (Arc::new(jobs), Arc::new(Semaphore::new(BYTES_IN_FLIGHT)));
         (Self { jobs, room, replica, sender: Arc::default(), groups: Groups::All, refusal: None }, receiver)
     }
 
@@ -86,6 +104,10 @@ impl Intake {
     /// A way that takes nothing, however the ledger stands, and says `why`.
     pub(crate) fn refusing(self, why: &'static str) -> Self {
         Self { refusal: Some(why), ..self }
+    }
+
+    pub(crate) fn hurry(&self) -> Hurry {
+        Hurry(Arc::downgrade(&self.jobs))
     }
 
     /// An empty batch of its sender's that arrives now, with room for `events` that came in so many `bytes`.

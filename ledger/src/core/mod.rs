@@ -17,7 +17,7 @@ mod sequence;
 mod sequencer;
 
 pub(crate) use counts::TOPICS;
-pub(crate) use intake::Guarded;
+pub(crate) use intake::{Guarded, Hurry};
 pub use intake::{Intake, Pending};
 pub(crate) use progress::{Fault, Pause, Progress};
 pub(crate) use replica::Replica;

@@ -56,6 +56,7 @@ pub struct Sequencer {
     rows: Vec<(Rows, bool)>,
     last_step: Duration,
     last_checkpoint: Option<Duration>,
+    haste: publish::Haste,
     next_retry: Duration,
     last_failure: Option<String>,
     /// Whether work was left over from the last commit.
@@ -82,6 +83,7 @@ impl Sequencer {
             rows: Vec::new(),
             last_step: Duration::ZERO,
             last_checkpoint: None,
+            haste: publish::Haste::default(),
             next_retry: Duration::ZERO,
             last_failure: None,
             is_busy: false,
@@ -142,7 +144,9 @@ impl Sequencer {
     /// How long it is until the next checkpoint is due.
     fn until_checkpoint(&self, writer: &Writer) -> Duration {
         let interval = publish::interval(self.tuning.checkpoint_interval, writer.grown(), &self.replica.progress());
-        self.last_checkpoint.map_or(Duration::ZERO, |last| interval.saturating_sub(self.replica.clock.since(last)))
+        let now = self.replica.clock.monotonic();
+        let usual = self.last_checkpoint.map_or(Duration::ZERO, |last| (last + interval).saturating_sub(now));
+        self.haste.until_due(writer.published(), now).map_or(usual, |hurried| hurried.min(usual))
     }
 
     /// Commits `first` with all that waits behind it, and answers.
@@ -153,6 +157,7 @@ impl Sequencer {
                 Job::Append(append) => appends.push(*append),
                 Job::Command(command) => self.commands.push(command),
                 Job::Rows(rows) => self.rows.push((rows, false)),
+                Job::Hurry(commit) => self.haste.ask(commit),
                 Job::Cosignature(size, new) => {
                     let known = self.cosignatures.entry(size).or_default();
                     known.retain(|known| !known.names_same_key(&new));
@@ -268,6 +273,7 @@ impl Sequencer {
         }
         if writer.published() != published {
             self.last_checkpoint = Some(started);
+            self.haste.note(published, writer.published(), clock.monotonic());
         }
 
         let (counts, all, stored) = (&replica.counts, outcomes.iter().flatten(), outcomes.iter().flatten().flatten());

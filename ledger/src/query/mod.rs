@@ -29,7 +29,7 @@ use tokio::sync::Semaphore;
 
 use crate::{
     Cause, RequestError, Tuning,
-    core::{Progress, Replica},
+    core::{Hurry, Progress, Replica},
     cosign::Witnesses,
     error::no_such_goal,
     storage::{Groups, Point},
@@ -53,6 +53,7 @@ pub struct Reader {
     /// For this reader, the goals of any other group do not exist.
     pub(crate) groups: Groups,
     witnesses: Arc<Witnesses>,
+    hurry: Hurry,
     kept_goals: Arc<KeptGoals>,
     /// All the goals that are being read at once may have as many events as the largest goal.
     events_in_use: Arc<Semaphore>,
@@ -60,11 +61,16 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub(crate) fn new(replica: Arc<Replica>, witnesses: Arc<Witnesses>, tuning: Tuning) -> anyhow::Result<Self> {
+    pub(crate) fn new(
+        replica: Arc<Replica>,
+        witnesses: Arc<Witnesses>,
+        hurry: Hurry,
+        tuning: Tuning,
+    ) -> anyhow::Result<Self> {
         let kept_goals = Arc::new(KeptGoals::new(&replica, usize::from(tuning.read_cache) << 20));
         let events_in_use = Arc::new(Semaphore::new(limits::GOAL_EVENTS));
         let page_key = Arc::new(paging::page_key(&replica.checkpoints.signer)?);
-        Ok(Self { replica, groups: Groups::All, witnesses, kept_goals, events_in_use, page_key })
+        Ok(Self { replica, groups: Groups::All, witnesses, hurry, kept_goals, events_in_use, page_key })
     }
 
     /// The same, for the goals of `groups` alone.
@@ -82,6 +88,12 @@ impl Reader {
             false
         });
         self.published(committed).await;
+    }
+
+    /// [`Self::catch_up`], with a checkpoint before its time. It is for one goal's readers, and not for those who poll all.
+    pub(crate) async fn catch_up_now(&self) {
+        self.hurry.ask(&self.replica.progress());
+        self.catch_up().await;
     }
 
     /// The last commit that may have been acknowledged. A standby learns that from a look at the bucket that begins after now.
@@ -124,7 +136,7 @@ impl Reader {
 
     /// [`Self::find`], with every event that has been acknowledged.
     pub(crate) async fn find_latest(&self, name: &str) -> Result<Goal, RequestError> {
-        self.catch_up().await;
+        self.catch_up_now().await;
         self.find(name).await
     }
 

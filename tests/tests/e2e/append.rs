@@ -123,6 +123,56 @@ fn requests_keep_their_order_whatever_their_sizes_and_all_before_a_bad_one_are_a
 }
 
 #[test]
+fn small_requests_that_arrive_together_each_get_their_own_response() {
+    let (world, mut sent) = (World::new(), 0);
+    // Each has up to three new events, and then maybe a resend and a malformed one. Some ask for more than acknowledgements.
+    let request = |number: usize| {
+        let mut events = calls("a", sent..sent + number % 4);
+        sent += events.len();
+        events.extend((number % 5 == 4).then(|| call("a", 0)));
+        events.extend((number % 7 == 6).then(Event::default));
+        let wait = if number % 499 == 498 { Wait::Witnessed } else { Wait::Synced };
+        AppendRequest { events, wait: wait.into(), with_records: number % 301 == 300, ..Default::default() }
+    };
+    let requests: Vec<_> = (0..2000).map(request).collect();
+    let bad = AppendRequest { wait: 7, ..Default::default() };
+    let after = AppendRequest { events: vec![call("a", sent)], ..Default::default() };
+    let (all, mut rpc) = ([requests.clone(), vec![bad, after]].concat(), world.client().rpc());
+    let mut answers: Vec<_> = run(async { rpc.append(stream::iter(all)).await.unwrap().into_inner().collect().await });
+    assert_eq!(answers.pop().unwrap().unwrap_err().code(), Code::InvalidArgument);
+    assert_eq!(answers.len(), requests.len());
+
+    let mut indexes = 0..;
+    for (number, (request, answer)) in requests.iter().zip(answers).enumerate() {
+        let acks = answer.unwrap().acks;
+        assert_eq!(acks.len(), request.events.len());
+        let (new, rest) = acks.split_at(number % 4);
+        for ack in new.iter().map(stored) {
+            assert_eq!(
+                (Some(ack.index), ack.resent, ack.copy.is_some()),
+                (indexes.next(), false, request.with_records)
+            );
+        }
+        assert!(number % 5 != 4 || stored(&rest[0]).resent && stored(&rest[0]).index == 0);
+        assert!(number % 7 != 6 || refusal(rest.last().unwrap()).field == "goal");
+    }
+    assert_eq!(world.ledger_json("/v1/goals/a")["events"], sent);
+}
+
+#[test]
+fn a_read_that_hurries_a_checkpoint_sees_every_acknowledged_event_and_that_is_witnessed() {
+    let mut world = World::new();
+    world.restart_ledger(&["--checkpoint-interval", "1000ms"]);
+    let mut acks = Vec::new();
+    for number in 0..20 {
+        acks.extend(world.append(&[call("a", number)]));
+        assert_eq!(world.ledger_json("/v1/goals/a")["events"], number + 1);
+    }
+    eventually("the witness catches up", || world.ledger_json("/v1/goals/a")["witnessed_events"] == 20);
+    assert_eq!(witnessed_root(&world, "a"), rebuild_root(&leaves(&acks)));
+}
+
+#[test]
 fn streams_that_append_to_one_goal_at_once_get_one_order_with_no_gap() {
     let world = World::new();
     // Each stream has 200 events of its own, and all race to send the same 50.

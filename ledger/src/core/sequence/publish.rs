@@ -9,11 +9,15 @@ use counterfoil_forest::{Error, Growth};
 use counterfoil_witness_proto::{MAX_HEAD_LEAVES, MAX_PUSH_HEADS, MAX_PUSH_LEAVES};
 
 use super::goals::{OpenGoals, Tree};
-use crate::core::Progress;
+use crate::{core::Progress, storage::Point};
 
 /// A checkpoint with more heads than this is costly.
 const MANY_HEADS: usize = 2048;
 const LONGEST_INTERVAL: Duration = Duration::from_secs(2);
+
+/// The pause after a checkpoint that a reader has hurried, before another can be, and what each of its heads adds to that.
+const PAUSE: Duration = Duration::from_millis(2);
+const PAUSE_FOR_A_HEAD: Duration = Duration::from_micros(100);
 
 /// How long after the last checkpoint the next is due, if it would have so many `heads`.
 ///
@@ -24,6 +28,34 @@ pub(crate) fn interval(usual: Duration, heads: usize, progress: &Progress) -> Du
     let Progress { awaited, published, witnessed, .. } = progress;
     let can_wait = witnessed.size < published.size && *awaited <= published.commit;
     if heads > MANY_HEADS && can_wait { LONGEST_INTERVAL } else { usual }
+}
+
+/// When a reader can next have a checkpoint before its time. An occasional reader gets one at once, and those who never stop
+/// add at most 500 checkpoints or 10,000 heads a second.
+#[derive(Default)]
+pub(crate) struct Haste {
+    /// The last commit for which a reader has asked.
+    commit: u64,
+    /// By the monotonic clock.
+    next: Duration,
+}
+
+impl Haste {
+    pub fn ask(&mut self, commit: u64) {
+        self.commit = self.commit.max(commit);
+    }
+
+    /// How long it is from `now` until the checkpoint after `published` is due, if a reader waits for it.
+    pub fn until_due(&self, published: Point, now: Duration) -> Option<Duration> {
+        (self.commit > published.commit).then(|| self.next.saturating_sub(now))
+    }
+
+    /// The checkpoint `new` has followed `old` at `now`.
+    pub fn note(&mut self, old: Point, new: Point, now: Duration) {
+        if self.until_due(old, now) == Some(Duration::ZERO) {
+            self.next = now + PAUSE + PAUSE_FOR_A_HEAD * (new.size - old.size) as u32;
+        }
+    }
 }
 
 /// Stages all that `goals` hold beyond the commit `published`, up to and including the commit `last`.
@@ -64,7 +96,24 @@ pub(super) fn publish(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::storage::Point;
+
+    #[test]
+    fn a_reader_gets_a_checkpoint_at_once_and_the_next_after_a_pause_that_grows_with_its_heads() {
+        let (ms, point) = (Duration::from_millis, |size, commit| Point { size, commit });
+        let mut haste = Haste::default();
+        haste.note(point(0, 0), point(5000, 1), ms(10));
+        assert_eq!(haste.until_due(point(5000, 1), ms(10)), None);
+        haste.ask(2);
+        assert_eq!(haste.until_due(point(5000, 1), ms(10)), Some(ms(0)));
+        haste.note(point(5000, 1), point(8000, 2), ms(10));
+        assert_eq!(haste.until_due(point(8000, 2), ms(11)), None);
+        haste.ask(3);
+        assert_eq!(haste.until_due(point(8000, 2), ms(12)), Some(ms(300)));
+        // One that came at its usual time does not lengthen the pause.
+        haste.note(point(8000, 2), point(9000, 3), ms(110));
+        haste.ask(4);
+        assert_eq!(haste.until_due(point(9000, 3), ms(112)), Some(ms(200)));
+    }
 
     #[test]
     fn only_a_costly_checkpoint_waits_and_only_while_the_witnesses_are_behind_and_nobody_reads() {
