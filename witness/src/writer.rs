@@ -8,10 +8,13 @@ use crate::push::Push;
 
 /// About 50 MB.
 const CACHED_TIPS: usize = 1 << 17;
+/// A goal is quiet, and its tip is dropped, once others have had so many leaves since its last.
+const QUIET_LEAVES: u64 = 1_000_000;
 
 pub struct Writer {
     pub edge: Edge,
-    tips: LruCache<GoalKey, Tip>,
+    /// Each with the number of leaves that all goals had when it last grew.
+    tips: LruCache<GoalKey, (Tip, u64)>,
 }
 
 /// What is wrong with a push.
@@ -51,9 +54,11 @@ impl Writer {
 
         let mut growth = Growth::new(forest, &self.edge).unlisted();
         for (at, (head, leaves)) in push.growths.iter().enumerate() {
-            let tip = self.tips.try_get_or_insert_mut(head.goal, || {
-                Tip::load(forest, head.goal)?.map_or_else(|| growth.create_tree(head.goal, &[], time), Ok)
+            let (tip, used) = self.tips.try_get_or_insert_mut(head.goal, || {
+                let tip = Tip::load(forest, head.goal)?.map_or_else(|| growth.create_tree(head.goal, &[], time), Ok);
+                tip.map(|tip| (tip, 0))
             })?;
+            *used = self.edge.tree_head().leaves;
             if leaves.is_empty() || growth.integrate(tip, leaves, &[]) != *head {
                 return Ok(Some(self.unless_fork(push, Offence::Goal(at))));
             }
@@ -65,7 +70,8 @@ impl Writer {
         // A crash before this returns loses a push that was never cosigned. A crash after it loses only the answer,
         // which the ledger gets by asking again.
         self.edge = growth.commit()?;
-        while self.tips.len() > CACHED_TIPS {
+        let is_quiet = |used: u64| used + QUIET_LEAVES < self.edge.tree_head().leaves;
+        while self.tips.len() > CACHED_TIPS || self.tips.peek_lru().is_some_and(|(_, (_, used))| is_quiet(*used)) {
             self.tips.pop_lru();
         }
         Ok(None)

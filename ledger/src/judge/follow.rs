@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, ops::ControlFlow};
 
-use counterfoil_forest::{Error, Forest, Order};
+use counterfoil_forest::{Error, Forest, Order, Tree};
 use counterfoil_proto::{Duration, time};
 use counterfoil_views::Judged;
 use lru::LruCache;
@@ -36,6 +36,8 @@ const LARGE_EVENTS: u64 = 20_000;
 const MARGIN: u64 = 60 * SECOND;
 /// A goal that has not been judged for so long is dropped from memory. Many are never closed.
 const IDLE: u64 = 600 * SECOND;
+/// About the least that an event takes in memory.
+const EVENT_BYTES: u64 = 1024;
 
 /// The goals that are growing, as far as they have been read.
 pub(super) struct Follower {
@@ -45,11 +47,13 @@ pub(super) struct Follower {
     most_bytes: usize,
     /// How many events this round has read.
     events: u64,
+    /// How many the ledger had when the round began.
+    leaves: u64,
 }
 
 impl Follower {
     pub fn new(most_bytes: usize) -> Self {
-        Self { readings: LruCache::unbounded(), bytes: 0, most_bytes, events: 0 }
+        Self { readings: LruCache::unbounded(), bytes: 0, most_bytes, events: 0, leaves: 0 }
     }
 
     pub fn is_busy(&self) -> bool {
@@ -65,7 +69,7 @@ impl Follower {
     ) -> Result<(Update, bool), Error> {
         let (position, circumstances) = (Position::load(forest)?, Circumstances::load(replica, forest, silent_after)?);
         let (mut update, mut seen, now) = (Update::default(), BTreeSet::new(), time::to_nanos(&circumstances.now));
-        self.events = 0;
+        (self.events, self.leaves) = (0, forest.last_tree_head()?.leaves);
         self.trim(now);
         sweep(forest, &position, &circumstances, &mut update)?;
 
@@ -110,7 +114,8 @@ impl Follower {
         update: &mut Update,
     ) -> Result<(), Error> {
         let (earlier, now) = (Entry::load(forest, tree_id)?, time::to_nanos(&circumstances.now));
-        let size = forest.tree(tree_id).size();
+        let mut tree = forest.tree(tree_id);
+        let size = tree.size();
         if size.as_ref().is_ok_and(|size| earlier.is_current(*size, now)) {
             return Ok(());
         }
@@ -122,12 +127,13 @@ impl Follower {
         }
         let (goal, old_events) = (forest.goal_with_tree(tree_id)?, circumstances.old_events(forest, tree_id));
         let judged = size.and_then(|size| {
+            let is_stale = reading.state.size() == 0 && size > 0 && self.is_stale(forest, &mut tree, size)?;
             // Judging a goal again costs about a twentieth of reading it.
             self.events += 1 + size.saturating_sub(reading.state.size().into()) + size / 20;
             reading.consult(&replica.storage, forest, tree_id, size as u32, |state, contents| {
                 let judged = Judged::from(state.judge(circumstances.now, contents));
                 let verdict = Verdict::new(goal.clone(), state, &judged, &earlier, old_events, circumstances);
-                (verdict, judged.tree().closing().is_none() || judged.tree().is_running())
+                (verdict, !is_stale && (judged.tree().closing().is_none() || judged.tree().is_running()))
             })
         });
         match judged {
@@ -147,6 +153,13 @@ impl Follower {
             Err(error) => return Err(error),
         }
         Ok(())
+    }
+
+    /// Whether other goals have had more events since the last of this one than the cache can hold. A judge that was not behind
+    /// would have dropped it by now.
+    fn is_stale(&self, forest: &Forest, tree: &mut Tree<'_>, size: u64) -> Result<bool, Error> {
+        let then = forest.tree_head_at_or_after(tree.segment(size - 1)?.position + 1)?;
+        Ok(then.is_some_and(|then| then.leaves + self.most_bytes as u64 / EVENT_BYTES < self.leaves))
     }
 
     fn trim(&mut self, now: u64) {
