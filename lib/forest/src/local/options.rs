@@ -23,6 +23,8 @@ pub(super) fn database(purpose: Purpose) -> Options {
     options.set_track_and_verify_wals_in_manifest(true);
     // Bounds the replay after a crash.
     options.set_max_total_wal_size(128 * MIB as u64);
+    // A table file that went to the disk all at once would hold up every commit and read behind it.
+    options.set_bytes_per_sync(MIB as u64);
     options.set_max_open_files(512);
     options.set_keep_log_file_num(3);
     options.set_max_log_file_size(4 * MIB);
@@ -50,6 +52,8 @@ fn tuned(column: Column, cache: &Cache, purpose: Purpose) -> Options {
         Column::Small => {
             // Every new goal is first looked up in vain.
             table.set_bloom_filter(10.0, false);
+            options.set_memtable_whole_key_filtering(true);
+            options.set_memtable_prefix_bloom_ratio(0.02);
             options.set_write_buffer_size(8 * MIB);
         }
         Column::Trees | Column::Log => options.set_write_buffer_size(32 * MIB),
