@@ -17,8 +17,9 @@ use tokio::time::{Instant, sleep_until};
 use crate::{drive, latency::percentiles, rig::Rig};
 
 const CONNECTIONS: usize = 200;
-/// With their decisions, these make the goals as long as those of the standard workload.
-pub const REQUESTS: u64 = 100_000;
+/// With their decisions, these give each goal 100 events, the mean of the standard workload. Twice as many do not fit the default
+/// `--account-cache`, and measure the reading of goals.
+pub const REQUESTS: u64 = 50_000;
 /// Requests a second, for the latency.
 pub const RATE: u64 = 5_000;
 const PACED: Duration = Duration::from_secs(4);
@@ -58,7 +59,6 @@ pub async fn measure(dir: &Path, requests: u64, rate: u64) -> Result<Value> {
     let gap = Duration::from_secs(1).div_f64(rate as f64);
     let (_, paced) = ask(&rig, "regular", rate * PACED.as_secs(), Some(gap)).await?;
     let (most, flooded) = ask(&rig, "flooded", requests, None).await?;
-    rig.finish()?;
     Ok(json!({
         "requests": requests,
         "requests_per_s": most.round(),

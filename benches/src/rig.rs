@@ -50,7 +50,11 @@ pub struct Rig {
 }
 
 pub fn scratch(dir: &Path) -> Result<TempDir> {
-    tempfile::Builder::new().prefix("counterfoil-load-").tempdir_in(dir).context("cannot make a scratch directory")
+    let scratch = tempfile::Builder::new().prefix("counterfoil-load-").tempdir_in(dir);
+    let scratch = scratch.context("cannot make a scratch directory")?;
+    // Or the file system would free the last run's blocks in the middle of this one.
+    rustix::fs::syncfs(fs::File::open(dir)?)?;
+    Ok(scratch)
 }
 
 impl Rig {
