@@ -19,7 +19,7 @@ use crate::{MANY_GOALS, STEADY_RATE, drive, latency::percentiles, rig::Rig, roun
 const PARTS: u64 = 10;
 /// The large goal has this share of the events.
 const LARGE: u64 = 20;
-const PROVING: Duration = Duration::from_secs(10);
+const PROVING: Duration = Duration::from_secs(5);
 /// A proof is due once in this time.
 const TICK: Duration = Duration::from_millis(5);
 /// The services are killed so long into a flood.
