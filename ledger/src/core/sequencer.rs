@@ -38,6 +38,9 @@ const LOOK: Duration = Duration::from_millis(100);
 const GLANCE: Duration = Duration::from_millis(50);
 /// How often commands that wait for a worker are looked at.
 const POLL: Duration = Duration::from_millis(1);
+/// With a bucket, the ledger's own work waits for this part of a commit's time after a client has been answered. That client's next
+/// request then shares a commit with it, and does not wait for one to end.
+const LINGER: u32 = 4;
 
 /// Orders all that an [`Intake`] is given, and commits it. Times are those of the monotonic clock.
 pub struct Sequencer {
@@ -52,9 +55,11 @@ pub struct Sequencer {
     deferred: Deferred,
     /// Those that are not committed yet, by their checkpoint's size.
     cosignatures: BTreeMap<u64, Vec<Signature>>,
-    /// Those of this step, each with whether it has been staged.
+    /// Those for the next commit, each with whether it has been staged.
     rows: Vec<(Rows, bool)>,
     last_step: Duration,
+    /// Until then, only a client's request starts a commit.
+    lingers_until: Duration,
     last_checkpoint: Option<Duration>,
     haste: publish::Haste,
     next_retry: Duration,
@@ -82,6 +87,7 @@ impl Sequencer {
             cosignatures: BTreeMap::new(),
             rows: Vec::new(),
             last_step: Duration::ZERO,
+            lingers_until: Duration::ZERO,
             last_checkpoint: None,
             haste: publish::Haste::default(),
             next_retry: Duration::ZERO,
@@ -130,9 +136,11 @@ impl Sequencer {
         let (now, storage) = (self.replica.clock.monotonic(), &self.replica.storage);
         let after_last_step = |pause: Duration| (self.last_step + pause).saturating_sub(now);
         match &self.writer {
+            _ if now < self.lingers_until => self.lingers_until - now,
+            _ if !self.rows.is_empty() => Duration::ZERO,
             None => self.next_retry.saturating_sub(now),
             _ if self.replica.progress().trouble().is_some() => after_last_step(GLANCE),
-            Some(_) if self.is_busy => Duration::ZERO,
+            Some(_) if self.is_busy || !self.cosignatures.is_empty() => Duration::ZERO,
             Some((_, state)) if !(self.commands.is_empty() && state.chores.is_empty() && self.deferred.is_empty()) => {
                 after_last_step(POLL)
             }
@@ -165,6 +173,10 @@ impl Sequencer {
                 }
             }
         }
+        let has_clients = !(appends.is_empty() && self.commands.is_empty());
+        if !has_clients && self.replica.clock.monotonic() < self.lingers_until {
+            return;
+        }
         let appends = self.deferred.admit(appends, self.locked());
         let committed = self.commit(&appends);
         // Rows that were staged are answered once they are synced, so these have failed.
@@ -181,6 +193,8 @@ impl Sequencer {
             }
         }
         self.last_step = self.replica.clock.monotonic();
+        let lingers = has_clients && self.commands.is_empty() && self.replica.storage.bucket.is_some();
+        self.lingers_until = if lingers { self.last_step + self.last_write / LINGER } else { Duration::ZERO };
     }
 
     /// The goals that commands or chores have locked.
