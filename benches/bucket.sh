@@ -19,4 +19,8 @@ for _ in 1 2 3; do
   "$load" --dir "$2" --json --bucket s3://load
   "$load" takeover --dir "$2" --json --bucket s3://load
 done
+for _ in 1 2 3 4 5; do
+  "$load" cache --dir "$2" --json --bucket s3://load
+  "$load" distance --dir "$2" --json --bucket s3://load
+done
 "$load" latency --dir "$2" --json --rate 20000 --bucket s3://load

@@ -2,6 +2,7 @@
 
 mod audit;
 mod authorize;
+mod cold;
 mod drive;
 mod feed;
 mod flood;
@@ -9,6 +10,7 @@ mod floor;
 mod latency;
 mod otlp;
 mod read;
+mod relay;
 mod rig;
 mod scale;
 mod search;
@@ -56,7 +58,7 @@ struct Args {
     /// Where to make the scratch directory. It must be on a real disk, or syncs cost nothing
     #[arg(long, global = true, default_value = ".")]
     dir: PathBuf,
-    /// For throughput, latency, feed and takeover: commit to this object store. Each run leaves its objects under a new prefix
+    /// For throughput, latency, feed, takeover, cache and distance: commit to this object store. Each run leaves its objects under a new prefix
     #[arg(long, global = true, value_name = "URL")]
     bucket: Option<String>,
     /// Print each run's figures as a line of JSON
@@ -146,6 +148,14 @@ enum Command {
     },
     /// Lose the leader of a bucket under load, and time the standby. Also time a move, and the start of a new machine
     Takeover,
+    /// Fill a ledger on a bucket to ten times its cache, and read its goals from a new machine that is 30 ms away
+    Cache {
+        /// How many events
+        #[arg(long, default_value_t = cold::EVENTS, value_parser = value_parser!(u64).range(1000..=80_000_000))]
+        events: u64,
+    },
+    /// Time `Authorize` with a bucket that is 30 ms away
+    Distance,
     /// Measure each figure that has a target in turn with its reference, and print a table of the medians
     Targets {
         /// How many runs each gets
@@ -171,6 +181,10 @@ fn rounded(figure: f64) -> f64 {
 }
 
 impl Args {
+    fn bucket(&self) -> Result<&str> {
+        self.bucket.as_deref().context("this needs --bucket")
+    }
+
     fn print(&self, run: &str, mut figures: Value) {
         if self.json {
             figures["run"] = run.into();
@@ -262,10 +276,11 @@ async fn main() -> Result<()> {
         Some(Command::Audit { goals, keep }) => {
             args.print("audit", audit::measure(&args.dir, *goals, keep.as_deref()).await?)
         }
-        Some(Command::Takeover) => {
-            let bucket = args.bucket.as_deref().context("this needs --bucket")?;
-            args.print("takeover", takeover::measure(&args.dir, bucket).await?)
+        Some(Command::Takeover) => args.print("takeover", takeover::measure(&args.dir, args.bucket()?).await?),
+        Some(Command::Cache { events }) => {
+            args.print("cache", cold::measure_cache(&args.dir, args.bucket()?, *events).await?)
         }
+        Some(Command::Distance) => args.print("distance", cold::measure_distance(&args.dir, args.bucket()?).await?),
         Some(Command::All { plot, against }) => args.all(plot.as_deref(), against.as_deref()).await?,
     }
     Ok(())

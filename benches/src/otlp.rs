@@ -56,7 +56,7 @@ fn traces() -> Result<Vec<Trace>> {
     Ok(traces)
 }
 
-/// `with_alerts`, it waits for the judge afterwards, and counts those.
+/// `with_alerts`, it waits for the judge afterwards, counts those, and compacts the ledger.
 pub async fn measure(dir: &Path, wanted: u64, with_alerts: bool) -> Result<Value> {
     let (traces, rig, http) = (traces()?, Rig::start(dir)?, ClientTls::default().http().build()?);
     let state = RefCell::new((traces.iter().cycle(), 0, 0));
@@ -95,8 +95,13 @@ pub async fn measure(dir: &Path, wanted: u64, with_alerts: bool) -> Result<Value
     } else {
         None
     };
+    let (hot, compacting) = (rig.disk("")?[0], with_alerts.then(|| rig.compact()).transpose()?);
+    let packed = compacting.map(|_| rig.disk(".pack")).transpose()?.map(|bytes| bytes[0] / spans);
     Ok(json!({
         "alerts": alerts,
+        "seconds_to_compact": compacting,
+        "pack_bytes_per_span": packed,
+        "ledger_disk_bytes_per_span_before_that": hot / spans,
         "spans": spans,
         "spans_per_s": (spans as f64 / seconds).round(),
         "bytes_per_span": bytes / spans,

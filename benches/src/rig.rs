@@ -46,6 +46,9 @@ pub struct Rig {
     pub pair: Pair,
     tls: ClientTls,
     bucket: Option<String>,
+    /// Further options for a ledger on the bucket, and another way to that than `AWS_ENDPOINT`.
+    pub flags: Vec<String>,
+    pub endpoint: Option<String>,
     _scratch: TempDir,
 }
 
@@ -58,11 +61,16 @@ pub fn scratch(dir: &Path) -> Result<TempDir> {
 }
 
 impl Rig {
+    fn new(ledger: Service, witness: Service, pair: Pair, scratch: TempDir) -> Self {
+        let (tls, bucket, flags, endpoint) = Default::default();
+        Self { ledger, witness, pair, tls, bucket, flags, endpoint, _scratch: scratch }
+    }
+
     pub fn start(dir: &Path) -> Result<Self> {
         let scratch = scratch(dir)?;
         let pair = Pair::prepare(scratch.path())?;
         let (ledger, witness) = pair.start(ANY_PORT, ANY_PORT)?;
-        Ok(Self { ledger, witness, pair, tls: ClientTls::default(), bucket: None, _scratch: scratch })
+        Ok(Self::new(ledger, witness, pair, scratch))
     }
 
     /// The same with the two services in the folder `programs`. These cannot be started again.
@@ -88,13 +96,26 @@ impl Rig {
         let (ledger_key, witness_key, url) = (&pair.ledger_key, &pair.witness_keys[1], &witness.url);
         fs::write(pair.policy(), format!("log {ledger_key}\nwitness local {witness_key} {url}\nquorum local\n"))?;
         let ledger = start("counterfoil-ledger", pair.ledger(ANY_PORT))?;
-        Ok(Self { ledger, witness, pair, tls: ClientTls::default(), bucket: None, _scratch: scratch })
+        Ok(Self::new(ledger, witness, pair, scratch))
+    }
+
+    /// `command`, which serves a ledger, with the bucket if there is one.
+    fn on_bucket(&self, mut command: Command) -> Command {
+        command.env("RUST_LOG", "warn").envs(self.endpoint.iter().map(|url| ("AWS_ENDPOINT", url)));
+        command.args(self.bucket.iter().flat_map(|bucket| ["--bucket", bucket])).args(&self.flags);
+        command
     }
 
     fn serve(&self) -> Command {
-        let mut command = self.pair.ledger(self.ledger.address());
-        command.env("RUST_LOG", "warn").args(self.bucket.iter().flat_map(|bucket| ["--bucket", bucket]));
-        command
+        self.on_bucket(self.pair.ledger(self.ledger.address()))
+    }
+
+    /// Compacts the running ledger, and returns how many seconds that took.
+    pub fn compact(&self) -> Result<f64> {
+        let (mut command, started) = (program("counterfoil-ledger"), Instant::now());
+        command.arg("compact").arg(self.pair.dir.join("ledger")).stdout(Stdio::null());
+        ensure!(command.status()?.success(), "compact failed");
+        Ok(rounded(started.elapsed().as_secs_f64()))
     }
 
     /// Starts the ledger again on a new prefix of `bucket`.
@@ -110,7 +131,7 @@ impl Rig {
         let (dir, mut command) = (self.pair.dir.join("standby"), program("counterfoil-ledger"));
         fs::create_dir(&dir).and(fs::copy(self.pair.dir.join("ledger/keys"), dir.join("keys")))?;
         command.arg("serve").arg(dir).args(["--listen", ANY_PORT, "--policy"]).arg(self.pair.policy());
-        Service::start(command.arg("--bucket").args(&self.bucket).env("RUST_LOG", "warn"))
+        Service::start(&mut self.on_bucket(command))
     }
 
     /// Starts the ledger again, so that it answers only one workload, over mutual TLS.
