@@ -9,7 +9,7 @@ use counterfoil_rules::retention::Policy;
 /// What `serve` is told about checkpoints, memory and time.
 #[derive(Clone, Copy, Debug, clap::Parser)]
 pub struct Tuning {
-    /// The least time between two checkpoints. Less makes events witnessed sooner, and takes more disk
+    /// The least time between two checkpoints, unless a goal is being read. Less makes events witnessed sooner, and takes more disk
     #[arg(long, value_name = "DURATION", default_value = "100ms", value_parser = duration_between("0s", "1s"))]
     pub checkpoint_interval: Duration,
     /// Memory for the goals that are being written to, which take 640 bytes each and 4 to 20 an event

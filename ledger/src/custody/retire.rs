@@ -90,7 +90,11 @@ impl Custody {
                 return Err(Cause::Invalid.with(format!("goals: {id} is the ledger's own, and is never retired")));
             }
             if !is_retired(&goal) && candidates.iter().all(|other| other.goal != goal) {
-                candidates.push(self.candidate(goal, Policy::default()).await?);
+                match self.candidate(goal, Policy::default()).await {
+                    // By another order, just now.
+                    Err(why) if why.cause == Cause::Retired => (),
+                    read => candidates.push(read?),
+                }
             }
         }
         let mentions = Mentions::of(candidates.iter().map(|it| &it.goal));

@@ -9,11 +9,25 @@ use super::{AFTER_FAILURE, repeat};
 use crate::{
     Task,
     core::{Fault, Replica},
-    storage::bucket::{BEAT, Bucket, Link, last_term},
+    storage::{
+        bucket::{BEAT, Bucket, Link, last_term},
+        packs::Marks,
+    },
 };
 
 /// A leader whose sequencer has been stuck so long stops its heartbeat, so that another takes over.
 const STUCK: Duration = Duration::from_secs(30);
+/// A part of a snapshot can arrive late, with a goal that has been retired since. So after a purge, and after taking the lead, the
+/// leader prunes again, after pauses that double from the first to the second.
+const PRUNING: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(3600)];
+
+/// When the leader next prunes.
+struct Pruning {
+    purged: u64,
+    /// By the monotonic clock.
+    last: Duration,
+    pause: Duration,
+}
 
 /// [`repeat`], once a second, for work that ends at once if there is no bucket.
 fn each_beat(
@@ -27,14 +41,18 @@ fn each_beat(
     })
 }
 
-pub(super) fn tasks(replica: &Arc<Replica>, stopping: &CancellationToken) -> [Task; 4] {
+pub(super) fn tasks(replica: &Arc<Replica>, stopping: &CancellationToken) -> [Task; 5] {
     let (beat_stops, snapshot_stops, mut last, mut swept) = (stopping.clone(), stopping.clone(), None, None);
+    let mut pruning = None;
     [
         each_beat(replica, "the heartbeat cannot be written", BEAT, move |replica, bucket| {
             if beat_stops.is_cancelled() { Ok(()) } else { beat(replica, bucket) }
         }),
         each_beat(replica, "no snapshot could be stored", AFTER_FAILURE, move |replica, bucket| {
             snapshot(replica, bucket, &mut last, &snapshot_stops)
+        }),
+        each_beat(replica, "old snapshots cannot be deleted", AFTER_FAILURE, move |replica, bucket| {
+            prune(replica, bucket, &mut pruning)
         }),
         each_beat(replica, "what a former leader left cannot be emptied", AFTER_FAILURE, move |replica, bucket| {
             replica.storage.store.with(|forest| {
@@ -84,6 +102,21 @@ fn snapshot(
         let goes_on = || !stopping.is_cancelled() && !replica.progress().is_standby;
         let commit = *last.insert(storage.snapshot(bucket, &goes_on)?);
         tracing::info!(commit, "a snapshot is in the bucket");
+    }
+    Ok(())
+}
+
+fn prune(replica: &Replica, bucket: &Bucket, pruning: &mut Option<Pruning>) -> Result<(), Error> {
+    let (purged, now) = (replica.storage.store.with(Marks::load)?.purged, replica.clock.monotonic());
+    if !replica.progress().is_leading() || purged == 0 {
+        *pruning = None;
+        return Ok(());
+    }
+    pruning.take_if(|it| it.purged != purged);
+    let due = pruning.get_or_insert(Pruning { purged, last: now, pause: PRUNING[0] });
+    if now >= due.last + due.pause {
+        bucket.last_snapshot()?.into_iter().try_for_each(|commit| bucket.prune(commit))?;
+        (due.last, due.pause) = (now, PRUNING[1].min(2 * due.pause));
     }
     Ok(())
 }

@@ -176,14 +176,14 @@ impl Bucket {
         verify().map(|()| files)
     }
 
-    /// Deletes the snapshots that are not kept, and the parts that only they have. This process has stored the one at the commit `own`.
-    pub fn prune(&self, own: u64) -> Result<(), Error> {
+    /// Deletes the snapshots that are not kept, and the parts that no other has. The one at the commit `newest` must be sound.
+    pub fn prune(&self, newest: u64) -> Result<(), Error> {
         let _alone = lock(&self.uploaded);
         // A later part may be of a snapshot that a successor is still storing.
         let parts = self.objects.list("parts", "parts", usize::MAX)?.into_iter();
-        let mut unused = BTreeSet::from_iter(parts.filter(|name| split_part(name).0 < own));
+        let mut unused = BTreeSet::from_iter(parts.filter(|name| split_part(name).0 < newest));
         let mut old = self.snapshots()?;
-        let kept = old.split_off(old.partition_point(|name| number_in(name) <= Some(own)).saturating_sub(KEPT));
+        let kept = old.split_off(old.partition_point(|name| number_in(name) <= Some(newest)).saturating_sub(KEPT));
         self.objects.delete(&old)?;
         for name in kept {
             // It need not verify to keep its parts. One that is gone has been replaced by a snapshot that may share them.
