@@ -250,6 +250,8 @@ impl Call {
     async fn accept_next(&self, requests: &mut Requests, room: &Room) -> Result<Option<Accepted>, Status> {
         let Requests { stream, ahead } = requests;
         let first = match ahead.take() {
+            // A client that never pauses always has a request ahead.
+            _ if self.stopping.is_cancelled() => Err(stopping()),
             Some(first) => first,
             None => self.stopping.run_until_cancelled(self.next_of(stream)).await.ok_or_else(stopping)?,
         };
