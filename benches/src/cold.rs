@@ -25,7 +25,7 @@ use crate::{
     throughput::Shape,
 };
 
-pub const EVENTS: u64 = 1_000_000;
+pub const EVENTS: u64 = 2_000_000;
 const SAMPLING: Duration = Duration::from_millis(250);
 const COLD_GOALS: usize = 20;
 const REQUESTS: usize = 100;

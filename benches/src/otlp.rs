@@ -56,8 +56,8 @@ fn traces() -> Result<Vec<Trace>> {
     Ok(traces)
 }
 
-/// `with_alerts`, it waits for the judge afterwards, counts those, and compacts the ledger.
-pub async fn measure(dir: &Path, wanted: u64, with_alerts: bool) -> Result<Value> {
+/// If it `settles`, it waits for the judge afterwards, counts the alerts, and compacts the ledger.
+pub async fn measure(dir: &Path, wanted: u64, settles: bool) -> Result<Value> {
     let (traces, rig, http) = (traces()?, Rig::start(dir)?, ClientTls::default().http().build()?);
     let state = RefCell::new((traces.iter().cycle(), 0, 0));
     let next = || {
@@ -89,13 +89,13 @@ pub async fn measure(dir: &Path, wanted: u64, with_alerts: bool) -> Result<Value
 
     rig.witnessed(spans + 1).await?;
     let memory = rig.memory("VmHWM");
-    let alerts = if with_alerts {
+    let alerts = if settles {
         rig.until_judged().await?;
         Some(rig.alerts().await?)
     } else {
         None
     };
-    let (hot, compacting) = (rig.disk("")?[0], with_alerts.then(|| rig.compact()).transpose()?);
+    let (hot, compacting) = (rig.disk("")?[0], settles.then(|| rig.compact()).transpose()?);
     let packed = compacting.map(|_| rig.disk(".pack")).transpose()?.map(|bytes| bytes[0] / spans);
     Ok(json!({
         "alerts": alerts,

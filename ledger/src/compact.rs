@@ -51,11 +51,11 @@ fn ask(machine: &Machine, path: &Path, bar: &ProgressBar) -> Result<()> {
         }
         if answer.is_empty() && looks > PATIENCE {
             disk.remove(&request)?;
-            bail!("the ledger takes no events, as a standby does not; run this on the directory of the one that leads");
+            bail!("the ledger takes no events at present; its /readyz says why");
         }
         if let Some(why) = String::from_utf8_lossy(&answer).strip_prefix(COMPACT_FAILED) {
             disk.remove(&request)?;
-            bail!("{why}. The ledger goes on trying");
+            bail!("{why}");
         }
         bar.tick();
         sleep(LOOK);
@@ -75,8 +75,10 @@ fn pack_all(storage: &Storage, forest: &Forest, bar: &ProgressBar) -> Result<(),
         let (heads, mut changes) = (due_heads(forest, &marks, u64::MAX, 0)?, Changes::default());
         marks = marks.begin_draft(heads, &mut changes);
         changes.write(forest)?;
-        if let Some(made) = storage.make_packs(forest, &marks)? {
-            storage.store_packs(forest, &marks, &made)?.unwrap_or_default().write(forest)?;
+        if let Some(made) = storage.make_packs(forest, &marks)?
+            && storage.store_packs(forest, marks.draft, &made)?
+        {
+            made.rows(forest, marks)?.write(forest)?;
         }
         marks = Marks::load(forest)?;
         // As it goes, so that it needs little more room than there is.

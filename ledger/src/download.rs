@@ -23,6 +23,11 @@ pub fn download(machine: &Machine, path: &Path, url: &Url, copy: &Path, bar: &Pr
     let keys = Directory::keys(&*machine.disk, path, FORMAT)?;
     let bucket = Bucket::new(machine, BucketSetup::for_copying(url)?, Signer::new(Key::open_all(path, &keys)?));
     ensure!(bucket.has_snapshots()?, "{} holds no ledger; check --bucket", bucket.url());
+    ensure!(
+        !machine.disk.exists(&copy.join("format")),
+        "{} holds a ledger already; give a new directory",
+        copy.display()
+    );
     let is_new = !machine.disk.exists(copy) || machine.disk.list(copy)?.iter().all(|name| name == "lost+found");
     let fill = || {
         Directory::create(&machine.disk, copy, FORMAT, || Ok(keys), |directory| Storage::fill(&bucket, directory))?;

@@ -110,6 +110,8 @@ impl Ledger {
             self.custody.clone().keep_expiring(self.tuning.retention_policy()).boxed(),
             self.custody.clone().keep_scrubbing(false).boxed(),
             self.custody.clone().keep_packing(self.tuning.pack_after, stopping.clone()).boxed(),
+            self.custody.clone().keep_freeing(stopping.clone()).boxed(),
+            self.custody.clone().keep_pacing(stopping.clone()).boxed(),
             self.custody.clone().keep_retiring(self.tuning.retire_after, self.tuning.retention_policy()).boxed(),
             self.custody.clone().keep_answering_compact().boxed(),
         ]);

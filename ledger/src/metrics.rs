@@ -82,6 +82,7 @@ impl Call {
             let nanos = oldest.map_or(0, |oldest| replica.clock.now().saturating_sub(oldest.time));
             metrics.gauge("ledger_unpacked_seconds", "The age of the oldest event that is in no pack", nanos / SECOND);
         }
+        metrics.add("ledger_slowed_batches", "Batches that have waited for packing", counts.slowed.clone());
         metrics.gauge("ledger_accepting", "Whether events can be appended", progress.trouble().is_none().into());
         metrics.gauge(
             "ledger_standby",

@@ -104,7 +104,7 @@ pub fn parse_duration(text: &str) -> Result<std::time::Duration, &'static str> {
     let duration =
         text.parse::<jiff::Span>().and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
     let duration = duration.ok().and_then(|duration| duration.try_into().ok());
-    duration.ok_or("write a duration with its unit, such as 30s, 5m, 2h or 7d")
+    duration.ok_or("write a duration with its unit, such as 30s, 5m, 2h or 7d, and months or years as days")
 }
 
 /// [`parse_duration`], for one from `least` to `most`.

@@ -12,6 +12,8 @@ pub(crate) struct Counts {
     pub resent: Counter,
     pub refused: Counter,
     pub bytes: Counter,
+    /// The batches that have had to wait for packing.
+    pub slowed: Counter,
     pub commit_seconds: Histogram,
     /// In the order of [`Rule::ALL`].
     pub findings: Vec<Counter>,
@@ -38,9 +40,9 @@ impl Counts {
 
 impl Default for Counts {
     fn default() -> Self {
-        let (stored, resent, refused, bytes, alerts) = Default::default();
+        let (stored, resent, refused, bytes, slowed, alerts) = Default::default();
         let [findings, denials] = [(); 2].map(|()| Rule::ALL.iter().map(|_| Counter::default()).collect());
         let commit_seconds = Histogram::new(exponential_buckets(0.000_25, 2.0, 16));
-        Self { stored, resent, refused, bytes, commit_seconds, findings, denials, alerts }
+        Self { stored, resent, refused, bytes, slowed, commit_seconds, findings, denials, alerts }
     }
 }

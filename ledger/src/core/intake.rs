@@ -11,11 +11,12 @@ use counterfoil_proto::{
 use counterfoil_record::{Sender, validate, warning};
 use counterfoil_tlog::{Hash, Signature};
 use prost::Message;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::{Mutex, MutexGuard, OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::{
     Arrivals, Progress, Replica,
     decide::{Authorization, Command, Transaction, Unanswered, command},
+    deferred::Fetch,
     secrets::Sent,
     sequence::{Outcomes, Sequenced},
 };
@@ -33,6 +34,10 @@ const SMALL_BYTES: usize = 32 << 10;
 
 pub(super) struct Append {
     pub batch: Arrivals,
+    /// Those of its first events.
+    pub outcomes: Outcomes,
+    /// What the next event has waited for.
+    pub fetch: Option<Fetch>,
     pub reply: oneshot::Sender<Result<Outcomes, RequestError>>,
     /// Given back at the commit and not at the acknowledgement, so a client that does not read holds up nobody else.
     _room: OwnedSemaphorePermit,
@@ -80,6 +85,8 @@ impl Hurry {
 pub struct Intake {
     jobs: Arc<mpsc::Sender<Job>>,
     room: Arc<Semaphore>,
+    /// The batches that wait for packing go on in the order in which they have come.
+    queue: Arc<Mutex<()>>,
     replica: Arc<Replica>,
     /// For whom commands are run.
     sender: Arc<Sender>,
@@ -93,7 +100,8 @@ impl Intake {
     pub(super) fn new(replica: Arc<Replica>) -> (Self, mpsc::Receiver<Job>) {
         let (jobs, receiver) = mpsc::channel();
         let (jobs, room) = (Arc::new(jobs), Arc::new(Semaphore::new(BYTES_IN_FLIGHT)));
-        (Self { jobs, room, replica, sender: Arc::default(), groups: Groups::All, refusal: None }, receiver)
+        let (queue, sender) = Default::default();
+        (Self { jobs, room, queue, replica, sender, groups: Groups::All, refusal: None }, receiver)
     }
 
     /// The same way, for `sender`'s commands within `groups`.
@@ -145,12 +153,16 @@ impl Intake {
         answer.await.map_err(|_| stopped())?
     }
 
-    /// Queues `batch` once there is room. Batches are committed in the order in which this returns.
+    /// Queues `batch` once there is room. A goal's events are committed in the order in which this returns.
     pub async fn submit(&self, batch: Arrivals) -> Pending {
-        let (reply, answer) = oneshot::channel();
+        let ((reply, answer), _turn) = (oneshot::channel(), self.until_journal_has_room().await);
         match self.room(batch.bytes()).await {
             // If the sequencer is gone, the dropped reply tells the caller so.
-            Ok(room) => drop(self.jobs.send(Job::Append(Box::new(Append { batch, reply, _room: room })))),
+            Ok(room) => {
+                let append =
+                    Append { outcomes: Vec::with_capacity(batch.len()), batch, fetch: None, reply, _room: room };
+                drop(self.jobs.send(Job::Append(Box::new(append))));
+            }
             Err(status) => drop(reply.send(Err(status))),
         }
         Pending(answer)
@@ -176,6 +188,20 @@ impl Intake {
             answer = answer => answer.map_err(|_| stopped())?,
             why = self.replica.lost_lead() => Err(why),
         }
+    }
+
+    /// Commands do not wait for this, so a flood holds up no decision and no stop.
+    async fn until_journal_has_room(&self) -> Option<MutexGuard<'_, ()>> {
+        self.replica.progress.borrow().write_limit?;
+        let (turn, in_flight) = (self.queue.lock().await, || (BYTES_IN_FLIGHT - self.room.available_permits()) as u64);
+        let has_room = |it: &Progress| it.write_limit.is_none_or(|limit| it.written + in_flight() < limit);
+        if !has_room(&self.replica.progress.borrow()) {
+            self.replica.counts.slowed.inc();
+            // What is in flight may never leave room, so one batch goes on whenever the limit has been set anew.
+            let seen = self.replica.progress().pacings;
+            self.replica.until(|it| has_room(it) || it.pacings > seen || it.trouble().is_some()).await;
+        }
+        Some(turn)
     }
 
     async fn room(&self, bytes: usize) -> Result<OwnedSemaphorePermit, RequestError> {

@@ -33,6 +33,12 @@ pub(crate) const STANDBY: &str = "this ledger is a standby, which only serves re
 pub(crate) struct Progress {
     /// The last commit with events that is on disk.
     pub committed: u64,
+    /// How many bytes all commits have added to the journal and the content files, as far as this ledger has led.
+    pub written: u64,
+    /// Appends wait while they would take that past this, so that packing keeps up and the disk stays within its cache.
+    pub write_limit: Option<u64>,
+    /// How often that has been set.
+    pub pacings: u64,
     /// The last commit for whose checkpoint a reader has waited.
     pub awaited: u64,
     /// The latest checkpoint.

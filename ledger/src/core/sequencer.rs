@@ -20,7 +20,7 @@ use super::{
     deferred::Deferred,
     intake::{Append, Job, Rows},
     lead::Standby,
-    sequence::{Outcomes, Writer, publish},
+    sequence::{Writer, publish},
 };
 use crate::{
     Cause, RequestError, Tuning,
@@ -177,16 +177,15 @@ impl Sequencer {
         if !has_clients && self.replica.clock.monotonic() < self.lingers_until {
             return;
         }
-        let appends = self.deferred.admit(appends, self.locked());
-        let committed = self.commit(&appends);
+        let mut appends = self.deferred.admit(appends, self.locked());
+        let committed = self.commit(&mut appends);
         // Rows that were staged are answered once they are synced, so these have failed.
         for ((_, reply), _) in self.rows.drain(..) {
-            drop(reply.send(committed.as_ref().map(|_| false).map_err(Clone::clone)));
+            drop(reply.send(committed.clone().map(|()| false)));
         }
-        let synced = committed.as_ref().map(drop).map_err(Clone::clone);
-        self.commands = take(&mut self.commands).into_iter().filter_map(|it| it.finish(synced.clone())).collect();
+        self.commands = take(&mut self.commands).into_iter().filter_map(|it| it.finish(committed.clone())).collect();
         match committed {
-            Ok(outcomes) => appends.into_iter().zip(outcomes).for_each(|(job, each)| drop(job.reply.send(Ok(each)))),
+            Ok(()) => appends.into_iter().for_each(|job| drop(job.reply.send(Ok(job.outcomes)))),
             Err(error) => {
                 let failed = appends.into_iter().chain(self.deferred.release());
                 failed.for_each(|job| drop(job.reply.send(Err(error.clone()))));
@@ -203,7 +202,7 @@ impl Sequencer {
         self.commands.iter().chain(chores).flat_map(|command| command.locked()).copied().collect()
     }
 
-    fn commit(&mut self, appends: &[Append]) -> Result<Vec<Outcomes>, RequestError> {
+    fn commit(&mut self, appends: &mut Vec<Append>) -> Result<(), RequestError> {
         let replica = self.replica.clone();
         let is_in_doubt = replica.storage.store.has_failed()
             || replica.progress().fault.is_some()
@@ -235,19 +234,19 @@ impl Sequencer {
                 }
             }
             // A ledger that is paused still stores what its witnesses say, and its alarms.
-            let outcomes = match progress.pause {
-                Some(_) => writer.commit_rows(&replica, forest).map(|()| None)?,
-                None => Some(self.transact(forest, &mut writer, &mut state, appends)?),
-            };
-            Ok((witnessed, outcomes))
+            match progress.pause {
+                Some(_) => writer.commit_rows(&replica, forest)?,
+                None => self.transact(forest, &mut writer, &mut state, appends)?,
+            }
+            Ok(witnessed)
         });
         self.writer = Some((writer, state));
-        let (witnessed, outcomes) = committed.map_err(|error| self.fail(&error))?;
+        let witnessed = committed.map_err(|error| self.fail(&error))?;
         self.cosignatures.clear();
         self.rows.drain(..).for_each(|((_, reply), is_staged)| drop(reply.send(Ok(is_staged))));
         // Before anything is acknowledged, so that a read that follows an acknowledgement sees its event.
         self.announce(witnessed);
-        outcomes.ok_or_else(trouble)
+        if progress.pause.is_some() { Err(trouble()) } else { Ok(()) }
     }
 
     /// Returns the largest of their checkpoints that has a quorum.
@@ -267,16 +266,15 @@ impl Sequencer {
         forest: &Forest,
         writer: &mut Writer,
         state: &mut State,
-        appends: &[Append],
-    ) -> Result<Vec<Outcomes>, Error> {
+        appends: &mut Vec<Append>,
+    ) -> Result<(), Error> {
         let (replica, clock) = (&self.replica, &self.replica.clock);
         let (published, committed, started) = (writer.published(), writer.committed(), clock.monotonic());
         if !state.has_feed && appends.len() + self.commands.len() > 0 {
             writer.rows.put(SETTINGS, FEED_FROM, published.size.to_be_bytes());
             state.has_feed = true;
         }
-        let outcomes: Vec<Outcomes> =
-            appends.iter().map(|job| writer.stage(replica, forest, &job.batch)).collect::<Result<_, _>>()?;
+        self.deferred.stage(replica, forest, writer, appends)?;
         self.is_busy = Transaction::new(replica, forest, writer, state, self.last_write).run(&mut self.commands)?;
         let (is_due, writing) = (self.until_checkpoint(writer).is_zero(), clock.monotonic());
         writer.commit(replica, forest, is_due)?;
@@ -290,7 +288,8 @@ impl Sequencer {
             self.haste.note(published, writer.published(), clock.monotonic());
         }
 
-        let (counts, all, stored) = (&replica.counts, outcomes.iter().flatten(), outcomes.iter().flatten().flatten());
+        let (counts, all) = (&replica.counts, appends.iter().flat_map(|job| &job.outcomes));
+        let stored = all.clone().flatten();
         let (all, resent, stored) = (all.count(), stored.clone().filter(|it| it.resent).count(), stored.count());
         counts.stored.inc_by((stored - resent) as u64);
         counts.resent.inc_by(resent as u64);
@@ -299,7 +298,7 @@ impl Sequencer {
         if writer.committed() != committed {
             counts.commit_seconds.observe(clock.since(started).as_secs_f64());
         }
-        Ok(outcomes)
+        Ok(())
     }
 
     /// Continues from what is really stored. With a bucket, there is a writer afterwards only if this ledger leads.
@@ -347,7 +346,7 @@ impl Sequencer {
         let witnessed = if self.replica.checkpoints.needs_nobody() { writer.published() } else { witnessed };
         self.replica.progress.send_modify(|progress| {
             (progress.committed, progress.published, progress.fault) = (writer.committed(), writer.published(), None);
-            progress.witnessed = progress.witnessed.max(witnessed);
+            (progress.witnessed, progress.written) = (progress.witnessed.max(witnessed), writer.written());
         });
     }
 

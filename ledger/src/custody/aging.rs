@@ -52,6 +52,15 @@ struct Aged {
     size: u64,
 }
 
+/// What is to become of such a goal.
+enum Fate {
+    Retire(Candidate),
+    /// It is looked at again no earlier than at this time.
+    Spare(u64),
+    /// It has grown or is gone.
+    Forget,
+}
+
 /// One part of a sweep.
 struct Round {
     /// How many heads have been looked at after it.
@@ -94,9 +103,10 @@ impl Custody {
                 let mut candidates = Vec::new();
                 for aged in goals {
                     match self.weigh(aged, period, policy).await? {
-                        Ok(candidate) => candidates.extend(candidate),
-                        Err(time) => {
-                            let time = time.max(self.replica.clock.now() + pause(period).as_nanos() as u64);
+                        Fate::Retire(candidate) => candidates.push(candidate),
+                        Fate::Forget => (),
+                        Fate::Spare(time) => {
+                            let time = time.max(self.replica.clock.confirmed() + pause(period).as_nanos() as u64);
                             spared.push([time, aged.position].map(u64::to_be_bytes).concat());
                         }
                     }
@@ -113,27 +123,23 @@ impl Custody {
         Ok(())
     }
 
-    /// The goal if it is to be retired, none if it has grown or is gone, and otherwise the earliest time at which it may be.
-    async fn weigh(
-        &self,
-        aged: &Aged,
-        period: Duration,
-        policy: Policy,
-    ) -> Result<Result<Option<Candidate>, u64>, RequestError> {
+    async fn weigh(&self, aged: &Aged, period: Duration, policy: Policy) -> Result<Fate, RequestError> {
         let candidate = match self.candidate(aged.goal.clone(), policy).await {
             Ok(candidate) if aged.size == u64::from(candidate.size) => candidate,
-            Err(why) if why.cause == Cause::Damaged => return Ok(Err(0)),
+            Err(why) if why.cause == Cause::Damaged => return Ok(Fate::Spare(0)),
             Err(why) if why.cause != Cause::Retired => return Err(why),
-            _ => return Ok(Ok(None)),
+            _ => return Ok(Fate::Forget),
         };
         // The period counts again, since it may have been lengthened after the goal was spared.
         let (position, least) = (aged.position, candidate.least_retention.max(rows::nanos(from_duration(period))));
         let weighed = self.replica.with(move |replica, forest| {
-            if candidate.retention.is_none() && is_old(replica, forest, position, Duration::from_nanos(least))? {
-                return Ok(Ok(Some(candidate)));
+            let is_free = !candidate.is_damaged && candidate.retention.is_none();
+            if is_free && is_old(replica, forest, position, Duration::from_nanos(least))? {
+                return Ok(Fate::Retire(candidate));
             }
-            let time = forest.tree_head_at_or_after(position + 1)?.map_or(0, |it| it.time).min(replica.clock.now());
-            Ok(Err(time.saturating_add(least.max(candidate.retention.unwrap_or(0)))))
+            let time =
+                forest.tree_head_at_or_after(position + 1)?.map_or(0, |it| it.time).min(replica.clock.confirmed());
+            Ok(Fate::Spare(time.saturating_add(least.max(candidate.retention.unwrap_or(0)))))
         });
         weighed.await
     }
@@ -156,7 +162,7 @@ fn is_old(replica: &Replica, forest: &Forest, position: u64, period: Duration) -
 
 /// The next of the old heads, and those that were spared until now. `None` if there are none.
 fn next_round(replica: &Replica, forest: &Forest, period: Duration) -> Result<Option<Round>, Error> {
-    let (start, now) = (Marks::load(forest)?.aged_heads, replica.clock.now().to_be_bytes());
+    let (start, now) = (Marks::load(forest)?.aged_heads, replica.clock.confirmed().to_be_bytes());
     let (mut end, mut goals) = (start, Vec::new());
     // Each checkpoint is tested, since times need not rise where a clock was wrong.
     while end < start + HEADS_AT_ONCE && is_old(replica, forest, end, period)? {

@@ -124,6 +124,7 @@ impl Transaction<'_> {
     /// Stores `hold`, new or changed.
     pub(super) fn save_hold(&mut self, hold: &Hold) {
         for goal in &hold.goals {
+            self.state.may_have_holds = true;
             self.writer.rows.put(HOLDS_BY_GOAL, goal_hold_key(Named::new(goal).key, &hold.id), []);
         }
         self.writer.rows.put(HOLDS, hold.id.as_bytes(), hold.encode_to_vec());

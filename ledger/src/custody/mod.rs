@@ -9,10 +9,13 @@ mod disclosure;
 mod erase;
 mod expire;
 mod extract;
+mod free;
 mod halted;
 mod holds;
 mod incident;
+mod marks;
 mod mentions;
+mod pace;
 mod pack;
 mod plan;
 mod purge;
@@ -40,14 +43,16 @@ pub struct Custody {
     issuing: Arc<Mutex<()>>,
     /// Erasures share this, and packing takes it once one of them has discarded its draft, so that it gets its turn.
     packing_turn: Arc<RwLock<()>>,
-    /// Why packing last failed, for those who wait for a purge.
+    /// It also changes whenever this ledger has changed the marks.
+    failing: watch::Sender<marks::Failing>,
+    /// Why packing or freeing last failed, for those who wait for a purge.
     packing_failure: watch::Sender<Option<RequestError>>,
 }
 
 impl Custody {
     pub(crate) fn new(reader: Arc<Reader>, intake: Intake) -> Self {
-        let (issuing, packing_turn, packing_failure) = Default::default();
-        Self { replica: reader.replica.clone(), reader, intake, issuing, packing_turn, packing_failure }
+        let (issuing, packing_turn, failing, packing_failure) = Default::default();
+        Self { replica: reader.replica.clone(), reader, intake, issuing, packing_turn, failing, packing_failure }
     }
 
     /// The same, for the orders of the caller who has this `reader` and this `intake`.

@@ -12,6 +12,7 @@ const LOOK_FOR_REQUEST: Duration = Duration::from_millis(500);
 /// What a request of `compact` is overwritten with when it is taken up, and what comes before the reason if it fails.
 const COMPACT_BEGUN: &str = "The ledger is compacting.";
 pub(crate) const COMPACT_FAILED: &str = "It has failed: ";
+const COMPACT_ELSEWHERE: &str = "this ledger is a standby; run this on the directory of the one that leads";
 
 impl Custody {
     /// Has all that is committed purged, in the background. Returns the last commit of that.
@@ -44,7 +45,7 @@ impl Custody {
         let (replica, directory) = (&self.replica, &self.replica.storage.directory);
         loop {
             replica.scheduler.sleep(LOOK_FOR_REQUEST).await;
-            if replica.progress().trouble().is_some() || !directory.has(COMPACT) {
+            if !directory.has(COMPACT) {
                 continue;
             }
             let answer = async |text: Option<String>| {
@@ -55,8 +56,18 @@ impl Custody {
                 // A failure has been logged.
                 drop(write.await);
             };
-            answer(Some(COMPACT_BEGUN.into())).await;
-            answer(self.purge().await.err().map(|why| format!("{COMPACT_FAILED}{why}"))).await;
+            let progress = replica.progress();
+            if progress.is_ready_standby() {
+                let is_new =
+                    replica.with(|it, _| Ok(it.storage.machine.disk.read(&it.storage.directory.join(COMPACT))?));
+                if is_new.await.is_ok_and(|request| request.is_some_and(|text| text.is_empty())) {
+                    answer(Some(format!("{COMPACT_FAILED}{COMPACT_ELSEWHERE}"))).await;
+                }
+            } else if progress.trouble().is_none() {
+                answer(Some(COMPACT_BEGUN.into())).await;
+                answer(self.purge().await.err().map(|why| format!("{COMPACT_FAILED}{why}. The ledger goes on trying")))
+                    .await;
+            }
         }
     }
 }

@@ -37,6 +37,8 @@ pub(super) struct Candidate {
     /// The longest retention of the content that it still has, and the least that a ceiling sets. Both are in nanoseconds.
     pub retention: Option<u64>,
     pub least_retention: u64,
+    /// How long it was to be kept is then not known, so only a person retires it.
+    pub is_damaged: bool,
 }
 
 /// What to do about a goal that cannot be retired now.
@@ -65,11 +67,9 @@ impl Custody {
             }
         }
         self.purge().await?;
-        // A pack may have been put back since an earlier order, whose purge is over.
-        self.scrub_undamaged().await?;
-        let (left, mut goals) = (self.replica.with(|_, forest| goals_left_in_packs(forest)).await?, Vec::new());
+        let (left, mut goals) = (self.left_in_packs().await?, Vec::new());
         for name in &names {
-            if left.contains(&Some(self.reader.find_tree(name).await?.tree_id)) {
+            if left.contains(&self.reader.find_tree(name).await?.tree_id) {
                 let why = format!(
                     "{name} is retired, but a pack that has it is damaged or missing. Put that back, or retire its other goals too"
                 );
@@ -78,6 +78,21 @@ impl Custody {
             goals.extend(self.reader.get_goal(name).await?.goal);
         }
         Ok(RetireResponse { goals })
+    }
+
+    /// The tree ids of the goals that cannot be taken out of a pack.
+    async fn left_in_packs(&self) -> Result<BTreeSet<u64>, RequestError> {
+        // A pack may have been put back since an earlier order, whose purge is over. And another erasure may discard a draft just now.
+        for _ in 0..ATTEMPTS {
+            self.scrub_undamaged().await?;
+            let left = self.replica.with(|_, forest| goals_left_in_packs(forest)).await?;
+            if let Some(goals) = left.into_iter().collect() {
+                return Ok(goals);
+            }
+        }
+        Err(Cause::Unavailable.with(
+            "the goals are retired, but an unused pack that may have them cannot be removed yet; see the ledger's log",
+        ))
     }
 
     async fn retire_named(&self, names: &[String], order: &Retired) -> Result<(), RequestError> {
@@ -104,22 +119,33 @@ impl Custody {
 
     /// Reads `goal`, whose content is kept by `policy`. One that is damaged can be retired too.
     pub(super) async fn candidate(&self, goal: Goal, policy: Policy) -> Result<Candidate, RequestError> {
-        let read = self.reader.consult_all(&goal, move |state, contents| {
-            let (retentions, least) = (state.retentions(policy, contents), state.least_retention(contents));
-            let kept = (0..).zip(retentions).filter(|(index, _)| state.fields(*index) > 0);
-            let subjects = state.facts().iter().flat_map(|fact| fact.subjects.clone()).collect();
-            (state.size(), subjects, kept.filter_map(|(_, it)| it.map(nanos)).max(), least.map_or(0, nanos))
-        });
-        let (size, subjects, retention, least_retention) = match read.await {
-            Err(why) if why.cause == Cause::Damaged => {
-                let tree_id = goal.tree_id;
-                let size = self.replica.with(move |_, forest| forest.tree(tree_id).size()).await?;
-                // How long it was to be kept is not known, so only a person retires it.
-                (size as u32, BTreeSet::new(), Some(0), 0)
-            }
-            read => read?,
+        let unread = Candidate {
+            goal: goal.clone(),
+            size: 0,
+            subjects: BTreeSet::new(),
+            retention: None,
+            least_retention: 0,
+            is_damaged: true,
         };
-        Ok(Candidate { goal, size, subjects, retention, least_retention })
+        let found = goal.clone();
+        let read = self.reader.consult_all(&goal, move |state, contents| {
+            let kept = (0..).zip(state.retentions(policy, contents)).filter(|(index, _)| state.fields(*index) > 0);
+            Candidate {
+                goal: found,
+                size: state.size(),
+                subjects: state.facts().iter().flat_map(|fact| fact.subjects.clone()).collect(),
+                retention: kept.filter_map(|(_, it)| it.map(nanos)).max(),
+                least_retention: state.least_retention(contents).map_or(0, nanos),
+                is_damaged: false,
+            }
+        });
+        match read.await {
+            Err(why) if why.cause == Cause::Damaged => {
+                let size = self.replica.with(move |_, forest| forest.tree(goal.tree_id).size()).await?;
+                Ok(Candidate { size: size as u32, ..unread })
+            }
+            read => read,
+        }
     }
 
     /// Retires `candidates` in one commit, and gives their `mentions` back.

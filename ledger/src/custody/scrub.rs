@@ -1,9 +1,14 @@
 //! Seeing erasures through to the disk and the bucket.
 
-use std::time::Duration;
+use std::{mem::take, time::Duration};
+
+use futures_util::future::join_all;
 
 use super::Custody;
-use crate::{Cause, RequestError};
+use crate::{
+    Cause, RequestError,
+    storage::{Revived, lock, packs::stage_dropping},
+};
 
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 const AFTER_FAILURE: Duration = Duration::from_secs(5);
@@ -16,6 +21,9 @@ impl Custody {
     pub async fn keep_scrubbing(self, reaches_bucket: bool) {
         let (mut scrubbed, scheduler) = (0, &self.replica.scheduler);
         loop {
+            if !reaches_bucket {
+                self.remove_revived().await;
+            }
             // A standby's scan passes over the deleted rows of earlier erasures, so it is made only after a new one.
             let erasures = self.replica.storage.erasures();
             if erasures > scrubbed {
@@ -26,6 +34,29 @@ impl Custody {
                 }
             }
             scheduler.sleep(5 * LOOK_AGAIN).await;
+        }
+    }
+
+    /// Has all that the patrol has found to be [revived](Revived) removed again. What fails is found by its next round.
+    async fn remove_revived(&self) {
+        if self.replica.progress().trouble().is_some() {
+            return;
+        }
+        let found = take(&mut *lock(&self.replica.storage.revived));
+        let remove = |revived: Revived| {
+            self.intake.run(0, move |transaction| {
+                match &revived {
+                    Revived::Goal { tree_id, pack } => stage_dropping(&mut transaction.writer.rows, *pack, *tree_id),
+                    Revived::Content { goal, by, erased } => {
+                        transaction.size(*goal)?;
+                        transaction.schedule_erasure(transaction.erasing(*goal, erased)?, *by);
+                    }
+                }
+                Ok(())
+            })
+        };
+        if join_all(found.into_iter().map(remove)).await.iter().any(Result::is_ok) {
+            tracing::warn!("a file has what was erased or retired, as one from a backup may; that is removed again");
         }
     }
 

@@ -75,6 +75,8 @@ impl Follower {
         (self.events, self.leaves) = (0, forest.last_tree_head()?.leaves);
         self.trim(now);
         sweep(forest, &position, &circumstances, &mut update)?;
+        // Before any goal is judged, since a goal is judged only once in a round, and so must have the events of all these heads.
+        let (lag, mut heads) = (position.lag(forest)?, position.heads);
 
         let is_due = |key: &[u8]| key < &now.to_be_bytes()[..];
         let due = rows::scan(forest, REVISITS, &position.revisited.to_be_bytes(), is_due, REVISITS_AT_ONCE)?;
@@ -94,7 +96,6 @@ impl Follower {
         let last = update.revisited.last().and_then(|key| key.first_chunk().copied().map(u64::from_be_bytes));
         update.revisited_until = last.map(|last| last.min(replica.clock.confirmed()).saturating_sub(MARGIN));
 
-        let (lag, mut heads) = (position.lag(forest)?, position.heads);
         let (grown, started) = (forest.heads(heads..heads + lag.min(HEADS))?, replica.clock.monotonic());
         for (_, tree_id) in grown {
             if seen.insert(tree_id) {

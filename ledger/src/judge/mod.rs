@@ -36,6 +36,8 @@ use crate::{
 
 /// The least time from one round to the next. A goal that grows all the time is judged once in each.
 const ROUND: Duration = Duration::from_millis(200);
+/// After a round with more than so many goals it is this, since each goal costs much however little it has grown.
+const CROWDED_ROUND: (usize, Duration) = (500, Duration::from_millis(300));
 /// How often it looks whether anything has fallen due.
 const TICK: Duration = Duration::from_millis(500);
 /// How often it looks for alarms and deadlines.
@@ -84,18 +86,19 @@ impl Judge {
                 working.round(replica, forest, silent_after).map(|round| (working, round))
             });
             // A failure has been logged, and the next round starts from what is stored.
-            let has_more = match round.await {
+            let outcome = match round.await {
                 Ok((kept, (update, has_more))) => {
                     follower = Some(kept);
-                    self.conclude(update).await.map(|()| has_more)
+                    let length = if update.verdicts.len() > CROWDED_ROUND.0 { CROWDED_ROUND.1 } else { ROUND };
+                    self.conclude(update).await.map(|()| (has_more, length))
                 }
                 Err(why) => Err(why),
             };
-            match has_more {
-                Ok(true) => (),
-                Ok(false) => {
-                    replica.scheduler.sleep(ROUND.saturating_sub(replica.clock.since(started))).await;
-                    replica.within(TICK - ROUND, |progress| progress.published.size > seen).await;
+            match outcome {
+                Ok((true, _)) => (),
+                Ok((false, length)) => {
+                    replica.scheduler.sleep(length.saturating_sub(replica.clock.since(started))).await;
+                    replica.within(TICK - length, |progress| progress.published.size > seen).await;
                 }
                 Err(_) => replica.scheduler.sleep(WATCH).await,
             }

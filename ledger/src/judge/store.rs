@@ -100,11 +100,11 @@ impl Draft<'_> {
         if earlier.events > entry.events || self.is_retired(tree_id)? {
             return Ok(());
         }
-        let is_whole = entry.summary.is_none() || self.forest.tree(tree_id).size()? == u64::from(entry.events);
-        match (self.is_pending(tree_id)?, is_whole) {
-            (true, true) => self.changes.delete(PENDING, tree_id.to_be_bytes()),
-            (true, false) => self.make_pending(tree_id),
-            (false, _) => (),
+        if self.is_pending(tree_id)? {
+            match entry.summary.is_none() || self.forest.tree(tree_id).size()? == u64::from(entry.events) {
+                true => self.changes.delete(PENDING, tree_id.to_be_bytes()),
+                false => self.make_pending(tree_id),
+            }
         }
 
         let mut told: BTreeSet<u64> = earlier.told.iter().chain(&entry.told).copied().collect();

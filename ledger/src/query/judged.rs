@@ -29,8 +29,11 @@ impl Reading {
     ) -> Result<T, Error> {
         let (Self { state, slots }, mut hashes) = (self, forest.tree(tree_id));
         let new = u64::from(state.size())..events.max(state.size()).into();
-        if !new.is_empty() {
-            slots.extend(Slot::read(&mut hashes, new.clone())?);
+        let mut leaves = Vec::new();
+        for index in new.clone() {
+            let segment = hashes.segment(index)?;
+            slots.push(Slot::in_segment(&segment, index)?);
+            leaves.push(segment.leaf(index));
         }
         let reader = RefCell::new(EventReader::new(storage, forest));
         let at = |index: u32| Location { tree_id, index, slot: slots[index as usize] };
@@ -38,8 +41,7 @@ impl Reading {
         // The rules take reading to be infallible. What they say after a failure is thrown away.
         let failure = RefCell::new(None);
         let contents = |index| content(index).map_err(|error| failure.replace(Some(error))).unwrap_or_default();
-        for index in new {
-            let leaf = hashes.segment(index)?.leaf(index);
+        for (index, leaf) in new.zip(leaves) {
             let record = read_record(reader.borrow_mut().read_proven(at(index as u32), leaf, false)?.record);
             state.push(record.map_err(damaged)?, &contents);
         }

@@ -19,7 +19,8 @@ use std::{sync::Arc, time::Duration};
 
 use aws_lc_rs::aead::LessSafeKey;
 use counterfoil_forest::Goal;
-use counterfoil_record::limits;
+use counterfoil_proto::event::{Event, Retired, event::Kind};
+use counterfoil_record::{limits, read_record};
 use counterfoil_tlog::GoalKey;
 pub(crate) use events::{entries, shows_content};
 use kept::KeptGoals;
@@ -32,7 +33,7 @@ use crate::{
     core::{Hurry, Progress, Replica},
     cosign::Witnesses,
     error::no_such_goal,
-    storage::{Groups, Point, is_retired, retired},
+    storage::{Groups, Point, is_retired, retired, retirement},
 };
 
 /// How long a read waits for a checkpoint. Only a failing disk can delay one so long.
@@ -125,7 +126,16 @@ impl Reader {
     /// The goal with this key or id, which must not have been retired.
     pub(crate) async fn find(&self, name: &str) -> Result<Goal, RequestError> {
         let goal = self.find_tree(name).await?;
-        if is_retired(&goal) { Err(retired().into()) } else { Ok(goal) }
+        if !is_retired(&goal) {
+            return Ok(goal);
+        }
+        let record = self.replica.with(move |_, forest| retirement(forest, goal.tree_id)).await?.unwrap_or_default();
+        let (gone, event) = (RequestError::from(retired()), read_record(&record).ok().and_then(|record| record.event));
+        let Some(Event { time: Some(time), kind: Some(Kind::Retired(Retired { by, reason, .. })), .. }) = event else {
+            return Err(gone);
+        };
+        let how = if by.is_empty() { "by its age".into() } else { format!("by {by:?}, for the reason {reason:?}") };
+        Err(Cause::Retired.with(format!("{gone}. That was done at {time}, {how}")))
     }
 
     /// The same for one of which only the hashes are needed. The key wins, so that nobody can hide a goal by using its key as

@@ -3,24 +3,27 @@
 use std::collections::BTreeSet;
 
 use counterfoil_forest::{Error, Forest, Goal, Order, TreeHead};
-use counterfoil_proto::event::{Event, event::Kind};
+use counterfoil_proto::event::{Erased, Event, event::Kind};
 use counterfoil_record::{entry, goal_key, read_record, rebuild_root};
 use counterfoil_tlog::{GoalKey, Hash, Head, merkle::Frontier};
 
 use super::{
-    EventReader, Location, Point, Storage,
+    EventReader, Location, Point, Revived, Storage,
     bucket::Link,
     disk::{
-        Slot,
+        Slot, damaged,
         journal::{self, Trailer},
     },
-    is_retired,
+    goals_left_in_packs, has_unfinished_erasure, is_retired,
     packs::Marks,
     retirement,
 };
 
 /// The root log is rebuilt in perfect subtrees of this many leaves, so that it need not fit in memory.
 const SUBTREE: usize = 1 << 16;
+
+const REVIVED: &str =
+    "A file from a backup may have brought that back; serve the ledger, and its background check removes it again";
 
 fn require(holds: bool, why: impl FnOnce() -> String) -> Result<(), Error> {
     if holds { Ok(()) } else { Err(Error::Damaged(why())) }
@@ -35,13 +38,14 @@ pub(crate) fn damage_in<T>(result: Result<T, Error>) -> Result<Option<String>, E
     }
 }
 
-/// Reads one event, whose record must hash to `leaf` and whose content must match the record. Also returns the events that are said
-/// to have erased any of it.
-fn read(reader: &mut EventReader<'_>, at: Location, leaf: Option<Hash>) -> Result<(Event, Vec<u32>), Error> {
+/// Reads one event, whose record must hash to `leaf` and whose content must match the record. Returns the events that are said
+/// to have erased any of it, and whether any field is left.
+fn read(reader: &mut EventReader<'_>, at: Location, leaf: Option<Hash>) -> Result<(Vec<u32>, bool), Error> {
     let sealed = reader.checked(at, leaf)?;
-    let read = entry(0, u64::MAX, sealed.record, Some(sealed.content))
-        .and_then(|entry| Ok((entry.event.unwrap_or_default(), sealed.erasures()?)));
-    read.map_err(|why| Error::Damaged(why.to_string()))
+    let erasures =
+        entry(0, u64::MAX, sealed.record, Some(sealed.content)).and_then(|_| sealed.erasures()).map_err(damaged)?;
+    let has_content = sealed.salted().count() > erasures.len();
+    Ok((erasures, has_content))
 }
 
 /// The check of one goal, a head at a time. The goal may grow and lose content in between.
@@ -53,6 +57,10 @@ pub(crate) struct GoalCheck {
     frontier: Frontier,
     /// The events that have lost content, each with the event that is said to record that and has not been read yet.
     unexplained: BTreeSet<(u32, u32)>,
+    /// For each event so far, whether it has been seen to have content.
+    has_content: Vec<bool>,
+    /// The erasures whose content is there all the same.
+    pub revived: Vec<Revived>,
     /// Whether the directory is on a bucket, and so need not have every pack.
     is_cache: bool,
     /// How many events have been passed over, because only the bucket has them.
@@ -79,6 +87,8 @@ impl GoalCheck {
             size,
             frontier,
             unexplained,
+            has_content: Vec::new(),
+            revived: Vec::new(),
             is_cache,
             remote,
             is_partial: false,
@@ -109,15 +119,38 @@ impl GoalCheck {
             (self.remote, self.is_partial) = (self.remote + 1, true);
             return Ok(());
         }
-        let (event, erasures) = read(reader, at, Some(leaf))?;
-        // An erasure at or past `size` came after the start of the check, or is in the journal alone as yet.
-        self.unexplained.extend(erasures.into_iter().filter(|by| u64::from(*by) < self.size).map(|by| (at.index, by)));
+        // An erasure counts even if its own content is lost, as it is in a file from before it.
+        let record = read_record(reader.read_proven(at, leaf, false)?.record).map_err(damaged)?;
+        let event = record.event.unwrap_or_default();
         if let Some(Kind::Erased(erased)) = &event.kind {
             let events = erased.events.iter().chain(erased.quoting.iter().map(|quoting| &quoting.event));
             events.for_each(|event| _ = self.unexplained.remove(&(*event, at.index)));
+            if !self.is_cache && self.has_any_of(forest, reader, erased)? {
+                self.revived.push(Revived::Content { goal: self.goal.key, by: at.index, erased: (**erased).clone() });
+            }
         }
+        let (erasures, has_content) = read(reader, at, Some(leaf))?;
+        self.has_content.resize(at.index as usize, false);
+        self.has_content.push(has_content);
+        // An erasure at or past `size` came after the start of the check, or is in the journal alone as yet.
+        self.unexplained.extend(erasures.into_iter().filter(|by| u64::from(*by) < self.size).map(|by| (at.index, by)));
         let is_indexed = goal_key(&event) == self.goal.key && storage.fingerprints.of(&event.id) == at.slot.fingerprint;
         require(is_indexed, || "the index does not match its record".into())
+    }
+
+    /// Whether any of the content is there that `erased` has taken.
+    fn has_any_of(&self, forest: &Forest, reader: &mut EventReader<'_>, erased: &Erased) -> Result<bool, Error> {
+        let (tree_id, has_content) =
+            (self.goal.tree_id, |index: u32| self.has_content.get(index as usize) == Some(&true));
+        for quoting in erased.quoting.iter().filter(|quoting| has_content(quoting.event)) {
+            let (index, mut tree) = (quoting.event, forest.tree(tree_id));
+            let slot = Slot::in_segment(&*tree.segment(index.into())?, index.into())?;
+            let fields = reader.read(Location { tree_id, index, slot }, true)?.content().map_err(damaged)?;
+            if quoting.fields.iter().any(|name| fields.get(name).is_some_and(Option::is_some)) {
+                return Ok(true);
+            }
+        }
+        Ok(erased.events.iter().copied().any(has_content))
     }
 
     /// Checks the events of the next head, gives `report` each that is damaged, and returns how many there were. After damage in
@@ -187,6 +220,7 @@ pub(crate) fn all(
         )
     });
     check.note(|| "the root log".into(), accounted.and_then(|()| root_log(forest, &tree_head)))?;
+    check.retired_goals()?;
     check.unpublished(&tree_head)
 }
 
@@ -222,8 +256,30 @@ impl FullCheck<'_> {
             (self.progress)(self.counts);
         }
         self.counts.remote += check.remote;
+        if !check.revived.is_empty() && !has_unfinished_erasure(self.forest, std::slice::from_ref(&id))? {
+            self.note(
+                || format!("goal {id:?}"),
+                require(false, || format!("it has content that was erased. {REVIVED}")),
+            )?;
+        }
         let leaves = self.forest.tree(goal.tree_id).leaves(0..check.size)?;
         require(rebuild_root(&leaves) == check.frontier.root(), || "rs_merkle makes another root of its events".into())
+    }
+
+    /// Looks for retired goals in the packs.
+    fn retired_goals(&mut self) -> Result<(), Error> {
+        let due = goals_left_in_packs(self.forest)?;
+        for pack in 0..Marks::load(self.forest)?.next_pack {
+            let is_overlooked =
+                |it: &Revived| matches!(it, Revived::Goal { tree_id, .. } if !due.contains(&Some(*tree_id)));
+            let is_clean =
+                due.contains(&None) || !self.storage.revived_in(self.forest, pack)?.0.iter().any(is_overlooked);
+            self.note(
+                || format!("pack {pack}"),
+                require(is_clean, || format!("it has a goal that was retired. {REVIVED}")),
+            )?;
+        }
+        Ok(())
     }
 
     /// The events that were synced just before the ledger stopped, and are in no tree yet.

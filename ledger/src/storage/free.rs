@@ -23,8 +23,6 @@ use super::{
 /// The commit up to which this database's journal has been freed, and the last purge that this database has been through.
 const FREED_HERE: &[u8] = b"freed here";
 const PURGED_HERE: &[u8] = b"purged here";
-/// What an event is taken to have in the journal.
-const RECORD_BYTES: u64 = 256;
 
 fn number(forest: &Forest, key: &[u8]) -> Result<u64, Error> {
     Ok(forest.get(SETTINGS, key)?.map_or(Ok(0), |row| row.as_slice().try_get_u64())?)
@@ -114,13 +112,6 @@ impl Storage {
         self.store.with(|forest| self.free_disk(forest))?;
         let commit = bucket.snapshot(&self.directory, &self.store, goes_on)?;
         bucket.prune(commit).map(|()| commit)
-    }
-
-    /// About how much of the disk the events take that are not packed yet.
-    pub fn unpacked_bytes(&self, forest: &Forest, marks: &Marks) -> Result<u64, Error> {
-        let events = forest.last_tree_head()?.leaves.saturating_sub(forest.tree_head_at_or_before(marks.heads)?.leaves);
-        let end = Trailer::of(forest, marks.packed)?.unwrap_or_default().content_end;
-        Ok(RECORD_BYTES * events + self.content.bytes_from(end)?)
     }
 
     /// Keeps the packs on the disk within their share of the cache, if the bucket has them too.

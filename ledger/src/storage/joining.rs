@@ -109,7 +109,7 @@ impl Storage {
             tracing::info!(url = bucket.url(), "moving the ledger onto the bucket");
             bucket.store_content(&spans, |span| self.read_span(span))?;
             let read = |number| self.packs.read(number)?.map(Bytes::from).ok_or_else(|| missing_pack(number));
-            bucket.store_packs(&Vec::from_iter(self.store.with(Piece::packs)?), read)?;
+            bucket.create_lacking_packs(&Vec::from_iter(self.store.with(Piece::packs)?), read)?;
             bucket.store_parts(&self.directory, &self.store, start.number)?;
         }
         // Up to here the directory can still be served without the bucket.

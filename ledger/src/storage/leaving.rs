@@ -20,19 +20,29 @@ impl Storage {
     /// Fetches all that the disk lacks. It goes on until commits bring nothing new to fetch, so that no pack or blob lacks
     /// content whose erasure is not among them.
     pub fn fetch_all(&self, forest: &Forest, progress: &dyn Fn(usize)) -> Result<(), Error> {
-        let (bucket, mut last, mut has_fetched) = (self.require_bucket()?, Link::require(forest)?, false);
+        match self.fetch_until_level(forest, progress) {
+            Err(Error::Damaged(why))
+                if self.require_bucket()?.oldest_snapshot()? > Link::require(forest)?.number + 1 =>
+            {
+                Err(Error::Remote(format!("{why}. A busy ledger may have freed it meanwhile")))
+            }
+            fetched => fetched,
+        }
+    }
+
+    fn fetch_until_level(&self, forest: &Forest, progress: &dyn Fn(usize)) -> Result<(), Error> {
+        let (bucket, mut last, mut fetched_at) = (self.require_bucket()?, Link::require(forest)?, None);
         loop {
-            let before = last;
             self.follow_to_the_end(bucket, forest, &mut last)?;
             let lacking: Vec<u64> = Piece::packs(forest)?.into_iter().filter(|it| !self.packs.has(*it)).collect();
             if lacking.is_empty() && self.has_all_content(forest)? {
                 // With the bucket, what is left of an erasure in a blob or a pack has been applied while that was fetched.
                 return self.scrub_disk(forest).map(drop);
             }
-            if let Some(number) = lacking.first().filter(|_| has_fetched && last == before) {
+            if let Some(number) = lacking.first().filter(|_| fetched_at == Some(last)) {
                 return Err(Error::Damaged(format!("pack {number} is empty in {}", bucket.url())));
             }
-            has_fetched = true;
+            fetched_at = Some(last);
             // It keeps up meanwhile, since a ledger that runs replaces its older commits by stubs.
             while self.fetch_older(forest)? {
                 self.follow(bucket, forest, &mut last, || true)?;

@@ -1,5 +1,6 @@
 //! What the ledger has stored: on its disk, and in its bucket if it has one.
 
+mod ahead;
 pub(crate) mod bucket;
 pub(crate) mod check;
 mod checkpoints;
@@ -18,6 +19,7 @@ mod mend;
 pub(crate) mod packs;
 mod reader;
 mod retired;
+mod revived;
 mod scrub;
 
 use std::{
@@ -45,6 +47,7 @@ pub(crate) use groups::{Groups, cold_group, group_of};
 use packs::{Frames, Marks, PackFiles};
 pub(crate) use reader::{EventReader, Location};
 pub(crate) use retired::{Retiring, is_retired, retired, retirement};
+pub(crate) use revived::Revived;
 pub(crate) use scrub::{goals_left_in_packs, has_unfinished_erasure};
 
 pub(crate) struct Storage {
@@ -58,6 +61,8 @@ pub(crate) struct Storage {
     pub fingerprints: Fingerprints,
     pub damage: DamageList,
     pub scrubs: Scrubs,
+    /// What the patrol has found, until it is being removed.
+    pub revived: Mutex<Vec<Revived>>,
     /// The content below this address has yet to be fetched from the bucket.
     fetched_from: AtomicU64,
     /// Rises whenever the store may have got rows for content that is to be overwritten.
@@ -123,6 +128,7 @@ impl Storage {
             bucket,
             damage: DamageList::default(),
             scrubs: Scrubs::default(),
+            revived: Mutex::default(),
             erasures: AtomicU64::new(1),
             is_mended: AtomicBool::new(false),
             overwriting: Mutex::default(),
@@ -140,7 +146,7 @@ impl Storage {
         self.erasures.fetch_add(1, Ordering::SeqCst);
     }
 
-    fn is_being_copied(&self) -> bool {
+    pub fn is_being_copied(&self) -> bool {
         is_being_copied(&self.directory)
     }
 

@@ -8,6 +8,7 @@ use counterfoil_tlog::Hash;
 
 use super::{
     Storage,
+    ahead::Ahead,
     bucket::Blob,
     disk::{
         Slot,
@@ -36,10 +37,14 @@ pub(crate) struct EventReader<'a> {
     packed: Option<u64>,
     journal: journal::Records<'a>,
     files: FileReader<'a>,
+    ahead: Ahead,
     blob: Option<Blob>,
     piece: Option<OpenPiece>,
     record: Vec<u8>,
     content: Vec<u8>,
+    /// Unless it may, an event whose pack only the bucket has fails with [`Error::Remote`], and is noted as `missed`.
+    pub may_fetch: bool,
+    pub missed: Option<Location>,
 }
 
 struct OpenPiece {
@@ -51,8 +56,26 @@ struct OpenPiece {
 impl<'a> EventReader<'a> {
     pub fn new(storage: &'a Storage, forest: &'a Forest) -> Self {
         let (journal, files) = (journal::Records::new(forest), storage.content.reader());
-        let (packed, blob, piece, record, content) = Default::default();
-        Self { storage, forest, packed, journal, files, blob, piece, record, content }
+        let (packed, ahead, blob, piece, record, content) = Default::default();
+        Self {
+            storage,
+            forest,
+            packed,
+            journal,
+            files,
+            ahead,
+            blob,
+            piece,
+            record,
+            content,
+            may_fetch: true,
+            missed: None,
+        }
+    }
+
+    /// Prepares for reading the unpacked events in `slots`, in any order.
+    pub fn read_ahead(&mut self, slots: Vec<Slot>) {
+        self.ahead.fill(self.storage, self.forest, slots);
     }
 
     /// The event `at` that place. Its content is empty unless it is read `with_content`.
@@ -71,6 +94,15 @@ impl<'a> EventReader<'a> {
 
     /// The same with content, which must match the record. Content in a file that does not is mended if there is a bucket.
     pub fn checked(&mut self, at: Location, leaf: Option<Hash>) -> Result<Sealed<'_>, Error> {
+        let is_whole = match self.load(at, true) {
+            Ok(()) => self.loaded().check_content().is_ok(),
+            Err(Error::Damaged(_)) => false,
+            Err(error) => return Err(error),
+        };
+        if is_whole && leaf.is_none_or(|leaf| Hash::leaf(&self.record) == leaf) {
+            return Ok(self.loaded());
+        }
+        // The record is read by itself, to tell which of the two is damaged.
         match leaf {
             Some(leaf) => self.read_proven(at, leaf, false)?,
             None => self.read(at, false)?,
@@ -81,6 +113,7 @@ impl<'a> EventReader<'a> {
                 self.storage.mend_content(self.forest, self.journal.read(at.slot)?.1.address).map_err(unmended)?;
                 tracing::warn!(why, "damaged content has been mended from the bucket");
                 self.files = self.storage.content.reader();
+                self.ahead.clear();
                 self.check_content(at)?;
             }
             checked => checked?,
@@ -130,6 +163,11 @@ impl<'a> EventReader<'a> {
     }
 
     fn load_hot(&mut self, slot: Slot, with_content: bool) -> Result<(), Error> {
+        if let Some(Sealed { record, content }) = self.ahead.get(slot) {
+            self.record.extend_from_slice(record);
+            self.content.extend_from_slice(if with_content { content } else { &[] });
+            return Ok(());
+        }
         let (record, extent) = self.journal.read(slot)?;
         self.record.extend_from_slice(record);
         if with_content && extent.length > 0 {
@@ -159,21 +197,29 @@ impl<'a> EventReader<'a> {
     }
 
     fn load_packed(&mut self, at: Location, with_content: bool) -> Result<(), Error> {
-        let open = match self.piece.take().filter(|open| open.has(at)) {
+        let mut open = match self.piece.take().filter(|open| open.has(at)) {
             Some(open) => open,
             None => {
                 let piece = self.find_piece(at)?;
-                OpenPiece { records: self.storage.frame(self.forest, &piece, Part::Records)?, content: None, piece }
+                OpenPiece { records: self.frame(at, &piece, Part::Records)?, content: None, piece }
             }
         };
-        let OpenPiece { piece, records, content } = self.piece.insert(open);
-        let item = (at.index - piece.events.start) as usize;
-        self.record.extend_from_slice(records.get(item)?);
+        let item = (at.index - open.piece.events.start) as usize;
+        self.record.extend_from_slice(open.records.get(item)?);
         if with_content {
-            let frame = content.take().map_or_else(|| self.storage.frame(self.forest, piece, Part::Content), Ok)?;
-            self.content.extend_from_slice(content.insert(frame).get(item)?);
+            let frame = open.content.take().map_or_else(|| self.frame(at, &open.piece, Part::Content), Ok)?;
+            self.content.extend_from_slice(open.content.insert(frame).get(item)?);
         }
+        self.piece = Some(open);
         Ok(())
+    }
+
+    fn frame(&mut self, at: Location, piece: &Piece, part: Part) -> Result<Arc<Frame>, Error> {
+        if !self.may_fetch && self.storage.is_remote(piece, part) {
+            self.missed = Some(at);
+            return Err(Error::Remote(format!("pack {} is not cached", piece.pack)));
+        }
+        self.storage.frame(self.forest, piece, part)
     }
 }
 

@@ -107,8 +107,9 @@ fn snapshot(
 }
 
 fn prune(replica: &Replica, bucket: &Bucket, pruning: &mut Option<Pruning>) -> Result<(), Error> {
-    let (purged, now) = (replica.storage.store.with(Marks::load)?.purged, replica.clock.monotonic());
-    if !replica.progress().is_leading() || purged == 0 {
+    let purged = if replica.progress().is_leading() { replica.storage.store.with(Marks::load)?.purged } else { 0 };
+    let now = replica.clock.monotonic();
+    if purged == 0 {
         *pruning = None;
         return Ok(());
     }

@@ -13,7 +13,8 @@ use crate::{
         Place, Storage,
         check::{GoalCheck, damage_in},
         disk::rows::SETTINGS,
-        group_of,
+        group_of, lock,
+        packs::Marks,
     },
 };
 
@@ -44,10 +45,11 @@ pub(super) struct Patrol {
     last_save: Duration,
 }
 
-/// One pass over all goals, and then over the rows that belong to none.
+/// One pass over all goals, then over the rows that belong to none, and last over the packs from this number on.
 enum Round {
     Goals { from: u64, present: Option<Box<Inspection>> },
     Rows(RowPosition),
+    Packs(u64),
 }
 
 /// A goal that is being checked, and what has been found in it.
@@ -84,6 +86,7 @@ impl Inspection {
         while let Some(check) = self.check.as_mut().filter(|check| !check.is_done()) {
             let mut events = Vec::new();
             let checked = check.step(storage, forest, &mut |index, why| events.push((index, why)));
+            lock(&storage.revived).append(&mut check.revived);
             events.into_iter().for_each(|(index, why)| self.note(Some(index), why));
             if let Some(why) = damage_in(checked.map(|events| *left = left.saturating_sub(events)))? {
                 self.note(None, why);
@@ -92,6 +95,10 @@ impl Inspection {
             if *left == 0 {
                 return Ok(false);
             }
+        }
+        // A file has been put back, which may have brought back what was erased in any goal.
+        if self.found.is_none() && storage.bucket.is_none() && storage.damage.places().contains(&Some(self.key)) {
+            storage.damage.suspect_all();
         }
         storage.damage.record(Some(self.key), self.found.clone());
         Ok(true)
@@ -199,7 +206,17 @@ impl Patrol {
                 }
             },
             Round::Rows(position) => {
-                storage.damage.or_default(forest.verify_shared_rows(&position, left as usize))?.map(Round::Rows)
+                let next = storage.damage.or_default(forest.verify_shared_rows(&position, left as usize))?;
+                next.map(Round::Rows).or(storage.bucket.is_none().then_some(Round::Packs(0)))
+            }
+            Round::Packs(mut pack) => {
+                let end = Marks::load(forest)?.next_pack;
+                while pack < end && left > 0 {
+                    let (revived, pieces) = storage.revived_in(forest, pack)?;
+                    lock(&storage.revived).extend(revived);
+                    (pack, left) = (pack + 1, left.saturating_sub(1 + pieces as u64));
+                }
+                (pack < end).then_some(Round::Packs(pack))
             }
         };
         if self.round.is_none() {

@@ -21,12 +21,14 @@ pub(crate) fn segment_key(tree: u64, end: u64) -> [u8; 16] {
 pub struct Tree<'a> {
     cursor: Cursor<'a>,
     id: u64,
+    /// Where the segment ends at which the cursor stands.
+    end: Option<u64>,
     recent: Vec<Rc<Segment>>,
 }
 
 impl<'a> Tree<'a> {
     pub(crate) fn new(cursor: Cursor<'a>, id: u64) -> Self {
-        Self { cursor, id, recent: Vec::new() }
+        Self { cursor, id, end: None, recent: Vec::new() }
     }
 
     /// The segment that holds leaf `index`.
@@ -34,12 +36,16 @@ impl<'a> Tree<'a> {
         if let Some(segment) = self.recent.iter().rev().find(|segment| segment.range.contains(&index)) {
             return Ok(segment.clone());
         }
-        let row = self.cursor.at_or_after(&segment_key(self.id, index.saturating_add(1)))?;
+        let row = match self.end.take() {
+            Some(end) if end == index => self.cursor.forward()?,
+            _ => self.cursor.at_or_after(&segment_key(self.id, index.saturating_add(1)))?,
+        };
         let segment =
             decode(self.id, row)?.ok_or_else(|| Error::OutOfRange("the tree has not reached that size".into()))?;
         if !segment.range.contains(&index) {
             return Err(Error::Damaged(format!("the segment with leaf {index} is missing")));
         }
+        self.end = Some(segment.range.end);
         Ok(self.remember(segment))
     }
 
@@ -50,6 +56,7 @@ impl<'a> Tree<'a> {
 
     /// The number of leaves that a goal had when the root log had `log_size` heads.
     pub fn size_at(&mut self, log_size: u64) -> Result<u64, Error> {
+        self.end = None;
         let row = self.cursor.at_or_before(&segment_key(self.id, u64::MAX))?;
         let Some(last) = decode(self.id, row)?.map(|last| self.remember(last)) else { return Ok(0) };
         // The answer lies in `low..=high`. Nearly always the first probe settles it.

@@ -88,6 +88,20 @@ fn a_witness_that_is_behind_from_the_start_cannot_have_content_expire_early() {
 }
 
 #[test]
+fn a_held_request_that_is_made_again_while_the_clock_is_ahead_does_not_lapse() {
+    let mut world = World::new();
+    world.cli("append examples/pipeline/open.jsonl").says(0, "");
+    world.cli("authorize examples/pipeline/handover.jsonl").says(1, "held for user-17");
+    world.export_whole("pipeline-1");
+    world.witness.stop().unwrap();
+    world.restart_with_clock(Who::Ledger, 30 * DAY, &[]);
+    world.cli("authorize examples/pipeline/handover.jsonl").says(1, "held for user-17");
+    world.set_clock(Who::Ledger, 0);
+    world.restart_witness();
+    world.cli("approve pipeline-1 pipeline --as user-17").says(0, "");
+}
+
+#[test]
 fn a_request_that_is_held_while_the_clock_is_behind_does_not_lapse_when_that_is_put_right() {
     let mut world = World::new();
     world.cli("append examples/pipeline/open.jsonl").says(0, "");

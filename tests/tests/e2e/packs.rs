@@ -173,6 +173,61 @@ fn damage_in_a_pack_is_named_stays_with_its_goal_and_keeps_an_erasure_open() {
 }
 
 #[test]
+fn a_file_from_an_old_backup_loses_again_what_was_erased_or_retired_since() {
+    for folder in ["content", "packs"] {
+        let mut world = World::new();
+        crate::quotes::customers(&world, "quoted");
+        world.append_witnessed(&[calls("a", 100..102), calls("b", 200..201), calls("c", 300..301)].concat());
+        if folder == "packs" {
+            world.compact();
+        }
+        let file = files(&world.pair.dir.join("ledger").join(folder)).remove(0);
+        let old = fs::read(&file).unwrap();
+        world.cli("erase a --event e100 --reason asked").says(0, "");
+        world.cli("erase quoted --event ann --reason asked").says(0, "1 field elsewhere");
+        let mut gone = vec!["private 100", "Plantedmann"];
+        if folder == "packs" {
+            world.cli("retire b --reason old").says(0, "retired");
+            gone.push("private 200");
+        }
+        world.ledger.stop().unwrap();
+        fs::write(&file, &old).unwrap();
+        let said = world.admin("ledger check ledger").says(1, "goal \"a\": it has content that was erased");
+        assert!(said.contains("goal \"quoted\"") && said.contains("a goal that was retired") == (folder == "packs"));
+        fs::write(&file, vec![0; old.len()]).unwrap();
+        world.restart_ledger(&["--check-rate", "0"]);
+        assert_eq!(world.ask_ledger("/v1/goals/c/events").0, 500);
+        eventually("it is named", || ok(world.ask_ledger("/metrics")).contains("damaged_events{"));
+        fs::write(&file, old).unwrap();
+        eventually("they go again", || gone.iter().all(|text| world.folders_with("ledger", text).is_empty()));
+        for kept in ["private 101", "private 300", "kept-on-file"] {
+            assert_eq!(world.folders_with("ledger", kept), [folder]);
+        }
+        world.ledger.stop().unwrap();
+        // The old content file lacks the reasons for the erasures.
+        let said = world.admin("ledger check ledger").says((folder == "content").into(), "");
+        assert!(!said.contains("was erased") && !said.contains("was retired"), "{said}");
+    }
+}
+
+#[test]
+fn a_draft_that_damage_has_held_up_is_used_again_and_compacting_removes_a_stray_pack() {
+    let mut world = World::new();
+    world.append_witnessed(&calls("a", 0..2));
+    let [content, packs] = ["content", "packs/00000000"].map(|it| world.pair.dir.join("ledger").join(it));
+    crate::check::edit_files(&content, b"private 1", b"private 9");
+    world.admin("ledger compact ledger").says(2, "damaged");
+    crate::check::edit_files(&content, b"private 9", b"private 1");
+    world.compact();
+    assert_eq!(files(&packs), [packs.join("000000000000.pack")]);
+
+    world.ledger.stop().unwrap();
+    fs::write(packs.join("000000000099.pack"), "stray").unwrap();
+    world.compact();
+    assert_eq!(files(&packs), [packs.join("000000000000.pack")]);
+}
+
+#[test]
 fn a_goal_is_not_called_gone_while_its_pack_is_lost_and_a_damaged_pack_goes_with_its_last_goal() {
     let world = World::new();
     world.append_witnessed(&[calls("a", 0..1), calls("b", 10..11), calls("c", 20..21)].concat());

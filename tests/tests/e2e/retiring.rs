@@ -8,7 +8,11 @@ use counterfoil_record::read_record;
 use counterfoil_tlog::GoalKey;
 use serde_json::{Value, json};
 
-use crate::{goal::*, packs::NOWHERE, world::*};
+use crate::{
+    goal::*,
+    packs::{NOWHERE, files},
+    world::*,
+};
 
 /// A goal that is in every table which can name one: it has a mandate, a subject, a retention, a finding, a stop and a lifted hold.
 pub fn leave_traces(world: &World, goal: &str) {
@@ -57,6 +61,7 @@ fn a_retired_goal_is_gone_from_the_disk_and_its_hashes_still_serve() {
         for line in ["show", "events", "export", "erase --reason asked", "hold --reason late", "stop --reason late"] {
             world.cli(&format!("{line} planted-goal")).says(2, "has been retired");
         }
+        world.cli("show planted-goal").says(2, r#"by "user-17", for the reason "old""#);
         assert!(world.ask_ledger("/goals/planted-goal").1.contains("has been retired"));
         assert_eq!(refusal(&world.append(&[opening(goal, json!({}))])[0]).reason(), Reason::Retired);
         world.authorize(&[call(goal, 0)], "").says(2, "has been retired");
@@ -111,6 +116,23 @@ fn goals_are_retired_after_the_period_unless_something_keeps_them() {
     assert!(!is_retired(&world, "held") && !is_retired(&world, "retained"));
     world.cli(&format!("lift {} --reason settled", hold.as_str().unwrap())).says(0, "");
     eventually("it goes once that is lifted", || is_retired(&world, "held"));
+}
+
+#[test]
+fn a_damaged_goal_is_not_retired_by_its_age_until_it_is_mended() {
+    let mut world = World::new();
+    world.append_witnessed(&calls("damaged", 0..2));
+    world.compact();
+    world.append_witnessed(&calls("later", 10..11));
+    world.ledger.stop().unwrap();
+    let (pack, away) = (files(&world.pair.dir.join("ledger/packs")).remove(0), world.pair.dir.join("away"));
+    std::fs::rename(&pack, &away).unwrap();
+    world.restart_ledger(&["--retire-after", "1s"]);
+    let is_retired = |goal| world.ask_ledger(&format!("/v1/goals/{goal}/events")).1.contains("retired");
+    eventually("the later one goes", || is_retired("later"));
+    assert!(!is_retired("damaged"));
+    std::fs::rename(&away, &pack).unwrap();
+    eventually("it goes too", || is_retired("damaged"));
 }
 
 #[test]

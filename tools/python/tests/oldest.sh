@@ -13,4 +13,4 @@ install build --requirement <(grep -E '^(pytest|gunicorn)' tests/requirements.tx
 "$scratch/bin/python" -m build --sdist --outdir "$scratch/dist" . >/dev/null
 install "$scratch"/dist/*.tar.gz cryptography==42.0.0 protobuf==5.27.2 opentelemetry-api==1.25.0 opentelemetry-sdk==1.25.0
 # These two test the ledger and the command line, whatever the client.
-COUNTERFOIL_BIN=$programs "$scratch/bin/pytest" --quiet tests --ignore tests/test_tables.py --ignore tests/test_webhooks.py
+COUNTERFOIL_BIN=$programs "$scratch/bin/pytest" --quiet --numprocesses 3 tests --ignore tests/test_tables.py --ignore tests/test_webhooks.py

@@ -5,14 +5,18 @@ use std::io::Read as _;
 use counterfoil_proto::ledger::ack;
 use counterfoil_record::{limits, text::count};
 use counterfoil_service::blocking;
-use counterfoil_traces::{Signal, read_export};
+use counterfoil_traces::{Item, Signal, read_export};
 use flate2::bufread::MultiGzDecoder;
+use tokio::sync::OwnedSemaphorePermit;
 use tonic::Status;
 
 use super::{Answer, Body, Call};
+use crate::{Arrivals, Intake};
 
 /// A large request goes to the sequencer in parts of this size.
 const PART_BYTES: usize = 4 << 20;
+/// About what a span has of that, for making room beforehand.
+const SPAN_BYTES: usize = 1 << 10;
 /// So many different warnings about its items go into an answer.
 const WARNINGS: usize = 3;
 
@@ -60,36 +64,70 @@ impl Tally {
     }
 }
 
+/// The spans or log records of a request, each with its position.
+type Items = Box<dyn Iterator<Item = (Item, u32)> + Send>;
+
+/// A request that has been decoded.
+struct Reading {
+    /// Those that are left, unless they have ended.
+    items: Option<Items>,
+    tally: Tally,
+    intake: Intake,
+    /// That of the request as it came.
+    size: usize,
+    _turn: Option<OwnedSemaphorePermit>,
+}
+
+impl Reading {
+    fn next_part(mut self) -> (Self, Arrivals) {
+        // A span's content is the span with its resource, and some of its attributes again.
+        let room = PART_BYTES.min(self.size + self.size / 2);
+        let (mut batch, tally) = (self.intake.arrivals(room / SPAN_BYTES, room), &mut self.tally);
+        while batch.bytes() < PART_BYTES {
+            match self.items.as_mut().and_then(Iterator::next) {
+                Some((Some(read), position)) => {
+                    tally.submitted.push(position);
+                    batch.push(read.map(|imported| {
+                        imported.warning.into_iter().for_each(|warning| tally.warn(warning));
+                        imported.event
+                    }));
+                }
+                Some((None, _)) => tally.passed_over += 1,
+                None => {
+                    self.items = None;
+                    break;
+                }
+            }
+        }
+        (self, batch)
+    }
+}
+
 impl Call {
     /// Answers once all that is stored is synced.
     pub(super) async fn export(&self, signal: Signal, body: Body) -> Result<Answer, Status> {
         let _held = self.share.hold(body.bytes.len())?;
-        let turn = self.turns.decoded_traces.clone().acquire_owned().await;
-        let decode = move || {
+        let turn = self.turns.decoded_traces.clone().acquire_owned().await.ok();
+        let (intake, size) = (self.intake.clone(), body.bytes.len());
+        // Most requests are one part. That is decoded, sealed and freed on one thread, while it is still in the CPU's caches.
+        let first = move || {
             let bytes = if body.is_packed { unpack(&body.bytes)?.into() } else { body.bytes };
-            let items = read_export(signal, body.encoding, &bytes);
-            Ok((items.map_err(|why| Status::invalid_argument(why.to_string()))?, turn))
+            let items =
+                read_export(signal, body.encoding, &bytes).map_err(|why| Status::invalid_argument(why.to_string()))?;
+            let items = Some(Box::new(items.zip(1_u32..)) as Items);
+            Ok(Reading { items, tally: Tally::default(), intake, size, _turn: turn }.next_part())
         };
-        let (items, turn) = blocking(decode).await?;
-        let (mut tally, mut parts, mut batch) = (Tally::default(), Vec::new(), self.intake.arrivals(0, 0));
-        for (item, position) in items.zip(1..) {
-            let Some(read) = item else {
-                tally.passed_over += 1;
-                continue;
-            };
-            if batch.bytes() >= PART_BYTES {
-                parts.push(self.intake.submit(std::mem::replace(&mut batch, self.intake.arrivals(0, 0))).await);
+        let (mut next, mut parts) = (blocking(first).await?, Vec::new());
+        let mut tally = loop {
+            let (reading, batch) = next;
+            if batch.bytes() > 0 {
+                parts.push(self.intake.submit(batch).await);
             }
-            tally.submitted.push(position);
-            batch.push(read.map(|imported| {
-                imported.warning.into_iter().for_each(|warning| tally.warn(warning));
-                imported.event
-            }));
-        }
-        if !tally.submitted.is_empty() {
-            parts.push(self.intake.submit(batch).await);
-        }
-        drop(turn);
+            if reading.items.is_none() {
+                break reading.tally;
+            }
+            next = blocking(move || Ok(reading.next_part())).await?;
+        };
 
         let mut acknowledged = 0;
         for part in parts {

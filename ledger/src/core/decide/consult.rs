@@ -1,9 +1,13 @@
 //! Asking a goal's state, without letting one goal hold up the sequencer's thread.
 //!
-//! The sequencer does itself what the rules say is quick. Anything else goes to a worker. The sequencer waits a moment for that, which is
+//! The sequencer does itself what the rules say is quick. Anything else goes to a worker, such as a goal whose pack must be fetched. The sequencer waits a moment for that, which is
 //! enough for most questions, and otherwise commits and asks again afterwards.
 
-use std::{mem::replace, sync::mpsc::channel, time::Duration};
+use std::{
+    mem::{replace, take},
+    sync::mpsc::channel,
+    time::Duration,
+};
 
 use counterfoil_forest::Error;
 use counterfoil_proto::event::Record;
@@ -13,7 +17,7 @@ use counterfoil_tlog::GoalKey;
 
 use super::{
     Transaction, Unanswered,
-    question::{Events, Interrupted, Question},
+    question::{Events, Interrupted, Question, Source},
     snapshot::Reader,
     states::Kept,
 };
@@ -80,13 +84,33 @@ impl Transaction<'_> {
         }
         let (clock, left) = (&self.replica.clock, self.slices.left(goal).ok_or(Unanswered::Behind)?);
         let (started, (confirmed, now), sender) = (clock.monotonic(), clock.range(), self.sender.clone());
-        let (lapse_after, is_kept) = (self.state.lapse_after, !self.holds_on(goal)?.is_empty());
+        let (lapse_after, is_kept) =
+            (self.state.lapse_after, self.state.may_have_holds && !self.holds_on(goal)?.is_empty());
         let prices = self.replica.prices.borrow().clone();
         let question = Question { size, now, confirmed, sender, lapse_after, is_kept, prices, ask };
         let answer = self.put(goal, question, reach, started + left);
         self.evict();
         self.slices.charge(goal, clock.since(started));
         answer
+    }
+
+    /// Gives the state of `goal` a request and its decision while those are still in memory, if that is quick.
+    pub(super) fn keep_up(&mut self, goal: GoalKey) {
+        let (Ok(size), Some(left)) = (self.size(goal), self.slices.left(goal)) else { return };
+        if !self.state.states.peek(goal).is_some_and(|kept| !kept.has_large_content && kept.state.size() + 2 == size) {
+            return;
+        }
+        let (mut kept, clock) = (self.state.states.take(goal), &self.replica.clock);
+        let reader = self.writer.reader(self.replica, self.forest, goal).without_fetching();
+        let events = Quick { reader, clock, deadline: clock.monotonic() + left, has_large_content: false };
+        match Source::new(events).catch_up(&mut kept.state, size) {
+            Ok(()) | Err(Interrupted::Costly) => self.state.states.put(goal, kept),
+            Err(interrupted) => {
+                let has_large_content = matches!(interrupted, Interrupted::LargeContent);
+                self.state.states.put(goal, Kept { has_large_content, ..Kept::default() });
+                self.discard(kept);
+            }
+        }
     }
 
     /// Works on `question` for as long as that is quick and the `deadline` has not passed, and leaves the rest to a worker.
@@ -99,13 +123,14 @@ impl Transaction<'_> {
     ) -> Result<T, Unanswered> {
         let mut kept = self.state.states.take(goal);
         if !kept.has_large_content {
-            let reader = self.writer.reader(self.replica, self.forest, goal);
+            let reader = self.writer.reader(self.replica, self.forest, goal).without_fetching();
             let events = Quick { reader, clock: &self.replica.clock, deadline, has_large_content: false };
             match question.put(&mut kept.state, events, |state| state.is_quick_to_ask(reach)) {
                 Ok(answer) => {
                     self.state.states.put(goal, kept);
                     return Ok(answer);
                 }
+                Err(Interrupted::Failed(Error::Remote(_))) => self.discard(take(&mut kept)),
                 Err(Interrupted::Failed(error)) => {
                     self.discard(kept);
                     return Err(self.unreadable(goal, error));

@@ -111,17 +111,13 @@ impl Transaction<'_> {
         if !self.writer.has_limits() {
             return Ok(());
         }
-        match self.size(goal) {
-            // The event itself is refused, in the words that its sender may hear.
-            Err(Unanswered::Refused(why)) if is_request && why.cause == Cause::Retired => return Ok(()),
-            Ok(0) => return Ok(()),
-            size => drop(size?),
+        if self.size(goal)? == 0 {
+            return Ok(());
         }
         let group = self.writer.group(self.replica, self.forest, goal)?;
         let is_stranger = is_request && self.sender.check_group(&group).is_err();
         if !is_stranger && self.writer.lacks_limits(self.forest, goal, &group)? {
-            let first = self.writer.reader(self.replica, self.forest, goal).record(0)?;
-            let (id, now) = (first.event.unwrap_or_default().goal, self.replica.clock.timestamp());
+            let (id, now) = (self.writer.id(self.forest, goal)?, self.replica.clock.timestamp());
             if !id.starts_with(GoalKey::PREFIX) {
                 self.writer.record_limits(self.replica, self.forest, &id, &group, now).map_err(Unanswered::Failed)?;
             }

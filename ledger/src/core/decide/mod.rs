@@ -52,7 +52,7 @@ use ticket::Ticket;
 use super::{
     Arrivals, Replica,
     secrets::{Sent, redacted},
-    sequence::Writer,
+    sequence::{Writer, refusal_of_stranger},
 };
 use crate::{
     Cause, RequestError, Tuning,
@@ -61,7 +61,7 @@ use crate::{
         Groups,
         disk::{
             Scrub,
-            rows::{FEED_FROM, HELD, NOTICES, SETTINGS, held_key, last_notice, mandate_key},
+            rows::{FEED_FROM, HELD, HOLDS_BY_GOAL, NOTICES, SETTINGS, held_key, last_notice, mandate_key},
         },
     },
 };
@@ -82,6 +82,8 @@ pub(crate) struct State {
     /// The key in `HELD` before which every request has been given its chore.
     next_lapse: Vec<u8>,
     holding: withdraw::Holding,
+    /// Unless a goal may be on hold, no request has to look whether its own is.
+    pub may_have_holds: bool,
     /// Those that wait, the oldest first.
     pub chores: Vec<Box<dyn Command>>,
 }
@@ -96,6 +98,7 @@ impl State {
             erased: Vec::new(),
             next_lapse: Vec::new(),
             holding: replica.storage.damage.or_default(withdraw::Holding::load(forest))?,
+            may_have_holds: !matches!(forest.cursor_under(HOLDS_BY_GOAL, &[]).at_or_after(&[]), Ok(None)),
             chores: Vec::new(),
         })
     }
@@ -191,6 +194,11 @@ impl<'a> Transaction<'a> {
 
     pub fn authorize(&mut self, request: &mut Authorization) -> Result<AuthorizeResponse, Unanswered> {
         let key = GoalKey::of(&request.event.goal);
+        if let Err(Unanswered::Refused(why)) = self.size(key) {
+            let stranger =
+                if why.cause == Cause::Retired { refusal_of_stranger(self.forest, key, &self.sender)? } else { None };
+            return Err(Unanswered::Refused(stranger.map_or(why, RequestError::from)));
+        }
         self.bind(key, true)?;
         let (response, act) = loop {
             let (event, sent, counted) = (request.event.clone(), request.sent.clone(), request.mandate);
@@ -231,6 +239,7 @@ impl<'a> Transaction<'a> {
         }
         let sent = Some(&*request.sent).filter(|_| response.decided.as_ref().is_some_and(needs_a_person));
         self.carry_out_request(key, act, sent)?;
+        self.keep_up(key);
         if request.with_records { self.with_copies(key, &request.event, response) } else { Ok(response) }
     }
 

@@ -44,6 +44,35 @@ impl From<Error> for Interrupted {
     }
 }
 
+/// [`Events`] for the rules, which take reading to be infallible. What they say after a failure is thrown away.
+pub(super) struct Source<E> {
+    events: RefCell<E>,
+    failure: RefCell<Option<Interrupted>>,
+}
+
+impl<E: Events> Source<E> {
+    pub fn new(events: E) -> Self {
+        Self { events: RefCell::new(events), failure: RefCell::new(None) }
+    }
+
+    fn read<T: Default, Why: Into<Interrupted>>(&self, read: impl FnOnce(&mut E) -> Result<T, Why>) -> T {
+        read(&mut self.events.borrow_mut()).map_err(|why| self.failure.replace(Some(why.into()))).unwrap_or_default()
+    }
+
+    /// Gives `state` the records that it lacks of so many.
+    pub fn catch_up(&self, state: &mut GoalState, size: u32) -> Result<(), Interrupted> {
+        for index in state.size()..size {
+            let record = self.events.borrow_mut().record(index)?;
+            if !self.events.borrow().admits(state, &record) {
+                return Err(Interrupted::Costly);
+            }
+            state.push(record, &|index| self.read(|events| events.content(index)));
+            self.failure.take().map_or(Ok(()), Err)?;
+        }
+        Ok(())
+    }
+}
+
 pub(super) struct Question<F> {
     /// How many events the goal has.
     pub size: u32,
@@ -61,28 +90,11 @@ impl<T, F: Fn(&mut GoalState, Setting<'_>) -> T> Question<F> {
     pub fn put(
         &self,
         state: &mut GoalState,
-        source: impl Events,
+        events: impl Events,
         may_ask: impl Fn(&GoalState) -> bool,
     ) -> Result<T, Interrupted> {
-        // The rules take reading to be infallible. What they say after a failure is thrown away.
-        let (source, failure) = (RefCell::new(source), RefCell::new(None));
-        let events = |index| {
-            let record = source.borrow_mut().record(index).map_err(|why| failure.replace(Some(why.into())));
-            record.ok().and_then(|record| record.event).unwrap_or_default()
-        };
-        let contents =
-            |index| source.borrow_mut().content(index).map_err(|why| failure.replace(Some(why))).unwrap_or_default();
-        let salts = |index, name: &str| {
-            source.borrow_mut().salt(index, name).map_err(|why| failure.replace(Some(why.into()))).unwrap_or_default()
-        };
-        for index in state.size()..self.size {
-            let record = source.borrow_mut().record(index)?;
-            if !source.borrow().admits(state, &record) {
-                return Err(Interrupted::Costly);
-            }
-            state.push(record, &contents);
-            failure.take().map_or(Ok(()), Err)?;
-        }
+        let source = Source::new(events);
+        source.catch_up(state, self.size)?;
         if !may_ask(state) {
             return Err(Interrupted::Costly);
         }
@@ -95,12 +107,12 @@ impl<T, F: Fn(&mut GoalState, Setting<'_>) -> T> Question<F> {
             lapse_after,
             is_kept,
             prices: &self.prices,
-            events: &events,
-            contents: &contents,
-            salts: &salts,
+            events: &|index| source.read(|events| events.record(index)).event.unwrap_or_default(),
+            contents: &|index| source.read(|events| events.content(index)),
+            salts: &|index, name| source.read(|events| events.salt(index, name)),
             original: &Verbatim,
         };
         let answer = ask(state, setting);
-        failure.take().map_or(Ok(answer), Err)
+        source.failure.take().map_or(Ok(answer), Err)
     }
 }

@@ -40,6 +40,10 @@ impl States {
         self.cache.pop(&goal).inspect(|kept| self.bytes -= kept.state.footprint()).unwrap_or_default()
     }
 
+    pub fn peek(&self, goal: GoalKey) -> Option<&Kept> {
+        self.cache.peek(&goal)
+    }
+
     pub fn put(&mut self, goal: GoalKey, kept: Kept) {
         self.bytes += kept.state.footprint();
         self.cache.put(goal, kept);

@@ -3,12 +3,16 @@
 //! A [`Writer`] changes its memory first and the disk second. After any error it may be ahead of the disk, so it is
 //! dropped, and a new one is loaded from whatever the disk turns out to hold.
 
+use std::mem::take;
+
 use counterfoil_forest::{Edge, Error, Forest, Growth};
 use counterfoil_proto::{
     event::Event,
     ledger::{RecordCopy, Refusal},
 };
-use counterfoil_record::{Sealed, conflict, damaged_goal, goal_key, limits, read_record, retired_goal, too_large};
+use counterfoil_record::{
+    Sealed, Sender, conflict, damaged_goal, goal_key, limits, read_record, retired_goal, too_large,
+};
 use counterfoil_redact::is_same_record;
 use counterfoil_tlog::{GoalKey, Hash};
 
@@ -23,7 +27,7 @@ use super::{
 use crate::{
     core::Replica,
     storage::{
-        Point,
+        Location, Point,
         bucket::{Bucket, Link},
         disk::{
             Slot, content, damaged,
@@ -105,6 +109,11 @@ impl Writer {
         self.last.commit
     }
 
+    /// How many bytes all commits have added to the journal and the content files.
+    pub fn written(&self) -> u64 {
+        self.last.written
+    }
+
     /// Whether the file to which it appends content has been deleted.
     pub fn has_lost_its_file(&self) -> bool {
         self.content.is_unlinked()
@@ -149,10 +158,21 @@ impl Writer {
         if self.goals.is_overfull() { self.commit(replica, forest, true) } else { Ok(()) }
     }
 
-    /// Sequences the events of `batch`. The outcomes hold only once [`Self::commit`] has returned.
-    pub fn stage(&mut self, replica: &Replica, forest: &Forest, batch: &Arrivals) -> Result<Outcomes, Error> {
-        let (mut stored, mut outcomes) = (Stored::new(replica, forest), Vec::with_capacity(batch.events.len()));
-        for event in &batch.events {
+    /// Sequences those events of `batch` that have no `outcomes` yet. These hold only once [`Self::commit`] has returned.
+    ///
+    /// It stops before an event that is to be compared with one whose pack only the bucket has, and returns where that one lies. The
+    /// first is compared wherever it lies if it `has_fetched`.
+    pub fn stage(
+        &mut self,
+        replica: &Replica,
+        forest: &Forest,
+        batch: &Arrivals,
+        outcomes: &mut Outcomes,
+        mut has_fetched: bool,
+    ) -> Result<Option<Location>, Error> {
+        let mut stored = Stored::new(replica, forest);
+        for event in &batch.events[outcomes.len()..] {
+            stored.events.may_fetch = take(&mut has_fetched);
             self.make_room(replica, forest)?;
             outcomes.push(match event {
                 // Damage is met only while reading, before anything has changed. It stays with its goal.
@@ -161,18 +181,17 @@ impl Writer {
                         replica.storage.damage.suspect(Some(event.goal), &error);
                         Err(Box::new(damaged_goal()))
                     }
-                    // A stranger does not learn even that.
+                    Err(Error::Remote(_)) if stored.events.missed.is_some() => return Ok(stored.events.missed),
                     Err(Error::Gone(_)) => {
-                        let group = forest.goal(event.goal)?.map(|goal| group_of(forest, &goal)).transpose()?;
-                        let allowed = batch.sender().check_group(&group.unwrap_or_default());
-                        Err(Box::new(allowed.err().unwrap_or_else(retired_goal)))
+                        let stranger = refusal_of_stranger(forest, event.goal, batch.sender())?;
+                        Err(Box::new(stranger.unwrap_or_else(retired_goal)))
                     }
                     outcome => outcome?.map_err(Box::new),
                 },
                 Err(refusal) => Err(refusal.clone()),
             });
         }
-        Ok(outcomes)
+        Ok(None)
     }
 
     /// Sequences events whose ids are known to be new, all in one commit. A full goal can still be stopped.
@@ -203,6 +222,15 @@ impl Writer {
     pub fn group(&mut self, replica: &Replica, forest: &Forest, goal: GoalKey) -> Result<String, Error> {
         let Some(open) = self.goals.cache.peek_mut(&goal) else { return Ok(String::new()) };
         Stored::new(replica, forest).group(open, &self.draft).map(str::to_owned)
+    }
+
+    /// The id of the open `goal`.
+    pub fn id(&self, forest: &Forest, goal: GoalKey) -> Result<String, Error> {
+        Ok(match self.goals.cache.peek(&goal).map(|open| &open.tree) {
+            Some(Tree::Created(tip)) => String::from_utf8_lossy(&forest.goal_with_tree(tip.tree_id())?.label).into(),
+            Some(Tree::New { id, .. }) => id.clone(),
+            None => String::new(),
+        })
     }
 
     fn sequence(
@@ -305,7 +333,7 @@ impl Writer {
             if !self.draft.is_empty() {
                 // Content first. A crash after this line leaves bytes that nothing points to, which the next start cuts.
                 self.content.append(&self.draft.content)?;
-                self.last = self.draft.stage(growth.batch(), time, self.content.end());
+                self.last = self.draft.stage(growth.batch(), self.last, time, self.content.end());
             }
             let marks = self.rows.puts(SETTINGS, Marks::KEY, &[]).next().map(|(_, row)| rows::message::<Marks>(row));
             let closed = marks.transpose()?.map_or(0, |marks| marks.closed);
@@ -330,6 +358,12 @@ impl Writer {
         self.goals.trim();
         Ok(())
     }
+}
+
+/// Why `sender` may not write to the retired `goal` anyway, if it is of another group. It is then not told that the goal is retired.
+pub(crate) fn refusal_of_stranger(forest: &Forest, goal: GoalKey, sender: &Sender) -> Result<Option<Refusal>, Error> {
+    let group = forest.goal(goal)?.map(|goal| group_of(forest, &goal)).transpose()?;
+    Ok(sender.check_group(&group.unwrap_or_default()).err())
 }
 
 /// Adds a new event to its goal, and returns its index. A goal with a mandate is marked as grown.

@@ -8,6 +8,6 @@ pub(crate) mod publish;
 mod reader;
 mod seal;
 
-pub(crate) use commit::{Outcomes, Sequenced, Writer};
+pub(crate) use commit::{Outcomes, Sequenced, Writer, refusal_of_stranger};
 pub(crate) use reader::GoalReader;
 pub use seal::Arrivals;

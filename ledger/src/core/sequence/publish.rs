@@ -18,6 +18,9 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(2);
 /// The pause after a checkpoint that a reader has hurried, before another can be, and what each of its heads adds to that.
 const PAUSE: Duration = Duration::from_millis(2);
 const PAUSE_FOR_A_HEAD: Duration = Duration::from_micros(100);
+/// A checkpoint's rows stay for good. So readers can hurry so many in a row, and after that one in each such time.
+const BURST: u32 = 500;
+const REFILL: Duration = Duration::from_millis(100);
 
 /// How long after the last checkpoint the next is due, if it would have so many `heads`.
 ///
@@ -31,13 +34,15 @@ pub(crate) fn interval(usual: Duration, heads: usize, progress: &Progress) -> Du
 }
 
 /// When a reader can next have a checkpoint before its time. An occasional reader gets one at once, and those who never stop
-/// add at most 500 checkpoints or 10,000 heads a second.
+/// add at most ten checkpoints or 10,000 heads a second.
 #[derive(Default)]
 pub(crate) struct Haste {
     /// The last commit for which a reader has asked.
     commit: u64,
     /// By the monotonic clock.
     next: Duration,
+    /// When they can next hurry a whole burst.
+    refilled: Duration,
 }
 
 impl Haste {
@@ -53,7 +58,9 @@ impl Haste {
     /// The checkpoint `new` has followed `old` at `now`.
     pub fn note(&mut self, old: Point, new: Point, now: Duration) {
         if self.until_due(old, now) == Some(Duration::ZERO) {
-            self.next = now + PAUSE + PAUSE_FOR_A_HEAD * (new.size - old.size) as u32;
+            self.refilled = self.refilled.max(now) + REFILL;
+            let paused = now + PAUSE + PAUSE_FOR_A_HEAD * (new.size - old.size) as u32;
+            self.next = paused.max(self.refilled.saturating_sub(BURST * REFILL));
         }
     }
 }
@@ -113,6 +120,19 @@ mod tests {
         haste.note(point(8000, 2), point(9000, 3), ms(110));
         haste.ask(4);
         assert_eq!(haste.until_due(point(9000, 3), ms(112)), Some(ms(200)));
+    }
+
+    #[test]
+    fn a_reader_who_never_stops_adds_ten_checkpoints_a_second_after_a_burst() {
+        let (mut haste, mut now, mut count) = (Haste::default(), Duration::ZERO, 0);
+        while now < Duration::from_secs(60) {
+            let [old, new] = [count, count + 1].map(|it| Point { size: it, commit: it });
+            haste.ask(new.commit);
+            now += haste.until_due(old, now).unwrap();
+            haste.note(old, new, now);
+            count += 1;
+        }
+        assert_eq!(count, u64::from(BURST) + 601);
     }
 
     #[test]

@@ -18,7 +18,7 @@ pub(super) struct Stored<'a> {
     forest: &'a Forest,
     /// The last tree that was read, by its tree id and size. It does not see what has been published since.
     tree: Option<([u64; 2], counterfoil_forest::Tree<'a>)>,
-    events: EventReader<'a>,
+    pub events: EventReader<'a>,
 }
 
 impl<'a> Stored<'a> {
@@ -76,6 +76,12 @@ pub(crate) struct GoalReader<'a> {
 impl<'a> GoalReader<'a> {
     fn goal(&self) -> &'a OpenGoal {
         self.goal.expect("a goal is opened before its events are read")
+    }
+
+    /// The same reader, for which an event whose pack only the bucket has fails with [`Error::Remote`].
+    pub fn without_fetching(mut self) -> Self {
+        self.stored.events.may_fetch = false;
+        self
     }
 
     pub fn slot(&mut self, index: u32) -> Result<Slot, Error> {

@@ -193,9 +193,14 @@ impl Arrivals {
         self.events.iter().flatten().map(|event| event.goal)
     }
 
-    /// The goal of each event, or `None` where it is refused.
+    /// The goal of the event at `position`, unless that is refused.
+    pub(crate) fn goal_at(&self, position: usize) -> Option<GoalKey> {
+        Some(self.events.get(position)?.as_ref().ok()?.goal)
+    }
+
+    /// The same for each event.
     pub(crate) fn each_goal(&self) -> Vec<Option<GoalKey>> {
-        self.events.iter().map(|event| Some(event.as_ref().ok()?.goal)).collect()
+        (0..self.len()).map(|position| self.goal_at(position)).collect()
     }
 
     /// A copy of each event's record, as it is stored if it is new. The outcome of a resend then has the one that was stored first.
@@ -215,6 +220,11 @@ impl Arrivals {
             Some(RecordCopy { record: records.slice(event.record.clone()), salts, redacted: redacted(fields) })
         };
         self.events.iter().map(|event| copy(event.as_ref().ok()?)).collect()
+    }
+
+    /// How many events it has, refused or not.
+    pub(crate) fn len(&self) -> usize {
+        self.events.len()
     }
 
     /// Roughly the memory that it takes.

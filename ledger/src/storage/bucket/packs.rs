@@ -30,7 +30,11 @@ impl Bucket {
     }
 
     /// Stores the packs of a ledger that is being moved: each with these `numbers` that the bucket lacks.
-    pub fn store_packs(&self, numbers: &[u64], read: impl Fn(u64) -> Result<Bytes, Error>) -> Result<(), Error> {
+    pub fn create_lacking_packs(
+        &self,
+        numbers: &[u64],
+        read: impl Fn(u64) -> Result<Bytes, Error>,
+    ) -> Result<(), Error> {
         let names: Vec<String> = numbers.iter().copied().map(name).collect();
         self.create_lacking(&names, |position| read(numbers[position]))
     }

@@ -76,13 +76,6 @@ impl ContentFiles {
             .collect())
     }
 
-    /// How many bytes the files have from `address` on.
-    pub fn bytes_from(&self, address: u64) -> Result<u64, Error> {
-        let later = self.starts()?.into_iter().filter(|start| *start >= file_start(address));
-        // One may be freed meanwhile.
-        Ok(later.map(|start| self.rest_of_file(start.max(address)).unwrap_or(0)).sum())
-    }
-
     /// Durably removes the files that lie wholly before `address`.
     pub fn remove_before(&self, address: u64) -> Result<(), Error> {
         let earlier = self.starts()?.into_iter().filter(|start| *start < file_start(address));

@@ -2,8 +2,9 @@
 //!
 //! Commits are numbered from 1. With a bucket, some have no events and so no rows here. A commit's rows are keyed by its
 //! number (u64) and a chunk's number (u16). A chunk holds entries: the record's length (u32), the content's length (u32)
-//! and address (u64), and the record. The last row, chunk 65535, holds the commit's time (u64, nanoseconds) and the
-//! address at which the next commit's content starts (u64). Integers are big-endian.
+//! and address (u64), and the record. The last row, chunk 65535, holds the commit's time (u64, nanoseconds), the
+//! address at which the next commit's content starts (u64), and how many bytes of entries and content all commits so far have had
+//! (u64). Version 1 did not write that count, so it starts with the first commit of version 2. Integers are big-endian.
 
 use bytes::{Buf, BufMut};
 use counterfoil_forest::{Batch, Error, Forest};
@@ -37,6 +38,7 @@ pub(crate) struct Trailer {
     pub commit: u64,
     pub time: u64,
     pub content_end: u64,
+    pub written: u64,
 }
 
 impl Trailer {
@@ -59,8 +61,14 @@ impl Trailer {
         forest.get(JOURNAL, &key(commit, TRAILER))?.map(|row| Self::decode(commit, &row)).transpose()
     }
 
+    /// How many bytes had been written up to `commit`, which must not lie before the last that is freed.
+    pub fn written_by(forest: &Forest, commit: u64) -> Result<u64, Error> {
+        Ok(Self::of(forest, commit)?.unwrap_or_default().written)
+    }
+
     fn decode(commit: u64, mut row: &[u8]) -> Result<Self, Error> {
-        Ok(Self { commit, time: row.try_get_u64()?, content_end: row.try_get_u64()? })
+        let (time, content_end) = (row.try_get_u64()?, row.try_get_u64()?);
+        Ok(Self { commit, time, content_end, written: if row.is_empty() { 0 } else { row.try_get_u64()? } })
     }
 }
 
@@ -115,14 +123,19 @@ impl Draft {
         })
     }
 
-    /// Adds its rows to `batch`.
-    pub fn stage(&self, batch: &mut Batch<'_>, time: u64, content_end: u64) -> Trailer {
+    /// Adds its rows to `batch`, as the commit that follows the one with the trailer `last`.
+    pub fn stage(&self, batch: &mut Batch<'_>, last: Trailer, time: u64, content_end: u64) -> Trailer {
         let ends = self.chunks.iter().skip(1).copied().chain([self.entries.len()]);
         for ((start, end), chunk) in self.chunks.iter().zip(ends).zip(0..) {
             batch.put(JOURNAL, &key(self.commit, chunk), &self.entries[*start..end]);
         }
-        batch.put(JOURNAL, &key(self.commit, TRAILER), [time.to_be_bytes(), content_end.to_be_bytes()].as_flattened());
-        Trailer { commit: self.commit, time, content_end }
+        let written = last.written + (self.entries.len() + self.content.len()) as u64;
+        batch.put(
+            JOURNAL,
+            &key(self.commit, TRAILER),
+            [time, content_end, written].map(u64::to_be_bytes).as_flattened(),
+        );
+        Trailer { commit: self.commit, time, content_end, written }
     }
 }
 

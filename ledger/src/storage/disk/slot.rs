@@ -2,15 +2,16 @@
 
 use std::ops::Range;
 
-use counterfoil_forest::{Error, Forest, Tree};
+use counterfoil_forest::{Error, Forest, Segment, Tree};
 use siphasher::sip::SipHasher13;
 
 use super::rows::SETTINGS;
 
 const FINGERPRINT_KEY: &[u8] = b"fingerprint key";
 
-/// Where one event's record lies, and enough of its id to find a resend without reading every record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Where one event's record lies, and enough of its id to find a resend without reading every record. Slots sort in the
+/// journal's order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Slot {
     pub commit: u64,
     pub chunk: u16,
@@ -34,16 +35,19 @@ impl Slot {
         }
     }
 
+    /// That of event `index`, which `segment` holds.
+    pub fn in_segment(segment: &Segment, index: u64) -> Result<Self, Error> {
+        let stored = segment.attachment().as_chunks().0.get((index - segment.range.start) as usize);
+        stored.map(Self::decode).ok_or_else(|| Error::Damaged(format!("event {index} has no slot")))
+    }
+
     /// The slots of a goal's `events`.
     pub fn read(tree: &mut Tree<'_>, events: Range<u64>) -> Result<Vec<Self>, Error> {
         let (mut slots, mut next) = (Vec::new(), events.start);
         while next < events.end {
             let segment = tree.segment(next)?;
-            let (start, end) = (segment.range.start, segment.range.end.min(events.end));
-            let stored = segment.attachment().as_chunks().0.get((next - start) as usize..(end - start) as usize);
-            slots.extend(
-                stored.ok_or_else(|| Error::Damaged(format!("event {next} has no slot")))?.iter().map(Self::decode),
-            );
+            let end = segment.range.end.min(events.end);
+            (next..end).try_for_each(|index| Self::in_segment(&segment, index).map(|slot| slots.push(slot)))?;
             next = end;
         }
         Ok(slots)

@@ -29,8 +29,8 @@ const PACKS: u64 = 8;
 const FULL_BYTES: usize = 4 << 20;
 /// Each read of a piece reads its pack's index.
 const PIECES: usize = 1024;
-/// So many slots are read at a time.
-const SLOTS: u64 = 1024;
+/// So many events are read ahead at a time.
+const AHEAD: u64 = 65_536;
 
 /// How many heads are to be packed by the end of the next draft, if those from before the time `cutoff` are due at the time `now`.
 pub(crate) fn due_heads(forest: &Forest, marks: &Marks, cutoff: u64, now: u64) -> Result<u64, Error> {
@@ -78,14 +78,38 @@ impl Builder<'_> {
         self.packs.len() as u64 == PACKS
     }
 
-    /// Packs the goal of `head`, unless it is packed up to there, and says whether it is then. Its later events go with the earlier
-    /// ones, so a goal that has gone quiet lies in one piece.
-    fn add_head(&mut self, head: &Head, tree_id: u64) -> Result<bool, Error> {
-        let mut packed = match self.sizes.get(&tree_id) {
+    /// How many events of the goal with the tree `tree_id` need no packing any more.
+    fn packed(&mut self, tree_id: u64) -> Result<u64, Error> {
+        let packed = match self.sizes.get(&tree_id) {
             Some(packed) => *packed,
             None if retirement(self.forest, tree_id)?.is_some() => u64::MAX,
             None => Piece::packed_events(self.forest, tree_id)?.into(),
         };
+        self.sizes.insert(tree_id, packed);
+        Ok(packed)
+    }
+
+    /// Reads ahead what the first of these `heads` will have packed, and says for how many of them, at least one.
+    fn read_ahead(&mut self, heads: &[(Head, u64)]) -> usize {
+        let (mut slots, mut seen, mut count) = (Vec::new(), BTreeSet::new(), 0);
+        while let Some((head, tree_id)) = heads.get(count).filter(|_| (slots.len() as u64) < AHEAD) {
+            // Damage is met again when the goal has its turn.
+            let packed = self.packed(*tree_id).unwrap_or(u64::MAX);
+            if packed < head.size && seen.insert(*tree_id) {
+                let mut tree = self.forest.tree(*tree_id);
+                let end = tree.size().unwrap_or(0).min(packed + AHEAD);
+                slots.extend(Slot::read(&mut tree, packed..end).unwrap_or_default());
+            }
+            count += 1;
+        }
+        self.reader.read_ahead(slots);
+        count
+    }
+
+    /// Packs the goal of `head`, unless it is packed up to there, and says whether it is then. Its later events go with the earlier
+    /// ones, so a goal that has gone quiet lies in one piece.
+    fn add_head(&mut self, head: &Head, tree_id: u64) -> Result<bool, Error> {
+        let mut packed = self.packed(tree_id)?;
         let size = if packed < head.size { self.forest.tree(tree_id).size()? } else { 0 };
         while packed < size && !self.is_full() {
             packed = self.add_piece(tree_id, packed, size)?;
@@ -98,16 +122,15 @@ impl Builder<'_> {
     /// no damage goes into a pack and takes the place of a copy that could be mended.
     fn add_piece(&mut self, tree_id: u64, start: u64, size: u64) -> Result<u64, Error> {
         let (mut tree, mut records, mut content) = (self.forest.tree(tree_id), Frame::default(), Frame::default());
-        let (mut slots, mut end) = (Vec::new().into_iter(), start);
+        let mut end = start;
         while end < size && records.bytes() + content.bytes() < FULL_BYTES {
-            if slots.len() == 0 {
-                slots = Slot::read(&mut tree, end..size.min(end + SLOTS))?.into_iter();
-            }
-            let Some(slot) = slots.next().filter(|slot| !self.unfinished.contains(&slot.encode()[..])) else {
+            let segment = tree.segment(end)?;
+            let slot = Slot::in_segment(&segment, end)?;
+            if self.unfinished.contains(&slot.encode()[..]) {
                 return Err(Error::Damaged(format!("the erasure of event {end} could not be finished")));
-            };
+            }
             let at = Location { tree_id, index: end as u32, slot };
-            let event = self.reader.checked(at, Some(tree.segment(end)?.leaf(end)))?;
+            let event = self.reader.checked(at, Some(segment.leaf(end)))?;
             records.push(event.record);
             content.push(event.content);
             end += 1;
@@ -131,9 +154,12 @@ impl Builder<'_> {
 
     /// Packs the goals of the heads from `from` up to `to`, or as many as there is room for. Returns how far it has come.
     fn add_heads(&mut self, from: u64, to: u64) -> Result<u64, Error> {
-        let mut reached = from;
-        for (head, tree_id) in self.forest.heads(from..to)? {
-            match self.add_head(&head, tree_id) {
+        let (heads, mut reached, mut prepared) = (self.forest.heads(from..to)?, from, 0);
+        for (position, (head, tree_id)) in heads.iter().enumerate() {
+            if position == prepared && !self.is_full() {
+                prepared += self.read_ahead(&heads[position..]);
+            }
+            match self.add_head(head, *tree_id) {
                 Ok(true) => reached += 1,
                 Ok(false) => break,
                 Err(error) => {
@@ -195,24 +221,29 @@ impl Storage {
         Ok(Some(Made { packs: (draft.first_pack..).zip(builder.packs).collect(), pieces: builder.pieces, heads }))
     }
 
-    /// Stores on the disk what has been `made` for the draft in `marks`. A bucket must have it already. Returns the rows that enter
-    /// it, which hold only for as long as the marks are unchanged. `None` if the draft has been discarded.
-    pub fn store_packs(&self, forest: &Forest, marks: &Marks, made: &Made) -> Result<Option<Changes>, Error> {
+    /// Stores on the disk what has been `made` for this `draft`, and says whether that still stands. A bucket must have it already.
+    pub fn store_packs(&self, forest: &Forest, draft: Option<Draft>, made: &Made) -> Result<bool, Error> {
         for (number, pack) in &made.packs {
             // Whoever discards the draft from now on waits for this, and then finds the file.
             let _alone = lock(&self.overwriting);
-            if Marks::load(forest)?.draft != marks.draft {
-                return Ok(None);
+            if Marks::load(forest)?.draft != draft {
+                return Ok(false);
             }
             self.packs.write(*number, pack)?;
         }
-        let (mut changes, packed) = (Changes::default(), Point::of(&forest.tree_head_at_or_before(made.heads)?).commit);
-        made.pieces.iter().for_each(|piece| piece.stage(&mut changes));
+        Ok(true)
+    }
+}
+
+impl Made {
+    /// The rows that enter these packs, which hold only for as long as the `marks` are unchanged. Those must have their draft.
+    pub fn rows(&self, forest: &Forest, mut marks: Marks) -> Result<Changes, Error> {
+        let (mut changes, packed) = (Changes::default(), Point::of(&forest.tree_head_at_or_before(self.heads)?).commit);
+        self.pieces.iter().for_each(|piece| piece.stage(&mut changes));
         // A content file is freed whole, so one that has begun to be packed takes no more.
         let closed = content::closing(Trailer::of(forest, packed)?.unwrap_or_default().content_end).max(marks.closed);
-        let mut marks = marks.clone();
-        (marks.heads, marks.packed, marks.closed, marks.draft) = (made.heads, packed, closed, None);
+        (marks.heads, marks.packed, marks.closed, marks.draft) = (self.heads, packed, closed, None);
         marks.stage(&mut changes);
-        Ok(Some(changes))
+        Ok(changes)
     }
 }

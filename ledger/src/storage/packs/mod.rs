@@ -21,7 +21,7 @@ mod pieces;
 mod read;
 mod scrub;
 
-pub(crate) use build::due_heads;
+pub(crate) use build::{Made, due_heads};
 pub(crate) use files::PackFiles;
 pub(crate) use format::Frame;
 pub(crate) use marks::{Draft, Marks};

@@ -97,6 +97,13 @@ fn read_range(file: &dyn File, range: Range<u64>) -> Result<Bytes, Error> {
 }
 
 impl Storage {
+    /// Whether that `part` of `piece` is only in the bucket.
+    pub(in crate::storage) fn is_remote(&self, piece: &Piece, part: Part) -> bool {
+        self.bucket.is_some()
+            && !lock(&self.frames.0).frames.contains(&(piece.tree_id, piece.events.start, part))
+            && !self.packs.has(piece.pack)
+    }
+
     pub(in crate::storage) fn frame(&self, forest: &Forest, piece: &Piece, part: Part) -> Result<Arc<Frame>, Error> {
         let (key, generation) = ((piece.tree_id, piece.events.start, part), self.frames.generation());
         if let Some(frame) = lock(&self.frames.0).frames.get(&key) {
@@ -114,6 +121,12 @@ impl Storage {
         let frame = Arc::new(frame);
         self.frames.keep(generation, key, &frame);
         Ok(frame)
+    }
+
+    /// The tree id of each piece in the pack with this `number`, if the disk has that.
+    pub(in crate::storage) fn goals_in(&self, number: u64) -> Result<Vec<u64>, Error> {
+        let Some(file) = self.packs.file(number)? else { return Ok(Vec::new()) };
+        Ok(format::index(|range| read_range(&*file, range))?.iter().map(|entry| entry.tree_id).collect())
     }
 
     /// The pack with this `number` from the bucket. The disk gets a copy if it takes one.

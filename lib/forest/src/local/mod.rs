@@ -6,19 +6,12 @@ mod rocks;
 use std::{
     fs::{self, DirBuilder, TryLockError},
     io::{self, ErrorKind},
-    num::NonZeroU64,
     os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, fchown},
     path::Path,
     sync::Arc,
 };
 
-use rustix::fs::{Advice, fadvise};
-
 use crate::{Database, Disk, Error, File, Mode, Purpose};
-
-/// So much of the end of a growing file is left in the page cache. The rest is let go in steps.
-const CACHED_TAIL: u64 = 32 << 20;
-const CACHED_STEP: u64 = 4 << 20;
 
 /// The machine's own disk.
 pub fn local_disk() -> Arc<dyn Disk> {
@@ -73,6 +66,19 @@ impl Disk for LocalDisk {
     }
 }
 
+/// A file that is appended to takes back its own old pages, and not those of the indexes, or new ones that must be mapped.
+#[cfg(target_os = "linux")]
+fn release_old_pages(file: &fs::File, written: std::ops::Range<u64>) {
+    /// So much of the file's end is left in the page cache. The rest is let go in steps.
+    const TAIL: u64 = 32 << 20;
+    const STEP: u64 = 4 << 20;
+    if written.start / STEP < written.end / STEP
+        && let Some(old) = std::num::NonZeroU64::new((written.end / STEP * STEP).saturating_sub(TAIL))
+    {
+        _ = rustix::fs::fadvise(file, 0, Some(old), rustix::fs::Advice::DontNeed);
+    }
+}
+
 impl File for fs::File {
     fn size(&self) -> io::Result<u64> {
         Ok(self.metadata()?.len())
@@ -84,13 +90,8 @@ impl File for fs::File {
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         self.write_all_at(bytes, offset)?;
-        // A file that is appended to takes back its own old pages, and not those of the indexes, or new ones that must be mapped.
-        let end = offset + bytes.len() as u64;
-        if offset / CACHED_STEP < end / CACHED_STEP
-            && let Some(old) = NonZeroU64::new((end / CACHED_STEP * CACHED_STEP).saturating_sub(CACHED_TAIL))
-        {
-            _ = fadvise(self, 0, Some(old), Advice::DontNeed);
-        }
+        #[cfg(target_os = "linux")]
+        release_old_pages(self, offset..offset + bytes.len() as u64);
         Ok(())
     }
 

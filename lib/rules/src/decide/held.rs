@@ -147,7 +147,8 @@ impl GoalState {
 
     /// Denies the held request at `index` if it has become moot, or if it has lapsed. The input of one that lapses is dropped.
     pub(super) fn end_hold(&mut self, index: u32, setting: Setting<'_>, act: &mut Act) -> Option<AuthorizeResponse> {
-        let has_lapsed = self.waiting(index).is_some_and(|ruling| ruling.lapse_time <= Some(setting.now));
+        // That cannot be undone, so one clock is not enough for it.
+        let has_lapsed = self.waiting(index).is_some_and(|ruling| ruling.lapse_time <= Some(setting.confirmed));
         let lapsed = || Decided {
             lapsed: true,
             ..denial(Breach::broken(Rule::Unapproved, "Nobody answered in time, and the request has lapsed."))

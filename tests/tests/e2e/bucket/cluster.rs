@@ -46,9 +46,13 @@ impl Cluster {
 
     /// A cluster whose ledger reaches the store through a relay.
     pub fn behind_a_relay() -> (Self, Relay) {
+        Self::behind_a_relay_with(&[])
+    }
+
+    pub fn behind_a_relay_with(flags: &[&str]) -> (Self, Relay) {
         let mut cluster = Self::unmoved(World::new());
         let relay = Relay::to(&cluster.store.server.url);
-        cluster.world.ledger = cluster.start_through("ledger", &relay.url, &[]);
+        cluster.world.ledger = cluster.start_through("ledger", &relay.url, flags);
         (cluster, relay)
     }
 
@@ -83,8 +87,12 @@ impl Cluster {
 
     /// Copies the ledger off the bucket into `dir`.
     pub fn download(&self, dir: &str) -> Ran {
+        self.download_through(dir, &self.store.server.url)
+    }
+
+    pub fn download_through(&self, dir: &str, endpoint: &str) -> Ran {
         let line = format!("ledger download ledger {dir} --bucket {}", self.store.url("evidence/prod"));
-        Ran::of(self.store.emulator.point(&mut service_command(&self.world, &line), &self.store.server.url))
+        Ran::of(self.store.emulator.point(&mut service_command(&self.world, &line), endpoint))
     }
 
     pub fn log(&self, dir: &str) -> String {

@@ -1,15 +1,27 @@
 //! Packs in the bucket, the disk as their cache, and the commits that they make needless.
 
-use axum::http::Method;
+use std::thread;
+
+use axum::http::{Method, StatusCode};
 use counterfoil::local::Service;
 use counterfoil_proto::{event::Event, ledger::Wait};
 use rand::{RngExt, SeedableRng, distr::Alphanumeric, rngs::StdRng};
+use serde_json::json;
 
-use super::{cluster::*, relay::Mishap};
-use crate::{packs::NOWHERE, retiring::leave_traces, world::*};
+use super::{
+    cluster::*,
+    relay::{Mishap, Relay, Rule},
+};
+use crate::{goal::*, packs::NOWHERE, retiring::leave_traces, world::*};
 
 fn events_at(ledger: &Service, goal: &str) -> String {
     ok(get(&format!("{}/v1/goals/{goal}/events", ledger.url)))
+}
+
+/// An event of 300 KB in a goal of its own, which does not compress much.
+fn large(number: usize) -> Event {
+    let noise = StdRng::seed_from_u64(number as u64).sample_iter(Alphanumeric).take(300_000).map(char::from);
+    Event { content: [("text".into(), noise.collect())].into(), ..call(&format!("g{number}"), number) }
 }
 
 impl Cluster {
@@ -35,6 +47,7 @@ fn packed_commits_become_stubs_and_every_ledger_goes_on_from_the_packs() {
     eventually("the standby has it", || cluster.is_on_disk("stopped", "private 303"));
     stopped.stop().unwrap();
     cluster.world.admin("ledger compact stopped").says(2, "belongs to a bucket");
+    cluster.world.admin("ledger compact running").says(2, "is a standby");
     cluster.world.cli("erase a --event e300 --reason asked").says(0, "");
     let commits = cluster.store.list("commits/");
     cluster.world.compact();
@@ -73,10 +86,6 @@ fn packed_commits_become_stubs_and_every_ledger_goes_on_from_the_packs() {
 #[ignore = "needs an object store"]
 fn a_ledger_that_is_larger_than_its_cache_stays_within_it_and_can_be_copied_off_the_bucket() {
     let mut cluster = Cluster::new(&["--disk-cache", "1"]);
-    let large = |number: usize| {
-        let noise = StdRng::seed_from_u64(number as u64).sample_iter(Alphanumeric).take(300_000).map(char::from);
-        Event { content: [("text".into(), noise.collect())].into(), ..call(&format!("g{number}"), number) }
-    };
     let on_disk = |cluster: &Cluster| cluster.world.bytes_in("ledger/content") + cluster.world.bytes_in("ledger/packs");
     for number in 0..6 {
         cluster.world.append_witnessed(&[large(number)]);
@@ -98,9 +107,13 @@ fn a_ledger_that_is_larger_than_its_cache_stays_within_it_and_can_be_copied_off_
     let commit = cluster.store.get(&last).unwrap();
     let number: u64 = last.rsplit('/').next().unwrap().parse().unwrap();
     let beyond = format!("commits/{:020}", number + 2);
-    cluster.store.put(&beyond, commit);
+    cluster.store.put(&beyond, commit.clone());
     cluster.download("short").says(2, "is missing");
     cluster.store.delete(&beyond);
+    // The heartbeat names the last commit.
+    cluster.store.delete(&last);
+    cluster.download("cut").says(2, "is missing");
+    cluster.store.put(&last, commit);
     cluster.download("examples").says(2, "is not empty");
     cluster.download("copy").says(0, "has all that the bucket had");
     assert_eq!(cluster.store.list(""), objects);
@@ -133,6 +146,12 @@ fn a_retired_goal_leaves_the_bucket_and_the_standbys() {
         cluster.cli(&[ledger], "show planted-goal").says(2, "has been retired");
         assert!(events_at(ledger, "kept").contains("private 1"));
     }
+
+    // A former leader's part arrives late. One of a later snapshot may be a successor's.
+    let [late, later] = [1, 1 << 40].map(|commit: u64| format!("parts/{commit:020}-late"));
+    [&later, &late].into_iter().for_each(|name| cluster.store.put(name, "planted-goal".into()));
+    eventually("it is deleted", || cluster.store.get(&late).is_none());
+    assert!(cluster.store.get(&later).is_some());
 }
 
 #[test]
@@ -150,4 +169,90 @@ fn a_pack_that_arrives_late_does_not_bring_erased_content_back() {
     relay.release();
     cluster.world.admin("ledger compact second").says(0, "");
     assert_eq!(["private 1", "private 2"].map(|text| cluster.folders_with(text)), [&[][..], &["packs"]]);
+}
+
+#[test]
+#[ignore = "needs an object store"]
+fn a_flood_waits_for_packing_but_no_decision_does_and_packing_that_fails_holds_up_nothing() {
+    let (cluster, relay) = Cluster::behind_a_relay_with(&["--disk-cache", "1"]);
+    let (world, url) = (&cluster.world, &cluster.world.ledger.url);
+    world.record(&[opening("asked", json!({}))]);
+    relay.arm(Method::PUT, "/packs/", Mishap::Held, 1);
+    thread::scope(|scope| {
+        let flood = scope.spawn(|| append(url, &Vec::from_iter((0..12).map(large)), 1, Wait::Synced));
+        relay.wait_for_hit();
+        eventually("it waits", || !ok(world.ask_ledger("/metrics")).contains("slowed_batches_total 0"));
+        world.authorize(&[event("asked", "call", "open", json!({"tool_call": {"tool": "search"}}))], "").says(0, "");
+        assert!(!flood.is_finished() && world.bytes_in("ledger/content") < 10 * 300_000);
+        relay.release();
+        assert!(flood.join().unwrap().iter().all(|ack| !stored(ack).resent));
+    });
+
+    world.compact();
+    relay.arm(Method::PUT, "/packs/", Mishap::Refused(StatusCode::FORBIDDEN), usize::MAX);
+    append(url, &Vec::from_iter((20..50).map(large)), 1, Wait::Synced);
+    assert!(world.bytes_in("ledger/content") > 30 * 300_000);
+}
+
+#[test]
+#[ignore = "needs an object store"]
+fn a_resend_or_a_request_that_needs_a_pack_from_the_bucket_holds_up_no_other_goal() {
+    let (mut cluster, relay) = Cluster::behind_a_relay();
+    let acks = cluster.world.append_witnessed(&[calls("cold", 0..2), vec![opening("asked", json!({}))]].concat());
+    cluster.world.compact();
+    cluster.world.ledger.stop().unwrap();
+    cluster.world.ledger = cluster.start_through("new", &relay.url, &[]);
+    let (world, url) = (&cluster.world, &cluster.world.ledger.url);
+    eventually("it leads", || leads(&world.ledger));
+    relay.arm(Method::GET, "/packs/", Mishap::Held, usize::MAX);
+    let ask = || world.authorize(&[event("asked", "call", "open", json!({"tool_call": {"tool": "search"}}))], "");
+    thread::scope(|scope| {
+        let mixed = [call("warm", 0), call("cold", 1), call("cold", 2), call("warm", 1)];
+        let (resend, request) = (scope.spawn(move || append(url, &mixed, 4, Wait::Synced)), scope.spawn(ask));
+        eventually("the first event is stored", || world.ask_ledger("/v1/goals/warm").0 == 200);
+        relay.wait_for_hits(2);
+        world.append_witnessed(&calls("other", 0..1));
+        assert!(!resend.is_finished() && !request.is_finished());
+        relay.release();
+        let again = resend.join().unwrap();
+        let places = again.iter().map(stored).map(|it| (it.index, it.resent));
+        assert!(places.eq([(0, false), (1, true), (2, false), (1, false)]) && leaves(&again)[1] == leaves(&acks)[1]);
+        request.join().unwrap().says(0, "allowed");
+    });
+}
+
+#[test]
+#[ignore = "needs an object store"]
+fn a_download_takes_the_packs_that_are_made_while_it_runs() {
+    let mut cluster = Cluster::new(&[]);
+    cluster.world.append_witnessed(&calls("a", 0..2));
+    cluster.world.compact();
+    cluster.world.ledger.stop().unwrap();
+    let [own, relay] = [(); 2].map(|()| Relay::to(&cluster.store.server.url));
+    // It packs, and cannot free the commits that the download still needs.
+    own.enforce(Some(Rule::Immutable("/commits/", StatusCode::FORBIDDEN)));
+    cluster.world.ledger = cluster.start_through("ledger", &own.url, &["--pack-after", "1s"]);
+    relay.arm(Method::GET, "/packs/", Mishap::Held, 1);
+    thread::scope(|scope| {
+        let download = scope.spawn(|| cluster.download_through("copy", &relay.url));
+        relay.wait_for_hit();
+        cluster.world.append_witnessed(&calls("b", 10..12));
+        own.wait_for_refusals(1);
+        relay.release();
+        download.join().unwrap().says(0, "has all that the bucket had");
+    });
+    cluster.world.admin("ledger check copy").says(0, "No damage. Events: 4.");
+}
+
+#[test]
+#[ignore = "needs an object store"]
+fn a_damaged_pack_in_the_bucket_goes_with_its_last_goal() {
+    let cluster = Cluster::new(&[]);
+    cluster.world.append_witnessed(&[calls("a", 0..1), calls("b", 10..11)].concat());
+    cluster.world.compact();
+    let name = cluster.store.list("packs/").remove(0);
+    cluster.store.put(&name, cluster.store.get(&name).unwrap()[1..].into());
+    cluster.world.cli("retire a --reason old").says(2, "damaged or missing");
+    cluster.world.cli("retire a b --reason old").says(0, "retired");
+    assert_eq!(cluster.store.get(&name), Some(Vec::new()));
 }

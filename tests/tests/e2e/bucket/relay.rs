@@ -115,7 +115,11 @@ impl Relay {
     }
 
     pub fn wait_for_hit(&self) {
-        eventually("the mishap happens", || *self.shared.hits.borrow() > 0);
+        self.wait_for_hits(1);
+    }
+
+    pub fn wait_for_hits(&self, count: usize) {
+        eventually("the mishap happens", || *self.shared.hits.borrow() >= count);
     }
 
     /// Returns once what was held has reached the store.

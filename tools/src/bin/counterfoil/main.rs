@@ -198,7 +198,8 @@ enum Command {
     #[command(after_help = "Example:\n  counterfoil lift hold-20261225-1a2b3c4d --reason 'settled'")]
     Lift(custody::LiftArgs),
     /// Remove goals for good, with their records and ids. Only their hashes stay
-    #[command(after_help = "Example:\n  counterfoil retire invoice-1001 --reason 'past ten years'")]
+    #[command(after_help = "An audit fails on a goal that was retired less than six months after its last event.\n\n\
+        Example:\n  counterfoil retire invoice-1001 --reason 'past ten years'")]
     Retire(retire::Args),
     /// Get from a witness the policy by which to verify a ledger: its key and the ledger's
     #[command(
