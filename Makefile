@@ -92,7 +92,7 @@ test-console: prepare prepare-python prepare-typescript verifier
 	bash tools/setup/mcp-typescript.sh
 	$(CARGO) build --locked --workspace --bins
 	[ -d $(CORPUS) ] || $(CARGO) test --locked --workspace --test e2e
-	$(PYTEST) tests/console
+	$(PYTEST) --numprocesses 3 --dist loadfile tests/console
 
 screenshots: prepare prepare-python
 	$(CARGO) build --locked --workspace --bins
