@@ -52,7 +52,7 @@ impl Custody {
     /// Retires goals. It returns once they are gone, also those of an earlier order that was cut short.
     pub async fn retire(
         &self,
-        RetireRequest { goals: names, by, reason }: RetireRequest,
+        RetireRequest { goals: names, by, reason, .. }: RetireRequest,
     ) -> Result<RetireResponse, RequestError> {
         check_order(&by, Some(&reason))?;
         if !(1..=limits::HOLD_GOALS).contains(&names.len()) {
@@ -77,7 +77,7 @@ impl Custody {
             }
             goals.extend(self.reader.get_goal(name).await?.goal);
         }
-        Ok(RetireResponse { goals })
+        Ok(RetireResponse { goals, ..RetireResponse::default() })
     }
 
     /// The tree ids of the goals that cannot be taken out of a pack.

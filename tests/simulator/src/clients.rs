@@ -241,7 +241,8 @@ impl Client {
         self.take_steps(&goal).await;
         self.ask_to_pay(&goal).await;
         world.executor.sleep(world.up_to(4000)).await;
-        let request = RetireRequest { goals: vec![goal.clone()], by: "admin".into(), reason: "asked".into() };
+        let (by, reason) = ("admin".into(), "asked".into());
+        let request = RetireRequest { goals: vec![goal.clone()], by, reason, dry_run: false, early: true };
         if self.insist(async move |ledger: Ledger| ledger.custody.retire(request).await.map(Some)).await.is_some() {
             let mut promises = world.oracle.promises();
             promises.erased.extend(self.steps.drain(steps..).map(|(_, id)| secret(&id)));

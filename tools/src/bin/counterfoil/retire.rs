@@ -29,7 +29,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { goals, reason, person, json }: Args, options: &Options) -> Result<Verdict> {
-    let request = RetireRequest { goals: goals.clone(), by: person.id(options), reason };
+    let request = RetireRequest { goals: goals.clone(), by: person.id(options), reason, ..Default::default() };
     let retired = options.ledger().await?.rpc().retire(request).await.map_err(Error::from)?.into_inner();
     let mut out = output::stdout();
     if json {
