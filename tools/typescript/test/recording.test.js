@@ -305,6 +305,14 @@ test("the package has its licence", () => {
   assert.deepEqual(readFileSync(manifest.replace("package.json", "LICENSE")), readFileSync(`${ROOT}/LICENSE`));
 });
 
+test("the repository's root, which npm installs from git, is the same package", () => {
+  const read = (path) => JSON.parse(readFileSync(`${ROOT}/${path}`, "utf8").replaceAll("tools/typescript/", ""));
+  const [root, client] = [read("package.json"), read("tools/typescript/package.json")];
+  for (const key of ["name", "version", "engines", "type", "exports", "files", "dependencies", "peerDependencies"]) {
+    assert.deepEqual(root[key], client[key], key);
+  }
+});
+
 test("require gives the same client as import", { skip: !process.features.require_module }, () => {
   assert.equal(require("counterfoil").goal, goal);
   assert.equal(typeof require("counterfoil/ai").wrapTools, "function");
