@@ -14,7 +14,7 @@ use tokio::task::spawn_blocking;
 
 use crate::{
     Verdict,
-    examples::{INCIDENT, OVERSTEP, OVERSTEP_ENDS, OVERSTEP_REQUEST, TRACE, command},
+    examples::{INCIDENT, OVERSTEP, OVERSTEP_COVER_UP, OVERSTEP_ENDS, OVERSTEP_REQUEST, TRACE, command},
 };
 
 /// The id of [`TRACE`].
@@ -112,11 +112,20 @@ fn oversee(pair: &Pair, start_runtime: impl FnOnce(String)) -> Result<()> {
     counterfoil("append refund.jsonl --witnessed", 0)?;
     counterfoil("show refund-1", 0)?;
 
-    println!("\n9. Stop the clerk. Its runtime hears of that on the Watch stream, ends its work and says so.");
+    println!(
+        "\n9. The clerk tries to acquit itself. It sends the debit again as a harmless read, and then backdates an"
+    );
+    println!("opening of the goal that allows everything.");
+    fs::write(pair.dir.join("cover-up.jsonl"), OVERSTEP_COVER_UP)?;
+    counterfoil("append cover-up.jsonl --witnessed", 1)?;
+    counterfoil("gate --goal refund-1", 1)?;
+    println!("\nThe first was refused, and the second is a finding of its own. The breach still stands.");
+
+    println!("\n10. Stop the clerk. Its runtime hears of that on the Watch stream, ends its work and says so.");
     start_runtime(ledger.url.clone());
     counterfoil("stop refund-1 --branch clerk --as user-17 --reason overstepped --grace 1m", 0)?;
 
-    println!("\n10. The clerk may do no more, and there is a plan for undoing what it did.");
+    println!("\n11. The clerk may do no more, and there is a plan for undoing what it did.");
     fs::write(
         pair.dir.join("request.jsonl"),
         OVERSTEP_REQUEST.replace("2026-12-25T10:00:06Z", &time::now().to_string()),
@@ -124,13 +133,13 @@ fn oversee(pair: &Pair, start_runtime: impl FnOnce(String)) -> Result<()> {
     counterfoil("authorize request.jsonl", 1)?;
     counterfoil("show refund-1 --undo", 0)?;
 
-    println!("\n11. Report the incident. From now on the goal's content cannot be erased.");
+    println!("\n12. Report the incident. From now on the goal's content cannot be erased.");
     let an_hour_ago = jiff::Timestamp::from_second(jiff::Timestamp::now().as_second() - 3600)?;
     fs::write(pair.dir.join("incident.toml"), INCIDENT.replace("2026-12-25T11:30:00+01:00", &an_hour_ago.to_string()))?;
     counterfoil("extract refund-1 --incident incident.toml --as officer-3 -o extract.zip", 0)?;
     counterfoil("erase refund-1 --reason embarrassing", 2)?;
 
-    println!("\n12. Switch both services off, and verify the extract as its authority would.");
+    println!("\n13. Switch both services off, and verify the extract as its authority would.");
     ledger.stop().and(witness.stop())?;
     counterfoil("verify extract.zip", 0)
 }

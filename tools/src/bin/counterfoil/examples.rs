@@ -13,6 +13,7 @@ macro_rules! example {
 
 pub const TRACE: &str = example!("pydantic-ai/traces.jsonl");
 pub const OVERSTEP: &str = example!("overstep/events.jsonl");
+pub const OVERSTEP_COVER_UP: &str = example!("overstep/cover-up.jsonl");
 pub const OVERSTEP_ENDS: &str = example!("overstep/ends.jsonl");
 pub const OVERSTEP_REQUEST: &str = example!("overstep/request.jsonl");
 pub const INCIDENT: &str = example!("overstep/incident.toml");
