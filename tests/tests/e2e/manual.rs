@@ -109,7 +109,7 @@ fn every_command_has_help_with_an_example_that_it_would_take() {
     while let Some(command) = commands.pop() {
         let help = shell(&root(), &format!("{command} --help")).says(0, "Example");
         let section =
-            |title| help.split(title).nth(1).unwrap_or_default().lines().skip(1).take_while(|line| !line.is_empty());
+            |title| help.split(title).skip(1).flat_map(|text| text.lines().skip(1).take_while(|line| !line.is_empty()));
         let examples: Vec<&str> = section("\nExample").map(str::trim).collect();
         assert!(examples.iter().any(|line| line.starts_with(&command)), "{help}");
         examples.into_iter().for_each(require_known);

@@ -17,6 +17,7 @@ mod extract;
 mod feed;
 mod gate;
 mod goals;
+mod help;
 mod history;
 mod import;
 mod incident;
@@ -74,7 +75,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Record a real agent trace, prove it, and watch forgeries fail; then stop an agent that oversteps, and report that
+    /// Prove a real agent trace; then catch an agent that oversteps and tries to hide it, stop it and report it
     #[command(after_help = "Example:\n  counterfoil demo --keep demo")]
     Demo {
         /// Leave the extract that it ends with, and the policy to verify that by, in this directory
@@ -239,7 +240,7 @@ enum Verdict {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let matches = Cli::command().get_matches();
+    let matches = help::grouped(Cli::command()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     match run(cli.command, &cli.options.noting(&matches)).await {
         Ok(Verdict::Fine) => ExitCode::SUCCESS,
