@@ -30,7 +30,7 @@ pub fn download(machine: &Machine, path: &Path, url: &Url, copy: &Path, bar: &Pr
     );
     let is_new = !machine.disk.exists(copy) || machine.disk.list(copy)?.iter().all(|name| name == "lost+found");
     let fill = || {
-        Directory::create(&machine.disk, copy, FORMAT, || Ok(keys), |directory| Storage::fill(&bucket, directory))?;
+        Directory::create(&machine.disk, copy, FORMAT, &keys, |directory| Storage::fill(&bucket, directory))?;
         let storage = Storage::open_as_it_is(machine, copy, bucket)?;
         storage.store.with(|forest| {
             storage.fetch_all(forest, &|left| bar.set_message(format!("{left} packs are left")))?;

@@ -17,6 +17,7 @@ mod cosign;
 mod custody;
 mod download;
 mod error;
+mod init;
 mod judge;
 mod ledger;
 mod metrics;
@@ -42,13 +43,14 @@ pub use cosign::{
 pub use custody::Custody;
 pub use download::download;
 pub use error::{Cause, RequestError};
+pub use init::{InitOptions, init};
 pub use ledger::{Connect, Ledger, Setup};
 pub use query::Reader;
 pub use scheduler::{Scheduler, Task};
 pub use serve::{Options, serve};
 pub use storage::{
     bucket::{BucketSetup, backend},
-    directory::{backup, init, public_keys, retire, rotate},
+    directory::{backup, public_keys, retire, rotate},
 };
 pub use tuning::Tuning;
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use clap::{Parser, Subcommand};
-use counterfoil_ledger::{Checked, Grant, Options, Reached};
+use counterfoil_ledger::{Checked, Grant, InitOptions, Options, Reached};
 use counterfoil_service::{KeyPlace, LogFormat, Machine, config, log};
 use counterfoil_tlog::VerifierKey;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -22,16 +22,16 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
     counterfoil-ledger serve ledger --policy policy"
 )]
 enum Command {
-    /// Make a ledger's directory and key, and print the public key
+    /// Make a ledger's directory and key, and print the public key. Run again, it changes nothing
     #[command(after_help = "Example:\n  counterfoil-ledger init ledger --origin ledger.example.com/prod")]
     Init {
-        /// A new or empty directory
+        /// A new or empty directory, or one that this command has set up
         dir: PathBuf,
         /// The ledger's name for good, such as ledger.example.com/prod
         #[arg(long, value_name = "NAME")]
         origin: String,
         #[command(flatten)]
-        place: KeyPlace,
+        options: InitOptions,
     },
     /// Print the public keys again
     #[command(after_help = "Example:\n  counterfoil-ledger keys ledger")]
@@ -152,12 +152,11 @@ fn main() -> ExitCode {
         let (command, file) = config::parse::<Command>(&Options::tables())?;
         log(if let Command::Serve(options) = &command { options.network.log_format } else { Some(LogFormat::Text) });
         match command {
-            Command::Init { dir, origin, place } => {
-                println!("{}", counterfoil_ledger::init(&Machine::local(), &dir, &origin, &place)?)
+            Command::Init { dir, origin, options } => {
+                counterfoil_ledger::init(&Machine::local(), &dir, &origin, &options)?;
+                print_keys(&dir)?
             }
-            Command::Keys { dir } => {
-                counterfoil_ledger::public_keys(&Machine::local(), &dir)?.iter().for_each(|key| println!("{key}"))
-            }
+            Command::Keys { dir } => print_keys(&dir)?,
             Command::Serve(options) => counterfoil_ledger::serve(&options, &file)?,
             Command::Token(command) => return token(command),
             Command::Completions { shell } => counterfoil_service::completions::<Command>(shell),
@@ -181,6 +180,11 @@ fn main() -> ExitCode {
         }
         Ok(ExitCode::SUCCESS)
     })
+}
+
+fn print_keys(dir: &Path) -> anyhow::Result<()> {
+    counterfoil_ledger::public_keys(&Machine::local(), dir)?.iter().for_each(|key| println!("{key}"));
+    Ok(())
 }
 
 fn token(command: Token) -> anyhow::Result<ExitCode> {

@@ -133,7 +133,7 @@ impl Pair {
 /// The public keys of the service in `dir`, which is set up with `name` if it is not there.
 pub fn keys(service: &str, dir: &Path, flag: &str, name: &str) -> Result<Vec<String>> {
     let mut command = program(service);
-    if dir.exists() {
+    if dir.join("format").exists() {
         command.arg("keys").arg(dir)
     } else {
         command.arg("init").arg(dir).args([flag, name])

@@ -2,7 +2,7 @@
 
 use std::{fmt, path::Path};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use counterfoil_forest::Store;
 use counterfoil_service::{Directory, Format, Key, KeyPlace, Machine, RESTORED, StoredKey};
 use counterfoil_tlog::{GOALS_SUFFIX, KeyKind, check_witness_name};
@@ -74,14 +74,29 @@ fn new_keys(name: &str, generate: impl Fn(&str) -> Result<StoredKey>) -> Result<
     Ok(vec![generate(name)?, generate(&format!("{name}{GOALS_SUFFIX}"))?])
 }
 
-/// Makes a witness called `name` in `path`.
+/// Makes a witness called `name` in `path`, unless that is there already.
 pub fn init(machine: &Machine, path: &Path, name: &str, key_type: KeyType, place: &KeyPlace) -> Result<Keys> {
     check_witness_name(name)?;
-    let keys = || new_keys(name, |name| place.generate(machine, path, None, name, key_type.into()));
-    Directory::create(&machine.disk, path, FORMAT, keys, |directory| {
-        Ok(Store::create(&machine.disk, &directory.join(LOGS)).map(drop)?)
-    })?;
-    Keys::read(machine, path)
+    let generate = || new_keys(name, |name| place.generate(machine, path, None, name, key_type.into()));
+    let check = |found: &[StoredKey]| {
+        let Keys { plain, .. } = Keys::of(found.to_vec(), path)?;
+        let (found_name, kind) = (plain.verifier().name(), plain.verifier().kind());
+        ensure!(found_name == name, "its name is {found_name}, and not {name}");
+        ensure!(
+            kind == key_type.into(),
+            "it has --key-type {}, and not {}",
+            type_name(kind),
+            type_name(key_type.into())
+        );
+        place.check(&plain)
+    };
+    let fill = |directory: &Directory| Ok(Store::create(&machine.disk, &directory.join(LOGS)).map(drop)?);
+    Keys::of(Directory::init(&machine.disk, path, FORMAT, generate, check, fill)?, path)
+}
+
+/// A witness's `kind` of key, as `--key-type` takes it.
+fn type_name(kind: KeyKind) -> &'static str {
+    if kind == KeyKind::MlDsa44 { "ml-dsa-44" } else { "ed25519" }
 }
 
 /// Replaces both keys. The new ones have signed nothing, so nothing that they signed can have been forgotten.

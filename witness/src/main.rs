@@ -17,10 +17,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
     counterfoil-witness serve witness --ledger VKEY"
 )]
 enum Command {
-    /// Make a witness's directory and keys, and print the two public keys: NAME, then NAME/goals
+    /// Make a witness's directory and keys, and print the two public keys: NAME, then NAME/goals. Run again, it changes nothing
     #[command(after_help = "Example:\n  counterfoil-witness init witness --name witness.example.org")]
     Init {
-        /// A new or empty directory
+        /// A new or empty directory, or one that this command has set up
         dir: PathBuf,
         /// The witness's name, such as witness.example.org
         #[arg(long)]

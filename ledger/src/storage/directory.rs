@@ -6,8 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use counterfoil_forest::Store;
-use counterfoil_service::{Directory, Format, KeyPlace, Machine, StoredKey};
-use counterfoil_tlog::{KeyKind, VerifierKey, check_origin};
+use counterfoil_service::{Directory, Format, KeyPlace, Machine, SCRATCH, StoredKey, UNFINISHED};
+use counterfoil_tlog::{KeyKind, VerifierKey};
 
 use super::disk::Fingerprints;
 
@@ -20,22 +20,20 @@ pub(crate) const COMPACT: &str = "compact";
 /// A file with the checkpoint that stopped the ledger.
 pub(crate) const HALTED: &str = "halted";
 
-/// Makes a ledger named `origin` in `path`, and returns its public key.
-pub fn init(machine: &Machine, path: &Path, origin: &str, place: &KeyPlace) -> Result<VerifierKey> {
-    check_origin(origin)?;
-    let keys = || Ok(vec![place.generate(machine, path, None, origin, KeyKind::Log)?]);
-    Directory::create(&machine.disk, path, FORMAT, keys, |directory| {
-        machine.disk.create_directory(&directory.join(CONTENT))?;
-        Ok(Store::create(&machine.disk, &directory.join(DB))?
-            .with(|forest| Fingerprints::create(forest, machine.random()))?)
-    })?;
-    public_keys(machine, path)?.pop().context("the keys file is empty")
+/// Gives `directory` the store of a ledger with no events, whole or not at all.
+pub(crate) fn create_store(machine: &Machine, directory: &Directory) -> Result<()> {
+    let draft = directory.join(SCRATCH).join(DB);
+    directory.remove(SCRATCH)?;
+    [SCRATCH, CONTENT].into_iter().try_for_each(|name| machine.disk.create_directory(&directory.join(name)))?;
+    Store::create(&machine.disk, &draft)?.with(|forest| Fingerprints::create(forest, machine.random()))?;
+    Store::install(&*machine.disk, &draft, &directory.join(DB))?;
+    Ok(directory.remove(SCRATCH)?)
 }
 
 /// Makes a ledger's directory of one that has only `keys`, so that it can be filled from a bucket.
 pub(crate) fn adopt(machine: &Machine, path: &Path) -> Result<()> {
     let has = |name| machine.disk.exists(&path.join(name));
-    if has("keys") && !has("format") && !has(DB) {
+    if has("keys") && !has("format") && !has(UNFINISHED) && !has(DB) {
         FORMAT.mark(&*machine.disk, path)?;
     }
     Ok(())

@@ -94,30 +94,24 @@ pub fn backup(path: &Path, format: Format, copy: &Path) -> Result<()> {
         }
     }
     let keys = Directory::keys(&*disk, path, format)?;
-    Directory::create(
-        &disk,
-        copy,
-        format,
-        || Ok(keys),
-        |target| {
-            for entry in sources.iter().map(fs::read_dir).collect::<Result<Vec<_>, _>>()?.into_iter().flatten() {
-                let (entry, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
-                let is_skipped =
-                    ["format", "lost+found", SOCKET, SNAPSHOT, SCRATCH, PACE].iter().any(|skipped| name == *skipped);
-                if !is_skipped && !copy.join(&name).exists() {
-                    copy_tree(&entry, &copy.join(&name)).with_context(|| format!("cannot copy {}", entry.display()))?;
-                }
+    Directory::create(&disk, copy, format, &keys, |target| {
+        for entry in sources.iter().map(fs::read_dir).collect::<Result<Vec<_>, _>>()?.into_iter().flatten() {
+            let (entry, name) = entry.map(|entry| (entry.path(), entry.file_name()))?;
+            let is_skipped =
+                ["format", "lost+found", SOCKET, SNAPSHOT, SCRATCH, PACE].iter().any(|skipped| name == *skipped);
+            if !is_skipped && !copy.join(&name).exists() {
+                copy_tree(&entry, &copy.join(&name)).with_context(|| format!("cannot copy {}", entry.display()))?;
             }
-            // The snapshot is removed when its service starts again, so it was whole only if the service is still there.
-            if let Ok(service) = &service {
-                service.set_nonblocking(true)?;
-                let is_there =
-                    BufReader::new(service).fill_buf().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
-                ensure!(is_there, "the service stopped during the backup; remove {} and try again", copy.display());
-            }
-            Ok(target.write(RESTORED, "")?)
-        },
-    )
+        }
+        // The snapshot is removed when its service starts again, so it was whole only if the service is still there.
+        if let Ok(service) = &service {
+            service.set_nonblocking(true)?;
+            let is_there =
+                BufReader::new(service).fill_buf().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
+            ensure!(is_there, "the service stopped during the backup; remove {} and try again", copy.display());
+        }
+        Ok(target.write(RESTORED, "")?)
+    })
 }
 
 fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {

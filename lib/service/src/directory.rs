@@ -11,6 +11,11 @@ use counterfoil_forest::{Disk, File, Mode};
 
 use crate::{StoredKey, backup::SNAPSHOT};
 
+/// The file `format` of a directory whose `init` has begun and not ended. No service has opened such a directory.
+pub const UNFINISHED: &str = "format.init";
+/// What an `init` may find in a directory that it has yet to mark. A freshly formatted volume has lost+found.
+const BEFORE_INIT: [&str; 3] = ["lost+found", "lock", "format.init.new"];
+
 /// What a directory holds. Its `format` file says both, as `counterfoil-ledger 1`.
 #[derive(Clone, Copy, Debug)]
 pub struct Format {
@@ -23,7 +28,11 @@ pub struct Format {
 impl Format {
     /// Says that `directory` has this format.
     pub fn mark(self, disk: &dyn Disk, directory: &Path) -> io::Result<()> {
-        disk.replace(&directory.join("format"), format!("{} {}\n", self.program, self.version).as_bytes()).map(drop)
+        disk.replace(&directory.join("format"), self.line().as_bytes()).map(drop)
+    }
+
+    fn line(self) -> String {
+        format!("{} {}\n", self.program, self.version)
     }
 
     /// The format of `directory`, which must be this one or an earlier version of it.
@@ -55,32 +64,68 @@ pub struct Directory {
 }
 
 impl Directory {
-    /// Makes a directory with `keys` and whatever `fill` adds. It must not exist yet, or be empty.
-    pub fn create(
+    /// Sets a service up with `keys` and whatever `fill` adds, and returns its keys. It finishes a directory in which it was
+    /// cut short, and changes nothing in one that is set up. `check` says how keys that it finds differ from those asked for.
+    pub fn init(
         disk: &Arc<dyn Disk>,
         path: &Path,
         format: Format,
         keys: impl FnOnce() -> Result<Vec<StoredKey>>,
+        check: impl Fn(&[StoredKey]) -> Result<()>,
+        fill: impl FnOnce(&Self) -> Result<()>,
+    ) -> Result<Vec<StoredKey>> {
+        let (shown, has) = (path.display(), |name| disk.exists(&path.join(name)));
+        let checked = |keys: Vec<StoredKey>| {
+            check(&keys).map(|()| keys).with_context(|| format!("{shown} is already set up in another way"))
+        };
+        disk.create_directory(path).with_context(|| format!("cannot create {shown}"))?;
+        if has("format") {
+            return checked(Self::keys(&**disk, path, format)?);
+        }
+        // Any other directory with keys may be a copy whose keys have signed, and those must not start from nothing.
+        let is_own = has(UNFINISHED) || disk.list(path)?.iter().all(|name| BEFORE_INIT.contains(&name.as_str()));
+        ensure!(is_own, "{shown} is not empty; give a new or empty directory");
+        // No key is left in an HSM if the directory is refused, and no file in the directory if the HSM fails.
+        let (new, directory) = ((!has("keys")).then(keys).transpose()?, Self::lock(disk, path)?);
+        // Another `init` may have run until the lock was taken.
+        if has("format") {
+            return checked(Self::keys(&**disk, path, format)?);
+        }
+        directory.write(UNFINISHED, &format.line())?;
+        if let Some(new) = new.filter(|_| !has("keys")) {
+            directory.write_keys(&new)?;
+        }
+        let keys = checked(StoredKey::read_all(&**disk, &directory.join("keys"))?)?;
+        let is_half_made = |name: &&String| !["lost+found", "lock", "keys", UNFINISHED].contains(&name.as_str());
+        directory.list()?.iter().filter(is_half_made).try_for_each(|name| directory.remove(name))?;
+        fill(&directory)?;
+        // Done last, so that a crash before here leaves nothing that could be served.
+        disk.rename(&directory.join(UNFINISHED), &directory.join("format"))?;
+        disk.sync_directory(path)?;
+        Ok(keys)
+    }
+
+    /// Makes a copy of a service, with its `keys` and whatever `fill` adds. The directory must not exist yet, or be empty.
+    pub fn create(
+        disk: &Arc<dyn Disk>,
+        path: &Path,
+        format: Format,
+        keys: &[StoredKey],
         fill: impl FnOnce(&Self) -> Result<()>,
     ) -> Result<()> {
-        let (shown, program) = (path.display(), format.program);
+        let shown = path.display();
         disk.create_directory(path).with_context(|| format!("cannot create {shown}"))?;
-        ensure!(
-            !disk.exists(&path.join("format")),
-            "{shown} is already set up; `{program} keys {shown}` prints its keys"
-        );
-        // A freshly formatted volume has lost+found.
+        ensure!(!disk.exists(&path.join("format")), "{shown} is already set up; give a new or empty directory");
         let is_empty = disk.list(path)?.iter().all(|name| name == "lost+found");
         ensure!(is_empty, "{shown} is not empty; give a new or empty directory");
-        // No key is left in an HSM if the directory is refused, and no file in the directory if the HSM fails.
-        let (keys, directory) = (keys()?, Self::lock(disk, path)?);
-        directory.write_keys(&keys)?;
+        let directory = Self::lock(disk, path)?;
+        directory.write_keys(keys)?;
         fill(&directory)?;
         // Written last, so that a crash before here leaves nothing that could be served.
         Ok(format.mark(&**disk, path)?)
     }
 
-    /// Opens a directory that [`Self::create`] made.
+    /// Opens a directory that [`Self::init`] or [`Self::create`] made.
     pub fn open(disk: &Arc<dyn Disk>, path: &Path, format: Format) -> Result<Self> {
         format.check(&**disk, path)?;
         // What a process that was killed had made for a backup.
@@ -103,15 +148,7 @@ impl Directory {
     /// Reads a directory's keys, even while it is being served. It needs no HSM.
     pub fn keys(disk: &dyn Disk, path: &Path, format: Format) -> Result<Vec<StoredKey>> {
         format.check(disk, path)?;
-        let file = path.join("keys");
-        let read = || {
-            let text = String::from_utf8(disk.read(&file)?.context("there is no such file")?)?;
-            let lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty());
-            lines
-                .map(|(line, number)| StoredKey::parse(line).with_context(|| format!("line {number}")))
-                .collect::<Result<_>>()
-        };
-        read().with_context(|| format!("cannot read the keys in {}", file.display()))
+        StoredKey::read_all(disk, &path.join("keys"))
     }
 
     /// Replaces the keys.

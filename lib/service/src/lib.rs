@@ -19,7 +19,7 @@ mod status;
 use std::process::ExitCode;
 
 pub use backup::{PACE, RESTORED, SCRATCH, backup, is_being_copied, offer_backups};
-pub use directory::{Directory, Format};
+pub use directory::{Directory, Format, UNFINISHED};
 pub use keys::{Key, KeyPlace, Signer, StoredKey};
 pub use listener::Connection;
 pub use logs::{LogFormat, log};

@@ -241,7 +241,11 @@ fn a_mistake_in_setting_up_is_explained_and_leaves_nothing_behind() {
     with("ledger init ledger --origin new.example").says(2, "already set up");
     with("witness init new --name w.example --key-type ml-dsa-44").says(2, "only Ed25519");
     assert!(!token.private_keys().contains("Private Key Object"));
-    init(&token.uri()).says(0, "new.example+");
+    let key = init(&token.uri()).says(0, "new.example+");
+    assert_eq!(init(&token.uri()).says(0, ""), key);
+    assert_eq!(token.private_keys().matches("Private Key Object").count(), 1);
+    init(&token.uri().replace("test%20token", "other")).says(2, "and not in pkcs11:token=other");
+    world.admin("ledger init new --origin new.example").says(2, "and not in the directory");
 
     world.ledger.stop().unwrap();
     world.write("ledger/pin", PIN);

@@ -35,6 +35,7 @@ mod groups;
 mod hsm;
 mod import;
 mod incidents;
+mod init;
 mod input;
 mod key_types;
 mod laws;

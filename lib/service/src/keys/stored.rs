@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use counterfoil_forest::Disk;
 use counterfoil_tlog::{KeyKind, SignerKey, VerifierKey};
 
 use super::{
@@ -22,7 +23,19 @@ pub(super) enum Place {
 }
 
 impl StoredKey {
-    pub(crate) fn parse(line: &str) -> Result<Self> {
+    /// Reads a file `keys`.
+    pub fn read_all(disk: &dyn Disk, file: &Path) -> Result<Vec<Self>> {
+        let read = || {
+            let text = String::from_utf8(disk.read(file)?.context("there is no such file")?)?;
+            let lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty());
+            lines
+                .map(|(line, number)| Self::parse(line).with_context(|| format!("line {number}")))
+                .collect::<Result<_>>()
+        };
+        read().with_context(|| format!("cannot read the keys in {}", file.display()))
+    }
+
+    fn parse(line: &str) -> Result<Self> {
         Ok(Self(match line.split_once(' ') {
             None => Place::File(SignerKey::parse(line)?),
             Some((vkey, uri)) => Place::Token(TokenKey { verifier: vkey.parse()?, uri: uri.parse()? }),
@@ -56,6 +69,13 @@ impl StoredKey {
     }
 }
 
+/// Two are equal if they are the same key in the same place.
+impl PartialEq for StoredKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.verifier() == other.verifier() && self.in_token().map(|it| &it.uri) == other.in_token().map(|it| &it.uri)
+    }
+}
+
 /// Where new keys are made.
 #[derive(Default, clap::Args)]
 pub struct KeyPlace {
@@ -70,6 +90,17 @@ pub struct KeyPlace {
 }
 
 impl KeyPlace {
+    /// Fails, and says why, unless a first key that is made here would lie where `key` does.
+    pub fn check(&self, key: &StoredKey) -> Result<()> {
+        let found = key.in_token().map(|key| Uri { id: Vec::new(), ..key.uri.clone() });
+        match (found, self.pkcs11.as_deref().map(str::parse::<Uri>).transpose()?) {
+            (None, Some(_)) => bail!("its key is in the directory, and not in an HSM"),
+            (Some(found), None) => bail!("its key is in the HSM {found}, and not in the directory"),
+            (Some(found), Some(given)) if given != found => bail!("its key is in the HSM {found}, and not in {given}"),
+            _ => Ok(()),
+        }
+    }
+
     /// Makes a key for the data `directory`, to follow the `former` one if there is any.
     pub fn generate(
         &self,
