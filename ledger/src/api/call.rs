@@ -18,11 +18,10 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use super::{Turns, acknowledge::sign_decision};
+use super::{Editing, Turns, acknowledge::sign_decision};
 use crate::{
     Cause, Custody, Intake, Ledger, Reader, RequestError,
     access::{Access, Caller},
-    console::Editing,
     control::Control,
     core::Replica,
     error::no_such_goal,

@@ -4,6 +4,7 @@ mod acknowledge;
 mod append;
 mod call;
 mod disclose;
+mod editing;
 mod failure;
 mod grpc;
 pub(crate) mod http;
@@ -13,6 +14,8 @@ mod runtime;
 mod turns;
 
 pub(crate) use call::{Api, Call};
+use editing::Editing;
+pub(crate) use editing::Kept;
 pub(crate) use failure::refuse;
 pub(crate) use http::extract_file;
 use turns::Turns;

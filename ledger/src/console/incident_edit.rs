@@ -3,11 +3,6 @@
 //! An extract is on the record once it is issued, so it must reach whoever asked for it even if the browser has dropped that request,
 //! as a double click makes it do. It is therefore issued apart from the request, and kept for a while to be fetched.
 
-use std::{
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
-
 use axum::{
     Form,
     extract::Path,
@@ -27,57 +22,16 @@ use super::{
     incidents::{closed, find, later_form, saved},
     links::exact,
 };
-use crate::api::{Call, extract_file};
-
-const KEPT_FOR: Duration = Duration::from_secs(15 * 60);
-/// Older extracts are dropped early once they take more than this together.
-const KEPT_BYTES: usize = 1 << 30;
-
-/// What the console's incident pages share.
-#[derive(Default)]
-pub(crate) struct Editing {
-    /// Held from reading a form as it is saved until what replaces it is.
-    pub(super) turn: tokio::sync::Mutex<()>,
-    /// The oldest first.
-    kept: Mutex<Vec<Kept>>,
-}
-
-struct Kept {
-    /// The key of all that was sent to issue it.
-    form: String,
-    /// Who did. Only that disclosure is on the record.
-    sender: String,
-    extract: IssueExtractResponse,
-}
-
-fn number(extract: &IssueExtractResponse) -> Option<(&str, u32)> {
-    extract.hold.as_ref().and_then(|hold| Some((hold.id.as_str(), hold.issued.as_ref()?.number)))
-}
-
-impl Editing {
-    fn with<T>(&self, work: impl FnOnce(&mut Vec<Kept>) -> T) -> T {
-        work(&mut self.kept.lock().unwrap_or_else(PoisonError::into_inner))
-    }
-
-    fn keep(self: &Arc<Self>, new: Kept) {
-        let (editing, form) = (self.clone(), new.form.clone());
-        self.with(|kept| {
-            while kept.iter().map(|it| it.extract.data.len()).sum::<usize>() > KEPT_BYTES {
-                kept.remove(0);
-            }
-            kept.push(new);
-        });
-        tokio::spawn(async move {
-            tokio::time::sleep(KEPT_FOR).await;
-            editing.with(|kept| kept.retain(|it| it.form != form));
-        });
-    }
-}
+use crate::api::{Call, Kept, extract_file};
 
 /// The extract with this number on the incident `id`, if the caller issued it and it is still kept.
 pub(super) fn kept(call: &Call, id: &str, wanted: u32) -> Option<IssueExtractResponse> {
     let is_wanted = |it: &&Kept| it.sender == call.caller.sender.name && number(&it.extract) == Some((id, wanted));
     call.editing.with(|kept| kept.iter().rev().find(is_wanted).map(|it| it.extract.clone()))
+}
+
+fn number(extract: &IssueExtractResponse) -> Option<(&str, u32)> {
+    extract.hold.as_ref().and_then(|hold| Some((hold.id.as_str(), hold.issued.as_ref()?.number)))
 }
 
 /// The API lets an earlier statement count in silence. Someone who has just changed the form means to correct it.

@@ -16,7 +16,6 @@ use counterfoil_proto::{
     time,
 };
 use counterfoil_service::http_status;
-use counterfoil_tlog::GoalKey;
 use counterfoil_views::agent_name;
 use serde::Deserialize;
 use tonic::{Code, Status};
@@ -30,7 +29,7 @@ use super::{
     tree::Badge,
     words::{ago, clock},
 };
-use crate::{Cause, api::Call, custody::incident_file};
+use crate::{Cause, api::Call, custody::incident_file, storage::retired_key};
 
 /// So many branches have a box to tick, indented so far at most.
 const BRANCHES: usize = 5000;
@@ -193,9 +192,7 @@ async fn branches(call: &Call, hold: &Hold) -> Result<(Vec<Choice>, usize), Stat
 
 /// The extracts that have been issued on the incident `id`, the latest first.
 async fn extracts(call: &Call, id: &str, goals: &[String]) -> Result<Vec<(Timestamp, Issued)>, Status> {
-    // A closed incident has the key of a goal that has been retired, in place of its id.
-    let is_retired = |goal: &str| goal.strip_prefix(GoalKey::PREFIX).is_some_and(|key| key.parse::<GoalKey>().is_ok());
-    for goal in goals.iter().filter(|goal| !is_retired(goal)).map(|goal| exact(goal)) {
+    for goal in goals.iter().filter(|goal| retired_key(goal).is_none()).map(|goal| exact(goal)) {
         let id = id.to_owned();
         let read = call.reader.read(&goal, String::new(), move |_, judged, _| {
             let issued = judged.tree().facts().iter().rev().filter_map(|fact| match &fact.kind {

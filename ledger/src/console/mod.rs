@@ -37,7 +37,6 @@ use axum::{
     routing::{get, post},
 };
 pub(crate) use frame::refuse;
-pub(crate) use incident_edit::Editing;
 pub(crate) use sign_in::to_sign_in;
 pub(crate) use words::Text;
 

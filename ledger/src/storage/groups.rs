@@ -13,7 +13,7 @@ use super::{
         rows::{self, Changes, HOLDS, LIFTED},
     },
     packs::Piece,
-    retirement,
+    retired_key, retirement,
 };
 
 /// The groups whose goals exist for a caller. The default is none.
@@ -97,9 +97,7 @@ impl Groups {
     /// Whether every goal of `hold` is theirs.
     pub fn has_hold(&self, forest: &Forest, hold: &Hold) -> Result<bool, Error> {
         for goal in hold.goals.iter().filter(|_| !self.are_all()) {
-            // A lifted hold has the key of a goal that has been retired since.
-            let retired = goal.strip_prefix(GoalKey::PREFIX).and_then(|key| key.parse().ok());
-            if !self.has_key(forest, retired.unwrap_or_else(|| GoalKey::of(goal)))? {
+            if !self.has_key(forest, retired_key(goal).unwrap_or_else(|| GoalKey::of(goal)))? {
                 return Ok(false);
             }
         }

@@ -46,7 +46,7 @@ pub(crate) use erasing::Erasing;
 pub(crate) use groups::{Groups, cold_group, group_of};
 use packs::{Frames, Marks, PackFiles};
 pub(crate) use reader::{EventReader, Location};
-pub(crate) use retired::{Retiring, is_retired, retired, retirement};
+pub(crate) use retired::{Retiring, is_retired, retired, retired_key, retirement};
 pub(crate) use revived::Revived;
 pub(crate) use scrub::{goals_left_in_packs, has_unfinished_erasure};
 

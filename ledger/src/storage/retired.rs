@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use counterfoil_forest::{Error, Forest, Goal};
+use counterfoil_tlog::GoalKey;
 
 use super::{
     disk::rows::{Changes, RETIRED},
@@ -12,6 +13,11 @@ use super::{
 /// A goal's label is its id, and no id is empty.
 pub(crate) fn is_retired(goal: &Goal) -> bool {
     goal.label.is_empty()
+}
+
+/// The key of a retired goal, if `name` is what a lifted hold has in place of such a goal's id.
+pub(crate) fn retired_key(name: &str) -> Option<GoalKey> {
+    name.strip_prefix(GoalKey::PREFIX)?.parse().ok()
 }
 
 /// The record of the last event of the goal with the tree `tree_id`, if that has been retired.

@@ -1,7 +1,8 @@
 //! Asking a goal's state, without letting one goal hold up the sequencer's thread.
 //!
-//! The sequencer does itself what the rules say is quick. Anything else goes to a worker, such as a goal whose pack must be fetched. The sequencer waits a moment for that, which is
-//! enough for most questions, and otherwise commits and asks again afterwards.
+//! The sequencer does itself what the rules say is quick. Anything else goes to a worker, such as a goal whose pack
+//! must be fetched. The sequencer waits a moment for that, which is enough for most questions, and otherwise commits
+//! and asks again afterwards.
 
 use std::{
     mem::{replace, take},
