@@ -1,8 +1,6 @@
 //! `GET /metrics`.
 
 use counterfoil_forest::Forest;
-use counterfoil_proto::ledger::Topic;
-use counterfoil_record::text::word;
 use counterfoil_rules::Rule;
 use counterfoil_service::Metrics;
 use prometheus_client::metrics::counter::Counter;
@@ -10,16 +8,11 @@ use prometheus_client::metrics::counter::Counter;
 use crate::{
     api::Call,
     clock::SECOND,
-    core::TOPICS,
+    core::{TOPICS, topic_name},
     query::index::{Backlog, Position},
     storage::packs::Marks,
     webhooks::{Standing, Webhooks},
 };
-
-/// A topic as a label, and as a webhook has it.
-pub(crate) fn topic_name(topic: Topic) -> String {
-    word(topic).replace(' ', "_")
-}
 
 fn by_rule(counts: &[Counter]) -> impl Iterator<Item = (&'static str, u64)> {
     Rule::ALL.iter().zip(counts).map(|(rule, count)| (rule.name(), count.get()))
@@ -33,9 +26,9 @@ impl Webhooks {
         };
         count("ledger_webhook_deliveries", "Alerts that a webhook has taken", |it| it.delivered);
         count("ledger_webhook_failures", "Attempts that a webhook has not taken", |it| it.failures);
-        count("ledger_webhook_given_up", "Alerts that a webhook kept refusing, and will not get", |it| it.given_up);
+        count("ledger_webhook_given_up", "Alerts that were set aside, to be delivered out of order", |it| it.set_aside);
         let backlogs = all.iter().filter_map(|it| Some((it.name, it.backlog?)));
-        metrics.gauges("ledger_webhook_backlog", "Alerts in the feed after a webhook's cursor", "webhook", backlogs);
+        metrics.gauges("ledger_webhook_backlog", "Alerts after a webhook's cursor, or set aside", "webhook", backlogs);
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the sequencer and the judge count, for `GET /metrics`.
 
 use counterfoil_proto::ledger::Topic;
+use counterfoil_record::text::word;
 use counterfoil_rules::Rule;
 use prometheus_client::metrics::{
     counter::Counter,
@@ -24,6 +25,11 @@ pub(crate) struct Counts {
 
 pub(crate) const TOPICS: [Topic; 7] =
     [Topic::Finding, Topic::Denial, Topic::Held, Topic::StopFailed, Topic::Silent, Topic::Deadline, Topic::Alarm];
+
+/// A topic's name in metrics and webhooks.
+pub(crate) fn topic_name(topic: Topic) -> String {
+    word(topic).replace(' ', "_")
+}
 
 impl Counts {
     pub fn note_alert(&self, topic: Topic, rule: &str) {

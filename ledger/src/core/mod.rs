@@ -16,7 +16,7 @@ mod secrets;
 mod sequence;
 mod sequencer;
 
-pub(crate) use counts::TOPICS;
+pub(crate) use counts::{TOPICS, topic_name};
 pub(crate) use intake::{Guarded, Hurry};
 pub use intake::{Intake, Pending};
 pub(crate) use progress::{Fault, Pause, Progress};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use counterfoil_tls::ClientTls;
-use reqwest::{Response, header::CONTENT_TYPE};
+use reqwest::{Response, StatusCode, header::CONTENT_TYPE};
 use url::Url;
 
 use super::{message::Message, sign::Secrets};
@@ -25,8 +25,8 @@ pub(super) struct Address {
 pub(super) struct Failure {
     /// It has nothing of the URL or of the answer's body, which may repeat the URL.
     pub why: String,
-    /// Whether the address says that the cause lies in the message. A server that fails now and then says no such thing.
-    pub is_refusal: bool,
+    /// Whether the address has asked for fewer messages, so that sending another one would not help.
+    pub is_busy: bool,
     /// How long the address has asked to be left alone.
     pub retry_after: Duration,
 }
@@ -51,14 +51,14 @@ impl Address {
         if status.is_success() {
             return Ok(());
         }
-        let is_refusal = status.is_client_error() && !matches!(status.as_u16(), 408 | 410 | 429);
-        Err(Failure { why: format!("it answers {status}"), is_refusal, retry_after })
+        let is_busy = status == StatusCode::TOO_MANY_REQUESTS || !retry_after.is_zero();
+        Err(Failure { why: format!("it answers {status}"), is_busy, retry_after })
     }
 
     fn unanswered(&self, error: reqwest::Error) -> Failure {
         let why = format!("{:#}", anyhow::Error::from(error.without_url()));
         let why = self.url.host_str().map_or_else(|| why.clone(), |host| why.replace(host, "HOST"));
-        Failure { why, is_refusal: false, retry_after: Duration::ZERO }
+        Failure { why, is_busy: false, retry_after: Duration::ZERO }
     }
 }
 

@@ -1,7 +1,8 @@
 //! Delivering the feed to one address, in order.
 //!
-//! No status tells for sure whether an address is broken or refuses one alert: a wrong secret may get 400 for all, and a firewall's
-//! dislike of one name 403. So an alert is given up only if the address takes a later one and then refuses it again.
+//! No status tells for sure whether an address is broken or fails on one alert: a wrong secret may get 400 for all, and a firewall's
+//! dislike of one name 403. So an alert that keeps failing is set aside only once the address accepts a later one. It is then
+//! retried apart from the rest, until the address accepts it too.
 
 use std::{
     slice::from_ref,
@@ -18,16 +19,21 @@ use counterfoil_proto::{
     time::from_duration,
 };
 use prometheus_client::metrics::counter::Counter;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::{Webhook, address::Failure, message::Source};
-use crate::{Cause, Reader, RequestError, metrics::topic_name, query::index::Position};
+use super::{Webhook, address::Failure, message::Source, set_aside};
+use crate::{Cause, Ledger, Reader, RequestError, core::topic_name, query::index::Position};
 
 /// The pause between two attempts doubles from the first of these to the second. Jitter adds up to as much again.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// The pause between two rounds over the alerts that are set aside doubles up to this.
+const LONGEST_ROUND_PAUSE: Duration = Duration::from_secs(300);
+/// The least pause after a failed attempt within such a round.
+const SPACING: Duration = Duration::from_secs(1);
 const LONG_POLL: Duration = Duration::from_secs(30);
-/// How soon the feed is read again after that has failed.
+/// How soon the store is used again after it has failed.
 const REREAD: Duration = Duration::from_secs(2);
 const PAGE_ALERTS: u32 = 1000;
 
@@ -35,10 +41,12 @@ pub(super) struct Courier {
     pub webhook: Webhook,
     /// The number of the last alert that has been dealt with.
     pub cursor: AtomicU64,
-    /// Alerts that the address has taken, attempts that have failed, and alerts that were given up.
+    /// Alerts that the address has taken, attempts that have failed, and alerts that were set aside.
     pub delivered: Counter,
     pub failures: Counter,
-    pub given_up: Counter,
+    pub set_aside: Counter,
+    newly_set_aside: Notify,
+    ledger: Ledger,
     reader: Arc<Reader>,
     source: Arc<Source>,
 }
@@ -47,24 +55,31 @@ fn number(cursor: &str) -> u64 {
     cursor.parse().unwrap_or_default()
 }
 
-fn pauses() -> impl Iterator<Item = Duration> {
-    let pauses = ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(LONGEST_PAUSE);
+fn pauses(longest: Duration) -> impl Iterator<Item = Duration> {
+    let pauses = ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(longest);
     pauses.with_jitter().without_max_times().build()
 }
 
 impl Courier {
-    pub fn new(webhook: Webhook, reader: &Reader, source: Arc<Source>) -> Self {
-        let (reader, (cursor, delivered, failures, given_up)) =
-            (reader.within(webhook.groups.clone()), Default::default());
-        Self { webhook, cursor, delivered, failures, given_up, reader, source }
+    pub fn new(webhook: Webhook, ledger: &Ledger, source: Arc<Source>) -> Self {
+        let (reader, ledger) = (ledger.reader.within(webhook.groups.clone()), ledger.clone());
+        let (cursor, delivered, failures, set_aside, newly_set_aside) = Default::default();
+        Self { webhook, cursor, delivered, failures, set_aside, newly_set_aside, ledger, reader, source }
     }
 
     /// Delivers from its cursor on. It returns only if the feed lacks that cursor, because the store has been put back.
     pub async fn run(&self) {
+        tokio::select! {
+            () = self.follow_feed() => (),
+            () = self.keep_retrying() => (),
+        }
+    }
+
+    async fn follow_feed(&self) {
         // An alert that the address has taken ahead of its turn.
         let mut ahead: Option<Alert> = None;
         loop {
-            let page = match self.read(self.cursor.load(SeqCst), LONG_POLL).await {
+            let page = match self.read(self.cursor.load(SeqCst), PAGE_ALERTS, LONG_POLL).await {
                 Ok(page) => page,
                 Err(why) if why.cause == Cause::OutOfRange => return,
                 // That has been logged.
@@ -84,7 +99,7 @@ impl Courier {
                     if was_taken || self.deliver(alert, &mut ahead).await {
                         self.delivered.inc();
                     } else {
-                        self.give_up(alert);
+                        self.set_aside(alert).await;
                     }
                     self.cursor.store(number(&alert.cursor), SeqCst);
                 }
@@ -94,9 +109,8 @@ impl Courier {
     }
 
     /// A page of the alerts that are for this address.
-    async fn read(&self, after: u64, wait: Duration) -> Result<ReadFeedResponse, RequestError> {
-        let request =
-            ReadFeedRequest { after: after.to_string(), page_size: PAGE_ALERTS, wait: Some(from_duration(wait)) };
+    async fn read(&self, after: u64, page_size: u32, wait: Duration) -> Result<ReadFeedResponse, RequestError> {
+        let request = ReadFeedRequest { after: after.to_string(), page_size, wait: Some(from_duration(wait)) };
         let mut page = self.reader.read_feed(request, &CancellationToken::new()).await?;
         page.alerts.retain(|alert| self.webhook.topics.contains(&alert.topic()));
         Ok(page)
@@ -112,46 +126,37 @@ impl Courier {
         })
     }
 
-    /// Tries until the address takes `alerts` in one message or refuses that, and says whether it took them.
+    /// Sends `alerts` in one message, again if the address is busy, and says whether it took them.
     async fn deliver_together(&self, alerts: &[Alert]) -> bool {
-        for pause in pauses() {
-            match self.post(alerts).await {
-                Ok(()) => return true,
-                Err(Failure { is_refusal: true, retry_after, .. }) => {
-                    self.reader.replica.scheduler.sleep(pause.max(retry_after)).await;
-                    break;
-                }
-                Err(failure) => self.reader.replica.scheduler.sleep(pause.max(failure.retry_after)).await,
+        for pause in pauses(LONGEST_PAUSE) {
+            let Err(failure) = self.post(alerts).await else { return true };
+            self.reader.replica.scheduler.sleep(pause.max(failure.retry_after)).await;
+            if !failure.is_busy {
+                break;
             }
         }
         false
     }
 
-    /// Tries until the address takes `alert`, or has shown that it takes others and not this. Says whether it took it.
+    /// Tries until the address takes `alert`, or has taken a later one, which is then `ahead`. Says whether it took `alert`.
     async fn deliver(&self, alert: &Alert, ahead: &mut Option<Alert>) -> bool {
-        let (replica, mut refused_since, mut reach) = (&self.reader.replica, None, 1_u64);
-        for pause in pauses() {
+        let (replica, mut reach) = (&self.reader.replica, 1_u64);
+        let started = replica.clock.monotonic();
+        for pause in pauses(LONGEST_PAUSE) {
             let Err(mut failure) = self.post(from_ref(alert)).await else { return true };
-            refused_since = failure.is_refusal.then(|| refused_since.unwrap_or_else(|| replica.clock.monotonic()));
-            let later = match refused_since {
-                // A run of such alerts is waited for only once.
-                Some(_) if ahead.is_some() => ahead.clone(),
-                Some(since) if replica.clock.since(since) >= self.webhook.give_up_after => {
-                    let later = self.later(alert, reach).await;
-                    reach = if later.is_some() { reach.saturating_mul(2) } else { 1 };
-                    later
-                }
-                _ => None,
-            };
-            if let Some(later) = later
-                && self.post(from_ref(&later)).await.is_ok()
-            {
-                *ahead = Some(later);
-                // The address may have been mended just now.
-                match self.post(from_ref(alert)).await {
-                    Ok(()) => return true,
-                    Err(again) if again.is_refusal => return false,
-                    Err(again) => failure = again,
+            // A run of alerts that fail is waited for only once.
+            if !failure.is_busy && ahead.is_some() {
+                return false;
+            }
+            if !failure.is_busy && replica.clock.since(started) >= self.webhook.set_aside_after {
+                let later = self.later(alert, reach).await;
+                reach = if later.is_some() { reach.saturating_mul(2) } else { 1 };
+                if let Some(later) = later {
+                    let Err(next) = self.post(from_ref(&later)).await else {
+                        *ahead = Some(later);
+                        return false;
+                    };
+                    failure = next;
                 }
             }
             replica.scheduler.sleep(pause.max(failure.retry_after)).await;
@@ -165,7 +170,7 @@ impl Courier {
         let mut after = number(&alert.cursor);
         after += rand::random_range(0..reach.min(last.saturating_sub(after)).max(1));
         loop {
-            let page = self.read(after, Duration::ZERO).await.ok()?;
+            let page = self.read(after, PAGE_ALERTS, Duration::ZERO).await.ok()?;
             if page.caught_up || !page.alerts.is_empty() {
                 return page.alerts.into_iter().next();
             }
@@ -173,13 +178,51 @@ impl Courier {
         }
     }
 
-    fn give_up(&self, alert: &Alert) {
-        self.given_up.inc();
+    /// Returns once the alert's row is stored. Only then may the cursor pass it.
+    async fn set_aside(&self, alert: &Alert) {
+        while set_aside::add(&self.ledger, &self.webhook.name, number(&alert.cursor)).await.is_err() {
+            self.reader.replica.scheduler.sleep(REREAD).await;
+        }
+        self.set_aside.inc();
+        self.newly_set_aside.notify_one();
         tracing::error!(
             webhook = self.webhook.name,
             cursor = alert.cursor,
             topic = topic_name(alert.topic()),
-            "a webhook takes later alerts and keeps refusing this one, so it is given up; the feed still has it"
+            "a webhook takes later alerts and not this one, so it is set aside and retried until it is taken"
         );
+    }
+
+    async fn keep_retrying(&self) {
+        loop {
+            for pause in pauses(LONGEST_ROUND_PAUSE) {
+                // A failure of the store has been logged, and leaves the rows for the next round.
+                drop(self.retry_each().await);
+                if self.reader.replica.scheduler.timeout(pause, self.newly_set_aside.notified()).await.is_some() {
+                    break;
+                }
+            }
+        }
+    }
+
+    /// Makes one attempt at each alert that is set aside.
+    async fn retry_each(&self) -> Result<(), RequestError> {
+        let (replica, mut from) = (&self.reader.replica, 0);
+        loop {
+            let name = self.webhook.name.clone();
+            let found = replica.with(move |_, forest| set_aside::list(forest, &name, from, 1)).await?;
+            let Some(&next) = found.first() else { return Ok(()) };
+            from = next + 1;
+            let page = self.read(next.saturating_sub(1), 1, Duration::ZERO).await?;
+            // The alert is missing if its goal has been retired, or the webhook no longer wants such alerts.
+            if let Some(alert) = page.alerts.iter().find(|alert| number(&alert.cursor) == next) {
+                if let Err(failure) = self.post(from_ref(alert)).await {
+                    replica.scheduler.sleep(SPACING.max(failure.retry_after)).await;
+                    continue;
+                }
+                self.delivered.inc();
+            }
+            set_aside::remove(&self.ledger, &self.webhook.name, next).await?;
+        }
     }
 }

@@ -30,24 +30,27 @@ pub(super) fn load(forest: &Forest) -> Result<(BTreeMap<String, u64>, u64), Erro
 
 /// Stores those of `cursors` that differ from what is stored.
 pub(super) async fn store(ledger: &Ledger, cursors: BTreeMap<String, u64>) -> Result<(), RequestError> {
-    let prepare = ledger.replica.with(move |replica, forest| {
+    let prepare = ledger.replica.with(move |_, forest| {
         let row = forest.get(SETTINGS, KEY)?;
         let mut stored: Row = rows::message(row.as_deref().unwrap_or_default())?;
         if cursors.iter().all(|(name, cursor)| stored.cursors.get(name) == Some(cursor)) {
             return Ok(None);
         }
         stored.cursors.extend(cursors);
-        if replica.progress().pause == Some(Pause::Halted) {
-            // Such a ledger makes no commit, and none follows it.
-            let mut batch = forest.batch();
-            batch.put(SETTINGS, KEY, &stored.encode_to_vec());
-            return forest.write(batch).map(|()| None);
-        }
         let mut changes = Changes::default();
         changes.put(SETTINGS, KEY, stored.encode_to_vec());
         Ok(Some(Guarded { changes, table: SETTINGS, key: KEY, row }))
     });
     let Some(guarded) = prepare.await? else { return Ok(()) };
+    commit(ledger, guarded).await
+}
+
+/// Makes changes to the webhooks' rows, even in a ledger that has halted.
+pub(super) async fn commit(ledger: &Ledger, guarded: Guarded) -> Result<(), RequestError> {
+    if ledger.replica.progress().pause == Some(Pause::Halted) {
+        // Such a ledger makes no commit, and none follows it.
+        return ledger.replica.with(move |_, forest| guarded.changes.write(forest)).await;
+    }
     let is_stored = ledger.intake.write(guarded).await?;
     if is_stored { Ok(()) } else { Err(Cause::Unavailable.with("the webhooks' cursors have changed meanwhile")) }
 }

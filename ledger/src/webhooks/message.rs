@@ -6,7 +6,7 @@ use counterfoil_tlog::Hash;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{console::page_of, metrics::topic_name};
+use crate::{console::page_of, core::topic_name};
 
 /// Slack takes about a message a second, of at most 50 blocks.
 const SLACK_ALERTS: usize = 20;

@@ -1,12 +1,13 @@
 //! Delivering the feed to the addresses of the configuration file, at least once.
 //!
-//! The ledger that leads runs a [`Courier`] for each. A cursor moves only after its alert is dealt with, and is stored a moment later, apart
+//! The ledger that leads runs a [`Courier`] for each. A cursor moves only after its alert is taken or set aside, and is stored a moment later, apart
 //! from the deliveries. So a crash or a takeover repeats the last alerts and loses none.
 
 mod address;
 mod courier;
 mod cursors;
 mod message;
+mod set_aside;
 mod settings;
 mod sign;
 
@@ -34,6 +35,8 @@ use crate::{
 const STORING: Duration = Duration::from_millis(500);
 /// How long a ledger that starts or stops waits for that.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// The metrics count up to so many alerts that one webhook has set aside.
+const COUNTED: usize = 10_000;
 
 pub(crate) struct Webhooks {
     ledger: Ledger,
@@ -50,8 +53,8 @@ pub(crate) struct Standing<'a> {
     pub name: &'a str,
     pub delivered: u64,
     pub failures: u64,
-    pub given_up: u64,
-    /// How many alerts the feed has after its stored cursor.
+    pub set_aside: u64,
+    /// How many alerts the feed has after its stored cursor, and how many are set aside.
     pub backlog: Option<u64>,
 }
 
@@ -65,8 +68,7 @@ impl Webhooks {
     pub async fn start(ledger: &Ledger, webhooks: Vec<Webhook>, public_url: String) -> Arc<Self> {
         let (replica, origin) = (&ledger.replica, ledger.replica.checkpoints.origin.clone());
         let source = Arc::new(Source { origin, public_url });
-        let couriers: Vec<_> =
-            webhooks.into_iter().map(|it| Courier::new(it, &ledger.reader, source.clone())).collect();
+        let couriers: Vec<_> = webhooks.into_iter().map(|it| Courier::new(it, ledger, source.clone())).collect();
         // A ledger with a damaged store still starts, and a new webhook then begins wherever the feed is once that can be read.
         let present = replica.with(|_, forest| Position::load(forest)).await.map_or(u64::MAX, |it| it.alerts);
         let (is_current, storing) = Default::default();
@@ -131,16 +133,18 @@ impl Webhooks {
     }
 
     pub fn standings(&self) -> Vec<Standing<'_>> {
-        let stored = self.ledger.replica.storage.store.with(cursors::load).ok();
+        let store = &self.ledger.replica.storage.store;
+        let stored = store.with(cursors::load).ok();
         let backlog = |name: &String| {
             let (cursors, last) = stored.as_ref()?;
-            Some(last.saturating_sub(cursors.get(name).copied().unwrap_or(self.present)))
+            let set_aside = store.with(|forest| set_aside::list(forest, name, 0, COUNTED)).ok()?.len() as u64;
+            Some(last.saturating_sub(cursors.get(name).copied().unwrap_or(self.present)) + set_aside)
         };
         let each = self.couriers.iter().map(|it| Standing {
             name: &it.webhook.name,
             delivered: it.delivered.get(),
             failures: it.failures.get(),
-            given_up: it.given_up.get(),
+            set_aside: it.set_aside.get(),
             backlog: backlog(&it.webhook.name),
         });
         each.collect()

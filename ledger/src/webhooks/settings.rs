@@ -12,10 +12,13 @@ use serde::Deserialize;
 use url::Url;
 
 use super::{address::Address, message::Form, sign::Secrets};
-use crate::{core::TOPICS, metrics::topic_name, storage::Groups};
+use crate::{
+    core::{TOPICS, topic_name},
+    storage::Groups,
+};
 
 const NAME_BYTES: usize = 64;
-const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
+const SET_ASIDE_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize)]
 struct Tables {
@@ -36,7 +39,7 @@ struct Table {
     groups: Option<Vec<String>>,
     /// The authorities of the address's certificate.
     ca: Option<PathBuf>,
-    give_up_after: Option<String>,
+    set_aside_after: Option<String>,
 }
 
 /// Where alerts go, and which.
@@ -46,8 +49,8 @@ pub(crate) struct Webhook {
     pub(super) form: Form,
     pub(super) topics: Vec<Topic>,
     pub(super) groups: Groups,
-    /// For so long an alert that is refused holds up the later ones.
-    pub(super) give_up_after: Duration,
+    /// How long an alert that the address does not accept holds up the later ones.
+    pub(super) set_aside_after: Duration,
 }
 
 impl Webhook {
@@ -81,12 +84,14 @@ impl Table {
             Some(ca) => ClientTls::default().trusting(file.resolve(ca), None)?,
             None => ClientTls::default(),
         };
-        let give_up_after = self.give_up_after.as_deref().map(duration_between("1s", "7d")).transpose();
+        let set_aside_after = self.set_aside_after.as_deref().map(duration_between("1s", "7d")).transpose();
         Ok(Webhook {
             address: Address::new(self.url(file)?, secrets, &tls)?,
             topics: self.topics.as_deref().map_or(Ok(TOPICS.into()), topics)?,
             groups: self.groups.map_or(Ok(Groups::All), groups)?,
-            give_up_after: give_up_after.map_err(|why| anyhow!("`give-up-after`: {why}"))?.unwrap_or(GIVE_UP_AFTER),
+            set_aside_after: set_aside_after
+                .map_err(|why| anyhow!("`set-aside-after`: {why}"))?
+                .unwrap_or(SET_ASIDE_AFTER),
             name: self.name,
             form: self.form,
         })

@@ -197,14 +197,17 @@ def test_alerts_arrive_signed_and_in_order_whatever_other_addresses_do(receiver,
     assert "path-that-is-secret" not in log
 
 
-def test_an_alert_is_given_up_only_where_later_ones_are_taken(receiver, configure, start, capfd):
-    configure(picky="give-up-after = '1s'", broken="give-up-after = '1s'")
-    receiver.answers.update({"/picky": lambda body: 403 if "bad-" in body else 200, "/broken": lambda _: 400})
-    ledger, goals = start(), ["good-0", "bad-0", "good-1", "good-2"]
+def test_an_alert_that_fails_holds_up_no_other_and_is_never_lost(receiver, configure, start, capfd):
+    configure(**dict.fromkeys(["picky", "crashing", "broken"], "set-aside-after = '1s'"))
+    receiver.answers["/picky"] = lambda body: 403 if "bad-" in body else 200
+    receiver.answers["/crashing"] = lambda body: 500 if "bad-" in body else 200
+    receiver.answers["/broken"] = lambda _: 400
+    ledger, goals = start(), ["good-0", "bad-0", "good-1", "bad-1", "good-2"]
     breach(ledger, *goals)
-    assert goals_of(receiver.taken("/picky", 3)) == ["good-0", "good-1", "good-2"]
-    assert metric(ledger, "given_up_total", "picky") == 1
-    assert re.search(r'given up.*webhook="picky" cursor="2"', capfd.readouterr().err)
+    for name in ["picky", "crashing"]:
+        assert sorted(goals_of(receiver.taken(f"/{name}", 3))) == ["good-0", "good-1", "good-2"]
+        eventually(lambda name=name: metric(ledger, "given_up_total", name) == metric(ledger, "backlog", name) == 2)
+    assert re.search(r'set aside.*webhook="picky" cursor="2"', capfd.readouterr().err)
 
     # It has been tried with a later alert, and has refused that too.
     eventually(lambda: len({attempt.id for attempt in receiver.attempts["/broken"][:]}) > 1)
@@ -216,18 +219,27 @@ def test_an_alert_is_given_up_only_where_later_ones_are_taken(receiver, configur
         return 200
 
     receiver.answers["/broken"] = mend_at_the_first
-    assert goals_of(receiver.taken("/broken", 4)) == goals
+    assert goals_of(receiver.taken("/broken", 5)) == goals
     assert metric(ledger, "given_up_total", "broken") == 0
 
+    # One receiver is mended while the ledger runs, and the other while it is down.
+    del receiver.answers["/picky"]
+    assert sorted(goals_of(receiver.taken("/picky", 5))) == sorted(goals)
+    ledger.halt()
+    del receiver.answers["/crashing"]
+    ledger.start()
+    assert goals_of(receiver.taken("/crashing", 5))[3:] == ["bad-0", "bad-1"]
+    eventually(lambda: metric(ledger, "backlog", "picky") == metric(ledger, "backlog", "crashing") == 0)
 
-def test_an_alert_on_which_the_receiver_fails_is_never_given_up(receiver, configure, start):
-    configure(flaky="give-up-after = '1s'")
-    failures = iter([500, 502, 504, 408, 500])
-    receiver.answers["/flaky"] = lambda body: next(failures, 200) if "first" in body else 200
+
+def test_a_receiver_that_asks_for_fewer_messages_gets_no_later_one_first(receiver, configure, start):
+    configure(busy="set-aside-after = '1s'")
+    failures = iter([429] * 4)
+    receiver.answers["/busy"] = lambda body: next(failures, 200) if "first" in body else 200
     ledger = start()
     breach(ledger, "first", "second")
-    assert goals_of(receiver.taken("/flaky", 2)) == ["first", "second"]
-    assert metric(ledger, "given_up_total", "flaky") == 0
+    assert goals_of(receiver.taken("/busy", 2)) == ["first", "second"]
+    assert metric(ledger, "given_up_total", "busy") == 0
 
 
 def test_a_restart_resumes_and_a_restored_ledger_sends_its_alarm_under_a_new_id(receiver, configure, start, tmp_path):
