@@ -124,7 +124,9 @@ fn policy(path: &Path) -> Result<counterfoil_tlog::Policy> {
 pub fn serve(options: &Options, file: &File) -> Result<()> {
     let (settings, webhooks) = (Settings::read(file)?, Webhook::read_all(file)?);
     let is_https = options.network.tls_cert.is_some() || options.behind_tls_proxy;
-    let access = Access::new(&options.dir, settings, options.tls_client_ca.is_some(), is_https)?;
+    let (tls, tuning) = (options.network.tls(options.tls_client_ca.clone())?, options.tuning);
+    let access =
+        Access::new(&options.dir, settings, tls.clone().filter(|_| options.tls_client_ca.is_some()), is_https)?;
     let (addresses, bucket) = (options.addresses()?, options.bucket.connect()?);
     // A new machine has yet to learn from its bucket that it authenticates.
     options.check_exposure(&addresses, access.is_on() || bucket.is_some(), is_https)?;
@@ -132,7 +134,6 @@ pub fn serve(options: &Options, file: &File) -> Result<()> {
         webhooks.is_empty() || !options.lacks_public_url(&addresses),
         "[[webhook]] needs `public-url`, at which people reach the console, such as https://ledger.example.com:7420"
     );
-    let (tls, tuning) = (options.network.tls(options.tls_client_ca.clone())?, options.tuning);
     let witnesses =
         options.witness_ca.clone().map_or(Ok(ClientTls::default()), |ca| ClientTls::default().trusting(ca, None))?;
     let (policy, redactor) = (policy(&options.policy)?, options.redaction.redactor()?);

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::SystemTime};
 
 use counterfoil_record::Sender;
 use counterfoil_tlog::Hash;
+use counterfoil_tls::Subject;
 use tonic::Status;
 
 use super::{
@@ -29,7 +30,7 @@ pub(crate) struct Caller {
     pub may_be_revoked: bool,
     /// The hash of its API token.
     pub(super) token: Option<Hash>,
-    pub(super) has_certificate: bool,
+    pub(super) certificate: Option<Arc<Subject>>,
 }
 
 /// The patterns as a record has them, where none stands for all.
@@ -48,7 +49,7 @@ impl Caller {
     }
 
     /// With no `entry`, it has no role.
-    pub(super) fn workload(id: &str, entry: Option<&Workload>, expiry: SystemTime) -> Self {
+    pub(super) fn workload(id: &str, entry: Option<&Workload>, certificate: &Arc<Subject>) -> Self {
         let own =
             || entry.and_then(|it| it.agent.clone()).unwrap_or_else(|| id.rsplit('/').next().unwrap_or(id).into());
         let gateway = entry.and_then(|entry| entry.speaks_for.as_deref());
@@ -60,7 +61,8 @@ impl Caller {
         };
         let roles = entry.map(|entry| entry.roles.clone()).unwrap_or_default();
         let groups = groups(entry.and_then(|entry| entry.only_groups.as_deref()).unwrap_or_default());
-        Self { sender: Arc::new(sender), roles, groups, expiry: Some(expiry), has_certificate: true, ..Self::default() }
+        let (expiry, certificate) = (Some(certificate.expiry), Some(certificate.clone()));
+        Self { sender: Arc::new(sender), roles, groups, expiry, certificate, ..Self::default() }
     }
 
     fn has_any(&self, roles: &[Role]) -> bool {
@@ -110,6 +112,12 @@ impl Caller {
                     list(roles)
                 )))
             }
+            Who::Person(_) if self.person.is_none() && name.starts_with("oidc:") => {
+                Err(Status::permission_denied(format!(
+                    "{call} needs a person, and the token of {name} does not show that a person signed in. If it is a person's, \
+                 the ledger needs `person-marker` under [oidc]"
+                )))
+            }
             Who::Person(_) if self.person.is_none() => {
                 Err(Status::permission_denied(format!("{call} needs a person, and {name} is a workload")))
             }
@@ -120,7 +128,9 @@ impl Caller {
     pub(super) fn check_expiry(&self) -> Result<(), Status> {
         match self.expiry.filter(|expiry| *expiry <= SystemTime::now()) {
             // Clients retry this, and a new connection brings the new certificate.
-            Some(_) if self.has_certificate => Err(Status::unavailable("the certificate has expired; connect again")),
+            Some(_) if self.certificate.is_some() => {
+                Err(Status::unavailable("the certificate has expired; connect again"))
+            }
             Some(_) => Err(Status::unauthenticated("the token has expired; get a new one from its issuer")),
             None => Ok(()),
         }

@@ -57,3 +57,12 @@ pub(super) fn is_workload(claims: &Value) -> bool {
     let is_oktas = has_any(claims, &["cid"]) && !has_any(claims, &["uid"]);
     is_by_rfc_9068 || is_by_its_grant || is_auth0s || is_keycloaks || is_entras || is_oktas
 }
+
+/// Whether the claims show that a person signed in. A token that [is a workload's](is_workload) may have such claims too.
+pub(super) fn shows_sign_in(claims: &Value) -> bool {
+    // Auth0 puts the connection through which a user signs in before a bar.
+    let is_auth0s = claims["sub"].as_str().is_some_and(|subject| subject.contains('|'));
+    let is_entras = claims["idtyp"] == "user" || has_any(claims, &["azpacr", "appidacr"]) && has_any(claims, &["scp"]);
+    let is_oktas = has_any(claims, &["cid"]) && has_any(claims, &["uid"]);
+    has_any(claims, &["auth_time", "sid", "session_state"]) || is_auth0s || is_entras || is_oktas
+}

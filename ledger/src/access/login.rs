@@ -77,7 +77,7 @@ impl Issuer {
         let answer = read(response).await?;
         let text = |name: &str| answer[name].as_str().map(str::to_owned);
         match (text("access_token"), text("error").as_deref()) {
-            (Some(token), _) => Ok(Credential { token, refresh: text("refresh_token") }),
+            (Some(token), _) => Ok(Credential { token, refresh: text("refresh_token"), is_from_sign_in: true }),
             (None, None | Some("server_error" | "temporarily_unavailable")) => {
                 bail!("it answers {status}, with no token")
             }

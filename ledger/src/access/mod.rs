@@ -18,6 +18,7 @@ use anyhow::{Result, ensure};
 use axum::http::{HeaderMap, header::AUTHORIZATION};
 pub(crate) use caller::Caller;
 use counterfoil_service::Connection;
+use counterfoil_tls::{ServerTls, Subject};
 pub(crate) use login::Attempt;
 use oidc::Issuer;
 use prometheus_client::metrics::counter::Counter;
@@ -36,6 +37,8 @@ use crate::core::Replica;
 pub(crate) struct Access {
     workloads: Vec<Workload>,
     trust_domain: String,
+    /// `None` unless the ledger takes client certificates.
+    tls: Option<Arc<ServerTls>>,
     issuer: Option<Arc<Issuer>>,
     tokens: Arc<Tokens>,
     sessions: Sessions,
@@ -46,8 +49,8 @@ pub(crate) struct Access {
 }
 
 impl Access {
-    pub fn new(directory: &Path, settings: Settings, takes_certificates: bool, is_https: bool) -> Result<Arc<Self>> {
-        let trust_domain = settings.check()?;
+    pub fn new(directory: &Path, settings: Settings, tls: Option<Arc<ServerTls>>, is_https: bool) -> Result<Arc<Self>> {
+        let (trust_domain, takes_certificates) = (settings.check()?, tls.is_some());
         ensure!(
             takes_certificates || settings.workload.is_empty(),
             "[[workload]] needs `tls-client-ca`, the trust domain's bundle"
@@ -61,6 +64,7 @@ impl Access {
         Ok(Arc::new(Self {
             workloads: settings.workload,
             trust_domain,
+            tls,
             issuer,
             tokens,
             sessions: Sessions::default(),
@@ -102,23 +106,32 @@ impl Access {
             let Some((_, token)) = token.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
                 return Err(Status::unauthenticated("write the header as `Authorization: Bearer TOKEN`"));
             };
-            return self.holder_of(token.trim()).await.map(Some);
+            return self.holder_of(token.trim(), false).await.map(Some);
         }
         if let Some(session) = self.session_in(headers).filter(|_| is_page) {
             return self.resume(&session).await.map(Some);
         }
         let Some(subject) = &connection.subject else { return Ok(None) };
+        self.check_revocation(subject)?;
         let refused = |why: &str| Status::unauthenticated(format!("the certificate {why}"));
         let id = subject.spiffe_id.as_ref().map_err(|why| refused(why))?;
         if !id.starts_with(&self.trust_domain) {
             return Err(refused(&format!("has no SPIFFE id under {}", self.trust_domain)));
         }
-        Ok(Some(Caller::workload(id, self.workloads.iter().find(|workload| workload.covers(id)), subject.expiry)))
+        Ok(Some(Caller::workload(id, self.workloads.iter().find(|workload| workload.covers(id)), subject)))
     }
 
-    async fn holder_of(&self, token: &str) -> Result<Caller, Status> {
+    /// Made for each request, since a connection may be older than the revocation.
+    fn check_revocation(&self, certificate: &Subject) -> Result<(), Status> {
+        match self.tls.as_ref().is_some_and(|tls| tls.has_revoked(certificate)) {
+            true => Err(Status::unauthenticated("the certificate has been revoked")),
+            false => Ok(()),
+        }
+    }
+
+    async fn holder_of(&self, token: &str, is_from_sign_in: bool) -> Result<Caller, Status> {
         match &self.issuer {
-            Some(issuer) if !token.starts_with(tokens::PREFIX) => issuer.identify(token).await,
+            Some(issuer) if !token.starts_with(tokens::PREFIX) => issuer.identify(token, is_from_sign_in).await,
             _ => self.tokens.identify(token).await,
         }
     }
@@ -133,6 +146,7 @@ impl Access {
             return Err(Status::unavailable("the ledger has begun to authenticate; connect again"));
         }
         caller.check_expiry()?;
+        caller.certificate.as_ref().map_or(Ok(()), |certificate| self.check_revocation(certificate))?;
         caller.token.as_ref().map_or(Ok(()), |hash| self.tokens.find(hash).map(drop))
     }
 }

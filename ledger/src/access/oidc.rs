@@ -16,7 +16,7 @@ use tonic::Status;
 
 use super::{
     Caller, Role,
-    claims::{is_access_token, is_workload, names},
+    claims::{is_access_token, is_workload, names, shows_sign_in},
     settings::Oidc,
 };
 use crate::storage::Groups;
@@ -164,7 +164,8 @@ impl Issuer {
         Err(refused("is not signed by a key of the issuer"))
     }
 
-    pub async fn identify(&self, token: &str) -> Result<Caller, Status> {
+    /// A token that `is_from_sign_in` is one that the ledger itself got for a person who signed in at the issuer.
+    pub async fn identify(&self, token: &str, is_from_sign_in: bool) -> Result<Caller, Status> {
         let (claims, claim) = (self.verify(token).await?, self.settings.person_claim.as_deref().unwrap_or("sub"));
         let text = |claim: &str| claims[claim].as_str().filter(|text| identifier(text).is_ok());
         let id = if is_workload(&claims) { text("sub") } else { text(claim) };
@@ -172,10 +173,12 @@ impl Issuer {
         if claim == "email" && claims["email_verified"] == false {
             return Err(refused("has an email address that is not verified"));
         }
+        let is_marked = self.settings.person_marker.as_ref().is_some_and(|marker| !claims[marker].is_null());
+        let is_person = !is_workload(&claims) && (is_from_sign_in || is_marked || shows_sign_in(&claims));
         let seconds = claims["exp"].as_f64().unwrap_or(0.0) as u64;
         Ok(Caller {
             sender: Arc::new(Sender { name: format!("oidc:{id}"), ..Sender::default() }),
-            person: (!is_workload(&claims)).then(|| id.to_owned()),
+            person: is_person.then(|| id.to_owned()),
             roles: self.roles(&claims),
             groups: self.groups(&claims),
             expiry: SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds.saturating_add(LEEWAY_SECONDS))),

@@ -26,6 +26,8 @@ pub(super) struct Credential {
     pub token: String,
     /// What the issuer takes for the next token.
     pub refresh: Option<String>,
+    /// Whether the ledger got it from the issuer for someone who signed in there. Otherwise it was pasted into the form.
+    pub is_from_sign_in: bool,
 }
 
 type Session = (Instant, Arc<tokio::sync::Mutex<Credential>>);
@@ -74,14 +76,15 @@ impl Access {
 
     /// Returns the value of `Set-Cookie`. The new session takes the place of any that `headers` name.
     pub async fn sign_in(&self, token: &str, headers: &HeaderMap) -> Result<String, Status> {
-        self.open_session(Credential { token: token.trim().to_owned(), refresh: None }, headers).await
+        self.open_session(Credential { token: token.trim().to_owned(), refresh: None, is_from_sign_in: false }, headers)
+            .await
     }
 
     pub(super) async fn open_session(&self, credential: Credential, headers: &HeaderMap) -> Result<String, Status> {
         if credential.token.len() > TOKEN_BYTES {
             return Err(Status::invalid_argument(format!("the token is past the limit of {TOKEN_BYTES} bytes")));
         }
-        let caller = self.current_holder(&credential.token).await?;
+        let caller = self.current_holder(&credential.token, credential.is_from_sign_in).await?;
         if !caller.may("LedgerService/ListGoals") {
             let name = &caller.sender.name;
             return Err(Status::permission_denied(format!(
@@ -104,8 +107,8 @@ impl Access {
         self.session_in(headers).and_then(|id| self.sessions.lock().pop(&hash(&id)));
     }
 
-    async fn current_holder(&self, token: &str) -> Result<Caller, Status> {
-        let caller = self.holder_of(token).await?;
+    async fn current_holder(&self, token: &str, is_from_sign_in: bool) -> Result<Caller, Status> {
+        let caller = self.holder_of(token, is_from_sign_in).await?;
         caller.check_expiry().map(|()| caller)
     }
 
@@ -122,7 +125,7 @@ impl Access {
     }
 
     async fn holder_after_renewal(&self, mut credential: OwnedMutexGuard<Credential>) -> Result<Caller, Status> {
-        let found = self.current_holder(&credential.token).await;
+        let found = self.current_holder(&credential.token, credential.is_from_sign_in).await;
         let has_run_out = found.as_ref().is_err_and(|why| why.code() == Code::Unauthenticated);
         let Some((issuer, refresh)) = self.issuer.clone().zip(credential.refresh.clone()).filter(|_| has_run_out)
         else {
@@ -131,10 +134,11 @@ impl Access {
         // A browser may give its request up, and the next refresh token must not be lost with that.
         let renewal = tokio::spawn(async move {
             let renewed = issuer.renew(&refresh).await?;
-            *credential = Credential { token: renewed.token.clone(), refresh: renewed.refresh.or(Some(refresh)) };
+            *credential =
+                Credential { token: renewed.token.clone(), refresh: renewed.refresh.or(Some(refresh)), ..renewed };
             Ok::<_, Status>(renewed.token)
         });
         let token = renewal.await.map_err(|_| Status::unavailable("the ledger is stopping"))??;
-        self.current_holder(&token).await
+        self.current_holder(&token, true).await
     }
 }

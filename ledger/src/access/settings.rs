@@ -45,6 +45,8 @@ pub(super) struct Oidc {
     pub client_secret_file: Option<PathBuf>,
     pub scopes: Option<Vec<String>>,
     pub person_claim: Option<String>,
+    /// A claim that only people's tokens have, for an issuer whose tokens do not otherwise show a sign-in.
+    pub person_marker: Option<String>,
     pub roles_claim: Option<String>,
     /// The issuer's names for each role.
     #[serde(default)]

@@ -105,7 +105,8 @@ impl Listener {
         let handshake = timeout(self.stall, TlsAcceptor::from(tls.config()).accept(stream));
         match self.stopping.run_until_cancelled(handshake).await {
             Some(Ok(Ok(stream))) => {
-                let subject = stream.get_ref().1.peer_certificates().and_then(|chain| Subject::of(chain.first()?));
+                let chain = stream.get_ref().1.peer_certificates().and_then(<[_]>::split_first);
+                let subject = chain.and_then(|(leaf, intermediates)| Subject::of_chain(leaf, intermediates));
                 self.converse(stream, address, subject.map(Arc::new), routes).await;
             }
             Some(Ok(Err(why))) if why.kind() == std::io::ErrorKind::InvalidData => {

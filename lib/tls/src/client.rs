@@ -8,7 +8,7 @@ use std::{
 
 use hyper_util::client::legacy::connect::HttpConnector;
 use rustls::{
-    ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
     client::{
         ResolvesClientCert, Resumption,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
@@ -23,13 +23,14 @@ use tonic::transport::{Channel, Endpoint};
 
 use crate::{
     Error, Subject, Watched,
-    files::{PROVIDER, authorities, identity},
+    files::{Authorities, PROVIDER, authorities, identity},
+    revoked::Revoked,
 };
 
-static SYSTEM: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+static SYSTEM: LazyLock<Arc<Authorities>> = LazyLock::new(|| {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    Arc::new(roots)
+    Arc::new(Authorities { roots, revoked: Revoked::default() })
 });
 
 /// Whether a URL's host, or a `Host` header without its port, can only be this machine.
@@ -41,7 +42,7 @@ pub fn is_loopback(host: &str) -> bool {
 /// Whom a client trusts, and what it shows of itself. By default it trusts the system's authorities, and shows nothing.
 #[derive(Clone, Debug, Default)]
 pub struct ClientTls {
-    authorities: Option<Arc<Watched<RootCertStore>>>,
+    authorities: Option<Arc<Watched<Authorities>>>,
     server_id: Option<String>,
     identity: Option<Arc<Watched<CertifiedKey>>>,
 }
@@ -100,7 +101,7 @@ impl ClientTls {
     }
 }
 
-/// The chain is checked by rustls, as ever. Only the authorities and the name are chosen here.
+/// The chain is checked by rustls, as ever. Only the authorities, the revocations and the name are decided here.
 impl ServerCertVerifier for ClientTls {
     fn verify_server_cert(
         &self,
@@ -110,9 +111,12 @@ impl ServerCertVerifier for ClientTls {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let roots = self.authorities.as_ref().map_or_else(|| SYSTEM.clone(), |roots| roots.get());
+        let Authorities { roots, revoked } = &*self.authorities.as_ref().map_or_else(|| SYSTEM.clone(), |it| it.get());
         let (parsed, algorithms) = (ParsedCertificate::try_from(leaf)?, PROVIDER.signature_verification_algorithms.all);
-        verify_server_cert_signed_by_trust_anchor(&parsed, &roots, intermediates, now, algorithms)?;
+        verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, algorithms)?;
+        if !revoked.is_empty() && Subject::of_chain(leaf, intermediates).is_none_or(|it| revoked.has_any(&it.serials)) {
+            return Err(CertificateError::Revoked.into());
+        }
         match &self.server_id {
             None => verify_server_name(&parsed, host)?,
             Some(id) if Subject::of(leaf).and_then(|subject| subject.spiffe_id.ok()).as_ref() == Some(id) => (),

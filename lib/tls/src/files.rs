@@ -16,6 +16,8 @@ use rustls::{
 };
 use x509_parser::{certificate::X509Certificate, extensions::GeneralName};
 
+use crate::revoked::{Revoked, Serial};
+
 pub(crate) static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));
 
 /// The holder of a certificate.
@@ -26,6 +28,8 @@ pub struct Subject {
     pub spiffe_id: Result<String, &'static str>,
     /// When the certificate expires.
     pub expiry: SystemTime,
+    /// Those of the certificate, and of the intermediates that came with it.
+    pub(crate) serials: Vec<Serial>,
 }
 
 impl Subject {
@@ -33,7 +37,17 @@ impl Subject {
     pub fn of(certificate: &[u8]) -> Option<Self> {
         let (_, certificate) = x509_parser::parse_x509_certificate(certificate).ok()?;
         let seconds = certificate.validity().not_after.timestamp().try_into().unwrap_or(0);
-        Some(Self { spiffe_id: spiffe_id(&certificate), expiry: SystemTime::UNIX_EPOCH + Duration::from_secs(seconds) })
+        let expiry = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
+        Some(Self { spiffe_id: spiffe_id(&certificate), expiry, serials: vec![Serial::of(&certificate)] })
+    }
+
+    /// The same for a `leaf` that came with `intermediates`.
+    pub fn of_chain(leaf: &[u8], intermediates: &[CertificateDer<'_>]) -> Option<Self> {
+        let mut subject = Self::of(leaf)?;
+        for intermediate in intermediates {
+            subject.serials.extend(Self::of(intermediate)?.serials);
+        }
+        Some(subject)
     }
 }
 
@@ -73,19 +87,27 @@ fn read(path: &Path) -> Result<Vec<u8>, String> {
         .map_err(|why| format!("cannot read {}: {why}", path.display()))
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    let all = CertificateDer::pem_slice_iter(&read(path)?).collect::<Result<Vec<_>, _>>().ok();
+fn certificates(path: &Path, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, String> {
+    let all = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().ok();
     all.filter(|all| !all.is_empty()).ok_or_else(|| format!("{} holds no certificates in PEM", path.display()))
 }
 
-pub(crate) fn authorities(path: &Path) -> Result<RootCertStore, String> {
-    let mut roots = RootCertStore::empty();
-    let added = certificates(path)?.into_iter().try_for_each(|certificate| roots.add(certificate));
-    added.map(|()| roots).map_err(|why| format!("{}: {why}", path.display()))
+/// Whose certificates are trusted, and which of those certificates no longer are.
+pub(crate) struct Authorities {
+    pub roots: RootCertStore,
+    pub revoked: Revoked,
+}
+
+pub(crate) fn authorities(path: &Path) -> Result<Authorities, String> {
+    let (pem, mut roots, shown) = (read(path)?, RootCertStore::empty(), path.display());
+    let added = certificates(path, &pem)?.into_iter().try_for_each(|certificate| roots.add(certificate));
+    added.map_err(|why| format!("{shown}: {why}"))?;
+    let revoked = Revoked::read(&pem).ok_or_else(|| format!("{shown} holds a revocation list that is malformed"))?;
+    Ok(Authorities { roots, revoked })
 }
 
 pub(crate) fn identity(certificate: &Path, key: &Path) -> Result<CertifiedKey, String> {
-    let (chain, shown) = (certificates(certificate)?, key.display());
+    let (chain, shown) = (certificates(certificate, &read(certificate)?)?, key.display());
     let key = PrivateKeyDer::from_pem_slice(&read(key)?);
     let key = key.map_err(|_| format!("{shown} holds no private key in PEM, or one that needs a password"))?;
     CertifiedKey::from_der(chain, key, &PROVIDER)

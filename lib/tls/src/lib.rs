@@ -3,6 +3,7 @@
 
 mod client;
 mod files;
+mod revoked;
 mod server;
 mod watched;
 

@@ -60,9 +60,9 @@ fn keycloaks_claims_give_the_roles_and_a_new_key_is_fetched() {
     let own =
         json!({"resource_access": {"counterfoil": {"roles": ["overseer"]}}, "roles": ["legal", "counterfoil-auditor"]});
     assert_eq!(caller(own)["roles"], json!(["auditor", "overseer", "compliance"]));
-    assert_eq!(caller(json!({}))["person"], "ada");
-    for program in [json!({"preferred_username": "service-account-bot"}), json!({"client_id": "ada"})] {
-        assert_eq!(caller(program)["person"], "");
+    assert_eq!(caller(json!({"typ": "Bearer", "sid": "s"}))["person"], "ada");
+    for (claim, value) in [("preferred_username", "service-account-bot"), ("client_id", "ada")] {
+        assert_eq!(caller(json!({"typ": "Bearer", "sid": "s", claim: value}))["person"], "");
     }
 
     let next = SigningKey::new("second", Algorithm::RS256);
@@ -111,6 +111,8 @@ fn each_issuers_tokens_are_told_apart_as_a_persons_a_programs_or_none_for_an_api
         ("Cognito's ID token", "JWT", json!({"token_use": "id"}), refused),
         ("a program by its grant", "JWT", json!({"gty": ["client_credentials"]}), program),
         ("RFC 9068", "application/AT+JWT", signed_in(json!({"client_id": "c"})), person),
+        ("no sign of either", "JWT", json!({"scope": "openid", "email": "bot@example.org"}), program),
+        ("no sign of either, RFC 9068", "at+jwt", json!({"client_id": "c"}), program),
         ("an ID token with a nonce", "JWT", json!({"nonce": "n"}), refused),
         ("an ID token with a scope", "JWT", json!({"at_hash": "h", "scope": "openid"}), refused),
         ("a logout token", "logout+jwt", json!({}), refused),
@@ -124,6 +126,51 @@ fn each_issuers_tokens_are_told_apart_as_a_persons_a_programs_or_none_for_an_api
         secured.issuer.claims(json!({"sub": "c@clients", "client_id": "c", "roles": ["counterfoil-overseer"]}));
     let machine = As::Token(secured.issuer.key.sign_as("at+jwt", &claims));
     secured.cli(&machine, "approve g request").says(2, "needs a person");
+}
+
+#[test]
+fn a_token_that_shows_no_sign_in_is_a_persons_only_with_the_configured_claim() {
+    let secured = Secured::with_oidc("person-marker = 'employee'");
+    let token = |claims| As::Token(secured.issuer.key.sign(&secured.issuer.claims(claims)));
+    secured
+        .cli(&token(json!({"roles": ["counterfoil-overseer"]})), "approve g request")
+        .says(2, "does not show that a person");
+    assert_eq!(status(&secured, &token(json!({"employee": 17}))).1["caller"]["person"], "ada");
+    assert_eq!(status(&secured, &token(json!({"employee": 17, "client_id": "ada"}))).1["caller"]["person"], "");
+}
+
+#[test]
+fn a_revocation_list_in_the_bundle_counts_on_either_side_and_on_open_connections() {
+    let (secured, desk) = (Secured::new(), As::Workload("desk"));
+    let (world, authority) = (&secured.world, &secured.authority);
+    let host = world.ledger.address().split(':').next().unwrap();
+    for (file, name, serial) in [("desk", "spiffe://example.org/agents/desk", 200_u64), ("server", host, 2)] {
+        let mut params = CertificateParams::default();
+        params.serial_number = Some(serial.into());
+        authority.issue_as(params, world, file, &[name], HOUR);
+    }
+    let ledger = secured.client(&desk);
+    let (batches, queued) = tokio::sync::mpsc::unbounded_channel();
+    let append = || batches.send(AppendRequest::default()).unwrap();
+    append();
+    let stream = tokio_stream::wrappers::UnboundedReceiverStream::new(queued);
+    let mut answers = run(ledger.rpc().append(stream)).unwrap().into_inner();
+    run(answers.message()).unwrap();
+
+    // Another authority's list names other certificates, whatever their numbers.
+    let others = Authority::new("other").revoke(200);
+    world.write("ca.pem", authority.pem() + &others);
+    assert_eq!(status(&secured, &desk).0, 200);
+    world.write("ca.pem", authority.pem() + &authority.revoke(7) + &authority.revoke(200));
+    secured.cli(&desk, "status").says(2, "the certificate has been revoked");
+    append();
+    assert_eq!(run(answers.message()).unwrap_err().code(), Code::Unauthenticated);
+    assert_eq!(status(&secured, &As::Workload("clerk")).0, 200);
+
+    world.write("ca.pem", authority.pem() + &authority.revoke(2));
+    secured.cli(&As::Workload("clerk"), "status").says(2, "Revoked");
+    world.write("ca.pem", authority.pem() + "-----BEGIN X509 CRL-----\nAAAA\n-----END X509 CRL-----\n");
+    secured.cli(&As::Workload("clerk"), "status").says(2, "a revocation list that is malformed");
 }
 
 #[test]

@@ -10,7 +10,10 @@ use axum::{Json, Router, routing::get};
 use counterfoil::{ClientTls, Credentials, Ledger, local::Service};
 use counterfoil_proto::time;
 use jsonwebtoken::{Algorithm, EncodingKey, Header, jwk::Jwk};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SanType};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertificateRevocationListParams, CertifiedIssuer, DnType, IsCa, KeyIdMethod,
+    KeyPair, RevokedCertParams, SanType,
+};
 use serde_json::{Value, json};
 
 use crate::world::*;
@@ -29,6 +32,26 @@ impl Authority {
 
     pub fn pem(&self) -> String {
         self.0.pem()
+    }
+
+    /// A revocation list in PEM, for the certificate with this `serial` number.
+    pub fn revoke(&self, serial: u64) -> String {
+        let time = rcgen::date_time_ymd(2026, 1, 1);
+        let certificate = RevokedCertParams {
+            serial_number: serial.into(),
+            revocation_time: time,
+            reason_code: None,
+            invalidity_date: None,
+        };
+        let list = CertificateRevocationListParams {
+            this_update: time,
+            next_update: rcgen::date_time_ymd(2026, 1, 2),
+            crl_number: serial.into(),
+            issuing_distribution_point: None,
+            revoked_certs: vec![certificate],
+            key_identifier_method: KeyIdMethod::Sha256,
+        };
+        list.signed_by(&self.0).unwrap().pem().unwrap()
     }
 
     /// Writes `NAME.pem` and `NAME.key`, for the URIs and IP addresses in `names`, valid for so many `seconds` from now.
@@ -104,7 +127,7 @@ impl Issuer {
         Self { url, key, published }
     }
 
-    /// Good claims for the person `ada`, with `changes`. A null takes a claim away.
+    /// Good claims for `ada`, which do not show whether that is a person, with `changes`. A null takes a claim away.
     pub fn claims(&self, changes: Value) -> Value {
         let mut claims = json!({"iss": self.url, "aud": ["account", "counterfoil"], "sub": "ada", "exp": time::now().seconds + HOUR});
         claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
@@ -113,7 +136,8 @@ impl Issuer {
     }
 
     pub fn person(&self, name: &str, role: &str) -> String {
-        self.key.sign(&self.claims(json!({"sub": name, "realm_access": {"roles": [format!("counterfoil-{role}")]}})))
+        let roles = json!({"roles": [format!("counterfoil-{role}")]});
+        self.key.sign(&self.claims(json!({"sub": name, "typ": "Bearer", "sid": "s", "realm_access": roles})))
     }
 }
 

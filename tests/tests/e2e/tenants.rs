@@ -87,7 +87,9 @@ impl Tenants {
     /// A person who is admin in the groups that this claim names.
     pub fn person(&self, teams: Value) -> As {
         let (issuer, roles) = (&self.secured.issuer, ["counterfoil-admin"]);
-        As::Token(issuer.key.sign(&issuer.claims(json!({"sub": "user-17", "roles": roles, "teams": teams}))))
+        As::Token(issuer.key.sign(
+            &issuer.claims(json!({"sub": "user-17", "typ": "Bearer", "sid": "s", "roles": roles, "teams": teams})),
+        ))
     }
 
     /// What of the group `theirs` is in `answer`.
