@@ -97,7 +97,7 @@ impl Ledger {
         let witnesses = Arc::new(Witnesses::new(replica.clone(), remotes, paces)?);
         let (sequencer, intake) = Sequencer::start(replica.clone(), tuning)?;
         let reader = Arc::new(Reader::new(replica.clone(), witnesses.clone(), intake.hurry(), tuning)?);
-        let custody = Custody::new(reader.clone(), intake.clone());
+        let custody = Custody::new(reader.clone(), intake.clone(), tuning.retention_policy());
         Ok((Self { intake, reader, custody, replica, witnesses, tuning }, sequencer))
     }
 
@@ -107,12 +107,12 @@ impl Ledger {
         tasks.extend([
             self.witnesses.clone().run(self.intake.clone()).boxed(),
             self.reader.clone().drop_idle_goals().boxed(),
-            self.custody.clone().keep_expiring(self.tuning.retention_policy()).boxed(),
+            self.custody.clone().keep_expiring().boxed(),
             self.custody.clone().keep_scrubbing(false).boxed(),
             self.custody.clone().keep_packing(self.tuning.pack_after, stopping.clone()).boxed(),
             self.custody.clone().keep_freeing(stopping.clone()).boxed(),
             self.custody.clone().keep_pacing(stopping.clone()).boxed(),
-            self.custody.clone().keep_retiring(self.tuning.retire_after, self.tuning.retention_policy()).boxed(),
+            self.custody.clone().keep_retiring(self.tuning.retire_after).boxed(),
             self.custody.clone().keep_answering_compact().boxed(),
         ]);
         tasks.extend(Judge::new(self.reader.clone(), self.intake.clone(), self.tuning).tasks());

@@ -1,8 +1,7 @@
 //! How often checkpoints are made, how much is kept in memory, and how long requests and content last.
 
-use std::time::Duration;
+use std::{num::NonZeroU64, time::Duration};
 
-use clap::value_parser;
 use counterfoil_proto::time::{duration_between, from_duration, parse_duration};
 use counterfoil_rules::retention::Policy;
 
@@ -13,16 +12,16 @@ pub struct Tuning {
     #[arg(long, value_name = "DURATION", default_value = "100ms", value_parser = duration_between("0s", "1s"))]
     pub checkpoint_interval: Duration,
     /// Memory for the goals that are being written to, which take 640 bytes each and 4 to 20 an event
-    #[arg(long, value_name = "MIB", default_value_t = 256, value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "MIB", default_value_t = 256, value_parser = mebibytes::<u16>)]
     pub goal_cache: u16,
     /// Memory for the goals that requests are made in, which take about 1.5 KiB an event, and more with long scopes
-    #[arg(long, value_name = "MIB", default_value_t = 256, value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "MIB", default_value_t = 256, value_parser = mebibytes::<u16>)]
     pub account_cache: u16,
     /// Memory for the goals that were shown, searched or erased in the last ten minutes, which take as much
-    #[arg(long, value_name = "MIB", default_value_t = 1024, value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "MIB", default_value_t = 1024, value_parser = mebibytes::<u16>)]
     pub read_cache: u16,
     /// Memory for the goals that are judged as they grow, which take as much
-    #[arg(long, value_name = "MIB", default_value_t = 512, value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "MIB", default_value_t = 512, value_parser = mebibytes::<u16>)]
     pub judge_cache: u16,
     /// Alert when work that was allowed, or holds a reservation, has given no sign of life for so long
     #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = duration_between("1s", "365d"))]
@@ -45,6 +44,13 @@ pub struct Tuning {
     /// Remove a goal with its records and ids this long after its last event, such as 3650d. Its hashes stay [default: never]
     #[arg(long, value_name = "DURATION", value_parser = duration_between("1s", "36500d"))]
     pub retire_after: Option<Duration>,
+}
+
+/// Reads an option that is a size in MiB.
+pub(crate) fn mebibytes<T: TryFrom<u64>>(text: &str) -> Result<T, &'static str> {
+    let size: NonZeroU64 =
+        text.parse().or(Err("write a whole number of MiB above 0, with no unit, such as 4096 for 4 GiB"))?;
+    size.get().try_into().or(Err("that is too many MiB; write 4096 for 4 GiB"))
 }
 
 impl Tuning {

@@ -51,6 +51,8 @@ struct Erase<'a> {
     order: &'a Order,
     /// What it would take.
     plan: Option<Erasure>,
+    /// Why the bucket would keep copies, if it would.
+    bucket_copies: String,
     problem: Option<Status>,
 }
 
@@ -66,7 +68,14 @@ impl Erase<'_> {
 }
 
 pub(super) async fn begin_erasure(visit: Visit, Query(order): Query<Order>) -> Reply {
-    Erase { visit: &visit, order: &Order { shown: String::new(), ..order }, plan: None, problem: None }.page()
+    Erase {
+        visit: &visit,
+        order: &Order { shown: String::new(), ..order },
+        plan: None,
+        bucket_copies: String::new(),
+        problem: None,
+    }
+    .page()
 }
 
 /// It erases only what it has shown, and so takes two steps.
@@ -85,8 +94,11 @@ pub(super) async fn erase(visit: Visit, Form(order): Form<Order>) -> Result<Resp
             _ => Err(Status::invalid_argument("say which branch, event or subject is meant")),
         }
     };
+    let mut bucket_copies = String::new();
     let planned = async {
-        let plan = visit.call.erase(request(true)?).await?.goals.pop().unwrap_or_default();
+        let mut foreseen = visit.call.erase(request(true)?).await?;
+        let plan = foreseen.goals.pop().unwrap_or_default();
+        bucket_copies = foreseen.bucket_copies;
         if plan.events == 0 || extent(&order, &plan) != order.shown {
             return Ok(Some(plan));
         }
@@ -97,7 +109,7 @@ pub(super) async fn erase(visit: Visit, Form(order): Form<Order>) -> Result<Resp
         Ok(plan) => (plan, None),
         Err(why) => (None, Some(why)),
     };
-    Ok(Erase { visit: &visit, order: &order, plan, problem }.page()?.into_response())
+    Ok(Erase { visit: &visit, order: &order, plan, bucket_copies, problem }.page()?.into_response())
 }
 
 /// A page that asks for a reason.

@@ -11,7 +11,7 @@ use counterfoil_proto::{
     event::{Cause as RetirementCause, Retired},
     time::from_duration,
 };
-use counterfoil_rules::retention::{Policy, is_short};
+use counterfoil_rules::retention::is_short;
 use counterfoil_tlog::{CLOCK_SKEW, GoalKey};
 
 use super::{
@@ -72,7 +72,7 @@ struct Round {
 
 impl Custody {
     /// Runs until the ledger stops. With no `period` it only sees to the purge for an order that was cut short.
-    pub(crate) async fn keep_retiring(self, period: Option<Duration>, policy: Policy) {
+    pub(crate) async fn keep_retiring(self, period: Option<Duration>) {
         if period.is_some_and(|period| is_short(from_duration(period))) {
             tracing::warn!("--retire-after: goals go in under six months, for which the AI Act has logs kept");
         }
@@ -81,7 +81,7 @@ impl Custody {
             replica.until(|progress| progress.trouble().is_none()).await;
             // A failure has been logged, and the next sweep goes on from the marks.
             if let Some(period) = period.filter(|_| replica.clock.monotonic() >= next_sweep)
-                && self.sweep(period, policy).await.is_ok()
+                && self.sweep(period).await.is_ok()
             {
                 next_sweep = replica.clock.monotonic() + pause(period);
             }
@@ -92,7 +92,7 @@ impl Custody {
         }
     }
 
-    async fn sweep(&self, period: Duration, policy: Policy) -> Result<(), RequestError> {
+    async fn sweep(&self, period: Duration) -> Result<(), RequestError> {
         let order = Retired { cause: RetirementCause::Expired.into(), ..Retired::default() };
         while let Some(round) = self.replica.with(move |replica, forest| next_round(replica, forest, period)).await? {
             let (mut mentions, mut spared) = (Mentions::of(round.goals.iter().map(|it| &it.goal)), Vec::new());
@@ -102,7 +102,7 @@ impl Custody {
             for goals in round.goals.chunks(GOALS_IN_ONE_COMMIT) {
                 let mut candidates = Vec::new();
                 for aged in goals {
-                    match self.weigh(aged, period, policy).await? {
+                    match self.weigh(aged, period).await? {
                         Fate::Retire(candidate) => candidates.push(candidate),
                         Fate::Forget => (),
                         Fate::Spare(time) => {
@@ -123,8 +123,8 @@ impl Custody {
         Ok(())
     }
 
-    async fn weigh(&self, aged: &Aged, period: Duration, policy: Policy) -> Result<Fate, RequestError> {
-        let candidate = match self.candidate(aged.goal.clone(), policy).await {
+    async fn weigh(&self, aged: &Aged, period: Duration) -> Result<Fate, RequestError> {
+        let candidate = match self.candidate(aged.goal.clone()).await {
             Ok(candidate) if aged.size == u64::from(candidate.size) => candidate,
             Err(why) if why.cause == Cause::Damaged => return Ok(Fate::Spare(0)),
             Err(why) if why.cause != Cause::Retired => return Err(why),

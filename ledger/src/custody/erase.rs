@@ -71,7 +71,7 @@ impl Custody {
                 "nothing was erased, since the goal is on hold until {} is lifted",
                 holds.join(" and ")
             ))),
-            None => Ok(EraseResponse { goals, ..EraseResponse::default() }),
+            None => Ok(EraseResponse { goals, bucket_copies: self.bucket_copies() }),
         }
     }
 

@@ -40,7 +40,8 @@ struct Position {
 
 impl Custody {
     /// Runs until the ledger stops.
-    pub async fn keep_expiring(self, policy: Policy) {
+    pub async fn keep_expiring(self) {
+        let policy = self.retention;
         if policy.default.is_some_and(is_short) {
             tracing::warn!("--retention: {SHORT_RETENTION}");
         }

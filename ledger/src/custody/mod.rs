@@ -26,6 +26,7 @@ mod subject;
 
 use std::sync::Arc;
 
+use counterfoil_rules::retention::Policy;
 pub(crate) use incident::incident_file;
 pub(crate) use purge::COMPACT_FAILED;
 pub(crate) use record::Named;
@@ -39,6 +40,7 @@ pub struct Custody {
     replica: Arc<Replica>,
     reader: Arc<Reader>,
     intake: Intake,
+    retention: Policy,
     /// One extract is made at a time. That numbers them, and bounds their memory.
     issuing: Arc<Mutex<()>>,
     /// Erasures share this, and packing takes it once one of them has discarded its draft, so that it gets its turn.
@@ -50,13 +52,27 @@ pub struct Custody {
 }
 
 impl Custody {
-    pub(crate) fn new(reader: Arc<Reader>, intake: Intake) -> Self {
+    pub(crate) fn new(reader: Arc<Reader>, intake: Intake, retention: Policy) -> Self {
         let (issuing, packing_turn, failing, packing_failure) = Default::default();
-        Self { replica: reader.replica.clone(), reader, intake, issuing, packing_turn, failing, packing_failure }
+        Self {
+            replica: reader.replica.clone(),
+            reader,
+            intake,
+            retention,
+            issuing,
+            packing_turn,
+            failing,
+            packing_failure,
+        }
     }
 
     /// The same, for the orders of the caller who has this `reader` and this `intake`.
     pub(crate) fn of(&self, reader: Arc<Reader>, intake: Intake) -> Self {
         Self { reader, intake, ..self.clone() }
+    }
+
+    /// Why the bucket may keep what the ledger removes from it, or nothing.
+    fn bucket_copies(&self) -> String {
+        self.replica.storage.bucket.as_ref().and_then(|bucket| bucket.copies()).unwrap_or_default()
     }
 }

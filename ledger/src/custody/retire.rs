@@ -3,15 +3,16 @@
 //! One commit gives a goal its last event, takes its id out of every table, and has its pieces dropped from their packs. A
 //! [purge](super::purge) then removes what the journal, the table files and the snapshots still have of it.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use counterfoil_forest::Goal;
 use counterfoil_proto::{
     event::{Cause as RetirementCause, Retired, event::Kind},
     ledger::{RetireRequest, RetireResponse},
+    time::{from_duration, to_nanos},
 };
 use counterfoil_record::{limits, own_event};
-use counterfoil_rules::retention::Policy;
+use counterfoil_rules::retention::is_short;
 use counterfoil_tlog::GoalKey;
 
 use super::{Custody, Named, mentions::Mentions, record::check_order};
@@ -28,6 +29,7 @@ use crate::{
 
 /// A goal that grows while it is read is read again, so many times.
 const ATTEMPTS: usize = 3;
+const OVERRIDE: &str = "give --early to retire it all the same";
 
 /// A goal as it was read.
 pub(super) struct Candidate {
@@ -37,8 +39,33 @@ pub(super) struct Candidate {
     /// The longest retention of the content that it still has, and the least that a ceiling sets. Both are in nanoseconds.
     pub retention: Option<u64>,
     pub least_retention: u64,
+    /// When the ledger received its last event, in nanoseconds since 1970.
+    last_received: u64,
     /// How long it was to be kept is then not known, so only a person retires it.
     pub is_damaged: bool,
+}
+
+impl Candidate {
+    /// Refuses a goal that must still be kept at the time `now`. An `early` order overrides all but a ceiling.
+    fn check_age(&self, now: u64, early: bool) -> Result<(), RequestError> {
+        let age = now.saturating_sub(self.last_received);
+        let why = if age < self.least_retention {
+            let end =
+                jiff::Timestamp::from_nanosecond(i128::from(self.last_received) + i128::from(self.least_retention));
+            format!("must be kept until {:.0}, by a ceiling's `least_retention`", end.unwrap_or(jiff::Timestamp::MAX))
+        } else if early {
+            return Ok(());
+        } else if self.is_damaged {
+            format!("is damaged, so that its retention is not known; {OVERRIDE}")
+        } else if self.retention.is_some() {
+            format!("has content whose retention has not expired; {OVERRIDE}")
+        } else if is_short(from_duration(Duration::from_nanos(age))) {
+            format!("has had an event in the last six months, so that every audit of its period would fail; {OVERRIDE}")
+        } else {
+            return Ok(());
+        };
+        Err(Cause::NotAllowedNow.with(format!("nothing was retired, since {} {why}", Named::of(&self.goal).id)))
+    }
 }
 
 /// What to do about a goal that cannot be retired now.
@@ -52,7 +79,7 @@ impl Custody {
     /// Retires goals. It returns once they are gone, also those of an earlier order that was cut short.
     pub async fn retire(
         &self,
-        RetireRequest { goals: names, by, reason, .. }: RetireRequest,
+        RetireRequest { goals: names, by, reason, dry_run, early }: RetireRequest,
     ) -> Result<RetireResponse, RequestError> {
         check_order(&by, Some(&reason))?;
         if !(1..=limits::HOLD_GOALS).contains(&names.len()) {
@@ -60,14 +87,20 @@ impl Custody {
         }
         let order = Retired { cause: RetirementCause::Requested.into(), by, reason };
         for attempt in 1.. {
-            match self.retire_named(&names, &order).await {
+            let candidates = self.named_candidates(&names, early).await?;
+            let done =
+                if dry_run { self.check_only(candidates).await } else { self.retire_all(candidates, &order).await };
+            match done {
                 Err(why) if why.cause == Cause::TooEarly && attempt < ATTEMPTS => (),
                 Err(why) => return Err(why),
                 Ok(()) => break,
             }
         }
-        self.purge().await?;
-        let (left, mut goals) = (self.left_in_packs().await?, Vec::new());
+        let (mut left, mut goals) = (BTreeSet::new(), Vec::new());
+        if !dry_run {
+            self.purge().await?;
+            left = self.left_in_packs().await?;
+        }
         for name in &names {
             if left.contains(&self.reader.find_tree(name).await?.tree_id) {
                 let why = format!(
@@ -77,7 +110,7 @@ impl Custody {
             }
             goals.extend(self.reader.get_goal(name).await?.goal);
         }
-        Ok(RetireResponse { goals, ..RetireResponse::default() })
+        Ok(RetireResponse { goals, bucket_copies: self.bucket_copies() })
     }
 
     /// The tree ids of the goals that cannot be taken out of a pack.
@@ -95,7 +128,8 @@ impl Custody {
         ))
     }
 
-    async fn retire_named(&self, names: &[String], order: &Retired) -> Result<(), RequestError> {
+    /// Reads those of the goals `names` that are not retired yet, and fails if one must still be kept.
+    async fn named_candidates(&self, names: &[String], early: bool) -> Result<Vec<Candidate>, RequestError> {
         self.reader.catch_up_fully().await?;
         let mut candidates = Vec::<Candidate>::new();
         for name in names {
@@ -105,29 +139,42 @@ impl Custody {
                 return Err(Cause::Invalid.with(format!("goals: {id} is the ledger's own, and is never retired")));
             }
             if !is_retired(&goal) && candidates.iter().all(|other| other.goal != goal) {
-                match self.candidate(goal, Policy::default()).await {
+                match self.candidate(goal).await {
                     // By another order, just now.
                     Err(why) if why.cause == Cause::Retired => (),
                     read => candidates.push(read?),
                 }
             }
         }
+        let now = self.replica.clock.confirmed();
+        candidates.iter().try_for_each(|candidate| candidate.check_age(now, early))?;
+        Ok(candidates)
+    }
+
+    async fn check_only(&self, candidates: Vec<Candidate>) -> Result<(), RequestError> {
+        self.intake
+            .run(0, move |transaction| candidates.iter().try_for_each(|it| transaction.check_retirable(it)))
+            .await
+    }
+
+    async fn retire_all(&self, candidates: Vec<Candidate>, order: &Retired) -> Result<(), RequestError> {
         let mentions = Mentions::of(candidates.iter().map(|it| &it.goal));
         let mentions = self.replica.with(|_, forest| mentions.read(forest)).await?;
         self.commit_retirements(candidates, mentions, order.clone(), Otherwise::RetireNone).await.map(drop)
     }
 
-    /// Reads `goal`, whose content is kept by `policy`. One that is damaged can be retired too.
-    pub(super) async fn candidate(&self, goal: Goal, policy: Policy) -> Result<Candidate, RequestError> {
+    /// Reads `goal`. One that is damaged can be retired too.
+    pub(super) async fn candidate(&self, goal: Goal) -> Result<Candidate, RequestError> {
         let unread = Candidate {
             goal: goal.clone(),
             size: 0,
             subjects: BTreeSet::new(),
             retention: None,
             least_retention: 0,
+            last_received: 0,
             is_damaged: true,
         };
-        let found = goal.clone();
+        let (found, policy) = (goal.clone(), self.retention);
         let read = self.reader.consult_all(&goal, move |state, contents| {
             let kept = (0..).zip(state.retentions(policy, contents)).filter(|(index, _)| state.fields(*index) > 0);
             Candidate {
@@ -136,6 +183,12 @@ impl Custody {
                 subjects: state.facts().iter().flat_map(|fact| fact.subjects.clone()).collect(),
                 retention: kept.filter_map(|(_, it)| it.map(nanos)).max(),
                 least_retention: state.least_retention(contents).map_or(0, nanos),
+                last_received: state
+                    .facts()
+                    .iter()
+                    .filter_map(|it| it.received.as_ref().map(to_nanos))
+                    .max()
+                    .unwrap_or(0),
                 is_damaged: false,
             }
         });

@@ -87,6 +87,10 @@ impl Storage {
         let link = self.store.with(Link::load)?;
         if link.is_none_or(Link::is_start) {
             bucket.probe()?;
+            // A ledger that is in the bucket already gains nothing by stopping, and reports the copies with each erasure.
+            if link.is_none() {
+                bucket.require_no_copies()?;
+            }
             self.move_onto(bucket, link).with_context(|| format!("cannot move the ledger onto {}", bucket.url()))?;
         }
         // A copy can lack nothing that the bucket will not give it.

@@ -154,6 +154,7 @@ impl Host {
             false => (world.pack_after, world.cache_bytes),
         };
         let bucket = world.bucket.is_some().then(|| BucketSetup {
+            allows_old_versions: false,
             url: "sim://bucket".into(),
             backend: Arc::new(Connection { world: world.clone(), host: self.clone(), process: process.clone() }),
             takeover_after: Duration::from_secs(3),

@@ -274,3 +274,15 @@ fn a_ledger_that_states_no_time_cannot_have_a_witness_date_its_checkpoints_earli
     forger.grow("a", "2").cosigned_by(&world.witness.url, 1);
     assert_eq!(dated(&world), first);
 }
+
+#[test]
+fn a_goal_that_is_old_enough_is_retired_on_a_plain_order() {
+    let mut world = World::new();
+    world.set_ceilings("[bound]\nleast_retention = '190d'").says(0, "");
+    world.append_witnessed(&[Event { agent: "bound".into(), ..call("old", 0) }]);
+    world.restart_with_clock(Who::Witness, 200 * DAY, &[]);
+    world.restart_with_clock(Who::Ledger, 200 * DAY, &[]);
+    world.append_witnessed(&calls("new", 1..2));
+    world.cli("retire new --reason old").says(2, "in the last six months");
+    world.cli("retire old --reason old").says(0, "retired with its");
+}

@@ -89,7 +89,7 @@ fn a_compaction_that_meets_damage_does_not_stop_the_ledger() {
         world.append_witnessed(&goals(round));
     }
     world.cli("status").says(1, "checksum");
-    world.cli("retire goal-5-0 --reason old").says(2, "a table file is damaged");
+    world.cli("retire goal-5-0 --early --reason old").says(2, "a table file is damaged");
 }
 
 #[test]

@@ -37,7 +37,7 @@ fn an_incident_holds_its_goals_and_shows_the_time_left_until_it_is_closed() {
     world.cli(&format!("lift {id} --reason reported")).says(0, "");
     world.cli("erase g --reason r").says(0, "erased 4 fields");
     assert!(!world.cli("incidents").says(0, "2 initial").contains(id));
-    world.cli("retire g --reason old").says(0, "retired");
+    world.cli("retire g --early --reason old").says(0, "retired");
     ok(world.ask_ledger(&format!("/incidents/{id}")));
 }
 

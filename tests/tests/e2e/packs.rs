@@ -187,7 +187,7 @@ fn a_file_from_an_old_backup_loses_again_what_was_erased_or_retired_since() {
         world.cli("erase quoted --event ann --reason asked").says(0, "1 field elsewhere");
         let mut gone = vec!["private 100", "Plantedmann"];
         if folder == "packs" {
-            world.cli("retire b --reason old").says(0, "retired");
+            world.cli("retire b --early --reason old").says(0, "retired");
             gone.push("private 200");
         }
         world.ledger.stop().unwrap();
@@ -235,16 +235,16 @@ fn a_goal_is_not_called_gone_while_its_pack_is_lost_and_a_damaged_pack_goes_with
     let pack = files(&world.pair.dir.join("ledger/packs")).remove(0);
     let good = fs::read(&pack).unwrap();
     fs::remove_file(&pack).unwrap();
-    world.cli("retire a --reason old").says(2, "a is retired, but a pack that has it is damaged or missing");
+    world.cli("retire a --early --reason old").says(2, "a is retired, but a pack that has it is damaged or missing");
     world.append_witnessed(&calls("unrelated", 30..31));
-    world.cli("retire unrelated --reason old").says(0, "retired");
+    world.cli("retire unrelated --early --reason old").says(0, "retired");
     fs::write(&pack, good).unwrap();
-    world.cli("retire a --reason old").says(0, "retired");
+    world.cli("retire a --early --reason old").says(0, "retired");
     assert_eq!(["private 0", "private 10"].map(|text| world.folders_with("ledger", text)), [&[][..], &["packs"]]);
 
     fs::write(&pack, &fs::read(&pack).unwrap()[1..]).unwrap();
-    world.cli("retire b --reason old").says(2, "damaged or missing");
-    world.cli("retire b c --reason old").says(0, "retired");
+    world.cli("retire b --early --reason old").says(2, "damaged or missing");
+    world.cli("retire b c --early --reason old").says(0, "retired");
     assert_eq!(world.folders_with("ledger", "private"), NOWHERE);
 }
 
@@ -258,7 +258,7 @@ fn a_damaged_goal_is_not_packed_and_holds_packing_up_until_it_is_retired() {
     world.restart_ledger(&[]);
     world.admin("ledger compact ledger").says(2, "damaged");
     assert_eq!(world.folders_with("ledger", "private 12"), ["content"]);
-    world.cli("retire b --reason damaged").says(0, "retired");
+    world.cli("retire b --early --reason damaged").says(0, "retired");
     assert_eq!(["private 2", "private 12"].map(|text| world.folders_with("ledger", text)), [&["packs"][..], &[]]);
 }
 

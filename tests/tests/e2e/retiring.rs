@@ -25,7 +25,7 @@ pub fn leave_traces(world: &World, goal: &str) {
     world.record(&[serde_json::from_value(opened).unwrap(), event(goal, "planted-id", "open", paid)]);
     world.cli(&format!("stop {goal} --reason wrong --grace 0s --as user-17"));
     let hold = &world.cli(&format!("hold {goal} --reason lawsuit --json")).json_lines()[0]["id"];
-    world.cli(&format!("retire {goal} --reason old")).says(2, "is on hold");
+    world.cli(&format!("retire {goal} --early --reason old")).says(2, "is on hold");
     world.cli(&format!("lift {} --reason settled", hold.as_str().unwrap())).says(0, "");
     eventually("the feed has it", || world.ledger_json("/v1/feed").to_string().contains(goal));
 }
@@ -43,9 +43,9 @@ fn a_retired_goal_is_gone_from_the_disk_and_its_hashes_still_serve() {
         }
         let (kept, events) = (world.answers("kept"), world.ledger_json("/v1/goals/planted-goal")["events"].take());
         let cursor = world.ledger_json("/v1/feed")["cursor"].take();
-        world.cli("retire planted-goal absent --reason old").says(2, "no goal");
+        world.cli("retire planted-goal absent --early --reason old").says(2, "no goal");
         let said = format!("retired with its {events} events, as event #{events} records");
-        (0..2).for_each(|_| drop(world.cli("retire planted-goal --reason old --as user-17").says(0, &said)));
+        (0..2).for_each(|_| drop(world.cli("retire planted-goal --early --reason old --as user-17").says(0, &said)));
         for text in [goal, "planted-id", "Plantedmann", "bank.debit"] {
             assert_eq!(world.folders_with("ledger", text), NOWHERE, "{text}");
         }
@@ -93,10 +93,32 @@ fn nothing_is_retired_that_waits_for_a_person_or_is_the_ledgers_own() {
     world.record(&[opening("waiting", json!({"approval_threshold": euros(1)})), call("other", 0)]);
     let pay = event("waiting", "pay", "open", json!({"tool_call": {"tool": "pay", "max_cost": euros(3)}}));
     world.authorize(&[pay], "").says(1, "held");
-    world.cli("retire other waiting --reason old").says(2, "waits for a person");
+    world.cli("retire other waiting --early --reason old").says(2, "waits for a person");
     world.cli("events other").says(0, "private 0");
     world.cli("ban clerk --reason bad").says(0, "");
-    world.cli("retire counterfoil:limits --reason old").says(2, "the ledger's own");
+    world.cli("retire counterfoil:limits --early --reason old").says(2, "the ledger's own");
+}
+
+#[test]
+fn an_order_retires_nothing_that_must_be_kept_and_a_dry_run_nothing_at_all() {
+    let world = World::new();
+    world.set_ceilings("[bound]\nleast_retention = '190d'").says(0, "");
+    let retained = opening("retained", json!({"data_policy": {"retention": "86400s"}}));
+    world.record(&[retained, Event { parent: "open".into(), ..call("retained", 1) }]);
+    world.record(&[Event { agent: "bound".into(), ..call("bound", 2) }, call("young", 3)]);
+    for dry_run in ["", " --dry-run"] {
+        let retire = |goals: &str| world.cli(&format!("retire {goals} --reason old{dry_run}"));
+        retire("bound").says(2, "by a ceiling's `least_retention`");
+        retire("young bound --early").says(2, "bound must be kept until 20");
+        retire("retained").says(2, "whose retention has not expired; give --early");
+        retire("young").says(2, "in the last six months");
+    }
+    world.cli("retire young retained --early --dry-run --reason old").says(0, "retained: would be retired with its");
+    world.cli("hold young --reason lawsuit").says(0, "");
+    world.cli("retire young --early --dry-run --reason old").says(2, "is on hold");
+    for (goal, content) in [("retained", "private 1"), ("bound", "private 2"), ("young", "private 3")] {
+        world.cli(&format!("events {goal}")).says(0, content);
+    }
 }
 
 #[test]
@@ -157,9 +179,11 @@ fn an_audit_tells_a_retired_goal_from_a_hidden_one() {
     for goal in ["gone", "other", "kept"] {
         world.append_witnessed(&[opening(goal, small_debits()), close(goal)]);
     }
-    world.cli("retire gone other --reason <old> --as user-17").says(0, "");
+    world.cli("retire gone other --early --reason <old> --as user-17").says(0, "");
     let said = world.cli("audit --since 1h -o audit").says(1, "less than six months after its last event");
-    crate::reading::has_all(&said, &["2 goals, each with a witnessed event", "1 of 3 verified", "WRONG: 1 problem"]);
+    crate::reading::has_all(&said, &["2 goals, each with a witnessed event", "1 of 3 verified", "WRONG: 2 problems"]);
+    let line = format!("RETIRED     {}: retired on 20", GoalKey::of("gone"));
+    crate::reading::has_all(&said, &[&line, r#"user-17 asked for it, with the reason "<old>""#]);
     assert!(world.read("audit/report.html").contains("user-17") && !world.read("audit/report.html").contains("<old>"));
 
     let sampled = world.cli("audit --since 1h --sample 1 -o sampled").says(1, "less than six months");

@@ -123,7 +123,7 @@ fn a_goal_with_its_notices_and_its_mandate_belongs_to_the_group_that_started_it(
     assert_eq!([STRANGER, CLERK].map(first_heard), ["own", "g"]);
 
     // Nor does a stranger learn that a goal is retired.
-    secured.cli(&secured.person("user-17", "admin"), "retire g --reason old").says(0, "retired");
+    secured.cli(&secured.person("user-17", "admin"), "retire g --early --reason old").says(0, "retired");
     for (command, status) in [("append", 1), ("authorize", 2)] {
         secured.send(&STRANGER, command, &[("y", "o", pay(0))]).says(status, "outside the group");
         secured.send(&DESK, command, &[("y", "o", pay(0))]).says(status, "retired");

@@ -32,6 +32,12 @@ pub trait Backend: Send + Sync {
 
     /// Deletes those of `names` that are there.
     fn delete(&self, names: &[String]) -> Result<(), Failure>;
+
+    /// Deletes the object `name`, and looks for a copy from which the store could restore it. If there may be one, it says why,
+    /// in words that follow "the bucket". A store that can keep copies must implement this.
+    fn delete_and_find_copy(&self, name: &str) -> Result<Option<String>, Failure> {
+        self.delete(&[name.into()]).map(|()| None)
+    }
 }
 
 /// How long a request is worth repeating.

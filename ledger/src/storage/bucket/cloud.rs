@@ -6,8 +6,8 @@ use anyhow::{bail, ensure};
 use backon::{ExponentialBuilder, Retryable};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::{
-    ClientConfigKey, Error as StoreError, ObjectStore, ObjectStoreExt, ObjectStoreScheme, PutMode, PutPayload,
-    RetryConfig, UpdateVersion,
+    ClientConfigKey, Error as StoreError, GetOptions, ObjectStore, ObjectStoreExt, ObjectStoreScheme, PutMode,
+    PutPayload, RetryConfig, UpdateVersion,
     aws::{AmazonS3Builder, AmazonS3ConfigKey},
     azure::{AzureConfigKey, MicrosoftAzureBuilder},
     gcp::{GoogleCloudStorageBuilder, GoogleConfigKey},
@@ -17,7 +17,10 @@ use object_store::{
 use tokio::runtime::{Builder, Handle, Runtime};
 use url::Url;
 
-use super::backend::{BATCH, Backend, Condition, Failure, Object, Patience, Version, Write};
+use super::{
+    backend::{BATCH, Backend, Condition, Failure, Object, Patience, Version, Write},
+    soft_delete::SoftDeleted,
+};
 
 /// How long one attempt may take, and a second more for each [`SLOWEST`] bytes.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -41,6 +44,9 @@ const DELETED_AT_ONCE: usize = 100;
 pub(super) struct Cloud {
     store: Box<dyn ObjectStore>,
     scheme: ObjectStoreScheme,
+    prefix: Path,
+    /// S3 has no soft delete.
+    soft_deleted: Option<SoftDeleted>,
     pub url: String,
     handle: Handle,
     /// Apart from the threads that serve, so that the writer never waits behind a busy network. Only `drop` takes it.
@@ -63,6 +69,7 @@ impl Cloud {
         let retry = RetryConfig { max_retries: 0, ..RetryConfig::default() };
         // Each attempt has a timeout that follows its size.
         let (timeout, none) = (ClientConfigKey::Timeout, "1day");
+        let mut soft_deleted = None;
         let (store, (scheme, prefix)): (Box<dyn ObjectStore>, _) = match ObjectStoreScheme::parse(url) {
             Ok(parsed @ (ObjectStoreScheme::AmazonS3, _)) => {
                 let builder = AmazonS3Builder::from_env().with_config(AmazonS3ConfigKey::Client(timeout), none);
@@ -70,11 +77,15 @@ impl Cloud {
             }
             Ok(parsed @ (ObjectStoreScheme::GoogleCloudStorage, _)) => {
                 let builder = GoogleCloudStorageBuilder::from_env().with_config(GoogleConfigKey::Client(timeout), none);
-                (Box::new(builder.with_url(url.clone()).with_retry(retry).build()?), parsed)
+                let store = builder.clone().with_url(url.clone()).with_retry(retry).build()?;
+                soft_deleted = Some(SoftDeleted::of_google(url, &builder, &store)?);
+                (Box::new(store), parsed)
             }
             Ok(parsed @ (ObjectStoreScheme::MicrosoftAzure, _)) => {
                 let builder = MicrosoftAzureBuilder::from_env().with_config(AzureConfigKey::Client(timeout), none);
-                (Box::new(builder.with_url(url.clone()).with_retry(retry).build()?), parsed)
+                let store = builder.clone().with_url(url.clone()).with_retry(retry).build()?;
+                soft_deleted = Some(SoftDeleted::of_azure(url, &builder, &store)?);
+                (Box::new(store), parsed)
             }
             _ => bail!(
                 "write s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX, with any endpoint in AWS_ENDPOINT"
@@ -82,8 +93,10 @@ impl Cloud {
         };
         let runtime = Builder::new_multi_thread().worker_threads(2).thread_name("bucket").enable_all().build()?;
         Ok(Self {
-            store: Box::new(PrefixStore::new(store, prefix)),
+            store: Box::new(PrefixStore::new(store, prefix.clone())),
             scheme,
+            prefix,
+            soft_deleted,
             url: url.as_str().trim_end_matches('/').into(),
             handle: runtime.handle().clone(),
             runtime: Some(runtime),
@@ -161,6 +174,35 @@ impl Cloud {
         let deleted = deleted.filter(|it| std::future::ready(!matches!(it, Err(StoreError::NotFound { .. }))));
         within(0, deleted.try_collect::<Vec<_>>()).await.map(drop)
     }
+
+    /// Whether the store still has this `version` of the deleted object `name`.
+    async fn has_version(&self, name: &str, version: &str) -> Result<bool, String> {
+        let (path, options) = (Path::from(name), GetOptions { version: Some(version.into()), ..GetOptions::default() });
+        let get = || async { if_found(within(0, self.store.get_opts(&path, options.clone())).await) };
+        match self.request(name, Patience::Brief, get).await {
+            Ok(found) => Ok(found.is_some()),
+            // Reading a version takes a permission of its own. Only Google gives version ids while versioning is off.
+            Err(Failure::Denied(_)) if self.scheme != ObjectStoreScheme::GoogleCloudStorage => Ok(true),
+            // A store that only imitates S3 may give an id, and have no versions.
+            Err(Failure::Unavailable(why)) if why.contains("NotImplemented") => Ok(false),
+            Err(Failure::Conflict(why) | Failure::Denied(why) | Failure::Unavailable(why)) => Err(why),
+        }
+    }
+
+    /// The setting by which the store has kept the deleted object `name`, which had this `version`.
+    async fn keeping(&self, name: &str, version: Option<&str>) -> Result<Option<&'static str>, String> {
+        if let Some(version) = version.filter(|version| *version != "null")
+            && self.has_version(name, version).await?
+        {
+            return Ok(Some("versioning"));
+        }
+        let Some(soft_deleted) = &self.soft_deleted else { return Ok(None) };
+        let path = Path::from_iter(self.prefix.parts().chain(Path::from(name).parts()));
+        let ask = || soft_deleted.has(path.as_ref());
+        let has =
+            tokio::time::timeout(TIMEOUT, ask.retry(BACKOFF)).await.map_err(|_| format!("no answer in {TIMEOUT:?}"))?;
+        Ok(has.map_err(|why| why.to_string())?.then_some("soft delete"))
+    }
 }
 
 impl Backend for Cloud {
@@ -183,6 +225,16 @@ impl Backend for Cloud {
     fn delete(&self, names: &[String]) -> Result<(), Failure> {
         names.chunks(DELETED_AT_ONCE).try_for_each(|names| {
             self.handle.block_on(self.request(&names[0], Patience::Brief, || self.try_delete(names)))
+        })
+    }
+
+    fn delete_and_find_copy(&self, name: &str) -> Result<Option<String>, Failure> {
+        let path = Path::from(name);
+        let object = self.handle.block_on(self.request(name, Patience::Brief, || within(0, self.store.head(&path))))?;
+        self.delete(&[name.into()])?;
+        Ok(match self.handle.block_on(self.keeping(name, object.version.as_deref())) {
+            Ok(setting) => setting.map(|setting| format!("has {setting} on")),
+            Err(why) => Some(format!("does not say whether it keeps deleted objects ({why})")),
         })
     }
 }
@@ -213,6 +265,18 @@ fn causes(error: &StoreError) -> impl Iterator<Item = &(dyn std::error::Error + 
     std::iter::successors(Some(error as &dyn std::error::Error), |&error| error.source())
 }
 
+/// A `cause` that quotes a store's answer, with only its status, and the code and the message of its error document.
+fn without_xml(cause: &str) -> String {
+    let (status, document) =
+        cause.split_at(cause.find("<?xml").or_else(|| cause.find("<Error")).unwrap_or(cause.len()));
+    let status =
+        status.trim_start_matches("Server returned non-2xx status code: ").trim_end_matches([':', ' ', '\u{feff}']);
+    // Azure puts the request's id and time on further lines of the message.
+    let text = |element: &str| document.split_once(&format!("<{element}>"))?.1.split(['<', '\n']).next();
+    let parts = [Some(status), text("Code"), text("Message").map(|message| message.trim_end_matches('.'))];
+    Vec::from_iter(parts.into_iter().flatten()).join(": ")
+}
+
 /// Whether the HTTP client would not send the request, as with an `http://` endpoint that is not allowed.
 fn is_bad_endpoint(error: &StoreError) -> bool {
     causes(error).filter_map(|cause| cause.downcast_ref()).any(reqwest::Error::is_builder)
@@ -232,7 +296,7 @@ impl AttemptError {
             Self::Store(error) | Self::Contended(error) => error,
             Self::Timeout(limit) => return Failure::Unavailable(format!("{object}: no answer in {limit:?}")),
         };
-        let cause = causes(&error).last().map(ToString::to_string).unwrap_or_default();
+        let cause = causes(&error).last().map(|cause| without_xml(&cause.to_string())).unwrap_or_default();
         let refusal = |advice| format!("{object}: the store refuses: {cause}; {advice}");
         match error {
             // `AlreadyExists` stands for any 409, whatever the write's condition was.

@@ -12,10 +12,11 @@
 //! All safety rests on one rule: whoever creates commit N has seen all before it, and the store lets only one do so. The heartbeat
 //! and the clocks decide only when a standby tries.
 //!
-//! `backend.rs` states what a store must do, and `cloud.rs` does that with a real one. `objects.rs` settles writes that fail,
-//! `probe.rs` checks the store, and `signed.rs` signs what goes there. `commits.rs` writes and reads the chain, `blobs.rs` has the
-//! content, `packs.rs` the packs, and `erasure.rs` rewrites both. `snapshots.rs` has the snapshots, `stubs.rs` empties what those and
-//! the packs have made needless, and `tokens.rs` has the tokens.
+//! `backend.rs` states what a store must do, and `cloud.rs` does that with a real one, helped by `soft_delete.rs`.
+//! `objects.rs` settles writes that fail, `probe.rs` checks the store, and `signed.rs` signs what goes there.
+//! `commits.rs` writes and reads the chain, `blobs.rs` has the content, `packs.rs` the packs, and `erasure.rs` rewrites both.
+//! `snapshots.rs` has the snapshots, `stubs.rs` empties what those and the packs have made needless, and
+//! `tokens.rs` has the tokens.
 
 pub mod backend;
 mod blobs;
@@ -28,6 +29,7 @@ mod packs;
 mod probe;
 mod signed;
 mod snapshots;
+mod soft_delete;
 mod stubs;
 mod tokens;
 
@@ -36,7 +38,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 pub(crate) use backend::BATCH;
 use backend::Backend;
 pub(crate) use blobs::{Blob, blob_at};
@@ -53,6 +55,9 @@ use snapshots::Uploaded;
 use url::Url;
 
 use super::lock;
+use crate::tuning::mebibytes;
+
+const DISK_CACHE_MIB: u32 = 16_384;
 
 /// What `serve` is told about the bucket.
 #[derive(Clone, Debug, clap::Args)]
@@ -67,18 +72,32 @@ pub struct BucketOptions {
     /// How many commits pass between two snapshots in the bucket. A new machine replays those since the last
     #[arg(long, value_name = "N", default_value_t = 5000, value_parser = value_parser!(u64).range(10..=1_000_000))]
     snapshot_commits: u64,
-    /// With a bucket, how much of the disk records and content may take. The index of goals and hashes comes on top
-    #[arg(long, value_name = "MIB", default_value_t = 16_384, value_parser = value_parser!(u32).range(1..))]
-    disk_cache: u32,
+    /// With a bucket, how much of the disk records and content may take. The index of goals and hashes comes on top [default: 16384]
+    #[arg(long, value_name = "MIB", value_parser = mebibytes::<u32>)]
+    disk_cache: Option<u32>,
+    /// Move onto a bucket even if its versioning or soft delete keeps erased content
+    #[arg(long)]
+    allow_old_versions: bool,
 }
 
 impl BucketOptions {
     /// The bucket that they name, if they name one. Nothing is asked of it yet.
     pub(crate) fn connect(&self) -> Result<Option<BucketSetup>> {
-        let Some(url) = &self.bucket else { return Ok(None) };
-        let Self { takeover_after, snapshot_commits, disk_cache, .. } = self.clone();
-        let cache_bytes = u64::from(disk_cache) << 20;
-        Ok(Some(BucketSetup { takeover_after, snapshot_commits, cache_bytes, ..BucketSetup::for_copying(url)? }))
+        let Self { bucket, takeover_after, snapshot_commits, disk_cache, allow_old_versions } = self.clone();
+        let Some(url) = bucket else {
+            ensure!(
+                disk_cache.is_none(),
+                "--disk-cache needs --bucket. Without a bucket the disk holds the only copy of the events, so it cannot be limited"
+            );
+            return Ok(None);
+        };
+        Ok(Some(BucketSetup {
+            takeover_after,
+            snapshot_commits,
+            cache_bytes: u64::from(disk_cache.unwrap_or(DISK_CACHE_MIB)) << 20,
+            allows_old_versions: allow_old_versions,
+            ..BucketSetup::for_copying(&url)?
+        }))
     }
 }
 
@@ -87,7 +106,14 @@ impl BucketSetup {
     pub(crate) fn for_copying(url: &Url) -> Result<Self> {
         let cloud = Cloud::open(url).context("--bucket")?;
         let (takeover_after, snapshot_commits, cache_bytes) = (Duration::MAX, u64::MAX, u64::MAX);
-        Ok(Self { url: cloud.url.clone(), backend: Arc::new(cloud), takeover_after, snapshot_commits, cache_bytes })
+        Ok(Self {
+            url: cloud.url.clone(),
+            backend: Arc::new(cloud),
+            takeover_after,
+            snapshot_commits,
+            cache_bytes,
+            allows_old_versions: true,
+        })
     }
 }
 
@@ -103,6 +129,8 @@ pub struct BucketSetup {
     pub snapshot_commits: u64,
     /// How much of the disk records and content may take.
     pub cache_bytes: u64,
+    /// Whether a ledger may move onto it even if it keeps copies of what is replaced or deleted.
+    pub allows_old_versions: bool,
 }
 
 pub(crate) struct Bucket {
@@ -114,6 +142,9 @@ pub(crate) struct Bucket {
     pub takeover_after: Duration,
     pub snapshot_commits: u64,
     pub cache_bytes: u64,
+    allows_old_versions: bool,
+    /// Why the store may keep what is replaced or deleted, as of the last probe.
+    copies: Mutex<Option<String>>,
     /// When this process last knew that the last commit was its own, by the monotonic clock.
     confirmed: Mutex<Duration>,
     /// Whether the writer is to commit even if it has nothing, in place of a heartbeat.
@@ -138,6 +169,8 @@ impl Bucket {
             takeover_after: setup.takeover_after,
             snapshot_commits: setup.snapshot_commits,
             cache_bytes: setup.cache_bytes,
+            allows_old_versions: setup.allows_old_versions,
+            copies: Mutex::default(),
             confirmed: Mutex::new(machine.clock.monotonic()),
             is_commit_due: AtomicBool::new(false),
             is_heartbeat_refused: AtomicBool::new(false),

@@ -108,6 +108,11 @@ impl Objects {
     pub fn delete(&self, names: &[String]) -> Result<(), Error> {
         Ok(self.backend.delete(names)?)
     }
+
+    /// See [`Backend::delete_and_find_copy`].
+    pub fn delete_and_find_copy(&self, name: &str) -> Result<Option<String>, Error> {
+        Ok(self.backend.delete_and_find_copy(name)?)
+    }
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
 //! Checking that the store refuses the writes that it must refuse. Some take the conditions and pay them no heed.
+//! The same object then shows whether the store keeps what is deleted.
 
 use bytes::Bytes;
 use counterfoil_forest::Error;
@@ -16,16 +17,36 @@ impl Bucket {
         // A probe that fails is tried again and again. A store that deletes nothing must not get a new object each time.
         let mut leftover = lock(&self.leftover_probe);
         self.objects.delete(leftover.as_slice())?;
-        let lack = lacking_condition(
-            &self.objects,
-            leftover.insert(format!("probes/{}", hex::encode(self.machine.random::<16>()))),
-        )?;
-        self.objects.delete(leftover.as_slice())?;
+        let name = leftover.insert(format!("probes/{}", hex::encode(self.machine.random::<16>()))).clone();
+        let url = self.url();
+        if let Some(lack) = lacking_condition(&self.objects, &name)? {
+            self.objects.delete(leftover.as_slice())?;
+            *leftover = None;
+            return Err(Error::BadRequest(format!("the store of {url} does not enforce {lack}; use one that does")));
+        }
+        let copies = self.objects.delete_and_find_copy(&name)?;
         *leftover = None;
-        let url = &self.objects.url;
-        lack.map_or(Ok(()), |lack| {
-            Err(Error::BadRequest(format!("the store of {url} does not enforce {lack}; use one that does")))
-        })
+        let known = std::mem::replace(&mut *lock(&self.copies), copies.clone());
+        if let Some(why) = copies.filter(|_| known.is_none()) {
+            tracing::warn!(url, "the bucket {why}, so erased content stays there until its old versions are deleted");
+        }
+        Ok(())
+    }
+
+    /// Why the store may keep what is replaced or deleted, as of the last probe.
+    pub fn copies(&self) -> Option<String> {
+        lock(&self.copies).clone()
+    }
+
+    /// Refuses a store that would keep erased content, unless the operator has accepted that.
+    pub fn require_no_copies(&self) -> Result<(), Error> {
+        let Some(why) = self.copies().filter(|_| !self.allows_old_versions) else { return Ok(()) };
+        Err(Error::BadRequest(format!(
+            "the bucket of {} {why}, so erased content could be restored from it. Turn off its versioning and soft delete; on \
+             Google Cloud Storage, with `gcloud storage buckets update gs://BUCKET --no-versioning --clear-soft-delete`. If it \
+             deletes old versions soon enough for your erasures, give --allow-old-versions",
+            self.url()
+        )))
     }
 }
 

@@ -2,7 +2,11 @@
 
 use std::{ffi::OsStr, fs, path::Path, process::Command};
 
-use object_store::{ObjectStore, aws::AmazonS3Builder};
+use axum::http::Request;
+use object_store::{
+    ObjectStore,
+    aws::{AmazonS3Builder, AwsAuthorizer, AwsCredential},
+};
 
 use super::store::Emulator;
 use crate::world::*;
@@ -11,6 +15,17 @@ const USER: &str = "counterfoil";
 const PASSWORD: &str = "only-for-this-test";
 
 pub struct Minio;
+
+impl Minio {
+    pub fn turn_versioning_on(endpoint: &str) {
+        let url = format!("{endpoint}/evidence?versioning=");
+        let setting = "<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>";
+        let mut request = Request::put(&url).body(setting.to_owned().into()).unwrap();
+        let credential = AwsCredential { key_id: USER.into(), secret_key: PASSWORD.into(), token: None };
+        AwsAuthorizer::new(&credential, "s3", "us-east-1").try_authorize(&mut request, None).unwrap();
+        assert_eq!(send(http().put(&url).headers(request.headers().clone()).body(setting)).0, 200);
+    }
+}
 
 impl Emulator for Minio {
     fn scheme(&self) -> &'static str {

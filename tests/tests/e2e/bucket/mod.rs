@@ -16,3 +16,4 @@ mod relay;
 pub mod store;
 mod tokens;
 mod unfit;
+mod versions;

@@ -137,7 +137,7 @@ fn a_retired_goal_leaves_the_bucket_and_the_standbys() {
     cluster.world.append_witnessed(&calls("kept", 0..2));
     leave_traces(&cluster.world, "planted-goal");
     cluster.wait_for_log("ledger", "a snapshot is in the bucket");
-    cluster.world.cli("retire planted-goal --reason old").says(0, "retired");
+    cluster.world.cli("retire planted-goal --early --reason old").says(0, "retired");
     for text in ["planted-goal", "planted-id", "Plantedmann"] {
         assert_eq!(cluster.folders_with(text), NOWHERE, "{text}");
         eventually("it leaves the standby", || !cluster.is_on_disk("standby", text));
@@ -252,7 +252,7 @@ fn a_damaged_pack_in_the_bucket_goes_with_its_last_goal() {
     cluster.world.compact();
     let name = cluster.store.list("packs/").remove(0);
     cluster.store.put(&name, cluster.store.get(&name).unwrap()[1..].into());
-    cluster.world.cli("retire a --reason old").says(2, "damaged or missing");
-    cluster.world.cli("retire a b --reason old").says(0, "retired");
+    cluster.world.cli("retire a --early --reason old").says(2, "damaged or missing");
+    cluster.world.cli("retire a b --early --reason old").says(0, "retired");
     assert_eq!(cluster.store.get(&name), Some(Vec::new()));
 }

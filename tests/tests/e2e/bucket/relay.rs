@@ -39,6 +39,8 @@ pub enum Rule {
     Immutable(&'static str, StatusCode),
     /// A write gets 429 if its name had one within the last second, even one whose condition failed.
     OneWriteASecond,
+    /// Azure's list of deleted blobs has whatever is asked for. Nothing is refused.
+    SoftDelete,
 }
 
 #[derive(Default)]
@@ -70,7 +72,7 @@ impl Shared {
             Some(Rule::OneWriteASecond) => {
                 last_write.filter(|at| at.elapsed() < Duration::from_secs(1)).map(|_| StatusCode::TOO_MANY_REQUESTS)
             }
-            None => None,
+            Some(Rule::SoftDelete) | None => None,
         };
         if refusal.is_some() {
             self.refusals.send_modify(|refusals| *refusals += 1);
@@ -148,6 +150,11 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
     if let Some(status) = shared.refusal(&head.method, head.uri.path(), &body) {
         tokio::time::sleep(ROUND_TRIP).await;
         return status.into_response();
+    }
+    let lists_deleted = head.uri.query().is_some_and(|query| query.contains("include=deleted"));
+    if lists_deleted && matches!(*shared.rule.lock().unwrap(), Some(Rule::SoftDelete)) {
+        return "<EnumerationResults><Blobs><Blob><Deleted>true</Deleted></Blob></Blobs></EnumerationResults>"
+            .into_response();
     }
     let mishap = match &mut *shared.next.lock().unwrap() {
         Some((method, path, mishap, times @ 1..)) if *method == head.method && head.uri.path().contains(*path) => {

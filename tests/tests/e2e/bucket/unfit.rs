@@ -46,6 +46,18 @@ fn a_store_that_ignores_a_condition_is_refused_and_the_ledger_stays_local() {
     for url in ["file:///tmp/bucket", "http://127.0.0.1:9/evidence"] {
         world.admin(&format!("ledger serve ledger --policy policy --bucket {url}")).says(2, "write s3://BUCKET/PREFIX");
     }
+    let (url, _server) = serve(Router::new().fallback(async || {
+        let document =
+            "<?xml version=\"1.0\"?>\n<Error><Code>NoSuchBucket</Code><Message>It does not exist.</Message></Error>";
+        (StatusCode::NOT_FOUND, document)
+    }));
+    let mut command = service_command(&world, "ledger serve ledger --policy policy --bucket s3://evidence/prod");
+    Ran::of(Minio.point(&mut command, &url))
+        .says(2, ": 404 Not Found: NoSuchBucket: It does not exist; make the bucket first");
+    world.admin("ledger serve ledger --policy absent --disk-cache 4096").says(2, "--disk-cache needs --bucket");
+    for option in ["--disk-cache", "--read-cache"] {
+        world.admin(&format!("ledger serve ledger --policy absent {option} 4G")).says(2, "such as 4096 for 4 GiB");
+    }
     world.restart_ledger(&[]);
     assert_eq!(stored(&world.append(&calls("a", 1..2))[0]).index, 1);
 }

@@ -84,7 +84,18 @@ fn tell(out: &mut impl Write, response: &EraseResponse) -> std::io::Result<()> {
             writeln!(out, "  and {}", count(unlisted, "more field"))?;
         }
     }
-    if response.goals.is_empty() { writeln!(out, "No event names that subject.") } else { Ok(()) }
+    match response.goals.is_empty() {
+        true => writeln!(out, "No event names that subject."),
+        false => tell_copies(out, &response.bucket_copies),
+    }
+}
+
+/// Says `why` the ledger's bucket keeps what is removed from it, if it does.
+pub fn tell_copies(out: &mut impl Write, why: &str) -> std::io::Result<()> {
+    if why.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "NOT GONE from the bucket until it deletes its old versions: the bucket {}.", plain(why))
 }
 
 #[derive(clap::Args)]

@@ -231,10 +231,7 @@ pub fn examine(
     for result in gone.par_iter().map(check).collect::<Result<Vec<_>>>()? {
         result.map_or_else(|problem| problems.push(problem), |goal| retired.push(goal));
     }
-    let early = retired.iter().filter(|goal| goal.early).map(|goal| goal.key.clone()).collect();
-    let why =
-        "the ledger retired it on the record, but less than six months after its last event, which could hide a breach";
-    problems.extend(of_all("retired", why, early));
+    problems.extend(retired.iter().filter(|goal| goal.early).map(Retirement::too_early));
     let results: Vec<_> = shown
         .par_iter()
         .map(|goal| goal.check(plan, folder, policy, producers).inspect(|_| bar.inc(1)))

@@ -13,7 +13,7 @@ use counterfoil_tlog::{EventProof, GoalKey, Hash, Policy};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::plan::Listed;
+use super::{examine::Problem, plan::Listed};
 
 /// What the ledger gives in place of a retired goal's evidence.
 #[derive(Serialize, Deserialize)]
@@ -37,6 +37,20 @@ pub struct Retirement {
     pub reason: String,
     /// Whether that was under six months after the witness saw the last of those events.
     pub early: bool,
+}
+
+impl Retirement {
+    /// The problem with a goal that was retired `early`.
+    pub fn too_early(&self) -> Problem {
+        let cause = match self.by.as_str() {
+            "" => "The ledger's --retire-after removed it".into(),
+            by => format!("{by} asked for it, with the reason \"{:.200}\"", self.reason),
+        };
+        let day = self.time.strftime("%F");
+        let message =
+            format!("retired on {day}, less than six months after its last event. That could hide a breach. {cause}");
+        Problem { kind: "retired", message, goals: vec![self.key.clone()] }
+    }
 }
 
 /// When the `witness` first cosigned the event at `index`.
