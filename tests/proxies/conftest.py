@@ -16,6 +16,8 @@ def _own_environment(monkeypatch, tmp_path):
     monkeypatch.delenv("COUNTERFOIL_GOAL", raising=False)
     monkeypatch.delenv("COUNTERFOIL_BRANCH", raising=False)
     monkeypatch.delenv("COUNTERFOIL_PERSON", raising=False)
+    # A proxy would otherwise take over the tasks that an earlier test has left.
+    monkeypatch.setenv("COUNTERFOIL_SPOOL", str(tmp_path / "spool"))
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
@@ -24,6 +26,12 @@ def _own_environment(monkeypatch, tmp_path):
 def goal(ledger):
     """A goal that is open, and allows everything."""
     return Goal(ledger).open()
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """Gives the files of the open tasks."""
+    return lambda: list((tmp_path / "spool/tasks").glob("*/*"))
 
 
 def _starter(kind):

@@ -1,6 +1,7 @@
 """`counterfoil proxy mcp` with the test at both ends, as its client and as its server."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -58,12 +59,13 @@ class McpProxy:
 
     def __enter__(self):
         client, server = self.client.far, self.server.far
-        puppet = [sys.executable, "-IS", Path(__file__).with_name("puppet.py"), str(server.fileno())]
+        puppet = [sys.executable, "-IS", Path(__file__).with_name("puppet.py")]
+        env = os.environ | {"PUPPET_SOCKET": str(server.fileno())}
         command = [PROGRAM, "proxy", "mcp", *self._options, "--", *puppet]
         self._errors = tempfile.TemporaryFile("a+")
         with client, server:
             self.process = subprocess.Popen(
-                command, stdin=client, stdout=client, stderr=self._errors, pass_fds=[server.fileno()]
+                command, stdin=client, stdout=client, stderr=self._errors, pass_fds=[server.fileno()], env=env
             )
         return self
 

@@ -1,4 +1,4 @@
-"""A stdio server that a test plays, through the socket whose descriptor is the argument.
+"""A stdio server that a test plays, through the socket whose descriptor is in PUPPET_SOCKET.
 
 It exits with 0 when its input ends, and with 7 when the test hangs up.
 """
@@ -8,7 +8,7 @@ import socket
 import sys
 import threading
 
-test = socket.socket(fileno=int(sys.argv[1]))
+test = socket.socket(fileno=int(os.environ["PUPPET_SOCKET"]))
 
 
 def speak():

@@ -128,6 +128,32 @@ def test_a_task_whose_id_comes_after_the_stop_is_cancelled(goal, agent, proxy):
     assert agent.await_request("CancelTask").body["params"] == {"id": "t-1", "tenant": "acme"}
 
 
+def test_a_task_that_began_behind_an_error_is_found_by_its_message_and_cancelled(goal, agent, proxy):
+    def listed(id, message_id="m-1"):
+        return task("WORKING", id, history=[message(messageId=message_id)])
+
+    # The client's second try began t-1, and somebody else began t-2.
+    pages = {
+        None: {"tasks": [listed("t-1"), listed("t-2", "m-2")], "nextPageToken": "2"},
+        "2": {"tasks": [listed("t-3")]},
+    }
+    answers = iter([Raw(504), {"task": task("WORKING")}])
+    agent.methods |= {
+        "SendMessage": lambda _: next(answers),
+        "GetTask": lambda params: task("WORKING", params["id"]),
+        "CancelTask": lambda params: task("CANCELED", params["id"]),
+    }
+    proxy, headers = proxy(), goal.carrier() | {"authorization": "Bearer the-clients"}
+    assert proxy.start("SendMessage", headers, message=message(contextId="c-1")).getresponse().status == 504
+    proxy.submit(headers, contextId="c-1")
+    agent.methods["ListTasks"] = lambda params: pages[params.get("pageToken")]
+    goal.stop()
+    goal.await_tasks("cancelled", "cancelled")
+    assert sorted(request.body["params"]["id"] for request in agent.received("CancelTask")) == ["t-1", "t-3"]
+    request = agent.await_request("ListTasks")
+    assert (request.body["params"]["contextId"], request.headers["authorization"]) == ("c-1", "Bearer the-clients")
+
+
 def test_tasks_use_up_a_budget_at_their_price(ledger, agent, proxy):
     goal, proxy = Goal(ledger).open(budget={"money": eur(1)}), proxy("--enforce", "--cost", "0.60 EUR")
     agent.methods["SendMessage"] = {"task": task("COMPLETED")}

@@ -171,7 +171,7 @@ def test_the_trace_and_the_baggage_are_moved_to_the_handover(goal, agent, proxy)
     handover = goal.await_tasks("working")[0]["event"]["id"]
     headers = agent.await_request("SendMessage").headers
     assert headers["traceparent"] == f"00-{handover}-01"
-    assert unquote(headers["baggage"]) == f"tier=gold,{goal.carrier(handover)['baggage']}"
+    assert unquote(headers["baggage"]) == f"tier=gold,{goal.carrier(handover)['baggage']},counterfoil.above=open"
 
 
 @pytest.mark.parametrize(

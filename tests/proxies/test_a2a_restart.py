@@ -13,13 +13,6 @@ from .goals import run
 from .mock_agent import Raw, error, task
 
 
-@pytest.fixture
-def saved(tmp_path, monkeypatch):
-    """Gives the files of the open tasks."""
-    monkeypatch.setenv("COUNTERFOIL_SPOOL", str(tmp_path / "spool"))
-    return lambda: list((tmp_path / "spool/tasks").glob("*/*"))
-
-
 def kill(proxy):
     proxy.process.kill()
     proxy.process.wait(LIMIT)
@@ -71,9 +64,11 @@ def test_a_message_that_had_no_answer_is_recorded_so(goal, agent, a2a_proxy, sav
     agent.await_request("SendMessage")
     kill(first)
     answered.set()
+    agent.methods["ListTasks"] = error(-32601)
     a2a_proxy(agent.url)
-    assert eventually(lambda: goal.content("error")) == ["The proxy ended before the agent had named a task."]
-    assert saved() == []
+    ended, unlisted = eventually(lambda: goal.content("error")[1:] and goal.content("error"))
+    assert (ended, "cannot list its tasks" in unlisted) == ("The proxy ended before the agent had named a task.", True)
+    eventually(lambda: not saved())
 
 
 def test_a_proxy_that_started_first_takes_over_and_a_refused_message_takes_no_credentials_away(
@@ -113,3 +108,18 @@ def test_a_task_that_the_agent_has_not_found_for_a_day_is_given_up(goal, agent, 
     a2a_proxy(agent.url)
     eventually(lambda: "follows it no longer" in goal.content("error")[-1])
     assert (len(goal.content("error")), saved()) == (2, [])
+
+
+def test_a_task_whose_id_the_killed_proxy_never_heard_is_found_and_stopped(goal, agent, a2a_proxy, saved):
+    answered = threading.Event()
+    agent.methods["SendMessage"] = lambda _: answered.wait(LIMIT)
+    agent.methods |= {"ListTasks": {"tasks": [task("WORKING", history=[message()])]}, "CancelTask": task("CANCELED")}
+    first = a2a_proxy(agent.url)
+    first.start("SendMessage", goal.carrier(), message=message())
+    agent.await_request("SendMessage")
+    kill(first)
+    answered.set()
+    goal.stop()
+    a2a_proxy(agent.url)
+    goal.await_tasks("cancelled")
+    assert agent.await_request("CancelTask").body["params"] == {"id": "t-1"}

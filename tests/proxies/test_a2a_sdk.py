@@ -2,13 +2,17 @@
 
 import asyncio
 import json
+from functools import partial
 
+import httpx
 import pytest
 from a2a.types import CancelTaskRequest, GetTaskRequest, SubscribeToTaskRequest, TaskState
 from a2a.utils.errors import A2AError
 
 from services import LIMIT, eventually
 
+from .a2a_proxy import message
+from .mock_agent import Raw
 from .sdk_agent import connect, last_state, send
 
 either_way = pytest.mark.parametrize("streaming", [True, False], ids=["streaming", "blocking"])
@@ -137,3 +141,17 @@ def test_a_stop_cancels_a_waiting_task_and_refuses_its_next_message(goal, say):
     goal.await_tasks("cancelled")
     with pytest.raises(A2AError, match="stopped"):
         say("INV-1001", task_id=task.id)
+
+
+def test_a_stop_reaches_a_task_whose_first_answer_a_gateway_has_lost(goal, remote, agent, a2a_proxy):
+    def forward(method, params):
+        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        answer = httpx.post(f"{remote.url}/rpc", json=request, headers={"A2A-Version": "1.0"}, trust_env=False)
+        return Raw(504) if method == "SendMessage" else Raw(200, answer.content)
+
+    agent.methods = {name: partial(forward, name) for name in ("SendMessage", "ListTasks", "GetTask", "CancelTask")}
+    sent = a2a_proxy(agent.url).start("SendMessage", goal.carrier(), message=message("audit"))
+    assert (sent.getresponse().status, remote.working.wait(LIMIT)) == (504, True)
+    goal.stop()
+    goal.await_tasks("cancelled")
+    assert remote.interrupted.wait(LIMIT)

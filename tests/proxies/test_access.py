@@ -55,6 +55,42 @@ def test_the_mcp_proxy_uses_a_token_and_keeps_it_from_its_server(secured, tmp_pa
     assert secured.submitters(goal.id) == {"token:proxy"}
 
 
+def test_the_mcp_server_cannot_read_the_proxys_environment_or_inherit_its_files(ledger, tmp_path):
+    server = python("""
+        import os, sys
+        print(sorted(name for name in os.environ if name.startswith("COUNTERFOIL_")), file=sys.stderr)
+        open(f"/proc/{os.getppid()}/environ").close()
+    """)
+    own = {"LEDGER": ledger.url, "TOKEN": "made-up", "SPOOL": str(tmp_path / "spool")}
+    env = {"PATH": os.environ["PATH"]} | {f"COUNTERFOIL_{name}": value for name, value in own.items()}
+    # Root may read any process, so it gives up its capabilities.
+    as_user = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []
+    command = [*as_user, PROGRAM, "proxy", "mcp", "--", *server]
+    done = subprocess.run(command, env=env, input="", capture_output=True, text=True, timeout=LIMIT, check=False)
+    assert "PermissionError" in done.stderr
+    assert "['COUNTERFOIL_LEDGER']" in done.stderr
+
+
+def test_an_expired_certificate_ends_enforced_work(secured, monkeypatch, mcp_proxy):
+    monkeypatch.setenv("COUNTERFOIL_LEDGER", secured.url)
+    own = secured.workload("assistant")
+    for name in ("tls_ca", "tls_cert", "tls_key"):
+        monkeypatch.setenv(f"COUNTERFOIL_{name.upper()}", str(getattr(own, name)))
+    goal = Goal(secured).open()
+    proxy = mcp_proxy("--goal", goal.id, "--enforce")
+    proxy.begin(1, "export")
+    proxy.client.send(id=2, method="resources/read", params={"uri": "file:///orders"})
+    proxy.server.expect("resources/read")
+    # The ledger closes a connection at its certificate's end, as it does at a restart.
+    secured.workload("assistant", seconds=-60)
+    secured.halt()
+    secured.start()
+    assert {proxy.server.expect("notifications/cancelled")["params"]["requestId"] for _ in range(2)} == {1, 2}
+    assert "certificate" in proxy.errors()
+    secured.workload("assistant")
+    goal.await_calls("cancelled")
+
+
 def test_a_writer_opens_its_goal_and_shortens_the_list_by_its_own_scope(secured, tmp_path, monkeypatch, mcp_proxy):
     monkeypatch.setenv("COUNTERFOIL_LEDGER", secured.url)
     monkeypatch.setenv("COUNTERFOIL_TLS_CA", str(secured.own.tls_ca))
@@ -64,6 +100,9 @@ def test_a_writer_opens_its_goal_and_shortens_the_list_by_its_own_scope(secured,
     proxy.client.send(id=1, method="tools/list")
     proxy.server.answer("tools/list", {"tools": [{"name": "search"}, {"name": "wipe"}]})
     assert proxy.client.receive()["result"] == {"tools": [{"name": "search"}]}
+    proxy.client.send(id=3, method="resources/read", params={"uri": "file:///orders"})
+    proxy.server.answer("resources/read", {"contents": []})
+    assert "result" in proxy.client.receive()
     proxy.complete(2, "search")
     own_goal(secured, proxy).await_calls("ok")
 

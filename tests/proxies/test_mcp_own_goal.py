@@ -173,6 +173,25 @@ def test_a_call_of_a_stopped_trace_does_not_move_to_the_proxys_goal(ledger, goal
     proxy.assert_quiet()
 
 
+def test_a_later_stop_of_the_trace_reaches_a_call_that_has_moved(ledger, goal, mcp_proxy):
+    traced, proxy = unopened_trace(ledger), mcp_proxy("--enforce", "--goal", goal.id)
+    proxy.begin(1, "export", trace(traced))
+    goal.await_calls("running")
+    traced.stop_with_no_grace()
+    assert proxy.server.expect("notifications/cancelled")["params"]["requestId"] == 1
+    goal.await_calls("cancelled")
+
+
+def test_a_stop_of_the_trace_withdraws_a_held_call_that_has_moved(ledger, mcp_proxy):
+    goal = Goal(ledger).open(approvals={"items": [{"action": "pay"}]})
+    traced, proxy = unopened_trace(ledger), mcp_proxy("--enforce", "--goal", goal.id)
+    proxy.call(1, "pay", trace(traced))
+    ledger.held(goal.id)
+    traced.stop_with_no_grace()
+    assert "stopped" in proxy.refusal(1)
+    proxy.assert_quiet()
+
+
 def test_the_list_for_a_trace_goes_by_the_goal_that_its_calls_go_to(ledger, mcp_proxy):
     proxy = mcp_proxy("--enforce", "--goal", Goal(ledger).open(**allowing("shell")).id)
     for goal in (Goal(ledger), unopened_trace(ledger)):

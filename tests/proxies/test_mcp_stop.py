@@ -23,14 +23,25 @@ def test_a_stop_cancels_the_call_answers_the_client_and_refuses_the_next(goal, m
     goal.await_calls("cancelled", "denied")
 
 
-def test_the_first_call_in_a_stopped_goal_is_refused_or_cancelled(goal, mcp_proxy):
+def test_the_first_call_in_a_stopped_goal_never_reaches_the_server(goal, mcp_proxy):
     goal.stop()
     proxy = mcp_proxy()
     proxy.call(1, "export", goal.carrier())
     assert "stopped" in proxy.refusal(1)
-    proxy.leave()
-    [call] = goal.calls()
-    assert call.get("decision") == "denied" or call["outcome"] == "cancelled"
+    proxy.assert_quiet()
+    goal.await_calls("denied")
+
+
+def test_a_stop_reaches_a_branch_whose_handover_came_after_it(goal, mcp_proxy, a2a_proxy, agent):
+    goal.hand_over("clerk")
+    goal.stop("clerk")
+    goal.hand_over("intern", parent="clerk")
+    carrier = {"baggage": goal.carrier("intern")["baggage"] + ",counterfoil.above=open%20clerk"}
+    proxy = mcp_proxy()
+    proxy.call(1, "export", carrier)
+    assert "stopped" in proxy.refusal(1)
+    proxy.assert_quiet()
+    assert "stopped" in a2a_proxy(agent.url).submit(carrier)["error"]["message"]
 
 
 def test_a_branch_stop_reaches_below_it_and_spares_a_sibling(goal, mcp_proxy):

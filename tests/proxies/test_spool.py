@@ -89,6 +89,32 @@ def test_a_damaged_file_is_named_and_kept(own_ledger, goal, spool, mcp_proxy):
     for said in (sent.stderr, proxy.errors()):
         assert re.search(f"{file}.*line 3", said), said
     assert ([call["outcome"] for call in goal.calls()], list(spool.iterdir())) == (["ok"], [file])
+    assert [line.strip() for line in file.read_text().splitlines()[1:]] == ["", "not an event"]
+
+
+def test_no_credential_is_written_to_disk(own_ledger, goal, spool, mcp_proxy, tmp_path):
+    (tmp_path / "producers").write_text(run("keygen", "proxy", "-o", tmp_path / "key").stdout)
+    key = ["--key", tmp_path / "key"]
+    own_ledger.halt()
+    spooling, saving = mcp_proxy("--goal", goal.id, *key), mcp_proxy("--goal", goal.id, "--spool", "off")
+    for proxy in (spooling, saving):
+        proxy.complete(1, "login", arguments={"user": "ann", "password": "made-up"})
+    saving.process.terminate()
+    copies = {file: file.read_text() for file in spool.iterdir()}
+    saving.process.wait(LIMIT)
+    [saved] = tmp_path.glob("counterfoil-*.jsonl")
+    for written in ("".join(copies.values()), saved.read_text()):
+        assert ("ann" in written, "made-up" in written) == (True, False)
+
+    # A kill after the ledger's answer leaves files whose events it already has, from the copies with the credential.
+    own_ledger.start()
+    goal.await_calls("ok")
+    assert spooling.leave() == 0
+    for file, written in copies.items():
+        file.write_text(written)
+    sent = run("spool", "send", *key)
+    assert (sent.returncode, sent.stdout, sent.stderr) == (0, "2 events sent\n", "")
+    assert goal.content("arguments") == ['{"user": "ann", "password": "[redacted:password]"}']
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
@@ -163,6 +189,25 @@ def test_a_revoked_token_ends_enforced_work_and_its_end_is_kept(spool, mcp_proxy
         monkeypatch.setenv("COUNTERFOIL_TOKEN", ledger.token("next"))
         assert (run(*chosen).returncode, waiting()) == (0, [])
         goal.await_calls("cancelled", "ok")
+
+
+def test_a_kept_file_holds_only_what_the_ledger_has_refused(spool, mcp_proxy, tmp_path, monkeypatch):
+    with SecuredLedger(tmp_path, tls=False) as ledger:
+        (token := tmp_path / "token").write_text(ledger.token("first"))
+        monkeypatch.setenv("COUNTERFOIL_LEDGER", ledger.url)
+        monkeypatch.setenv("COUNTERFOIL_TOKEN_FILE", str(token))
+        old, new = Goal(ledger).open(), Goal(ledger)
+        token.write_text("not-a-token")
+        proxy = mcp_proxy()
+        proxy.begin(1, "search", new.carrier())
+        eventually(lambda: "will be sent again" in proxy.errors())
+        proxy.complete(2, "forbidden-tool", old.carrier())
+        proxy.complete(3, "stored-tool", new.carrier())
+        token.write_text(ledger.token("second", "--role", "writer", "--agent", "*"))
+        eventually(lambda: "stays in the spool" in proxy.errors())
+        proxy.leave()
+        kept = "".join(file.read_text() for file in spool.iterdir())
+        assert (kept.count("forbidden-tool"), kept.count("stored-tool"), waiting()[0]["events"]) == (2, 0, 2)
 
 
 def test_what_a_token_of_another_group_cannot_send_is_kept(spool, mcp_proxy, tmp_path, monkeypatch):

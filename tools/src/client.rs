@@ -65,10 +65,19 @@ impl Client {
     }
 
     /// Records that a goal, a handover, a call or a step begins, without asking the ledger. It waits while 64 MiB are queued.
-    /// A goal's first work may begin before an earlier stop is heard of, and is then [stopped](Work::stopped) at once.
-    pub async fn begin(&self, mut event: Event) -> Result<Work, Refused> {
+    /// The first work in a goal also waits until the goal's earlier stops are known, for at most two seconds.
+    pub async fn begin(&self, event: Event) -> Result<Work, Refused> {
+        self.begin_below(&[], event).await
+    }
+
+    /// The same for work in a place that another process has sent. A stop of a branch [`above`](crate::Context::above) reaches it too.
+    pub async fn begin_below(&self, above: &[String], mut event: Event) -> Result<Work, Refused> {
         self.0.recorder.room().await;
-        let work = self.work(&event);
+        let mut work = self.work(&event);
+        work.above = above.into();
+        if !matches!(event.kind, Some(Kind::Opened(_))) {
+            work.notices.catch_up().await;
+        }
         if work.is_stopped() {
             return Err(self.refuse(event, Refused::Stopped));
         }

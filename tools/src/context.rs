@@ -9,6 +9,9 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode
 
 const GOAL: &str = "counterfoil.goal";
 const BRANCH: &str = "counterfoil.branch";
+const ABOVE: &str = "counterfoil.above";
+/// So many of the branches above are carried, the nearest ones.
+const ABOVE_CARRIED: usize = 32;
 
 /// A place in a goal.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +23,9 @@ pub struct Context {
     pub branch: String,
     /// The trace id and the span id around the work, joined by a hyphen. Empty if there is no trace.
     pub span: String,
+    /// The ids of the branches above `branch` that its sender knows of, with the nearest last. A stop's notice cannot list a branch
+    /// whose handover has yet to reach the ledger, so work there hears of the stop through these.
+    pub above: Vec<String>,
 }
 
 fn is_id(text: &str, digits: usize) -> bool {
@@ -35,18 +41,20 @@ fn random_trace() -> String {
     format!("{:032x}", rand::random::<u128>().max(1))
 }
 
+fn is_event_id(text: &str) -> bool {
+    (1..=limits::ID_BYTES).contains(&text.len()) && !text.contains(|c: char| c.is_ascii_control())
+}
+
 fn member(baggage: &str, key: &str) -> Option<String> {
     let mut members = baggage.split(',').filter_map(|member| member.split(';').next()?.split_once('='));
     let (_, value) = members.rfind(|(name, _)| name.trim() == key)?;
-    let value = percent_decode_str(value.trim()).decode_utf8().ok()?;
-    let is_valid = (1..=limits::ID_BYTES).contains(&value.len()) && !value.contains(|c: char| c.is_ascii_control());
-    is_valid.then(|| value.into_owned())
+    Some(percent_decode_str(value.trim()).decode_utf8().ok()?.into_owned())
 }
 
 impl Context {
     /// The top of the goal with this id.
     pub fn new(goal: impl Into<String>) -> Self {
-        Self { goal: goal.into(), branch: String::new(), span: String::new() }
+        Self { goal: goal.into(), branch: String::new(), span: String::new(), above: Vec::new() }
     }
 
     /// The top of a new goal, whose id cannot be guessed.
@@ -59,9 +67,12 @@ impl Context {
     pub fn from_headers(traceparent: &str, baggage: &str) -> Option<Self> {
         let traceparent = traceparent.trim().to_ascii_lowercase();
         let span = traceparent.split_once('-').and_then(|(_, rest)| rest.get(..49)).filter(|id| split(id).is_some());
+        let (id, above) = (|key| member(baggage, key).filter(|id| is_event_id(id)), member(baggage, ABOVE));
+        let above = above.iter().flat_map(|ids| ids.rsplit(' ')).filter(|id| is_event_id(id)).take(ABOVE_CARRIED);
         Some(Self {
-            goal: member(baggage, GOAL).or_else(|| Some(span?[..32].to_owned()))?,
-            branch: member(baggage, BRANCH).unwrap_or_default(),
+            goal: id(GOAL).or_else(|| Some(span?[..32].to_owned()))?,
+            branch: id(BRANCH).unwrap_or_default(),
+            above: Vec::from_iter(above).into_iter().rev().map(str::to_owned).collect(),
             span: span.unwrap_or_default().to_owned(),
         })
     }
@@ -73,8 +84,12 @@ impl Context {
 
     /// The `baggage` header: the members of `earlier`, with this goal and branch in place of any others.
     pub fn baggage(&self, earlier: &str) -> String {
-        let is_foreign = |member: &&str| !["", GOAL, BRANCH].contains(&member.split('=').next().unwrap_or("").trim());
-        let ours = [(GOAL, &self.goal), (BRANCH, &self.branch)].into_iter().filter(|(_, value)| !value.is_empty());
+        let is_foreign =
+            |member: &&str| !["", GOAL, BRANCH, ABOVE].contains(&member.split('=').next().unwrap_or("").trim());
+        let above = self.above.join(" ");
+        let ours = [(GOAL, &self.goal), (BRANCH, &self.branch), (ABOVE, &above)]
+            .into_iter()
+            .filter(|(_, value)| !value.is_empty());
         let ours = ours.map(|(key, value)| format!("{key}={}", utf8_percent_encode(value, NON_ALPHANUMERIC)));
         earlier.split(',').filter(is_foreign).map(str::to_owned).chain(ours).collect::<Vec<_>>().join(",")
     }
@@ -104,7 +119,12 @@ mod tests {
     fn baggage_wins_over_the_trace_and_survives_a_round_trip() {
         let bare = Context::from_headers(&format!("00-{SPAN}-03"), "").expect("a context");
         assert_eq!((&*bare.goal, &*bare.branch, &*bare.span), (&SPAN[..32], "", SPAN));
-        let named = Context { goal: "Büro, 7; a=b+c".into(), branch: "pay".into(), ..bare };
+        let named = Context {
+            goal: "Büro, 7; a=b+c".into(),
+            branch: "pay".into(),
+            above: vec!["open".into(), "lead".into()],
+            ..bare
+        };
         let baggage = named.baggage("user=7;p, counterfoil.branch = old");
         assert!(baggage.starts_with("user=7;p,counterfoil.goal=") && !baggage.contains("old"));
         assert_eq!(Context::from_headers(&named.traceparent().expect("a trace"), &baggage), Some(named));

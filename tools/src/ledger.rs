@@ -3,6 +3,7 @@
 use std::{
     collections::VecDeque,
     error::Error as _,
+    future::ready,
     pin::pin,
     sync::Arc,
     time::{Duration, Instant},
@@ -47,6 +48,24 @@ const POLL: Duration = Duration::from_secs(25);
 fn is_passing(status: &Status) -> bool {
     // A status with a source was made on this side, from a broken connection.
     status.code() == Code::Unavailable || status.source().is_some()
+}
+
+/// The TLS alert by which the ledger has refused this client's certificate, if that is why a call failed.
+pub(crate) fn certificate_alert(status: &Status) -> Option<String> {
+    let causes = std::iter::successors(status.source(), |&cause| cause.source());
+    causes.map(ToString::to_string).find(|cause| {
+        let alert = cause.split_once("received fatal alert: ").map(|(_, alert)| alert).unwrap_or_default();
+        ["Certificate", "UnknownCA", "AccessDenied", "DecryptError"].iter().any(|kind| alert.contains(kind))
+    })
+}
+
+/// What following a goal's notices brings.
+pub(crate) enum Watched {
+    Notice(WatchResponse),
+    /// All earlier notices have come.
+    CaughtUp,
+    /// An attempt to reach the ledger has failed, and another follows.
+    Away,
 }
 
 /// The generated client, with the credentials.
@@ -305,6 +324,24 @@ impl Ledger {
     /// The stops and answers of the goal with this id, or of all if it is empty, from the notice `after` that number on.
     /// It connects again for as long as it takes, and misses and repeats nothing.
     pub fn watch(&self, goal: &str, after: u64) -> impl Stream<Item = Result<WatchResponse, Error>> + use<> {
+        let notice = |watched| ready(Ok(if let Watched::Notice(notice) = watched { Some(notice) } else { None }));
+        self.follow(goal, after).try_filter_map(notice)
+    }
+
+    /// The ids of the branches of `goal` that are stopped now. The empty one stands for the whole goal.
+    #[doc(hidden)]
+    pub async fn stopped_branches(&self, goal: &str, patience: Duration) -> Result<Vec<String>, Error> {
+        let earlier = self.follow(goal, 0).try_take_while(|watched| ready(Ok(!matches!(watched, Watched::CaughtUp))));
+        let branches = earlier.map_ok(|watched| match watched {
+            Watched::Notice(WatchResponse { notice: Some(Notice::Stop(stop)), .. }) => {
+                Vec::from_iter(stop.below.into_iter().chain([stop.branch]))
+            }
+            _ => Vec::new(),
+        });
+        tokio::time::timeout(patience, branches.try_concat()).await.map_err(|_| self.silence(patience))?
+    }
+
+    pub(crate) fn follow(&self, goal: &str, after: u64) -> impl Stream<Item = Result<Watched, Error>> + use<> {
         let start = (self.rpc(), WatchRequest { goal: goal.to_owned(), after }, None::<Streaming<WatchResponse>>);
         stream::try_unfold(start, async |(mut rpc, mut request, mut open)| {
             loop {
@@ -319,15 +356,21 @@ impl Ledger {
                 match next.await {
                     Ok(Some((notice, notices))) => {
                         request.after = notice.number;
-                        if !matches!(notice.notice, Some(Notice::CaughtUp(_))) {
-                            return Ok(Some((notice, (rpc, request, Some(notices)))));
-                        }
-                        open = Some(notices);
+                        let is_caught_up = matches!(notice.notice, Some(Notice::CaughtUp(_)));
+                        let watched = if is_caught_up { Watched::CaughtUp } else { Watched::Notice(notice) };
+                        return Ok(Some((watched, (rpc, request, Some(notices)))));
                     }
                     // The token with which it began has run out, and its file may hold the next by now.
                     Err(status) if was_open && status.code() == Code::Unauthenticated => (),
                     Err(status) if !is_passing(&status) => return Err(status.into()),
-                    _ => tokio::time::sleep(PAUSE).await,
+                    ended => {
+                        if let Some(alert) = ended.err().as_ref().and_then(certificate_alert) {
+                            let why = format!("it refuses this client's certificate ({alert})");
+                            return Err(Status::unauthenticated(why).into());
+                        }
+                        tokio::time::sleep(PAUSE).await;
+                        return Ok(Some((Watched::Away, (rpc, request, None))));
+                    }
                 }
             }
         })

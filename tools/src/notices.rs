@@ -11,11 +11,13 @@ use futures_util::TryStreamExt;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Ledger, Trouble, trouble::Tell};
+use crate::{Ledger, Trouble, ledger::Watched, trouble::Tell};
 
 /// A credential that has been refused for so long has been revoked. A shorter refusal may fall between two tokens.
 const GRACE: Duration = Duration::from_secs(3);
 const PAUSE: Duration = Duration::from_secs(1);
+/// How long a silent ledger may hold up the first work in a goal.
+const CATCH_UP: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(crate) struct Heard {
@@ -25,11 +27,29 @@ pub(crate) struct Heard {
     pub resolved: HashSet<String>,
     /// Rises each second while the ledger refuses the credential.
     pub lockouts: u64,
+    /// Whether the earlier stops are known, or the ledger has turned out to be away.
+    is_caught_up: bool,
+}
+
+impl Heard {
+    /// Returns whether anything has changed.
+    fn take(&mut self, watched: Watched) -> bool {
+        let Watched::Notice(WatchResponse { notice, .. }) = watched else {
+            return !std::mem::replace(&mut self.is_caught_up, true);
+        };
+        match notice {
+            Some(Notice::Stop(stop)) => self.stopped.extend(stop.below.into_iter().chain([stop.branch])),
+            Some(Notice::Resolved(request)) => drop(self.resolved.insert(request)),
+            Some(Notice::CaughtUp(_)) | None => return false,
+        }
+        true
+    }
 }
 
 /// Follows the goal until it is dropped.
 pub(crate) struct Notices {
     pub heard: watch::Receiver<Heard>,
+    began: Instant,
     _follower: AbortOnDropHandle<()>,
 }
 
@@ -40,16 +60,13 @@ impl Notices {
             let mut tell = Some(tell);
             let mut refused_since = None;
             loop {
-                let take = |notice: WatchResponse| {
-                    hear.send_modify(|heard| match notice.notice {
-                        Some(Notice::Stop(stop)) => heard.stopped.extend(stop.below.into_iter().chain([stop.branch])),
-                        Some(Notice::Resolved(request)) => drop(heard.resolved.insert(request)),
-                        Some(Notice::CaughtUp(_)) | None => (),
-                    });
+                let take = |watched| {
+                    hear.send_if_modified(|heard| heard.take(watched));
                     ready(Ok(()))
                 };
                 let began = Instant::now();
-                if let Err(error) = ledger.watch(&goal, 0).try_for_each(take).await {
+                if let Err(error) = ledger.follow(&goal, 0).try_for_each(take).await {
+                    hear.send_if_modified(|heard| heard.take(Watched::Away));
                     // An attempt that lasted had got in.
                     refused_since.take_if(|_| !error.is_lockout() || began.elapsed() > GRACE);
                     if error.is_lockout() && refused_since.get_or_insert_with(Instant::now).elapsed() >= GRACE {
@@ -60,7 +77,13 @@ impl Notices {
                 tokio::time::sleep(PAUSE).await;
             }
         };
-        Self { heard, _follower: AbortOnDropHandle::new(tokio::spawn(follower)) }
+        Self { heard, began: Instant::now(), _follower: AbortOnDropHandle::new(tokio::spawn(follower)) }
+    }
+
+    /// Waits until the goal's earlier stops are known, unless the ledger is away.
+    pub async fn catch_up(&self) {
+        let deadline = (self.began + CATCH_UP).into();
+        drop(tokio::time::timeout_at(deadline, self.until(|heard| heard.is_caught_up)).await);
     }
 
     pub async fn until(&self, holds: impl Fn(&Heard) -> bool) {

@@ -19,6 +19,7 @@ use tokio::{sync::watch, task::spawn_blocking};
 
 use crate::{
     Ledger, Trouble,
+    ledger::certificate_alert,
     spool::{Spool, SpoolFile, Writer},
     trouble::Tell,
 };
@@ -182,11 +183,12 @@ impl Sender {
         let last = first + events.len() as u64 - 1;
         self.queue.send_modify(|queue| queue.spool.iter_mut().for_each(|spool| spool.sending(last)));
         // A refusal is told before a flush can return.
-        for (number, refusal) in (first..).zip(self.deliver(&events).await) {
+        for ((number, event), refusal) in (first..).zip(&events).zip(self.deliver(&events).await) {
             if refusal == Some(Reason::Damaged) || refusal == Some(Reason::Forbidden) && number <= self.last_locked_out
             {
                 let mut path = None;
-                self.queue.send_modify(|queue| path = queue.spool.as_mut().and_then(|spool| spool.keep(number)));
+                self.queue
+                    .send_modify(|queue| path = queue.spool.as_mut().and_then(|spool| spool.keep(number, &event.id)));
                 path.into_iter().for_each(|path| self.keep(path, &REFUSED));
             }
         }
@@ -218,32 +220,32 @@ impl Sender {
 
     async fn send_file(&mut self, file: &SpoolFile) -> io::Result<()> {
         let Some(contents) = file.read()? else { return Ok(()) };
-        let (mut rest, mut obstacle) = (&contents.events[..], contents.damage);
+        let (mut rest, mut refused) = (&contents.events[..], BTreeSet::new());
         while !rest.is_empty() {
             let events = batch(rest);
             rest = &rest[events.len()..];
-            if self
-                .deliver(&events)
-                .await
-                .into_iter()
-                .flatten()
-                .any(|it| matches!(it, Reason::Forbidden | Reason::Damaged))
-            {
-                obstacle.get_or_insert(io::Error::other(REFUSED));
+            for (event, refusal) in events.iter().zip(self.deliver(&events).await) {
+                if matches!(refusal, Some(Reason::Forbidden | Reason::Damaged)) {
+                    refused.insert(event.id.clone());
+                }
             }
         }
-        obstacle.map_or_else(|| file.sent(contents.length), Err)
+        match contents.damage.or_else(|| (!refused.is_empty()).then(|| io::Error::other(REFUSED))) {
+            Some(obstacle) => file.keep(contents.length, &refused).and(Err(obstacle)),
+            None => file.sent(contents.length),
+        }
     }
 
     /// Sends `events` until the ledger answers, and tells what it has to say of them. Returns for each why it was refused, if it was.
     async fn deliver(&mut self, events: &[Event]) -> Vec<Option<Reason>> {
         let mut is_delayed = false;
         let response = loop {
-            let error = match self.ledger.append_once(self.ledger.append_request(events.to_vec(), Wait::Synced)).await {
+            let request = self.ledger.append_request(events.to_vec(), Wait::Synced);
+            let (is_certificate_refused, error) = match self.ledger.append_once(request).await {
                 Ok(response) => break response,
-                Err(status) => self.ledger.blame(status),
+                Err(status) => (certificate_alert(&status).is_some(), self.ledger.blame(status)),
             };
-            if error.is_lockout() {
+            if error.is_lockout() || is_certificate_refused {
                 self.last_locked_out = self.queue.borrow().recorded();
             }
             if !replace(&mut is_delayed, true) {

@@ -19,6 +19,8 @@ pub struct Work {
     event: Arc<Event>,
     pub(crate) notices: Arc<Notices>,
     pub(crate) scope: Option<Arc<Scope>>,
+    /// The branches above its own that its place has named.
+    pub(crate) above: Arc<[String]>,
     /// For work that the ledger allowed, how often it had refused the credential by then.
     lockouts: Option<u64>,
 }
@@ -26,11 +28,13 @@ pub struct Work {
 impl Work {
     pub(crate) fn new(client: Client, event: &Event, notices: Arc<Notices>) -> Self {
         let event = Event { content: Default::default(), binary_content: Default::default(), ..event.clone() };
-        Self { client, event: Arc::new(event), notices, scope: None, lockouts: None }
+        Self { client, event: Arc::new(event), notices, scope: None, above: Arc::default(), lockouts: None }
     }
 
     /// Work that no stop can reach is not enforced. So from here on, a credential that the ledger refuses stops it.
-    pub(crate) fn enforced(self) -> Self {
+    #[doc(hidden)]
+    #[must_use]
+    pub fn enforced(self) -> Self {
         let lockouts = Some(self.notices.heard.borrow().lockouts);
         Self { lockouts, ..self }
     }
@@ -49,7 +53,9 @@ impl Work {
     pub fn context(&self) -> Context {
         let Event { goal, id, parent, kind, .. } = &*self.event;
         let branch = if matches!(kind, Some(Kind::ToolCall(_) | Kind::Step(_))) { parent } else { id };
-        Context { goal: goal.clone(), branch: branch.clone(), span: id.clone() }
+        let outer = Some(parent).filter(|parent| *parent != branch && !parent.is_empty());
+        let above = self.above.iter().chain(outer).filter(|id| !id.contains(' ')).cloned().collect();
+        Context { goal: goal.clone(), branch: branch.clone(), span: id.clone(), above }
     }
 
     /// A new event right under this work, for [`Client::record`].
@@ -114,6 +120,7 @@ impl Work {
 
     fn is_stopped_in(&self, heard: &Heard) -> bool {
         ["", &self.event.id, &self.event.parent, &self.event.span].into_iter().any(|id| heard.stopped.contains(id))
+            || self.above.iter().any(|id| heard.stopped.contains(id))
             || self.lockouts.is_some_and(|before| heard.lockouts > before)
     }
 

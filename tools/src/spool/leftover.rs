@@ -1,6 +1,7 @@
 //! Finding, reading and removing the files that other processes have written to a spool.
 
 use std::{
+    collections::BTreeSet,
     fs,
     io::{self, ErrorKind},
     os::unix::fs::MetadataExt,
@@ -11,7 +12,7 @@ use std::{
 use counterfoil_proto::{event::Event, from_json};
 use rustix::process::{Pid, geteuid, test_kill_process};
 
-use super::{Header, PROCESS, VERSION};
+use super::{Header, PROCESS, VERSION, blank::blank_answered};
 
 /// A file that has not changed for so long is left over, even if some process has the id in its name.
 const QUIET: Duration = Duration::from_secs(30);
@@ -89,9 +90,14 @@ impl SpoolFile {
             str::from_utf8(line).map_err(|why| why.to_string()).and_then(from_json).map_err(|why| damaged(number, why))
         };
         let mut damage = None;
-        let events =
-            lines.zip(2..).filter_map(|line| event(line).map_err(|why| _ = damage.get_or_insert(why)).ok()).collect();
+        let lines = lines.zip(2..).filter(|(line, _)| !line.trim_ascii().is_empty());
+        let events = lines.filter_map(|line| event(line).map_err(|why| _ = damage.get_or_insert(why)).ok()).collect();
         Ok(Some(Contents { header, events, damage, length: bytes.len() as u64 }))
+    }
+
+    /// Leaves in its first `length` bytes only the `refused` events, by their ids, and the lines that cannot be read.
+    pub fn keep(&self, length: u64, refused: &BTreeSet<String>) -> io::Result<()> {
+        unless_gone(blank_answered(&self.path, length, refused)).map(drop)
     }
 
     /// Deletes it, now that the ledger has answered for its first `length` bytes. If it has grown, it is left over again.

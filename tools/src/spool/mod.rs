@@ -1,6 +1,7 @@
 //! Events on disk until the ledger has answered for them, so that a process which is killed loses none. `docs/spool.md` has the
 //! format, which the Python and TypeScript clients share.
 
+mod blank;
 mod leftover;
 mod writer;
 
@@ -12,6 +13,9 @@ use std::{
     sync::LazyLock,
 };
 
+use counterfoil_proto::event::Event;
+use counterfoil_record::fit;
+use counterfoil_redact::Redactor;
 use counterfoil_tlog::Hash;
 pub use leftover::{Contents, SpoolFile, files};
 use serde::{Deserialize, Serialize};
@@ -48,6 +52,16 @@ pub fn addresses(urls: &str) -> String {
 /// Sixteen hexadecimal digits that stand for `text` in a file's name.
 pub fn digest(text: &str) -> String {
     hex::encode(&Hash::of(&[text.as_bytes()]).0[..8])
+}
+
+/// `event` as it may be written to disk. The ledger removes the same credentials, so it takes this copy for the same event.
+pub fn without_secrets(event: &Event) -> Event {
+    let mut event = event.clone();
+    // A marker can be longer than its secret.
+    if Redactor::default().event(&mut event).is_ok() {
+        fit(&mut event);
+    }
+    event
 }
 
 /// One sender's part of a spool folder.

@@ -1,7 +1,7 @@
 //! Writing a process's own events to its spool, and deleting them when they have their answers.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeSet, VecDeque},
     fs::{self, File},
     io::{self, Write},
     os::unix::fs::OpenOptionsExt,
@@ -14,7 +14,7 @@ use std::{
 
 use counterfoil_proto::event::Event;
 
-use super::{PROCESS, Spool};
+use super::{PROCESS, Spool, blank::blank_answered, without_secrets};
 
 const FILE_BYTES: usize = 1 << 20;
 
@@ -26,8 +26,8 @@ struct Written {
     /// The number of its last event.
     last: u64,
     is_synced: bool,
-    /// Whether it has an event that the ledger refused, and may take later.
-    is_kept: bool,
+    /// The ids of its events that the ledger refused, and may take later.
+    kept: BTreeSet<String>,
 }
 
 /// Events are numbered from 1, in the order in which they are sent and answered.
@@ -45,7 +45,7 @@ impl Writer {
     }
 
     pub fn write(&mut self, event: &Event, number: u64) -> io::Result<()> {
-        let mut line = serde_json::to_vec(event)?;
+        let mut line = serde_json::to_vec(&without_secrets(event))?;
         line.push(b'\n');
         loop {
             // After a write that fails, the file stays closed, so that a part of a line can only be its last.
@@ -66,7 +66,7 @@ impl Writer {
         let Spool { folder, header, sender } = &*self.spool;
         let path = folder.join(format!("{sender}-{:017}-{}.jsonl", LATEST.fetch_add(1, Relaxed), *PROCESS));
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
-        self.files.push_back(Written { path, last: 0, is_synced: false, is_kept: false });
+        self.files.push_back(Written { path, last: 0, is_synced: false, kept: BTreeSet::new() });
         file.write_all(format!("{header}\n").as_bytes())?;
         Ok((file, header.len()))
     }
@@ -78,10 +78,10 @@ impl Writer {
         }
     }
 
-    /// Spares the file with the event of this `number`, and gives its path.
-    pub fn keep(&mut self, number: u64) -> Option<PathBuf> {
+    /// Spares the event with this `number` and `id`, and gives the path of its file.
+    pub fn keep(&mut self, number: u64, id: &str) -> Option<PathBuf> {
         let written = self.files.iter_mut().find(|written| written.last >= number)?;
-        written.is_kept = true;
+        written.kept.insert(id.into());
         Some(written.path.clone())
     }
 
@@ -89,8 +89,10 @@ impl Writer {
     pub fn answered(&mut self, last: u64) {
         while let Some(written) = self.files.pop_front_if(|written| written.last <= last) {
             // Another process may have sent it. One that stays is sent again, which does no harm.
-            if !written.is_kept {
+            if written.kept.is_empty() {
                 drop(fs::remove_file(written.path));
+            } else {
+                drop(blank_answered(&written.path, u64::MAX, &written.kept));
             }
         }
         self.open.take_if(|_| self.files.is_empty());

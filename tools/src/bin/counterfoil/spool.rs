@@ -1,7 +1,7 @@
 //! `spool`: the events that killed or ended processes have left on disk, and where the proxies keep theirs.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io::Write,
     path::{Path, PathBuf},
 };
@@ -161,7 +161,7 @@ fn list(files: &[SpoolFile], folder: &Path, json: bool) -> Result<Verdict> {
         let tasks = count(tasks as u64, "task");
         writeln!(
             out,
-            "A2A proxies keep {tasks} in {}, with the credentials of those that are open.",
+            "Proxies keep {tasks} in {}, with the credentials of those that are open.",
             folder.join("tasks").display()
         )?;
     }
@@ -181,7 +181,7 @@ async fn send(
             foreign += events.len() as u64;
             continue;
         }
-        let mut is_kept = damage.is_some();
+        let mut refused = BTreeSet::new();
         let answered = |events: Vec<_>, acks: Vec<Ack>| {
             for (counterfoil::event::Event { goal, id, .. }, ack) in events.into_iter().zip(acks) {
                 let Some(ack::Result::Refusal(refusal)) = ack.result else {
@@ -194,7 +194,9 @@ async fn send(
                     continue;
                 }
                 // Another credential, or the same after a repair, may get it through.
-                is_kept |= matches!(refusal.reason(), Reason::Forbidden | Reason::Damaged);
+                if matches!(refusal.reason(), Reason::Forbidden | Reason::Damaged) {
+                    refused.insert(id.clone());
+                }
                 verdict = Verdict::Wrong;
                 eprintln!("refused: {}", plain(&format!("event {id} of goal {goal}: {}", input::describe(&refusal))));
             }
@@ -204,7 +206,8 @@ async fn send(
             .append(batches, Wait::Synced, answered)
             .await
             .context("not all was sent; the rest stays in the spool")?;
-        if is_kept {
+        if damage.is_some() || !refused.is_empty() {
+            file.keep(length, &refused).with_context(|| format!("cannot write {}", file.path.display()))?;
             eprintln!("{} stays in the spool.", file.path.display());
         } else {
             file.sent(length).with_context(|| format!("cannot remove {}", file.path.display()))?;

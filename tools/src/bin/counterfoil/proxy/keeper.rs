@@ -3,10 +3,13 @@
 use std::{future::ready, io::Write, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result, bail};
-use counterfoil::{Client, Context, Error, Ledger, Refused, Work, spool::Spool};
+use counterfoil::{
+    Client, Context, Error, Ledger, Refused, Work,
+    spool::{Spool, without_secrets},
+};
 use counterfoil_proto::{
     event::{Ceiling, Cost, Event, Money},
-    ledger::{AuthorizeRequest, WatchRequest, watch_response::Notice},
+    ledger::AuthorizeRequest,
 };
 use counterfoil_record::pattern::matches;
 use tokio::time::{sleep, timeout};
@@ -15,7 +18,9 @@ use tonic::Code;
 use super::{
     billing::Billing,
     opening::{Opening, OpeningArgs},
-    pauses, warn,
+    pauses,
+    saved::{Folder, Place},
+    warn,
 };
 use crate::{
     options::Options,
@@ -26,6 +31,8 @@ use crate::{
 
 /// How long the ledger has to answer a question about a goal.
 pub const LOOK: Duration = Duration::from_secs(2);
+/// The same, where work is refused without its answer.
+const DECISION: Duration = Duration::from_secs(5);
 /// How long someone else's opening may be on its way.
 const LATE_OPENING: Duration = Duration::from_secs(1);
 
@@ -80,7 +87,8 @@ pub(super) struct Keeper {
     pub opening: Option<Opening>,
     /// For what the client does not do. It has no safeguards.
     pub reader: Ledger,
-    pub spool: Option<Arc<Spool>>,
+    ledger_url: String,
+    spool: Option<Arc<Spool>>,
 }
 
 impl Keeper {
@@ -92,7 +100,8 @@ impl Keeper {
         let (ledger, safeguards) = (options.lazy_ledger()?, terms.safeguards.open(options)?);
         let spool = terms.spool.open(options, terms.safeguards.key_id()?, warn)?.map(Arc::new);
         let ledger = ledger.with_spool(spool.clone()).with_safeguards(safeguards, warn);
-        Ok(Self { client: Client::new(ledger, warn), terms, home, opening, reader, spool })
+        let ledger_url = options.ledger_url().to_owned();
+        Ok(Self { client: Client::new(ledger, warn), terms, home, opening, reader, ledger_url, spool })
     }
 
     pub fn place(&self, traceparent: &str, baggage: &str) -> Context {
@@ -102,6 +111,7 @@ impl Keeper {
         if is_pinned || named.goal == self.home.goal && named.branch.is_empty() {
             named.goal.clone_from(&self.home.goal);
             named.branch.clone_from(&self.home.branch);
+            named.above.clear();
         }
         named
     }
@@ -157,27 +167,21 @@ impl Keeper {
     }
 
     /// Whether the ledger has a stop for the place of `event`. This is for work that is not put to it there.
-    pub async fn has_stop(&self, event: &Event) -> Option<bool> {
-        let look = async {
-            let request = WatchRequest { goal: event.goal.clone(), after: 0 };
-            let mut notices = self.reader.rpc().watch(request).await.ok()?.into_inner();
-            let reaches = |branch: &String| ["", &event.id, &event.parent, &event.span].contains(&branch.as_str());
-            loop {
-                match notices.message().await.ok()??.notice {
-                    Some(Notice::Stop(stop)) if reaches(&stop.branch) || stop.below.iter().any(reaches) => {
-                        return Some(true);
-                    }
-                    Some(Notice::CaughtUp(_)) => return Some(false),
-                    _ => (),
-                }
-            }
-        };
-        timeout(LOOK, look).await.ok()?
+    pub async fn has_stop(&self, event: &Event) -> Result<bool, Error> {
+        let stopped = self.reader.stopped_branches(&event.goal, DECISION).await?;
+        Ok(stopped.iter().any(|branch| ["", &event.id, &event.parent, &event.span].contains(&branch.as_str())))
     }
 
-    pub async fn admit(&self, event: Event) -> Result<Work, Refused> {
+    /// Where the open tasks of `server` are saved, if there is a spool. The proxy may listen on an `address`.
+    pub fn tasks(&self, server: &str, address: Option<&str>) -> Result<Option<Arc<Folder>>> {
+        let place = Place { ledger: &self.ledger_url, server, address };
+        self.spool.as_ref().map(|spool| Folder::open(spool, &place).map(Arc::new)).transpose()
+    }
+
+    /// `above` is that of the place of `event`. The ledger needs no such hint for a decision.
+    pub async fn admit(&self, event: Event, above: &[String]) -> Result<Work, Refused> {
         self.open_for(&event).await;
-        if self.terms.enforce { self.client.ask(event).await } else { self.client.begin(event).await }
+        if self.terms.enforce { self.client.ask(event).await } else { self.client.begin_below(above, event).await }
     }
 
     /// Once the proxy's own goal is stopped and no longer `has_work`, closes it, which confirms the stop.
@@ -209,7 +213,7 @@ impl Keeper {
             let (mut file, path) =
                 tempfile::Builder::new().prefix("counterfoil-").suffix(".jsonl").tempfile()?.keep()?;
             let mut lines = Vec::new();
-            events.iter().try_for_each(|event| json_line(&mut lines, event))?;
+            events.iter().try_for_each(|event| json_line(&mut lines, &without_secrets(event)))?;
             file.write_all(&lines)?;
             anyhow::Ok(path)
         };

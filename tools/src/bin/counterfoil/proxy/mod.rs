@@ -5,6 +5,7 @@ mod billing;
 mod keeper;
 mod mcp;
 mod opening;
+mod saved;
 mod upstream;
 mod visitors;
 

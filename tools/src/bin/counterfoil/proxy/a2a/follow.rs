@@ -13,10 +13,10 @@ use tokio::{sync::watch, time::sleep};
 
 use super::{
     remote::{Caller, Remote},
-    saved::{Folder, Saved},
+    saved::Saved,
     task::Task,
 };
-use crate::proxy::{pauses, warn};
+use crate::proxy::{pauses, saved::Folder, warn};
 
 const TASK_NOT_FOUND: i64 = -32001;
 /// The longest pause between two looks at a task that nobody streams.
@@ -77,23 +77,29 @@ impl Followed {
             event: task.work.event().clone(),
             was_asked: self.was_asked,
             id: task.id.clone(),
+            sent: task.sent.clone(),
             is_confirmed: task.is_confirmed,
             state: task.state,
             last_message: task.last_message.clone(),
             missing_since: task.missing_since,
             tenant: self.tenant.clone(),
-            headers: caller.headers.iter().map(|(name, value)| (name.to_string(), value.as_bytes().into())).collect(),
+            headers: (&caller.headers).into(),
             query: caller.query,
         };
         let mut saved = self.saved.lock().unwrap_or_else(PoisonError::into_inner);
         if saved.as_ref() != Some(&now) {
-            folder.save(saved.insert(now));
+            folder.save(task.work.event(), saved.insert(now));
         }
     }
 
     /// The parameters of a request about the task.
     pub fn params(&self, history: &Value) -> Value {
-        let mut params = json!({"id": self.task.borrow().id, "tenant": self.tenant, "historyLength": history});
+        self.request(json!({"id": self.task.borrow().id, "historyLength": history}))
+    }
+
+    /// The parameters of any request for the task's client: `params` with its tenant, and without the members that are null.
+    pub fn request(&self, mut params: Value) -> Value {
+        params["tenant"] = self.tenant.clone();
         params.as_object_mut().into_iter().for_each(|params| params.retain(|_, value| !value.is_null()));
         params
     }
@@ -116,14 +122,13 @@ impl Followed {
         remote.call(&self.caller(), method, self.params(history)).await
     }
 
-    async fn until(&self, holds: fn(&Task) -> bool) {
+    pub async fn until(&self, holds: fn(&Task) -> bool) {
         drop(self.task.subscribe().wait_for(holds).await);
     }
 
-    /// Returns when the task is over, and a cancellation that was under way has its answer.
+    /// The task must have its id, or be over. It returns when the task is over, and a cancellation that was under way has its answer.
     pub async fn follow(&self, remote: &Remote) {
         let work = self.task.borrow().work.clone();
-        self.until(|task| task.id.is_some() || task.is_over()).await;
         let over = || self.until(Task::is_over);
         // An agent may honour the cancellation and never answer it, or tell of the end before it answers.
         let cancelled = async {

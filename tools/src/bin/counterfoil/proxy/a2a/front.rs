@@ -27,11 +27,13 @@ use super::{
     follow::Followed,
     relay::{Relay, error},
     remote::{CARD_PATH, Caller, Challenge, Known, Remote},
-    saved::{Folder, Saved},
+    saved::Saved,
+    search::{Claim, Sent, search},
     task::Task,
 };
 use crate::proxy::{
     Keeper, MESSAGE_BYTES, TREE,
+    saved::Folder,
     upstream::{end_to_end, joined},
     warn,
 };
@@ -66,9 +68,9 @@ fn field<'a>(object: &'a Value, camel: &str, snake: &str) -> &'a Value {
 }
 
 impl Front {
-    pub fn new(keeper: Keeper, remote: Remote, public_url: Option<String>, folder: Option<Folder>) -> Arc<Self> {
+    pub fn new(keeper: Keeper, remote: Remote, public_url: Option<String>, folder: Option<Arc<Folder>>) -> Arc<Self> {
         let tasks = Mutex::new(Tasks { open: HashMap::new(), ended: LruCache::new(ENDED_KEPT) });
-        Arc::new(Self { keeper, remote: Arc::new(remote), public_url, tasks, folder: folder.map(Arc::new) })
+        Arc::new(Self { keeper, remote: Arc::new(remote), public_url, tasks, folder })
     }
 
     /// Follows the tasks that earlier proxies have left.
@@ -79,8 +81,7 @@ impl Front {
     fn restore(self: &Arc<Self>, saved: Saved) {
         let work = self.keeper.client.resume(&saved.event, saved.was_asked);
         let task = Task::restore(work, self.keeper.billing(), &saved);
-        let header = |(name, value): (String, Vec<u8>)| Some((name.try_into().ok()?, value.try_into().ok()?));
-        let caller = Caller { headers: saved.headers.into_iter().filter_map(header).collect(), query: saved.query };
+        let caller = Caller { headers: saved.headers.into(), query: saved.query };
         self.follow(task, caller, saved.tenant, saved.was_asked);
     }
 
@@ -136,7 +137,7 @@ impl Front {
         event.content.insert("task".into(), message.to_string());
         match &known.doubt {
             Some(doubt) => Err(self.keeper.client.refuse(event, doubt.clone())),
-            None => self.keeper.admit(event).await.map_err(|why| why.to_string()),
+            None => self.keeper.admit(event, &place.above).await.map_err(|why| why.to_string()),
         }
     }
 
@@ -146,6 +147,10 @@ impl Front {
         self.tasks().open.insert(key.clone(), followed.clone());
         let (front, own) = (self.clone(), followed.clone());
         tokio::spawn(async move {
+            own.until(|task| task.id.is_some() || task.is_sought || task.is_over()).await;
+            if own.task().is_sought {
+                search(&own, &front.remote, |sent, ids| front.claim(&own, sent, ids)).await;
+            }
             own.follow(&front.remote).await;
             let (mut tasks, id) = (front.tasks(), own.task().id.clone());
             tasks.open.remove(&key);
@@ -154,6 +159,21 @@ impl Front {
             }
         });
         followed
+    }
+
+    /// Gives `seeker` the first of `ids` that is no other handover's. A client that tries again repeats its message's id.
+    fn claim(&self, seeker: &Followed, sent: &Sent, mut ids: Vec<String>) -> Claim {
+        let tasks = self.tasks();
+        for other in tasks.open.values() {
+            let other = other.task();
+            if other.id.is_none() && !other.is_sought && !other.is_over() && other.sent.as_ref() == Some(sent) {
+                return Claim::TooEarly;
+            }
+            ids.retain(|id| other.id.as_ref() != Some(id));
+        }
+        let Some(id) = ids.into_iter().find(|id| !tasks.ended.contains(id)) else { return Claim::NoneLeft };
+        seeker.tell(|task| task.found(id));
+        Claim::Taken
     }
 
     /// `SendMessage` and `SendStreamingMessage`.
@@ -176,7 +196,10 @@ impl Front {
             }),
             None => self.hand_over(&known, &caller.headers, &params["message"]).await.map(|work| {
                 let id = task_id.as_str().filter(|id| !id.is_empty()).map(str::to_owned);
-                let task = Task::new(work, self.keeper.billing(), id);
+                let context_id = field(&params["message"], "contextId", "context_id").clone();
+                let message_id = field(&params["message"], "messageId", "message_id").as_str();
+                let sent = message_id.filter(|id| !id.is_empty()).map(|id| Sent { message_id: id.into(), context_id });
+                let task = Task::new(work, self.keeper.billing(), id, sent);
                 self.follow(task, caller.clone(), params["tenant"].clone(), self.keeper.terms.enforce)
             }),
         };

@@ -8,6 +8,7 @@ mod payload;
 mod relay;
 mod remote;
 mod saved;
+mod search;
 mod task;
 
 use std::{path::PathBuf, time::Duration};
@@ -18,15 +19,12 @@ use card::Keys;
 use front::Front;
 use remote::Remote;
 use reqwest::Url;
-use saved::{Folder, Place};
 use tokio::net::TcpListener;
 
-use super::{Keeper, Terms, signalled, upstream::web_address, warn};
+use super::{Keeper, Terms, saved::TAKEOVER, signalled, upstream::web_address, warn};
 use crate::{Verdict, options::Options, output::count};
 
 const LAST_FLUSH: Duration = Duration::from_secs(5);
-/// How often it looks for the tasks of a proxy that has ended.
-const TAKEOVER: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -62,8 +60,7 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
         .await
         .with_context(|| format!("cannot listen on {listen}; give another address with --listen"))?;
     let address = listener.local_addr()?.to_string();
-    let place = Place { ledger: options.ledger_url(), agent: to.as_str(), address: &address };
-    let folder = keeper.spool.as_ref().map(|spool| Folder::open(spool, &place)).transpose()?;
+    let folder = keeper.tasks(&format!("a2a {to}"), Some(&address))?;
     println!("listening on http://{address}");
     if keeper.terms.goal.is_none() {
         warn(format_args!("tasks that name no goal are recorded in the goal {}", keeper.home.goal));
@@ -71,7 +68,6 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
 
     let front = Front::new(keeper, remote, public_url.map(String::from), folder);
     front.take_over();
-    // In a rolling restart, the old proxy ends after this one has started.
     let take_over = async {
         loop {
             tokio::time::sleep(TAKEOVER).await;

@@ -153,7 +153,7 @@ impl Relay {
             reply.take().map(|reply| reply.send((status, headers, bytes).into_response()));
         }
         self.tell(|task| {
-            if task.id.is_none() && !task.is_over() {
+            if task.id.is_none() && !task.is_over() && !task.is_sought {
                 task.fail(None, "The agent's answer names no task.".into());
             }
         });

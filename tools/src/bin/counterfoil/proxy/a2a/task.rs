@@ -4,7 +4,7 @@ use counterfoil::Work;
 use counterfoil_proto::{Timestamp, event::State, time};
 use serde_json::Value;
 
-use super::{artifacts::Artifacts, saved::Saved};
+use super::{artifacts::Artifacts, saved::Saved, search::Sent};
 use crate::proxy::billing::{Billing, Ran};
 
 /// A task that the agent has not found for so many seconds is given up.
@@ -15,6 +15,10 @@ pub struct Task {
     billing: Billing,
     /// The remote's id for it, which only its first answer gives.
     pub id: Option<String>,
+    /// The message by which it can be found, if that answer is lost.
+    pub sent: Option<Sent>,
+    /// Whether that answer is lost, and the agent's list of tasks must give the id.
+    pub is_sought: bool,
     /// Whether the agent has spoken of it. Until then, an id is only what the client's message named.
     pub is_confirmed: bool,
     pub state: State,
@@ -69,16 +73,29 @@ pub fn is_at_rest(task: &Value) -> bool {
 }
 
 impl Task {
-    pub fn new(work: Work, billing: Billing, id: Option<String>) -> Self {
-        let (is_confirmed, last_message, artifacts, streams, missing_since, is_lost) = Default::default();
+    pub fn new(work: Work, billing: Billing, id: Option<String>, sent: Option<Sent>) -> Self {
+        let (is_sought, is_confirmed, last_message, artifacts, streams, missing_since, is_lost) = Default::default();
         let state = State::Admitted;
-        Self { work, billing, id, is_confirmed, state, last_message, artifacts, streams, missing_since, is_lost }
+        Self {
+            work,
+            billing,
+            id,
+            sent,
+            is_sought,
+            is_confirmed,
+            state,
+            last_message,
+            artifacts,
+            streams,
+            missing_since,
+            is_lost,
+        }
     }
 
     /// The task as an earlier proxy left it.
     pub fn restore(work: Work, billing: Billing, saved: &Saved) -> Self {
-        let Saved { id, is_confirmed, state, last_message, missing_since, .. } = saved.clone();
-        let mut task = Self { is_confirmed, state, last_message, missing_since, ..Self::new(work, billing, id) };
+        let Saved { id, sent, is_confirmed, state, last_message, missing_since, .. } = saved.clone();
+        let mut task = Self { is_confirmed, state, last_message, missing_since, ..Self::new(work, billing, id, sent) };
         if task.id.is_none() {
             task.fail(None, "The proxy ended before the agent had named a task.".into());
         }
@@ -193,7 +210,7 @@ impl Task {
         let now = time::now();
         match self.missing_since {
             None => {
-                self.missing_since = Some(now);
+                (self.missing_since, self.sent) = (Some(now), None);
                 self.id.take_if(|_| !self.is_confirmed);
                 self.fail(None, why);
             }
@@ -208,6 +225,18 @@ impl Task {
         }
     }
 
+    /// The agent's list of tasks has given its `id`.
+    pub fn found(&mut self, id: String) {
+        self.is_sought = false;
+        self.hear_own(&serde_json::json!({"id": id}), Vec::new());
+    }
+
+    /// The agent's list of tasks will not give its id. It stays open in the record.
+    pub fn give_up_search(&mut self, why: String) {
+        self.sent = None;
+        self.fail(None, why);
+    }
+
     /// A message was not taken. Before there is a task, that ends the handover, if a `setback` makes it certain that none
     /// was started.
     pub fn fail(&mut self, setback: Option<Setback>, why: String) {
@@ -219,7 +248,8 @@ impl Task {
         };
         // A later message that names the same id is a new handover.
         self.id.take_if(|_| state != State::Unspecified);
-        self.is_lost |= self.id.is_none();
+        self.is_sought = self.id.is_none() && self.sent.is_some() && state == State::Unspecified && !self.is_over();
+        self.is_lost |= self.id.is_none() && !self.is_sought;
         let next = self.enter(state);
         self.record(next, ran, vec![("error", why)]);
     }

@@ -6,7 +6,8 @@ use std::{
     time::Duration,
 };
 
-use counterfoil::{Context, Refused};
+use axum::http::HeaderMap;
+use counterfoil::{Context, Refused, Work};
 use counterfoil_proto::event::{Event, Likeness, Outcome, Step, ToolCall, Traced, Unread, event::Kind};
 use lru::LruCache;
 use serde_json::{Value, value::RawValue};
@@ -22,10 +23,12 @@ use super::{
 };
 use crate::{
     output::count,
-    proxy::{Keeper, billing::Ran, pauses, upstream::joined, warn},
+    proxy::{Keeper, billing::Ran, pauses, saved::TAKEOVER, upstream::joined, warn},
 };
 
 const NAMES_KEPT: NonZeroUsize = NonZeroUsize::new(OPEN).expect("not zero");
+/// After so long with no news of a task, the proxy asks how it stands.
+const IDLE: Duration = Duration::from_secs(300);
 
 /// The proxy's own messages for the server, each with the client for which it speaks.
 pub type Outbox = mpsc::UnboundedReceiver<(Peer, Own, Option<Ticket>)>;
@@ -65,6 +68,8 @@ enum Need {
 
 struct NewCall {
     event: Event,
+    /// The branches above its own.
+    above: Vec<String>,
     client: String,
     dialect: Dialect,
     retry: Retry,
@@ -115,6 +120,14 @@ impl Refusal {
 
 fn valid_name(name: String) -> Option<String> {
     counterfoil_record::identifier(&name).is_ok().then_some(name)
+}
+
+/// Waits for a stop of `work`, or for ever if there is none.
+async fn stop_of(work: Option<&Work>) {
+    match work {
+        Some(work) => work.stopped().await,
+        None => std::future::pending().await,
+    }
 }
 
 impl Broker {
@@ -207,7 +220,19 @@ impl Broker {
                         (self.event(&place, method, &call), Dialect::of(&call, &meta, method == "tools/call"));
                     let (input, is_barred) =
                         (input.map(str::to_owned), is_retry && self.calls().is_barred(peer, &retry));
-                    Need::Admission(NewCall { event, client, dialect, retry, input, is_traced, is_barred }.into())
+                    Need::Admission(
+                        NewCall {
+                            event,
+                            above: place.above.clone(),
+                            client,
+                            dialect,
+                            retry,
+                            input,
+                            is_traced,
+                            is_barred,
+                        }
+                        .into(),
+                    )
                 })
             }
             ("tools/list", _) => Need::Scope(Listing::new(place, is_traced), client),
@@ -272,44 +297,55 @@ impl Broker {
     }
 
     async fn admit(&self, ticket: &Ticket, call: NewCall) -> Decision {
-        let (keeper, NewCall { mut event, client, dialect, retry, input, is_traced, is_barred }) = (&self.keeper, call);
+        let (keeper, NewCall { mut event, above, client, dialect, retry, input, is_traced, is_barred }) =
+            (&self.keeper, call);
         let tool = if let Some(Kind::ToolCall(call)) = &event.kind { Some(call.tool.clone()) } else { None };
-        let mut is_stopped = is_barred;
-        if !is_stopped && tool.is_none() && keeper.terms.enforce {
-            is_stopped = keeper.has_stop(&event).await == Some(true);
+        let mut refusal = is_barred.then_some(Refused::Stopped);
+        if refusal.is_none() && tool.is_none() && keeper.terms.enforce {
+            refusal = match keeper.has_stop(&event).await {
+                Ok(has_stop) => has_stop.then_some(Refused::Stopped),
+                Err(why) => Some(Refused::Undecided(why)),
+            };
         }
         // A client that traces names a goal without meaning to, and nothing is allowed in one that nobody has opened.
-        let may_move = !is_stopped && is_traced && tool.is_some() && keeper.opening.is_some();
+        let may_move = refusal.is_none() && is_traced && tool.is_some() && keeper.opening.is_some();
+        let mut traced = None;
         if may_move && keeper.lacks_opening(&event).await == Some(true) {
             match keeper.has_stop(&event).await {
-                Some(true) => is_stopped = true,
-                Some(false) => event.goal.clone_from(&keeper.home.goal),
-                None => (),
+                Ok(true) => refusal = Some(Refused::Stopped),
+                Ok(false) => {
+                    traced = Some(keeper.client.resume(&event, false));
+                    event.goal.clone_from(&keeper.home.goal);
+                }
+                Err(_) => (),
             }
         }
         let event = self.settle_in(event, &client);
-        if tool.is_some() && !is_stopped {
+        if tool.is_some() && refusal.is_none() {
             keeper.open_named_for(&event, &client).await;
         }
         let admitted = async {
-            if is_stopped {
-                return Err(keeper.client.refuse(event, Refused::Stopped));
+            if let Some(refusal) = refusal {
+                return Err(keeper.client.refuse(event, refusal));
             }
             if tool.is_some() {
-                return keeper.admit(event).await;
+                return keeper.admit(event, &above).await;
             }
             // The ledger decides on a step as on a model call, and would deny it wherever tokens or money are limited.
             keeper.open_for(&event).await;
-            keeper.client.begin(event).await
+            let work = keeper.client.begin_below(&above, event).await?;
+            // Like an enforced call, it then ends if the credential is revoked.
+            Ok(if keeper.terms.enforce { work.enforced() } else { work })
         };
         let admitted = tokio::select! {
             biased;
             admitted = admitted => admitted,
+            () = stop_of(traced.as_ref()) => Err(Refused::Stopped),
             () = ticket.over.cancelled() => return Decision::Withdrawn,
         };
         let mut calls = self.calls();
         match admitted {
-            Ok(work) => calls.start(ticket, work, dialect, retry).map_or(Decision::Withdrawn, |begun| {
+            Ok(work) => calls.start(ticket, work, traced, dialect, retry).map_or(Decision::Withdrawn, |begun| {
                 input.inspect(|input| calls.answered_in(begun.number, input));
                 Decision::Pass(Some(begun))
             }),
@@ -326,21 +362,43 @@ impl Broker {
 
     /// Brings stops to a call, and looks after its task. Its request must be on its way, or a cancellation could get ahead of it.
     pub fn follow(self: &Arc<Self>, begun: Option<Begun>) {
-        let (broker, Some(Begun { number, work, stirred, alive })) = (self.clone(), begun) else { return };
+        let (broker, Some(Begun { number, work, traced, stirred, alive })) = (self.clone(), begun) else { return };
         tokio::spawn(alive.run_until_cancelled_owned(async move {
             let (mut is_stopped, mut pause) = (false, pauses(Duration::from_secs(1)));
             loop {
                 let needs_tending = broker.calls().needs_tending(number);
+                let stopped = async {
+                    tokio::select! { () = work.stopped() => (), () = stop_of(traced.as_ref()) => () }
+                };
                 tokio::select! {
-                    () = work.stopped(), if !is_stopped => {
+                    () = stopped, if !is_stopped => {
                         (is_stopped, pause) = (true, pauses(Duration::from_secs(1)));
                         broker.calls().stop(number);
                     }
                     () = async { sleep(pause()).await }, if needs_tending => broker.calls().tend(number),
                     () = stirred.notified(), if !needs_tending => (),
+                    () = sleep(IDLE), if !needs_tending => broker.calls().check_on(number),
                 }
             }
         }));
+    }
+
+    /// Follows the tasks that earlier proxies have left, now and whenever another ends. `client` is as in [`Calls::restore`].
+    pub fn take_over(self: &Arc<Self>, client: impl Fn(HeaderMap, bool) -> Peer + Send + 'static) {
+        let (broker, Some(folder)) = (self.clone(), self.calls().folder()) else { return };
+        let take_over = move || {
+            for saved in folder.take_over() {
+                let begun = broker.calls().restore(saved, broker.keeper.terms.enforce, &client);
+                broker.follow(Some(begun));
+            }
+        };
+        take_over();
+        tokio::spawn(async move {
+            loop {
+                sleep(TAKEOVER).await;
+                take_over();
+            }
+        });
     }
 
     /// Takes note of a message of the server's for `peer`, which is `json`. If it comes on the `stream` of a request, a response is
@@ -390,19 +448,27 @@ impl Broker {
         self.keeper.confirm_stop(|| self.calls().has_work_in(&self.keeper.home.goal)).await;
     }
 
-    /// Ends the calls of the clients that are `gone`.
-    pub fn abandon(&self, gone: impl Fn(&Peer) -> bool, outcome: Outcome, why: &str) -> usize {
-        let open = self.calls().abandon(gone, outcome, why);
-        if open > 0 {
-            warn(format_args!("the server left {} unfinished; the record keeps that open", count(open as u64, "task")));
-        }
-        open
+    /// Ends the calls of the clients that are `gone`, whose session has ended. No request can reach its tasks now.
+    pub fn abandon(&self, gone: impl Fn(&Peer) -> bool, outcome: Outcome, why: &str) {
+        let tasks = self.calls().abandon(gone, outcome, why);
+        tasks.iter().for_each(|task| self.calls().forget(task));
+        warn_of_open(&tasks, "no stop will reach now");
     }
 
     /// Ends all calls at the proxy's own end, and closes a goal that nobody else can go on with.
     pub fn finish(&self, outcome: Outcome, why: &str) {
-        if self.abandon(|_| true, outcome, why) == 0 {
+        let tasks = self.calls().abandon(|_| true, outcome, why);
+        let folder = self.calls().folder();
+        warn_of_open(&tasks, if folder.is_some() { "the next proxy will follow" } else { "no stop will reach now" });
+        folder.iter().for_each(|folder| folder.close());
+        if tasks.iter().all(|task| task.event().goal != self.keeper.home.goal) {
             self.keeper.close_unnamed_goal();
         }
+    }
+}
+
+fn warn_of_open(tasks: &[Work], fate: &str) {
+    if !tasks.is_empty() {
+        warn(format_args!("the server left {} unfinished, which {fate}", count(tasks.len() as u64, "task")));
     }
 }

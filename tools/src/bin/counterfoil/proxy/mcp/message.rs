@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use serde::{
-    Deserialize, Deserializer,
+    Deserialize, Deserializer, Serialize,
     de::{self, IgnoredAny, MapAccess, Visitor},
 };
 use serde_json::{Value, json, value::RawValue};
@@ -232,7 +232,7 @@ pub fn is_error(result: &RawValue) -> bool {
 }
 
 /// How one call wants to be spoken to.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Dialect {
     /// The later revision has no handshake, and wants this in every request.
     meta: Option<Box<RawValue>>,

@@ -50,3 +50,14 @@ impl Peer {
             && (self.credentials == earlier.credentials || self.is_accepted && self.session().is_some())
     }
 }
+
+/// Those of a client's `headers` that do not belong to one request.
+pub fn lasting(headers: &HeaderMap) -> HeaderMap {
+    let is_of_request = |name: &str| {
+        ["mcp-method", "mcp-name", "last-event-id"].contains(&name)
+            || name.starts_with("mcp-param-")
+            || name.contains("idempotency")
+    };
+    let lasting = headers.iter().filter(|(name, _)| !is_of_request(name.as_str()));
+    lasting.map(|(name, value)| (name.clone(), value.clone())).collect()
+}

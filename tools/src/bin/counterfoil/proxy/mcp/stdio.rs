@@ -36,6 +36,9 @@ use crate::{
 const HURRY: Duration = Duration::from_millis(600);
 /// The same, where no signal has come.
 const PATIENCE: Duration = Duration::from_secs(6);
+const SPOOL: &str = "COUNTERFOIL_SPOOL";
+/// The requests that a client may make before the server is ready for others.
+const HANDSHAKE: [&str; 3] = ["initialize", "server/discover", "ping"];
 
 struct Pipes {
     broker: Arc<Broker>,
@@ -53,6 +56,16 @@ pub async fn run(broker: Arc<Broker>, outbox: Outbox, program: &OsString, argume
     command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped());
     // The server is what is being watched, and must not write as the proxy.
     CREDENTIALS.iter().for_each(|name| _ = command.env_remove(name));
+    command.env_remove("COUNTERFOIL_ACKS");
+    if std::env::var_os(SPOOL).is_some_and(|spool| spool != "off") {
+        command.env_remove(SPOOL);
+    }
+    // Otherwise any process of the same user could read the proxy's environment and memory, through `/proc` or `ptrace`.
+    #[cfg(target_os = "linux")]
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)
+        .context("cannot keep the server from reading the proxy's memory")?;
+    let identity = format!("mcp {:?} {program:?} {arguments:?}", std::env::current_dir().unwrap_or_default());
+    broker.calls().save_tasks_in(broker.keeper.tasks(&identity, None)?);
     let server = command.spawn().with_context(|| format!("cannot start {}", program.display()))?;
     // A read of standard input cannot be called off, and would keep the runtime from ending.
     std::process::exit(match serve(broker, outbox, server, signalled).await {
@@ -182,9 +195,18 @@ impl Pipes {
 
     /// Without `--enforce`, messages keep their order. With it, others pass a request that waits for the ledger.
     async fn read_client(self: &Arc<Self>, mut client: impl AsyncBufRead + Unpin) -> Result<()> {
+        let mut is_ready = false;
         while let Some(line) = next_line(&mut client, "client").await? {
             let (id, heard) = match read(&line) {
-                Ok(message) => (message.id.clone(), self.broker.hear_client(&self.client, &message)),
+                Ok(message) => {
+                    let request = message.method.as_deref().filter(|_| message.id.is_some());
+                    if !is_ready && request.is_some_and(|method| !HANDSHAKE.contains(&method)) {
+                        is_ready = true;
+                        let client = self.client.clone();
+                        self.broker.take_over(move |_, _| client.clone());
+                    }
+                    (message.id.clone(), self.broker.hear_client(&self.client, &message))
+                }
                 Err(_) if line.trim_ascii().is_empty() => (None, Ok(None)),
                 Err(why) => (None, Err(Refusal::Unreadable(why))),
             };

@@ -50,6 +50,11 @@ impl Retry {
         }
     }
 
+    /// That of a task which an earlier proxy began. No request repeats it.
+    pub(super) fn none() -> Self {
+        Self { digest: Hash::default(), state: None, named: None, has_run: true }
+    }
+
     fn repeats(&self, earlier: &Self) -> bool {
         (self.digest, self.state, &self.named) == (earlier.digest, earlier.state, &earlier.named)
     }

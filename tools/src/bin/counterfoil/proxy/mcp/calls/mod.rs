@@ -3,6 +3,7 @@
 //! has to say goes into queues.
 
 mod input;
+mod saved;
 mod tasks;
 
 use std::{
@@ -28,7 +29,7 @@ use super::{
 };
 use crate::proxy::{
     billing::{Billing, Ran},
-    warn,
+    saved::Folder,
 };
 
 pub const STOPPED: &str = "Counterfoil cancelled this call, because a person stopped the work.";
@@ -72,6 +73,8 @@ enum Stage {
 
 struct Call {
     work: Work,
+    /// The same call in the goal of its trace, if it has moved from there to the proxy's. A stop of either reaches it.
+    traced: Option<Work>,
     /// Its client, as the server last accepted it.
     peer: Peer,
     dialect: Dialect,
@@ -83,13 +86,14 @@ struct Call {
     is_called_off: bool,
     /// Wakes its follower when it may need [tending](Calls::tend).
     stirred: Arc<Notify>,
-    _alive: DropGuard,
+    alive: DropGuard,
 }
 
 /// A call that has been passed on, for whoever follows it.
 pub struct Begun {
     pub number: u64,
     pub work: Work,
+    pub traced: Option<Work>,
     pub stirred: Arc<Notify>,
     /// It is cancelled at the call's end.
     pub alive: CancellationToken,
@@ -131,6 +135,8 @@ pub struct Calls {
     numbers: std::ops::RangeFrom<u64>,
     /// How the ids of the proxy's own requests start. No client can know it.
     own_prefix: String,
+    /// Where the open tasks are saved for the next proxy.
+    folder: Option<Arc<Folder>>,
     to_server: UnboundedSender<(Peer, Own, Option<Ticket>)>,
 }
 
@@ -143,6 +149,11 @@ fn outcome_of(result: &RawValue) -> Outcome {
 }
 
 impl Call {
+    fn new(work: Work, traced: Option<Work>, peer: Peer, dialect: Dialect, retry: Retry, stage: Stage) -> Self {
+        let ((stopped, is_called_off, stirred), alive) = (Default::default(), CancellationToken::new().drop_guard());
+        Self { work, traced, peer, dialect, retry, stage, stopped, is_called_off, stirred, alive }
+    }
+
     fn has_met_stop(&self) -> bool {
         self.stopped.is_some() || self.is_called_off
     }
@@ -168,6 +179,7 @@ impl Calls {
             barred: VecDeque::new(),
             numbers: 0..,
             own_prefix: format!("counterfoil-{:016x}-", rand::random::<u64>()),
+            folder: None,
             to_server,
         }
     }
@@ -208,19 +220,28 @@ impl Calls {
     }
 
     /// The request goes to the server, unless it has been withdrawn.
-    pub fn start(&mut self, ticket: &Ticket, work: Work, dialect: Dialect, retry: Retry) -> Option<Begun> {
-        let (number, alive) = (self.number(), CancellationToken::new());
+    pub fn start(
+        &mut self,
+        ticket: &Ticket,
+        work: Work,
+        traced: Option<Work>,
+        dialect: Dialect,
+        retry: Retry,
+    ) -> Option<Begun> {
+        let number = self.number();
         let Some(peer) = self.pass_as(ticket, About::Call(number)) else {
             self.billing.end_call(&work, Outcome::Cancelled, Ran::Never, None);
             return None;
         };
+        Some(self.add(number, Call::new(work, traced, peer, dialect, retry, Stage::Asked(ticket.clone()))))
+    }
+
+    fn add(&mut self, number: u64, call: Call) -> Begun {
         self.make_room();
-        let (stage, _alive) = (Stage::Asked(ticket.clone()), alive.clone().drop_guard());
-        let begun = Begun { number, work: work.clone(), stirred: Arc::default(), alive };
-        let stirred = begun.stirred.clone();
-        let (stopped, is_called_off) = (None, false);
-        self.all.insert(number, Call { work, peer, dialect, retry, stage, stopped, is_called_off, stirred, _alive });
-        Some(begun)
+        let (work, traced) = (call.work.clone(), call.traced.clone());
+        let begun = Begun { number, work, traced, stirred: call.stirred.clone(), alive: call.alive.token().clone() };
+        self.all.insert(number, call);
+        begun
     }
 
     /// A client need never come back for a call that needs input, or for a task. So the oldest of those gives way to a new call.
@@ -236,13 +257,7 @@ impl Calls {
                     Some(("error", "The client did not come back with input.".into())),
                 );
             }
-            Some((&number, call)) => {
-                warn(format_args!(
-                    "too many calls are open, so no stop will reach a task of the goal {}",
-                    call.work.event().goal
-                ));
-                self.all.remove(&number);
-            }
+            Some((&number, _)) => self.give_up_task(number, "too many calls are open"),
             None => (),
         }
     }
@@ -297,7 +312,7 @@ impl Calls {
     /// The server has accepted a request in this session, so its credentials are the latest.
     pub fn renew(&mut self, peer: &Peer) {
         let own = self.all.values_mut().filter(|call| call.peer.channel == peer.channel);
-        own.for_each(|call| call.peer = peer.clone());
+        own.for_each(|call| call.renew(peer.clone(), self.folder.as_deref()));
     }
 
     /// The server's `response` to the request `key`.
@@ -451,9 +466,9 @@ impl Calls {
         self.all.values().any(|call| call.work.event().goal == goal)
     }
 
-    /// The server is done with the clients that are `gone`. Returns how many tasks stay open in the record, since a task may
+    /// The server is done with the clients that are `gone`. Returns the tasks, which stay open in the record, since a task may
     /// outlive the session or the process that started it.
-    pub fn abandon(&mut self, gone: impl Fn(&Peer) -> bool, outcome: Outcome, why: &str) -> usize {
+    pub fn abandon(&mut self, gone: impl Fn(&Peer) -> bool, outcome: Outcome, why: &str) -> Vec<Work> {
         self.awaited.retain(|_, awaited| !gone(&awaited.peer));
         let (tasks, plain): (Vec<_>, Vec<_>) = self
             .all
@@ -467,7 +482,7 @@ impl Calls {
             }
             self.billing.end_call(&call.work, outcome, Ran::Maybe, Some(("error", why.into())));
         }
-        tasks.len()
+        tasks.into_iter().map(|(_, call)| call.work).collect()
     }
 
     fn own_id(&mut self) -> Value {
@@ -478,6 +493,9 @@ impl Calls {
     fn end(&mut self, number: u64, outcome: Outcome, content: Option<(&'static str, String)>) {
         if let Some(call) = self.all.remove(&number) {
             self.billing.end_call(&call.work, outcome, Ran::Maybe, content);
+            if matches!(call.stage, Stage::Task(_)) {
+                self.forget(&call.work);
+            }
         }
     }
 }

@@ -21,7 +21,9 @@ const RESULT: &str = "tasks/result";
 const UPDATE: &str = "tasks/update";
 
 pub(super) struct Task {
-    id: String,
+    pub(super) id: String,
+    /// Whether the server is known to have had it. If not, "not found" does not show that it has ended.
+    is_known: bool,
     is_cancelled: bool,
     /// Whether it is known to have completed, and only its result is missing.
     is_fetching: bool,
@@ -42,11 +44,19 @@ pub(super) struct Question {
     call: u64,
     method: &'static str,
     is_own: bool,
+    /// Whether the proxy asks again if no response comes.
+    is_repeated: bool,
     /// The answers in a `tasks/update`.
     input: Option<String>,
 }
 
 impl Task {
+    pub(super) fn new(id: String, is_known: bool) -> Self {
+        let (is_cancelled, is_fetching, due, asking, interval, question, has_warned) = Default::default();
+        let looked = Instant::now();
+        Self { id, is_known, is_cancelled, is_fetching, due, asking, interval, looked, question, has_warned }
+    }
+
     /// Whether the proxy asks about it by itself.
     pub(super) fn is_followed(&self) -> bool {
         self.is_cancelled || self.is_fetching || self.due.is_some()
@@ -77,10 +87,8 @@ impl Calls {
 
     pub(super) fn became_task(&mut self, number: u64, id: String, report: Report<'_>) {
         let Some(call) = self.all.get_mut(&number) else { return };
-        let (is_cancelled, is_fetching, due, asking, interval, question, has_warned) = Default::default();
-        let looked = Instant::now();
-        call.stage =
-            Stage::Task(Task { id, is_cancelled, is_fetching, due, asking, interval, looked, question, has_warned });
+        call.stage = Stage::Task(Task::new(id, true));
+        call.save(self.folder.as_deref());
         let is_stopped = call.has_met_stop();
         self.task_stands(number, report);
         if is_stopped {
@@ -98,7 +106,7 @@ impl Calls {
         let is_owner = self.all.get(&call).is_some_and(|call| peer.is(&call.peer));
         self.task(call).into_iter().for_each(|task| task.is_cancelled |= is_owner && method == CANCEL);
         let input = input_responses.filter(|_| method == UPDATE).map(|input| input.get().to_owned());
-        self.pass_as(ticket, About::Task(Question { call, method, is_own: false, input }));
+        self.pass_as(ticket, About::Task(Question { call, method, is_own: false, is_repeated: false, input }));
     }
 
     pub fn hear_task_notification(&mut self, peer: &Peer, report: Report<'_>) {
@@ -109,7 +117,7 @@ impl Calls {
 
     /// A server refuses a task to anyone but its owner. So a result counts whoever got it, and an error only if the owner did.
     pub(super) fn hear_of_task(&mut self, question: Question, asker: Peer, response: &Message<'_>) {
-        let Question { call: number, method, is_own, input } = question;
+        let Question { call: number, method, is_own, input, .. } = question;
         let Some(Call { stage: Stage::Task(task), peer, dialect, stirred, .. }) = self.all.get_mut(&number) else {
             return;
         };
@@ -121,8 +129,8 @@ impl Calls {
             Some(result) if method == RESULT => self.end(number, outcome_of(result), content("result", result)),
             Some(result) => {
                 task.is_cancelled |= method == CANCEL;
-                if !is_own {
-                    *peer = asker;
+                if let (false, Some(call)) = (is_own, self.all.get_mut(&number)) {
+                    call.renew(asker, self.folder.as_deref());
                 }
                 input.inspect(|input| self.answered_in(number, input));
                 self.task_stands(number, Report::read(result));
@@ -135,8 +143,10 @@ impl Calls {
                     (_, true) => Outcome::Cancelled,
                     _ => Outcome::Failed,
                 };
-                if is_gone || method == RESULT {
-                    self.end(number, outcome, error());
+                match (is_gone || method == RESULT, task.is_known) {
+                    (true, true) => self.end(number, outcome, error()),
+                    (true, false) => self.give_up_task(number, "the server does not know the tasks of its earlier run"),
+                    (false, _) => (),
                 }
             }
         }
@@ -149,6 +159,7 @@ impl Calls {
     fn task_stands(&mut self, number: u64, report: Report<'_>) {
         let Some(Call { stage: Stage::Task(task), dialect, .. }) = self.all.get_mut(&number) else { return };
         let Some(status) = report.status.as_deref() else { return };
+        task.is_known = true;
         let interval = report.poll_interval_ms.and_then(|ms| Duration::try_from_secs_f64(ms / 1000.0).ok());
         (task.interval, task.looked) = (interval.unwrap_or(task.interval), Instant::now());
         let error = report.error.map(|error| error.get().to_owned()).or(report.status_message).map(|it| ("error", it));
@@ -185,10 +196,20 @@ impl Calls {
         }
     }
 
+    /// Asks once how a task stands. Its client may never do so, and the task and its file would then stay open for ever.
+    pub fn check_on(&mut self, number: u64) {
+        if self.task(number).is_some_and(|task| task.asking == 0 && task.looked.elapsed() >= task.interval) {
+            self.ask(number, GET, false);
+        }
+    }
+
     /// The `question` got no response.
     pub(super) fn ask_later(&mut self, question: Question, why: &str) {
         let Some(task) = self.task(question.call).filter(|_| question.is_own) else { return };
         (task.asking, task.looked) = (task.asking - 1, Instant::now());
+        if !question.is_repeated {
+            return;
+        }
         task.due = task.due.filter(|due| *due == CANCEL).or(Some(question.method));
         if !std::mem::replace(&mut task.has_warned, true) {
             warn(format_args!("{} for the task {:.64} will be sent again. {why}", question.method, task.id));
@@ -196,11 +217,16 @@ impl Calls {
     }
 
     fn ask_about(&mut self, call: u64, method: &'static str) {
+        self.ask(call, method, true);
+    }
+
+    fn ask(&mut self, call: u64, method: &'static str, is_repeated: bool) {
         let id = self.own_id();
         let Some(Call { stage: Stage::Task(task), peer, dialect, .. }) = self.all.get_mut(&call) else { return };
         task.asking += 1;
         let (peer, own) = (peer.clone(), dialect.task_request(id.clone(), method, &task.id));
-        let ticket = self.expect(&peer, &id, About::Task(Question { call, method, is_own: true, input: None }));
+        let ticket =
+            self.expect(&peer, &id, About::Task(Question { call, method, is_own: true, is_repeated, input: None }));
         drop(self.to_server.send((peer, own, Some(ticket))));
     }
 }

@@ -118,7 +118,7 @@ impl Gateway {
     }
 
     /// The later revision has no sessions, and its servers ignore the header.
-    fn peer(&self, headers: HeaderMap, is_modern: bool, answers: mpsc::UnboundedSender<Vec<u8>>) -> Peer {
+    pub(super) fn peer(&self, headers: HeaderMap, is_modern: bool, answers: mpsc::UnboundedSender<Vec<u8>>) -> Peer {
         let session = headers.get(SESSION).and_then(|id| id.to_str().ok()).filter(|_| !is_modern);
         let channel = session
             .map_or_else(|| Channel::Single(self.numbers.fetch_add(1, Relaxed)), |id| Channel::Session(id.into()));

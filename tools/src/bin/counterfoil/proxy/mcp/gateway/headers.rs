@@ -7,7 +7,10 @@ use axum::http::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use counterfoil_tlog::Hash;
 
-use crate::proxy::mcp::message::{Message, Own, Target};
+use crate::proxy::mcp::{
+    message::{Message, Own, Target},
+    peer::lasting,
+};
 
 pub const SESSION: &str = "mcp-session-id";
 pub const LAST_EVENT: &str = "last-event-id";
@@ -75,11 +78,7 @@ pub fn mismatch(headers: &HeaderMap, message: &Message<'_>) -> Option<&'static s
 
 /// The headers of the proxy's `own` message, from those of the client for which it speaks.
 pub fn of_own(own: &Own, client: &HeaderMap) -> HeaderMap {
-    let is_of_request = |name: &str| {
-        [METHOD, NAME, LAST_EVENT].contains(&name) || name.starts_with("mcp-param-") || name.contains("idempotency")
-    };
-    let lasting = client.iter().filter(|(name, _)| !is_of_request(name.as_str()));
-    let mut headers = HeaderMap::from_iter(lasting.map(|(name, value)| (name.clone(), value.clone())));
+    let mut headers = lasting(client);
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
     if own.is_modern {

@@ -18,7 +18,7 @@ use counterfoil_proto::event::Outcome;
 use reqwest::Url;
 use tokio::{
     net::TcpListener,
-    sync::{Semaphore, oneshot},
+    sync::{Semaphore, mpsc, oneshot},
     time::timeout,
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -73,12 +73,15 @@ pub async fn run(
             "whoever reaches this address can have calls recorded, and it has no TLS; put a proxy that authenticates in front",
         );
     }
+    broker.calls().save_tasks_in(broker.keeper.tasks(&format!("mcp {}", server.url), Some(&address.to_string()))?);
     broker.home();
     println!("listening on http://{address}");
 
     let (seats, room) = (Semaphore::new(OPEN).into(), Semaphore::new(4 * MESSAGE_BYTES).into());
     let (numbers, interrupted, unfinished, ending) = Default::default();
     let gateway = Arc::new(Gateway { broker, server, visitors, seats, room, numbers, interrupted, unfinished, ending });
+    let own = gateway.clone();
+    gateway.broker.take_over(move |headers, is_modern| own.peer(headers, is_modern, mpsc::unbounded_channel().0));
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     let served = axum::serve(listener, Router::new().fallback(front::serve).with_state(gateway.clone()));
     let served = tokio::spawn(served.with_graceful_shutdown(gateway.ending.clone().cancelled_owned()).into_future());
