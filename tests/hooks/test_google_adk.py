@@ -166,3 +166,12 @@ def test_a_tool_that_has_no_callbacks_is_refused(framework, ledger, name, option
 def test_a_live_run_is_refused(framework):
     with pytest.raises(counterfoil.Refused, match="live session"):
         InMemoryRunner(agent=framework.build(worker("desk"))).run_live(live_request_queue=None)
+
+
+def test_a_providers_tool_in_the_extra_body_is_refused(framework, ledger):
+    desk, options = Script("desk", []), types.HttpOptions(extra_body={"tools": [{"googleSearch": {}}]})
+    agent = framework.build(desk)
+    agent.generate_content_config = types.GenerateContentConfig(http_options=options)
+    with pytest.raises(counterfoil.Refused, match="offered googleSearch,"):
+        Story(ledger).play(framework, agent)
+    assert desk.requests == []

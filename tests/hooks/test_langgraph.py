@@ -177,3 +177,18 @@ def test_a_providers_tool_is_refused(framework, ledger, hosted):
     with Story(ledger).goal, pytest.raises(counterfoil.Refused, match="offered web_search,"):
         framework.model(desk).bind_tools([hosted]).invoke("Search.")
     assert desk.requests == []
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("web_search", {"extra_body": {"tools": [{"type": "web_search"}]}}),
+        ("web_search", {"web_search_options": {}}),
+        ("stored_prompt", {"prompt": {"id": "pmpt_1"}}),
+    ],
+)
+def test_a_providers_tool_that_is_not_among_the_tools_is_refused_too(framework, ledger, name, options):
+    desk = Script("desk", [])
+    with Story(ledger).goal, pytest.raises(counterfoil.Refused, match=f"offered {name},"):
+        framework.model(desk).bind(**options).invoke("Search.")
+    assert desk.requests == []

@@ -9,6 +9,7 @@ from agents import (
     GuardrailFunctionOutput,
     HostedMCPTool,
     Model,
+    ModelSettings,
     RunContextWrapper,
     Runner,
     ShellTool,
@@ -51,6 +52,24 @@ def test_a_hosted_tool_is_refused_unless_it_is_named_and_allowed(framework, ledg
     assert story.facts == ["desk calls hosted_mcp.bank: cancelled", "desk calls web_search: denied"]
     story = Story(ledger).play(framework, agent, mode)
     assert story.facts == ["desk calls hosted_mcp.bank: ok", "desk calls web_search: ok"]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("web_search", {"model_settings": ModelSettings(extra_body={"tools": [{"type": "web_search"}]})}),
+        ("web_search", {"model_settings": ModelSettings(extra_body={"web_search_options": {}})}),
+        ("stored_prompt", {"prompt": {"id": "pmpt_1"}}),
+    ],
+)
+def test_a_hosted_tool_that_is_not_among_the_tools_is_refused_too(framework, ledger, name, options):
+    desk = Script("desk", [])
+    agent = framework.build(desk).clone(**options)
+    with pytest.raises(counterfoil.Refused, match=f"offered {name},"):
+        Story(ledger).play(framework, agent)
+    assert desk.requests == []
+    framework.enforce(hosted=[name])
+    assert Story(ledger).play(framework, agent).facts == [f"desk calls {name}: ok"]
 
 
 @pytest.mark.parametrize("is_allowed", [False, True])

@@ -39,6 +39,7 @@ def test_denials_use_up_no_retries(framework, ledger):
     ("name", "options"),
     [
         ("web_search", {"capabilities": [NativeTool(WebSearchTool())]}),
+        ("web_search", {"model_settings": {"extra_body": {"tools": [{"type": "web_search"}]}}}),
         ("pay", {"toolsets": [ExternalToolset([ToolDefinition(name="pay")])]}),
     ],
 )

@@ -26,7 +26,11 @@ def start_of(ledger, work):
 def test_the_current_span_is_the_innermost_work(ledger):
     with goal() as top, counterfoil.handover("clerk") as clerk, counterfoil.tool_call("find") as call:
         span = trace.get_current_span()
-        assert baggage.get_all() == {"counterfoil.goal": top.goal, "counterfoil.branch": clerk.id}
+        assert baggage.get_all() == {
+            "counterfoil.goal": top.goal,
+            "counterfoil.branch": clerk.id,
+            "counterfoil.above": top.id,
+        }
     assert event_id(span) == call.id
     assert span.get_span_context().trace_flags.sampled
     assert not span.is_recording()
@@ -122,7 +126,8 @@ def test_headers_are_w3c_and_can_be_resumed(ledger):
     context.detach(token)
     assert headers == {
         "traceparent": f"00-{ask.id}-01",
-        "baggage": f"counterfoil.goal=a%20b%2Bc%2Cd%3B%C3%A9%3D%25,counterfoil.branch={clerk.id},tenant=a%20b",
+        "baggage": f"counterfoil.goal=a%20b%2Bc%2Cd%3B%C3%A9%3D%25,counterfoil.branch={clerk.id},"
+        f"counterfoil.above={top.id},tenant=a%20b",
     }
     sent = {"Traceparent": headers["traceparent"], "Baggage": headers["baggage"].replace(",", " ;note=1, "), "n": 1}
     with counterfoil.resume(sent) as resumed:
@@ -212,6 +217,16 @@ def test_a_stop_reaches_another_process(ledger, stopped):
 def test_a_process_that_starts_after_the_stop_begins_nothing(ledger):
     with goal() as top, counterfoil.handover(agent("lead")) as lead, counterfoil.handover(agent("clerk")):
         env = os.environ | counterfoil.environ()
+        counterfoil.flush(LIMIT)
+        ledger.stop(top.goal, lead.id)
+        assert run_python(WORKER, env=env).stdout == "stopped\n"
+    assert not any("tool_call" in event for event in ledger.events(top.goal))
+
+
+def test_a_stop_reaches_a_branch_that_its_notice_does_not_list(ledger):
+    with goal() as top, counterfoil.handover(agent("lead")) as lead:
+        with counterfoil.handover(agent("clerk")):
+            env = os.environ | counterfoil.environ()
         counterfoil.flush(LIMIT)
         ledger.stop(top.goal, lead.id)
         assert run_python(WORKER, env=env).stdout == "stopped\n"

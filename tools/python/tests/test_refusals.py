@@ -31,7 +31,7 @@ def connect(ledger, folder):
 
 def spooled(folder):
     files = sorted((folder / "spool").iterdir())
-    return [json.loads(line) for file in files for line in file.read_bytes().splitlines()[1:]]
+    return [json.loads(line) for file in files for line in file.read_bytes().splitlines()[1:] if line.strip()]
 
 
 def pay():
@@ -93,6 +93,27 @@ def test_an_event_of_a_damaged_goal_stays_until_it_is_taken(ledger, tmp_path):
         with Client(relay.url, patience=LIMIT, spool=tmp_path / "spool") as client:
             client.flush()
     assert spooled(tmp_path) == []
+
+
+def test_a_kept_file_holds_only_what_the_ledger_has_refused(ledger, tmp_path):
+    def damage(response):
+        for ack in response.acks[-refused:] if isinstance(response, AppendResponse) else ():
+            ack.refusal.reason = REASON_DAMAGED
+
+    with Relay(ledger) as relay:
+        relay.on_response, refused = damage, 2
+        client = Client(relay.url, patience=LIMIT, spool=tmp_path / "spool")
+        # With the lock, the four events get into one file and one batch.
+        with pytest.raises(Undelivered, match="is kept"), client, client._connect().outbox._changed:
+            client._link.patience = 0
+            with goal(client=client), counterfoil.tool_call("find"):
+                pass
+            client._link.patience = LIMIT
+        assert ["closed" in event for event in spooled(tmp_path)] == [False, True]
+        refused = 1
+        with Client(relay.url, patience=LIMIT, spool=tmp_path / "spool") as client:
+            client.flush()
+        assert ["closed" in event for event in spooled(tmp_path)] == [True]
 
 
 def test_work_below_a_refused_event_is_refused_with_the_ledgers_reason(ledger):

@@ -101,3 +101,18 @@ def test_a_held_request_ends_when_its_credential_is_revoked(secured, token, monk
         thread.join()
     with pytest.raises(Undelivered):
         client.close()
+
+
+def test_an_expired_certificate_stops_enforced_work(tmp_path, monkeypatch):
+    monkeypatch.setattr(_notices, "_GRACE", 0.5)
+    with SecuredLedger(tmp_path) as ledger:
+        credentials = ledger.workload("assistant")
+        with Client(ledger.url, credentials=credentials, patience=LIMIT, spool=tmp_path / "spool") as client:
+            pay = counterfoil.tool_call("pay", cost=eur(1))
+            with pytest.raises(Stopped, match="certificate"), guarded(client=client) as top, pay as call:
+                client._link.patience = 0.05
+                ledger.workload("assistant", seconds=-60)
+                call.sleep(LIMIT)
+            ledger.workload("assistant")
+            client._link.patience = LIMIT
+        assert outcomes(ledger, top) == [("pay", "cancelled")]

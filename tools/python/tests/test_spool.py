@@ -211,6 +211,7 @@ def test_a_bad_leftover_is_told_of_and_holds_nothing_up(ledger, spool, caplog):
         pass
     assert ids(ledger, name) == ["good", "beside"]
     assert set(spool.iterdir()) == {damaged, misnamed}
+    assert [line.strip() for line in damaged.read_text().splitlines()[1:]] == ["\0\0", "[1]", '{"novelty":1}', ""]
     for said in ("the ledger refused it", "3 of its lines cannot be read", "does not fit its name"):
         assert caplog.text.count(said) == 1
 

@@ -14,7 +14,7 @@ from ._errors import NoGoal
 from ._goal import is_identifier
 from ._notices import WHOLE_GOAL
 from ._scope import listed
-from ._spans import BRANCH, GOAL, is_trace_id, new_trace_id
+from ._spans import ABOVE, ABOVE_CARRIED, BRANCH, GOAL, is_trace_id, members, new_trace_id
 from ._waiting import Waiter
 from ._work import Place, Work, current
 
@@ -27,9 +27,9 @@ def headers() -> dict[str, str]:
     _TRACE_CONTEXT.inject(carrier)
     if not carrier:
         _TRACE_CONTEXT.inject(carrier, work._context())
-    own = {GOAL: work.goal, BRANCH: work._inside.branches[-1]}
-    members = own | {name: str(value) for name, value in baggage.get_all().items() if name not in own}
-    carrier["baggage"] = ",".join(f"{quote(name, safe='')}={quote(value, safe='')}" for name, value in members.items())
+    others = {name: str(value) for name, value in baggage.get_all().items() if name not in (GOAL, BRANCH, ABOVE)}
+    each = (members(work.goal, work._inside.branches) | others).items()
+    carrier["baggage"] = ",".join(f"{quote(name, safe='')}={quote(value, safe='')}" for name, value in each)
     return carrier
 
 
@@ -74,7 +74,7 @@ def resume(
 
     def make(_: Invocation) -> Work:
         carried = get_current() if carrier is None else _extract(carrier)
-        goal, branch = (str(baggage.get_baggage(name, carried) or "") for name in (GOAL, BRANCH))
+        goal, branch, above = (str(baggage.get_baggage(name, carried) or "") for name in (GOAL, BRANCH, ABOVE))
         if not is_identifier(goal) or (branch != WHOLE_GOAL and not is_identifier(branch)):
             raise NoGoal(f"There is nothing to resume: the baggage has no valid {GOAL}, or an invalid {BRANCH}.")
         sent = f"{trace.get_current_span(carried).get_span_context().trace_id:032x}"
@@ -83,7 +83,7 @@ def resume(
             goal=goal,
             trace_id=next(filter(is_trace_id, (goal, sent)), None) or new_trace_id(),
             parent=branch,
-            branches=(WHOLE_GOAL, branch),
+            branches=(WHOLE_GOAL, *filter(is_identifier, above.split(" ")[-ABOVE_CARRIED:]), branch),
             subjects=tuple(listed(subjects)),
             enforce=enforce,
             approval_timeout=approval_timeout,

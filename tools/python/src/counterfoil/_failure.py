@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import ssl
 from enum import IntEnum
 
@@ -12,6 +13,8 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 PROTOBUF = "application/x-protobuf"
 
 _BODY_BYTES = 1 << 16
+# The TLS alerts by which a server refuses a client's certificate.
+_CERTIFICATE_ALERT = re.compile(r"ALERT_(\w*CERTIFICATE|UNKNOWN_CA|ACCESS_DENIED|DECRYPT_ERROR)")
 
 
 class Code(IntEnum):
@@ -47,6 +50,8 @@ class Failure(Exception):
         self.code = code
         self.is_overtaken = is_overtaken
         self.is_unauthorized = code in (Code.UNAUTHENTICATED, Code.PERMISSION_DENIED)
+        # Whether the credential is refused, be it in an answer or in the TLS handshake.
+        self.is_locked_out = self.is_unauthorized
         super().__init__(f"{code.name}: {message}" if self.is_unauthorized else message or code.name)
 
     @classmethod
@@ -74,7 +79,9 @@ class Failure(Exception):
             return cls(Code.DEADLINE_EXCEEDED, "it did not answer")
         if isinstance(error, ssl.SSLError) and "ALERT" in str(error):
             hint = "the client's certificate has probably expired, or is of an unknown authority"
-            return cls(Code.UNAVAILABLE, f"{hint} ({error})")
+            failure = cls(Code.UNAVAILABLE, f"{hint} ({error})")
+            failure.is_locked_out = bool(_CERTIFICATE_ALERT.search(str(error)))
+            return failure
         if isinstance(error, OSError):
             return cls(Code.UNAVAILABLE, str(error))
         if isinstance(error, http.client.IncompleteRead):

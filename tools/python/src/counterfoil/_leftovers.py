@@ -5,19 +5,18 @@ import os
 import re
 import stat
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import _json
 from ._errors import log
 from ._spool import Sender, file_name, own_names
+from ._spool_lines import blank_answered, open_carefully, parse_line
 from .event.v1.event_pb2 import Event
 
 # A file that has not changed for so many seconds is left over, even if its process runs.
 _STALE_SECONDS = 30
 _NAME = re.compile(r"([0-9a-f]{16})-([0-9]{17})-([0-9]{1,10})-.+\.jsonl")
-# So that a link or a pipe which has taken a file's place is neither followed nor waited for.
-_CAREFULLY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class Leftovers:
     def read(self, path: Path) -> Leftover | None:
         """Gives None for a file that is gone, or that this client must not send."""
         try:
-            with open(path, "rb", opener=lambda name, flags: os.open(name, flags | _CAREFULLY)) as file:
+            with open_carefully(path, "rb") as file:
                 if not _is_own(os.fstat(file.fileno())):
                     return None
                 data = file.read()
@@ -64,19 +63,19 @@ class Leftovers:
         if lines and lines[0] != self._sender.header:
             self._skip(path, "its first line does not fit its name")
             return None
-        events = [event for line in lines[1:] if (event := _parse(line))]
-        if unread := len(lines[1:]) - len(events):
+        written = [line for line in lines[1:] if line.strip()]
+        events = [event for line in written if (event := parse_line(line))]
+        if unread := len(written) - len(events):
             self._skip(path, f"{unread} of its lines cannot be read as events; the others are sent")
         return Leftover(path, len(data), events, not unread)
 
-    def keep(self, sent: Leftover) -> None:
-        """Leaves it to the next client."""
+    def keep(self, sent: Leftover, refused: Collection[str]) -> None:
+        """Leaves the events with the `refused` ids, and the lines that cannot be read, to the next client."""
+        blank_answered(sent.path, sent.size, refused)
         self._skipped.add(sent.path.name)
 
     def remove(self, sent: Leftover) -> None:
         """Renames it first, so that a writer who is still there either notices, or has made it grow by then."""
-        if not sent.is_whole:
-            return
         claimed = sent.path.with_name(file_name(self._sender.id, int(sent.path.name.split("-")[1]), 0))
         try:
             sent.path.rename(claimed)
@@ -120,10 +119,3 @@ def _is_running(process: int) -> bool:
     except PermissionError:
         pass
     return True
-
-
-def _parse(line: bytes) -> Event | None:
-    try:
-        return _json.parse(line, Event())
-    except Exception:  # What it raises for JSON of another shape depends on its version.
-        return None

@@ -124,7 +124,7 @@ class Notices:
         self._failing_since = self._failing_since or now
         if failure.code != Code.CANCELLED:
             self._caught_up.set()
-        if failure.is_unauthorized:
+        if failure.is_locked_out:
             self._rpc.complain("no stops or approvals arrive", failure)
             self._refused_since = self._refused_since or now
             if now - self._refused_since >= _GRACE:

@@ -194,21 +194,21 @@ class Outbox:
             return True
         # The file does not say which events withdraw a request, and so are meant to conflict with it.
         letters = [_Letter(event.SerializeToString(), may_conflict=True, asked=False) for event in leftover.events]
-        is_kept = False
+        kept: set[str] = set()
         while batch := self._first_batch(letters):
             if not (answers := self._send(batch)):
                 return False
             for _, event, refusal in self._refusals(answers):
                 if may_pass(refusal, has_other_credential=True):
-                    is_kept = True
+                    kept.add(event.id)
                     log.error("%s", _kept_in(path, event, refusal))
                 else:
                     log.error("%s It was left in %s.", _unrecorded(event, explain(refusal)), path)
             del letters[: len(batch)]
         if self.guard.signer:
             self.guard.signer.sign_now()
-        if is_kept:
-            self._leftovers.keep(leftover)
+        if kept or not leftover.is_whole:
+            self._leftovers.keep(leftover, kept)
         else:
             self._leftovers.remove(leftover)
         return True
@@ -230,17 +230,17 @@ class Outbox:
     def _send_own(self, batch: list[_Letter]) -> None:
         if not (answers := self._send(batch)):
             return
-        kept = set()
+        is_any_kept = False
         for position, event, refusal in self._refusals(answers):
             segment = batch[position].segment
             if segment and may_pass(refusal, has_other_credential=self._answered + position < self._doubted):
-                kept.add(position)
+                is_any_kept = True
                 self._keep(segment, event, refusal)
             else:
                 self._lose(event, explain(refusal))
         if self._spool:
-            self._spool.release(_segments([letter for position, letter in enumerate(batch) if position not in kept]))
-            if kept:
+            self._spool.release(_segments(batch))
+            if is_any_kept:
                 self._spool.secure()
         with self._changed:
             if not self._is_closed:
@@ -260,7 +260,7 @@ class Outbox:
                 if len(response.acks) != len(batch):
                     raise Failure(Code.UNKNOWN, f"it has answered for {len(response.acks)} of {len(batch)} events")
             except Failure as failure:
-                self._rpc.was_refused |= failure.is_unauthorized
+                self._rpc.was_refused |= failure.is_locked_out
                 if not self._is_closed and failure.code != Code.CANCELLED and self._rpc.refresh() == secrets:
                     self._back_off(failure, began)
             else:
@@ -309,6 +309,7 @@ class Outbox:
         progress.set()
 
     def _keep(self, segment: Segment, event: Event, refusal: Refusal) -> None:
+        segment.kept.add(event.id)
         said = _kept_in(segment.path, event, refusal)
         log.error("%s", said)
         with self._changed:

@@ -2,12 +2,16 @@
 
 import re
 import secrets
+from collections.abc import Sequence
 
 from opentelemetry import baggage, trace
 from opentelemetry.context import Context
 
 GOAL = "counterfoil.goal"
 BRANCH = "counterfoil.branch"
+ABOVE = "counterfoil.above"
+# So many of the branches above are carried, the nearest ones.
+ABOVE_CARRIED = 32
 
 
 class _EventSpan(trace.NonRecordingSpan):
@@ -47,8 +51,20 @@ def with_span(event_id: str, context: Context) -> Context:
     return trace.set_span_in_context(_EventSpan(trace.SpanContext(trace_id, span_id, False, flags)), context)
 
 
-def with_baggage(goal: str, branch: str, context: Context) -> Context:
-    return baggage.set_baggage(BRANCH, branch, baggage.set_baggage(GOAL, goal, context))
+def members(goal: str, branches: Sequence[str]) -> dict[str, str]:
+    """The baggage of work in the last of `branches`.
+
+    A stop's notice cannot list a branch whose handover has yet to reach the ledger, so it also names those above.
+    """
+    above = [branch for branch in branches[:-1] if branch and " " not in branch][-ABOVE_CARRIED:]
+    return {GOAL: goal, BRANCH: branches[-1]} | ({ABOVE: " ".join(above)} if above else {})
+
+
+def with_baggage(goal: str, branches: Sequence[str], context: Context) -> Context:
+    context = baggage.remove_baggage(ABOVE, context)
+    for name, value in members(goal, branches).items():
+        context = baggage.set_baggage(name, value, context)
+    return context
 
 
 def _random_hex(digits: int) -> str:

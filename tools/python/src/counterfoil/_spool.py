@@ -16,6 +16,7 @@ from google.protobuf import json_format
 from ._credentials import File
 from ._errors import log
 from ._fork import close_in_children
+from ._spool_lines import blank_answered
 from .event.v1.event_pb2 import Event
 
 _FILE_BYTES = 1 << 20
@@ -81,6 +82,8 @@ class Segment:
         self.size = 0
         self.synced_size = 0
         self.unanswered = 0
+        # The ids of its events that the ledger has refused, and may take later.
+        self.kept: set[str] = set()
         own_names.add(self.name)
         try:
             try:
@@ -145,7 +148,7 @@ class Spool:
                 segment.unanswered -= 1
             done = [segment for segment in set(segments) if not segment.unanswered]
         for segment in done:
-            self._delete(segment)
+            self._finish(segment)
 
     def secure(self) -> None:
         """Syncs all that is written, since it may have long to wait, and measures the folder."""
@@ -189,9 +192,12 @@ class Spool:
             with contextlib.suppress(OSError):
                 segment.file.close()
             if not segment.unanswered:
-                self._delete(segment)
+                self._finish(segment)
 
-    def _delete(self, segment: Segment) -> None:
+    def _finish(self, segment: Segment) -> None:
+        """All its events have their answers."""
+        if segment.kept:
+            return blank_answered(segment.path, segment.size, segment.kept)
         try:
             Path(segment.path).unlink(missing_ok=True)
         except OSError as error:

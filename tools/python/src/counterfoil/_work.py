@@ -168,7 +168,7 @@ class Work:
 
     def _context(self) -> Context:
         """The OpenTelemetry context for its block."""
-        return with_span(self.id, with_baggage(self.goal, self._inside.branches[-1], get_current()))
+        return with_span(self.id, with_baggage(self.goal, self._inside.branches, get_current()))
 
     async def _begin(self, waiter: Waiter) -> None:
         """Reports the start, or raises if the block may not run."""

@@ -196,7 +196,7 @@ class Run(Work):
     @contextlib.contextmanager
     def as_current(self) -> Iterator[None]:
         own, nearest = CURRENT.set(self), RUN.set(self)
-        traced = with_baggage(self.goal, self._inside.branches[-1], context.get_current())
+        traced = with_baggage(self.goal, self._inside.branches, context.get_current())
         token = context.attach(under(self.span_parent, traced))
         try:
             yield

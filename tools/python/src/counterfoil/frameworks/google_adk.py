@@ -22,6 +22,7 @@ from opentelemetry import context
 from .._errors import Error, Stopped
 from .._waiting import Suspending
 from ._calls import Call, explain
+from ._hosted import hosted_in
 from ._questions import Question
 from ._run import RUN, Run, has_stop
 from ._terms import Enforcer
@@ -70,6 +71,7 @@ class _Plugin(BasePlugin):
         run.end_question()
         offered = [tool for tool in config.tools or () if isinstance(tool, types.Tool)]
         hosted = [name for tool in offered for name, it in tool if it is not None and name != "function_declarations"]
+        hosted += hosted_in(config.http_options and config.http_options.extra_body)
         if getattr(callback_context.get_invocation_context().agent, "code_executor", None):
             hosted.append("code_execution")
         schemas = [config.response_schema, config.response_json_schema]

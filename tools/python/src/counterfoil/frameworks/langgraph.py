@@ -29,6 +29,7 @@ from .._errors import Error, Stopped
 from .._waiting import Suspending, Waiter, finish, sync_waiter
 from .._work import CURRENT
 from ._calls import Call, explain
+from ._hosted import hosted_in
 from ._questions import Question
 from ._run import RUN, Run
 from ._span_parents import move
@@ -265,31 +266,12 @@ def _question(prompt: str | list[BaseMessage], parameters: dict[str, Any], metad
     names = (metadata.get("ls_model_name"), *(parameters.get(key) for key in ("model", "model_name", "_type")))
     limits = (*(parameters.get(key) for key in _OUTPUT_LIMITS), metadata.get("ls_max_tokens"))
     limit = next((each for each in limits if isinstance(each, int) and each > 0), enforce.terms.max_output_tokens)
-    tools = parameters.get("tools") or ()
-    hosted = [name for tool in tools for name in _hosted_names(tool)]
-    if parameters.get("mcp_servers"):
-        hosted.append("mcp_servers")
+    tools, hosted = parameters.get("tools") or (), hosted_in(parameters)
     fields = ("type", "name", "content", "tool_calls", "tool_call_id", "additional_kwargs")
     sent = prompt if isinstance(prompt, str) else [[getattr(each, key, None) for key in fields] for each in prompt]
     request = [sent, tools, *(parameters.get(key) for key in ("functions", "response_format", "system"))]
     model, has_more = str(next(filter(None, names), "unknown")), any(parameters.get(key) for key in _STORED)
     return Question(enforce.terms, model, request, limit * (parameters.get("n") or 1), hosted, has_more)
-
-
-def _hosted_names(tool: object) -> list[str]:
-    """The providers' notations have in common that a tool of the program's own comes with a schema or as a function."""
-    if not isinstance(tool, Mapping):
-        return []
-    if tool.get("type") in ("function", "custom", "tool_search") or tool.keys() & {
-        "input_schema",
-        "parameters",
-        "toolSpec",
-    }:
-        return []
-    if "type" in tool:
-        return [str(tool.get("name") or tool["type"])]
-    own = ("function_declarations", "functionDeclarations", "name", "description", "cachePoint")
-    return [str(key) for key, value in tool.items() if value is not None and key not in own]
 
 
 def _usage(response: LLMResult) -> tuple[int, int]:

@@ -45,6 +45,7 @@ from .._errors import Error
 from .._waiting import Suspending
 from .._work import CURRENT
 from ._calls import Call, explain
+from ._hosted import hosted_in
 from ._questions import Question
 from ._run import RUN, Run, has_stop
 from ._span_parents import move
@@ -294,8 +295,11 @@ async def _ask(model: Model, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Q
     has_more = any(given.get(key) for key in ("previous_response_id", "conversation_id", "prompt"))
     name = getattr(model, "model", None)
     name = name if name and isinstance(name, str) else type(model).__name__
+    settings = given["model_settings"]
     hosted = list(filter(None, map(_hosted_name, tools)))
-    question = Question(enforce.terms, name, request, given["model_settings"].max_tokens, hosted, has_more)
+    hosted += hosted_in({"prompt": given.get("prompt"), "extra_body": settings.extra_body})
+    hosted += hosted_in(settings.extra_args)
+    question = Question(enforce.terms, name, request, settings.max_tokens, hosted, has_more)
     await question.begin(Suspending())
     return question
 

@@ -21,6 +21,7 @@ from pydantic_ai.toolsets.function import FunctionToolsetTool
 from .._errors import Error
 from .._waiting import Suspending
 from ._calls import Call, explain
+from ._hosted import hosted_in
 from ._questions import Question
 from ._run import Run
 from ._terms import Enforcer
@@ -143,6 +144,7 @@ class _Model(WrapperModel):
             tool["type"] for key in ("openai_native_tools", "openai_builtin_tools") for tool in merged.get(key, ())
         ]
         hosted += [tool.name for tool in parameters.function_tools if tool.kind == "external"]
+        hosted += hosted_in(merged.get("extra_body"))
         tools = [*parameters.function_tools, *parameters.output_tools]
         request = [
             [message.parts for message in messages],
