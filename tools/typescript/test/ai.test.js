@@ -198,6 +198,20 @@ for (const [version, name, mock] of [
     assert.deepEqual(await calls(top.goal), ["orders.plain: ok", "orders.track: cancelled", "orders.track: ok"]);
   });
 
+  test(`version ${version} offers a provider's tool only if it is named and allowed`, async () => {
+    const type = version === 5 ? "provider-defined" : "provider";
+    const search = { type, id: "mock.search", name: "search", args: {}, inputSchema };
+    const shell = { ...search, id: "mock.shell", name: "shell", args: {}, execute: () => "done" };
+    const tools = { "orders.search": search, ...wrapTools({ "orders.shell": shell }) };
+    const run = (options, settings = ENFORCED) =>
+      recorded(settings, () => RUNS.generateText({ model: asking(scripted(), { ...MOST, ...options }), tools }));
+    const hosted = { "orders.search": { cost: "0 EUR" } };
+    await assert.rejects(run({}), { name: "Refused", message: /offered orders.search,/ });
+    await assert.rejects(run({ hosted }, { ...ENFORCED, scope: { deny: ["orders.search"] } }), { name: "Denied" });
+    assert.deepEqual(await calls((await run({ hosted })).goal), ["orders.search: ok"]);
+    assert.deepEqual(await calls((await run({}, { client })).goal), []);
+  });
+
   test("a request that the provider refuses is unbilled, and one that breaks counts at its worst", async () => {
     const refusal = new ai.APICallError({ message: "slow down", url: "", requestBodyValues: {}, statusCode: 429 });
     const broken = {
@@ -233,12 +247,12 @@ for (const [version, name, mock] of [
 }
 
 test("a tool does not run outside a goal, and mistakes are told at once", async () => {
-  const hosted = { inputSchema };
-  const tools = wrapTools({ find: { inputSchema, description: "Finds.", execute: never }, hosted });
-  assert.deepEqual([tools.hosted, tools.find.description], [hosted, "Finds."]);
+  const tools = wrapTools({ find: { inputSchema, description: "Finds.", execute: never } });
+  assert.equal(tools.find.description, "Finds.");
   await assert.rejects(tools.find.execute({}, {}), NoGoal);
   assert.throws(() => wrapTools(tools, { fnid: {} }), /options for fnid/);
-  assert.throws(() => wrapTools(tools, { hosted: { cost: "1 EUR" } }), /options for hosted/);
+  assert.throws(() => wrapTools({ search: { inputSchema } }), /search has no `execute`/);
+  assert.throws(() => modelCalls({ hosted: { search: { cost: 1 } } }), /is not money/);
   assert.throws(() => wrapTools(tools, { find: { cost: 1 } }), /is not money/);
   assert.throws(() => modelCalls({ maxInputTokens: 1 }), /both/);
 });

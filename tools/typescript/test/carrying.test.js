@@ -21,12 +21,25 @@ async function callsOfClerk(goal) {
   return calls.map(({ tool, outcome }) => `${tool}: ${outcome}`);
 }
 
+test("a stop reaches a branch that its notice does not list", async () => {
+  await recorded({ client }, () =>
+    handover({ to: agent("lead") }, async (lead) => {
+      const carrier = await handover(CLERK, () => headers());
+      await client.flush();
+      await ledger.stop(lead.goal, lead.id);
+      await untilAborted(lead).catch(() => {});
+      await assert.rejects(resume({ carrier, client }, never), Stopped);
+    }),
+  );
+});
+
 test("headers are W3C, and can be resumed in each form that a server has them in", async () => {
   const id = "Büro, 7; a=b+c";
-  await recorded({ client, id }, () =>
+  await recorded({ client, id }, (top) =>
     handover(CLERK, async (clerk) => {
       const carried = headers();
-      const baggage = `counterfoil.goal=B%C3%BCro%2C%207%3B%20a%3Db%2Bc,counterfoil.branch=${clerk.id}`;
+      const place = `counterfoil.branch=${clerk.id},counterfoil.above=${top.id}`;
+      const baggage = `counterfoil.goal=B%C3%BCro%2C%207%3B%20a%3Db%2Bc,${place}`;
       assert.deepEqual(carried, { traceparent: `00-${clerk.id}-01`, baggage });
       for (const carrier of [carried, new Headers(carried), environ(), { Baggage: baggage.split(","), other: 1 }]) {
         await resume({ carrier, client }, () => toolCall({ tool: "orders.find" }, () => {}));

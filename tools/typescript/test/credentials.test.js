@@ -122,6 +122,26 @@ test("a revoked token ends enforced work as a stop would, and its last events ar
   assert.deepEqual([await ledger.running(call.goal), readdirSync(spool)], [[], []]);
 });
 
+test("a certificate that the ledger no longer accepts ends enforced work", async () => {
+  const [credentials, renewed] = [await issue("assistant"), await issue("assistant")];
+  const foreign = await (await authority())("assistant");
+  const install = (from) => ["tlsCert", "tlsKey"].forEach((part) => copyFileSync(from[part], credentials[part]));
+  const client = patient(ledger.url, { credentials });
+  let call;
+  const running = guarded({ client }, () =>
+    find(async (work) => {
+      call = work;
+      install(foreign);
+      // The client takes up new files at its next call.
+      await toolCall({ tool: "log", enforce: false }, () => {});
+      await untilAborted(work).finally(() => install(renewed));
+    }),
+  );
+  await assert.rejects(running, (error) => error instanceof Revoked && /certificate/.test(error.message));
+  await client.close();
+  assert.equal((await ledger.endOf(call)).tool_call.outcome, "cancelled");
+});
+
 const loner = (name) => token(ledger, name, "--role", "writer", "--agent", "*");
 const spooled = (spool) => readdirSync(spool).flatMap((name) => linesOf(join(spool, name)).slice(1));
 const linesOf = (path) => readFileSync(path, "utf8").trim().split("\n");

@@ -19,6 +19,10 @@ const files = (spool) =>
     .readdirSync(spool)
     .sort()
     .map((name) => join(spool, name));
+const waiting = (spool) =>
+  files(spool)
+    .flatMap((path) => fs.readFileSync(path, "utf8").split("\n").slice(1))
+    .filter((text) => text.trim());
 const header = (url, more) =>
   JSON.stringify({ spool: 1, client: "typescript", ledger: url, credential: "", key: "", ...more });
 const line = (goal, id, more) => `${JSON.stringify({ goal, id, time: "2026-01-01T00:00:00Z", step: {}, ...more })}\n`;
@@ -150,6 +154,26 @@ test("a file stays after a refusal as damaged, and only the next client sends it
   assert.deepEqual(files(spool), []);
 });
 
+test("a kept file holds only what the ledger has refused", async (t) => {
+  const [relay, spool] = [await away(t), folder()];
+  const { Reason } = await internal("generated/counterfoil/ledger/v1/ledger_pb");
+  const refusal = { $typeName: "counterfoil.ledger.v1.Refusal", reason: Reason.DAMAGED, field: "goal", message: "" };
+  relay.onResponse = ({ acks }) => acks.slice(1).forEach((ack) => (ack.result = { case: "refusal", value: refusal }));
+  const kinds = () => waiting(spool).map((text) => ("closed" in JSON.parse(text) ? "closed" : "call"));
+  // The opening is being sent while the other three events gather in one file.
+  const client = patient(relay.url, { spool });
+  await recorded({ client }, async () => {
+    await eventually(() => logged.length);
+    await toolCall({ tool: "find" }, () => {});
+    relay.isBack = true;
+  });
+  await assert.rejects(client.close(), { waiting: 2, lost: 0 });
+  assert.deepEqual(kinds(), ["call", "closed"]);
+  for (const path of files(spool)) fs.utimesSync(path, new Date(0), new Date(0));
+  await send(relay.url, spool);
+  assert.deepEqual(kinds(), ["closed"]);
+});
+
 test("a withdrawn request that is left over is no loss", async (t) => {
   const [relay, spool] = [await Relay.start(t, () => ledger.url), folder()];
   relay.losesAnswers.authorize = Infinity;
@@ -221,6 +245,7 @@ test("a file with a line that cannot be read is told of and kept, and its other 
   const path = leave(spool, header(ledger.url), `${line("unreadable", "a")}secret\n${line("unreadable", "b")}`);
   await send(ledger.url, spool);
   assert.deepEqual([await ids("unreadable"), files(spool)], [["a", "b"], [path]]);
+  assert.deepEqual(waiting(spool), ["secret"]);
   assert.deepEqual(logged, [
     `error: ${path} cannot be sent in full, and stays in the spool: line 3 is no event that this version can read.`,
   ]);

@@ -5,6 +5,7 @@ import { type Money, parseMoney } from "../values/money.js";
 import { perform, type Plan, Run } from "../work/run.js";
 import { planModelCall } from "../work/step.js";
 import type { ModelCall } from "../work/work.js";
+import { checkHosted, type Hosted, offer, type Offered } from "./hosted.js";
 
 /** Under a budget of tokens or money, give both numbers of tokens. Otherwise you may give neither. */
 export interface ModelCallsOptions {
@@ -16,9 +17,12 @@ export interface ModelCallsOptions {
   maxCost?: Money;
   /** Whether each request asks the ledger first. It is inherited unless given. */
   enforce?: boolean;
+  /** The tools that the provider runs, each with its options. An enforced request that offers another is refused. */
+  hosted?: Hosted;
 }
 
 interface Parameters {
+  tools?: readonly Offered[];
   maxOutputTokens?: number;
   abortSignal?: AbortSignal;
 }
@@ -59,21 +63,29 @@ export interface ModelCallMiddleware {
 
 /** Records each request with its tokens, asks for it if it is enforced, and aborts it at a stop. */
 export function modelCalls(options: ModelCallsOptions = {}): ModelCallMiddleware {
-  const shape = { maxInputTokens: "count", maxOutputTokens: "count", maxCost: "other", enforce: "flag" } as const;
-  checkOptions("The options of modelCalls()", options, shape);
+  checkOptions("The options of modelCalls()", options, {
+    maxInputTokens: "count",
+    maxOutputTokens: "count",
+    maxCost: "other",
+    enforce: "flag",
+    hosted: "other",
+  });
+  const { hosted = {}, ...terms } = options;
+  checkHosted(hosted);
   parseMoney(options.maxCost);
   if ((options.maxInputTokens === undefined) !== (options.maxOutputTokens === undefined)) {
     throw new TypeError("Give modelCalls() both maxInputTokens and maxOutputTokens, or neither.");
   }
 
-  function prepare<Given extends Parameters>({
+  async function prepare<Given extends Parameters>({
     model,
     params,
-  }: Call<Given, unknown, unknown>): [Plan<ModelCall>, Given] {
+  }: Call<Given, unknown, unknown>): Promise<[Plan<ModelCall>, Given]> {
+    await offer(params.tools ?? [], hosted, options.enforce, params.abortSignal);
     const most = options.maxOutputTokens;
     const limit = most === undefined ? {} : { maxOutputTokens: Math.min(most, params.maxOutputTokens ?? most) };
     return [
-      planModelCall({ ...options, ...limit, model: model.modelId, signal: params.abortSignal }),
+      planModelCall({ ...terms, ...limit, model: model.modelId, signal: params.abortSignal }),
       { ...params, ...limit },
     ];
   }
@@ -81,7 +93,7 @@ export function modelCalls(options: ModelCallsOptions = {}): ModelCallMiddleware
   return {
     specificationVersion: "v3",
     async wrapGenerate(call) {
-      const [plan, params] = prepare(call);
+      const [plan, params] = await prepare(call);
       return perform(plan, async (work) => {
         const result = await request(work, () => call.model.doGenerate({ ...params, abortSignal: work.signal }));
         charge(work, result.usage);
@@ -89,7 +101,7 @@ export function modelCalls(options: ModelCallsOptions = {}): ModelCallMiddleware
       });
     },
     async wrapStream(call) {
-      const [plan, params] = prepare(call);
+      const [plan, params] = await prepare(call);
       const run = await Run.start(plan);
       const { work } = run;
       try {

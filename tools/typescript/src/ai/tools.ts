@@ -17,18 +17,21 @@ interface Execution {
 
 type Execute = (input: unknown, execution: Execution) => unknown;
 
+// Of a provider's tool, a model's middleware sees only the name and the `args`. So that object marks a wrapped one.
+const wrappedArgs = new WeakSet<object>();
+
 /**
  * Gives `tools` with each call recorded in the goal in which the SDK makes it, and asked for if that is enforced.
  *
- * A stop aborts the `abortSignal` that `execute` is given. A tool with no `execute` is left as it is.
+ * A stop aborts the `abortSignal` that `execute` is given. A tool with no `execute` is a TypeError.
  */
 export function wrapTools<Tools extends Record<string, object>>(
   tools: Tools,
   options: { readonly [Key in keyof Tools]?: ToolOptions } = {},
 ): Tools {
   if (!isRecord(tools)) throw new TypeError("wrapTools() takes the object that the SDK takes as `tools`.");
-  const stray = Object.keys(options).find((key) => !Object.hasOwn(tools, key) || !executeOf(tools[key]));
-  if (stray !== undefined) throw new TypeError(`There are options for ${stray}, which is no tool with an \`execute\`.`);
+  const stray = Object.keys(options).find((key) => !Object.hasOwn(tools, key));
+  if (stray !== undefined) throw new TypeError(`There are options for ${stray}, which is not among the tools.`);
   const wrapped = Object.entries(tools).map(([key, tool]) => [key, wrapTool(key, tool, options[key] ?? {})]);
   return Object.fromEntries(wrapped) as Tools;
 }
@@ -40,7 +43,12 @@ function executeOf(tool: unknown): Execute | undefined {
 
 function wrapTool(key: string, tool: object, options: ToolOptions): object {
   const original = executeOf(tool);
-  if (!original) return tool;
+  if (!original) {
+    throw new TypeError(
+      `${key} has no \`execute\`, so its calls can be neither recorded nor asked for. Keep it outside wrapTools(). ` +
+        "If the provider runs it, list it in the option `hosted` of modelCalls().",
+    );
+  }
   const fixed = { ...options, tool: options.tool ?? key, alias: key };
   checkToolCall(fixed);
   const plan = (input: unknown, { toolCallId, abortSignal }: Execution): Plan =>
@@ -56,10 +64,16 @@ function wrapTool(key: string, tool: object, options: ToolOptions): object {
         );
   // With its prototype, since a tool may be an instance of a class.
   const own = { value: execute, enumerable: true, writable: true, configurable: true };
+  if ("args" in tool && isRecord(tool.args)) wrappedArgs.add(tool.args);
   return Object.create(Object.getPrototypeOf(tool), {
     ...Object.getOwnPropertyDescriptors(tool),
     execute: own,
   }) as object;
+}
+
+/** Whether the tool with these `args` is one that a provider defines, and that runs here through `wrapTools`. */
+export function isWrapped(args: unknown): boolean {
+  return isRecord(args) && wrappedArgs.has(args);
 }
 
 /** The SDK takes the last output of a tool that streams as its result. */

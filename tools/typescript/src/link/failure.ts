@@ -28,6 +28,9 @@ const BY_HTTP_STATUS = new Map<number, number>([
   [504, Code.UNAVAILABLE],
 ]);
 
+// The TLS alerts by which a server refuses a client's certificate, as OpenSSL words them.
+const CERTIFICATE_ALERT = /alert ([a-z ]*certificate|unknown ca|access denied|decrypt error)/;
+
 export class Failure extends Error {
   /** The credential or the ledger in use has changed since the call began. It is no cause for alarm: call again. */
   isStale = false;
@@ -44,6 +47,11 @@ export class Failure extends Error {
   /** Whether the ledger has refused the credential that the call was made with. */
   get refusesCredential(): boolean {
     return this.code === Code.UNAUTHENTICATED || this.code === Code.PERMISSION_DENIED;
+  }
+
+  /** Whether the TLS handshake has failed over the certificate that the call was made with. */
+  get refusesCertificate(): boolean {
+    return this.code === Code.UNAVAILABLE && CERTIFICATE_ALERT.test(this.message);
   }
 
   /** Whether the ledger refuses the credential that the client has now. */

@@ -101,10 +101,11 @@ export class Notices {
     if (failure.code === Code.OUT_OF_RANGE) {
       // The ledger was restored from a backup, and numbers its notices anew.
       this.#after = 0n;
-    } else if (failure.isUnauthorized) {
+    } else if (failure.isUnauthorized || failure.refusesCertificate) {
       this.#transport.complain("no stops or approvals arrive", failure);
+      const why = failure.refusesCertificate ? `its certificate is not accepted: ${failure.message}` : failure.message;
       this.#refusedSince ??= performance.now();
-      if (performance.now() - this.#refusedSince >= REFUSAL_GRACE_MS) this.#revoke(failure.message);
+      if (performance.now() - this.#refusedSince >= REFUSAL_GRACE_MS) this.#revoke(why);
     } else if (failure.code !== Code.UNAVAILABLE && !this.#hasWarned) {
       this.#hasWarned = true;
       log.warn(`No stops arrive from ${this.#transport.url} until it can be watched: ${failure.message}`);

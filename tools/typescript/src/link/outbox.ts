@@ -171,7 +171,7 @@ export class Outbox {
         const answers = batch.map(({ event, asked }, at) => ({ event, asked, ack: answer.acks[at] as Ack }));
         return this.#settle(answers, answer.signedAck);
       }
-      wasShutOut ||= answer.refusesCredential;
+      wasShutOut ||= answer.refusesCredential || answer.refusesCertificate;
       if (answer.isStale) continue;
       this.#fail(answer, began);
       // The events are kept even if the credential is refused, since a token can be replaced or a role granted.
@@ -215,7 +215,8 @@ export class Outbox {
     const queue = this.#queue;
     const isForbidden = reason === Reason.FORBIDDEN;
     const mayHaveOtherCredential = queue.hasLeftovers || queue.answered + at < this.#shutOut;
-    const path = reason === Reason.DAMAGED || (isForbidden && mayHaveOtherCredential) ? queue.keep(at) : undefined;
+    const mayPassLater = reason === Reason.DAMAGED || (isForbidden && mayHaveOtherCredential);
+    const path = mayPassLater ? queue.keep(at, event.id) : undefined;
     const why = `the ledger refused it${isForbidden ? " as forbidden" : ""}: ${field}: ${message}`;
     const kept = path ? `. Its file ${path} is kept, and \`counterfoil spool\` lists it.` : "";
     const said = describeLoss(event, why + kept);

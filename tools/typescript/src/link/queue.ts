@@ -64,11 +64,11 @@ export class Queue {
     return batch;
   }
 
-  /** Leaves the file of this event of the latest batch to another process, and gives its path, if it has one. */
-  keep(at: number): string | undefined {
-    if (this.#leftover) return this.#leftover.file.keep();
+  /** Leaves this event of the latest batch to another process, and gives the path of its file, if it has one. */
+  keep(at: number, id: string): string | undefined {
+    if (this.#leftover) return this.#leftover.file.keep(id);
     const file = this.#own[at]?.file;
-    if (file) this.#writer?.keep(file);
+    if (file) this.#writer?.keep(file, id);
     return file?.path;
   }
 

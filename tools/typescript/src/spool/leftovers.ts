@@ -6,8 +6,9 @@ import { codeOf, messageOf } from "../errors.js";
 import type { Event } from "../generated/counterfoil/event/v1/event_pb.js";
 import { log } from "../log.js";
 import { utf8 } from "../tlog/bytes.js";
+import { blankAnswered } from "./blank.js";
 import type { Folder, Listed } from "./folder.js";
-import { fromLine } from "./lines.js";
+import { fromLine, wholeLines } from "./lines.js";
 
 /** How often the folder is searched. */
 export const SEARCH_MS = 10_000;
@@ -16,8 +17,8 @@ const STALE_MS = 30_000;
 
 export interface Leftover {
   readonly events: Event[];
-  /** Leaves the file to another process, and gives its path. */
-  keep(): string;
+  /** Leaves the event with this id to another process, and gives the file's path. */
+  keep(id: string): string;
   /** Call it once all its events have an answer. */
   finish(): void;
 }
@@ -60,22 +61,25 @@ export class Leftovers {
     const events: Event[] = [];
     for (const [index, line] of lines.entries()) {
       try {
-        events.push(fromLine(utf8(line)));
+        if (line.toString().trim()) events.push(fromLine(utf8(line)));
       } catch {
         // The parser's message may quote the line, and so a secret.
         this.#giveUp(file.path, `line ${index + 2} is no event that this version can read`);
       }
     }
-    const keep = (): string => {
+    const refused = new Set<string>();
+    const keep = (id: string): string => {
+      refused.add(id);
       this.#kept.add(file.path);
       return file.path;
     };
-    return { events, keep, finish: () => this.#attempt(file.path, () => this.#delete(file, bytes.length)) };
+    const finish = (): void =>
+      this.#kept.has(file.path) ? blankAnswered(file.path, bytes.length, refused) : this.#delete(file, bytes.length);
+    return { events, keep, finish: () => this.#attempt(file.path, finish) };
   }
 
   /** A writer that is still running notices the new name, and a line that came before it makes the file longer. */
   #delete({ path, time }: Listed, length: number): void {
-    if (this.#kept.has(path)) return;
     const sent = this.folder.newPath(time, 0);
     renameSync(path, sent);
     if (statSync(sent).size === length) rmSync(sent);
@@ -130,13 +134,4 @@ function isRunning({ pid, time }: Listed): boolean {
   } catch (error) {
     return codeOf(error) === "EPERM";
   }
-}
-
-/** A last line with no newline was cut off by a kill. */
-function wholeLines(bytes: Buffer): Buffer[] {
-  const lines: Buffer[] = [];
-  for (let start = 0, end = bytes.indexOf("\n"); end >= 0; start = end + 1, end = bytes.indexOf("\n", start)) {
-    lines.push(bytes.subarray(start, end));
-  }
-  return lines;
 }

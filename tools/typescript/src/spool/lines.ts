@@ -28,3 +28,12 @@ function fieldSpelledOut(field: DescField, json: JsonValue): JsonValue {
   if (field.message) return spelledOut(field.message, json);
   return field.enum?.values.find(({ localName }) => localName.toLowerCase() === json)?.name ?? json;
 }
+
+/** A last line with no newline was cut off by a kill. */
+export function wholeLines(bytes: Buffer): Buffer[] {
+  const lines: Buffer[] = [];
+  for (let start = 0, end = bytes.indexOf("\n"); end >= 0; start = end + 1, end = bytes.indexOf("\n", start)) {
+    lines.push(bytes.subarray(start, end));
+  }
+  return lines;
+}

@@ -5,6 +5,7 @@ import { closeSync, existsSync, fsyncSync, openSync, rmSync, writeFileSync } fro
 import { codeOf, messageOf } from "../errors.js";
 import type { Event } from "../generated/counterfoil/event/v1/event_pb.js";
 import { log } from "../log.js";
+import { blankAnswered } from "./blank.js";
 import type { Folder } from "./folder.js";
 import { toLine } from "./lines.js";
 
@@ -17,8 +18,8 @@ export interface SpoolFile {
   bytes: number;
   /** How many of its events have no answer. */
   waiting: number;
-  /** Whether it stays for another process even then. */
-  isKept?: boolean;
+  /** The ids of its events that stay for another process even then. */
+  kept?: Set<string>;
 }
 
 export class Writer {
@@ -71,9 +72,9 @@ export class Writer {
     this.#deleteIfDone(file);
   }
 
-  /** Leaves `file` to another process. It stays this writer's own, so this client does not send it again. */
-  keep(file: SpoolFile): void {
-    file.isKept = true;
+  /** Leaves an event to another process. Its `file` stays this writer's own, so this client does not send it again. */
+  keep(file: SpoolFile, id: string): void {
+    (file.kept ??= new Set()).add(id);
     this.sync();
   }
 
@@ -103,7 +104,9 @@ export class Writer {
   }
 
   #deleteIfDone(file: SpoolFile): void {
-    if (file.waiting > 0 || file.isKept) return;
+    const { path, bytes, waiting, kept } = file;
+    if (waiting > 0) return;
+    if (kept) return this.#attempt("Events that the ledger has stay in", () => blankAnswered(path, bytes, kept));
     this.#files.delete(file.path);
     this.#unsynced.delete(file);
     this.#attempt("A file cannot be deleted from", () => rmSync(file.path));

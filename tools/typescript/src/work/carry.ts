@@ -8,9 +8,8 @@ import { checkOptions } from "../options.js";
 import { Patience } from "../waiting.js";
 import { isIdentifier, isTraceId, newTraceId } from "./ids.js";
 import { OUTERMOST_OPTIONS, type OutermostOptions, topOf } from "./outermost.js";
-import { nearestBranch } from "./place.js";
 import { activeContext, currentRun, perform } from "./run.js";
-import { baggageMember, BRANCH, GOAL } from "./spans.js";
+import { ABOVE, ABOVE_CARRIED, baggageMember, BRANCH, GOAL, members, withBaggage } from "./spans.js";
 import { baggageHeader, extract, traceHeaders } from "./w3c.js";
 import type { Callback, Work } from "./work.js";
 
@@ -25,7 +24,7 @@ export interface ResumeOptions extends OutermostOptions {
 /** `traceparent` and `baggage` for a request that is made from here: as HTTP headers, or as an MCP `_meta`. */
 export function headers(): Record<string, string> {
   const [{ inside, context }, active] = [currentRun().plan, activeContext()];
-  const baggage = baggageHeader(active, { [GOAL]: inside.goal, [BRANCH]: nearestBranch(inside) });
+  const baggage = baggageHeader(withBaggage(active, inside), members(inside));
   return { ...(traceHeaders(active) ?? traceHeaders(context)), baggage };
 }
 
@@ -47,11 +46,12 @@ export async function resume<Value>(options: ResumeOptions, callback: Callback<W
   if (!isIdentifier(goal) || (branch !== WHOLE_GOAL && !isIdentifier(branch))) {
     throw new NoGoal(`There is nothing to resume: the baggage has no valid ${GOAL}, or an invalid ${BRANCH}.`);
   }
+  const above = baggageMember(context, ABOVE).split(" ").slice(-ABOVE_CARRIED).filter(isIdentifier);
   const traceId = [goal, trace.getSpanContext(context)?.traceId ?? ""].find(isTraceId) ?? newTraceId();
   return perform(
     {
       id: branch,
-      inside: { ...topOf(goal, traceId, options), parent: branch, branches: [WHOLE_GOAL, branch] },
+      inside: { ...topOf(goal, traceId, options), parent: branch, branches: [WHOLE_GOAL, ...above, branch] },
       context,
       signal: options.signal,
       async begin(run) {

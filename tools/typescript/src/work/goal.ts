@@ -64,7 +64,7 @@ export async function goal<Value>(options: GoalOptions, callback: Callback<Goal,
     {
       id: opening.id,
       inside,
-      context: withSpan(withBaggage(around, id, opening.id), opening.id),
+      context: withSpan(withBaggage(around, inside), opening.id),
       signal,
       begin: ({ link }) => link.outbox.put(opening),
       end({ link, work }, outcome, said) {

@@ -82,7 +82,7 @@ export async function handover<Value>(options: HandoverOptions, callback: Callba
     {
       id: start.id,
       inside,
-      context: withSpan(withBaggage(around, place.goal, start.id), start.id),
+      context: withSpan(withBaggage(around, inside), start.id),
       parent,
       signal,
       meter,

@@ -2,9 +2,14 @@
 
 import { type Context, isSpanContextValid, propagation, type Span, trace, TraceFlags } from "@opentelemetry/api";
 
+import { nearestBranch, type Place } from "./place.js";
+
 // The members of the baggage.
 export const GOAL = "counterfoil.goal";
 export const BRANCH = "counterfoil.branch";
+export const ABOVE = "counterfoil.above";
+/** So many of the branches above are carried, the nearest ones. */
+export const ABOVE_CARRIED = 32;
 
 // The spans that stand for the client's own events.
 const own = new WeakSet<Span>();
@@ -34,9 +39,20 @@ export function withSpan(context: Context, eventId: string): Context {
   return trace.setSpan(context, span);
 }
 
-export function withBaggage(context: Context, goal: string, branch: string): Context {
-  const baggage = propagation.getBaggage(context) ?? propagation.createBaggage();
-  return propagation.setBaggage(context, baggage.setEntry(GOAL, { value: goal }).setEntry(BRANCH, { value: branch }));
+/**
+ * The baggage of work at `place`. A stop's notice cannot list a branch whose handover has yet to reach the ledger, so
+ * it also names the branches above.
+ */
+export function members(place: Place): Record<string, string> {
+  const above = place.branches.slice(0, -1).filter((branch) => branch && !branch.includes(" "));
+  const own = { [GOAL]: place.goal, [BRANCH]: nearestBranch(place) };
+  return above.length > 0 ? { ...own, [ABOVE]: above.slice(-ABOVE_CARRIED).join(" ") } : own;
+}
+
+export function withBaggage(context: Context, place: Place): Context {
+  let baggage = (propagation.getBaggage(context) ?? propagation.createBaggage()).removeEntry(ABOVE);
+  for (const [name, value] of Object.entries(members(place))) baggage = baggage.setEntry(name, { value });
+  return propagation.setBaggage(context, baggage);
 }
 
 export function baggageMember(context: Context, name: string): string {

@@ -86,7 +86,7 @@ export function planToolCall(options: ToolCallOptions): Plan {
   return {
     id: start.id,
     inside,
-    context: withSpan(withBaggage(around, place.goal, nearestBranch(place)), start.id),
+    context: withSpan(withBaggage(around, place), start.id),
     parent,
     signal,
     meter,
