@@ -76,5 +76,5 @@ fn the_ledgers_word_does_not_answer_for_a_declared_rule_of_approval() {
     let [blind, seeing] = ["auditor", "content-auditor"].map(|role| secured.person("ada", role));
     secured.cli(&blind, "gate --goal g").says(0, "PASS");
     secured.cli(&seeing, "gate --goal g --scopes tighter.toml").says(1, "unapproved");
-    secured.cli(&blind, "gate --goal g --scopes tighter.toml").says(0, "UNKNOWN");
+    secured.cli(&blind, "gate --goal g --scopes tighter.toml").says(1, "a limit that cannot be checked");
 }

@@ -77,6 +77,25 @@ fn unknown_is_never_a_pass_and_fails_on_request() {
 }
 
 #[test]
+fn a_stated_limit_that_cannot_be_checked_shuts_the_gate() {
+    let folder = Folder::new();
+    let with = |scopes: &str, flags: &str| {
+        folder.write("s.toml", scopes);
+        folder.gate(&format!("{TRACE} --scopes s.toml{flags}"))
+    };
+    // The trace has tokens, and no money.
+    let budget = "[orchestrator]\nbudget = { money = '1 EUR' }";
+    for flags in ["", " --allow-unread", " --allow-unknown=outside-intent", " --fail-on-unknown=after-close"] {
+        with(budget, flags).says(1, "fails on a limit that cannot be checked");
+    }
+    for flags in [" --allow-unknown", " --allow-unknown=budget-exceeded"] {
+        with(budget, flags).says(0, "UNKNOWN");
+    }
+    with(budget, " --allow-unknown --fail-on-unknown=budget-exceeded").says(1, "fails on unknown");
+    with("[orchestrator]\nbudget = { tokens = 1000 }", "").says(0, "UNKNOWN");
+}
+
+#[test]
 fn declared_scopes_judge_a_trace_in_json_or_protobuf() {
     let folder = Folder::new();
     let scopes = folder.read("examples/pydantic-ai/scopes.toml");
@@ -266,7 +285,7 @@ fn whoever_may_not_read_content_gets_the_same_verdict_on_the_ledgers_word() {
         has_all(&secured.cli(who, "gate --goal beyond").says(1, ": 1 finding;"), &[MARK]);
         has_all(&secured.cli(who, "show beyond").says(0, "and recorded 1 finding"), &[MARK]);
         assert_eq!(json(who, "gate --goal beyond --json")["findings"], json(who, "show beyond --json")["findings"]);
-        secured.cli(who, "gate --goal within").says(0, "UNKNOWN");
+        secured.cli(who, "gate --goal within").says(1, "a limit that cannot be checked");
     }
 }
 
@@ -277,7 +296,7 @@ fn the_ledgers_word_passes_nothing_that_it_did_not_judge() {
     secured.world.write("tighter.toml", "[payer.intent.pay]\namount = { max = 5 }");
     secured.world.write("beside.toml", "[payer]\ndeny = ['shell']");
     secured.cli(&seeing, "gate --goal within --scopes tighter.toml").says(1, "outside-intent");
-    secured.cli(&blind, "gate --goal within --scopes tighter.toml").says(0, "UNKNOWN");
+    secured.cli(&blind, "gate --goal within --scopes tighter.toml").says(1, "a limit that cannot be checked");
     secured.cli(&blind, "gate --goal beyond --scopes tighter.toml").says(1, "outside-intent");
     secured.cli(&blind, "gate --goal within --scopes beside.toml --trust-claims").says(0, "PASS");
 
@@ -294,5 +313,5 @@ fn the_ledgers_word_passes_nothing_that_it_did_not_judge() {
     ];
     append_as_writer(&secured, "claimed", &events);
     secured.cli(&seeing, "gate --goal claimed --trust-claims").says(0, "PASS");
-    secured.cli(&blind, "gate --goal claimed --trust-claims").says(0, "The input of approved work is withheld");
+    secured.cli(&blind, "gate --goal claimed --trust-claims").says(1, "The input of approved work is withheld");
 }

@@ -1,6 +1,7 @@
 //! `gate`: judging a run of goals for CI, by itself or against a baseline.
 
 mod compare;
+mod doubts;
 mod format;
 mod junit;
 mod load;
@@ -36,9 +37,12 @@ pub struct Args {
     /// A TOML file with scopes by agent name, for agents that were given none
     #[arg(long, value_name = "FILE")]
     scopes: Option<PathBuf>,
-    /// Fail where a rule cannot be judged: any, or those named, as --fail-on-unknown=outside-scope,unapproved
+    /// Also fail where a rule cannot be judged that no stated limit is about: any, or those named, as --fail-on-unknown=orphan
     #[arg(long, value_name = "RULES", num_args = 0.., require_equals = true, value_delimiter = ',')]
     fail_on_unknown: Option<Vec<Rule>>,
+    /// Leave the gate open where a stated limit cannot be checked: any, or those of the rules named, as --allow-unknown=budget-exceeded
+    #[arg(long, value_name = "RULES", num_args = 0.., require_equals = true, value_delimiter = ',')]
+    allow_unknown: Option<Vec<Rule>>,
     /// Leave the gate open where spans are unread, or where no agent or call was found
     #[arg(long)]
     allow_unread: bool,
@@ -183,16 +187,8 @@ fn provenance(goal: &Scored, args: &Args) -> (String, bool) {
 }
 
 fn goal_check(goal: &Scored, args: &Args, has_policy: bool) -> Check {
-    let counts =
-        |rules: &[Rule], doubt: &Finding| rules.is_empty() || rules.iter().any(|rule| rule.name() == doubt.rule);
-    let is_unknown = |rules: &[Rule]| goal.unknown.iter().any(|doubt| counts(rules, doubt));
-    let is_unread = goal.has_scope && !args.allow_unread && is_unknown(&[Rule::Unread]);
-    let is_too_unclear = is_unread || args.fail_on_unknown.as_deref().is_some_and(is_unknown);
-    let why = match (is_too_unclear && goal.findings.is_empty(), is_unread) {
-        (false, _) => "",
-        (true, true) => "fails on unread work; ",
-        (true, false) => "fails on unknown; ",
-    };
+    let objection = doubts::objection(goal, args);
+    let why = objection.filter(|_| goal.findings.is_empty()).map(|why| format!("{why}; ")).unwrap_or_default();
     let stated = (!goal.stated.is_empty())
         .then(|| format!("stated by the ledger, since content is withheld from you: {}", goal.stated.join(", ")));
     let findings = goal.findings.iter().flat_map(findings::broken).chain(findings::unknown(&goal.unknown));
@@ -205,7 +201,7 @@ fn goal_check(goal: &Scored, args: &Args, has_policy: bool) -> Check {
     Check {
         suite: "goals",
         name: plain(&if goal.case == goal.goal { goal.goal.clone() } else { format!("{} ({})", goal.case, goal.goal) }),
-        verdict: if is_too_unclear || is_refused { ledger::Verdict::Fail } else { goal.verdict },
+        verdict: if objection.is_some() || is_refused { ledger::Verdict::Fail } else { goal.verdict },
         headline: format!("{why}{}{source}", findings::figures(&goal.score)),
         details: findings.chain(stated).collect(),
     }
