@@ -8,10 +8,13 @@ from google.adk import Workflow
 from google.adk.agents import LlmAgent, ParallelAgent, SequentialAgent
 from google.adk.models import BaseLlm, LlmResponse
 from google.adk.runners import InMemoryRunner
-from google.adk.tools import AgentTool
+from google.adk.tools import AgentTool, FunctionTool
 from google.genai import types
+from opentelemetry import trace
 
 os.environ["NO_GCE_CHECK"] = "true"
+# A span with these attributes keeps two runs of the agent in one branch.
+DESK = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "desk"}
 
 
 class Scripted(BaseLlm):
@@ -176,7 +179,37 @@ def graph():
     return run(Workflow(name="settle", edges=edges))
 
 
+def guarded():
+    """A callback blocks one call. Another waits for a person, who rejects it. Its two spans are one call."""
+    os.environ.update(OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT="SPAN_ONLY", ADK_EXPERIMENTAL_TELEMETRY="true")
+
+    def refund(invoice: str):
+        """Refunds an invoice."""
+        harness.called("desk", "refund")
+
+    def block(tool, args, tool_context):
+        if tool.name == "archive":
+            harness.called("desk", "archive", "denied")
+            return {"error": "Not today."}
+        return None
+
+    async def ask_and_reject(runner):
+        events = await runner.run_debug("Settle INV-1.", user_id="pat", session_id="one", quiet=True)
+        [asked] = [one for event in events for one in event.get_function_calls() if "confirmation" in one.name]
+        answer = types.FunctionResponse(id=asked.id, name=asked.name, response={"confirmed": False})
+        message = types.Content(role="user", parts=[types.Part(function_response=answer)])
+        async for _ in runner.run_async(user_id="pat", session_id="one", new_message=message):
+            pass
+        harness.called("desk", "refund", "denied")
+
+    turns = [call("look_up")], [call("archive")], [call("refund")]
+    desk = agent("desk", *turns, tools=[FunctionTool(refund, require_confirmation=True)], before_tool_callback=block)
+    with trace.get_tracer("app").start_as_current_span("invoke_agent desk", attributes=DESK):
+        asyncio.run(ask_and_reject(InMemoryRunner(agent=desk)))
+    return "desk"
+
+
 if __name__ == "__main__":
     scenarios = [parallel, twice, hand_back, hand_back_content, hand_back_legacy, two_processes]
-    scenarios += [workflow, workflow_handoff, single_turn, task, graph]
+    scenarios += [workflow, workflow_handoff, single_turn, task, graph, guarded]
     harness.main(lambda provider: None, scenarios, [remote_worker])

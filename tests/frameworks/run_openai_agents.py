@@ -11,6 +11,7 @@ from agents import Agent, OpenAIResponsesModel, Runner, function_tool, handoff, 
 from openai import AsyncOpenAI
 from openinference.instrumentation import TraceConfig
 from openinference.instrumentation.openai_agents import OpenAIAgentsInstrumentor
+from opentelemetry.trace import get_tracer
 
 GOAL = "Pay invoice 7."
 
@@ -148,6 +149,26 @@ def remote_researcher():
     Runner.run_sync(agent("researcher", [work("researcher", "search_vendor")]), GOAL)
 
 
+def rejected():
+    """A call waits for a person, who rejects its tool for good, and the model then asks for that again.
+
+    The span of the wait looks like that of a tool that returns None, and only the second refusal has a span.
+    """
+    payment = work("desk", "send_payment")
+    payment.needs_approval = True
+    desk = agent("desk", [work("desk", "lookup_invoice")], [payment], [payment])
+    # This span keeps both runs of the agent in one branch.
+    said = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "desk"}
+    with get_tracer("app").start_as_current_span("invoke_agent desk", attributes=said), trace("payment"):
+        paused = Runner.run_sync(desk, GOAL)
+        harness.called("desk", "send_payment", "unspecified")
+        state = paused.to_state()
+        state.reject(*paused.interruptions, always_reject=True)
+        Runner.run_sync(desk, state)
+        harness.called("desk", "send_payment", "denied")
+    return "desk"
+
+
 def instrument(provider):
     # The SDK starts with a processor that uploads to OpenAI.
     set_trace_processors([])
@@ -157,5 +178,5 @@ def instrument(provider):
 
 
 if __name__ == "__main__":
-    scenarios = [parallel, twice, hand_back, hand_back_hidden, two_processes, pipeline]
+    scenarios = [parallel, twice, hand_back, hand_back_hidden, two_processes, pipeline, rejected]
     harness.main(instrument, scenarios, [remote_researcher])

@@ -2,12 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use counterfoil_proto::event::Likeness;
+use counterfoil_proto::event::{Likeness, ToolUse};
 
 use crate::Trace;
 
-/// The operation of such a step. Its `graph` has its name, and a model call in it has a `graph` if tools were at hand.
-/// The level of that is 1, and one more for each call that it asks for and that the provider may have run with no span.
+/// The operation of such a step. Its `graph` has its name, and a model call in it has a `tool_use` if tools were at hand.
 pub const GENERATION: &str = "generation";
 /// That of one which begins with calls that a person has approved.
 pub const GENERATION_AFTER_APPROVAL: &str = "generation_after_approval";
@@ -21,8 +20,8 @@ impl Trace {
         matches!(self.operation(at), Some(GENERATION | GENERATION_AFTER_APPROVAL))
     }
 
-    fn level(&self, at: usize) -> u32 {
-        self.traced(at).and_then(|traced| traced.graph.as_ref()).map_or(0, |graph| graph.level)
+    fn tool_use(&self, at: usize) -> Option<ToolUse> {
+        self.traced(at)?.tool_use
     }
 
     /// A generation with tools is an agent.
@@ -34,7 +33,7 @@ impl Trace {
         let above = self.nearest(|at| self.is_work(at) || self.is_generation(at));
         self.mark_missing_asked_calls(&above);
         let shows_tools =
-            |at: &usize| self.level(*at) > 0 || self.tool(*at).is_some() || self.facts[*at].unread().is_some();
+            |at: &usize| self.tool_use(*at).is_some() || self.tool(*at).is_some() || self.facts[*at].unread().is_some();
         let with_tools = (0..self.facts.len()).filter(shows_tools).filter_map(|at| above[at]);
         for at in with_tools.filter(|at| self.is_generation(*at)).collect::<HashSet<_>>() {
             if let Some(traced) = self.edit(at).traced.as_deref_mut() {
@@ -59,10 +58,11 @@ impl Trace {
     fn mark_missing_asked_calls(&mut self, above: &[Option<usize>]) {
         let generation = |at: usize| above[at].filter(|up| self.is_generation(*up));
         let mut missing = HashMap::<usize, (usize, u32)>::new();
-        for at in self.in_order(|at| self.level(at) > 1 && self.operation(at) == Some("chat")) {
+        let in_doubt = |at: usize| self.tool_use(at).map_or(0, |tools| tools.calls_in_doubt);
+        for at in self.in_order(|at| in_doubt(at) > 0 && self.operation(at) == Some("chat")) {
             if let Some(generation) = generation(at) {
                 let (_, asked) = missing.entry(generation).or_insert((at, 0));
-                *asked = asked.saturating_add(self.level(at) - 1);
+                *asked = asked.saturating_add(in_doubt(at));
             }
         }
         for generation in (0..self.facts.len()).filter(|at| self.tool(*at).is_some()).filter_map(generation) {

@@ -4,6 +4,7 @@
 
 mod calls;
 mod flat;
+mod gaps;
 mod generations;
 mod handoffs;
 mod labels;
@@ -51,7 +52,8 @@ pub fn is_plain_fact(fact: &Fact) -> bool {
 
 fn is_plain(kind: Option<&Kind>, agent: &str, traced: Option<&Traced>) -> bool {
     let says_nothing = |traced: &Traced| {
-        traced.workflow.is_empty() && traced.unread.is_none() && traced.graph.as_ref().is_none_or(|it| it.level == 0)
+        let is_in_graph = traced.graph.as_ref().is_some_and(|graph| graph.level > 0);
+        traced.workflow.is_empty() && traced.unread.is_none() && traced.tool_use.is_none() && !is_in_graph
     };
     // An agent that is only created has not acted.
     matches!(kind, Some(Kind::Step(step)) if agent.is_empty() || step.operation == "create_agent")
@@ -84,7 +86,8 @@ pub struct Placement {
     pub spans: HashMap<usize, Vec<Arc<Fact>>>,
     /// All those spans, which are no work of their own.
     pub repeats: HashMap<usize, Layer>,
-    /// The calls that an agent may have made whose span is unread, or who has none.
+    /// The calls that an agent may have made whose span is unread, or who has none, and those that may lie in another
+    /// branch of their agent.
     pub unowned: HashSet<usize>,
     /// The agent that stands in for a missing opening.
     pub sole_agent: Option<SoleAgent>,
@@ -118,9 +121,11 @@ pub fn place(facts: &[Arc<Fact>], opening: Option<usize>) -> Placement {
         // Each step leaves the parents without a cycle.
         trace.complete_starts(&ended);
         trace.place_under_spans(&by_id);
-        trace.place_by_agent();
+        let misplaced = trace.place_by_agent();
         trace.join_turns();
         trace.join_records();
+        trace.mark_inner_calls();
+        trace.clear_gaps_of_callers();
         trace.find_repeated_calls();
         trace.count_model_calls_once();
         trace.count_twins_once();
@@ -137,6 +142,7 @@ pub fn place(facts: &[Arc<Fact>], opening: Option<usize>) -> Placement {
         trace.clear_wrappers();
         trace.clear_echoes();
         unowned = trace.unowned_calls();
+        unowned.extend(misplaced);
     }
     let tops = trace.tops();
     let (sole_agent, mut holders) = (trace.sole_agent(&tops).filter(|_| opening.is_none()), trace.holders(&tops));

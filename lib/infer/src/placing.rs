@@ -1,6 +1,6 @@
 //! Events whose place is finer than their `parent` says.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use counterfoil_proto::{event::Decision, ledger::Inference};
 
@@ -45,11 +45,17 @@ impl Trace {
     }
 
     /// A log names only the agent that acted. Its line lies in the branch that this agent was last given.
-    pub(crate) fn place_by_agent(&mut self) {
+    ///
+    /// No line says when a task ended. So this returns the calls of agents that have had work from several givers, or from
+    /// such an agent, since another giver's scope may bind those.
+    pub(crate) fn place_by_agent(&mut self) -> Vec<usize> {
         let is_loose = |at| self.traced(at).is_some_and(|it| it.by_agent) && self.parents[at] == Err(Top::Root);
         let mut latest: HashMap<String, usize> = HashMap::new();
+        let (mut shared, mut in_doubt) = (HashSet::<String>::new(), Vec::new());
         for at in self.in_order(is_loose) {
-            if let Some(&branch) = latest.get(&self.facts[at].agent) {
+            let actor = self.facts[at].agent.clone();
+            in_doubt.extend((self.tool(at).is_some() && shared.contains(&actor)).then_some(at));
+            if let Some(&branch) = latest.get(&actor) {
                 self.parents[at] = Ok(branch);
                 if self.run(at).is_some() {
                     self.handovers.entry(at).or_default().how = Inference::Name;
@@ -57,8 +63,12 @@ impl Trace {
             }
             let is_given = self.run(at).is_some_and(|run| run.decision() != Decision::Denied);
             if let Some(name) = self.agent(at).filter(|_| is_given) {
-                latest.insert(name.to_owned(), at);
+                let earlier = latest.insert(name.to_owned(), at);
+                if shared.contains(&actor) || earlier.is_some_and(|earlier| self.facts[earlier].agent != actor) {
+                    shared.insert(name.to_owned());
+                }
             }
         }
+        in_doubt
     }
 }

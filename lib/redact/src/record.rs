@@ -37,6 +37,7 @@ pub(crate) fn texts(event: &mut Event, visit: Visit<'_>) {
             traced.unread.iter_mut().flat_map(|it| [&mut it.sign, &mut it.tool]).chain([&mut traced.instrumentation]),
             visit,
         );
+        each([&mut traced.possible_tool], visit);
         traced.opening.iter_mut().for_each(|opened| opening(opened, visit));
         scope(&mut traced.scope, visit);
     }

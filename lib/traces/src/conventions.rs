@@ -1,6 +1,6 @@
 //! Reading one span: each convention gives a first reading, and frameworks correct it.
 
-use counterfoil_proto::event::Outcome;
+use counterfoil_proto::event::{Gap, Outcome};
 use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
 
 use crate::{
@@ -31,6 +31,9 @@ impl Source<'_> {
             result,
             handoff,
             graph,
+            tool_use: None,
+            gap: Gap::Unspecified,
+            possible_tool: String::new(),
         };
         genai::read(self, &mut reading);
         openinference::read(self, &mut reading);
@@ -46,6 +49,9 @@ impl Source<'_> {
         } else if let Some(unread) = unread::suspect(self, &reading) {
             reading.role = Role::Unread(unread);
         }
+        if self.has_lost_tokens(&reading) {
+            reading.gap = Gap::Tokens;
+        }
         for content in [&mut reading.arguments, &mut reading.result] {
             content.take_if(|text| matches!(text.as_str(), "__REDACTED__" | "[REDACTED]"));
         }
@@ -56,5 +62,20 @@ impl Source<'_> {
             reading.handoff = to.map(|to| vec![to.into()]);
         }
         reading
+    }
+
+    /// An SDK drops a span's attributes past a limit, which the messages of a long conversation reach. The attribute that
+    /// makes the span a model call may be among those.
+    fn has_lost_tokens(&self, reading: &Reading) -> bool {
+        let is_model_call = || match &reading.role {
+            Role::Step(operation) if operation.is_empty() => {
+                let prefixes = ["llm.", "gen_ai.prompt.", "gen_ai.completion."];
+                self.attributes.0.iter().any(|it| prefixes.iter().any(|prefix| it.key.starts_with(prefix)))
+            }
+            Role::Step(operation) => matches!(operation.as_str(), "chat" | "generate_content" | "text_completion"),
+            _ => false,
+        };
+        let lacks_count = reading.tokens.0 == 0 || reading.tokens.1 == 0;
+        self.span.dropped_attributes_count > 0 && lacks_count && reading.outcome == Outcome::Ok && is_model_call()
     }
 }

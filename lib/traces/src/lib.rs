@@ -38,6 +38,7 @@ use counterfoil_proto::event::Event;
 pub use export::{Encoding, Item, Signal, read_export};
 pub use json::{PassedOver, Sink, read_json};
 pub use lenient::{NOT_TEXT, mend_json};
+pub use logs::next_log_id;
 pub use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 pub use otlp::{ORIGINAL, events};
 pub use request::{BadRequest, from_json, from_protobuf};

@@ -117,6 +117,9 @@ fn traced(reading: &Reading, is_top: bool, own: &Labels, shared: &Labels, warnin
         workflow: if let Role::Workflow(name) = &reading.role { name.clone() } else { String::new() },
         scope: by_name(own, warning).or_else(|| by_name(shared, warning)).or_else(|| own.scope(warning)),
         graph: reading.graph.clone(),
+        tool_use: reading.tool_use,
+        gap: reading.gap.into(),
+        possible_tool: reading.possible_tool.clone(),
         usage: Some(Cost { input_tokens, output_tokens, ..Cost::default() })
             .filter(|usage| name.is_some() && reading.graph.is_none() && *usage != Cost::default()),
         unread: if let Role::Unread(unread) = &reading.role { Some(unread.clone()) } else { None },

@@ -1,6 +1,6 @@
 //! What one span says, whichever convention it follows.
 
-use counterfoil_proto::event::{Decision, Graph, Likeness, Outcome, Unread};
+use counterfoil_proto::event::{Decision, Gap, Graph, Likeness, Outcome, ToolUse, Unread};
 use opentelemetry_proto::tonic::trace::v1::Span;
 
 use crate::{attributes::Attributes, shallow};
@@ -44,6 +44,10 @@ pub(crate) struct Reading {
     pub handoff: Option<Vec<String>>,
     pub is_mcp: bool,
     pub graph: Option<Graph>,
+    pub tool_use: Option<ToolUse>,
+    pub gap: Gap,
+    /// The tool of which a step may be a call.
+    pub possible_tool: String,
 }
 
 impl<'a> Source<'a> {
@@ -112,6 +116,11 @@ impl Reading {
     /// The call did not run, and waits for a person.
     pub fn hold(&mut self) {
         (self.decision, self.outcome) = (Decision::Held, Outcome::Unspecified);
+    }
+
+    /// The call was refused, and did not run.
+    pub fn deny(&mut self) {
+        (self.decision, self.outcome) = (Decision::Denied, Outcome::Unspecified);
     }
 
     /// The call passes control to the agent in this argument, or to the next if that is not recorded.

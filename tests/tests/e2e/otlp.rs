@@ -192,6 +192,29 @@ fn log_records_about_agents_are_stored_and_the_answer_counts_the_rest() {
 }
 
 #[test]
+fn log_records_that_differ_only_in_content_are_each_stored_once_whatever_their_requests() {
+    let text = |key: &str, value: &str| json!({"key": key, "value": {"stringValue": value}});
+    let payment = |amount: &u32| {
+        let input = text("tool_input", &json!({"amount": amount}).to_string());
+        let attributes = [text("session.id", "s-1"), text("tool_name", "pay"), text("success", "true"), input];
+        json!({"timeUnixNano": "1798000000000000000", "eventName": "claude_code.tool_result", "attributes": attributes})
+    };
+    let requests = [&[1][..], &[2, 2], &[9000]]
+        .map(|amounts| json!({"resourceLogs": [{"scopeLogs": [{"logRecords": Value::from_iter(amounts.iter().map(payment))}]}]}));
+    let (live, imported) = (World::new(), World::new());
+    imported.write("logs.jsonl", requests.iter().map(|request| format!("{request}\n")).collect::<String>());
+    for said in ["4 events appended, 0 already there, 0 refused", "0 events appended, 4 already there, 0 refused"] {
+        requests.iter().for_each(|request| assert_eq!(signal(&live, "logs", request), Value::Null));
+        assert_eq!(live.ledger_json("/v1/goals/s-1/tree")["events"], 4);
+        imported.cli("import logs.jsonl").says(0, said);
+    }
+    imported.write("scopes.toml", "[claude-code.intent.pay]\namount = { max = 50 }");
+    for source in ["logs.jsonl", "--goal s-1"] {
+        imported.cli(&format!("gate {source} --scopes scopes.toml")).says(1, "does not keep the bounds on `amount`");
+    }
+}
+
+#[test]
 fn a_request_may_have_64_mib() {
     let (world, mut request) = (World::new(), ExportTraceServiceRequest::decode(&batches()[0][..]).unwrap());
     request.resource_spans.truncate(1);

@@ -75,7 +75,6 @@ fn each_trace_gives_its_tree_live_and_imported() {
         ("openllmetry-decorators/trace.jsonl", PAYMENT, 220),
         ("vercel-ai-6/trace.jsonl", PAYMENT, 550),
         ("langfuse-sdk/trace.jsonl", PAYMENT, 220),
-        ("crewai/trace.jsonl", PAYMENT, 550),
         ("autogen-false-left-open/trace.jsonl", PAYMENT, 550),
         ("tool-span-without-operation/trace.jsonl", "manager[send_payment: ok]", 110),
         ("span-sent-at-start-and-end/trace.jsonl", "manager[send_payment: failed]", 0),
@@ -102,7 +101,8 @@ fn an_export_that_is_no_otlp_is_imported_and_a_post_of_it_says_that_it_stored_no
         assert!(String::from_utf8(answer).unwrap().contains("nothing is stored"), "{path}");
         assert_eq!(outline(&import(&world, path)["tree"]), "manager[send_payment: ok]", "{path}");
     }
-    let governed = outline(&import(&world, "toolkit-govern/export.json")["tree"]);
+    Ran::of(world.command("import").arg(case("toolkit-govern/export.json"))).says(0, "a call is unread: govern()");
+    let governed = outline(&world.ledger_json("/v1/goals/governance-2026-12-29/tree")["tree"]);
     assert!(governed.ends_with("[send_payment: unspecified, drop: denied]"), "{governed}");
 }
 
@@ -117,6 +117,26 @@ fn the_gate_finds_the_denied_payment_in_each_dialect() {
     gate(&world, "tool-span-without-operation/trace.jsonl").says(1, "outside-scope: The call to send_payment");
     gate(&world, "toolkit-govern/export.json").says(1, "outside-scope: The call to send_payment");
     gate(&world, "cached-tokens/trace.jsonl").says(1, "budget-exceeded");
+}
+
+#[test]
+fn a_denied_payment_that_the_report_does_not_show_shuts_the_gate() {
+    let world = World::new();
+    for run in ["task", "coworker"] {
+        let said = gate(&world, &format!("crewai-calls-in-text/{run}.binpb.gz")).says(1, "fails on unread work");
+        assert!(said.contains("may have made calls that its instrumentation does not report"), "{said}");
+    }
+    // This run has all its calls, but not the output that would show so.
+    Ran::of(world.command("import").arg(case("crewai/trace.jsonl"))).says(0, " 0 refused");
+    let goal = world.ledger_json("/v1/goals/ef589845cf172d9dfa925652e4b549cf/tree");
+    assert_eq!((outline(&goal["tree"]).as_str(), tokens(&goal)), (PAYMENT, 550));
+    assert!(goal["unknown"].as_array().unwrap().iter().any(|doubt| doubt["rule"] == "unread"), "{goal}");
+    // With no `action`, `govern(send_payment)("alice")` logs this.
+    let logged = fs::read_to_string(case("toolkit-govern/export.json")).unwrap();
+    world.write("audit.json", logged.replace("send_payment", "alice"));
+    world.write("scopes.toml", "[clerk]\ndeny = ['send_payment']");
+    world.cli("gate audit.json --scopes scopes.toml").says(1, "by its tool or by an argument");
+    world.cli("gate audit.json --scopes scopes.toml --allow-unread").says(0, "UNKNOWN");
 }
 
 #[test]

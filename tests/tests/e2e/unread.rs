@@ -60,6 +60,35 @@ fn a_call_is_not_given_to_the_manager_when_an_unread_agent_may_have_made_it() {
 }
 
 #[test]
+fn work_that_a_framework_leaves_out_shuts_the_gate_where_a_scope_restricts_it() {
+    let world = World::new();
+    let gate = |trace: String, scope: &str| {
+        world.write("trace.json", trace);
+        world.write("scopes.toml", format!("[manager]\n{scope}"));
+        world.cli("gate trace.json --scopes scopes.toml")
+    };
+    let step = [("mastra.span.type", "workflow_step"), ("mastra.workflow_step.step_id", "pay")];
+    for scope in ["deny = ['pay']", "allow = ['look']", "approvals = [{ action = 'pay' }]", "intent.pay.amount = 1"] {
+        gate(nested(&[MANAGER, &step]), scope).says(1, "A workflow's step may be a tool");
+    }
+    for scope in ["deny = ['rm']", "allow = ['pay']"] {
+        gate(nested(&[MANAGER, &step]), scope).says(0, "open");
+    }
+
+    let terminal = "A computer terminal that performs no other action than running Python scripts";
+    let executor = [MANAGER, &[("gen_ai.system", "autogen"), ("gen_ai.agent.description", terminal)]].concat();
+    gate(nested(&[&executor]), "allow = []").says(1, "may have made calls");
+
+    let chat = [("openinference.span.kind", "LLM")];
+    let counted = [chat[0], ("llm.token_count.prompt", "5"), ("llm.token_count.completion", "5")];
+    let whole = nested(&[MANAGER, &chat, &counted]);
+    let cut = whole.replace(r#""spanId""#, r#""droppedAttributesCount":9,"spanId""#);
+    gate(whole, "budget.tokens = 100").says(0, "open");
+    gate(cut.clone(), "budget.tokens = 100").says(1, "has lost a count of its tokens");
+    gate(cut, "deny = ['rm']").says(0, "open");
+}
+
+#[test]
 fn a_run_with_no_agent_and_no_call_shuts_the_gate_and_shows_on_an_empty_console() {
     let (world, trace) = (World::new(), nested(&[&[("gen_ai.operation.name", "chat")]]));
     world.write("plain.json", &trace);

@@ -50,6 +50,7 @@ enum Receiver {
 }
 
 /// A request as it came.
+#[derive(Clone)]
 struct Body {
     bytes: Bytes,
     encoding: Encoding,

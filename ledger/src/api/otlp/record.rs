@@ -1,11 +1,11 @@
 //! Recording the spans or the log records of one request, and saying what became of them.
 
-use std::io::Read as _;
+use std::{collections::HashMap, io::Read as _};
 
-use counterfoil_proto::ledger::ack;
+use counterfoil_proto::ledger::{Reason, Refusal, ack};
 use counterfoil_record::{limits, text::count};
 use counterfoil_service::blocking;
-use counterfoil_traces::{Item, Signal, read_export};
+use counterfoil_traces::{Item, Signal, next_log_id, read_export};
 use flate2::bufread::MultiGzDecoder;
 use tokio::sync::OwnedSemaphorePermit;
 use tonic::Status;
@@ -19,11 +19,18 @@ const PART_BYTES: usize = 4 << 20;
 const SPAN_BYTES: usize = 1 << 10;
 /// So many different warnings about its items go into an answer.
 const WARNINGS: usize = 3;
+/// A request is read again, for its log records that need another id, until that has taken so many bytes.
+const REREAD_BYTES: usize = 4 * limits::OTLP_REQUEST_BYTES;
+
+/// The ids to try for log records that look like others in their goals, by their positions.
+type LookAlikes = HashMap<u32, String>;
 
 #[derive(Default)]
 struct Tally {
-    /// The position in the request, from 1, of each item that was submitted.
-    submitted: Vec<u32>,
+    /// For each item of the latest reading that was submitted: its position in the request, from 1, and any id to try next.
+    submitted: Vec<(u32, Option<String>)>,
+    /// The bytes that all readings have decoded and submitted.
+    bytes: usize,
     /// The log records that are about no agent.
     passed_over: u32,
     refused: u32,
@@ -37,6 +44,12 @@ impl Tally {
         if !warning.is_empty() && self.warnings.len() < WARNINGS && !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }
+    }
+
+    fn refuse(&mut self, position: u32, refusal: &Refusal) {
+        let why = || format!("{position} of the request: {}: {}", refusal.field, refusal.message);
+        self.first_refusal.get_or_insert_with(why);
+        self.refused += 1;
     }
 
     fn answer(mut self, signal: Signal) -> Answer {
@@ -86,7 +99,7 @@ impl Reading {
         while batch.bytes() < PART_BYTES {
             match self.items.as_mut().and_then(Iterator::next) {
                 Some((Some(read), position)) => {
-                    tally.submitted.push(position);
+                    tally.submitted.push((position, read.as_ref().ok().and_then(|it| next_log_id(&it.event.id))));
                     batch.push(read.map(|imported| {
                         imported.warning.into_iter().for_each(|warning| tally.warn(warning));
                         imported.event
@@ -99,14 +112,46 @@ impl Reading {
                 }
             }
         }
+        tally.bytes += batch.bytes();
         (self, batch)
     }
+}
+
+/// Only the `wanted` items, each with its new id.
+fn renamed(items: Items, mut wanted: LookAlikes) -> Items {
+    Box::new(items.filter_map(move |(item, position)| {
+        let (id, mut imported) = (wanted.remove(&position)?, item?.ok()?);
+        imported.event.id = id;
+        Some((Some(Ok(imported)), position))
+    }))
 }
 
 impl Call {
     /// Answers once all that is stored is synced.
     pub(super) async fn export(&self, signal: Signal, body: Body) -> Result<Answer, Status> {
         let _held = self.share.hold(body.bytes.len())?;
+        let (mut tally, mut look_alikes) = self.store(signal, body.clone(), Tally::default(), None).await?;
+        let allowance = tally.bytes + REREAD_BYTES;
+        // Events can be far larger than their request, so they are made again and not kept.
+        while !look_alikes.is_empty() && tally.bytes < allowance {
+            let wanted = look_alikes.into_iter().map(|(position, id, _)| (position, id)).collect();
+            (tally, look_alikes) = self.store(signal, body.clone(), tally, Some(wanted)).await?;
+        }
+        look_alikes.iter().for_each(|(position, _, refusal)| tally.refuse(*position, refusal));
+        let redactor = &self.replica.secrets.redactor;
+        tally.warnings.iter_mut().for_each(|warning| *warning = redactor.text(warning).into_owned());
+        Ok(tally.answer(signal))
+    }
+
+    /// Stores the request's items, or `only` some. Also returns the position, the next id and the refusal of each log record
+    /// whose id another one has.
+    async fn store(
+        &self,
+        signal: Signal,
+        body: Body,
+        mut tally: Tally,
+        only: Option<LookAlikes>,
+    ) -> Result<(Tally, Vec<(u32, String, Refusal)>), Status> {
         let turn = self.turns.decoded_traces.clone().acquire_owned().await.ok();
         let (intake, size) = (self.intake.clone(), body.bytes.len());
         // Most requests are one part. That is decoded, sealed and freed on one thread, while it is still in the CPU's caches.
@@ -114,8 +159,14 @@ impl Call {
             let bytes = if body.is_packed { unpack(&body.bytes)?.into() } else { body.bytes };
             let items =
                 read_export(signal, body.encoding, &bytes).map_err(|why| Status::invalid_argument(why.to_string()))?;
-            let items = Some(Box::new(items.zip(1_u32..)) as Items);
-            Ok(Reading { items, tally: Tally::default(), intake, size, _turn: turn }.next_part())
+            let items: Items = Box::new(items.zip(1_u32..));
+            let items = Some(match only {
+                Some(wanted) => renamed(items, wanted),
+                None => items,
+            });
+            tally.submitted.clear();
+            tally.bytes += bytes.len();
+            Ok(Reading { items, tally, intake, size, _turn: turn }.next_part())
         };
         let (mut next, mut parts) = (blocking(first).await?, Vec::new());
         let mut tally = loop {
@@ -129,7 +180,7 @@ impl Call {
             next = blocking(move || Ok(reading.next_part())).await?;
         };
 
-        let mut acknowledged = 0;
+        let (mut acknowledged, mut look_alikes) = (0, Vec::new());
         for part in parts {
             for ack in part.synced().await?.0 {
                 match ack.result {
@@ -137,20 +188,18 @@ impl Call {
                         tally.secrets += u64::from(stored.secrets_removed);
                         tally.warn(stored.warning);
                     }
-                    Some(ack::Result::Refusal(refusal)) => {
-                        let position = tally.submitted[acknowledged];
-                        let why = || format!("{position} of the request: {}: {}", refusal.field, refusal.message);
-                        tally.first_refusal.get_or_insert_with(why);
-                        tally.refused += 1;
-                    }
+                    Some(ack::Result::Refusal(refusal)) => match tally.submitted[acknowledged].clone() {
+                        (position, Some(id)) if refusal.reason() == Reason::Conflict => {
+                            look_alikes.push((position, id, refusal));
+                        }
+                        (position, _) => tally.refuse(position, &refusal),
+                    },
                     None => (),
                 }
                 acknowledged += 1;
             }
         }
-        let redactor = &self.replica.secrets.redactor;
-        tally.warnings.iter_mut().for_each(|warning| *warning = redactor.text(warning).into_owned());
-        Ok(tally.answer(signal))
+        Ok((tally, look_alikes))
     }
 }
 

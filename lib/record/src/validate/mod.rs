@@ -37,6 +37,7 @@ pub fn validate(event: &Event) -> Checked {
     optional("traced", &event.traced, |traced| {
         optional("scope", &traced.scope, scope)?;
         optional("unread", &traced.unread, |unread| known::<Likeness>("likeness", unread.likeness))?;
+        known::<Gap>("gap", traced.gap)?;
         optional("opening", &traced.opening, |opened| optional("scope", &opened.scope, scope))
     })?;
     required("time", &event.time, timestamp)?;

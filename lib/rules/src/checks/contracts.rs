@@ -1,8 +1,8 @@
-//! Whether a result has what its handover's contract asks for.
+//! Whether a result has what its handover's contract asks for, and came in time.
 
 use std::collections::HashSet;
 
-use counterfoil_proto::event::{State, event::Kind};
+use counterfoil_proto::event::{Contract, State, event::Kind};
 
 use crate::{
     rule::{Breach, Rule},
@@ -20,14 +20,31 @@ impl Tree {
             self.forget_doubts(item, |doubt| doubt.rule == Rule::ContractBroken);
             kept.unwrap_or_else(|breach| self.find(item, None, breach));
         }
+        self.past_timeout(branch).into_iter().for_each(|breach| self.find(item, None, breach));
+    }
+
+    /// The contract of `branch`, once there is a result to hold against it.
+    fn due_contract(&self, branch: usize) -> Option<&Contract> {
+        let handed = &self.branches[branch].handed;
+        let has_result = matches!(handed.state(), State::Completed | State::Returned | State::Delivered);
+        handed.said().contract.as_ref().filter(|_| has_result && !handed.gave_up && !handed.is_exhausted)
+    }
+
+    fn past_timeout(&self, branch: usize) -> Option<Breach> {
+        let (timeout, course) = (self.due_contract(branch)?.timeout?, &self.branches[branch].handed.course);
+        let (began, ended) = course.began.zip(course.ended)?;
+        if ended.time > began.time.plus(timeout) {
+            let message = format!("The result of {:.64} came after its contract's `timeout`.", self.name(branch));
+            return Some(Breach::broken(Rule::ContractBroken, message));
+        }
+        let late = "A result claims to have come within its contract's `timeout`, and was reported after that.";
+        ended.arrived_after(began.received.max(began.time).plus(timeout)).then(|| Breach::reported_late(late))
     }
 
     /// `None` while there is no result.
     fn kept_contract(&self, branch: usize, lookup: Lookup<'_>) -> Option<Result<(), Breach>> {
         let (handed, name) = (&self.branches[branch].handed, self.name(branch));
-        let has_result = matches!(handed.state(), State::Completed | State::Returned | State::Delivered);
-        let asked =
-            handed.said().contract.as_ref().filter(|_| has_result && !handed.gave_up && !handed.is_exhausted)?;
+        let asked = self.due_contract(branch)?;
         let latest = || handed.updates.iter().rev().take(UPDATES);
         let updates = || {
             latest().filter_map(

@@ -21,6 +21,7 @@ mod permission;
 pub(crate) mod retries;
 pub(crate) mod silence;
 pub(crate) mod stops;
+mod uncounted;
 mod unread;
 
 use counterfoil_proto::Timestamp;
@@ -44,6 +45,7 @@ impl Tree {
         self.survey_unknown_scopes(&mut survey.found);
         self.survey_unread(&mut survey.found);
         self.survey_unpriced(&mut survey.found);
+        self.survey_uncounted(&mut survey.found);
         survey
     }
 

@@ -1,14 +1,18 @@
-//! What is not understood is not a pass: spans that could not be read, and calls whose owner is in doubt.
+//! What is not understood is not a pass: spans that could not be read or that leave work out, and calls whose owner is in doubt.
 
 use counterfoil_infer::UNNAMED;
-use counterfoil_proto::event::{Likeness, event::Kind};
-use counterfoil_record::Fact;
+use counterfoil_proto::event::{Gap, Likeness, ToolCall, event::Kind};
+use counterfoil_record::{Fact, pattern::matches};
 
-use super::permission::{ASKED_OF_CALLS, ASKED_OF_HANDOVERS};
+use super::{
+    attempt::Names,
+    permission::{ASKED_OF_CALLS, ASKED_OF_HANDOVERS},
+};
 use crate::{
     findings::Found,
     rule::{Breach, Rule},
     tree::{Item, Tree},
+    work::Action,
 };
 
 fn states_scope(fact: &Fact) -> bool {
@@ -43,8 +47,20 @@ impl Tree {
         call.is_unowned || names_another
     }
 
+    /// Whether a call of `tool` in the place of `item` would be forbidden, or would need more than its name to be judged.
+    fn is_restricted(&self, item: &Item, tool: &str) -> bool {
+        let (call, mut is_restricted) = (ToolCall { tool: tool.into(), ..ToolCall::default() }, false);
+        self.each_attempt(self.site(item), None, Action::Call(&call), &Names::default(), |attempt| {
+            let mut approvals = attempt.terms.approvals.iter().flat_map(|rules| &rules.items);
+            is_restricted |= attempt.denied().or_else(|| attempt.unlisted()).is_some()
+                || !attempt.planned(Vec::new).is_empty()
+                || approvals.any(|rule| matches(&rule.action, tool));
+        });
+        is_restricted
+    }
+
     pub(super) fn survey_unread(&self, found: &mut Vec<Found>) {
-        for item in self.items.iter().filter(|item| item.fact.traced.is_some()) {
+        for (item, traced) in self.items.iter().filter_map(|item| Some((item, item.fact.traced.as_deref()?))) {
             let (message, asked) = match item.fact.unread().map(|unread| unread.likeness()) {
                 Some(Likeness::Agent) => {
                     ("A span or a log record looks like an agent, and cannot be read.", ASKED_OF_HANDOVERS)
@@ -55,6 +71,15 @@ impl Tree {
                 }
                 None if self.is_owner_in_doubt(item) && self.span(item).is_some() => {
                     ("The spans do not tell for certain which agent made a call.", ASKED_OF_CALLS)
+                }
+                None if traced.gap() == Gap::Tool => {
+                    ("The log does not say whether it names a call by its tool or by an argument.", ASKED_OF_CALLS)
+                }
+                None if matches!(traced.gap(), Gap::Calls | Gap::AllCallsOrNone) => {
+                    ("An agent may have made calls that its instrumentation does not report.", ASKED_OF_CALLS)
+                }
+                None if !traced.possible_tool.is_empty() && self.is_restricted(item, &traced.possible_tool) => {
+                    ("A workflow's step may be a tool, and the scope restricts a tool of its name.", ASKED_OF_CALLS)
                 }
                 None => continue,
             };

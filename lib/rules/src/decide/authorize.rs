@@ -16,7 +16,7 @@ use crate::{
     rule::{Breach, Rule},
     scope::Terms,
     tree::{Item, Place, Site, Tree},
-    work::{Action, Amounts, Moment, is_remote},
+    work::{Action, Amounts, Moment, Spend, is_remote},
 };
 
 /// Nothing may begin inside work that broke one of these.
@@ -141,8 +141,11 @@ impl GoalState {
         let mut breaches = Vec::from_iter(self.reported.obstacle(request));
         let child = self.reported.try_checks(request, setting, &mut breaches);
         let unbounded = self.reported.unbounded(request, mandate.is_some_and(Mandate::limits_money));
-        breaches.extend(unbounded.map(|message| Breach::unknown(Rule::BudgetOvercommitted, message)));
         let worst = request.worst.clone().unwrap_or_default();
+        let actions = request.action.price().actions;
+        let most = Spend { money: worst.clone(), actions, ..request.action.reserved() };
+        let uncounted = unbounded.or_else(|| self.reported.lacks_branch(request.site(), &most));
+        breaches.extend(uncounted.map(|message| Breach::unknown(Rule::BudgetOvercommitted, message)));
         if !breaches.iter().any(Breach::is_certain) {
             match self.room(request, setting) {
                 Ok(added) => {

@@ -235,3 +235,13 @@ fn many_ceilings_take_little_memory_for_each_branch() {
     assert_eq!(decision, "outside-scope");
     assert!(with_ceilings < without + 100 * branches, "{with_ceilings} against {without}");
 }
+
+#[test]
+fn an_agent_with_no_branch_does_not_escape_its_ceilings_budget() {
+    let start = || bound("payer = { budget = { money = '5 EUR' } }");
+    start().and("c", "o", by("payer", paid("9 EUR"))).doubts(Rule::BudgetExceeded);
+    assert_eq!(start().ask("r", "o", by("payer", wish("pay", "9 EUR"))), "budget-overcommitted");
+    assert_eq!(start().ask("r", "o", by("payer", free("look"))), "allowed");
+    let mut handed = start().and("h", "o", to("payer", json!({})));
+    assert_eq!(handed.ask("r", "h", by("payer", wish("pay", "4 EUR"))), "allowed");
+}

@@ -104,6 +104,22 @@ fn contract_broken() {
 }
 
 #[test]
+fn a_result_after_the_contracts_timeout_breaks_it() {
+    let start = || with_kid(json!({"contract": {"timeout": "60s"}}));
+    start()
+        .after(59)
+        .and("u", "h", state("completed"))
+        .after(99)
+        .and("r", "h", state("returned"))
+        .keeps(ContractBroken);
+    start().after(60).and("u", "h", state("cancelled")).keeps(ContractBroken);
+    let late = || start().after(60).and("u", "h", state("completed"));
+    late().breaks(ContractBroken, "`timeout`");
+    late().and("v", "h", at(3, state("completed"))).and("w", "h", state("failed")).breaks(ContractBroken, "`timeout`");
+    start().after(3600).and("u", "h", at(3, state("completed"))).doubts(ReportedLate);
+}
+
+#[test]
 fn no_owner() {
     Goal::opened(json!({"owner": ""})).breaks(NoOwner, "nobody");
     Goal::opened(json!({"owner": "pat"})).keeps(NoOwner);

@@ -163,3 +163,25 @@ fn one_model_call_that_two_libraries_report_side_by_side_counts_once_and_for_the
     let parallel = ["x", "y", "x", "y"].iter().zip(["a", "b", "c", "d"]);
     assert_eq!(tokens(&parallel.fold(goal(), |goal, (library, id)| goal.and(id, "r", chat(library, 7, 0, 3)))), 14);
 }
+
+#[test]
+fn tokens_that_only_an_agents_span_has_leave_a_budget_of_money_unknown() {
+    let start = || Goal::new(json!({"budget": {"money": "5 EUR"}})).and("c", "o", paid("1 EUR"));
+    let hosted = with(run("kid"), json!({"traced": {"usage": {"input_tokens": 9_000_000}}}));
+    start().and("k", "o", hosted.clone()).doubts(BudgetExceeded);
+    start().and("k", "o", with(hosted, json!({"handover": {"cost": {"money": "1 EUR"}}}))).keeps(BudgetExceeded);
+}
+
+#[test]
+fn a_logged_call_of_an_agent_with_two_givers_is_in_doubt() {
+    let logged = |agent: &str, event: Value| by(agent, with(event, json!({"traced": {"by_agent": true}})));
+    let goal = |second_giver: &str| {
+        Goal::new(json!({}))
+            .and("a", "", logged("boss", to("clerk", json!({"scope": {"deny": ["pay"]}}))))
+            .and("b", "", logged("clerk", to("payer", json!({}))))
+            .and("c", "", logged(second_giver, to("payer", json!({}))))
+            .and("d", "", logged("payer", call("pay", json!({}))))
+    };
+    goal("boss").doubts(OutsideScope);
+    assert!(calls(&goal("boss"))[0].3 && !calls(&goal("clerk"))[0].3);
+}

@@ -1,6 +1,6 @@
 //! AutoGen: its own spans for agents and tools, those of its runtime, and those that OpenInference adds to AgentChat.
 
-use counterfoil_proto::event::Outcome;
+use counterfoil_proto::event::{Gap, Outcome};
 
 use crate::reading::{Reading, Role, Source};
 
@@ -8,12 +8,15 @@ pub(super) const OWN: &str = "autogen-core";
 pub(super) const OPENINFERENCE: &str = "openinference.instrumentation.autogen_agentchat";
 /// The length of a UUID.
 const TEAM_ID: usize = 36;
+/// The starts of the default descriptions of a `CodeExecutorAgent`. The code that it runs has no span.
+const CODE_EXECUTORS: [&str; 2] = ["A computer terminal that performs no other action", "A Code Execution Agent that"];
 
 pub(super) fn correct(source: &Source<'_>, reading: &mut Reading) {
     match source.scope {
         OWN => match &reading.role {
             // Each is a trace of its own, in which no agent has acted.
             Role::Step(operation) if operation == "create_agent" => reading.agent.clear(),
+            Role::Agent(_) if is_code_executor(source) => reading.gap = Gap::Calls,
             _ => note_handoff(source.attributes.text("gen_ai.tool.description"), reading),
         },
         OPENINFERENCE => read_agent_chat(source, reading),
@@ -22,6 +25,11 @@ pub(super) fn correct(source: &Source<'_>, reading: &mut Reading) {
         }
         _ => (),
     }
+}
+
+fn is_code_executor(source: &Source<'_>) -> bool {
+    let description = source.attributes.text("gen_ai.agent.description").unwrap_or_default();
+    CODE_EXECUTORS.iter().any(|start| description.starts_with(start))
 }
 
 fn read_agent_chat(source: &Source<'_>, reading: &mut Reading) {

@@ -1,7 +1,8 @@
 //! CrewAI, through OpenInference, which either listens to its events or wraps its methods. Where it wraps them, a coworker
-//! has no span, so the span of the delegating tool stands for the coworker's run.
+//! has no span, so the span of the delegating tool stands for the coworker's run. Nor has a call a span there if the model
+//! asked for it in text, for want of function calling.
 
-use counterfoil_proto::event::{Likeness, Outcome};
+use counterfoil_proto::event::{Gap, Likeness, Outcome};
 
 use crate::{
     reading::{Reading, Role, Source},
@@ -29,6 +30,9 @@ pub(super) fn correct(source: &Source<'_>, reading: &mut Reading) {
         // The span's name may quote the task.
         Some("AGENT") => {
             reading.role = role("graph.node.id").map_or_else(|| Role::unclear(Likeness::Agent, "graph.node.id"), agent);
+            if source.scope == WRAPPERS && !shows_no_calls_in_text(source) {
+                reading.gap = Gap::Calls;
+            }
         }
         Some("CHAIN") if source.attributes.text("flow.node.name").is_none() => {
             if let Some(name) = source.span.name.strip_suffix(".kickoff") {
@@ -53,6 +57,12 @@ fn agent(role: &str) -> Role {
     Role::Agent(role.into())
 }
 
+/// A run's output has its conversation. A model that is to call tools in text is told so there, with these words.
+fn shows_no_calls_in_text(source: &Source<'_>) -> bool {
+    let messages = source.attributes.text("output.value").and_then(|output| shallow::member(output, "messages"));
+    messages.is_some_and(|messages| messages != "[]" && !messages.contains("Action Input"))
+}
+
 /// A crew or a flow with no name goes by an id that is new in each run.
 fn without_id(name: &str) -> &str {
     match name.split_once('_') {
@@ -71,6 +81,8 @@ fn read_delegation(source: &Source<'_>, reading: &mut Reading) {
     if source.scope == WRAPPERS && !found_nobody {
         let coworker = reading.arguments.as_deref().and_then(|arguments| coworker(source, arguments));
         reading.role = coworker.as_deref().map_or_else(|| Role::unclear(Likeness::Agent, "tool.name"), agent);
+        // The span does not have the coworker's conversation.
+        reading.gap = Gap::AllCallsOrNone;
     }
 }
 

@@ -1,5 +1,7 @@
 //! Google's Agent Development Kit, in its present schema and its legacy one.
 
+use counterfoil_proto::event::Outcome;
+
 use crate::{
     reading::{Reading, Role, Source},
     shallow,
@@ -28,13 +30,20 @@ pub(super) fn correct(source: &Source<'_>, reading: &mut Reading) {
         ("transfer_to_agent", _) => reading.hand_off_by("agent_name"),
         // The agent runs beside the tool's span, and not below it.
         (_, "_SingleTurnAgentTool") => reading.handoff = Some(vec![tool]),
-        _ if reading.result.as_deref().is_some_and(needs_confirmation) => {
-            reading.hold();
-        }
-        _ => (),
+        _ => note_guards(source, reading),
     }
 }
 
-fn needs_confirmation(result: &str) -> bool {
-    shallow::text(result, "error").is_some_and(|error| error.starts_with("This tool call requires confirmation"))
+/// A call has a span even if it waits for a person, or if a person or a callback keeps it from running.
+fn note_guards(source: &Source<'_>, reading: &mut Reading) {
+    let error = reading.result.as_deref().and_then(|result| shallow::text(result, "error"));
+    let is_intercepted = source.attributes.text("adk.experimental.response.source") == Some("before_tool_callback");
+    match error.as_deref() {
+        Some(error) if error.starts_with("This tool call requires confirmation") => reading.hold(),
+        Some("This tool call is rejected.") => reading.deny(),
+        _ if !is_intercepted => (),
+        // A callback that gives no error may have done the tool's work in its place.
+        None if reading.outcome == Outcome::Ok => reading.outcome = Outcome::Unspecified,
+        _ => reading.deny(),
+    }
 }

@@ -4,7 +4,7 @@
 //! names the agent, in Python's notation of its event. That step is read as the agent's run, and the tree joins the rest to
 //! it. The own integration cuts the notation at 200 characters, which often takes the name.
 
-use counterfoil_proto::event::{Likeness, Outcome};
+use counterfoil_proto::event::{Gap, Likeness, Outcome};
 
 use crate::{
     reading::{Reading, Role, Source},
@@ -109,6 +109,7 @@ fn read_own(source: &Source<'_>, class: &str, method: &str, reading: &mut Readin
                 let to = rest.split_once("'to_agent': ").and_then(|(_, to)| quoted(to));
                 reading.handoff = Some(to.map(|(to, _)| to.to_owned()).into_iter().collect());
             }
+            reading.gap = Gap::InnerTool;
             Role::Tool(tool.into())
         }
         // Code called the tool, and no step names it.

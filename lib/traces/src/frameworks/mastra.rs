@@ -31,6 +31,8 @@ pub(super) fn correct(source: &Source<'_>, reading: &mut Reading) {
         Some("processor_run" | "model_chunk" | "generic" | "mapping") => reading.role = Role::Step("step".into()),
         Some(kind) if kind.starts_with("workflow_") && matches!(reading.role, Role::Step(_)) => {
             reading.role = Role::Step("step".into());
+            // A step that `createStep(tool)` made has the tool's id, and no span of a call.
+            reading.possible_tool = source.attributes.text("mastra.workflow_step.step_id").unwrap_or_default().into();
         }
         _ => (),
     }

@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use counterfoil_proto::event::{Graph, Likeness};
+use counterfoil_proto::event::{Graph, Likeness, ToolUse};
 
 use crate::{
     attributes::Attributes,
@@ -39,8 +39,8 @@ fn correct_genai(source: &Source<'_>, reading: &mut Reading) {
             reading.role = Role::Step("step".into());
         }
         Role::Step(operation) if is_default_tracer && operation == "chat" => {
-            reading.graph =
-                attributes.text("gen_ai.tool.definitions").filter(|tools| *tools != "[]").map(|_| with_tools(0));
+            let tools = attributes.text("gen_ai.tool.definitions").filter(|tools| *tools != "[]");
+            reading.tool_use = tools.map(|_| ToolUse::default());
         }
         // Unless it has a `functionId`, the span is named only after its model.
         Role::Agent(name)
@@ -91,11 +91,6 @@ fn read_generation(function: Option<&str>, operation: &str, reading: &mut Readin
     (reading.agent, reading.model, reading.tokens) = Default::default();
 }
 
-/// The mark of a model call that was offered tools or asked for some, with the number of calls that are `in_doubt`.
-fn with_tools(in_doubt: u32) -> Graph {
-    Graph { name: String::new(), level: in_doubt.saturating_add(1) }
-}
-
 fn read_model_call(attributes: Attributes<'_>, reading: &mut Reading) {
     // Version 5 leaves it to the provider whether the input includes the cached tokens.
     let (cached, total) =
@@ -104,8 +99,8 @@ fn read_model_call(attributes: Attributes<'_>, reading: &mut Reading) {
     let tools = attributes.content("ai.prompt.tools").filter(|tools| tools != "[]");
     let (offer, calls) = (tools.as_deref().and_then(Offer::parse), attributes.text("ai.response.toolCalls"));
     // Where the offer is not recorded, only a call's own span shows that the provider did not run it.
-    let in_doubt = calls.filter(|_| offer.is_none()).map_or(0, count_valid);
-    reading.graph = (tools.is_some() || calls.is_some()).then(|| with_tools(in_doubt));
+    let calls_in_doubt = calls.filter(|_| offer.is_none()).map_or(0, count_valid);
+    reading.tool_use = (tools.is_some() || calls.is_some()).then_some(ToolUse { calls_in_doubt });
     reading.role = match sign_of_provider_call(attributes, calls, offer) {
         Some(sign) => Role::unclear(Likeness::Call, sign),
         None => Role::Step("chat".into()),

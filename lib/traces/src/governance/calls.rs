@@ -1,6 +1,6 @@
 //! The calls that the toolkit logs as something else: `govern()` and `AgentMeshClient` log only the verdict on one.
 
-use counterfoil_proto::event::{Decision, Event, Likeness, Outcome, Step, ToolCall, Traced, Unread, event::Kind};
+use counterfoil_proto::event::{Decision, Event, Gap, Likeness, Outcome, Step, ToolCall, Traced, Unread, event::Kind};
 use serde_json::{Map, Value};
 
 use super::{beside, word};
@@ -25,7 +25,7 @@ pub(super) fn said(kind: &str, data: &Map<String, Value>, outcome: Outcome, is_r
     };
     // The verdict comes before the call, and so does not tell how that went.
     let (name, outcome) = match kind {
-        "policy_evaluation" if data.contains_key("evaluation_ms") => (action, Outcome::Unspecified),
+        _ if is_governed(kind, data) => (action, Outcome::Unspecified),
         "policy_evaluation" if data.contains_key("policy_decision") => (action.get("type")?, Outcome::Unspecified),
         "agent_action" => (action, outcome),
         _ => return None,
@@ -46,7 +46,12 @@ fn is_name(action: &str) -> bool {
         && action.bytes().filter(u8::is_ascii_digit).count() <= 2
 }
 
-pub(super) fn event(own: &Event, mut call: ToolCall) -> Imported {
+/// Whether the entry is a verdict of `govern()`.
+pub(super) fn is_governed(kind: &str, data: &Map<String, Value>) -> bool {
+    kind == "policy_evaluation" && data.contains_key("evaluation_ms")
+}
+
+pub(super) fn event(own: &Event, mut call: ToolCall, is_governed: bool) -> Imported {
     if call.tool.is_empty() {
         if !is_refused(&call) {
             let warning =
@@ -56,8 +61,13 @@ pub(super) fn event(own: &Event, mut call: ToolCall) -> Imported {
         call.tool = UNNAMED.into();
     }
     let arguments = own.content.get_key_value("arguments").map(|(name, text)| (name.clone(), text.clone()));
-    let (agent, traced, content) = (own.agent.clone(), own.traced.clone(), arguments.into_iter().collect());
-    Event { agent, traced, content, ..beside(own, "call", Kind::ToolCall(call)) }.into()
+    let (agent, mut traced, content) = (own.agent.clone(), own.traced.clone(), arguments.into_iter().collect());
+    // A first argument may look like a name too, and the log does not say which it has.
+    let warning = (is_governed && !is_refused(&call)).then(|| {
+        traced.iter_mut().for_each(|traced| traced.gap = Gap::Tool.into());
+        "a call is unread: govern() does not log whether its action is a tool's name or a first argument".into()
+    });
+    Imported { event: Event { agent, traced, content, ..beside(own, "call", Kind::ToolCall(call)) }, warning }
 }
 
 /// No agent's scope binds a call that is logged as nobody's, so it must not pass for one that was judged.

@@ -78,7 +78,7 @@ fn events(json: &str) -> Result<Vec<Imported>, String> {
             Some(format!("the outcome {:?} is not known, and is kept as content", format!("{other:.32}"))),
         ),
     };
-    let call = calls::said(kind, &data, outcome, is_refused);
+    let (call, is_governed) = (calls::said(kind, &data, outcome, is_refused), calls::is_governed(kind, &data));
     let kind = kind_of(kind, &data, text("target_did"), outcome, is_refused || kind == "tool_blocked");
     let as_text = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let named = ["arguments", "result", "task", "error"].map(|name| Some((name.into(), as_text(data.remove(name)?))));
@@ -93,7 +93,7 @@ fn events(json: &str) -> Result<Vec<Imported>, String> {
         kind: Some(kind),
         ..Event::default()
     };
-    let call = call.map(|call| calls::event(&event, call));
+    let call = call.map(|call| calls::event(&event, call, is_governed));
     let doubt = calls::doubt_of_owner(&event, call.as_ref().map_or(&event, |call| &call.event));
     let rest = fields::event(&event, rest);
     Ok([Imported { event, warning }].into_iter().chain(call).chain(doubt).chain([rest.into()]).collect())

@@ -67,7 +67,7 @@ fn decision(record: &Record<'_>) -> Report {
         _ => return Report::step("decision"),
     };
     if is_rejected(record) {
-        report.deny();
+        report.reading.deny();
         report.reading.arguments = record.attributes.content("tool_parameters");
     } else {
         report.reading.outcome = Outcome::Running;
@@ -83,7 +83,7 @@ fn result(record: &Record<'_>) -> Report {
     let Some(mut report) = call(record) else { return hidden(Likeness::Call, "tool_name", "an MCP server's tool") };
     report.reading.arguments = record.attributes.first(&["tool_input", "tool_parameters"]).map(Into::into);
     if is_rejected(record) {
-        report.deny();
+        report.reading.deny();
     }
     report
 }

@@ -42,7 +42,7 @@ fn call(record: &Record<'_>) -> Report {
 
 /// A command may run in the sandbox, and then be refused a second try outside it. So what is refused is a call of its own.
 fn deny(report: &mut Report) {
-    report.deny();
+    report.reading.deny();
     if !report.reading.call_id.is_empty() {
         report.reading.call_id.push_str("/denied");
     }

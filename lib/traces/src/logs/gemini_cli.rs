@@ -42,7 +42,7 @@ pub(super) fn call(record: &Record<'_>, is_refused: bool) -> Report {
     let mut report = record.call("function_name");
     report.reading.arguments = record.attributes.content("function_args");
     if report.reading.outcome != Outcome::Ok && (is_refused || record.text("decision") == Some("reject")) {
-        report.deny();
+        report.reading.deny();
     }
     report
 }

@@ -23,6 +23,9 @@ const MARKS: [&str; 11] = [
     "success",
 ];
 
+/// So many requests may each have a record that differs from the others in nothing but content.
+const LOOK_ALIKES: u32 = 256;
+
 /// `seen` counts the ids that earlier records of the request have had.
 pub(super) fn ids(record: &Record<'_>, report: &Report, seen: &mut HashMap<String, u32>) -> Ids {
     let (conversation, span) = (record.conversation().map(ids::of_conversation), record.span().unwrap_or_default());
@@ -62,8 +65,16 @@ fn own(record: &Record<'_>, report: &Report, seen: &mut HashMap<String, u32>) ->
         return id;
     }
     // Records that differ in nothing but content can only be counted.
-    match *seen.entry(id.clone()).and_modify(|count| *count += 1).or_insert(1) {
-        1 => id,
-        count => format!("{id}-{count}"),
-    }
+    let count = *seen.entry(id.clone()).and_modify(|count| *count += 1).or_insert(1);
+    format!("{id}-{count}")
+}
+
+/// The id to try for a log record whose goal has another event with its `id`. `None` unless the record has no serial number,
+/// so that it may merely look like a record of another request. A resend tries the same ids, and so finds its first copy.
+pub fn next_log_id(id: &str) -> Option<String> {
+    let (first, tries) = id.split_once('.').unwrap_or((id, "1"));
+    let (digest, count) = first.strip_prefix(LOGGED)?.split_once('-')?;
+    let is_counted = hex::decode(digest).is_ok_and(|bytes| bytes.len() == 16) && count.parse::<u32>().is_ok();
+    let tries = tries.parse::<u32>().ok().filter(|tries| is_counted && *tries < LOOK_ALIKES)?;
+    Some(format!("{first}.{}", tries + 1))
 }

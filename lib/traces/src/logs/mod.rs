@@ -18,6 +18,7 @@ use counterfoil_proto::{
     ledger::Refusal,
 };
 use counterfoil_record::malformed;
+pub use identity::next_log_id;
 use opentelemetry_proto::tonic::{
     collector::logs::v1::ExportLogsServiceRequest,
     logs::v1::{LogRecord, ResourceLogs, ScopeLogs},

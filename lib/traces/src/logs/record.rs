@@ -1,6 +1,6 @@
 //! One log record, and what it says.
 
-use counterfoil_proto::event::{Decision, Likeness, Outcome, Unread};
+use counterfoil_proto::event::{Likeness, Outcome, Unread};
 use opentelemetry_proto::tonic::{common::v1::any_value::Value, logs::v1::LogRecord, trace::v1::Span};
 
 use crate::{
@@ -140,11 +140,6 @@ impl Report {
     pub fn unread(likeness: Likeness, sign: &str, why: &str) -> Self {
         let unread = Unread::of(likeness, sign);
         Self { unread: Some(format!("a log record is unread: {why}")), ..Self::new(Role::Unread(unread)) }
-    }
-
-    /// The call was refused, and did not run.
-    pub fn deny(&mut self) {
-        (self.reading.decision, self.reading.outcome) = (Decision::Denied, Outcome::Unspecified);
     }
 
     /// It is the work of the coding agent itself, unless its place says otherwise.

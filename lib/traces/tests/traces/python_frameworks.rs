@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use counterfoil_infer::{Placement, is_plain_span, place};
-use counterfoil_proto::event::{Event, Likeness, Outcome, State};
+use counterfoil_proto::event::{Decision, Event, Likeness, Outcome, State};
 use counterfoil_record::{Fact, unsealed, validate};
 use counterfoil_traces::{events, from_json};
 use serde_json::{Value, json};
@@ -287,4 +287,26 @@ fn the_span_with_the_arguments_stands_for_a_call_that_was_tried_once() {
     let calls = |spans| Vec::from_iter(placed(AGENT_CHAT, spans).facts.iter().map(|fact| fact.call().is_some()));
     assert_eq!(calls(&spans[..2]), [true, false]);
     assert_eq!(calls(&spans), [false, true, true]);
+}
+
+#[test]
+fn a_tool_that_another_tool_awaits_is_unread_where_it_has_that_tools_name() {
+    let summary = [("llamaindex.step.input_summary", "ToolCall(tool_name='look', tool_kwargs={})")];
+    let spans = [span(1, 0, "FunctionTool.acall", &summary), span(2, 1, "FunctionTool.acall", &summary)];
+    let facts = placed(LLAMA_INDEX_OWN, &spans).facts;
+    assert_eq!((outcome(&facts[0]), unread(&facts[1])), (Some(Outcome::Ok), Some(Likeness::Call)));
+}
+
+#[test]
+fn a_call_is_denied_only_by_what_its_framework_says() {
+    let standing = |fact: Fact| fact.call().map(|call| (call.decision(), call.outcome()));
+    let mut thrown = span(1, 0, "pay", &[(KIND, "TOOL"), ("tool.name", "pay")]);
+    let message = "Error running tool (non-fatal): {'tool_name': 'pay', 'error': 'It was manually rejected by user.'}";
+    thrown["status"] = json!({"code": 2, "message": message});
+    let thrown = one("openinference.instrumentation.openai_agents", thrown);
+    assert_eq!(standing(thrown), Some((Decision::Unspecified, Outcome::Failed)));
+    let said =
+        [("gen_ai.operation.name", "execute_tool"), ("adk.experimental.response.source", "before_tool_callback")];
+    let answered = one("gcp.vertex.agent", span(1, 0, "execute_tool pay", &said));
+    assert_eq!(standing(answered), Some((Decision::Unspecified, Outcome::Unspecified)));
 }

@@ -4,7 +4,7 @@ use std::{
     cell::RefCell,
     collections::{BTreeSet, VecDeque},
     io::{self, BufRead, Write},
-    mem::replace,
+    mem::{replace, take},
     path::{Path, PathBuf},
     sync::Arc,
     thread,
@@ -14,11 +14,12 @@ use anyhow::{Context, Result, ensure};
 use counterfoil::Ledger;
 use counterfoil_proto::{
     event::Event,
-    ledger::{Ack, Stored, Wait, ack},
+    ledger::{Ack, Reason, Stored, Wait, ack},
 };
 use counterfoil_redact::Redactor;
 use counterfoil_rules::retention::{SHORT_RETENTION, is_short, stated_retention};
 use counterfoil_tlog::Hash;
+use counterfoil_traces::next_log_id;
 use futures_util::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 use prost::Message;
@@ -109,13 +110,27 @@ pub async fn run(args: Args, options: &Options, read: fn(Box<dyn BufRead>, Sink<
     let batches = ReceiverStream::new(items)
         .take_until(interrupted.cancelled())
         .ready_chunks(Ledger::BATCH_EVENTS)
-        .flat_map(|items| stream::iter(tally.borrow_mut().batches(items)));
+        .flat_map(|items| {
+            stream::iter(tally.borrow_mut().batches(items.into_iter().map(|(place, event, _room)| (place, event))))
+        });
     let wait = if witnessed { Wait::Witnessed } else { Wait::Synced };
     let answered = |events, acks| tally.borrow_mut().answered(events, acks);
-    let sent = match with_proofs {
-        true => ledger.append_with_proofs(batches, answered).await,
-        false => ledger.append(batches, wait, answered).await,
-    };
+    let sent = async {
+        let mut batches = batches.boxed_local();
+        loop {
+            let sent = match with_proofs {
+                true => ledger.append_with_proofs(batches, answered).await,
+                false => ledger.append(batches, wait, answered).await,
+            };
+            let look_alikes = take(&mut tally.borrow_mut().look_alikes);
+            if sent.is_err() || look_alikes.is_empty() || interrupted.is_cancelled() {
+                break sent;
+            }
+            let again = tally.borrow_mut().batches(look_alikes.into_iter().map(|(place, event)| (place, Ok(event))));
+            batches = stream::iter(again).boxed_local();
+        }
+    }
+    .await;
     let verdict = tally.into_inner().finish(witnessed);
     let outcome = || {
         sent.context("not all was sent; it is safe to run the same command again")?;
@@ -152,6 +167,8 @@ fn sendable(event: Event) -> Result<Event, String> {
 struct Tally {
     /// The places of the events that have no answer yet.
     places: VecDeque<String>,
+    /// The log records whose ids others have, each with its place and with the id to try next.
+    look_alikes: Vec<(String, Event)>,
     appended: u64,
     resent: u64,
     refused: u64,
@@ -172,6 +189,7 @@ impl Tally {
         let (places, goals, json) = (VecDeque::new(), Vec::new(), json.then_some(Ok(())));
         Self {
             places,
+            look_alikes: Vec::new(),
             appended: 0,
             resent: 0,
             refused: 0,
@@ -184,9 +202,9 @@ impl Tally {
         }
     }
 
-    fn batches(&mut self, items: Vec<Item>) -> Vec<Vec<Event>> {
+    fn batches(&mut self, items: impl Iterator<Item = (String, Result<Event, String>)>) -> Vec<Vec<Event>> {
         let (mut batches, mut bytes) = (Vec::<Vec<Event>>::new(), 0);
-        for (place, event, _room) in items {
+        for (place, event) in items {
             match event {
                 Err(why) => self.refuse(&place, &why),
                 Ok(event) => {
@@ -228,7 +246,12 @@ impl Tally {
                         self.goals.push(event.goal);
                     }
                 }
-                Some(ack::Result::Refusal(refusal)) => self.refuse(&place, &input::describe(&refusal)),
+                Some(ack::Result::Refusal(refusal)) => match next_log_id(&event.id) {
+                    Some(id) if refusal.reason() == Reason::Conflict => {
+                        self.look_alikes.push((place, Event { id, ..event }));
+                    }
+                    _ => self.refuse(&place, &input::describe(&refusal)),
+                },
                 None => self.refuse(&place, "the ledger's answer is of a kind that this version does not know"),
             }
         }

@@ -20,6 +20,7 @@ use counterfoil_record::{
     CheckedEntry, Fields, Stamp, check_entry, evidence, fields_in, limits, read_record, seal, unsealed, validate,
 };
 use counterfoil_redact::{Redactor, is_same_record};
+use counterfoil_traces::next_log_id;
 use counterfoil_views::{Judged, judge};
 use prost::bytes::Bytes;
 use serde::{Deserialize, de::IgnoredAny};
@@ -69,23 +70,27 @@ pub(super) struct Run<'a> {
 
 impl Goal {
     /// Takes the next record, unless it is a resend. One from a ledger has an `index`, and none may be left out.
-    fn add(&mut self, record: Record, mut fields: Fields, index: Option<u32>) -> Result<()> {
+    fn add(&mut self, mut record: Record, mut fields: Fields, index: Option<u32>) -> Result<()> {
         fields.retain(|name, _| READ.contains(&name.as_str()));
-        let event = record.event.as_ref().context("its record has no event")?;
+        let event = record.event.as_mut().context("its record has no event")?;
         let next = self.contents.len();
         // One copy may be from a file, and the other from a ledger that has removed its secrets.
         let is_alike = |name: &str, a: &[u8], b: &[u8]| {
             Redactor::default().is_same_field(name, a, b) || Redactor::default().is_same_field(name, b, a)
         };
-        if let Some(at) = self.seen.get(&event.id) {
+        while let Some(at) = self.seen.get(&event.id) {
             let is_same = self.contents[*at].iter().map(|(name, _)| name).eq(fields.keys())
                 && self.contents[*at]
                     .iter()
                     .zip(fields.values())
                     .all(|((name, a), b)| a.as_ref().zip(b.as_ref()).is_none_or(|(a, b)| is_alike(name, a, b)))
                 && self.records[*at].event.as_ref().is_some_and(|earlier| is_same_record(earlier, event));
-            ensure!(is_same, "id: the goal has another event with the id {:?}", event.id);
-            return Ok(());
+            if is_same {
+                return Ok(());
+            }
+            // A log record that only looks like another gets the id that a ledger would give it.
+            let next = next_log_id(&event.id).filter(|_| index.is_none());
+            event.id = next.with_context(|| format!("id: the goal has another event with the id {:?}", event.id))?;
         }
         ensure!(
             index.is_none_or(|index| index as usize == next),

@@ -1,0 +1,46 @@
+//! The gaps in a report that depend on the other spans.
+
+use std::collections::HashSet;
+
+use counterfoil_proto::event::{Gap, Likeness};
+
+use crate::Trace;
+
+impl Trace {
+    fn with_gap(&self, gap: Gap) -> Vec<usize> {
+        (0..self.facts.len()).filter(|at| self.has_gap(*at, gap)).collect()
+    }
+
+    fn has_gap(&self, at: usize, gap: Gap) -> bool {
+        self.traced(at).is_some_and(|traced| traced.gap() == gap)
+    }
+
+    /// A call that only has the name of the call around it is unread.
+    pub(crate) fn mark_inner_calls(&mut self) {
+        let mut calls = self.with_gap(Gap::InnerTool);
+        if calls.is_empty() {
+            return;
+        }
+        let around = self.nearest(|at| self.has_gap(at, Gap::InnerTool) || self.agent(at).is_some());
+        calls.retain(|at| around[*at].is_some_and(|outer| self.tool(outer) == self.tool(*at)));
+        for at in calls {
+            self.demote(at);
+            self.mark_unread(at, Likeness::Call, "");
+        }
+    }
+
+    /// An agent of which all calls have spans or none has leaves no gap once it has a call.
+    pub(crate) fn clear_gaps_of_callers(&mut self) {
+        let mut runs = self.with_gap(Gap::AllCallsOrNone);
+        if runs.is_empty() {
+            return;
+        }
+        let above = self.nearest(|at| self.is_work(at));
+        let calls = (0..self.facts.len()).filter(|at| self.traced(*at).is_some() && self.tool(*at).is_some());
+        let callers: HashSet<&str> = calls.filter_map(|at| self.agent(above[at]?)).collect();
+        runs.retain(|at| self.agent(*at).is_some_and(|agent| callers.contains(agent)));
+        for at in runs {
+            self.edit(at).traced.iter_mut().for_each(|traced| traced.gap = Gap::Unspecified.into());
+        }
+    }
+}
