@@ -121,7 +121,7 @@ def test_every_route_takes_and_gives_what_is_described(own_ledger, tmp_path):
     for goal in ("refund-1", "pipeline-1", "invoice-1001"):
         for name in ("GetGoal", "ListEvents", "GetTree", "GetReceipt", "GetUndoPlan", "GetEvidence"):
             walk(name, goal=goal)
-    assert walk("Retire", goals=["invoice-1001"], **why)["goals"][0]["retirement"]
+    assert walk("Retire", goals=["invoice-1001"], early=True, **why)["goals"][0]["retirement"]
     walk("GetGoal", 404, goal="absent")
     assert walk("ExportSubject", **refund, subject="customer-88")["events"]
     assert walk("ReadFeed", wait="30s")["alerts"]
