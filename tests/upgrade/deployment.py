@@ -116,8 +116,15 @@ class Deployment(Cluster):
         """Adds an event to each goal with the old command line, and keeps the acknowledgements."""
         step = {"time": "2026-01-01T00:00:00Z", "step": {}, "content": {"text": "from the trickle"}}
         events = "".join(json.dumps({"goal": goal, "id": f"e{len(self.acks)}", **step}) + "\n" for goal in GOALS)
-        acks = self.output(OLD, "append - --json", token="writer", stdin=events).splitlines()
-        assert len(acks) == len(GOALS)
+
+        def attempt() -> subprocess.CompletedProcess[str] | None:
+            done = self.run(OLD, "append - --json", token="writer", stdin=events)
+            # A command that begins while a lone ledger restarts finds nobody, and is run again.
+            return None if len(self.members) == 1 and "cannot reach the ledger" in done.stderr else done
+
+        done = eventually(attempt)
+        acks = done.stdout.splitlines()
+        assert (done.returncode, len(acks)) == (0, len(GOALS)), done.stderr
         self.acks += map(json.loads, acks)
 
     @contextmanager
@@ -141,6 +148,7 @@ class Deployment(Cluster):
         """Waits until the trickle has more events stored and witnessed, and then asks a monitor of each release."""
         wanted = len(self.acks) + 2 * len(GOALS)
         eventually(lambda: len(self.acks) >= wanted or self._trickling.done())
+        assert not self._trickling.done(), self._trickling.exception()
         last = self.acks[wanted - 1]
         eventually(lambda: self.run(OLD, f"prove {last['goal']} {last['index']} -o last.proof").returncode == 0)
         for programs in (OLD, NEW):
