@@ -206,7 +206,7 @@ def test_an_alert_that_fails_holds_up_no_other_and_is_never_lost(receiver, confi
     breach(ledger, *goals)
     for name in ["picky", "crashing"]:
         assert sorted(goals_of(receiver.taken(f"/{name}", 3))) == ["good-0", "good-1", "good-2"]
-        eventually(lambda name=name: metric(ledger, "given_up_total", name) == metric(ledger, "backlog", name) == 2)
+        eventually(lambda name=name: metric(ledger, "set_aside_total", name) == metric(ledger, "backlog", name) == 2)
     assert re.search(r'set aside.*webhook="picky" cursor="2"', capfd.readouterr().err)
 
     # It has been tried with a later alert, and has refused that too.
@@ -220,7 +220,7 @@ def test_an_alert_that_fails_holds_up_no_other_and_is_never_lost(receiver, confi
 
     receiver.answers["/broken"] = mend_at_the_first
     assert goals_of(receiver.taken("/broken", 5)) == goals
-    assert metric(ledger, "given_up_total", "broken") == 0
+    assert metric(ledger, "set_aside_total", "broken") == 0
 
     # One receiver is mended while the ledger runs, and the other while it is down.
     del receiver.answers["/picky"]
@@ -239,7 +239,7 @@ def test_a_receiver_that_asks_for_fewer_messages_gets_no_later_one_first(receive
     ledger = start()
     breach(ledger, "first", "second")
     assert goals_of(receiver.taken("/busy", 2)) == ["first", "second"]
-    assert metric(ledger, "given_up_total", "busy") == 0
+    assert metric(ledger, "set_aside_total", "busy") == 0
 
 
 def test_a_restart_resumes_and_a_restored_ledger_sends_its_alarm_under_a_new_id(receiver, configure, start, tmp_path):
