@@ -1,4 +1,4 @@
-.PHONY: verifier demo test test-python test-hooks test-console test-bucket test-mcp-typescript test-hsm screenshots frameworks simulate crash full-goal fuzz lint lint-python lint-proto pin bench bench-targets bench-verifier bench-bucket dist install prepare prepare-python prepare-hooks
+.PHONY: verifier demo test test-python test-hooks test-console test-bucket test-kubernetes test-upgrade test-mcp-typescript test-hsm screenshots frameworks simulate crash full-goal fuzz lint lint-python lint-proto pin bench bench-targets bench-verifier bench-bucket dist install prepare prepare-python prepare-hooks
 
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
@@ -16,9 +16,11 @@ WITH_AZURITE = azurite=$$(bash tools/setup/azurite.sh) && AZURITE=$$azurite
 # The end-to-end tests mostly wait, so more of them run at a time than a small machine has cores.
 THREADS = $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) + 2)))
 BUCKET_TESTS = $(CARGO) test --locked --workspace --test e2e -- --ignored --test-threads 4 bucket
-BUILD_LOAD = $(CARGO) build --locked --release --workspace $(addprefix --bin ,$(PROGRAMS) counterfoil-load)
+RELEASE := bash tools/setup/release.sh
+BUILD_LOAD := $(RELEASE) $(PROGRAMS) counterfoil-load
 LOAD := $(TARGET)/release/counterfoil-load
 SOFTHSM ?= /usr/lib/softhsm/libsofthsm2.so
+HAPROXY ?= $(or $(shell command -v haproxy),/usr/sbin/haproxy)
 BUF = buf=$$(bash tools/setup/tool.sh buf buf) && "$$buf"
 
 demo: prepare
@@ -50,6 +52,11 @@ test-bucket: prepare prepare-python
 	$(WITH_MINIO) $(BUCKET_TESTS)
 	$(WITH_MINIO) $(PYTEST) tests/takeover
 	$(WITH_AZURITE) $(BUCKET_TESTS)
+
+# It runs what the Helm charts render, and needs HAProxy 2.6 or later.
+test-kubernetes: prepare-python $(if $(COUNTERFOIL_BIN),,prepare)
+	$(if $(COUNTERFOIL_BIN),,$(CARGO) build --locked --workspace --bins)
+	helm=$$(bash tools/setup/tool.sh helm kubernetes-helm) && $(WITH_MINIO) HELM=$$helm HAPROXY=$(HAPROXY) $(PYTEST) tests/kubernetes
 
 # The MCP proxy between a client and a server of the TypeScript SDK. It needs Node 20 or later.
 test-mcp-typescript: prepare-python $(if $(COUNTERFOIL_BIN),,prepare)
@@ -107,7 +114,7 @@ frameworks: prepare
 
 # Runs seeds from SEED (0) on until FAULTS (100,000) have struck. With FAULTS=0 it runs that one, and LOG=1 shows it.
 simulate: prepare
-	$(CARGO) build --locked --release --workspace --bin counterfoil-simulator
+	$(RELEASE) counterfoil-simulator
 	$(TARGET)/release/counterfoil-simulator --seed $(or $(SEED),0) --faults $(or $(FAULTS),100000) $(if $(LOG),--log)
 
 # Kills the services KILLS times (500) under load. SEED repeats a run's choices.
@@ -138,7 +145,7 @@ lint-python: prepare-python prepare-hooks
 	$(VENV)/ruff format --check
 	cd tools/python && ../../$(HOOKS_VENV)/mypy --strict src
 
-# The figures that have targets. Like the others below, it measures a plain release build with the prebuilt RocksDB, and needs 20 GB of disk.
+# The figures that have targets. Like the others below, it measures the build that `make install` makes, and needs 20 GB of disk.
 bench-targets: prepare
 	$(BUILD_LOAD)
 	$(LOAD) targets --dir $(TARGET)
@@ -159,12 +166,13 @@ bench-bucket: prepare
 	bash benches/bucket.sh $(LOAD) $(TARGET)
 
 dist: prepare verifier
+	$(RELEASE) $(PROGRAMS)
 	bash tools/setup/dist.sh
 
 install: prepare
-	$(CARGO) build --locked --release --workspace $(addprefix --bin ,$(PROGRAMS))
+	$(RELEASE) $(PROGRAMS)
 	install -d '$(PREFIX)/bin'
-	install $(addprefix $(TARGET)/release/,$(PROGRAMS)) '$(PREFIX)/bin'
+	install -s $(addprefix $(TARGET)/release/,$(PROGRAMS)) '$(PREFIX)/bin'
 	if [ -f $(VERIFIER) ]; then install -D -m 644 -t '$(PREFIX)/share/counterfoil' $(VERIFIER); fi
 
 prepare:

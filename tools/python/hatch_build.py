@@ -1,5 +1,6 @@
-"""Compiles the .proto files into a wheel, and carries them along in an sdist."""
+"""Compiles the .proto files into a wheel, and carries them along in an sdist. `make dist` also adds the programs."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -26,3 +27,8 @@ class Protos(BuildHookInterface):
             shutil.rmtree(source / name, ignore_errors=True)
         options = [f"--proto_path={protos}", f"--python_out={source}", f"--pyi_out={source}"]
         subprocess.run([sys.executable, "-m", "grpc_tools.protoc", *options, *map(Path.as_posix, files)], check=True)
+        if prefix := os.environ.get("COUNTERFOIL_WHEEL_PREFIX"):
+            # They are installed as they lie under that prefix, so the witness finds the verifier's page.
+            build_data["shared_scripts"] = {f"{prefix}/bin": ""}
+            build_data["shared_data"] = {f"{prefix}/share": "share"}
+            build_data.update(pure_python=False, tag=f"py3-none-{os.environ['COUNTERFOIL_WHEEL_PLATFORM']}")

@@ -1,24 +1,34 @@
 #!/usr/bin/env bash
-# Packs the three programs and the verifier's page into target/dist. They have RocksDB and the C++ library inside, and need only glibc.
+# Packs the release build and the verifier's page into target/dist: as an archive, and as a wheel together with the Python client.
+# It also packs each client alone.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+dist=$target/dist
 name=counterfoil-$(${CARGO:-cargo} pkgid counterfoil | sed 's/.*[@#]//')-$(uname -m)-linux
-bash tools/setup/release.sh
-
-stage=$target/dist/$name
-rm -rf "$stage"
+stage=$dist/$name
+rm -rf "$dist"
 mkdir -p "$stage/bin"
+
 for program in counterfoil counterfoil-ledger counterfoil-witness; do
-  strip -o "$stage/bin/$program" "$target/dist/build/release/$program"
-  if readelf -d "$stage/bin/$program" | grep -E 'R(UN)?PATH|rocksdb|stdc\+\+' ||
+  strip -o "$stage/bin/$program" "$target/release/$program"
+  if readelf -d "$stage/bin/$program" | grep -E 'R(UN)?PATH|NEEDED' | grep -Ev '\[(lib(c|m|dl|rt|pthread|gcc_s)\.|ld-linux)' ||
     grep -qF -e "$PWD/" -e "$target/" -e "${CARGO_HOME:-$HOME/.cargo}/" "$stage/bin/$program"; then
     echo "$program depends on this machine, or names one of its folders." >&2
     exit 1
   fi
 done
-cp -r README.md LICENSE docs deploy examples "$target/share" "$stage"
-tar -czf "$stage.tar.gz" --owner=0 --group=0 -C "$target/dist" "$name"
+cp -r README.md CHANGELOG.md LICENSE docs deploy examples "$target/share" "$stage"
+tar -czf "$stage.tar.gz" --owner=0 --group=0 -C "$dist" "$name"
+
+wheel() { "${PYTHON:-python3}" -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir "$dist" ./tools/python; }
+glibc=$(objdump -T "$stage"/bin/* | grep -oP 'GLIBC_\K2\.[0-9]+' | sort -V | tail -n 1)
+COUNTERFOIL_WHEEL_PREFIX=$stage COUNTERFOIL_WHEEL_PLATFORM=manylinux_${glibc/./_}_$(uname -m) wheel
+wheel
+
+bash tools/typescript/prepare.sh tools
+(cd tools/typescript && npm pack --loglevel warn --pack-destination "$dist" >/dev/null)
+
 rm -r "$stage"
-echo "$stage.tar.gz"
+(cd "$dist" && sha256sum -- * | tee "$target/SHA256SUMS" && mv "$target/SHA256SUMS" .)
