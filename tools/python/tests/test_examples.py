@@ -9,10 +9,16 @@ from cast import python, run_python
 from services import LIMIT, ROOT, eventually
 
 
-def example(word):
+def example(word, page="docs/python.md"):
     """The manual's first example with `word` in it."""
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     return next(code for code in examples if word in code)
+
+
+def test_the_readmes_example_is_denied_its_call(ledger):
+    done = run_python(example("bank.debit", "README.md"))
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "outside-scope" in done.stdout and "never runs" not in done.stdout
 
 
 def test_the_manuals_smallest_example_has_no_finding(ledger):
