@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::{Error, Hash, Note, Signature, SignerKey, text};
+use crate::{Error, Hash, Note, Signature, text};
 
 /// The state of a tree.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,13 +26,6 @@ impl Checkpoint {
             return Err(Error::malformed("checkpoint", "it has an empty line"));
         }
         Ok(Self { origin: origin.to_owned(), size: text::parse_decimal("checkpoint size", size)?, root: root.parse()? })
-    }
-
-    /// Signs it with each of a log's `keys`.
-    pub fn sign(self, keys: &[SignerKey]) -> SignedCheckpoint {
-        let text = self.to_string();
-        let signatures = keys.iter().map(|key| key.sign(&text)).collect();
-        self.with(signatures)
     }
 
     /// Puts `signatures` under it.

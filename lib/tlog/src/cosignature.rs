@@ -1,9 +1,18 @@
 //! c2sp.org/tlog-cosignature: what a cosigner signs. Subtrees that start after the first leaf are left out.
 
-use crate::{Checkpoint, Error, text};
+use crate::{Checkpoint, Error, Signature, text};
 
 /// Those of Ed25519 and of ML-DSA-44, without the time before them.
-pub(crate) const SIGNATURE_LENGTHS: [usize; 2] = [64, 2420];
+const SIGNATURE_LENGTHS: [usize; 2] = [64, 2420];
+
+impl Signature {
+    /// The name and the time that it claims, if it has the length of a cosignature. Only a key can confirm them: a log's
+    /// ECDSA or ML-DSA-44 signature may have that length too.
+    pub fn as_cosignature(&self) -> Option<(&str, u64)> {
+        let (time, signature) = self.bytes.split_first_chunk()?;
+        SIGNATURE_LENGTHS.contains(&signature.len()).then(|| (self.name.as_str(), u64::from_be_bytes(*time)))
+    }
+}
 
 pub(crate) fn ed25519_message(text: &str, time: u64) -> Vec<u8> {
     format!("cosignature/v1\ntime {time}\n{text}").into()

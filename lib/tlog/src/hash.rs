@@ -5,7 +5,10 @@ use std::{fmt, str::FromStr};
 use base64::prelude::*;
 use sha2::{Digest, Sha256};
 
-use crate::Error;
+use crate::{Error, text};
+
+/// No proof in a tree of at most 2^64 leaves is longer.
+const MAX_PROOF_LINES: usize = 65;
 
 /// A SHA-256 hash. Its text form is standard base64, as in every C2SP format.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, std::hash::Hash)]
@@ -79,7 +82,7 @@ impl FromStr for Hash {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        Self::try_from(crate::text::decode_base64("hash", text)?.as_slice())
+        Self::try_from(text::decode_base64("hash", text)?.as_slice())
     }
 }
 
@@ -93,4 +96,17 @@ impl fmt::Debug for Hash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }
+}
+
+/// One base64 hash a line.
+pub fn hash_lines(hashes: &[Hash]) -> String {
+    hashes.iter().map(|hash| format!("{hash}\n")).collect()
+}
+
+/// The reverse of [`hash_lines`].
+pub fn parse_hash_lines(text: &str) -> Result<Vec<Hash>, Error> {
+    if text.split_terminator('\n').nth(MAX_PROOF_LINES).is_some() {
+        return Err(Error::malformed("proof", format!("it has more than {MAX_PROOF_LINES} hashes")));
+    }
+    text.split_terminator('\n').map(str::parse).collect()
 }

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr, sync::Arc};
 use base64::prelude::*;
 use ml_dsa::MlDsa44;
 
-use crate::{Error, Hash, Note, Signature, cosignature, pkix::PkixKey, static_ct, text};
+use crate::{Error, Hash, Note, Signature, cosignature, note::check_name, pkix::PkixKey, static_ct};
 
 pub(crate) const PRIVATE_PREFIX: &str = "PRIVATE+KEY+";
 
@@ -242,11 +242,3 @@ impl PartialEq for VerifierKey {
 }
 
 impl Eq for VerifierKey {}
-
-pub(crate) fn check_name(name: &str) -> Result<(), Error> {
-    if name.is_empty() || name.contains(|c: char| c == '+' || c.is_whitespace() || c.is_control()) {
-        let why = format!("{} is empty or holds a space, a plus sign or a control character", text::excerpt(name));
-        return Err(Error::malformed("key name", why));
-    }
-    Ok(())
-}

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use base64::prelude::*;
 
-use crate::{Error, cosignature::SIGNATURE_LENGTHS, key::check_name, text};
+use crate::{Error, text};
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_SIGNATURES: usize = 100;
@@ -24,13 +24,6 @@ impl Signature {
             return Err(Error::malformed("note", format!("it has more than {MAX_SIGNATURES} signatures")));
         }
         lines.split_terminator('\n').map(Self::parse_line).collect()
-    }
-
-    /// The name and the time that it claims, if it has the length of a cosignature. Only a key can confirm them: a log's
-    /// ECDSA or ML-DSA-44 signature may have that length too.
-    pub fn as_cosignature(&self) -> Option<(&str, u64)> {
-        let (time, signature) = self.bytes.split_first_chunk()?;
-        SIGNATURE_LENGTHS.contains(&signature.len()).then(|| (self.name.as_str(), u64::from_be_bytes(*time)))
     }
 
     /// Whether it claims to be by the same key as `other`. A name alone does not say, since a signer may have several keys.
@@ -86,4 +79,12 @@ impl fmt::Display for Note {
         writeln!(f, "{}", self.text)?;
         self.signatures.iter().try_for_each(|signature| signature.fmt(f))
     }
+}
+
+pub(crate) fn check_name(name: &str) -> Result<(), Error> {
+    if name.is_empty() || name.contains(|c: char| c == '+' || c.is_whitespace() || c.is_control()) {
+        let why = format!("{} is empty or holds a space, a plus sign or a control character", text::excerpt(name));
+        return Err(Error::malformed("key name", why));
+    }
+    Ok(())
 }

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use base64::prelude::*;
 
-use crate::{Error, Hash, SignedCheckpoint, text};
+use crate::{Error, Hash, SignedCheckpoint, hash_lines, parse_hash_lines, text};
 
 /// A proof that some entry is in a log. The entry itself comes from elsewhere.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,7 +56,7 @@ impl FromStr for TlogProof {
         Ok(Self {
             extra: extra.unwrap_or_default(),
             index: text::parse_decimal("proof index", index)?,
-            path: text::parse_hash_lines(lines)?,
+            path: parse_hash_lines(lines)?,
             checkpoint: checkpoint.parse()?,
         })
     }
@@ -68,6 +68,6 @@ impl fmt::Display for TlogProof {
         if !self.extra.is_empty() {
             writeln!(f, "extra {}", BASE64_STANDARD.encode(&self.extra))?;
         }
-        write!(f, "index {}\n{}\n{}", self.index, text::hash_lines(&self.path), self.checkpoint)
+        write!(f, "index {}\n{}\n{}", self.index, hash_lines(&self.path), self.checkpoint)
     }
 }

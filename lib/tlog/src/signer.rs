@@ -6,7 +6,7 @@ use ed25519_dalek::Signer;
 use ml_dsa::{Keypair, MlDsa44};
 
 use crate::{
-    Error, KeyKind, Signature, VerifierKey,
+    Checkpoint, Error, KeyKind, Signature, SignedCheckpoint, VerifierKey,
     key::{Encoded, PRIVATE_PREFIX},
 };
 
@@ -95,5 +95,14 @@ impl SignerKey {
             Private::Ed25519(key) => self.verifier.signature(time, &key.sign(&message).to_bytes()),
             Private::MlDsa44(key) => self.verifier.signature(time, &key.sign(&message).encode()),
         })
+    }
+}
+
+impl Checkpoint {
+    /// Signs it with each of a log's `keys`, as [`SignerKey::sign`] does.
+    pub fn sign(self, keys: &[SignerKey]) -> SignedCheckpoint {
+        let text = self.to_string();
+        let signatures = keys.iter().map(|key| key.sign(&text)).collect();
+        self.with(signatures)
     }
 }

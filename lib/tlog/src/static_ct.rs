@@ -12,14 +12,15 @@ const ECDSA: u8 = 3;
 /// The `TreeHeadSignature` for the checkpoint `text`. That covers neither the origin nor an extension line, so the first must be
 /// the key's `name` and there may be none of the second.
 pub(crate) fn message(name: &str, text: &str, milliseconds: u64) -> Result<Vec<u8>, Error> {
-    let head = Checkpoint::from_text(text)?;
-    if head.origin != name || head.to_string() != text {
+    let checkpoint = Checkpoint::from_text(text)?;
+    if checkpoint.origin != name || checkpoint.to_string() != text {
         return Err(Error::malformed(
             "checkpoint",
             "that of a CT log has its key's name as origin, and only three lines",
         ));
     }
-    Ok([&[VERSION_1, TREE_HASH][..], &milliseconds.to_be_bytes(), &head.size.to_be_bytes(), &head.root.0].concat())
+    Ok([&[VERSION_1, TREE_HASH][..], &milliseconds.to_be_bytes(), &checkpoint.size.to_be_bytes(), &checkpoint.root.0]
+        .concat())
 }
 
 /// The signature in a `digitally-signed` value, if that names the algorithms of `key`.

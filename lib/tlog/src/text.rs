@@ -2,29 +2,13 @@
 
 use base64::prelude::*;
 
-use crate::{Error, Hash};
-
-/// No proof in a tree of at most 2^64 leaves is longer.
-const MAX_PROOF_LINES: usize = 65;
+use crate::Error;
 
 /// Reads an unsigned number as C2SP writes them: ASCII digits, with no sign and no leading zero.
 pub fn parse_decimal(what: &'static str, text: &str) -> Result<u64, Error> {
     let canonical = text.bytes().all(|byte| byte.is_ascii_digit()) && (text == "0" || !text.starts_with('0'));
     let number = text.parse().ok().filter(|_| canonical);
     number.ok_or_else(|| Error::malformed(what, format!("{} is not a plain decimal number", excerpt(text))))
-}
-
-/// One base64 hash a line.
-pub fn hash_lines(hashes: &[Hash]) -> String {
-    hashes.iter().map(|hash| format!("{hash}\n")).collect()
-}
-
-/// The reverse of [`hash_lines`].
-pub fn parse_hash_lines(text: &str) -> Result<Vec<Hash>, Error> {
-    if text.split_terminator('\n').nth(MAX_PROOF_LINES).is_some() {
-        return Err(Error::malformed("proof", format!("it has more than {MAX_PROOF_LINES} hashes")));
-    }
-    text.split_terminator('\n').map(str::parse).collect()
 }
 
 pub(crate) fn decode_base64(what: &'static str, text: &str) -> Result<Vec<u8>, Error> {

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::{Error, Hash, SignedCheckpoint, merkle, text};
+use crate::{Error, Hash, SignedCheckpoint, hash_lines, merkle, parse_hash_lines, text};
 
 const MAX_PROOF_LINES: usize = 63;
 
@@ -41,7 +41,7 @@ impl FromStr for AddCheckpoint {
         text::check_untouched("request", body)?;
         let (mut lines, checkpoint) = text::split_header("request", body)?;
         let old_size = text::take_line(&mut lines, "old ").ok_or_else(|| malformed("it must start with `old SIZE`"))?;
-        let proof = text::parse_hash_lines(lines)?;
+        let proof = parse_hash_lines(lines)?;
         if proof.len() > MAX_PROOF_LINES {
             return Err(malformed("its proof has more than 63 lines"));
         }
@@ -51,6 +51,6 @@ impl FromStr for AddCheckpoint {
 
 impl fmt::Display for AddCheckpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "old {}\n{}\n{}", self.old_size, text::hash_lines(&self.proof), self.checkpoint)
+        write!(f, "old {}\n{}\n{}", self.old_size, hash_lines(&self.proof), self.checkpoint)
     }
 }
