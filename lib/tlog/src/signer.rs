@@ -67,22 +67,22 @@ impl SignerKey {
 
     /// Signs `text` with a log's key.
     ///
-    /// # Panics
-    ///
-    /// Where [`Self::try_sign`] fails, which it never does with an Ed25519 key.
+    /// An Ed25519 key signs any text. For a text that an ML-DSA-44 key cannot sign, the line has no signature, and every
+    /// verifier refuses it. Use [`Self::try_sign`] to get an error instead.
     pub fn sign(&self, text: &str) -> Signature {
         debug_assert!(self.verifier.kind().suits_log());
-        self.try_sign(text, 0).expect("an ML-DSA-44 key is given a checkpoint")
+        self.line(text, 0)
     }
 
-    /// Cosigns `text` with a witness's key, as seen at `time`, in seconds since 1970.
-    ///
-    /// # Panics
-    ///
-    /// Where [`Self::try_sign`] fails, which it never does with an Ed25519 key.
+    /// Cosigns `text` with a witness's key, as seen at `time`, in seconds since 1970. A text that the key cannot sign is
+    /// treated as in [`Self::sign`].
     pub fn cosign(&self, text: &str, time: u64) -> Signature {
         debug_assert!(self.verifier.kind().suits_witness());
-        self.try_sign(text, time).expect("an ML-DSA-44 key is given a checkpoint")
+        self.line(text, time)
+    }
+
+    fn line(&self, text: &str, time: u64) -> Signature {
+        self.try_sign(text, time).unwrap_or_else(|_| self.verifier.signature(time, &[]))
     }
 
     /// Signs `text`, and `time` if the key's signatures have one. An ML-DSA-44 key signs only a checkpoint, whose origin has at

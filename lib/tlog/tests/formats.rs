@@ -200,6 +200,22 @@ fn an_ml_dsa_cosignature_binds_its_name_time_and_tree_and_counts_only_with_a_tim
 }
 
 #[test]
+fn a_text_that_an_ml_dsa_key_cannot_sign_gets_a_line_that_is_refused() {
+    let key = key("q", KeyKind::MlDsa44);
+    let checkpoint = |length| Checkpoint { origin: "o".repeat(length), size: 0, root: Hash::empty_root() };
+    let check = |note: &Note| key.verifier().check(&note.to_string().parse().unwrap()).map(|found| found.is_some());
+    let bad = Err(Error::BadSignature("q".into()));
+    for text in [checkpoint(256).to_string(), "no checkpoint\n".into()] {
+        for line in [key.sign(&text), key.cosign(&text, 10)] {
+            assert_eq!(line.as_cosignature(), None);
+            assert_eq!(check(&Note { text: text.clone(), signatures: vec![line] }), bad);
+        }
+    }
+    let signed = |length| check(checkpoint(length).sign(std::slice::from_ref(&key)).note());
+    assert_eq!((signed(255), signed(256)), (Ok(true), bad));
+}
+
+#[test]
 fn a_log_cannot_be_its_own_witness() {
     let key = SignerKey::from_seed("both", KeyKind::MlDsa44, &[7; 32]).unwrap();
     let policy = format!("log {0}\nwitness w {0}\nquorum w", key.verifier());
