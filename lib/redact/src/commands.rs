@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::{
     marker::Kind,
-    text::Scan,
+    scan::Scan,
     view::is_quote,
     vocabulary::{is_name_byte, is_phrase, looks_generated},
 };

@@ -9,7 +9,7 @@ use regex::bytes::Regex;
 
 use crate::{
     marker::{self, Kind},
-    text::{Finding, Scan},
+    scan::{Scan, Secret},
     values::is_space,
     view::is_quote,
     vocabulary::{Class, Values, is_name_byte},
@@ -198,7 +198,7 @@ impl Scan<'_> {
             let range = at..at + literal.len();
             while pieces.next_if(|piece| piece.end <= range.start).is_some() {}
             if !range.is_empty() && pieces.peek().is_some_and(|piece| piece.start < range.end) {
-                self.findings.push(Finding { range, kind, quote: Some(b'"') });
+                self.secrets.push(Secret { range, kind, quote: Some(b'"') });
             }
             at += literal.len() + 1;
         }

@@ -1,6 +1,6 @@
 //! Secrets that are known by their form, wherever they stand.
 
-use crate::{marker::Kind, text::Scan, view::is_quote};
+use crate::{marker::Kind, scan::Scan, view::is_quote};
 
 /// A prefix, the bytes that may follow it, and how many must.
 struct Format(&'static str, fn(u8) -> bool, usize, Kind);

@@ -23,6 +23,7 @@ mod otlp;
 mod pairs;
 mod pem;
 mod record;
+mod scan;
 mod text;
 mod triggers;
 mod unquoted;
@@ -35,6 +36,7 @@ mod xml;
 pub use alike::{is_redacted_record, is_same_record};
 pub use custom::{BadRule, KeyPath, Pattern};
 pub use event::{Removed, SecretId};
+pub use values::may_be_number;
 
 /// The rules by which secrets are removed. The default has the built-in ones.
 #[derive(Clone, Debug, Default)]

@@ -4,8 +4,6 @@ use std::{fmt, ops::Range, sync::LazyLock};
 
 use memchr::memmem::Finder;
 
-use crate::vocabulary::{Class, Values};
-
 const OPENING: &str = "[redacted:";
 const CUSTOM: &str = "custom-";
 
@@ -70,22 +68,6 @@ pub fn is_in(text: impl AsRef<[u8]>) -> bool {
 /// Whether `text` has a marker of an operator's rule. Only such a rule removes a plain word.
 pub fn has_custom(text: &str) -> bool {
     all(text.as_bytes()).any(|(_, kind)| matches!(kind, Kind::Custom(_)))
-}
-
-/// Whether `text`, which has markers and is the value of the argument at `path`, may have been a number. A built-in rule removes
-/// a number only whole, and only under a secret's name or as the `value` that is paired with one.
-pub fn may_be_number(path: &str, text: &str) -> bool {
-    let takes_numbers = |key: &str| {
-        let values = Class::of(key.as_bytes()).map(|class| class.values);
-        matches!(values, Some(Values::All | Values::NoPaths | Values::Cookie))
-            || key.to_ascii_lowercase().ends_with("value")
-    };
-    let is_numeric = |part: &&str| part.bytes().all(|byte| byte.is_ascii_digit() || b"+-.eE".contains(&byte));
-    match around(text).as_slice() {
-        parts if all(text.as_bytes()).all(|(_, kind)| matches!(kind, Kind::Custom(_))) => parts.iter().all(is_numeric),
-        ["", ""] => path.split('.').any(takes_numbers),
-        _ => false,
-    }
 }
 
 /// The text before, between and after the markers in `text`.

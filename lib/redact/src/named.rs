@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::{
-    text::Scan,
+    scan::Scan,
     values::{Link, is_blank, is_space},
     view::is_quote,
     vocabulary::{Class, Values, is_among, is_name_byte, is_phrase, looks_generated, name_at},

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::{
-    text::Scan,
+    scan::Scan,
     values::{Link, is_blank, is_space},
     view::{View, is_quote},
     vocabulary::{Class, is_name_byte},

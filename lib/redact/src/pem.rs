@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use memchr::memmem;
 
-use crate::{marker::Kind, text::Scan, values::is_space, vocabulary::is_number};
+use crate::{marker::Kind, scan::Scan, values::is_space, vocabulary::is_number};
 
 const DASHES: &[u8] = b"-----";
 /// A shorter run of base64 may be a word.

@@ -1,11 +1,12 @@
 //! Running the rules over one text, and putting markers in the place of what they find.
 
-use std::{borrow::Cow, ops::Range};
+use std::borrow::Cow;
 
 use crate::{
     Redactor,
     custom::Path,
     marker::{self, Kind},
+    scan::{Scan, Secret},
     triggers::{self, Trigger},
     view::{View, is_quote},
     vocabulary::Class,
@@ -24,59 +25,13 @@ enum Reach {
     OutermostString,
 }
 
-pub(crate) struct Finding {
-    pub range: Range<usize>,
-    pub kind: Kind,
-    /// For a number, the quote that makes its marker a string.
-    pub quote: Option<u8>,
-}
-
-/// One round over a text. Each family of rules notes how far it has read and never starts before that again, which keeps the
-/// time linear.
-pub(crate) struct Scan<'a> {
-    pub view: &'a View,
-    pub findings: Vec<Finding>,
-    /// By the built-in names, and by the operator's.
-    pub read: [usize; 2],
-    pub containers_read: [usize; 3],
-    pub format_read: usize,
-    pub jwt_read: usize,
-    pub user_read: usize,
-    pub client_read: usize,
-    pub pair_read: usize,
-    pub reads_names: bool,
-}
-
 /// A text with markers, and how many were put in.
 pub(crate) struct Changed {
     pub bytes: Vec<u8>,
     pub secrets: usize,
 }
 
-impl<'a> Scan<'a> {
-    fn new(view: &'a View) -> Self {
-        let (findings, read, containers_read, format_read, jwt_read, user_read) = Default::default();
-        let (client_read, pair_read, reads_names) = Default::default();
-        Self {
-            view,
-            findings,
-            read,
-            containers_read,
-            format_read,
-            jwt_read,
-            user_read,
-            client_read,
-            pair_read,
-            reads_names,
-        }
-    }
-
-    pub fn found(&mut self, range: Range<usize>, kind: Kind) {
-        if !range.is_empty() {
-            self.findings.push(Finding { range: self.view.whole_characters(range), kind, quote: None });
-        }
-    }
-
+impl Scan<'_> {
     /// Runs each built-in rule that `applies`.
     fn built_in(&mut self, applies: impl Fn(Trigger) -> bool) {
         for (at, trigger) in triggers::all(&self.view.bytes).into_iter().filter(|(_, trigger)| applies(*trigger)) {
@@ -97,19 +52,19 @@ impl<'a> Scan<'a> {
         }
     }
 
-    /// The findings in order, with those that overlap made one, and without those that are markers already.
-    fn settle(self, reach: Reach) -> Vec<Finding> {
-        let (markers, mut findings): (Vec<_>, _) =
-            (marker::all(&self.view.bytes).map(|it| it.0).collect(), self.findings);
+    /// The secrets in order, with those that overlap made one, and without those that are markers already.
+    fn merged(self, reach: Reach) -> Vec<Secret> {
+        let (markers, mut secrets): (Vec<_>, _) =
+            (marker::all(&self.view.bytes).map(|it| it.0).collect(), self.secrets);
         let marker_at = |at: usize| markers.get(markers.partition_point(|it| it.end <= at)).filter(|it| it.start <= at);
-        findings.retain_mut(|Finding { range, .. }| {
+        secrets.retain_mut(|Secret { range, .. }| {
             let (first, last) = (marker_at(range.start), marker_at(range.end - 1));
             *range = first.map_or(range.start, |it| it.start)..last.map_or(range.end, |it| it.end);
             first != Some(range)
         });
-        findings.sort_by_key(|finding| finding.range.start);
-        widen(self.view, &mut findings, reach);
-        findings.dedup_by(|next, kept| {
+        secrets.sort_by_key(|secret| secret.range.start);
+        widen(self.view, &mut secrets, reach);
+        secrets.dedup_by(|next, kept| {
             let overlaps = next.range.start < kept.range.end;
             if overlaps {
                 (kept.range.end, kept.quote) = (kept.range.end.max(next.range.end), kept.quote.or(next.quote));
@@ -118,14 +73,14 @@ impl<'a> Scan<'a> {
             }
             overlaps
         });
-        findings
+        secrets
     }
 
-    /// `raw`, whose view this is, with a marker for each finding.
+    /// `raw`, whose view this is, with a marker for each secret.
     fn apply(self, raw: &[u8], reach: Reach) -> Option<Changed> {
-        let (view, findings) = (self.view, Some(self.settle(reach)).filter(|findings| !findings.is_empty())?);
+        let (view, secrets) = (self.view, Some(self.merged(reach)).filter(|secrets| !secrets.is_empty())?);
         let (mut bytes, mut copied) = (Vec::with_capacity(raw.len()), 0);
-        for Finding { range, kind, quote } in &findings {
+        for Secret { range, kind, quote } in &secrets {
             let quote = match (quote, view.depth(range.start)) {
                 (Some(b'"'), depth @ ..=QUOTED_DEPTH) => "\\".repeat((1 << depth) - 1) + "\"",
                 (Some(b'"') | None, _) => String::new(),
@@ -136,19 +91,19 @@ impl<'a> Scan<'a> {
             copied = view.original(range.end);
         }
         bytes.extend_from_slice(&raw[copied..]);
-        Some(Changed { bytes, secrets: findings.len() })
+        Some(Changed { bytes, secrets: secrets.len() })
     }
 }
 
-/// Widens each of the sorted `findings` to its `reach`. A number is a whole value already.
-fn widen(view: &View, findings: &mut [Finding], reach: Reach) {
+/// Widens each of the sorted `secrets` to its `reach`. A number is a whole value already.
+fn widen(view: &View, secrets: &mut [Secret], reach: Reach) {
     let is_inside = |at: &usize| match reach {
         Reach::Secret => false,
         Reach::InnermostString => *at < view.bytes.len() && !is_quote(view.byte(*at)),
         Reach::OutermostString => view.depth(*at) > 0 && !view.leaves(*at, 1),
     };
     let mut last = 0..0;
-    for Finding { range, .. } in findings.iter_mut().filter(|it| it.quote.is_none() && reach != Reach::Secret) {
+    for Secret { range, .. } in secrets.iter_mut().filter(|it| it.quote.is_none() && reach != Reach::Secret) {
         let start = match range.start < last.end {
             true => last.start,
             false => (last.end..range.start).rev().take_while(is_inside).last().unwrap_or(range.start),
@@ -166,7 +121,7 @@ pub(crate) fn has_known_form(id: &[u8]) -> bool {
     scan.built_in(|trigger| {
         !matches!(trigger, Trigger::Name | Trigger::Bearer | Trigger::User | Trigger::Curl | Trigger::Client)
     });
-    !scan.settle(Reach::Secret).is_empty()
+    !scan.merged(Reach::Secret).is_empty()
 }
 
 /// A marker in the place of all of `value`, unless it is one. JSON stays JSON.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::{
     marker::Kind,
-    text::Scan,
+    scan::Scan,
     values::{Link, is_blank},
     view::{View, is_quote},
     vocabulary::{Class, is_among, looks_generated},

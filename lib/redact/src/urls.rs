@@ -2,7 +2,7 @@
 
 use crate::{
     marker::Kind,
-    text::Scan,
+    scan::Scan,
     view::{ends_word, is_quote},
     vocabulary::{is_stand_in, looks_generated, looks_random},
 };

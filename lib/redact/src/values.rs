@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use crate::{
-    marker,
-    text::{Finding, Scan},
+    marker::{self, Kind},
+    scan::{Scan, Secret},
     view::{View, ends_word, is_quote},
     vocabulary::{Class, Values, is_among, is_name_byte, is_number, is_scheme, is_stand_in, looks_generated},
 };
@@ -162,7 +162,7 @@ impl Scan<'_> {
 
     fn number(&mut self, range: Range<usize>, class: Class, quote: u8) {
         if class.holds_number(&self.view.bytes[range.clone()]) {
-            self.findings.push(Finding { range, kind: class.kind, quote: Some(quote) });
+            self.secrets.push(Secret { range, kind: class.kind, quote: Some(quote) });
         }
     }
 
@@ -252,5 +252,23 @@ impl Scan<'_> {
             };
         }
         self.containers_read[strength] = at;
+    }
+}
+
+/// Whether `text`, which has markers and is the value of the argument at `path`, may have been a number. A built-in rule removes
+/// a number only whole, and only under a secret's name or as the `value` that is paired with one.
+pub fn may_be_number(path: &str, text: &str) -> bool {
+    let takes_numbers = |key: &str| {
+        let values = Class::of(key.as_bytes()).map(|class| class.values);
+        matches!(values, Some(Values::All | Values::NoPaths | Values::Cookie))
+            || key.to_ascii_lowercase().ends_with("value")
+    };
+    let is_numeric = |part: &&str| part.bytes().all(|byte| byte.is_ascii_digit() || b"+-.eE".contains(&byte));
+    match marker::around(text).as_slice() {
+        parts if marker::all(text.as_bytes()).all(|(_, kind)| matches!(kind, Kind::Custom(_))) => {
+            parts.iter().all(is_numeric)
+        }
+        ["", ""] => path.split('.').any(takes_numbers),
+        _ => false,
     }
 }

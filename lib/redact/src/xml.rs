@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::{
-    text::Scan,
+    scan::Scan,
     vocabulary::{Class, is_name_byte},
 };
 

@@ -5,7 +5,7 @@ use std::{collections::HashSet, fmt};
 use bigdecimal::BigDecimal;
 use counterfoil_proto::event::{Bound, Range, bound::Limit};
 use counterfoil_record::limits;
-use counterfoil_redact::marker;
+use counterfoil_redact::{marker, may_be_number};
 use serde::{
     Deserializer,
     de::{MapAccess, Visitor},
@@ -141,7 +141,7 @@ fn keeps(value: &RawValue, bound: &Bound) -> Option<bool> {
     let is_redacted = marker::is_in(&text);
     match &bound.limit {
         Some(Limit::Range(range)) => {
-            (!is_redacted || !marker::may_be_number(&bound.argument, &text)).then(|| is_in(range, &text))
+            (!is_redacted || !may_be_number(&bound.argument, &text)).then(|| is_in(range, &text))
         }
         Some(limit) => {
             // 12.5 is the number "12.50", and the text "007" is not the text "7".
