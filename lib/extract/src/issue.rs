@@ -12,7 +12,7 @@ use counterfoil_tlog::{EventProof, Hash};
 use flate2::{Compression, write::DeflateEncoder};
 use rawzip::{CompressionMethod, ZipArchiveWriter, time::UtcDateTime};
 
-use crate::{Chosen, Fate, Heading, SealedGoal, package::*, report::Compiler};
+use crate::{Chosen, Fate, Heading, SealedGoal, draw::draw, package::*, report::Compiler};
 
 /// One goal's evidence, ready for an extract.
 pub struct Exhibit {
@@ -61,13 +61,8 @@ impl Draft {
         }
         let report = compiler.finish().map_err(io::Error::other)?;
         let data = [(REPORT_JSON, report.json()?), (WITNESSED, serde_json::to_vec_pretty(&witnessed)?)];
-        let files: Vec<_> = report
-            .drawn()
-            .into_iter()
-            .chain(data)
-            .map(|(name, file)| (name.to_owned(), file))
-            .chain(evidence)
-            .collect();
+        let files: Vec<_> =
+            draw(&report).into_iter().chain(data).map(|(name, file)| (name.to_owned(), file)).chain(evidence).collect();
         if files.iter().map(|(_, file)| file.len() as u64).sum::<u64>() > FILE_BYTES - SEAL_BYTES - MANIFEST_BYTES {
             let why = format!("the extract would be past the limit of {FILE_BYTES} bytes; disclose less content");
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));

@@ -10,7 +10,9 @@ mod deadline;
 #[cfg(feature = "issue")]
 mod disclosure;
 mod document;
+mod draw;
 mod facts;
+mod files;
 mod html;
 mod incident;
 #[cfg(feature = "issue")]
@@ -29,11 +31,11 @@ pub use deadline::Deadline;
 #[cfg(feature = "issue")]
 pub use disclosure::{Chosen, Fate};
 pub use facts::{in_goal, witnessed_by};
+pub use files::{FILES, Failure, Files};
 pub use incident::{Mistake, Statement, filled, form, template};
 #[cfg(feature = "issue")]
 pub use issue::{Draft, Exhibit};
 pub use package::{DATING_PROOFS, FILE_BYTES, SealedGoal};
-pub use parcel::{FILES, Failure, Files};
 pub use report::Heading;
 pub use verdict::GoalVerdict;
 pub use verify::{VerifiedExtract, claimed_origin, verify};

@@ -12,11 +12,9 @@ use counterfoil_tlog::EventProof;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Correction, Deadline, Statement, corrections, document,
+    Correction, Deadline, Statement, corrections,
     facts::{Facts, event_of},
-    html,
-    package::{HOW_TO_CHECK, REPORT_HTML, REPORT_PDF, evidence_name},
-    pdf,
+    package::evidence_name,
 };
 
 /// Which report an extract is.
@@ -65,16 +63,6 @@ pub(crate) struct Report {
 impl Report {
     pub fn json(&self) -> serde_json::Result<Vec<u8>> {
         serde_json::to_vec_pretty(self)
-    }
-
-    /// The files that people read, each with its name.
-    pub fn drawn(&self) -> [(&'static str, Vec<u8>); 3] {
-        let report = document::report(self);
-        [
-            (REPORT_PDF, pdf::draw(&report)),
-            (REPORT_HTML, html::draw(&report).into_bytes()),
-            (HOW_TO_CHECK, html::draw(&document::how_to_check(self)).into_bytes()),
-        ]
     }
 }
 

@@ -16,6 +16,7 @@ use serde::Deserialize;
 use crate::{
     Difference, Failure, Files, GoalVerdict, Heading, SealedGoal,
     compare::compare,
+    draw::draw,
     package::*,
     parcel::{self, Parcel},
     report::Compiler,
@@ -153,7 +154,7 @@ fn check(parcel: &Parcel<'_>, policy: &Policy) -> Result<VerifiedExtract, Failur
         let ours = serde_json::to_value(&report).map_err(unreadable)?;
         compare(&serde_json::from_slice(&json).map_err(unreadable)?, &ours, !is_current)?
     };
-    let drawn = report.drawn();
+    let drawn = draw(&report);
     for (name, file) in drawn.iter().filter(|_| is_current) {
         if read(name)? != *file {
             return Err(format!("{name} differs from what the evidence gives").into());

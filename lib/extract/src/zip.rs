@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, io::Read};
 use flate2::bufread::DeflateDecoder;
 use rawzip::{CompressionMethod, ZipArchive, ZipArchiveEntryWayfinder, ZipFileHeaderRecord, ZipSliceArchive};
 
-use crate::parcel::{FILES, Failure, Files};
+use crate::files::{FILES, Failure, Files};
 
 /// The most that may follow a file's data, which is too little for another file.
 const DESCRIPTOR_BYTES: u64 = 24;
@@ -13,7 +13,7 @@ const DESCRIPTOR_BYTES: u64 = 24;
 const UNICODE_PATH: u16 = 0x7075;
 const BEFORE_UNICODE_PATH: usize = 5;
 
-struct Packed {
+struct Zipped {
     place: ZipArchiveEntryWayfinder,
     method: CompressionMethod,
     is_encrypted: bool,
@@ -22,7 +22,7 @@ struct Packed {
 /// A zip file in memory.
 pub struct Zip<'a> {
     zip: ZipSliceArchive<&'a [u8]>,
-    files: BTreeMap<String, Packed>,
+    files: BTreeMap<String, Zipped>,
 }
 
 /// The name under which most programs would unpack `entry`.
@@ -57,9 +57,9 @@ impl<'a> Zip<'a> {
             }
             spans.push((entry.local_header_offset(), local.compressed_data_range().1));
             let (place, method) = (entry.wayfinder(), entry.compression_method());
-            let packed = Packed { place, method, is_encrypted: entry.flags().is_encrypted() };
+            let zipped = Zipped { place, method, is_encrypted: entry.flags().is_encrypted() };
             let is_folder = name.ends_with('/') && place.uncompressed_size_hint() == 0;
-            if !is_folder && files.insert(name.clone(), packed).is_some() {
+            if !is_folder && files.insert(name.clone(), zipped).is_some() {
                 return Err(format!("a second file named {name:.256} was added"));
             }
         }
@@ -75,11 +75,11 @@ impl<'a> Zip<'a> {
 
 impl Files for Zip<'_> {
     fn sizes(&self) -> BTreeMap<String, u64> {
-        self.files.iter().map(|(name, packed)| (name.clone(), packed.place.uncompressed_size_hint())).collect()
+        self.files.iter().map(|(name, zipped)| (name.clone(), zipped.place.uncompressed_size_hint())).collect()
     }
 
     fn read(&self, name: &str) -> Result<Vec<u8>, Failure> {
-        let Packed { place, method, is_encrypted } = self.files.get(name).ok_or(format!("{name} was removed"))?;
+        let Zipped { place, method, is_encrypted } = self.files.get(name).ok_or(format!("{name} was removed"))?;
         let closed =
             |why: &str| Failure::Unable(format!("{name:.256} {why}. Unpack the zip file, and check the folder"));
         if *is_encrypted {
