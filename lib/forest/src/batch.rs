@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use bytes::{Buf, BufMut};
 
-use crate::{Column, Error, Forest, Table, WriteBatch};
+use crate::{Column, Error, Table, WriteBatch};
 
 const DELETED: u32 = u32::MAX;
 
@@ -19,14 +19,11 @@ pub struct Batch<'a> {
     pub(crate) is_signed: bool,
 }
 
-impl Forest {
-    /// An empty batch, for [`Forest::write`].
-    pub fn batch(&self) -> Batch<'_> {
-        Batch { rows: self.database.batch(), transcript: None, has_tree_head: false, is_signed: false }
+impl<'a> Batch<'a> {
+    pub(crate) fn new(rows: Box<dyn WriteBatch + 'a>) -> Self {
+        Self { rows, transcript: None, has_tree_head: false, is_signed: false }
     }
-}
 
-impl Batch<'_> {
     /// Adds a row.
     pub fn put(&mut self, table: Table, key: &[u8], value: &[u8]) {
         self.rows.set(table.column, &table.key(key), Some(value));

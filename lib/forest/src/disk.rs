@@ -7,7 +7,7 @@
 
 use std::{io, ops::Range, path::Path};
 
-use crate::{Column, Error};
+use crate::Error;
 
 /// A file system that can also hold databases.
 pub trait Disk: Send + Sync {
@@ -98,6 +98,34 @@ pub enum Purpose {
     Serve,
     /// The same with a damaged table file, which no background work may then read.
     ServeDamaged,
+}
+
+/// Rows that are written in different patterns lie in different column families, so that rows with rising keys are
+/// moved down the levels and never rewritten.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Column {
+    /// Small rows under any keys.
+    Small = 0,
+    /// The goals' trees.
+    Trees = 1,
+    /// The root log.
+    Log = 2,
+    /// Large rows under rising keys.
+    Bulk = 3,
+}
+
+impl Column {
+    /// In the order of their numbers.
+    pub const ALL: [Self; 4] = [Self::Small, Self::Trees, Self::Log, Self::Bulk];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Small => "default",
+            Self::Trees => "trees",
+            Self::Log => "log",
+            Self::Bulk => "bulk",
+        }
+    }
 }
 
 /// Sorted maps of bytes to bytes, one for each [`Column`]. A read gives what was written or [`Error::Damaged`], never

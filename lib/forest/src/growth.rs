@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use bytes::BufMut;
 use counterfoil_tlog::{CLOCK_SKEW, GoalKey, Hash, Head, merkle::Frontier};
 
-use crate::{Batch, Error, Forest, Goal, Order, Segment, Table, TreeHead, forest::LOG, tree::segment_key};
+use crate::{Batch, Error, Forest, Goal, Order, Segment, Table, TreeHead, lookup::LOG, tree::segment_key};
 
 const HEADS_IN_A_SEGMENT: usize = 256;
 

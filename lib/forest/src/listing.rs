@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use bytes::Buf;
 
-use crate::{Error, Forest, Goal, Table, forest::decode_goal};
+use crate::{Error, Forest, Goal, Table, lookup::decode_goal};
 
 /// The direction of a listing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,7 +8,7 @@ use std::{
 use crate::{
     Disk, Error, Forest, Mode, Purpose,
     floor::{self, Floor},
-    write::Failure,
+    forest::Failure,
 };
 
 /// So many bytes must fit on the disk before a store is opened again.

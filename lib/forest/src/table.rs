@@ -1,34 +1,6 @@
 //! Tables of rows: for the forest itself, and for what its owner wants written in the same atomic batch.
 
-use crate::{Error, Forest, Row, Rows, Seek};
-
-/// Rows that are written in different patterns lie in different column families, so that rows with rising keys are
-/// moved down the levels and never rewritten.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Column {
-    /// Small rows under any keys.
-    Small = 0,
-    /// The goals' trees.
-    Trees = 1,
-    /// The root log.
-    Log = 2,
-    /// Large rows under rising keys.
-    Bulk = 3,
-}
-
-impl Column {
-    /// In the order of their numbers.
-    pub const ALL: [Self; 4] = [Self::Small, Self::Trees, Self::Log, Self::Bulk];
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Small => "default",
-            Self::Trees => "trees",
-            Self::Log => "log",
-            Self::Bulk => "bulk",
-        }
-    }
-}
+use crate::{Column, Error, Row, Rows, Seek};
 
 /// A sorted map of bytes to bytes, named by one byte. All but the small letters are the owner's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,40 +33,17 @@ impl Table {
     }
 }
 
-impl Forest {
-    /// The row at `key`.
-    pub fn get(&self, table: Table, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
-        self.database.get(table.column, &table.key(key))
-    }
-
-    /// Gives back the room of the rows of `table` before `end` that have been deleted.
-    pub fn compact_before(&self, table: Table, end: &[u8]) -> Result<(), Error> {
-        self.database.compact(table.column, &table.key(&[])[..]..&table.key(end)[..])
-    }
-
-    /// Rewrites every table of small rows, so that no file has what was deleted from them.
-    pub fn compact_small_rows(&self) -> Result<(), Error> {
-        self.database.compact(Column::Small, &[0][..]..&[u8::MAX][..])
-    }
-
-    /// A cursor over `table` as it is now.
-    pub fn cursor(&self, table: Table) -> Cursor<'_> {
-        self.cursor_under(table, &[])
-    }
-
-    /// The same over the keys that start with `prefix`.
-    pub fn cursor_under(&self, table: Table, prefix: &[u8]) -> Cursor<'_> {
-        Cursor { table, rows: self.database.rows(table.column, &table.key(prefix)) }
-    }
-}
-
 /// A position in a table. The first move must be to a key.
 pub struct Cursor<'a> {
     table: Table,
     rows: Box<dyn Rows + 'a>,
 }
 
-impl Cursor<'_> {
+impl<'a> Cursor<'a> {
+    pub(crate) fn new(table: Table, rows: Box<dyn Rows + 'a>) -> Self {
+        Self { table, rows }
+    }
+
     /// Moves to the first row at or after `key`.
     pub fn at_or_after(&mut self, key: &[u8]) -> Result<Row<'_>, Error> {
         self.seek(Seek::AtOrAfter(&self.table.key(key)))
