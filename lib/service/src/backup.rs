@@ -21,7 +21,7 @@ use tokio::{
     net::UnixListener,
 };
 
-use crate::{Directory, Format};
+use crate::{Directory, Format, directory::SNAPSHOT};
 
 /// Marks a directory that may have forgotten what its service signed.
 pub const RESTORED: &str = "restored";
@@ -30,7 +30,6 @@ pub const SCRATCH: &str = "scratch";
 /// A folder with when each witness was last asked. It changes while it would be copied, and a copy would be out of date.
 pub const PACE: &str = "pace";
 const SOCKET: &str = "socket";
-pub(crate) const SNAPSHOT: &str = "snapshot";
 
 /// Whether a backup of the served `directory` is under way.
 pub fn is_being_copied(directory: &Directory) -> bool {

@@ -9,7 +9,10 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use counterfoil_forest::{Disk, File, Mode};
 
-use crate::{StoredKey, backup::SNAPSHOT};
+use crate::StoredKey;
+
+/// A folder with the state that a backup is copying. It is there only while that lasts.
+pub(crate) const SNAPSHOT: &str = "snapshot";
 
 /// What a directory holds. Its `format` file says both, as `counterfoil-ledger 1`.
 #[derive(Clone, Copy, Debug)]

@@ -28,8 +28,8 @@ pub use meter::Share;
 pub use metrics::Metrics;
 pub use network::Network;
 pub use quota::{Client, Permit};
-pub use server::{Measure, Refuse, Server, bind, refusal, stop_signal};
-pub use status::{blocking, http_status, is_grpc, store_status, unread};
+pub use server::{Measure, Server, bind, stop_signal};
+pub use status::{Refuse, blocking, http_status, is_grpc, refusal, store_status, unread};
 
 /// Runs a service's command. One that could not do its job exits with 2.
 pub fn run(command: impl FnOnce() -> anyhow::Result<ExitCode>) -> ExitCode {

@@ -27,7 +27,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower::ServiceExt;
 
-use crate::{Client, Refuse, linger::Lingering, quota::Quota, server::refusal};
+use crate::{Client, Refuse, linger::Lingering, quota::Quota, refusal};
 
 /// How long requests in flight get to finish when their connection is to end.
 const DRAIN: Duration = Duration::from_secs(10);

@@ -19,7 +19,7 @@ use http_body::Frame;
 use tokio::time::{Sleep, sleep};
 use tonic::Status;
 
-use crate::{Client, Connection, Permit, Refuse, is_grpc, quota::Quota, server::refusal};
+use crate::{Client, Connection, Permit, Refuse, is_grpc, quota::Quota, refusal};
 
 /// A smaller part of a response is not counted.
 const COUNTED_BYTES: usize = 16 << 10;

@@ -21,22 +21,14 @@ use tonic::{Status, service::Routes};
 use tonic_health::ServingStatus;
 
 use crate::{
-    Metrics, Network, is_grpc,
+    Metrics, Network, Refuse, is_grpc,
     listener::Listener,
     meter::{Meter, meter},
     quota::Quota,
 };
 
-/// Writes a service's refusal of an HTTP request with these headers.
-pub type Refuse = fn(&HeaderMap, Status) -> Response;
-
 /// Adds the metrics that may be shown to a request with these extensions.
 pub type Measure = Arc<dyn Fn(&Extensions, &mut Metrics) + Send + Sync>;
-
-/// The refusal of a request with these headers, in gRPC or as `refuse` writes it.
-pub fn refusal(headers: &HeaderMap, status: Status, refuse: Refuse) -> Response {
-    if is_grpc(headers) { status.into_http() } else { refuse(headers, status) }
-}
 
 /// Opens the port, which the operator gave as `shown`.
 pub async fn bind(address: impl ToSocketAddrs, shown: &str) -> Result<TcpListener> {

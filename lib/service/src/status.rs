@@ -1,6 +1,9 @@
 //! A gRPC status is the one kind of error that requests end in. HTTP routes translate it.
 
-use axum::http::{HeaderMap, StatusCode, header::CONTENT_TYPE};
+use axum::{
+    http::{HeaderMap, StatusCode, header::CONTENT_TYPE},
+    response::Response,
+};
 use counterfoil_forest::Error;
 use tonic::{Code, Status};
 
@@ -48,6 +51,14 @@ pub async fn blocking<T: Send + 'static>(
 /// Whether the request with these headers is a gRPC call.
 pub fn is_grpc(headers: &HeaderMap) -> bool {
     headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+}
+
+/// Writes a service's refusal of an HTTP request with these headers.
+pub type Refuse = fn(&HeaderMap, Status) -> Response;
+
+/// The refusal of a request with these headers, in gRPC or as `refuse` writes it.
+pub fn refusal(headers: &HeaderMap, status: Status, refuse: Refuse) -> Response {
+    if is_grpc(headers) { status.into_http() } else { refuse(headers, status) }
 }
 
 /// Why a body could not be read. A limit that it met lies among the causes.
