@@ -4,7 +4,7 @@
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use prost_reflect::{Cardinality, FieldDescriptor, Kind, MessageDescriptor};
 
-use crate::request::{BadRequest, malformed};
+use crate::error::{BadRequest, malformed};
 
 /// Spans, events, links, lists, and the attributes and the items of lists that are short.
 const MAX_MESSAGES: usize = 1_000_000;

@@ -1,30 +1,8 @@
 //! An OTLP export request, as the events that it gives.
 
-use counterfoil_proto::ledger::Refusal;
 use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceRequest;
 
-use crate::{BadRequest, Imported, events, logs, notes, request};
-
-/// What a request holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Signal {
-    /// Spans.
-    Traces,
-    /// Log records.
-    Logs,
-}
-
-/// How a request is written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Encoding {
-    /// Binary protobuf.
-    Protobuf,
-    /// OTLP's JSON.
-    Json,
-}
-
-/// What became of one span or log record. `None` is a log record that is about no agent, and is not stored.
-pub type Item = Option<Result<Imported, Refusal>>;
+use crate::{BadRequest, Encoding, Item, Signal, events, logs, notes, request};
 
 /// One item for each span or log record of the request in `bytes`, in order. Each is made when it is asked for.
 /// A bad value costs at most its own item.

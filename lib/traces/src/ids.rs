@@ -3,7 +3,7 @@
 use counterfoil_proto::ledger::{Reason, Refusal};
 use sha2::{Digest, Sha256};
 
-use crate::{frameworks::coding_agents, reading::Source};
+use crate::reading::Source;
 use counterfoil_infer::LOGGED;
 
 /// A conversation's id is that of its goal if it is no longer than this.
@@ -43,7 +43,6 @@ impl Ids {
         if is_pending || span.end_time_unix_nano == 0 {
             ids.announce();
         }
-        coding_agents::relocate(source, &mut ids);
         Ok(ids)
     }
 

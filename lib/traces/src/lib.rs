@@ -8,6 +8,7 @@ mod attributes;
 mod census;
 mod conventions;
 mod cursor;
+mod error;
 mod export;
 mod exports;
 mod frameworks;
@@ -34,13 +35,14 @@ mod unread;
 mod wire;
 mod writer;
 
-use counterfoil_proto::event::Event;
-pub use export::{Encoding, Item, Signal, read_export};
+use counterfoil_proto::{event::Event, ledger::Refusal};
+pub use error::BadRequest;
+pub use export::read_export;
 pub use json::{PassedOver, Sink, read_json};
 pub use lenient::{NOT_TEXT, mend_json};
 pub use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 pub use otlp::{ORIGINAL, events};
-pub use request::{BadRequest, from_json, from_protobuf};
+pub use request::{Encoding, Signal, from_json, from_protobuf};
 pub use signals::split_by_signal;
 pub use texts::{Part, SpanText, field_in_words, span_in_words, span_texts};
 
@@ -59,3 +61,6 @@ impl From<Event> for Imported {
         Self { event, warning: None }
     }
 }
+
+/// What became of one span or log record. `None` is a log record that is about no agent, and is not stored.
+pub type Item = Option<Result<Imported, Refusal>>;

@@ -3,7 +3,7 @@
 use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 
 use crate::{
-    request::{BadRequest, malformed},
+    error::{BadRequest, malformed},
     wire::{Wire, take_field},
     writer::{BYTES_VALUE, DEEPEST_VALUE, Writer, is_value},
 };

@@ -12,7 +12,7 @@ use prost::Message;
 use crate::{
     ExportTraceServiceRequest, Imported,
     attributes::Attributes,
-    frameworks::scopeless,
+    frameworks::{coding_agents, scopeless},
     ids::Ids,
     labels::{Labels, Warning},
     notes,
@@ -53,7 +53,9 @@ fn event(original: &ResourceSpans, shared: &Labels) -> Result<Imported, Refusal>
     let ScopeSpans { spans, scope, .. } = &original.scope_spans[0];
     let scope = scope.as_ref().map(|scope| scope.name.as_str()).filter(|name| !name.is_empty());
     let source = Source::new(&spans[0], scope.unwrap_or_else(|| scopeless::scope_of(&spans[0])));
-    Ok(assemble(original, shared, &source, Ids::of(&source)?, source.read()))
+    let mut ids = Ids::of(&source)?;
+    coding_agents::relocate(&source, &mut ids);
+    Ok(assemble(original, shared, &source, ids, source.read()))
 }
 
 /// The event for the one span in `original`, which `source` shows and of which `reading` was made.

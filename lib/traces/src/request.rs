@@ -6,7 +6,13 @@ use opentelemetry_proto::tonic::collector::logs::v1::ExportLogsServiceRequest;
 use prost::Message;
 use prost_reflect::{DescriptorPool, MessageDescriptor};
 
-use crate::{Encoding, ExportTraceServiceRequest, census::Census, mend::mend, transcode};
+use crate::{
+    ExportTraceServiceRequest,
+    census::Census,
+    error::{BadRequest, malformed},
+    mend::mend,
+    transcode,
+};
 
 /// Each event keeps a copy of its span's resource and scope, so a request can be many times its own size once stored.
 const MAX_COPIED_BYTES: usize = 256 << 20;
@@ -22,23 +28,22 @@ static LOGS: LazyLock<MessageDescriptor> = LazyLock::new(|| {
     REQUEST.parent_pool().get_message_by_name(name).expect("they hold the request")
 });
 
-/// Why a whole request was refused.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum BadRequest {
-    /// It cannot be decoded.
-    #[error("it is not an OTLP trace request: {0}")]
-    Malformed(String),
-    /// The same, where logs were expected.
-    #[error("it is not an OTLP logs request: {0}")]
-    MalformedLogs(String),
-    /// It is past a limit.
-    #[error("it is past the limit of {0} {1} in one request; send smaller batches")]
-    TooLarge(usize, &'static str),
+/// What a request holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signal {
+    /// Spans.
+    Traces,
+    /// Log records.
+    Logs,
 }
 
-pub(crate) fn malformed(why: impl ToString) -> BadRequest {
-    BadRequest::Malformed(why.to_string())
+/// How a request is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    /// Binary protobuf.
+    Protobuf,
+    /// OTLP's JSON.
+    Json,
 }
 
 /// Reads a request in protobuf exactly as it is, or not at all. [`read_export`](crate::read_export) mends bad values.

@@ -6,9 +6,9 @@ use serde::de::IgnoredAny;
 
 use crate::{
     cursor::{Cursor, half_pairs, text},
+    error::{BadRequest, malformed},
     lenient::mend_json,
     mend::NOT_UNICODE,
-    request::{BadRequest, malformed},
     scalars::{self, last_word, whole},
     writer::{DEEPEST_VALUE, STRING_VALUE, Writer, is_value},
 };
