@@ -10,26 +10,11 @@ use counterfoil_proto::{
 
 use crate::{
     rule::{Breach, Rule, Rules, Standing},
-    tree::{Item, Tree},
+    tree::{Found, Item, Tree},
 };
 
 const LISTED_OF_ONE_RULE: u32 = 1000;
 const EVENTS_OF_ONE_FINDING: usize = 20;
-
-/// A breach by an item of a tree.
-#[derive(Clone)]
-pub(crate) struct Found {
-    pub item: usize,
-    /// The index of another event that helps to show it.
-    pub also: Option<u32>,
-    pub breach: Breach,
-}
-
-impl Found {
-    pub fn new(item: usize, breach: Breach) -> Self {
-        Self { item, also: None, breach }
-    }
-}
 
 /// A finding that is certain.
 pub struct Failure {

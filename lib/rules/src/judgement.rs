@@ -9,12 +9,14 @@ use counterfoil_proto::{
 
 use crate::{
     Rule,
-    checks::{
-        Survey,
-        stops::{Meeting, Meetings},
-    },
     findings::{Failure, Findings},
-    tree::{Item, Origin, Tree},
+    tree::{
+        Item, Origin, Tree,
+        checks::{
+            Survey,
+            stops::{Meeting, Meetings},
+        },
+    },
     work::Weight,
 };
 

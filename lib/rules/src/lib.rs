@@ -4,7 +4,6 @@
 //! A [`GoalState`] takes the goal's records in the ledger's order. Its [findings](GoalState::judge) are what it found on the
 //! way, so no later event takes one back, and a [decision](GoalState::authorize) is a trial of the same checks.
 
-mod checks;
 pub mod decide;
 mod findings;
 mod footprint;
@@ -14,15 +13,19 @@ mod opening;
 pub mod retention;
 mod rule;
 mod scope;
+mod silence;
 pub mod tree;
 pub mod work;
 
-pub use checks::{approvals::APPROVAL_TIME, silence::Silence, stops::Meeting};
 pub use findings::Failure;
 pub use goal::{GoalState, Reach};
 pub use judgement::{Judgement, Totals};
 pub use rule::Rule;
-pub use tree::Options;
+pub use silence::Silence;
+pub use tree::{
+    Options,
+    checks::{approvals::APPROVAL_TIME, stops::Meeting},
+};
 
 /// The version of the rules. It rises with any change to what is said of the same records, in findings or in an extract's
 /// `report.json`.

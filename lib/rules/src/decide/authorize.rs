@@ -12,10 +12,12 @@ use counterfoil_record::{Fact, fields_of, price::price_for, validate};
 use super::{Act, Mandate, Objection, Setting, denial, response};
 use crate::{
     GoalState,
-    checks::{attempt::Names, ceilings::banned},
     rule::{Breach, Rule},
     scope::Terms,
-    tree::{Item, Place, Site, Tree},
+    tree::{
+        Item, Place, Site, Tree,
+        checks::{attempt::Names, ceilings::banned},
+    },
     work::{Action, Amounts, Moment, is_remote},
 };
 

@@ -13,13 +13,15 @@ use counterfoil_record::{fields_of, identifier, within};
 use super::{Act, Objection, Setting, authorize::Request, denial, response};
 use crate::{
     GoalState,
-    checks::{
-        approvals::{Applicant, subject},
-        attempt::Names,
-        needs::Input,
-    },
     rule::{Breach, Rule},
-    tree::{Site, Voucher},
+    tree::{
+        Site, Voucher,
+        checks::{
+            approvals::{Applicant, subject},
+            attempt::Names,
+            needs::Input,
+        },
+    },
     work::{Action, Amounts},
 };
 

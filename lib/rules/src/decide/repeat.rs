@@ -10,7 +10,7 @@ use counterfoil_redact::is_same_record;
 use super::{Act, Objection, Setting, authorize::Request, response};
 use crate::{
     GoalState,
-    checks::attempt::{Attempt, Names},
+    tree::checks::attempt::{Attempt, Names},
 };
 
 /// Whether a request that was so `decided` waits for an approval or has used one. Its input is then compared exactly.

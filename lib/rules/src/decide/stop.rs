@@ -9,8 +9,8 @@ use counterfoil_record::{identifier, validate_grace, within};
 use super::{Act, Objection, Setting, denial};
 use crate::{
     GoalState,
-    checks::stops::deadline,
     rule::{Breach, Rule},
+    tree::checks::stops::deadline,
 };
 
 const BRANCHES_IN_ONE_NOTICE: usize = 1000;

@@ -5,9 +5,8 @@ use std::collections::HashSet;
 use counterfoil_proto::{Timestamp, event::StatedFinding, ledger::Basis};
 
 use crate::{
-    findings::Found,
     rule::{Breach, Standing},
-    tree::Tree,
+    tree::{Found, Tree},
 };
 
 /// A breach that is known by its event, and so can be shown in any tree of the goal.

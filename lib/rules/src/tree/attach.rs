@@ -5,9 +5,8 @@ use std::{collections::VecDeque, sync::Arc};
 use counterfoil_proto::event::{Handover, event::Kind};
 use counterfoil_record::{Fact, speaks_for};
 
-use super::{Branch, Item, Lookup, Origin, Place, Seen, Site, Tree, Work};
+use super::{Branch, Item, Lookup, Origin, Place, Seen, Site, Tree, Work, checks::conflicts};
 use crate::{
-    checks::conflicts,
     footprint::{self, Footprint},
     scope::Terms,
     work::{Call, Handed, Moment, Step},

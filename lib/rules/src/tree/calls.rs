@@ -5,8 +5,8 @@ use std::{collections::HashMap, sync::Arc};
 use counterfoil_proto::event::ToolCall;
 use counterfoil_record::Fact;
 
-use super::{Place, Tree, Work};
-use crate::{Rule, checks::conflicts, work::Call};
+use super::{Place, Tree, Work, checks::conflicts};
+use crate::{Rule, work::Call};
 
 /// The item of the latest call for each branch, tool and call id.
 #[derive(Clone, Default)]

@@ -252,3 +252,18 @@ impl Branch {
         self.own_weight().with(below)
     }
 }
+
+/// A breach by an item of a tree.
+#[derive(Clone)]
+pub(crate) struct Found {
+    pub item: usize,
+    /// The index of another event that helps to show it.
+    pub also: Option<u32>,
+    pub breach: Breach,
+}
+
+impl Found {
+    pub fn new(item: usize, breach: Breach) -> Self {
+        Self { item, also: None, breach }
+    }
+}

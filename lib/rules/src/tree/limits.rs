@@ -22,8 +22,8 @@ use counterfoil_record::{
     pattern::{any_matches, matches},
 };
 
-use super::{Origin, Tree};
-use crate::{checks::ceilings::due, footprint, scope::Terms};
+use super::{Origin, Tree, checks::ceilings::due};
+use crate::{footprint, scope::Terms};
 
 /// Whether `ban` is for an agent with this `name` and `version`. One that states no version may be the one that is banned.
 pub fn is_banned(ban: &Ban, name: &str, version: &str) -> bool {

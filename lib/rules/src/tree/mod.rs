@@ -2,11 +2,12 @@
 //!
 //! A tree takes one event at a time, in two steps. [`attach`] puts the event in its place, with all that waited for it.
 //! [`settle`] then books and checks each piece of work that this touched. What it finds to be broken is never taken back.
-//! Nothing here recurses, so any depth is safe.
+//! The rules are in [`checks`], and keep what they remember in the tree. Nothing here recurses, so any depth is safe.
 
 mod attach;
 mod budgets;
 mod calls;
+pub(crate) mod checks;
 mod item;
 mod limits;
 mod placed;
@@ -25,18 +26,18 @@ use counterfoil_proto::{
     ledger::Reference,
 };
 use counterfoil_record::{Contents, Fact};
+pub(crate) use item::Found;
 pub use item::{Branch, Item, Origin, Voucher, Work};
 pub use limits::is_banned;
 pub(crate) use limits::{Binding, Site};
 
+use self::checks::{
+    approvals::Approvals,
+    identity::Identities,
+    retries::Siblings,
+    stops::{Clock, Order},
+};
 use crate::{
-    checks::{
-        approvals::Approvals,
-        identity::Identities,
-        retries::Siblings,
-        stops::{Clock, Order},
-    },
-    findings::Found,
     footprint::{self, Footprint},
     opening::Opening,
     rule::Breach,

@@ -3,10 +3,11 @@
 use counterfoil_proto::event::{Effect, State, event::Kind};
 use counterfoil_record::Fact;
 
-use super::{Lookup, Origin, Tree, Work};
-use crate::{
+use super::{
+    Found, Lookup, Origin, Tree, Work,
     checks::budgets::{Turn, overdraft},
-    findings::Found,
+};
+use crate::{
     rule::{Breach, Rule},
     work::{Course, Moment},
 };

@@ -13,9 +13,8 @@ use counterfoil_infer::{is_log_record, is_same_call};
 use counterfoil_proto::event::{Decision, Handover, Outcome, Step, ToolCall, event::Kind};
 use counterfoil_record::{Contents, Fact, speaks_for};
 
-use super::{Branch, Lookup, Origin, Place, Site, Tree, attach::with_scope};
+use super::{Branch, Lookup, Origin, Place, Site, Tree, attach::with_scope, checks::attempt::Names};
 use crate::{
-    checks::attempt::Names,
     rule::Breach,
     scope::Terms,
     work::{Action, Handed, Spend, given_scope},

@@ -1,9 +1,8 @@
 //! Who may approve, and whether each who did had that right.
 
 use crate::{
-    findings::Found,
     rule::{Breach, Rule},
-    tree::{Site, Tree, Voucher},
+    tree::{Found, Site, Tree, Voucher},
 };
 
 impl Tree {

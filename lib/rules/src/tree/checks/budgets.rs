@@ -9,9 +9,8 @@ use counterfoil_proto::{
 
 use super::attempt::Names;
 use crate::{
-    findings::Found,
     rule::{Breach, Rule},
-    tree::{Budget, Item, Origin, Site, Tree, Work},
+    tree::{Budget, Found, Item, Origin, Site, Tree, Work},
     work::{Amounts, Moment, Overrun, Share},
 };
 

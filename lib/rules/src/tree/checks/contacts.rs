@@ -6,10 +6,9 @@ use counterfoil_proto::event::{Agent, Message, Names, Shape, event::Kind};
 use counterfoil_record::pattern::any_matches;
 
 use crate::{
-    findings::Found,
     rule::{Breach, Rule},
     scope::Terms,
-    tree::{Origin, Tree},
+    tree::{Found, Origin, Tree},
 };
 
 /// Adds what is wrong with `sender` turning to `to`, which is of this `shape` and `accepts` these senders.

@@ -4,9 +4,8 @@ use counterfoil_proto::event::{Closed, State};
 
 use super::stops::Clock;
 use crate::{
-    findings::Found,
     rule::{Breach, Rule},
-    tree::{Branch, Origin, Tree},
+    tree::{Branch, Found, Origin, Tree},
     work::Moment,
 };
 

@@ -6,9 +6,8 @@ use counterfoil_proto::event::{Agent, Shape, event::Kind};
 use counterfoil_record::{Fact, speaks_for};
 
 use crate::{
-    findings::Found,
     rule::{Breach, Rule},
-    tree::{Origin, Tree},
+    tree::{Found, Origin, Tree},
 };
 
 /// Who has taken part in a goal.

@@ -19,13 +19,12 @@ pub(crate) mod identity;
 pub(crate) mod needs;
 mod permission;
 pub(crate) mod retries;
-pub(crate) mod silence;
 pub(crate) mod stops;
 mod unread;
 
 use counterfoil_proto::Timestamp;
 
-use crate::{findings::Found, tree::Tree};
+use crate::tree::{Found, Tree};
 
 /// All that a tree shows.
 pub(crate) struct Survey {

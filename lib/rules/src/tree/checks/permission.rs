@@ -8,10 +8,9 @@ use super::{
     conflicts,
 };
 use crate::{
-    findings::Found,
     rule::{Breach, Rule},
     scope::Terms,
-    tree::{Item, Lookup, Origin, Site, Tree, Work},
+    tree::{Found, Item, Lookup, Origin, Site, Tree, Work},
     work::{Action, Amounts, Spend},
 };
 

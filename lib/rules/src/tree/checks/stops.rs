@@ -5,9 +5,8 @@ use std::collections::HashMap;
 use counterfoil_proto::{Duration, Timestamp, event::Stop, ledger::Reaction};
 
 use crate::{
-    findings::Found,
     rule::{Breach, Rule},
-    tree::{Item, Tree, Voucher},
+    tree::{Found, Item, Tree, Voucher},
     work::Moment,
 };
 

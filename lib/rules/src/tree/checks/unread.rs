@@ -6,9 +6,8 @@ use counterfoil_record::Fact;
 
 use super::permission::{ASKED_OF_CALLS, ASKED_OF_HANDOVERS};
 use crate::{
-    findings::Found,
     rule::{Breach, Rule},
-    tree::{Item, Tree},
+    tree::{Found, Item, Tree},
 };
 
 fn states_scope(fact: &Fact) -> bool {
