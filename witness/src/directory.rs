@@ -4,10 +4,8 @@ use std::{fmt, path::Path};
 
 use anyhow::{Result, bail};
 use counterfoil_forest::Store;
-use counterfoil_service::{Directory, Format, Key, KeyPlace, Machine, RESTORED, StoredKey};
+use counterfoil_service::{Directory, Format, Key, KeyPlace, Machine, StoredKey};
 use counterfoil_tlog::{GOALS_SUFFIX, KeyKind, check_witness_name};
-
-use crate::recovery::{RESUME_PREFIX, lower_floors};
 
 pub const FORMAT: Format = Format { program: "counterfoil-witness", version: 1 };
 pub const LOGS: &str = "logs";
@@ -70,7 +68,7 @@ impl fmt::Display for Keys {
     }
 }
 
-fn new_keys(name: &str, generate: impl Fn(&str) -> Result<StoredKey>) -> Result<Vec<StoredKey>> {
+pub(crate) fn new_keys(name: &str, generate: impl Fn(&str) -> Result<StoredKey>) -> Result<Vec<StoredKey>> {
     Ok(vec![generate(name)?, generate(&format!("{name}{GOALS_SUFFIX}"))?])
 }
 
@@ -81,19 +79,6 @@ pub fn init(machine: &Machine, path: &Path, name: &str, key_type: KeyType, place
     Directory::create(&machine.disk, path, FORMAT, keys, |directory| {
         Ok(Store::create(&machine.disk, &directory.join(LOGS)).map(drop)?)
     })?;
-    Keys::read(machine, path)
-}
-
-/// Replaces both keys. The new ones have signed nothing, so nothing that they signed can have been forgotten.
-pub fn rekey(machine: &Machine, path: &Path, key_type: Option<KeyType>, place: &KeyPlace) -> Result<Keys> {
-    let (directory, old) = (Directory::open(&machine.disk, path, FORMAT)?, Keys::read(machine, path)?);
-    let (name, kind) = (old.plain.verifier().name(), key_type.map_or(old.plain.verifier().kind(), Into::into));
-    directory.write_keys(&new_keys(name, |name| place.generate(machine, path, Some(&old.plain), name, kind))?)?;
-    [old.plain, old.goals].iter().for_each(StoredKey::note_removal);
-    lower_floors(&directory)?;
-    for name in directory.list()?.iter().filter(|name| *name == RESTORED || name.starts_with(RESUME_PREFIX)) {
-        directory.remove(name)?;
-    }
     Keys::read(machine, path)
 }
 

@@ -20,8 +20,9 @@ mod verifier;
 mod witness;
 mod writer;
 
-pub use directory::{KeyType, Keys, backup, init, rekey};
+pub use directory::{KeyType, Keys, backup, init};
 pub use followed::FollowedLog;
 pub use plain::Added;
+pub use recovery::rekey;
 pub use serve::{Options, serve};
 pub use witness::{Origins, Witness};

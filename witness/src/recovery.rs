@@ -1,5 +1,5 @@
 //! Coming back from a backup. A witness that has forgotten what it signed could be led to sign another history, so it
-//! signs nothing for an origin until it is back at the last checkpoint that it cosigned there.
+//! signs nothing for an origin until it is back at the last checkpoint that it cosigned there, or has new keys.
 //!
 //! That checkpoint never comes over the network: a ledger could offer an older one. The witness's operator gets it from
 //! someone else, such as a monitor, and gives it on the command line.
@@ -8,14 +8,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use counterfoil_forest::{Error, Store};
-use counterfoil_service::{Directory, Key, RESTORED};
+use counterfoil_service::{Directory, Key, KeyPlace, Machine, RESTORED, StoredKey};
 use counterfoil_tlog::{SignedCheckpoint, TlogProof, origin_hash};
 use tonic::Status;
 
-use crate::directory::{Keys, LEDGER_PREFIX, LOGS};
+use crate::directory::{FORMAT, KeyType, Keys, LEDGER_PREFIX, LOGS, new_keys};
 
 /// With an origin's hash, names a file that holds the checkpoint to get back to, or is empty while that is not known.
-pub const RESUME_PREFIX: &str = "resume-";
+const RESUME_PREFIX: &str = "resume-";
 /// Stays until the keys are replaced: any origin that turns up later may be one that the backup was too old to know.
 const ONCE_RESTORED: &str = "resume-new-origins";
 
@@ -137,4 +137,17 @@ pub fn resume_from(
         _ => (),
     }
     Ok(directory.write(&file_name(&claim.origin), &signed.to_string())?)
+}
+
+/// Replaces both keys. The new ones have signed nothing, so nothing that they signed can have been forgotten.
+pub fn rekey(machine: &Machine, path: &Path, key_type: Option<KeyType>, place: &KeyPlace) -> Result<Keys> {
+    let (directory, old) = (Directory::open(&machine.disk, path, FORMAT)?, Keys::read(machine, path)?);
+    let (name, kind) = (old.plain.verifier().name(), key_type.map_or(old.plain.verifier().kind(), Into::into));
+    directory.write_keys(&new_keys(name, |name| place.generate(machine, path, Some(&old.plain), name, kind))?)?;
+    [old.plain, old.goals].iter().for_each(StoredKey::note_removal);
+    lower_floors(&directory)?;
+    for name in directory.list()?.iter().filter(|name| *name == RESTORED || name.starts_with(RESUME_PREFIX)) {
+        directory.remove(name)?;
+    }
+    Keys::read(machine, path)
 }
