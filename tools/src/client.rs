@@ -40,7 +40,7 @@ pub struct Client(Arc<Shared>);
 
 struct Shared {
     ledger: Ledger,
-    recorder: Recorder,
+    recorder: Arc<Recorder>,
     goals: Mutex<LruCache<String, Arc<Notices>>>,
     withdrawals: TaskTracker,
     runtime: Handle,
@@ -50,7 +50,7 @@ impl Client {
     /// `tell` hears of each event that the ledger refuses, and of each time that it cannot be reached.
     pub fn new(ledger: Ledger, tell: impl Fn(Trouble) + Send + Sync + 'static) -> Self {
         Self(Arc::new(Shared {
-            recorder: Recorder::start(ledger.clone(), Arc::new(tell), true),
+            recorder: Arc::new(Recorder::start(ledger.clone(), Arc::new(tell), true)),
             ledger,
             goals: Mutex::new(LruCache::new(GOALS_FOLLOWED)),
             withdrawals: TaskTracker::new(),
@@ -181,7 +181,7 @@ impl Client {
         let follow =
             || Arc::new(Notices::follow(self.0.ledger.clone(), event.goal.clone(), self.0.recorder.tell.clone()));
         let mut goals = self.0.goals.lock().unwrap_or_else(PoisonError::into_inner);
-        Work::new(self.clone(), event, goals.get_or_insert_ref(&event.goal, follow).clone())
+        Work::new(self.0.recorder.clone(), event, goals.get_or_insert_ref(&event.goal, follow).clone())
     }
 }
 

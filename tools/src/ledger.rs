@@ -31,7 +31,7 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use crate::{Credentials, Error, Route, Safeguards, Trouble, Unsettled, safeguards::Guard, spool::Spool};
+use crate::{Credentials, Error, Route, Unsettled, guard::Guard, spool::Spool};
 
 /// How much is sent ahead of its responses. It must cover a wait for the witnesses, even if the batches are small.
 const WINDOW_BYTES: usize = 16 << 20;
@@ -81,7 +81,7 @@ fn endpoints(urls: &str, credentials: &Credentials) -> Result<Vec<Endpoint>, Err
 pub struct Ledger {
     rpc: Rpc,
     url: Arc<str>,
-    pub(crate) guard: Option<Arc<Guard>>,
+    pub(crate) guard: Option<Arc<dyn Guard>>,
     pub(crate) spool: Option<Arc<Spool>>,
 }
 
@@ -123,14 +123,7 @@ impl Ledger {
         Self { spool, ..self }
     }
 
-    /// The same connection, on which all that is appended or asked has these `safeguards`. `tell` hears of what they find.
-    /// It needs a Tokio runtime. Call [`Self::finish`] before the program ends, or close the [`Client`](crate::Client).
-    #[must_use]
-    pub fn with_safeguards(&self, safeguards: Safeguards, tell: impl Fn(Trouble) + Send + Sync + 'static) -> Self {
-        self.guarded_by(Guard::start(self, safeguards, Arc::new(tell)))
-    }
-
-    pub(crate) fn guarded_by(&self, guard: Option<Arc<Guard>>) -> Self {
+    pub(crate) fn guarded_by(&self, guard: Option<Arc<dyn Guard>>) -> Self {
         Self { guard, ..self.clone() }
     }
 

@@ -5,16 +5,18 @@ use std::sync::Arc;
 use counterfoil_proto::event::{
     Closed, Cost, Event, HandoverUpdate, Outcome, Scope, State, Step, ToolCall, event::Kind,
 };
+use counterfoil_record::fit;
 
 use crate::{
-    Client, Context,
+    Context,
     notices::{Heard, Notices},
+    recorder::Recorder,
 };
 
 /// Work that has begun. It counts as running until its end is reported, even if this is dropped.
 #[derive(Clone)]
 pub struct Work {
-    client: Client,
+    recorder: Arc<Recorder>,
     /// The event that began it, without its content.
     event: Arc<Event>,
     pub(crate) notices: Arc<Notices>,
@@ -24,9 +26,9 @@ pub struct Work {
 }
 
 impl Work {
-    pub(crate) fn new(client: Client, event: &Event, notices: Arc<Notices>) -> Self {
+    pub(crate) fn new(recorder: Arc<Recorder>, event: &Event, notices: Arc<Notices>) -> Self {
         let event = Event { content: Default::default(), binary_content: Default::default(), ..event.clone() };
-        Self { client, event: Arc::new(event), notices, scope: None, lockouts: None }
+        Self { recorder, event: Arc::new(event), notices, scope: None, lockouts: None }
     }
 
     /// Work that no stop can reach is not enforced. So from here on, a credential that the ledger refuses stops it.
@@ -52,7 +54,7 @@ impl Work {
         Context { goal: goal.clone(), branch: branch.clone(), span: id.clone() }
     }
 
-    /// A new event right under this work, for [`Client::record`].
+    /// A new event right under this work, for [`Client::record`](crate::Client::record).
     pub fn report<'a>(&self, kind: Kind, content: impl IntoIterator<Item = (&'a str, String)>) -> Event {
         Event {
             source: self.event.source.clone(),
@@ -66,7 +68,7 @@ impl Work {
     /// Records the end of a call, a step, a handover or a goal, with content such as `result` or `error`. Work that the ledger
     /// allowed then counts at what it reserved.
     pub fn end<'a>(&self, outcome: Outcome, content: impl IntoIterator<Item = (&'a str, String)>) {
-        self.client.record(self.report(self.ending(outcome, None), content));
+        self.record(self.report(self.ending(outcome, None), content));
     }
 
     /// Records the end with what the work really cost, such as a model call's tokens. A goal has no cost of its own.
@@ -76,13 +78,18 @@ impl Work {
         cost: Cost,
         content: impl IntoIterator<Item = (&'a str, String)>,
     ) {
-        self.client.record(self.report(self.ending(outcome, Some(cost)), content));
+        self.record(self.report(self.ending(outcome, Some(cost)), content));
     }
 
     /// Ends work that never began. It is unbilled, since it would otherwise count at what it reserved.
     pub(crate) fn withdraw(&self) {
         let unbilled = Cost { unbilled: true, ..Cost::default() };
         self.end_with_cost(Outcome::Cancelled, unbilled, [("error", "It was withdrawn before it began.".to_owned())]);
+    }
+
+    fn record(&self, mut event: Event) {
+        fit(&mut event);
+        self.recorder.record(event);
     }
 
     fn ending(&self, outcome: Outcome, cost: Option<Cost>) -> Kind {
@@ -109,7 +116,7 @@ impl Work {
     /// Records a handover's new state.
     pub fn update<'a>(&self, state: State, content: impl IntoIterator<Item = (&'a str, String)>) {
         let update = HandoverUpdate { state: state.into(), ..HandoverUpdate::default() };
-        self.client.record(self.report(Kind::HandoverUpdate(update), content));
+        self.record(self.report(Kind::HandoverUpdate(update), content));
     }
 
     fn is_stopped_in(&self, heard: &Heard) -> bool {

@@ -16,20 +16,21 @@ use counterfoil_proto::{
     ledger::{AppendResponse, AuthorizeResponse, RecordCopy, ack},
 };
 use counterfoil_tlog::{GoalKey, Hash, Promise};
+use futures_util::future::BoxFuture;
 use lru::LruCache;
 use prost::Message;
 
 use super::{
-    Acks, Safeguards, Unsettled,
+    Acks, Safeguards,
     check::{Mismatch, check_copy, check_decision, check_request},
     signing::Signing,
 };
-use crate::{Error, Ledger, Trouble, recorder::Recorder, trouble::Tell};
+use crate::{Error, Ledger, Trouble, Unsettled, guard::Guard, recorder::Recorder, trouble::Tell};
 
 /// So many requests are remembered to have been checked. A held one is asked again, and may have lost its input by then.
 const REQUESTS: NonZeroUsize = NonZeroUsize::new(1 << 14).expect("not zero");
 
-pub(crate) struct Guard {
+pub(super) struct SafeguardsInUse {
     signing: Option<Arc<Signing>>,
     acks: Option<Arc<Acks>>,
     tell: Tell,
@@ -40,15 +41,15 @@ pub(crate) struct Guard {
     requests: Mutex<LruCache<Hash, (String, String)>>,
 }
 
-impl fmt::Debug for Guard {
+impl fmt::Debug for SafeguardsInUse {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Guard").finish_non_exhaustive()
     }
 }
 
-impl Guard {
+impl SafeguardsInUse {
     /// `None` if there is nothing to do. `plain` is the connection without any safeguard.
-    pub fn start(plain: &Ledger, Safeguards { key, acks }: Safeguards, tell: Tell) -> Option<Arc<Self>> {
+    pub fn start(plain: &Ledger, Safeguards { key, acks }: Safeguards, tell: Tell) -> Option<Arc<dyn Guard>> {
         if key.is_none() && acks.is_none() {
             return None;
         }
@@ -68,27 +69,6 @@ impl Guard {
         // Signatures are checked and acknowledged like other events, and not signed again.
         let recorder = || Recorder::start(plain.guarded_by(Some(guard(None))), tell.clone(), false);
         Some(guard(key.map(|key| Signing::start(key, recorder()))))
-    }
-
-    pub fn wants_signed_acks(&self) -> bool {
-        self.acks.is_some()
-    }
-
-    /// Takes the `response` to a batch of `events`.
-    pub fn appended(&self, events: &[Event], response: &AppendResponse) {
-        let mut encoded = Vec::new();
-        self.take(events, response, |event, copy| {
-            encoded.clear();
-            event.encode_raw(&mut encoded);
-            let checked = check_copy(&encoded, copy, false);
-            self.is_incomplete.fetch_or(checked.is_err(), Ordering::Relaxed);
-            checked
-        });
-    }
-
-    /// Takes the `response` to a `request` that was sent again with `Append`, since no answer of `Authorize` will bring its record.
-    pub fn recovered(&self, request: &Event, response: &AppendResponse) {
-        self.take(from_ref(request), response, |request, copy| self.check_request(request, copy));
     }
 
     /// `check` gives each record's leaf hash.
@@ -111,37 +91,6 @@ impl Guard {
         }
         self.sign(checked);
         self.keep(&response.signed_ack, promises);
-    }
-
-    /// Takes the `response` to a `request`. Work must not go ahead unless the ledger has recorded that very request and decision.
-    /// The decision is signed too, so that no other can take its place.
-    pub fn decided(&self, request: &Event, response: &AuthorizeResponse) -> Result<(), Error> {
-        let (decided, goal) = (response.decided.as_ref(), GoalKey::of(&request.goal));
-        let copies = [(response.request_index, &response.request), (response.index, &response.decision)];
-        let promise = |(index, copy): (u32, &Option<RecordCopy>)| {
-            Some(Promise { goal, index, leaf: Hash::leaf(&copy.as_ref()?.record) })
-        };
-        self.keep(&response.signed_ack, copies.into_iter().filter_map(promise).collect());
-
-        let checked =
-            given(&response.decision).and_then(|copy| check_decision(request, decided, copy)).and_then(|leaf| {
-                self.sign([(request, response.index, leaf)]);
-                self.check_request(request, given(&response.request)?)
-            });
-        let mismatch = match checked {
-            Ok(leaf) => {
-                self.sign([(request, response.request_index, leaf)]);
-                return Ok(());
-            }
-            Err(mismatch) => mismatch,
-        };
-        let is_innocent = match mismatch {
-            Mismatch::Differs(_) => false,
-            Mismatch::Withheld(_) => decided.is_some_and(|it| it.decision() == Decision::Denied),
-            Mismatch::AskedBefore => true,
-        };
-        self.report(request, &mismatch, is_innocent);
-        if is_innocent { Ok(()) } else { Err(Error::Garbled(mismatch.to_string())) }
     }
 
     fn check_request(&self, request: &Event, copy: &RecordCopy) -> Result<Hash, Mismatch> {
@@ -185,21 +134,74 @@ impl Guard {
             (self.tell)(Trouble::BadAck(why));
         }
     }
+}
 
-    /// Gives up once nothing has moved for `patience`.
-    pub async fn finish(&self, patience: Duration) -> Result<(), Unsettled> {
-        let mut is_complete = !self.is_incomplete.load(Ordering::Relaxed);
-        if let Some(signing) = &self.signing {
-            is_complete &= signing.finish(patience).await;
-        }
-        if let Some(acks) = &self.acks {
-            is_complete &= acks.finish(patience, &*self.tell).await;
-        }
-        match (self.is_wrong.load(Ordering::Relaxed), is_complete) {
-            (true, _) => Err(Unsettled::Wrong),
-            (false, false) => Err(Unsettled::Incomplete),
-            (false, true) => Ok(()),
-        }
+impl Guard for SafeguardsInUse {
+    fn wants_signed_acks(&self) -> bool {
+        self.acks.is_some()
+    }
+
+    fn appended(&self, events: &[Event], response: &AppendResponse) {
+        let mut encoded = Vec::new();
+        self.take(events, response, |event, copy| {
+            encoded.clear();
+            event.encode_raw(&mut encoded);
+            let checked = check_copy(&encoded, copy, false);
+            self.is_incomplete.fetch_or(checked.is_err(), Ordering::Relaxed);
+            checked
+        });
+    }
+
+    fn recovered(&self, request: &Event, response: &AppendResponse) {
+        self.take(from_ref(request), response, |request, copy| self.check_request(request, copy));
+    }
+
+    /// Work must not go ahead unless the ledger has recorded that very request and decision.
+    /// The decision is signed too, so that no other can take its place.
+    fn decided(&self, request: &Event, response: &AuthorizeResponse) -> Result<(), Error> {
+        let (decided, goal) = (response.decided.as_ref(), GoalKey::of(&request.goal));
+        let copies = [(response.request_index, &response.request), (response.index, &response.decision)];
+        let promise = |(index, copy): (u32, &Option<RecordCopy>)| {
+            Some(Promise { goal, index, leaf: Hash::leaf(&copy.as_ref()?.record) })
+        };
+        self.keep(&response.signed_ack, copies.into_iter().filter_map(promise).collect());
+
+        let checked =
+            given(&response.decision).and_then(|copy| check_decision(request, decided, copy)).and_then(|leaf| {
+                self.sign([(request, response.index, leaf)]);
+                self.check_request(request, given(&response.request)?)
+            });
+        let mismatch = match checked {
+            Ok(leaf) => {
+                self.sign([(request, response.request_index, leaf)]);
+                return Ok(());
+            }
+            Err(mismatch) => mismatch,
+        };
+        let is_innocent = match mismatch {
+            Mismatch::Differs(_) => false,
+            Mismatch::Withheld(_) => decided.is_some_and(|it| it.decision() == Decision::Denied),
+            Mismatch::AskedBefore => true,
+        };
+        self.report(request, &mismatch, is_innocent);
+        if is_innocent { Ok(()) } else { Err(Error::Garbled(mismatch.to_string())) }
+    }
+
+    fn finish(&self, patience: Duration) -> BoxFuture<'_, Result<(), Unsettled>> {
+        Box::pin(async move {
+            let mut is_complete = !self.is_incomplete.load(Ordering::Relaxed);
+            if let Some(signing) = &self.signing {
+                is_complete &= signing.finish(patience).await;
+            }
+            if let Some(acks) = &self.acks {
+                is_complete &= acks.finish(patience, &*self.tell).await;
+            }
+            match (self.is_wrong.load(Ordering::Relaxed), is_complete) {
+                (true, _) => Err(Unsettled::Wrong),
+                (false, false) => Err(Unsettled::Incomplete),
+                (false, true) => Ok(()),
+            }
+        })
     }
 }
 

@@ -9,9 +9,13 @@ pub mod signer;
 mod signing;
 mod wire;
 
+use std::sync::Arc;
+
 pub use acks::Acks;
 use counterfoil_tlog::SignerKey;
-pub(crate) use guard::Guard;
+use guard::SafeguardsInUse;
+
+use crate::{Ledger, Trouble};
 
 /// What a producer does so that it need not trust the ledger's operator. With either, it checks each record against what it sent.
 #[derive(Default)]
@@ -34,14 +38,11 @@ impl Safeguards {
     }
 }
 
-/// Why [`Ledger::finish`](crate::Ledger::finish) cannot vouch for all that was sent. Each cause has been told as a [`Trouble`](crate::Trouble).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Unsettled {
-    /// A record was not what was sent, an acknowledgement was bad, or a promise was broken.
-    #[error("the ledger has not recorded all as it was sent")]
-    Wrong,
-    /// A record could not be checked, or time ran out before all was signed and witnessed.
-    #[error("not all has been checked, signed and witnessed")]
-    Incomplete,
+impl Ledger {
+    /// The same connection, on which all that is appended or asked has these `safeguards`. `tell` hears of what they find.
+    /// It needs a Tokio runtime. Call [`Self::finish`] before the program ends, or close the [`Client`](crate::Client).
+    #[must_use]
+    pub fn with_safeguards(&self, safeguards: Safeguards, tell: impl Fn(Trouble) + Send + Sync + 'static) -> Self {
+        self.guarded_by(SafeguardsInUse::start(self, safeguards, Arc::new(tell)))
+    }
 }
