@@ -17,11 +17,9 @@ use counterfoil_traces::scopes::ceilings_from_toml;
 use counterfoil_views::{ceiling_in_words, group_in_words};
 
 use crate::{
-    Verdict,
-    custody::ListArgs,
-    history, input,
+    Verdict, history, input,
     options::Options,
-    output::{self, json_line, plain},
+    output::{self, ListArgs, json_line, plain},
     person::Person,
 };
 

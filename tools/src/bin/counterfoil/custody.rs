@@ -10,21 +10,9 @@ use counterfoil_proto::ledger::{EraseRequest, EraseResponse, Hold, LiftHoldReque
 use crate::{
     Verdict, ban, content,
     options::Options,
-    output::{self, count, json_line, plain, table},
-    person::Person,
+    output::{self, ListArgs, count, json_line, plain, table},
+    person::Order,
 };
-
-#[derive(clap::Args)]
-pub struct Order {
-    /// Why. It is recorded as content
-    #[arg(long, value_name = "TEXT")]
-    pub reason: String,
-    #[command(flatten)]
-    pub person: Person,
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-}
 
 // No value may be empty. An unset variable in a script would otherwise widen the erasure.
 #[derive(clap::Args)]
@@ -130,13 +118,6 @@ fn confirm(hold: &Hold, json: bool, before: &str, after: &str) -> Result<Verdict
     }
     out.flush()?;
     Ok(Verdict::Fine)
-}
-
-#[derive(clap::Args)]
-pub struct ListArgs {
-    /// Print JSON Lines
-    #[arg(long)]
-    pub json: bool,
 }
 
 pub async fn list(args: ListArgs, options: &Options) -> Result<Verdict> {

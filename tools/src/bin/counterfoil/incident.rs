@@ -16,11 +16,9 @@ use counterfoil_proto::{
 use serde_json::json;
 
 use crate::{
-    Verdict,
-    custody::ListArgs,
-    input,
+    Verdict, input,
     options::Options,
-    output::{self, count, json_line, plain, table},
+    output::{self, ListArgs, count, json_line, plain, table},
     person::Person,
 };
 

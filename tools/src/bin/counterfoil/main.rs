@@ -156,7 +156,7 @@ enum Command {
     Ban(ban::Args),
     /// List the bans that are in force
     #[command(after_help = "Example:\n  counterfoil bans --json")]
-    Bans(custody::ListArgs),
+    Bans(output::ListArgs),
     /// Print stops and answers as JSON Lines as they happen, until Ctrl-C
     #[command(after_help = "Example:\n  counterfoil watch refund-1")]
     Watch(runtime::WatchArgs),
@@ -177,7 +177,7 @@ enum Command {
     Incident(incident::Command),
     /// List the open incidents, with the time left to report them
     #[command(after_help = "Example:\n  counterfoil incidents --json")]
-    Incidents(custody::ListArgs),
+    Incidents(output::ListArgs),
     /// Issue an Article 73 extract: a report on an incident with its evidence, for an authority
     #[command(
         after_help = "Examples:\n  counterfoil extract refund-1 --incident incident.toml --dry-run\n  counterfoil extract refund-1 --incident incident.toml -o extract.zip"
@@ -193,7 +193,7 @@ enum Command {
     Hold(custody::HoldArgs),
     /// List the legal holds and incidents that keep content
     #[command(after_help = "Example:\n  counterfoil holds --json")]
-    Holds(custody::ListArgs),
+    Holds(output::ListArgs),
     /// Lift a legal hold or a ban, or close an incident
     #[command(after_help = "Example:\n  counterfoil lift hold-20261225-1a2b3c4d --reason 'settled'")]
     Lift(custody::LiftArgs),

@@ -13,6 +13,13 @@ pub use counterfoil_verify::report::time;
 use serde::Serialize;
 use tempfile::TempPath;
 
+#[derive(clap::Args)]
+pub struct ListArgs {
+    /// Print JSON Lines
+    #[arg(long)]
+    pub json: bool,
+}
+
 /// Rows of anybody's text, in columns. One cell that is very wide does not widen its column.
 pub fn table<const N: usize>(
     out: &mut impl Write,

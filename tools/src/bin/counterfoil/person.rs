@@ -1,4 +1,4 @@
-//! Who gives an order.
+//! Who gives an order, and why.
 
 use crate::options::Options;
 
@@ -20,4 +20,16 @@ impl Person {
         let own = || (!options.has_credential()).then(local_user);
         self.person.or_else(own).unwrap_or_default()
     }
+}
+
+#[derive(clap::Args)]
+pub struct Order {
+    /// Why. It is recorded as content
+    #[arg(long, value_name = "TEXT")]
+    pub reason: String,
+    #[command(flatten)]
+    pub person: Person,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
 }

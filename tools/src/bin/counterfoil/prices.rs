@@ -14,11 +14,9 @@ use counterfoil_proto::{
 use counterfoil_traces::scopes::prices_from_toml;
 
 use crate::{
-    Verdict,
-    custody::ListArgs,
-    input,
+    Verdict, input,
     options::Options,
-    output::{self, json_line, plain, table},
+    output::{self, ListArgs, json_line, plain, table},
     person::Person,
 };
 

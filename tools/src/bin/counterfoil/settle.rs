@@ -7,11 +7,10 @@ use counterfoil::{Error, Ledger};
 use counterfoil_proto::{event::Money, ledger::SettleRequest};
 
 use crate::{
-    Verdict,
-    custody::Order,
-    input,
+    Verdict, input,
     options::Options,
     output::{self, count, json_line},
+    person::Order,
 };
 
 #[derive(clap::Args)]

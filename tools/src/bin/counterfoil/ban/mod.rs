@@ -18,9 +18,9 @@ use serde_json::json;
 use self::effect::Effect;
 use crate::{
     Verdict,
-    custody::{ListArgs, Order},
     options::Options,
-    output::{self, json_line, plain, table},
+    output::{self, ListArgs, json_line, plain, table},
+    person::Order,
 };
 
 /// How the id of every ban begins.
