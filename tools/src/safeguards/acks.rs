@@ -179,7 +179,7 @@ impl Acks {
             let mut fresh = self.fresh();
             (fresh.open, fresh.failure) = (progress.open, failure.clone());
         };
-        promises.settle(&self.origin, &self.witnesses, &self.policy, note).await;
+        promises.confirm(&self.origin, &self.witnesses, &self.policy, note).await;
         let now = time::now().seconds as u64;
         let is_slow = promises.first_due().is_some_and(|due| due + SLOW < now + Acknowledgement::DELAY);
         if !std::mem::replace(has_told_of_delay, is_slow) && is_slow {

@@ -107,7 +107,7 @@ impl Promises {
 
     /// Asks `witnesses` about the ledger named `origin`, and keeps only the promises that are still open. It tells `progress` of a
     /// few goals at a time, so nothing is lost if it is dropped midway.
-    pub async fn settle(
+    pub async fn confirm(
         &mut self,
         origin: &str,
         witnesses: &[Witness],

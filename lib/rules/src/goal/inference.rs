@@ -111,7 +111,7 @@ fn extend(tree: &mut Tree, reported: &Tree, size: usize, lookup: Lookup<'_>) {
     for fact in &reported.facts[tree.facts.len()..size] {
         tree.note(fact.clone());
         tree.link(fact.event.index, lookup.ids.get(fact.parent.as_str()).copied(), lookup);
-        tree.settle(lookup);
+        tree.check_touched(lookup);
     }
     tree.sort();
 }

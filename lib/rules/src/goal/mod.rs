@@ -223,7 +223,7 @@ impl GoalState {
         for child in self.waiting.release(&fact.event.id, &tree.facts) {
             tree.link(child, Some(index), lookup);
         }
-        tree.settle(lookup);
+        tree.check_touched(lookup);
     }
 
     /// Builds the reported tree again, under the `opening` that a `new` fact brings or for new ceilings. What the old one showed is

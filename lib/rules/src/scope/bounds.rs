@@ -105,9 +105,9 @@ impl<'a> Arguments<'a> {
         !self.values(&bound.argument).is_empty()
     }
 
-    /// Whether the argument is there and keeps `bound`. One that is given twice must keep it both times. `None` if that depends
+    /// Whether the argument is there and satisfies `bound`. One that is given twice must do so both times. `None` if that depends
     /// on a secret that was removed.
-    pub fn keep(&self, bound: &Bound) -> Option<bool> {
+    pub fn satisfy(&self, bound: &Bound) -> Option<bool> {
         let values = self.values(&bound.argument);
         // A key that was removed may have been this argument.
         let may_be_hidden = self.has_removed_key(&bound.argument);

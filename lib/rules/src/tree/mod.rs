@@ -1,7 +1,7 @@
 //! The delegation tree: who handed what to whom, what that cost, and which rules it broke.
 //!
 //! A tree takes one event at a time, in two steps. [`attach`] puts the event in its place, with all that waited for it.
-//! [`settle`] then books and checks each piece of work that this touched. What it finds to be broken is never taken back.
+//! [`touched`] then books and checks each piece of work that this touched. What it finds to be broken is never taken back.
 //! The rules are in [`checks`], and keep what they remember in the tree. Nothing here recurses, so any depth is safe.
 
 mod attach;
@@ -11,8 +11,8 @@ pub(crate) mod checks;
 mod item;
 mod limits;
 mod placed;
-mod settle;
 mod spans;
+mod touched;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -114,7 +114,7 @@ pub struct Tree {
     pub(crate) deepest: u32,
     /// The events that wait for the one at an index to get its place.
     parked: HashMap<u32, Vec<u32>>,
-    /// The items that are still to be settled.
+    /// The items that are still to be checked.
     touched: Vec<usize>,
     /// The branches whose children are not in order of time.
     unsorted: BTreeSet<usize>,

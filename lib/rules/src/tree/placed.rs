@@ -64,7 +64,7 @@ impl Tree {
                 ready.extend(tree.parked.remove(&(at as u32)).into_iter().flatten().map(|child| child as usize));
             }
         }
-        tree.settle(lookup);
+        tree.check_touched(lookup);
         tree
     }
 

@@ -216,7 +216,7 @@ impl<'a> Attempt<'a> {
         // The first bound of the first planned action that `fails`, if each has one.
         let first = |fails: fn(Option<bool>) -> bool| {
             let failed = |planned: &&'a PlannedAction| {
-                planned.bounds.iter().find(|it| arguments.has(it) && fails(arguments.keep(it)))
+                planned.bounds.iter().find(|it| arguments.has(it) && fails(arguments.satisfy(it)))
             };
             plan.iter().map(failed).collect::<Option<Vec<_>>>()?.first().copied()
         };
@@ -232,13 +232,14 @@ impl<'a> Attempt<'a> {
         let given: Vec<_> = inputs.into_iter().filter_map(|mut fields| fields.remove("arguments")).collect();
         let parsed: Vec<Arguments<'_>> = given.iter().flatten().filter_map(|json| Arguments::parse(json)).collect();
         let keeps = |arguments: &Arguments<'_>| {
-            let breaks =
-                |planned: &PlannedAction| any(planned.bounds.iter().map(|it| arguments.keep(it).map(|keeps| !keeps)));
+            let breaks = |planned: &PlannedAction| {
+                any(planned.bounds.iter().map(|it| arguments.satisfy(it).map(|keeps| !keeps)))
+            };
             any(planned.iter().map(|planned| breaks(planned).map(|breaks| !breaks)))
         };
         let kept: Vec<_> = parsed.iter().map(keeps).collect();
         let outside = parsed.iter().zip(&kept).find(|(_, kept)| **kept == Some(false)).and_then(|(arguments, _)| {
-            Some(self.beyond(planned.first()?.bounds.iter().find(|bound| arguments.keep(bound) == Some(false))?))
+            Some(self.beyond(planned.first()?.bounds.iter().find(|bound| arguments.satisfy(bound) == Some(false))?))
         });
         let hidden = kept.contains(&None).then(hidden_argument);
         let unread = (parsed.is_empty() || parsed.len() < given.len()).then(|| {

@@ -63,11 +63,11 @@ fn passed_bound<'a>(bounds: &'a [Bound], input: &Input) -> Result<&'a Bound, boo
         // Arguments that are no JSON object have none that keeps a bound.
         let arguments = Arguments::parse(json).unwrap_or_default();
         if let Some(bound) =
-            bounds.iter().find(|it| (!may_lack || arguments.has(it)) && arguments.keep(it) == Some(false))
+            bounds.iter().find(|it| (!may_lack || arguments.has(it)) && arguments.satisfy(it) == Some(false))
         {
             return Ok(bound);
         }
-        is_certain &= any(bounds.iter().map(|bound| arguments.keep(bound).map(|keeps| !keeps))).is_some();
+        is_certain &= any(bounds.iter().map(|bound| arguments.satisfy(bound).map(|keeps| !keeps))).is_some();
     }
     Err(is_certain)
 }

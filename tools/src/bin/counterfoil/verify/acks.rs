@@ -46,7 +46,7 @@ pub async fn online(file: impl Read, path: &Path, policy: &Policy, options: &Opt
             broken.extend(progress.broken);
             failure = progress.failure.or(failure.take());
         };
-        promises.settle(&origin, &witnesses, policy, note).await;
+        promises.confirm(&origin, &witnesses, policy, note).await;
         if promises.count() == 0 || Instant::now() > deadline {
             break failure;
         }

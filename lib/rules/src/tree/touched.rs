@@ -53,7 +53,7 @@ impl Tree {
     }
 
     /// Books and checks each item that has been touched, with all the reports that it has by now.
-    pub(crate) fn settle(&mut self, lookup: Lookup<'_>) {
+    pub(crate) fn check_touched(&mut self, lookup: Lookup<'_>) {
         let mut turn = 0;
         while let Some(&item) = self.touched.get(turn) {
             turn += 1;
