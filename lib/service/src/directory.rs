@@ -9,7 +9,10 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use counterfoil_forest::{Disk, File, Mode};
 
-use crate::{StoredKey, backup::SNAPSHOT};
+use crate::StoredKey;
+
+/// A folder with the state that a backup is copying. It is there only while that lasts.
+pub(crate) const SNAPSHOT: &str = "snapshot";
 
 /// The file `format` of a directory whose `init` has begun and not ended. No service has opened such a directory.
 pub const UNFINISHED: &str = "format.init";

@@ -5,7 +5,7 @@ use std::{collections::HashSet, fmt};
 use bigdecimal::BigDecimal;
 use counterfoil_proto::event::{Bound, Range, bound::Limit};
 use counterfoil_record::limits;
-use counterfoil_redact::marker;
+use counterfoil_redact::{marker, may_be_number};
 use serde::{
     Deserializer,
     de::{MapAccess, Visitor},
@@ -105,9 +105,9 @@ impl<'a> Arguments<'a> {
         !self.values(&bound.argument).is_empty()
     }
 
-    /// Whether the argument is there and keeps `bound`. One that is given twice must keep it both times. `None` if that depends
+    /// Whether the argument is there and satisfies `bound`. One that is given twice must do so both times. `None` if that depends
     /// on a secret that was removed.
-    pub fn keep(&self, bound: &Bound) -> Option<bool> {
+    pub fn satisfy(&self, bound: &Bound) -> Option<bool> {
         let values = self.values(&bound.argument);
         // A key that was removed may have been this argument.
         let may_be_hidden = self.has_removed_key(&bound.argument);
@@ -141,7 +141,7 @@ fn keeps(value: &RawValue, bound: &Bound) -> Option<bool> {
     let is_redacted = marker::is_in(&text);
     match &bound.limit {
         Some(Limit::Range(range)) => {
-            (!is_redacted || !marker::may_be_number(&bound.argument, &text)).then(|| is_in(range, &text))
+            (!is_redacted || !may_be_number(&bound.argument, &text)).then(|| is_in(range, &text))
         }
         Some(limit) => {
             // 12.5 is the number "12.50", and the text "007" is not the text "7".

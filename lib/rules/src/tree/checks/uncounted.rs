@@ -3,10 +3,9 @@
 use counterfoil_proto::event::Gap;
 
 use crate::{
-    findings::Found,
     rule::{Breach, Rule},
     scope::Terms,
-    tree::{Item, Site, Tree},
+    tree::{Found, Item, Site, Tree},
     work::Spend,
 };
 

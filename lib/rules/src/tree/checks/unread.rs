@@ -9,9 +9,8 @@ use super::{
     permission::{ASKED_OF_CALLS, ASKED_OF_HANDOVERS},
 };
 use crate::{
-    findings::Found,
     rule::{Breach, Rule},
-    tree::{Item, Tree},
+    tree::{Found, Item, Tree},
     work::Action,
 };
 

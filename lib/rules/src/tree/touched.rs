@@ -3,10 +3,11 @@
 use counterfoil_proto::event::{Effect, State, event::Kind};
 use counterfoil_record::Fact;
 
-use super::{Lookup, Origin, Tree, Work};
-use crate::{
+use super::{
+    Found, Lookup, Origin, Tree, Work,
     checks::budgets::{Turn, overdraft},
-    findings::Found,
+};
+use crate::{
     rule::{Breach, Rule},
     work::{Course, Moment},
 };
@@ -52,7 +53,7 @@ impl Tree {
     }
 
     /// Books and checks each item that has been touched, with all the reports that it has by now.
-    pub(crate) fn settle(&mut self, lookup: Lookup<'_>) {
+    pub(crate) fn check_touched(&mut self, lookup: Lookup<'_>) {
         let mut turn = 0;
         while let Some(&item) = self.touched.get(turn) {
             turn += 1;
