@@ -55,7 +55,7 @@ impl Scored {
         self.stated = open.iter().filter(is_asked).cloned().collect();
         self.unknown.retain(|doubt| doubt.basis() != Basis::Content || !self.stated.contains(&doubt.rule));
 
-        // A ledger of an earlier release gives no basis, so whatever the records do not show counts as resting on content.
+        // Whatever the records do not show counts as resting on content, even if the ledger does not say so.
         let from_records = by_default.unwrap_or(judged).whole().findings();
         let needs_content = |finding: &Finding| {
             let is_shown =
