@@ -53,6 +53,11 @@ test-bucket: prepare prepare-python
 	$(WITH_MINIO) $(PYTEST) tests/takeover
 	$(WITH_AZURITE) $(BUCKET_TESTS)
 
+# The previous release against these programs, and a rolling upgrade. It builds that release, unless RELEASE_BIN names its programs.
+test-upgrade: prepare prepare-python
+	$(CARGO) build --locked --workspace --bins
+	release=$$(bash tests/upgrade/release.sh d0464ed) && $(WITH_MINIO) RELEASE=$$release $(PYTEST) --numprocesses 2 tests/upgrade
+
 # It runs what the Helm charts render, and needs HAProxy 2.6 or later.
 test-kubernetes: prepare-python $(if $(COUNTERFOIL_BIN),,prepare)
 	$(if $(COUNTERFOIL_BIN),,$(CARGO) build --locked --workspace --bins)
@@ -85,7 +90,7 @@ prepare-typescript:
 	@bash tools/typescript/prepare.sh
 
 # Saves what this version stores, and its API, as tests/pinned/VERSION.
-pin: prepare
+pin: prepare prepare-python prepare-typescript
 	$(CARGO) build --locked --workspace --bins
 	$(WITH_MINIO) VERSION=$(or $(VERSION),$(error give VERSION=vN)) $(CARGO) test --locked --workspace --test e2e -- --ignored pin_this_version
 	$(BUF) build proto --exclude-source-info -o tests/pinned/$(VERSION)/api.binpb

@@ -127,9 +127,9 @@ fn every_link_leads_somewhere_and_the_readme_leads_to_every_page() {
         Some(title.replace(|c: char| !c.is_alphanumeric() && !" -_".contains(c), "").replace(' ', "-"))
     };
     let readme = fs::read_to_string(root().join("README.md")).unwrap();
-    for page in pages() {
+    for page in pages().into_iter().chain([root().join("CHANGELOG.md")]) {
         let name = page.file_name().unwrap().to_str().unwrap();
-        assert!(name == "README.md" || readme.contains(&format!("(docs/{name}")), "{name}");
+        assert!(page.parent() == Some(&root()) || readme.contains(&format!("(docs/{name}")), "{name}");
         let text = fs::read_to_string(&page).unwrap();
         for link in
             text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()).filter(|it| !it.contains("://"))
