@@ -149,6 +149,8 @@ pub(super) fn encode(entries: &[Entry<Bytes>]) -> Bytes {
 
 #[cfg(test)]
 mod tests {
+    use rand::{RngExt, SeedableRng, rngs::StdRng};
+
     use super::*;
 
     const ITEMS: [&[u8]; 4] = [b"", b"first", b"", b"the last"];
@@ -185,6 +187,38 @@ mod tests {
                     Ok(found) => assert_eq!(found, expected, "byte {at}"),
                     Err(error) => assert!(matches!(error, Error::Damaged(_)), "byte {at}"),
                 }
+            }
+        }
+    }
+
+    /// The hash and the checksum would shield the lengths from every change, so here they are made anew.
+    #[test]
+    fn lengths_that_were_written_wrongly_are_damage_or_are_read_exactly() {
+        let (pack, mut random) = (pack(), StdRng::seed_from_u64(0));
+        let (index_bytes, mut encoder) = (4 + 2 * ENTRY_BYTES as usize, Encoder::new().unwrap());
+        let plain = zstd::decode_all(&decode(&pack).unwrap()[0].records[..]).unwrap();
+        let mut changed = |bytes: &[u8]| {
+            let mut bytes = bytes.to_vec();
+            for _ in 0..random.random_range(1..4) {
+                let at = random.random_range(0..bytes.len());
+                bytes[at] = [0, 1, 0xff, random.random()][random.random_range(0..4)];
+            }
+            bytes
+        };
+        for _ in 0..2000 {
+            let index = changed(&pack[..index_bytes]);
+            let rehashed = Bytes::from([&index, &Hash::of(&[&index]).0[..], &pack[index_bytes + 32..]].concat());
+            match decode(&rehashed) {
+                Ok(entries) => assert!(rehashed.starts_with(&encode(&entries))),
+                Err(error) => assert!(matches!(error, Error::Damaged(_))),
+            }
+            let plain = changed(&plain);
+            match Frame::decode(&zstd::bulk::compress(&plain, LEVEL).unwrap()) {
+                Ok(frame) => {
+                    assert!((0..frame.len()).all(|item| frame.get(item).is_ok()));
+                    assert_eq!(zstd::decode_all(&encoder.encode(&frame).unwrap()[..]).unwrap(), plain);
+                }
+                Err(error) => assert!(matches!(error, Error::Damaged(_))),
             }
         }
     }
