@@ -33,6 +33,6 @@ pub use record::{
 pub use refusal::{conflict, damaged_goal, forbidden, malformed, retired_goal, too_large};
 pub use sender::{Sender, speaks_for};
 pub use validate::{
-    identifier, own_event, validate, validate_ban, validate_ceiling, validate_ceilings, validate_grace, validate_money,
-    validate_order, validate_price, validate_prices, validate_scope, within,
+    identifier, own_event, validate, validate_ban, validate_ceiling, validate_ceilings, validate_grace, validate_id,
+    validate_money, validate_order, validate_price, validate_prices, validate_scope, within,
 };

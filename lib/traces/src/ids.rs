@@ -1,6 +1,7 @@
 //! The ids that a span has as an event.
 
 use counterfoil_proto::ledger::{Reason, Refusal};
+use counterfoil_record::validate_id;
 use sha2::{Digest, Sha256};
 
 use crate::reading::Source;
@@ -62,7 +63,7 @@ pub(crate) fn digest<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
 /// The goal of the conversation with this id. An id that is not plainly opaque, such as a mail address, is not recorded.
 pub(crate) fn of_conversation(id: &str) -> String {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte);
-    match id.len() <= CONVERSATION_BYTES && id.bytes().all(is_plain) {
+    match id.len() <= CONVERSATION_BYTES && id.bytes().all(is_plain) && validate_id(id).is_ok() {
         true => id.to_owned(),
         false => format!("conversation-{}", digest([id.as_bytes()])),
     }

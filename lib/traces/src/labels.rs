@@ -84,7 +84,7 @@ impl Labels {
 
     pub fn goal(&self, warning: Warning<'_>) -> Option<String> {
         let parse =
-            |id: &str| counterfoil_record::identifier(id).map(|()| id.into()).map_err(|refusal| refusal.message);
+            |id: &str| counterfoil_record::validate_id(id).map(|()| id.into()).map_err(|refusal| refusal.message);
         self.parsed("goal", parse, warning)
     }
 

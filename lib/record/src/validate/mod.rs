@@ -21,13 +21,8 @@ type Checked = Result<(), Refusal>;
 
 /// Checks an event that a producer sent. Whatever passes can be stored, and written as JSON.
 pub fn validate(event: &Event) -> Checked {
-    within("goal", identifier(&event.goal))?;
-    within("id", identifier(&event.id))?;
-    if let Some((field, _)) =
-        [("goal", &event.goal), ("id", &event.id)].iter().find(|(_, id)| id.starts_with(RESERVED_PREFIX))
-    {
-        return Err(malformed(*field, format!("ids that start with {RESERVED_PREFIX} are the ledger's own")));
-    }
+    within("goal", validate_id(&event.goal))?;
+    within("id", validate_id(&event.id))?;
     if !event.parent.is_empty() {
         within("parent", identifier(&event.parent))?;
     }
@@ -301,6 +296,15 @@ pub fn identifier(text: &str) -> Checked {
     named(text)?;
     at_most(text.len(), "bytes", limits::ID_BYTES)?;
     ensure(!text.bytes().any(|byte| byte.is_ascii_control()), "must not hold a control character")
+}
+
+/// Checks an id that a producer gives to a goal or an event.
+pub fn validate_id(id: &str) -> Checked {
+    identifier(id)?;
+    match id.starts_with(RESERVED_PREFIX) {
+        true => Err(malformed("", format!("ids that start with {RESERVED_PREFIX} are the ledger's own"))),
+        false => Ok(()),
+    }
 }
 
 fn named(text: &str) -> Checked {
