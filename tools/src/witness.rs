@@ -22,6 +22,9 @@ pub struct WitnessedGoal {
     pub events: u64,
     /// When the witness first saw it.
     pub first_seen: Timestamp,
+    /// The indexes of the events that it gained from `grown_since` to `grown_until`, if the query had either.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gained: Option<Range<u64>>,
 }
 
 /// A page of goals.

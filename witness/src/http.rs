@@ -22,7 +22,13 @@ use serde::Deserialize;
 use serde_json::json;
 use tonic::Status;
 
-use crate::{ledger::Ledger, plain::Added, proofs::Under, verifier, witness::Witness};
+use crate::{
+    ledger::Ledger,
+    plain::Added,
+    proofs::{Listed, Under},
+    verifier,
+    witness::Witness,
+};
 
 /// The most leaf hashes in one answer.
 const MAX_LEAVES: u64 = 4096;
@@ -196,6 +202,8 @@ async fn proof(
 struct GoalsQuery {
     since: Option<Timestamp>,
     until: Option<Timestamp>,
+    grown_since: Option<Timestamp>,
+    grown_until: Option<Timestamp>,
     order: Direction,
     page_size: u32,
     page_token: String,
@@ -212,7 +220,9 @@ enum Direction {
 async fn goals(State(witness): Shared, Path(origin): Path<String>, Query(query): Query<GoalsQuery>) -> Response {
     read(witness, origin, move |_, ledger| {
         let nanos = |time: Timestamp| time.as_nanosecond().clamp(0, u64::MAX.into()) as u64;
-        let (goals, next_page_token) = ledger.goals(&Listing {
+        let period = (query.grown_since.is_some() || query.grown_until.is_some())
+            .then(|| query.grown_since.map_or(0, nanos)..query.grown_until.map_or(u64::MAX, nanos));
+        let listing = Listing {
             since: query.since.map(nanos),
             until: query.until.map(nanos),
             order: match query.order {
@@ -221,9 +231,15 @@ async fn goals(State(witness): Shared, Path(origin): Path<String>, Query(query):
             },
             page_size: query.page_size,
             page_token: &query.page_token,
-        })?;
-        let goals = goals.iter().map(|(goal, size)| {
-            json!({"key": goal.key.to_string(), "events": size, "first_seen": Timestamp::from_nanosecond(goal.tree_id.into()).ok()})
+        };
+        let (goals, next_page_token) = ledger.goals(&listing, period)?;
+        let goals = goals.into_iter().map(|Listed { goal, size, gained }| {
+            let first_seen = Timestamp::from_nanosecond(goal.tree_id.into()).ok();
+            let mut listed = json!({"key": goal.key.to_string(), "events": size, "first_seen": first_seen});
+            if let Some(gained) = gained {
+                listed["gained"] = json!(gained);
+            }
+            listed
         });
         Ok(Json(json!({"goals": goals.collect::<Vec<_>>(), "next_page_token": next_page_token})))
     })

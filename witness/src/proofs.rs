@@ -1,5 +1,7 @@
 //! What the witness can say about a ledger from its own store, with the ledger switched off.
 
+use std::ops::Range;
+
 use counterfoil_forest::{Error, Forest, Goal, Listing, Tree, TreeHead};
 use counterfoil_service::Key;
 use counterfoil_tlog::{EventProof, GoalKey, Hash, Head, SignedCheckpoint};
@@ -16,6 +18,14 @@ pub enum Under {
     EarliestFrom(u64),
     /// The one of this size.
     Exactly(u64),
+}
+
+/// A goal in a listing.
+pub struct Listed {
+    pub goal: Goal,
+    pub size: u64,
+    /// The indexes of the events that it gained in the period, if the listing has one.
+    pub gained: Option<Range<u64>>,
 }
 
 impl Ledger {
@@ -73,12 +83,30 @@ impl Ledger {
         })
     }
 
-    /// A page of goals, each with its size, and the next page's token.
-    pub fn goals(&self, listing: &Listing<'_>) -> Result<(Vec<(Goal, u64)>, String), Error> {
+    /// A page of goals, and the next page's token.
+    ///
+    /// With a `period`, the goals that gained no events in it are left out. No others take their place, so that the work
+    /// for one page is bounded, and a page may be empty without being the last.
+    pub fn goals(&self, listing: &Listing<'_>, period: Option<Range<u64>>) -> Result<(Vec<Listed>, String), Error> {
         self.store.with(|forest| {
+            let log_size = |time| log_size_before(forest, &self.clock, time);
+            let log_sizes = match period {
+                Some(period) => Some(log_size(period.start)?..log_size(period.end)?),
+                None => None,
+            };
             let (goals, token) = forest.list(listing)?;
-            let sized = goals.into_iter().map(|goal| forest.tree(goal.tree_id).size().map(|size| (goal, size)));
-            Ok((sized.collect::<Result<_, _>>()?, token))
+            let mut listed = Vec::new();
+            for goal in goals {
+                let mut tree = forest.tree(goal.tree_id);
+                let gained = match &log_sizes {
+                    Some(sizes) => Some(tree.size_at(sizes.start)?..tree.size_at(sizes.end)?),
+                    None => None,
+                };
+                if !gained.as_ref().is_some_and(Range::is_empty) {
+                    listed.push(Listed { size: tree.size()?, goal, gained });
+                }
+            }
+            Ok((listed, token))
         })
     }
 
@@ -101,6 +129,21 @@ fn well_dated(forest: &Forest, clock: &Clock, size: u64) -> Result<Option<TreeHe
         }
     }
     Ok(Some(tree_head))
+}
+
+/// The number of heads that the witness got before `time`.
+///
+/// The search probes the same sizes however long the root log has become. So a period starts where the previous one
+/// ended even among dates that a wrong clock has put out of order.
+fn log_size_before(forest: &Forest, clock: &Clock, time: u64) -> Result<u64, Error> {
+    let mut size = 0;
+    for bit in (0..u64::BITS).rev() {
+        let probe = size | (1 << bit);
+        if well_dated(forest, clock, probe)?.is_some_and(|tree_head| tree_head.time < time) {
+            size = probe;
+        }
+    }
+    Ok(size)
 }
 
 fn known(forest: &Forest, goal: GoalKey) -> Result<Goal, Error> {

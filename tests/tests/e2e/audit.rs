@@ -2,11 +2,12 @@
 
 use std::fs;
 
-use counterfoil_proto::event::Event;
+use axum::{Router, http::StatusCode};
+use counterfoil_proto::{event::Event, time::now};
 use counterfoil_tlog::GoalKey;
 use serde_json::{Value, json};
 
-use crate::{forger::*, goal::*, reading::has_all, world::*};
+use crate::{forger::*, goal::*, reading::has_all, secured::Secured, world::*};
 
 fn clean(goal: &str) -> [Event; 3] {
     [opening(goal, small_debits()), debit(goal, "debit", "open", 5), close(goal)]
@@ -36,7 +37,7 @@ fn it_checks_a_period_and_again_offline_and_names_what_is_wrong() {
     world.cli("audit --since 2020-01-01 --until 2021-01-01 -o none").says(0, "Nothing was checked");
     world.cli("audit --since 1h --until 2h -o none2").says(2, "--since must be before");
 
-    let (since, hostile) = (counterfoil_proto::time::now(), "<b>greedy\u{9b}");
+    let (since, hostile) = (now(), "<b>greedy\u{9b}");
     world.append_witnessed(
         &[
             &clean("a")[..],
@@ -66,6 +67,16 @@ fn it_checks_a_period_and_again_offline_and_names_what_is_wrong() {
     world.cli("audit late").says(1, &format!("UNLISTED    {}", GoalKey::of(hostile)));
     world.write("late/plan.json", plan);
 
+    // The one older goal that grows lies beyond a page of goals that do not.
+    let since = now();
+    let last: Value = serde_json::from_str(&world.read("clean/plan.json")).unwrap();
+    let last = last["goals"][1099]["at_ledger"][0].as_str().unwrap();
+    world.append_witnessed(&[debit(last, "late", "open", 500)]);
+    let page = ok(world.ask_witness(&format!("goals?grown_since={since}&page_size=1000")));
+    let page: Value = serde_json::from_str(&page).unwrap();
+    assert!(page["goals"] == json!([]) && page["next_page_token"] != "", "{page}");
+    world.cli(&format!("audit --since {since} -o grown")).says(1, &format!("FINDING     {last}: it breaks"));
+
     world.ledger.stop().and(world.witness.stop()).unwrap();
     assert!(said.starts_with(&world.cli("audit late").says(1, "")));
     assert_eq!(
@@ -82,6 +93,67 @@ fn it_checks_a_period_and_again_offline_and_names_what_is_wrong() {
     ];
     has_all(&world.cli("audit late").says(1, "WRONG: 4 problems"), &faults);
     world.cli("audit examples").says(2, "not the folder of an audit");
+}
+
+#[test]
+fn an_older_goal_is_judged_in_each_period_in_which_work_went_on_and_in_no_other() {
+    let world = with_goals(20);
+    world.append_witnessed(&[opening("long", small_debits()), opening("idle", small_debits())]);
+    world.append_witnessed(&[opening("old", small_debits()), debit("old", "breach", "open", 500)]);
+    let first = now();
+    world.append_witnessed(&[debit("long", "breach", "open", 500)]);
+    let held = Vec::from_iter((0..20).map(|number| format!("g{number}"))).join(" ");
+    world.cli(&format!("hold old {held} --reason lawsuit")).says(0, "");
+    world.export_whole("g19");
+    world.export_whole("old");
+    let second = now();
+    world.append_witnessed(&[close("old")]);
+
+    let period = format!("audit --since {first} --until {second}");
+    let said = world.cli(&format!("{period} -o out")).says(1, "WRONG: 1 problem");
+    has_all(&said, &["FINDING     long: it breaks outside-intent", "22 of them began before", "judged again: 21 "]);
+    assert_eq!((&report(&world, "out")["earlier"], &report(&world, "out")["chosen"]), (&json!(22), &json!(1)));
+    world.cli(&format!("{period} --sample 1 -o sample")).says(1, "FINDING     long");
+    world.cli("audit sample").says(1, "WRONG: 1 problem");
+    let next = world.cli(&format!("audit --since {second} -o next")).says(1, "WRONG: 1 problem");
+    has_all(&next, &["FINDING     old", "1 of them began before"]);
+
+    assert!(said.starts_with(&world.cli("audit out").says(1, "")));
+    let quiet = |goal| evidence("out", goal).replace(".json", ".housekeeping");
+    fs::rename(world.pair.dir.join(evidence("out", "long")), world.pair.dir.join(quiet("long"))).unwrap();
+    world.write(&quiet("old"), world.read(&quiet("old")).replace("bank.debit", "bank.other"));
+    let faults =
+        ["FORGED      long: it is filed as having gained only", "FORGED      old: its evidence does not verify"];
+    has_all(&world.cli("audit out").says(1, "WRONG: 2 problems"), &faults);
+}
+
+#[test]
+fn the_disclosures_of_one_audit_do_not_bring_its_goals_into_the_next() {
+    let world = World::new();
+    world.append_witnessed(&[opening("old", small_debits()), debit("old", "breach", "open", 500)]);
+    let secured = Secured::over(world, "");
+    let (world, auditor) = (&secured.world, secured.token("--name audit --role content-auditor"));
+    let size = || ok(world.ask_witness_of("old", "checkpoint")).lines().nth(1).unwrap().to_owned();
+    let since = now();
+    secured.cli(&auditor, &format!("audit --since 1h --until {since} -o first")).says(1, "FINDING     old");
+    assert_eq!(size(), "3");
+    secured.cli(&auditor, &format!("audit --since {since} -o second")).says(0, "not judged again: 1 ");
+    assert_eq!((size().as_str(), &report(world, "second")["housekeeping"]), ("3", &json!(["old"])));
+    assert!(!world.read(&evidence("second", "old").replace(".json", ".housekeeping")).contains(r#"amount\":500"#));
+}
+
+#[test]
+fn a_witness_that_cannot_say_which_goals_grew_fails_the_audit() {
+    let world = with_goals(1);
+    let ignoring = ok(world.ask_witness("goals"));
+    for answer in [(StatusCode::BAD_REQUEST, "unknown field `grown_since`".to_owned()), (StatusCode::OK, ignoring)] {
+        let socket = run(tokio::net::TcpListener::bind(own_address())).unwrap();
+        let url = format!("http://{}", socket.local_addr().unwrap());
+        let routes = Router::new().fallback(move || std::future::ready(answer.clone()));
+        run(async { drop(tokio::spawn(axum::serve(socket, routes).into_future())) });
+        Ran::of(world.command("audit --since 1h -o out").env("COUNTERFOIL_WITNESS", url))
+            .says(2, "have its operator upgrade it");
+    }
 }
 
 #[test]
@@ -119,7 +191,9 @@ fn goals_that_the_ledger_hides_or_has_cut_short_and_true_alarms_are_found() {
     let mut world = World::new();
     world.append_witnessed(&clean("kept")[..2]);
     world.admin("ledger backup ledger copy").says(0, "");
-    world.append_witnessed(&[&clean("hidden")[..], &[close("kept")]].concat());
+    world.append_witnessed(&clean("hidden")[..2]);
+    let since = now();
+    world.append_witnessed(&[close("hidden"), close("kept")]);
     let mut forger = Forger::new(&mut world);
     push(&world.witness.url, forger.grow("other", "1").request(0)).unwrap_err();
     world.replace("ledger", "copy");
@@ -130,6 +204,8 @@ fn goals_that_the_ledger_hides_or_has_cut_short_and_true_alarms_are_found() {
         &said,
         &[&hidden, "SHORTENED   kept: the witness saw 3 events, and the ledger has 2", "ALARM       the ledger signed"],
     );
+    let later = world.cli(&format!("audit --since {since} -o later")).says(1, "2 of them began before the period");
+    has_all(&later, &[&hidden, "SHORTENED   kept"]);
     let known = format!("audit out --known-alarm {}", world.alarms()[0]["id"].as_str().unwrap());
     assert!(!world.cli(&known).says(1, "1 raised, 1 true").contains("ALARM"));
 }

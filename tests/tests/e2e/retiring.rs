@@ -179,12 +179,16 @@ fn an_audit_tells_a_retired_goal_from_a_hidden_one() {
     for goal in ["gone", "other", "kept"] {
         world.append_witnessed(&[opening(goal, small_debits()), close(goal)]);
     }
+    let since = counterfoil_proto::time::now();
     world.cli("retire gone other --early --reason <old> --as user-17").says(0, "");
     let said = world.cli("audit --since 1h -o audit").says(1, "less than six months after its last event");
     crate::reading::has_all(&said, &["2 goals, each with a witnessed event", "1 of 3 verified", "WRONG: 2 problems"]);
     let line = format!("RETIRED     {}: retired on 20", GoalKey::of("gone"));
     crate::reading::has_all(&said, &[&line, r#"user-17 asked for it, with the reason "<old>""#]);
     assert!(world.read("audit/report.html").contains("user-17") && !world.read("audit/report.html").contains("<old>"));
+
+    let later = world.cli(&format!("audit --since {since} -o later")).says(1, "2 of them began before the period");
+    crate::reading::has_all(&later, &[&line, "WRONG: 2 problems"]);
 
     let sampled = world.cli("audit --since 1h --sample 1 -o sampled").says(1, "less than six months");
     assert!(sampled.contains("3 of them: all that are retired"), "{sampled}");

@@ -3,7 +3,8 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
     fs::{self, File},
-    io::{BufReader, ErrorKind},
+    io::BufReader,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
@@ -75,8 +76,9 @@ pub struct Report {
     pub time: Timestamp,
     pub since: Timestamp,
     pub until: Timestamp,
-    /// How many goals the witness lists, and of how many the evidence was to be checked.
+    /// How many goals the witness lists, how many of those began before the period, and how many were to be judged.
     pub listed: usize,
+    pub earlier: usize,
     pub chosen: usize,
     pub seed: Option<String>,
     /// Whether the signatures were held against a producers file.
@@ -89,6 +91,8 @@ pub struct Report {
     pub goals: Vec<Checked>,
     /// The goals that the ledger has retired on the record. Nothing is left of them to judge.
     pub retired: Vec<Retirement>,
+    /// The ids of the older goals whose evidence shows that they gained only housekeeping. They are not judged again.
+    pub housekeeping: Vec<String>,
 }
 
 impl Listed {
@@ -118,25 +122,10 @@ impl Listed {
         }
     }
 
-    fn check(
-        &self,
-        plan: &Plan,
-        folder: &Folder,
-        policy: &Policy,
-        producers: Option<&Producers>,
-    ) -> Result<Result<Checked, Problem>> {
-        let path = folder.evidence(&self.key);
-        let file = match File::open(&path) {
-            Err(why) if why.kind() == ErrorKind::NotFound => {
-                let said = fs::read_to_string(folder.refusal(&self.key))
-                    .map(|said| format!("the ledger gave no evidence: {said:.300}"));
-                return Ok(
-                    Err(self.problem("no-evidence", said.unwrap_or("its evidence is not in the folder".into()))),
-                );
-            }
-            file => file.with_context(|| format!("cannot read {}", path.display()))?,
-        };
-        let mut export = match Export::open(BufReader::new(file), policy) {
+    /// The evidence at `path`, if it verifies and has all that the witness saw of this goal in the ledger named `origin`.
+    pub fn open(&self, path: &Path, origin: &str, policy: &Policy) -> Result<Result<Export, Problem>> {
+        let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let export = match Export::open(BufReader::new(file), policy) {
             Err(Failure::Refused(why)) => {
                 return Ok(Err(self.problem("forged", format!("its evidence does not verify: {why}"))));
             }
@@ -145,8 +134,8 @@ impl Listed {
             }
             Ok(export) => export,
         };
-        let (head, origin) = (export.verified.last.head, &export.verified.last.witnessed.checkpoint().origin);
-        if (head.goal.to_string(), origin) != (self.key.clone(), &plan.origin) {
+        let head = export.verified.last.head;
+        if head.goal.to_string() != self.key || export.verified.last.witnessed.checkpoint().origin != origin {
             return Ok(
                 Err(self.problem("forged", "its evidence is that of another goal, or of another ledger".into())),
             );
@@ -155,6 +144,36 @@ impl Listed {
             let why = format!("the witness saw {}, and its evidence has {}", count(self.events, "event"), head.size);
             return Ok(Err(self.problem("shortened", why)));
         }
+        Ok(Ok(export))
+    }
+
+    /// The goal's id, if it gained only housekeeping.
+    fn check_housekeeping(&self, plan: &Plan, folder: &Folder, policy: &Policy) -> Result<Result<String, Problem>> {
+        Ok(self.open(&folder.housekeeping(&self.key), &plan.origin, policy)?.and_then(|export| {
+            let why = "it is filed as having gained only housekeeping, but its evidence shows more";
+            let is_shown = self.gained_only_housekeeping(&export);
+            is_shown.then_some(export.verified.goal).ok_or_else(|| self.problem("forged", why.into()))
+        }))
+    }
+
+    fn check(
+        &self,
+        plan: &Plan,
+        folder: &Folder,
+        policy: &Policy,
+        producers: Option<&Producers>,
+    ) -> Result<Result<Checked, Problem>> {
+        let path = folder.evidence(&self.key);
+        if !path.try_exists().with_context(|| format!("cannot read {}", path.display()))? {
+            let said = fs::read_to_string(folder.refusal(&self.key))
+                .map(|said| format!("the ledger gave no evidence: {said:.300}"));
+            return Ok(Err(self.problem("no-evidence", said.unwrap_or("its evidence is not in the folder".into()))));
+        }
+        let mut export = match self.open(&path, &plan.origin, policy)? {
+            Ok(export) => export,
+            Err(problem) => return Ok(Err(problem)),
+        };
+        let head = export.verified.last.head;
         let Some(judged) = export.judge(plan.time.into()) else {
             return Ok(Err(self.problem("unjudged", "it has records of a later version; use a newer release".into())));
         };
@@ -189,7 +208,7 @@ fn of_all(kind: &'static str, message: &str, goals: Vec<String>) -> Option<Probl
 }
 
 fn alarms(folder: &Folder, policy: &Policy, known: &[String]) -> Result<Vec<Raised>> {
-    let check = |path: std::path::PathBuf| {
+    let check = |path: PathBuf| {
         let alarm = Alarm::read(File::open(&path)?).with_context(|| format!("cannot read {}", path.display()))?;
         let proven = alarm.verify(policy);
         let (known, is_proven) = (known.contains(&alarm.id), proven.is_ok());
@@ -219,7 +238,7 @@ pub fn examine(
         goals: vec![it.goal.clone()],
     }));
 
-    let chosen = plan.chosen();
+    let chosen = plan.chosen(folder);
     let keys = HashSet::<&str>::from_iter(chosen.iter().map(|goal| goal.key.as_str()));
     let unlisted = Vec::from_iter(folder.saved_keys()?.into_iter().filter(|key| !keys.contains(key.as_str())));
     problems.extend(of_all("unlisted", "the folder has evidence that its plan leaves out", unlisted));
@@ -232,6 +251,12 @@ pub fn examine(
         result.map_or_else(|problem| problems.push(problem), |goal| retired.push(goal));
     }
     problems.extend(retired.iter().filter(|goal| goal.early).map(Retirement::too_early));
+    let (quiet, shown): (Vec<_>, Vec<_>) = shown.into_iter().partition(|goal| folder.has_only_housekeeping(&goal.key));
+    let check = |goal: &&Listed| goal.check_housekeeping(plan, folder, policy).inspect(|_| bar.inc(1));
+    let mut housekeeping = Vec::new();
+    for result in quiet.par_iter().map(check).collect::<Result<Vec<_>>>()? {
+        result.map_or_else(|problem| problems.push(problem), |goal| housekeeping.push(goal));
+    }
     let results: Vec<_> = shown
         .par_iter()
         .map(|goal| goal.check(plan, folder, policy, producers).inspect(|_| bar.inc(1)))
@@ -285,7 +310,8 @@ pub fn examine(
         since: *since,
         until: *until,
         listed: plan.goals.len(),
-        chosen: chosen.len(),
+        earlier: plan.goals.iter().filter(|goal| goal.began_earlier()).count(),
+        chosen: chosen.len() - housekeeping.len(),
         seed: seed.clone(),
         signatures_checked: producers.is_some(),
         problems,
@@ -294,5 +320,6 @@ pub fn examine(
         alarms,
         goals,
         retired,
+        housekeeping,
     })
 }

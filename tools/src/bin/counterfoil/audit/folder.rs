@@ -1,6 +1,7 @@
 //! An audit's folder: `plan.json`; `evidence/KEY.json` for each goal, or `evidence/KEY.retired` with its last event, or
-//! `evidence/KEY.refused` with what the ledger said instead; `alarms/*.json`;
-//! and last `report.html` and `report.json`. Each file appears whole or not at all.
+//! `evidence/KEY.housekeeping` with evidence that has no content, or `evidence/KEY.refused` with what the ledger said
+//! instead; `alarms/*.json`; and last `report.html` and `report.json`.
+//! Each file appears whole or not at all.
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -97,6 +98,20 @@ impl Folder {
 
     pub fn retirement(&self, key: &str) -> PathBuf {
         self.evidence(key).with_extension("retired")
+    }
+
+    pub fn housekeeping(&self, key: &str) -> PathBuf {
+        self.evidence(key).with_extension("housekeeping")
+    }
+
+    /// Whether the goal is filed as one that gained only housekeeping, which is still to be verified.
+    pub fn has_only_housekeeping(&self, key: &str) -> bool {
+        self.housekeeping(key).exists() && !self.evidence(key).exists()
+    }
+
+    /// Where an older goal's evidence lies until it is known what the goal gained.
+    pub fn unsorted(&self, key: &str) -> PathBuf {
+        self.evidence(key).with_extension("unsorted")
     }
 
     pub fn refusal(&self, key: &str) -> PathBuf {

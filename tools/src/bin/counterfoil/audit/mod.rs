@@ -6,6 +6,7 @@
 mod examine;
 mod folder;
 mod gather;
+mod housekeeping;
 mod mandates;
 mod plan;
 mod retirement;
@@ -15,6 +16,7 @@ use std::{io::Write, num::NonZeroUsize, path::PathBuf};
 
 use anyhow::{Result, ensure};
 use folder::Folder;
+use gather::Gatherer;
 use indicatif::{ProgressBar, ProgressStyle};
 use plan::{Plan, Wish};
 
@@ -31,7 +33,7 @@ pub struct Args {
     /// The folder of an earlier audit, to check its evidence again with no network
     #[arg(value_name = "DIR", required_unless_present = "since", conflicts_with_all = ["since", "until", "sample", "seed", "output", "withhold_content"])]
     saved: Option<PathBuf>,
-    /// The goals that the witness first saw from then on: a time with its offset, a date in UTC, or how long ago, as 90d
+    /// The goals that began or grew from then on: a time with its offset, a date in UTC, or how long ago, as 90d
     #[arg(long, value_name = "TIME", requires = "output")]
     since: Option<String>,
     /// And before then [default: now]
@@ -82,7 +84,9 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
                 Some(plan) => plan,
                 None => folder.begin(Plan::draw_up(wish, options.origin()?, &ledger, &witnesses[0], &policy).await?)?,
             };
-            gather::evidence(&plan, &ledger, &witnesses[0], &folder).await?;
+            Gatherer { plan: &plan, ledger: &ledger, witness: &witnesses[0], policy: &policy, folder: &folder }
+                .evidence()
+                .await?;
             gather::alarms(&witnesses, &folder).await?;
             (folder, plan)
         }

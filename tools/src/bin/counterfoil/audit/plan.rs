@@ -1,8 +1,12 @@
 //! Fixing what an audit checks: the witness's list of goals, how the ledger's differs, and the sample.
 
-use std::{collections::HashMap, num::NonZeroUsize};
+use std::{
+    collections::{HashMap, HashSet},
+    num::NonZeroUsize,
+    ops::Range,
+};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use counterfoil::{Error, Ledger, Witness, WitnessedGoal};
 use counterfoil_proto::ledger::{GetGoalRequest, GetStatusRequest, Goal, ListGoalsRequest};
 use counterfoil_tlog::{CLOCK_SKEW, GoalKey, Hash, Policy};
@@ -11,10 +15,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tonic::Code;
 
-use super::gather::AT_ONCE;
+use super::{folder::Folder, gather::AT_ONCE};
 use crate::input::parse_moment;
 
 pub const FORMAT: &str = "counterfoil/audit/v1";
+
+const WITNESS_TOO_OLD: &str = "the witness cannot list the goals that grew in a period, so the audit would miss breaches in \
+    goals that began earlier; have its operator upgrade it";
 
 /// What was asked for, as it was typed.
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -26,13 +33,15 @@ pub struct Wish {
     pub withhold_content: bool,
 }
 
-/// A goal in the witness's list.
-#[derive(Serialize, Deserialize)]
+/// A goal that gained events in the period, by the witness's list.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Listed {
     pub key: String,
     /// How many events the witness had seen, and when it saw the first.
     pub events: u64,
     pub first_seen: Timestamp,
+    /// The indexes of the events that the witness got in the period.
+    pub gained: Range<u64>,
     /// Its id and its size as the ledger gave them afterwards. `None` if the ledger said that it has no such goal.
     pub at_ledger: Option<(String, u64)>,
     /// Whether the ledger said that it has retired it.
@@ -41,6 +50,10 @@ pub struct Listed {
 }
 
 impl Listed {
+    pub fn began_earlier(&self) -> bool {
+        self.gained.start > 0
+    }
+
     /// If not, the lists have shown what is wrong, and there is no evidence to ask for.
     pub fn is_whole_at_ledger(&self) -> bool {
         self.at_ledger.as_ref().is_some_and(|(_, events)| *events >= self.events)
@@ -75,12 +88,15 @@ async fn witnessed_goals(witness: &Witness, since: Timestamp, until: Timestamp) 
     let (mut goals, mut token) = (Vec::new(), String::new());
     loop {
         let query = [
-            ("since", since.to_string()),
-            ("until", until.to_string()),
+            ("grown_since", since.to_string()),
+            ("grown_until", until.to_string()),
             ("page_size", "1000".into()),
             ("page_token", token),
         ];
-        let page = witness.goals(&query).await?;
+        let page = match witness.goals(&query).await {
+            Err(why @ Error::Witness { status: 400, .. }) => bail!("{WITNESS_TOO_OLD} ({why})"),
+            page => page?,
+        };
         goals.extend(page.goals);
         token = page.next_page_token;
         if token.is_empty() {
@@ -127,15 +143,16 @@ impl Plan {
         };
         let mut kept: HashMap<String, Goal> =
             ledger.all_goals(request).await?.into_iter().map(|goal| (goal.key.clone(), goal)).collect();
-        // The two saw each goal at slightly different times, so one that is in only one list is asked for by its key.
-        let listed = seen.into_iter().map(|WitnessedGoal { key, events, first_seen, .. }| {
+        // The ledger lists the goals that began in the period by its own clock. Any other is asked for by its key.
+        let listed = seen.into_iter().map(|WitnessedGoal { key, events, first_seen, gained, .. }| {
             let known = kept.remove(&key);
             async move {
+                let gained = gained.context(WITNESS_TOO_OLD)?;
                 let key: GoalKey = key.parse().context("the witness's list")?;
                 let found = if known.is_some() { known } else { ask_ledger(ledger, key).await? };
                 let retired = found.as_ref().is_some_and(|goal| goal.retirement.is_some());
                 let at_ledger = found.map(|goal| (goal.goal, goal.events.into()));
-                anyhow::Ok(Listed { key: key.to_string(), events, first_seen, at_ledger, retired })
+                anyhow::Ok(Listed { key: key.to_string(), events, first_seen, gained, at_ledger, retired })
             }
         });
         let goals = stream::iter(listed).buffered(AT_ONCE).try_collect().await?;
@@ -155,16 +172,34 @@ impl Plan {
         Ok(Self { format: FORMAT.into(), wish, origin, witness, time, since, until, seed, goals, unwitnessed })
     }
 
-    /// The goals whose evidence is checked, the oldest first. A sample has those for which the seed and the key hash lowest. All that are
-    /// retired come on top, or retiring a goal would be a safer way to be rid of it than hiding it.
-    pub fn chosen(&self) -> Vec<&Listed> {
-        let (retired, mut places): (Vec<_>, Vec<_>) = (0..self.goals.len()).partition(|at| self.goals[*at].retired);
-        if let Some((size, seed)) = self.wish.sample.zip(self.seed.as_ref()) {
-            places.sort_by_cached_key(|at| Hash::of(&[seed.as_bytes(), b"\n", self.goals[*at].key.as_bytes()]).0);
-            places.truncate(size.get());
+    /// How many goals are to be drawn, besides those that are retired.
+    pub fn sample_size(&self) -> usize {
+        self.wish.sample.map_or(usize::MAX, NonZeroUsize::get)
+    }
+
+    /// The goals that are not retired, in the order in which they are drawn: by the hash of the seed and the key.
+    pub fn in_drawing_order(&self) -> Vec<&Listed> {
+        let mut goals = Vec::from_iter(self.goals.iter().filter(|goal| !goal.retired));
+        if let Some(seed) = &self.seed {
+            goals.sort_by_cached_key(|goal| Hash::of(&[seed.as_bytes(), b"\n", goal.key.as_bytes()]).0);
         }
-        places.extend(retired);
-        places.sort_unstable();
-        places.into_iter().map(|at| &self.goals[at]).collect()
+        goals
+    }
+
+    /// The goals whose evidence is checked, the oldest first. One that gained only housekeeping takes no place in a sample, or
+    /// the disclosures of one audit would crowd real work out of the next. All that are retired come on top, or retiring a
+    /// goal would be a safer way to be rid of it than hiding it.
+    pub fn chosen(&self, folder: &Folder) -> Vec<&Listed> {
+        let (mut chosen, mut places) =
+            (Vec::from_iter(self.goals.iter().filter(|goal| goal.retired)), self.sample_size());
+        for goal in self.in_drawing_order() {
+            if places == 0 {
+                break;
+            }
+            places -= usize::from(!folder.has_only_housekeeping(&goal.key));
+            chosen.push(goal);
+        }
+        let keys = HashSet::<&str>::from_iter(chosen.iter().map(|goal| goal.key.as_str()));
+        self.goals.iter().filter(|goal| keys.contains(goal.key.as_str())).collect()
     }
 }

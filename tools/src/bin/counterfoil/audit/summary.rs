@@ -24,7 +24,7 @@ const ON_THE_PAGE: usize = 100 * LISTED;
 impl Report {
     fn headline(&self) -> String {
         match (self.problems.len(), self.listed) {
-            (0, 0) => "Nothing was checked, since the witness first saw no goal in this period".into(),
+            (0, 0) => "Nothing was checked, since the witness saw no goal begin or grow in this period".into(),
             (0, _) if self.retired.is_empty() => {
                 format!("Nothing wrong was found in {}", count(self.goals.len(), "goal"))
             }
@@ -62,6 +62,14 @@ impl Report {
         Some(format!("{whole} of {} in full{}{keys}", count(self.goals.len(), "goal"), String::from_iter(each)))
     }
 
+    fn older(&self) -> Option<String> {
+        let unjudged = match self.housekeeping.len() {
+            0 => String::new(),
+            goals => format!("; not judged again: {goals} whose evidence shows only the ledger's housekeeping in it"),
+        };
+        (self.earlier > 0).then(|| format!("{} of them began before the period{unjudged}", self.earlier))
+    }
+
     fn rows(&self) -> Vec<(&'static str, String)> {
         let differences =
             self.problems.iter().filter(|it| matches!(it.kind, "hidden" | "shortened" | "unwitnessed")).count();
@@ -80,8 +88,9 @@ impl Report {
         let events = self.goals.iter().map(|goal| goal.events).sum::<u64>();
         let rows = [
             ("Ledger", Some(self.origin.clone())),
-            ("Period", Some(format!("goals that began from {:.0} until {:.0}", self.since, self.until))),
+            ("Period", Some(format!("goals that began or grew from {:.0} until {:.0}", self.since, self.until))),
             ("Goals", Some(format!("{} by the list of the witness at {}; {agreement}", self.listed, self.witness))),
+            ("Earlier", self.older()),
             ("Sample", sample),
             (
                 "Evidence",
