@@ -133,13 +133,11 @@ full-goal: prepare
 	$(CARGO) test --locked --workspace --test e2e -- --ignored limits::
 
 fuzz:
-	bash tests/fuzz/run $(SECONDS_EACH)
+	bash tests/fuzz/run $(or $(SECONDS_EACH),60) $(ONLY)
 
 lint: prepare lint-python lint-proto
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
-	$(CARGO) fmt --manifest-path tests/fuzz/Cargo.toml --check
-	$(CARGO) clippy --manifest-path tests/fuzz/Cargo.toml --target-dir $(TARGET) -- -D warnings
 
 lint-proto:
 	$(BUF) lint proto

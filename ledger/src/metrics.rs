@@ -26,7 +26,9 @@ impl Webhooks {
         };
         count("ledger_webhook_deliveries", "Alerts that a webhook has taken", |it| it.delivered);
         count("ledger_webhook_failures", "Attempts that a webhook has not taken", |it| it.failures);
-        count("ledger_webhook_set_aside", "Alerts that were set aside, to be delivered out of order", |it| it.set_aside);
+        count("ledger_webhook_set_aside", "Alerts that were set aside, to be delivered out of order", |it| {
+            it.set_aside
+        });
         let backlogs = all.iter().filter_map(|it| Some((it.name, it.backlog?)));
         metrics.gauges("ledger_webhook_backlog", "Alerts after a webhook's cursor, or set aside", "webhook", backlogs);
     }

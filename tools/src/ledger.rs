@@ -60,6 +60,7 @@ pub(crate) fn certificate_alert(status: &Status) -> Option<String> {
 }
 
 /// What following a goal's notices brings.
+#[expect(clippy::large_enum_variant, reason = "nearly every value is a notice")]
 pub(crate) enum Watched {
     Notice(WatchResponse),
     /// All earlier notices have come.

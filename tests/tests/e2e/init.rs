@@ -63,7 +63,7 @@ fn init_finishes_its_own_work_and_no_other() {
         init(&dir, "b.example").says(2, "is a.example, and not b.example");
         assert_eq!(init(&dir, "a.example").says(0, ""), keys);
         let policy = if service == "ledger" { " --policy alone" } else { "" };
-        world.write("alone", &format!("log {}\nquorum none\n", keys.lines().next().unwrap()));
+        world.write("alone", format!("log {}\nquorum none\n", keys.lines().next().unwrap()));
         let serve = format!("{service} serve {dir} --listen {ANY_PORT}{policy}");
         Service::start(&mut service_command(&world, &serve)).unwrap().stop().unwrap();
 
@@ -86,7 +86,7 @@ fn a_ledger_with_given_keys_starts_a_log_only_when_told_and_follows_a_change_of_
     init("empty").says(2, "no key");
     assert_eq!(init("first/keys --authenticate").says(0, ""), old);
 
-    world.write("alone", &format!("log {old}quorum none\n"));
+    world.write("alone", format!("log {old}quorum none\n"));
     let serve = format!("ledger serve second --listen {ANY_PORT} --policy alone");
     world.admin(&serve).says(2, "second/db");
     assert_eq!(init("first/keys --bootstrap").says(0, ""), old);
