@@ -3,7 +3,7 @@
 use std::{num::NonZeroU64, time::Duration};
 
 use counterfoil_proto::time::{duration_between, from_duration, parse_duration};
-use counterfoil_rules::retention::Policy;
+use counterfoil_rules::retention::RetentionPolicy;
 
 /// What `serve` is told about checkpoints, memory and time.
 #[derive(Clone, Copy, Debug, clap::Parser)]
@@ -54,8 +54,8 @@ pub(crate) fn mebibytes<T: TryFrom<u64>>(text: &str) -> Result<T, &'static str> 
 }
 
 impl Tuning {
-    pub(crate) fn retention_policy(&self) -> Policy {
-        Policy { default: self.retention.map(from_duration), minimum: self.min_retention.map(from_duration) }
+    pub(crate) fn retention_policy(&self) -> RetentionPolicy {
+        RetentionPolicy { default: self.retention.map(from_duration), minimum: self.min_retention.map(from_duration) }
     }
 }
 

@@ -87,7 +87,7 @@ impl Alarms {
         alarm.id = format!("{:.16}", Hash::of(&[attempt.as_bytes()]).hex());
         alarm.time = Timestamp::from_nanosecond(self.clock.now().into()).unwrap_or_default();
         let _raising = self.raising.lock().unwrap_or_else(PoisonError::into_inner);
-        match self.keep(&alarm, push) {
+        match self.store(&alarm, push) {
             Ok(false) => return,
             Ok(true) => tracing::error!(alarm = alarm.id, origin = alarm.origin, "ALARM: {}", alarm.message),
             Err(error) => tracing::error!("ALARM, not stored ({error}): {}", serde_json::json!(alarm)),
@@ -96,7 +96,7 @@ impl Alarms {
     }
 
     /// Says whether the alarm is new.
-    fn keep(&self, alarm: &Alarm, push: Option<&PushRequest>) -> Result<bool, Error> {
+    fn store(&self, alarm: &Alarm, push: Option<&PushRequest>) -> Result<bool, Error> {
         self.store.recover()?;
         let (origin, json) = (origin_hash(&alarm.origin), serde_json::json!(alarm).to_string());
         let kept = self.of(&origin)?;

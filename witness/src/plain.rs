@@ -49,7 +49,7 @@ impl PlainLogs {
     ) -> Result<Self, Error> {
         let logs = Self { store, clock, own, followed, memories, writing: Mutex::new(()) };
         // The last checkpoint is all that there is to remember of a plain log.
-        logs.memories.values().filter_map(Memory::forgotten).try_for_each(|signed| logs.keep(signed))?;
+        logs.memories.values().filter_map(Memory::forgotten).try_for_each(|signed| logs.store(signed))?;
         Ok(logs)
     }
 
@@ -89,7 +89,7 @@ impl PlainLogs {
 
         let cosignature = key.sign(&note.text, self.clock.seconds()).map_err(store_status)?;
         cosigned.add([cosignature.clone()]);
-        self.keep(&cosigned).map_err(store_status)?;
+        self.store(&cosigned).map_err(store_status)?;
         Ok(Added::Cosigned(cosignature))
     }
 
@@ -106,7 +106,7 @@ impl PlainLogs {
 
     /// Stores `signed`. Of a checkpoint that is there already, only the signatures by new keys are added, and a
     /// cosignature is replaced that a wrong clock has dated in the future.
-    fn keep(&self, signed: &SignedCheckpoint) -> Result<(), Error> {
+    fn store(&self, signed: &SignedCheckpoint) -> Result<(), Error> {
         let (origin, size) = (origin_hash(&signed.claim().origin), signed.claim().size);
         let stored = at_or_before(&self.store, &origin, size)?.filter(|stored| stored.claim().size == size);
         let mut merged = stored.clone().unwrap_or_else(|| signed.clone());

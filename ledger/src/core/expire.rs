@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use counterfoil_forest::{Error, Forest};
-use counterfoil_rules::retention::Policy;
+use counterfoil_rules::retention::RetentionPolicy;
 use counterfoil_tlog::{CLOCK_SKEW, GoalKey};
 
 use super::{Replica, decide::Transaction};
@@ -54,7 +54,7 @@ pub(crate) struct Followed {
 pub(crate) fn follow(
     replica: &Replica,
     forest: &Forest,
-    policy: Policy,
+    policy: RetentionPolicy,
     followed: Option<u64>,
 ) -> Result<Followed, Error> {
     let (now, damage) = (replica.clock.confirmed(), &replica.storage.damage);

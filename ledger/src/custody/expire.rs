@@ -7,7 +7,7 @@ use counterfoil_proto::{
     event::{Cause as ErasureCause, Erased},
     time,
 };
-use counterfoil_rules::retention::{Policy, SHORT_RETENTION, is_short};
+use counterfoil_rules::retention::{RetentionPolicy, SHORT_RETENTION, is_short};
 use counterfoil_tlog::{CLOCK_SKEW, GoalKey};
 use futures_util::future::join_all;
 
@@ -69,7 +69,7 @@ impl Custody {
     }
 
     /// Does some of what is due, and says whether more is.
-    async fn round(&self, policy: Policy, position: &mut Position) -> Result<bool, RequestError> {
+    async fn round(&self, policy: RetentionPolicy, position: &mut Position) -> Result<bool, RequestError> {
         let (start, from) = (position.heads, std::mem::take(&mut position.due));
         // What is scheduled already expires even while no more can be.
         let mut has_more = false;
@@ -110,7 +110,7 @@ impl Custody {
     }
 
     /// Erases what is due in a goal, unless that is on hold, and says when more will be.
-    async fn expire(&self, key: GoalKey, policy: Policy) -> Result<Option<u64>, RequestError> {
+    async fn expire(&self, key: GoalKey, policy: RetentionPolicy) -> Result<Option<u64>, RequestError> {
         let goal = self.reader.find(&key.to_string()).await?;
         let (tree_id, now, planned) = (goal.tree_id, self.replica.clock.confirmed(), Arc::new(goal.clone()));
         let read =

@@ -26,7 +26,7 @@ mod subject;
 
 use std::sync::Arc;
 
-use counterfoil_rules::retention::Policy;
+use counterfoil_rules::retention::RetentionPolicy;
 pub(crate) use incident::incident_file;
 pub(crate) use purge::COMPACT_FAILED;
 pub(crate) use record::Named;
@@ -40,7 +40,7 @@ pub struct Custody {
     replica: Arc<Replica>,
     reader: Arc<Reader>,
     intake: Intake,
-    retention: Policy,
+    retention: RetentionPolicy,
     /// One extract is made at a time. That numbers them, and bounds their memory.
     issuing: Arc<Mutex<()>>,
     /// Erasures share this, and packing takes it once one of them has discarded its draft, so that it gets its turn.
@@ -52,7 +52,7 @@ pub struct Custody {
 }
 
 impl Custody {
-    pub(crate) fn new(reader: Arc<Reader>, intake: Intake, retention: Policy) -> Self {
+    pub(crate) fn new(reader: Arc<Reader>, intake: Intake, retention: RetentionPolicy) -> Self {
         let (issuing, packing_turn, failing, packing_failure) = Default::default();
         Self {
             replica: reader.replica.clone(),

@@ -43,7 +43,7 @@ pub fn explains_custody(kind: Option<&Kind>) -> bool {
 
 /// What the ledger's operator has set.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Policy {
+pub struct RetentionPolicy {
     /// For content whose scopes state no retention. `None` keeps it.
     pub default: Option<Duration>,
     /// The least to which a handover can shorten a retention. With `None` it cannot.
@@ -69,7 +69,7 @@ impl Retentions {
     }
 
     /// For the event at `index`. `None` if its content is kept.
-    pub fn of(&self, index: u32, policy: Policy) -> Option<Duration> {
+    pub fn of(&self, index: u32, policy: RetentionPolicy) -> Option<Duration> {
         let unshortened = self.opening.filter(|(from, _)| *from <= index).map(|(_, kept)| kept).or(policy.default);
         let Some(&handed) = self.handed.get(&index) else { return unshortened };
         let length = |kept: &Duration| span_nanos(*kept);

@@ -79,7 +79,7 @@ impl Acks {
     }
 
     /// Checks and keeps the `note` that came for these `promises`.
-    pub(super) fn keep(&self, note: &str, promises: Vec<Promise>) -> Result<(), String> {
+    pub(super) fn store(&self, note: &str, promises: Vec<Promise>) -> Result<(), String> {
         if note.is_empty() {
             return Err("the ledger has not signed it, and may be too old to".into());
         }

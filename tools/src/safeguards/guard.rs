@@ -90,7 +90,7 @@ impl SafeguardsInUse {
             promises.extend(self.acks.is_some().then(|| Promise { goal: GoalKey::of(&event.goal), index, leaf }));
         }
         self.sign(checked);
-        self.keep(&response.signed_ack, promises);
+        self.store(&response.signed_ack, promises);
     }
 
     fn check_request(&self, request: &Event, copy: &RecordCopy) -> Result<Hash, Mismatch> {
@@ -128,9 +128,9 @@ impl SafeguardsInUse {
         }
     }
 
-    fn keep(&self, note: &str, promises: Vec<Promise>) {
+    fn store(&self, note: &str, promises: Vec<Promise>) {
         let acks = self.acks.as_ref().filter(|_| !promises.is_empty());
-        if let Some(Err(why)) = acks.map(|acks| acks.keep(note, promises)) {
+        if let Some(Err(why)) = acks.map(|acks| acks.store(note, promises)) {
             (self.tell)(Trouble::BadAck(why));
         }
     }
@@ -164,7 +164,7 @@ impl Guard for SafeguardsInUse {
         let promise = |(index, copy): (u32, &Option<RecordCopy>)| {
             Some(Promise { goal, index, leaf: Hash::leaf(&copy.as_ref()?.record) })
         };
-        self.keep(&response.signed_ack, copies.into_iter().filter_map(promise).collect());
+        self.store(&response.signed_ack, copies.into_iter().filter_map(promise).collect());
 
         let checked =
             given(&response.decision).and_then(|copy| check_decision(request, decided, copy)).and_then(|leaf| {

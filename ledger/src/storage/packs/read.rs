@@ -53,7 +53,7 @@ impl Frames {
         lock(&self.0).generation
     }
 
-    fn keep(&self, generation: u64, key: (u64, u32, Part), frame: &Arc<Frame>) {
+    fn insert(&self, generation: u64, key: (u64, u32, Part), frame: &Arc<Frame>) {
         let (mut kept, bytes) = (lock(&self.0), |frame: &Frame| frame.bytes() + FRAME_BYTES);
         if kept.generation == generation && kept.frames.put(key, frame.clone()).is_none() {
             kept.bytes += bytes(frame);
@@ -119,7 +119,7 @@ impl Storage {
             (Some(frame), _) => frame?,
         };
         let frame = Arc::new(frame);
-        self.frames.keep(generation, key, &frame);
+        self.frames.insert(generation, key, &frame);
         Ok(frame)
     }
 

@@ -10,7 +10,7 @@ use super::{
     Block, Cell, Part, Row, Source, Tone, clip, findings, labelled, more, note, picture, row, signatures, standing,
     table, text, utc,
 };
-use crate::facts::{Chain, Facts, Moment, Shown};
+use crate::facts::{ChainOfAuthority, Facts, Moment, Shown};
 
 /// A list has so many rows, and says how many more `report.json` has.
 const ROWS: usize = 25;
@@ -86,7 +86,7 @@ pub(super) fn content(fields: &[Shown]) -> Cell {
     fields.iter().map(line).collect()
 }
 
-fn chain(facts: &Facts, chain: &Chain) -> Block {
+fn chain(facts: &Facts, chain: &ChainOfAuthority) -> Block {
     let mut rows = Vec::new();
     for (hop, before) in chain.hops.iter().zip([None].into_iter().chain(chain.hops.iter().map(Some))) {
         let skipped = before.map_or(0, |before| hop.level - before.level - 1);

@@ -20,7 +20,7 @@ const CHARACTERS: usize = 1000;
 const FIELDS: usize = 12;
 
 #[derive(Serialize)]
-pub(crate) struct Chain {
+pub(crate) struct ChainOfAuthority {
     /// The person who gave the goal. Absent if the record does not lead up to one.
     pub person: Option<String>,
     pub hops: Vec<Hop>,
@@ -91,7 +91,7 @@ fn reports(node: &Node) -> Vec<u32> {
     }
 }
 
-pub(super) fn chains(scene: &Scene, entries: &[CheckedEntry]) -> Vec<Chain> {
+pub(super) fn chains(scene: &Scene, entries: &[CheckedEntry]) -> Vec<ChainOfAuthority> {
     let has_failed =
         |node: &&Node| matches!(&node.kind, Some(node::Kind::Call(call)) if call.outcome() == Outcome::Failed);
     let calls = || scene.nodes.iter().filter(|node| matches!(node.kind, Some(node::Kind::Call(_))));
@@ -129,7 +129,7 @@ fn ceilings(scene: &Scene, branch: usize, end: Option<u32>) -> Vec<Ceiling> {
     tree.ceilings_at(scene.in_tree[branch], began).into_iter().cloned().collect()
 }
 
-fn chain(scene: &Scene, entries: &[CheckedEntry], branch: usize, end: Option<End>) -> Chain {
+fn chain(scene: &Scene, entries: &[CheckedEntry], branch: usize, end: Option<End>) -> ChainOfAuthority {
     let mut path: Vec<usize> = std::iter::successors(Some(branch), |at| scene.branches[*at].1).collect();
     path.reverse();
     if path.len() > 2 * HOPS_AT_AN_END {
@@ -158,7 +158,7 @@ fn chain(scene: &Scene, entries: &[CheckedEntry], branch: usize, end: Option<End
         })
     };
     let person = scene.branch(path[0]).and_then(|(_, top)| top.person.clone());
-    Chain { person, hops: path.iter().filter_map(hop).collect(), end }
+    ChainOfAuthority { person, hops: path.iter().filter_map(hop).collect(), end }
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ mod timeline;
 
 use std::collections::BTreeSet;
 
-pub(crate) use chain::{Chain, Shown};
+pub(crate) use chain::{ChainOfAuthority, Shown};
 use counterfoil_proto::{
     Timestamp,
     event::{Event, Record, event},
@@ -152,7 +152,7 @@ pub(crate) struct Facts {
     /// The position of the event that closed the goal.
     #[serde(skip)]
     pub closing: Option<u32>,
-    pub chains: Vec<Chain>,
+    pub chains: Vec<ChainOfAuthority>,
     pub timeline: Vec<Moment>,
     pub approvals: Vec<Moment>,
     pub stops: Vec<Moment>,

@@ -15,7 +15,7 @@ use counterfoil_proto::{
 use counterfoil_record::{Contents, Fact, Fields};
 
 use super::{GoalState, lasting::Lasting};
-use crate::retention::{Policy, Retentions, retention};
+use crate::retention::{RetentionPolicy, Retentions, retention};
 
 /// The content that a goal's erasures have taken.
 #[derive(Clone, Default)]
@@ -129,7 +129,7 @@ impl GoalState {
 
     /// For each event, for how long after its arrival its content is kept. `None` is for good. The input of a request that
     /// lapsed is due at once.
-    pub fn retentions(&mut self, policy: Policy, contents: Contents<'_>) -> Vec<Option<Duration>> {
+    pub fn retentions(&mut self, policy: RetentionPolicy, contents: Contents<'_>) -> Vec<Option<Duration>> {
         let least = self.least_retentions(contents);
         let (goal, tree) = (&*self, &self.reported);
         let retention = |index: u32| {

@@ -1,7 +1,7 @@
 //! The ledger's ceilings, beside the scopes that agents state.
 
 use counterfoil_proto::{Duration, event::Ceilings};
-use counterfoil_rules::{Rule, retention::Policy};
+use counterfoil_rules::{Rule, retention::RetentionPolicy};
 use counterfoil_traces::scopes::ceilings_from_toml;
 use serde_json::{Value, json};
 
@@ -207,7 +207,7 @@ fn a_span_that_waits_may_turn_out_to_have_a_capability() {
 #[test]
 fn content_is_kept_for_the_least_retention_of_an_agent_that_takes_part() {
     let kept = |mut goal: Goal| {
-        goal.state.retentions(Policy::default(), &|_| Default::default())[2].map(|it: Duration| it.seconds)
+        goal.state.retentions(RetentionPolicy::default(), &|_| Default::default())[2].map(|it: Duration| it.seconds)
     };
     let start = || {
         let goal = Goal::default().under("kid = { least_retention = '30d' }");

@@ -8,7 +8,7 @@ use counterfoil_proto::{
 use counterfoil_rules::{
     Rule::*,
     decide::{Act, Draw, Mandate, Objection},
-    retention::Policy,
+    retention::RetentionPolicy,
 };
 use serde_json::{Value, json};
 
@@ -252,7 +252,8 @@ fn retention_is_fixed_by_what_had_arrived() {
             .and("in", "h", noted(call("ls", json!({}))));
         let [default, minimum] = [default, minimum].map(|it| it.map(|seconds| Duration { seconds, nanos: 0 }));
         let [early, carrier, inside] = [1, 2, 4].map(|index| {
-            goal.state.retentions(Policy { default, minimum }, &|_| Default::default())[index].map(|it| it.seconds)
+            goal.state.retentions(RetentionPolicy { default, minimum }, &|_| Default::default())[index]
+                .map(|it| it.seconds)
         });
         assert_eq!([early, carrier], [opening.or(default.map(|it| it.seconds)); 2]);
         inside

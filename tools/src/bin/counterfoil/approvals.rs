@@ -15,7 +15,7 @@ use counterfoil_views::scope_in_words;
 use serde_json::json;
 
 use crate::{
-    Verdict,
+    Exit,
     countersign::{self, KeyArg, Order},
     options::Options,
     output::{self, json_line, plain},
@@ -36,7 +36,7 @@ pub struct ListArgs {
     json: bool,
 }
 
-pub async fn list(args: ListArgs, options: &Options) -> Result<Verdict> {
+pub async fn list(args: ListArgs, options: &Options) -> Result<Exit> {
     let (ledger, mut out, mut listed) = (options.ledger().await?, output::stdout(), 0);
     let (approver, goal) = (args.person.unwrap_or_default(), args.goal.unwrap_or_default());
     let mut request = ListHeldRequestsRequest { approver, goal, ..ListHeldRequestsRequest::default() };
@@ -62,7 +62,7 @@ pub async fn list(args: ListArgs, options: &Options) -> Result<Verdict> {
         );
     }
     out.flush()?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
 async fn describe(ledger: &Ledger, held: &HeldRequest) -> Result<Vec<String>> {
@@ -131,7 +131,7 @@ pub struct AnswerArgs {
     json: bool,
 }
 
-pub async fn answer(args: AnswerArgs, decision: Decision, options: &Options) -> Result<Verdict> {
+pub async fn answer(args: AnswerArgs, decision: Decision, options: &Options) -> Result<Exit> {
     let AnswerArgs { goal, request, person, reason, key, json } = args;
     let key = key.open()?;
     let person = countersign::person(person, key.as_ref(), options);
@@ -152,7 +152,7 @@ pub async fn answer(args: AnswerArgs, decision: Decision, options: &Options) -> 
         signed = sign(&ledger, key, &answer, index).await.context(countersign::UNSIGNED)?;
         if signed.is_none() {
             eprintln!("error: {}", countersign::not_as_ordered(index));
-            return Ok(Verdict::Wrong);
+            return Ok(Exit::Wrong);
         }
     }
     if json {
@@ -161,7 +161,7 @@ pub async fn answer(args: AnswerArgs, decision: Decision, options: &Options) -> 
             &mut std::io::stdout(),
             &json!({"event": event, "outstanding": outstanding, "signature": signature}),
         )?;
-        return Ok(Verdict::Fine);
+        return Ok(Exit::Fine);
     }
     let (verb, next) = match (decision, outstanding) {
         (Decision::Allowed, 0) => ("Approved", " It can go ahead once its runtime asks again.".into()),
@@ -173,7 +173,7 @@ pub async fn answer(args: AnswerArgs, decision: Decision, options: &Options) -> 
     if let Some((index, what)) = signed {
         writeln!(std::io::stdout(), "Signed, in event #{index}. The answer is about {}.", plain(&what))?;
     }
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
 /// Signs for the record of `answer` at `index`, if it is that. Gives the signature's index, and what the answer is about.

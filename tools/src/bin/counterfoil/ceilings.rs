@@ -17,7 +17,7 @@ use counterfoil_traces::scopes::ceilings_from_toml;
 use counterfoil_views::{ceiling_in_words, group_in_words};
 
 use crate::{
-    Verdict, history, input,
+    Exit, history, input,
     options::Options,
     output::{self, ListArgs, json_line, plain},
     person::Person,
@@ -63,7 +63,7 @@ pub struct Order {
     json: bool,
 }
 
-pub async fn run(command: Command, options: &Options) -> Result<Verdict> {
+pub async fn run(command: Command, options: &Options) -> Result<Exit> {
     match command {
         Command::Set { file, order } => {
             let items = input::settings(&file, ceilings_from_toml)?;
@@ -76,7 +76,7 @@ pub async fn run(command: Command, options: &Options) -> Result<Verdict> {
     }
 }
 
-async fn set(items: Vec<Ceiling>, order: Order, options: &Options) -> Result<Verdict> {
+async fn set(items: Vec<Ceiling>, order: Order, options: &Options) -> Result<Exit> {
     let Order { group, replaces, reason, person, json } = order;
     let (ledger, mut out) = (options.ledger().await?, output::stdout());
     let [group, reason] = [group, reason].map(Option::unwrap_or_default);
@@ -100,7 +100,7 @@ async fn set(items: Vec<Ceiling>, order: Order, options: &Options) -> Result<Ver
         changes(&mut out, &before.items, &now.items)?;
     }
     out.flush()?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
 fn lines(ceiling: &Ceiling) -> Vec<String> {
@@ -126,7 +126,7 @@ fn changes(out: &mut impl Write, before: &[Ceiling], now: &[Ceiling]) -> io::Res
     Ok(())
 }
 
-async fn show(args: ListArgs, options: &Options) -> Result<Verdict> {
+async fn show(args: ListArgs, options: &Options) -> Result<Exit> {
     let (all, mut out) = (options.ledger().await?.limits().await?.ceilings, output::stdout());
     if args.json {
         all.iter().try_for_each(|ceilings| json_line(&mut out, ceilings))?;
@@ -136,7 +136,7 @@ async fn show(args: ListArgs, options: &Options) -> Result<Verdict> {
         writeln!(out, "{}", all.iter().map(describe).collect::<Vec<_>>().join("\n\n"))?;
     }
     out.flush()?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
 fn describe(Ceilings { group, version, by, time, items }: &Ceilings) -> String {

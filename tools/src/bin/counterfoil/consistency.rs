@@ -8,7 +8,7 @@ use counterfoil_tlog::{EventProof, GoalKey, Hash, Policy, SignedCheckpoint, Tlog
 use serde_json::json;
 
 use crate::{
-    Verdict, input,
+    Exit, input,
     options::{Options, goal_key},
     output::{count, time},
     report::{self, Failure, Report, refused},
@@ -28,7 +28,7 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
+pub async fn run(args: Args, options: &Options) -> Result<Exit> {
     report::print(check(&args, options).await, args.json)
 }
 

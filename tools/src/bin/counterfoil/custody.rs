@@ -8,7 +8,7 @@ use counterfoil::Error;
 use counterfoil_proto::ledger::{EraseRequest, EraseResponse, Hold, LiftHoldRequest, PlaceHoldRequest};
 
 use crate::{
-    Verdict, ban, content,
+    Exit, ban, content,
     options::Options,
     output::{self, ListArgs, count, json_line, plain, table},
     person::Order,
@@ -36,7 +36,7 @@ pub struct EraseArgs {
     order: Order,
 }
 
-pub async fn erase(args: EraseArgs, options: &Options) -> Result<Verdict> {
+pub async fn erase(args: EraseArgs, options: &Options) -> Result<Exit> {
     let EraseArgs { goal, branch, event, subject, dry_run, order: Order { reason, person, json } } = args;
     let [goal, branch, event, subject] = [goal, branch, event, subject].map(Option::unwrap_or_default);
     let request = EraseRequest { goal, branch, event, subject, by: person.id(options), reason, dry_run };
@@ -46,7 +46,7 @@ pub async fn erase(args: EraseArgs, options: &Options) -> Result<Verdict> {
     out.flush()?;
     let held = response.goals.iter().filter(|goal| !goal.holds.is_empty()).count();
     ensure!(held == 0, "content stays in {} on hold; erase again once that is lifted", count(held, "goal"));
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
 fn tell(out: &mut impl Write, response: &EraseResponse) -> std::io::Result<()> {
@@ -95,7 +95,7 @@ pub struct HoldArgs {
     order: Order,
 }
 
-pub async fn hold(args: HoldArgs, options: &Options) -> Result<Verdict> {
+pub async fn hold(args: HoldArgs, options: &Options) -> Result<Exit> {
     let HoldArgs { goals, order: Order { reason, person, json } } = args;
     let request = PlaceHoldRequest { goals, by: person.id(options), reason };
     let placed = options.ledger().await?.rpc().place_hold(request).await.map_err(Error::from)?.into_inner();
@@ -110,7 +110,7 @@ pub struct LiftArgs {
     order: Order,
 }
 
-pub async fn lift(args: LiftArgs, options: &Options) -> Result<Verdict> {
+pub async fn lift(args: LiftArgs, options: &Options) -> Result<Exit> {
     if args.id.starts_with(ban::ID_PREFIX) {
         return ban::lift(args.id, args.order, options).await;
     }
@@ -120,7 +120,7 @@ pub async fn lift(args: LiftArgs, options: &Options) -> Result<Verdict> {
     confirm(&lifted.hold.unwrap_or_default(), json, "no longer keeps the content of", "from being erased")
 }
 
-fn confirm(hold: &Hold, json: bool, before: &str, after: &str) -> Result<Verdict> {
+fn confirm(hold: &Hold, json: bool, before: &str, after: &str) -> Result<Exit> {
     let mut out = output::stdout();
     if json {
         json_line(&mut out, hold)?;
@@ -128,10 +128,10 @@ fn confirm(hold: &Hold, json: bool, before: &str, after: &str) -> Result<Verdict
         writeln!(out, "{} {before} {} {after}.", plain(&hold.id), count(hold.goals.len(), "goal"))?;
     }
     out.flush()?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
-pub async fn list(args: ListArgs, options: &Options) -> Result<Verdict> {
+pub async fn list(args: ListArgs, options: &Options) -> Result<Exit> {
     let (holds, mut out) = (options.ledger().await?.holds().await?, output::stdout());
     if args.json {
         holds.iter().try_for_each(|hold| json_line(&mut out, hold))?;
@@ -143,5 +143,5 @@ pub async fn list(args: ListArgs, options: &Options) -> Result<Verdict> {
         table(&mut out, ["ID", "SINCE", "BY", "GOALS"], holds.iter().map(row))?;
     }
     out.flush()?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }

@@ -13,14 +13,14 @@ use serde_json::Value;
 use tokio::task::spawn_blocking;
 
 use crate::{
-    Verdict,
+    Exit,
     examples::{INCIDENT, OVERSTEP, OVERSTEP_COVER_UP, OVERSTEP_ENDS, OVERSTEP_REQUEST, TRACE, command},
 };
 
 /// The id of [`TRACE`].
 const GOAL: &str = "daf8a09799af0d93a040bccbfd23beb7";
 
-pub async fn run(keep: Option<PathBuf>) -> Result<Verdict> {
+pub async fn run(keep: Option<PathBuf>) -> Result<Exit> {
     let scratch = tempfile::tempdir()?;
     let pair = Pair::prepare(scratch.path())?;
     let runtime = tokio::runtime::Handle::current();
@@ -37,7 +37,7 @@ pub async fn run(keep: Option<PathBuf>) -> Result<Verdict> {
     })
     .await??;
     println!("\nTo record your own agents, run `counterfoil up`.");
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
 /// Shows and runs command lines against these services, and checks each one's exit status.

@@ -7,7 +7,7 @@ use counterfoil::Error;
 use counterfoil_proto::ledger::ListEventsRequest;
 
 use crate::{
-    Verdict,
+    Exit,
     options::Options,
     output::{self, json_line},
 };
@@ -26,7 +26,7 @@ pub struct Args {
     withhold_content: bool,
 }
 
-pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
+pub async fn run(args: Args, options: &Options) -> Result<Exit> {
     let (mut rpc, mut out) = (options.ledger().await?.rpc(), output::stdout());
     let mut request = ListEventsRequest {
         indexes: Vec::new(),
@@ -43,7 +43,7 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
         request.page_token = page.next_page_token;
         if request.page_token.is_empty() || args.index.is_some() {
             out.flush()?;
-            return Ok(Verdict::Fine);
+            return Ok(Exit::Fine);
         }
     }
 }

@@ -7,7 +7,7 @@ use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use counterfoil::Error;
 use counterfoil_proto::ledger::{ExportSubjectRequest, GetEvidenceRequest};
 
-use crate::{Verdict, options::Options, output::Destination, subject};
+use crate::{Exit, options::Options, output::Destination, subject};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +31,7 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
+pub async fn run(args: Args, options: &Options) -> Result<Exit> {
     let (mut destination, ledger) = (Destination::open(args.output.as_deref())?, options.ledger().await?);
     if let Some(subject) = args.subject {
         let request = ExportSubjectRequest { subject, with_quotes: args.with_quotes, ..Default::default() };
@@ -45,5 +45,5 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
         }
     }
     destination.finish()?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }

@@ -13,7 +13,7 @@ use counterfoil_proto::ledger::{
 };
 
 use crate::{
-    Verdict, content,
+    Exit, content,
     incident::{Reported, read, tell, warn_of_others},
     options::Options,
     output::{self, Destination, count, json_line, plain},
@@ -52,7 +52,7 @@ struct Choice {
     withhold_content: bool,
 }
 
-pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
+pub async fn run(args: Args, options: &Options) -> Result<Exit> {
     let Args { reported: Reported { goals, incident, person, json }, output, dry_run, choice } = args;
     let Choice { incident_branch, branch: branches, field: fields, with_quotes, withhold_content } = choice;
     let (incident_file, stated) = read(&incident)?;
@@ -71,7 +71,7 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
         Some(output) => issue(request, &stated, &output, json, options).await,
         None => preview(&options.ledger().await?, request, json).await,
     }?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
 fn in_words(Disclosure { branches, fields, withhold_content, with_quotes }: &Disclosure) -> String {

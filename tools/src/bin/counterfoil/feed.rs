@@ -12,7 +12,7 @@ use counterfoil_proto::ledger::Alert;
 use futures_util::TryStreamExt;
 
 use crate::{
-    Verdict,
+    Exit,
     options::Options,
     output::{self, count, json_line, plain, word},
 };
@@ -68,15 +68,15 @@ async fn print_once(ledger: &Ledger, out: &mut impl Write, mut after: String, js
     }
 }
 
-pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
+pub async fn run(args: Args, options: &Options) -> Result<Exit> {
     let (ledger, mut out, after) = (options.ledger().await?, output::stdout(), args.after.unwrap_or_default());
     if args.once {
-        return print_once(&ledger, &mut out, after, args.json).await.map(|()| Verdict::Fine);
+        return print_once(&ledger, &mut out, after, args.json).await.map(|()| Exit::Fine);
     }
     let mut alerts = pin!(ledger.feed(&after));
     while let Some(alert) = alerts.try_next().await? {
         print(&mut out, &alert, args.json)?;
         out.flush()?;
     }
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::{
-    Verdict,
+    Exit,
     options::{Options, Source},
     output::{self, json_line, plain},
 };
@@ -198,7 +198,7 @@ fn print_goal(out: &mut impl Write, goal: &Value, is_long: bool) -> io::Result<(
     )
 }
 
-pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
+pub async fn run(args: Args, options: &Options) -> Result<Exit> {
     let (mut out, mut listed, is_long) = (output::stdout(), 0, args.long || args.filter.reads_events());
     let mut print = |goal: Value| {
         listed += 1;
@@ -238,7 +238,7 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
         eprintln!("No goals.{}", if args.all { "" } else { " Traces with no agent in them are listed with --all." });
     }
     out.flush()?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
 async fn from_witness(args: &Args, options: &Options, mut print: impl FnMut(Value) -> io::Result<()>) -> Result<()> {

@@ -13,7 +13,7 @@ use counterfoil_views::{directive_in_words, group_in_words};
 use tonic::Code;
 
 use crate::{
-    Verdict,
+    Exit,
     options::Options,
     output::{self, json_line, table},
 };
@@ -28,7 +28,7 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(Args { group, json }: Args, options: &Options) -> Result<Verdict> {
+pub async fn run(Args { group, json }: Args, options: &Options) -> Result<Exit> {
     let (ledger, mut out, mut rows) = (options.ledger().await?, output::stdout(), Vec::new());
     let suffix = group.as_ref().map(|group| format!(":{group}")).unwrap_or_default();
     let mut request = ListEventsRequest { goal: format!("{}limits{suffix}", GoalKey::PREFIX), ..Default::default() };
@@ -64,5 +64,5 @@ pub async fn run(Args { group, json }: Args, options: &Options) -> Result<Verdic
         table(&mut out, ["", "TIME", "CHANGE", "REASON"], rows.into_iter())?;
     }
     out.flush()?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }

@@ -16,7 +16,7 @@ use counterfoil_proto::{
 use serde_json::json;
 
 use crate::{
-    Verdict, input,
+    Exit, input,
     options::Options,
     output::{self, ListArgs, count, json_line, plain, table},
     person::Person,
@@ -112,7 +112,7 @@ pub async fn warn_of_others(ledger: &Ledger, hold: &Hold) {
     }
 }
 
-pub async fn run(command: Command, options: &Options) -> Result<Verdict> {
+pub async fn run(command: Command, options: &Options) -> Result<Exit> {
     let mut out = output::stdout();
     match command {
         Command::New { output: None } => out.write_all(template().as_bytes())?,
@@ -135,10 +135,10 @@ pub async fn run(command: Command, options: &Options) -> Result<Verdict> {
         }
     }
     out.flush()?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
-pub async fn list(args: ListArgs, options: &Options) -> Result<Verdict> {
+pub async fn list(args: ListArgs, options: &Options) -> Result<Exit> {
     let (mut open, mut out) = (options.ledger().await?.holds().await?, output::stdout());
     open.retain(|hold| hold.incident.is_some());
     open.sort_by_key(|hold| hold.due_time);
@@ -160,5 +160,5 @@ pub async fn list(args: ListArgs, options: &Options) -> Result<Verdict> {
         table(&mut out, ["INCIDENT", "FIRST REPORT DUE", "", "LAST EXTRACT", "GOALS"], open.iter().map(row))?;
     }
     out.flush()?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use counterfoil_tlog::{KeyKind, SignerKey, VerifierKey};
 
-use crate::{Verdict, input};
+use crate::{Exit, input};
 
 /// With the rest of the public key, a name must fit where an id does.
 const NAME_BYTES: usize = 200;
@@ -24,7 +24,7 @@ pub struct Args {
     output: PathBuf,
 }
 
-pub fn run(Args { name, output }: Args) -> Result<Verdict> {
+pub fn run(Args { name, output }: Args) -> Result<Exit> {
     ensure!(name.len() <= NAME_BYTES, "the name is past the limit of {NAME_BYTES} bytes");
     ensure!(!name.starts_with('#'), "a name may not start with #, which begins a comment in a producers file");
     ensure!(output != Path::new("-"), "a private key is not printed; name a file");
@@ -35,7 +35,7 @@ pub fn run(Args { name, output }: Args) -> Result<Verdict> {
     };
     write().with_context(|| format!("cannot write the key to {}", output.display()))?;
     writeln!(std::io::stdout(), "{}", key.verifier())?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
 /// The private key in the file at `path`.

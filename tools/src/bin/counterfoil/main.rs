@@ -233,7 +233,7 @@ enum Command {
 
 /// What a command that could do its job found.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Verdict {
+enum Exit {
     Fine,
     Wrong,
 }
@@ -243,8 +243,8 @@ async fn main() -> ExitCode {
     let matches = help::grouped(Cli::command()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     match run(cli.command, &cli.options.noting(&matches)).await {
-        Ok(Verdict::Fine) => ExitCode::SUCCESS,
-        Ok(Verdict::Wrong) => ExitCode::from(1),
+        Ok(Exit::Fine) => ExitCode::SUCCESS,
+        Ok(Exit::Wrong) => ExitCode::from(1),
         // The reader has seen enough, as `head` does.
         Err(error)
             if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
@@ -258,7 +258,7 @@ async fn main() -> ExitCode {
     }
 }
 
-async fn run(command: Command, options: &Options) -> Result<Verdict> {
+async fn run(command: Command, options: &Options) -> Result<Exit> {
     match command {
         Command::Demo { keep } => demo::run(keep).await,
         Command::Up(args) => up::run(args).await,
@@ -266,7 +266,7 @@ async fn run(command: Command, options: &Options) -> Result<Verdict> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "counterfoil", &mut script);
-            Ok(io::Write::write_all(&mut io::stdout(), &script).map(|()| Verdict::Fine)?)
+            Ok(io::Write::write_all(&mut io::stdout(), &script).map(|()| Exit::Fine)?)
         }
         Command::Append(args) => send::run(args, options, input::read_events).await,
         Command::Import(args) => send::run(args, options, import::read).await,

@@ -11,7 +11,7 @@ use counterfoil_proto::{
 use serde_json::json;
 
 use crate::{
-    Verdict,
+    Exit,
     options::Options,
     output::{self, count, json_line, money, plain, table, word},
 };
@@ -30,7 +30,7 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(Args { name, group, json }: Args, options: &Options) -> Result<Verdict> {
+pub async fn run(Args { name, group, json }: Args, options: &Options) -> Result<Exit> {
     let (ledger, mut out) = (options.ledger().await?, output::stdout());
     let request = GetMandateRequest { mandate: name, group: group.unwrap_or_default() };
     let mandate = ledger.rpc().get_mandate(request).await.map_err(Error::from)?.into_inner();
@@ -52,7 +52,7 @@ pub async fn run(Args { name, group, json }: Args, options: &Options) -> Result<
         list(&mut out, &goals)?;
     }
     out.flush()?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
 fn sums(out: &mut impl Write, mandate: &GetMandateResponse) -> io::Result<()> {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use counterfoil_tlog::Policy;
 
 use crate::{
-    Verdict,
+    Exit,
     options::Options,
     output::{Destination, plain},
 };
@@ -18,7 +18,7 @@ pub struct Args {
     output: Option<PathBuf>,
 }
 
-pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
+pub async fn run(args: Args, options: &Options) -> Result<Exit> {
     let url = options.witness_url().context("say which witness you trust, with --witness URL")?;
     let witness = options.witness(url, &options.origin()?)?;
     // A witness does not know by which address it is reached.
@@ -33,5 +33,5 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
     for listed in policy.witnesses() {
         eprintln!("This trusts {}. Have the witness's operator confirm that key.", plain(&listed.key.to_string()));
     }
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }

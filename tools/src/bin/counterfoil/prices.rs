@@ -14,7 +14,7 @@ use counterfoil_proto::{
 use counterfoil_traces::scopes::prices_from_toml;
 
 use crate::{
-    Verdict, input,
+    Exit, input,
     options::Options,
     output::{self, ListArgs, json_line, plain, table},
     person::Person,
@@ -50,7 +50,7 @@ pub struct Order {
     json: bool,
 }
 
-pub async fn run(command: Command, options: &Options) -> Result<Verdict> {
+pub async fn run(command: Command, options: &Options) -> Result<Exit> {
     match command {
         Command::Set { file, order } => {
             let items = input::settings(&file, prices_from_toml)?;
@@ -62,7 +62,7 @@ pub async fn run(command: Command, options: &Options) -> Result<Verdict> {
     }
 }
 
-async fn set(items: Vec<Price>, Order { reason, person, json }: Order, options: &Options) -> Result<Verdict> {
+async fn set(items: Vec<Price>, Order { reason, person, json }: Order, options: &Options) -> Result<Exit> {
     let request = SetPricesRequest { items, by: person.id(options), reason: reason.unwrap_or_default() };
     let response = options.ledger().await?.rpc().set_prices(request).await.map_err(Error::from)?.into_inner();
     let mut out = output::stdout();
@@ -75,10 +75,10 @@ async fn set(items: Vec<Price>, Order { reason, person, json }: Order, options: 
         }
     }
     out.flush()?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
-async fn show(args: ListArgs, options: &Options) -> Result<Verdict> {
+async fn show(args: ListArgs, options: &Options) -> Result<Exit> {
     let (prices, mut out) = (options.ledger().await?.limits().await?.prices, output::stdout());
     if args.json {
         prices.iter().try_for_each(|prices| json_line(&mut out, prices))?;
@@ -86,7 +86,7 @@ async fn show(args: ListArgs, options: &Options) -> Result<Verdict> {
         describe(&mut out, &prices.unwrap_or_default())?;
     }
     out.flush()?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
 fn describe(out: &mut impl Write, Prices { version, by, time, items }: &Prices) -> io::Result<()> {

@@ -13,7 +13,7 @@ use counterfoil_tlog::{EventProof, GoalKey, Policy};
 use futures_util::future::join_all;
 
 use crate::{
-    Verdict,
+    Exit,
     options::{Options, Source, goal_key},
     output::{Destination, plain},
 };
@@ -38,7 +38,7 @@ pub struct Args {
     from: Source,
 }
 
-pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
+pub async fn run(args: Args, options: &Options) -> Result<Exit> {
     let (policy, index) = (options.optional_policy()?, u64::from(args.index));
     let mut destination = Destination::open(args.output.as_deref())?;
     let proof = match args.from {
@@ -75,9 +75,9 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
         eprintln!(
             "Give each witness of the policy its URL after its key, or name the ledger with --ledger. It keeps all cosignatures."
         );
-        return Ok(Verdict::Wrong);
+        return Ok(Exit::Wrong);
     }
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
 async fn from_ledger(args: &Args, options: &Options) -> Result<EventProof> {

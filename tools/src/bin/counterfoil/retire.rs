@@ -7,7 +7,7 @@ use counterfoil::Error;
 use counterfoil_proto::ledger::RetireRequest;
 
 use crate::{
-    Verdict,
+    Exit,
     custody::tell_copies,
     options::Options,
     output::{self, count, json_line, plain},
@@ -36,7 +36,7 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(Args { goals, reason, dry_run, early, person, json }: Args, options: &Options) -> Result<Verdict> {
+pub async fn run(Args { goals, reason, dry_run, early, person, json }: Args, options: &Options) -> Result<Exit> {
     let request = RetireRequest { goals: goals.clone(), by: person.id(options), reason, dry_run, early };
     let retired = options.ledger().await?.rpc().retire(request).await.map_err(Error::from)?.into_inner();
     let mut out = output::stdout();
@@ -54,5 +54,5 @@ pub async fn run(Args { goals, reason, dry_run, early, person, json }: Args, opt
         tell_copies(&mut out, &retired.bucket_copies)?;
     }
     out.flush()?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }

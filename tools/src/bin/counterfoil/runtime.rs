@@ -14,7 +14,7 @@ use futures_util::TryStreamExt;
 use serde_json::json;
 
 use crate::{
-    Verdict, input,
+    Exit, input,
     options::Options,
     output::{self, json_line, plain, word},
     safeguard::{self, SafeguardArgs},
@@ -34,7 +34,7 @@ pub struct AuthorizeArgs {
     json: bool,
 }
 
-pub async fn authorize(args: AuthorizeArgs, options: &Options) -> Result<Verdict> {
+pub async fn authorize(args: AuthorizeArgs, options: &Options) -> Result<Exit> {
     let (name, mut requests) = (args.file.display(), Vec::new());
     let mut sink = |place: String, event: Result<Event, String>| {
         requests.push((event.map_err(|why| anyhow!("{place}: {why}"))?, place));
@@ -48,12 +48,12 @@ pub async fn authorize(args: AuthorizeArgs, options: &Options) -> Result<Verdict
 }
 
 /// Each of the `requests` comes with its place in the file.
-async fn ask_each(ledger: &Ledger, requests: Vec<(Event, String)>, args: &AuthorizeArgs) -> Result<Verdict> {
-    let (name, mut out, mut verdict) = (args.file.display(), std::io::stdout(), Verdict::Fine);
+async fn ask_each(ledger: &Ledger, requests: Vec<(Event, String)>, args: &AuthorizeArgs) -> Result<Exit> {
+    let (name, mut out, mut verdict) = (args.file.display(), std::io::stdout(), Exit::Fine);
     for (event, place) in requests {
         let answer = ask(ledger, &event, args.wait).await;
         if let Some(why) = answer.as_ref().err().and_then(overtaken) {
-            verdict = Verdict::Wrong;
+            verdict = Exit::Wrong;
             if args.json {
                 json_line(&mut out, &json!({"goal": event.goal, "id": event.id, "refused": why}))?;
             } else {
@@ -68,7 +68,7 @@ async fn ask_each(ledger: &Ledger, requests: Vec<(Event, String)>, args: &Author
         }
         let decided = decided.unwrap_or_default();
         if decided.decision() != Decision::Allowed {
-            verdict = Verdict::Wrong;
+            verdict = Exit::Wrong;
         }
         if args.json {
             json_line(
@@ -120,7 +120,7 @@ pub struct WatchArgs {
     after: u64,
 }
 
-pub async fn watch(args: WatchArgs, options: &Options) -> Result<Verdict> {
+pub async fn watch(args: WatchArgs, options: &Options) -> Result<Exit> {
     let (ledger, mut out) = (options.ledger().await?, output::stdout());
     let mut goal = args.goal.unwrap_or_default();
     // The ledger watches by id alone.
@@ -134,5 +134,5 @@ pub async fn watch(args: WatchArgs, options: &Options) -> Result<Verdict> {
         json_line(&mut out, &notice)?;
         out.flush()?;
     }
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }

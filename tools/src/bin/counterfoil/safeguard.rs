@@ -11,7 +11,7 @@ use counterfoil::{Acks, Ledger, Safeguards, Trouble, Unsettled};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Verdict, keygen, options::Options, output::plain};
+use crate::{Exit, keygen, options::Options, output::plain};
 
 /// At the end, a command waits so long for the ledger and the witnesses to make any progress.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -84,10 +84,10 @@ impl SafeguardArgs {
 }
 
 /// Finishes the safeguards of a command that has so far come to this `outcome`. What was stored before a failure is signed too.
-pub async fn finish(ledger: &Ledger, outcome: Result<Verdict>) -> Result<Verdict> {
+pub async fn finish(ledger: &Ledger, outcome: Result<Exit>) -> Result<Exit> {
     match (ledger.finish(PATIENCE).await, outcome?) {
         (Ok(()), verdict) => Ok(verdict),
-        (Err(Unsettled::Wrong), _) => Ok(Verdict::Wrong),
+        (Err(Unsettled::Wrong), _) => Ok(Exit::Wrong),
         (Err(unsettled), _) => Err(unsettled.into()),
     }
 }

@@ -31,7 +31,7 @@ use tokio::{
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::{
-    Verdict,
+    Exit,
     import::NothingToStore,
     input::{self, Sink},
     options::Options,
@@ -65,7 +65,7 @@ pub struct Args {
 /// Where something was read, what, and the room that it takes until it is sent.
 type Item = (String, Result<Event, String>, OwnedSemaphorePermit);
 
-pub async fn run(args: Args, options: &Options, read: fn(Box<dyn BufRead>, Sink<'_>) -> Result<()>) -> Result<Verdict> {
+pub async fn run(args: Args, options: &Options, read: fn(Box<dyn BufRead>, Sink<'_>) -> Result<()>) -> Result<Exit> {
     let Args { files, witnessed, proofs, safeguards, json } = args;
     let (witnessed, with_proofs) = (witnessed || proofs.is_some(), proofs.is_some());
     // A mistyped name is found before anything is sent.
@@ -270,12 +270,12 @@ impl Tally {
             .suspend(|| eprintln!("refused: {}", plain(&format!("{place}: {}", Redactor::default().text(why)))));
     }
 
-    fn finish(self, witnessed: bool) -> Result<Verdict> {
+    fn finish(self, witnessed: bool) -> Result<Exit> {
         self.progress.finish_and_clear();
         if self.secrets > 0 && self.json.is_none() {
             eprintln!("warning: the ledger removed {}", count(self.secrets, "secret"));
         }
-        let verdict = if self.refused == 0 { Verdict::Fine } else { Verdict::Wrong };
+        let verdict = if self.refused == 0 { Exit::Fine } else { Exit::Wrong };
         if let Some(written) = self.json {
             return written.map_err(Into::into).and(self.proofs).map(|_| verdict);
         }

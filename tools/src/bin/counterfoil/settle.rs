@@ -7,7 +7,7 @@ use counterfoil::{Error, Ledger};
 use counterfoil_proto::{event::Money, ledger::SettleRequest};
 
 use crate::{
-    Verdict, input,
+    Exit, input,
     options::Options,
     output::{self, count, json_line},
     person::Order,
@@ -28,7 +28,7 @@ pub struct Args {
     order: Order,
 }
 
-pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
+pub async fn run(args: Args, options: &Options) -> Result<Exit> {
     let Args { goal, work, cost, order: Order { reason, person, json } } = args;
     let (ledger, mut out, has_cost) = (options.ledger().await?, output::stdout(), cost.is_some());
     let work = work_id(&ledger, &goal, work.unwrap_or_default()).await?;
@@ -50,7 +50,7 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
         writeln!(out, "Nothing runs there, so nothing was settled.")?;
     }
     out.flush()?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
 /// The id for which `name` stands. As for a branch, an id wins over an index that looks like it.

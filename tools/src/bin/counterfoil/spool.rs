@@ -16,7 +16,7 @@ use futures_util::stream;
 use serde_json::json;
 
 use crate::{
-    Verdict, input,
+    Exit, input,
     options::Options,
     output::{self, count, json_line, plain},
     safeguard::{self, SafeguardArgs},
@@ -88,7 +88,7 @@ enum Command {
     },
 }
 
-pub async fn run(Args { command, folder, json }: Args, options: &Options) -> Result<Verdict> {
+pub async fn run(Args { command, folder, json }: Args, options: &Options) -> Result<Exit> {
     ensure!(!folder.is_off(), "the spool is off; name its folder with --spool");
     let path = folder.path()?;
     let files = files(&path).with_context(|| format!("cannot read the spool in {}", path.display()))?;
@@ -114,11 +114,11 @@ pub async fn run(Args { command, folder, json }: Args, options: &Options) -> Res
 }
 
 /// A file that cannot be read is named, and makes the `verdict` wrong.
-fn read(file: &SpoolFile, verdict: &mut Verdict) -> Option<Contents> {
+fn read(file: &SpoolFile, verdict: &mut Exit) -> Option<Contents> {
     let contents = file.read();
     if let Some(why) = contents.as_ref().map_or_else(Some, |contents| contents.as_ref()?.damage.as_ref()) {
         eprintln!("error: {}", plain(&format!("{} cannot be read: {why}", file.path.display())));
-        *verdict = Verdict::Wrong;
+        *verdict = Exit::Wrong;
     }
     contents.ok()?
 }
@@ -128,15 +128,15 @@ fn saved_tasks(folder: &Path) -> usize {
     entries(folder.join("tasks")).flat_map(|proxy| entries(proxy.path())).count()
 }
 
-fn list(files: &[SpoolFile], folder: &Path, json: bool) -> Result<Verdict> {
-    let (mut senders, mut verdict) = (BTreeMap::<(Header, &str), (u64, i64)>::new(), Verdict::Fine);
+fn list(files: &[SpoolFile], folder: &Path, json: bool) -> Result<Exit> {
+    let (mut senders, mut verdict) = (BTreeMap::<(Header, &str), (u64, i64)>::new(), Exit::Fine);
     for file in files {
         if let Some(Contents { header: Some(header), events, .. }) = read(file, &mut verdict) {
             senders.entry((header, &file.sender)).or_insert((0, file.time)).0 += events.len() as u64;
         }
     }
     let mut out = output::stdout();
-    if senders.is_empty() && !json && verdict == Verdict::Fine {
+    if senders.is_empty() && !json && verdict == Exit::Fine {
         writeln!(out, "No events wait in {}.", folder.display())?;
     }
     for ((Header { client, ledger, credential, key, .. }, id), (events, time)) in senders {
@@ -169,12 +169,8 @@ fn list(files: &[SpoolFile], folder: &Path, json: bool) -> Result<Verdict> {
     Ok(verdict)
 }
 
-async fn send(
-    files: &[SpoolFile],
-    ledger: &Ledger,
-    is_chosen: impl Fn(&SpoolFile, &Header) -> bool,
-) -> Result<Verdict> {
-    let (mut verdict, mut stored, mut foreign) = (Verdict::Fine, 0, 0);
+async fn send(files: &[SpoolFile], ledger: &Ledger, is_chosen: impl Fn(&SpoolFile, &Header) -> bool) -> Result<Exit> {
+    let (mut verdict, mut stored, mut foreign) = (Exit::Fine, 0, 0);
     for file in files {
         let Some(Contents { header, events, damage, length }) = read(file, &mut verdict) else { continue };
         if header.is_some_and(|header| !is_chosen(file, &header)) {
@@ -197,7 +193,7 @@ async fn send(
                 if matches!(refusal.reason(), Reason::Forbidden | Reason::Damaged) {
                     refused.insert(id.clone());
                 }
-                verdict = Verdict::Wrong;
+                verdict = Exit::Wrong;
                 eprintln!("refused: {}", plain(&format!("event {id} of goal {goal}: {}", input::describe(&refusal))));
             }
         };

@@ -15,7 +15,7 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use crate::{
-    Verdict,
+    Exit,
     options::Options,
     output::{self, count, json_line, plain},
 };
@@ -146,7 +146,7 @@ async fn alarms(origin: &str, options: &Options) -> Result<Vec<Check>> {
     Ok(checks)
 }
 
-pub async fn run(args: &Args, options: &Options) -> Result<Verdict> {
+pub async fn run(args: &Args, options: &Options) -> Result<Exit> {
     let ask = async {
         let ledger = options.ledger().await?;
         let status = ledger.rpc().get_status(GetStatusRequest {}).await.map_err(Error::from)?.into_inner();
@@ -171,5 +171,5 @@ pub async fn run(args: &Args, options: &Options) -> Result<Verdict> {
         )?;
     }
     out.flush()?;
-    Ok(if wrong == 0 { Verdict::Fine } else { Verdict::Wrong })
+    Ok(if wrong == 0 { Exit::Fine } else { Exit::Wrong })
 }

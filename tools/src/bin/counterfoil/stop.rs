@@ -13,7 +13,7 @@ use counterfoil_tlog::SignerKey;
 use serde_json::json;
 
 use crate::{
-    Verdict,
+    Exit,
     countersign::{self, KeyArg, Order},
     options::Options,
     output::{self, json_line, plain},
@@ -46,7 +46,7 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
+pub async fn run(args: Args, options: &Options) -> Result<Exit> {
     let Args { goal, branch, reason, person, grace, key, json } = args;
     let key = key.open()?;
     let person = countersign::person(person, key.as_ref(), options);
@@ -100,7 +100,7 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
         }
     }
     out.flush()?;
-    Ok(if tally.confirmed == work.len() && !is_altered { Verdict::Fine } else { Verdict::Wrong })
+    Ok(if tally.confirmed == work.len() && !is_altered { Exit::Fine } else { Exit::Wrong })
 }
 
 /// Signs for the record of `stop` at `index`, if it is that, and gives the signature's index.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use counterfoil::local::Pair;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{Verdict, examples};
+use crate::{Exit, examples};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,7 +24,7 @@ pub struct Args {
     examples: bool,
 }
 
-pub async fn run(args: Args) -> Result<Verdict> {
+pub async fn run(args: Args) -> Result<Exit> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let pair = Pair::prepare(&std::path::absolute(&args.dir)?)?;
     let (mut ledger, mut witness) = pair
@@ -56,5 +56,5 @@ pub async fn run(args: Args) -> Result<Verdict> {
     };
     let (ledger, witness) = (ledger.stop()?, witness.stop()?);
     ensure!(was_asked, "a service ended by itself (ledger: {ledger}, witness: {witness}); its reason is above");
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }

@@ -21,7 +21,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use plan::{Plan, Wish};
 
 use crate::{
-    Verdict,
+    Exit,
     alarms::Known,
     input,
     options::Options,
@@ -68,7 +68,7 @@ fn progress(doing: &'static str, goals: usize) -> ProgressBar {
     bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
 }
 
-pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
+pub async fn run(args: Args, options: &Options) -> Result<Exit> {
     let Args { saved, since, until, sample, seed, withhold_content, output, producers, known, json } = args;
     let (policy, producers) = (options.policy()?, producers.as_deref().map(input::producers).transpose()?);
     let is_new = saved.is_none();
@@ -103,5 +103,5 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
     let mut out = output::stdout();
     if json { json_line(&mut out, &report) } else { summary::print(&mut out, &report, is_new.then(|| folder.path())) }?;
     out.flush()?;
-    Ok(if report.problems.is_empty() { Verdict::Fine } else { Verdict::Wrong })
+    Ok(if report.problems.is_empty() { Exit::Fine } else { Exit::Wrong })
 }

@@ -17,7 +17,7 @@ use serde_json::json;
 
 use self::effect::Effect;
 use crate::{
-    Verdict,
+    Exit,
     options::Options,
     output::{self, ListArgs, json_line, plain, table},
     person::Order,
@@ -49,7 +49,7 @@ fn target(ban: &Ban) -> String {
     format!("{} in {}", banned_in_words(ban), group_in_words(&ban.group))
 }
 
-pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
+pub async fn run(args: Args, options: &Options) -> Result<Exit> {
     let Args { agent, agent_version, group, grace, order: Order { reason, person, json } } = args;
     let [agent_version, group] = [agent_version, group].map(Option::unwrap_or_default);
     let (ledger, mut out, grace) = (options.ledger().await?, output::stdout(), grace.map(time::from_duration));
@@ -78,10 +78,10 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
         effect.describe(&mut out)?;
     }
     out.flush()?;
-    Ok(if effect.is_confirmed() { Verdict::Fine } else { Verdict::Wrong })
+    Ok(if effect.is_confirmed() { Exit::Fine } else { Exit::Wrong })
 }
 
-pub async fn list(args: ListArgs, options: &Options) -> Result<Verdict> {
+pub async fn list(args: ListArgs, options: &Options) -> Result<Exit> {
     let (bans, mut out) = (options.ledger().await?.limits().await?.bans, output::stdout());
     if args.json {
         bans.iter().try_for_each(|ban| json_line(&mut out, ban))?;
@@ -95,10 +95,10 @@ pub async fn list(args: ListArgs, options: &Options) -> Result<Verdict> {
         table(&mut out, ["ID", "SINCE", "BY", "AGENT", "VERSION", "GROUP"], bans.into_iter().map(row))?;
     }
     out.flush()?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
-pub async fn lift(id: String, Order { reason, person, json }: Order, options: &Options) -> Result<Verdict> {
+pub async fn lift(id: String, Order { reason, person, json }: Order, options: &Options) -> Result<Exit> {
     let request = LiftBanRequest { id, by: person.id(options), reason };
     let lifted = options.ledger().await?.rpc().lift_ban(request).await.map_err(Error::from)?.into_inner();
     let (ban, mut out) = (lifted.ban.unwrap_or_default(), output::stdout());
@@ -113,5 +113,5 @@ pub async fn lift(id: String, Order { reason, person, json }: Order, options: &O
         )?;
     }
     out.flush()?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }

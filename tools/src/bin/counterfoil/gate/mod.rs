@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
-    Verdict,
+    Exit,
     goals::Filter,
     options::Options,
     output::{self, Destination, count, json_line, plain},
@@ -126,7 +126,7 @@ struct Check {
     details: Vec<String>,
 }
 
-pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
+pub async fn run(args: Args, options: &Options) -> Result<Exit> {
     let from_ledger = args.all || args.filter != Filter::default();
     ensure!(
         from_ledger || !args.files.is_empty() || !args.goal.is_empty(),
@@ -172,7 +172,7 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
         writeln!(out, "\n{}", summary(&checks, goals.len()))?;
     }
     out.flush()?;
-    Ok(if checks.iter().any(|check| check.verdict == ledger::Verdict::Fail) { Verdict::Wrong } else { Verdict::Fine })
+    Ok(if checks.iter().any(|check| check.verdict == ledger::Verdict::Fail) { Exit::Wrong } else { Exit::Fine })
 }
 
 /// What is said of the source of `goal`, and whether that shuts the gate.

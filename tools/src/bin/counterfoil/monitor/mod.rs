@@ -13,7 +13,7 @@ use round::Round;
 use serde_json::json;
 
 use crate::{
-    Verdict,
+    Exit,
     alarms::Known,
     options::Options,
     output::{self, json_line, plain},
@@ -48,7 +48,7 @@ fn parse_pace(text: &str) -> Result<(String, Duration), &'static str> {
     Ok((name.into(), counterfoil_proto::time::parse_duration(pace)?))
 }
 
-pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
+pub async fn run(args: Args, options: &Options) -> Result<Exit> {
     let (policy, origin) = (options.policy()?, options.origin()?);
     let parties = Party::all(&policy, &origin, options)?;
     for (name, _) in &args.paces {
@@ -78,11 +78,11 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
         }
         out.flush()?;
         if !round.problems.is_empty() {
-            return Ok(Verdict::Wrong);
+            return Ok(Exit::Wrong);
         }
         if args.once {
             ensure!(round.unchecked.is_empty(), "nothing wrong was found, but not everyone could be checked");
-            return Ok(Verdict::Fine);
+            return Ok(Exit::Fine);
         }
         tokio::time::sleep(args.interval).await;
     }

@@ -17,7 +17,7 @@ use counterfoil_redact::Redactor;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::keeper::{Keeper, Terms};
-use crate::{Verdict, options::Options, output::plain};
+use crate::{Exit, options::Options, output::plain};
 
 /// The largest message, in either direction.
 const MESSAGE_BYTES: usize = 64 << 20;
@@ -35,7 +35,7 @@ pub enum Command {
     A2a(a2a::Args),
 }
 
-pub async fn run(command: Command, options: &Options) -> Result<Verdict> {
+pub async fn run(command: Command, options: &Options) -> Result<Exit> {
     match command {
         Command::Mcp(args) => mcp::run(args, options).await,
         Command::A2a(args) => a2a::run(args, options).await,

@@ -20,7 +20,7 @@ use counterfoil_views::write_json;
 use jiff::Timestamp;
 
 use crate::{
-    Verdict,
+    Exit,
     options::Options,
     output::{self, count, json_line, plain},
 };
@@ -49,7 +49,7 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
+pub async fn run(args: Args, options: &Options) -> Result<Exit> {
     let (ledger, Args { goal, branch, json, .. }, out) = (options.ledger().await?, &args, &mut output::stdout());
     if args.receipt {
         let lines = ledger.receipt(goal, branch).await?;
@@ -88,7 +88,7 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
         lines.into_iter().chain(findings::unknown(&whole.unknown)).try_for_each(|line| writeln!(out, "  {line}"))?;
     }
     out.flush()?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
 
 /// The indexes of the work that met a stop, and was reported too late to show what it claims.

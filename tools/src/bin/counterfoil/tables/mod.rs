@@ -27,7 +27,7 @@ use table::{Cell, Row, Table};
 use tonic::Code;
 
 use crate::{
-    Verdict,
+    Exit,
     options::Options,
     output::{self, count, plain},
 };
@@ -189,7 +189,7 @@ impl<'a> Run<'a> {
     }
 }
 
-async fn write(ledger: &Ledger, folder: &Folder, content: bool) -> Result<(String, Verdict)> {
+async fn write(ledger: &Ledger, folder: &Folder, content: bool) -> Result<(String, Exit)> {
     let earlier = folder.bookmark()?;
     ensure!(
         earlier.as_ref().is_none_or(|earlier| earlier.content == content),
@@ -206,7 +206,7 @@ async fn write(ledger: &Ledger, folder: &Folder, content: bool) -> Result<(Strin
         false => error,
     })?;
     let bookmark = Bookmark { cursor, rules: RULES_VERSION, content, due: std::mem::take(&mut run.due) };
-    let verdict = if run.has_damage { Verdict::Wrong } else { Verdict::Fine };
+    let verdict = if run.has_damage { Exit::Wrong } else { Exit::Fine };
     if run.goals.rows == 0 && !is_first {
         return folder.move_bookmark(&bookmark).map(|()| ("No goal has changed since the last run.".into(), verdict));
     }
@@ -214,7 +214,7 @@ async fn write(ledger: &Ledger, folder: &Folder, content: bool) -> Result<(Strin
     Ok((format!("Wrote {counts} to {}.", folder.commit(&bookmark)?.display()), verdict))
 }
 
-pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
+pub async fn run(args: Args, options: &Options) -> Result<Exit> {
     let (ledger, failure) = (options.ledger().await?, || format!("cannot write tables to {}", args.output.display()));
     let folder = Folder::open(&args.output, args.content).with_context(failure)?;
     let written = write(&ledger, &folder, args.content).await;

@@ -21,7 +21,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
 use crate::{
-    Verdict, input,
+    Exit, input,
     options::Options,
     output,
     report::{self, Failure, Report, refused},
@@ -67,7 +67,7 @@ fn parse_hash(text: &str) -> Result<Hash, counterfoil_tlog::Error> {
     if text.len() == 64 { Hash::from_hex(text) } else { text.parse() }
 }
 
-pub async fn run(args: &Args, options: &Options) -> Result<Verdict> {
+pub async fn run(args: &Args, options: &Options) -> Result<Exit> {
     report::print(check(args, &options.policy()?, options).await, args.json)
 }
 

@@ -22,7 +22,7 @@ use reqwest::Url;
 use tokio::net::TcpListener;
 
 use super::{Keeper, Terms, saved::TAKEOVER, signalled, upstream::web_address, warn};
-use crate::{Verdict, options::Options, output::count};
+use crate::{Exit, options::Options, output::count};
 
 const LAST_FLUSH: Duration = Duration::from_secs(5);
 
@@ -44,7 +44,7 @@ pub struct Args {
     terms: Terms,
 }
 
-pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
+pub async fn run(args: Args, options: &Options) -> Result<Exit> {
     let Args { to, keys, listen, public_url, terms } = args;
     let (keys, keeper, signalled) = (Keys::read(&keys)?, Keeper::new(terms, options)?, signalled()?);
     if keys.is_empty() && keeper.terms.enforce {
@@ -90,5 +90,5 @@ pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
         front.keeper.close_unnamed_goal();
     }
     front.keeper.close(LAST_FLUSH).await?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }

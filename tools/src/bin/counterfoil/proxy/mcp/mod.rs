@@ -16,7 +16,7 @@ use reqwest::Url;
 
 use self::{broker::Broker, catalog::Catalog};
 use super::{Keeper, Terms, opening::Opening, upstream::web_address, visitors::Visitors};
-use crate::{Verdict, options::Options};
+use crate::{Exit, options::Options};
 
 /// The `source` of its events.
 const SOURCE: &str = "counterfoil proxy mcp";
@@ -42,7 +42,7 @@ pub struct Args {
     server: Vec<OsString>,
 }
 
-pub async fn run(args: Args, options: &Options) -> Result<Verdict> {
+pub async fn run(args: Args, options: &Options) -> Result<Exit> {
     let Args { to, listen, visitors, known_tools, terms, server } = args;
     let mut keeper = Keeper::new(terms, options)?;
     keeper.opening.iter_mut().filter(|_| to.is_some()).for_each(Opening::share);

@@ -27,7 +27,7 @@ use super::{
     peer::{Channel, Peer},
 };
 use crate::{
-    Verdict,
+    Exit,
     options::CREDENTIALS,
     proxy::{MESSAGE_BYTES, signalled, warn},
 };
@@ -51,7 +51,7 @@ struct Pipes {
 }
 
 /// Exits with the server's status, or with 2 if the proxy could not do its job.
-pub async fn run(broker: Arc<Broker>, outbox: Outbox, program: &OsString, arguments: &[OsString]) -> Result<Verdict> {
+pub async fn run(broker: Arc<Broker>, outbox: Outbox, program: &OsString, arguments: &[OsString]) -> Result<Exit> {
     let (mut command, signalled) = (Command::new(program), signalled()?);
     command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped());
     // The server is what is being watched, and must not write as the proxy.

@@ -32,7 +32,7 @@ use super::{
     calls::OPEN,
 };
 use crate::{
-    Verdict,
+    Exit,
     proxy::{MESSAGE_BYTES, signalled, visitors::Visitors, warn},
 };
 
@@ -56,13 +56,7 @@ struct Gateway {
     ending: CancellationToken,
 }
 
-pub async fn run(
-    broker: Arc<Broker>,
-    mut outbox: Outbox,
-    to: Url,
-    listen: &str,
-    visitors: Visitors,
-) -> Result<Verdict> {
+pub async fn run(broker: Arc<Broker>, mut outbox: Outbox, to: Url, listen: &str, visitors: Visitors) -> Result<Exit> {
     let (server, signalled) = (Server::new(to)?, signalled()?);
     let listener = TcpListener::bind(listen)
         .await
@@ -104,5 +98,5 @@ pub async fn run(
     drop(timeout(PATIENCE, async { tokio::join!(gateway.unfinished.wait(), served) }).await);
     broker.finish(Outcome::Cancelled, ENDING);
     broker.keeper.close(PATIENCE).await?;
-    Ok(Verdict::Fine)
+    Ok(Exit::Fine)
 }
