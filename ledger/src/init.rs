@@ -18,7 +18,7 @@ pub struct InitOptions {
     #[command(flatten)]
     place: KeyPlace,
     /// Make a standby, with the keys in this copy of a ledger's file `keys`. It takes its data from the bucket. If FILE
-    /// later gains or loses a key, `init` applies that change
+    /// later gains a newer key or loses an older one, `init` applies that change
     #[arg(long, value_name = "FILE", conflicts_with_all = ["pkcs11", "no_pkcs11"])]
     keys: Option<PathBuf>,
     /// With --keys, let the directory start a new log on an empty bucket. The keys must never have been served
@@ -68,11 +68,19 @@ fn with_given_keys(
 ) -> Result<Vec<StoredKey>> {
     let given = StoredKey::read_all(&*machine.disk, file)?;
     newest(&given, origin).with_context(|| format!("cannot use {}", file.display()))?;
-    // A change of key goes through a time with both keys, so one ledger's files always have a key in common.
+    // The file may add newer keys and drop older ones. Any other file is stale or another ledger's, and following it would
+    // destroy a new key or bring a retired one back.
     let check = |found: &[StoredKey]| {
-        newest(found, origin)?;
-        let is_shared = found.iter().any(|own| given.iter().any(|other| other.verifier() == own.verifier()));
-        ensure!(is_shared, "it has the key {}, and {} has {}", listed(found), file.display(), listed(&given));
+        let last = newest(found, origin)?.verifier();
+        let is_own = |key: &StoredKey| found.iter().any(|own| own.verifier() == key.verifier());
+        let older = given.iter().position(|key| key.verifier() == last).map(|at| &given[..at]);
+        ensure!(
+            older.is_some_and(|older| older.iter().all(is_own)),
+            "it has the key {}, and {} has {}. After `rotate` or `retire` here, copy this directory's file `keys` there",
+            listed(found),
+            file.display(),
+            listed(&given)
+        );
         Ok(())
     };
     let found = Directory::init(&machine.disk, path, FORMAT, || Ok(given.clone()), check, |_| Ok(()))?;

@@ -101,8 +101,13 @@ fn a_ledger_with_given_keys_starts_a_log_only_when_told_and_follows_a_change_of_
     assert!(init("other/keys").says(2, old.trim()).contains(other.trim()));
     assert!(files(&world.pair.dir.join("second")) == before);
 
+    world.write("only-old", world.read("first/keys"));
     let new = world.admin("ledger rotate first").says(0, "");
     assert_eq!(init("first/keys").says(0, ""), format!("{old}{new}"));
+    init("only-old").says(2, "After `rotate` or `retire` here");
+    world.write("both", world.read("first/keys"));
     world.admin(&format!("ledger retire first {}", old.trim())).says(0, "");
     assert_eq!(init("first/keys").says(0, ""), new);
+    init("both").says(2, "After `rotate` or `retire` here");
+    assert_eq!(world.admin("ledger keys second").says(0, ""), new);
 }
