@@ -98,7 +98,7 @@ class Pod:
         for source in container.get("envFrom", []):
             env |= self._cluster.secrets[source["secretRef"]["name"]]
         env |= {variable["name"]: variable["value"] for variable in container.get("env", [])}
-        program = tool("HAPROXY") if command[0] == "haproxy" else PROGRAM.with_name(command[0])
+        program = {"haproxy": tool("HAPROXY"), "sh": "/bin/sh"}.get(command[0], PROGRAM.with_name(command[0]))
         arguments = [self._localize(container, argument) for argument in command[1:]]
         folder = self._localize(container, container["workingDir"]) if "workingDir" in container else self._folder
         return {"args": [program, *arguments], "env": env, "cwd": folder}
@@ -111,7 +111,9 @@ class Pod:
         for mount in container["volumeMounts"]:
             text = text.replace(mount["mountPath"], str(self._volume(mount["name"])))
         nameserver = "nameserver cluster {}:{}".format(*self._cluster.nameserver)
-        return text.replace("0.0.0.0:", f"{self.address}:").replace("parse-resolv-conf", nameserver)
+        for host in ("0.0.0.0", "localhost"):
+            text = text.replace(f"{host}:", f"{self.address}:")
+        return text.replace("parse-resolv-conf", nameserver)
 
     def _mount(self, container):
         volumes = {volume["name"]: volume for volume in self.template["spec"]["volumes"]}

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import socketserver
 import subprocess
 import sys
@@ -10,7 +9,7 @@ import traceback
 
 from services import PROGRAM, ROOT
 
-from .charts import NAMESPACE, render
+from .charts import render
 
 FORWARD = """#!{python} -IS
 import json, os, socket, sys
@@ -83,15 +82,9 @@ class Shell:
             case ["kubectl", "exec", name, "--", *arguments]:
                 done = cluster.pods[name].execute(*arguments)
                 return done.returncode, done.stderr if done.returncode else done.stdout
-            case ["kubectl", "get", "pods", "--selector", selector, "--output", path]:
+            case ["kubectl", "get", "pods", "--selector", selector, "--output", "jsonpath={.items[*].metadata.name}"]:
                 pods = cluster.select(dict(label.split("=") for label in selector.split(",")))
-                output = NAMESPACE if "namespace" in path else " ".join(pod.name for pod in pods)
-            case ["kubectl", "get", "--raw", path]:
-                name, route = re.fullmatch(
-                    f"/api/v1/namespaces/{NAMESPACE}/pods/https:(.*):7420/proxy(.*)", path
-                ).groups()
-                status, output = cluster.pods[name].get(route)
-                return int(status != 200), output
+                output = " ".join(pod.name for pod in pods)
             case _:
                 return 1, f"the stand-in does not know {command}"
         return 0, output

@@ -158,6 +158,27 @@ def restore_the_witness(guide):
     guide.record()
 
 
+def mistype_the_credential(guide):
+    """A standby that has its volume is Ready without its bucket, so the restart must not take that for health."""
+    secret, leader = guide.cluster.secrets["counterfoil-bucket"], guide.leader()
+    password, secret["AWS_SECRET_ACCESS_KEY"] = secret["AWS_SECRET_ACCESS_KEY"], "mistyped"
+    restart = "FOLLOW_SECONDS=1 bash deploy/helm/restart-ledger.sh counterfoil-ledger 2>&1 || echo status $?"
+    # The restart comes to this one last among the standbys, unless it sees that it is broken already.
+    *_, name = (pod.name for pod in guide.ledgers() if pod is not leader)
+    guide.cluster.delete_pod(name)
+    guide.cluster.settle()
+    guide.shell.deleted.clear()
+    said = guide.shell.run(restart)
+    assert guide.shell.deleted == [(name, False)]
+    assert guide.cluster.pods[name].is_ready
+    for words in (name, "cannot reach its bucket", f"{leader.name} has not been restarted", "status 1"):
+        assert words in said
+    assert guide.leader() is leader
+    guide.record()
+    # The next restart, which changing the key makes, must mend that standby.
+    secret["AWS_SECRET_ACCESS_KEY"] = password
+
+
 def change_the_key(guide):
     guide.follow("Changing the ledger's key")
     both = guide.shell.read("ledger.vkey") + guide.shell.read("new.vkey")
@@ -184,6 +205,7 @@ def test_the_guide_works_and_what_it_installs_survives_failures(guide):
     check_dashboard(guide)
     lose_the_leader(guide)
     restore_the_witness(guide)
+    mistype_the_credential(guide)
     change_the_key(guide)
     mistype_the_bucket(guide)
     assert not guide.blocks
