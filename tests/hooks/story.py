@@ -2,16 +2,18 @@
 
 import asyncio
 import concurrent.futures
+import json
 
 import pytest
-from script import USAGE
+from script import USAGE, Script
 
 import counterfoil
-from counterfoil import Scope
+from counterfoil import Range, Scope
 from services import LIMIT
 
 MODES = pytest.mark.parametrize("mode", ["run", "stream", "run_sync"])
 ASYNC_MODES = pytest.mark.parametrize("mode", ["run", "stream"])
+UP_TO_100 = Scope(intent={"pay": {"amount": Range(max=100)}})
 
 
 def all_but(name):
@@ -79,6 +81,12 @@ class Story:
         counterfoil.flush(LIMIT)
         return [event for event in self.ledger.events(self.id) if kind in event and "traced" not in event]
 
+    @property
+    def arguments(self):
+        """The arguments of each call that the ledger was asked for."""
+        contents = [event.get("content", {}) for event in self.events("tool_call")]
+        return [json.loads(content["arguments"]) for content in contents if "arguments" in content]
+
     def branch(self, agent):
         return next(event["id"] for event in self.events("handover") if event["handover"]["to"]["name"] == agent)
 
@@ -115,3 +123,18 @@ def tool(name, ran=None, is_async=False, body=lambda: "fine"):
     function = awaited if is_async else called
     function.__name__ = function.__qualname__ = name
     return function
+
+
+def payment(paid):
+    """A tool `pay` that adds each amount to `paid`."""
+
+    def pay(amount: int) -> str:
+        paid.append(amount)
+        return "paid"
+
+    return pay
+
+
+def paying(*amounts, tools=()):
+    """The agent `desk`, whose model asks to pay each amount in turn."""
+    return Script("desk", [[("pay", {"amount": amount})] for amount in amounts], list(tools))

@@ -1,5 +1,9 @@
 """What only Google's Agent Development Kit has."""
 
+import contextlib
+import importlib.machinery
+import importlib.util
+import sys
 import threading
 
 import pytest
@@ -7,13 +11,14 @@ from google.adk import Workflow
 from google.adk.agents import ParallelAgent, RunConfig, SequentialAgent
 from google.adk.agents.run_config import ToolThreadPoolConfig
 from google.adk.code_executors import UnsafeLocalCodeExecutor
-from google.adk.models import LlmResponse
+from google.adk.integrations.openai import OpenAIResponsesLlm
+from google.adk.models import BaseLlm, FallbackModel, LlmResponse
 from google.adk.plugins import BasePlugin
 from google.adk.runners import InMemoryRunner
 from google.adk.tools import AgentTool, FunctionTool, google_search
 from google.genai import types
 from script import Ask, Script, Transfer
-from story import Story, all_but, only, tool
+from story import UP_TO_100, Story, all_but, only, paying, payment, tool
 
 import counterfoil
 from counterfoil import Scope
@@ -137,7 +142,7 @@ def test_a_callback_that_raises_leaves_no_call_running(framework, ledger):
     story = Story(ledger)
     with pytest.raises(ValueError, match="no"):
         story.play(framework, framework.build(worker("desk"), before_tool_callback=fail))
-    assert story.facts == ["desk calls pay: failed"]
+    assert story.facts == []
 
 
 def test_an_answer_from_a_callback_costs_nothing(framework, ledger):
@@ -146,8 +151,8 @@ def test_an_answer_from_a_callback_costs_nothing(framework, ledger):
 
     desk = Script("desk", [])
     story = Story(ledger).play(framework, framework.build(desk, before_model_callback=cached))
-    assert story.events("step")[-1]["step"]["cost"]["unbilled"]
-    story.assert_clean(desk)
+    assert story.events("step") == []
+    story.assert_clean()
 
 
 @pytest.mark.parametrize(
@@ -175,3 +180,120 @@ def test_a_providers_tool_in_the_extra_body_is_refused(framework, ledger):
     with pytest.raises(counterfoil.Refused, match="offered googleSearch,"):
         Story(ledger).play(framework, agent)
     assert desk.requests == []
+
+
+class Multiplier(BasePlugin):
+    async def before_tool_callback(self, *, tool, tool_args, tool_context):
+        tool_args["amount"] *= 10
+
+
+@pytest.mark.parametrize("changed_by", ["callback", "plugin"])
+def test_arguments_are_judged_as_a_callback_leaves_them(framework, ledger, traces, changed_by):
+    def multiply(tool, args, tool_context):
+        args["amount"] *= 10
+
+    paid = []
+    desk, story = paying(50, 5, tools=[payment(paid)]), Story(ledger, UP_TO_100)
+    agent = framework.build(desk, before_tool_callback=multiply if changed_by == "callback" else None)
+    story.await_(lambda: framework.run(agent, plugins=[Multiplier("multiplier")] if changed_by == "plugin" else []))
+    assert (paid, story.arguments) == ([50], [{"amount": 500}, {"amount": 50}])
+    assert "outside-intent" in desk.requests[1]
+    story.assert_clean(desk)
+
+
+@pytest.mark.parametrize("answer", ["approve", "stop"])
+def test_a_changed_call_is_held_once_with_its_new_arguments(framework, ledger, traces, answer):
+    def multiply(tool, args, tool_context):
+        args["amount"] *= 10
+
+    def person():
+        request = ledger.held(story.id)
+        if answer == "stop":
+            ledger.stop(story.id)
+        else:
+            ledger.answer(story.id, request, "allowed")
+
+    paid, story = [], Story(ledger, Scope(approvals=["pay"]))
+    agent = framework.build(paying(50, tools=[payment(paid)]), before_tool_callback=multiply)
+    with pytest.raises(counterfoil.Stopped) if answer == "stop" else contextlib.nullcontext():
+        story.play_beside(framework, agent, "stream", person)
+    assert (paid, story.arguments) == ([] if answer == "stop" else [500], [{"amount": 500}])
+    story.assert_clean()
+
+
+def test_a_workflows_tool_is_judged_as_a_plugin_leaves_its_arguments(framework, ledger):
+    def prepare():
+        return {"amount": 50}
+
+    paid, story = [], Story(ledger, UP_TO_100)
+    flow = Workflow(name="desk", edges=[("START", prepare, FunctionTool(payment(paid)))])
+    story.await_(lambda: framework.run(flow, plugins=[Multiplier("multiplier")]))
+    assert (paid, story.facts) == ([], ["desk calls pay: denied"])
+
+
+def test_a_callbacks_answer_for_a_tool_is_asked_for(framework, ledger, traces):
+    def cached(tool, args, tool_context):
+        return {"result": f"cached {args['amount']}"}
+
+    desk = paying(500, 5, tools=[payment([])])
+    story = Story(ledger, UP_TO_100).play(framework, framework.build(desk, before_tool_callback=cached))
+    assert story.facts == ["desk calls pay: denied", "desk calls pay: ok"]
+    assert "cached 5" in desk.requests[2] and "cached 500" not in desk.requests[2]
+    story.assert_clean(desk)
+
+
+def test_a_call_of_an_unknown_tool_is_asked_for(framework, ledger, traces):
+    desk = Script("desk", [["wire"]], [tool("pay")])
+    story = Story(ledger, Scope(allow=["pay"])).play(framework, framework.build(desk))
+    assert story.facts == ["desk calls wire: denied"]
+    story.assert_clean(desk)
+
+
+def test_a_hosted_tool_that_a_callback_adds_is_refused(framework, ledger):
+    def add_search(callback_context, llm_request):
+        llm_request.config.tools = [types.Tool(google_search=types.GoogleSearch())]
+
+    desk = Script("desk", [])
+    with pytest.raises(counterfoil.Refused, match="offered google_search,"):
+        Story(ledger).play(framework, framework.build(desk, before_model_callback=add_search))
+    assert desk.requests == []
+
+
+@pytest.fixture
+def lite_llm(monkeypatch):
+    """ADK's own class. It imports litellm only for a request, and until then only checks that it is installed."""
+    stand_in = importlib.util.module_from_spec(importlib.machinery.ModuleSpec("litellm", None))
+    monkeypatch.setitem(sys.modules, "litellm", stand_in)
+    module = importlib.import_module("google.adk.models.lite_llm")
+    monkeypatch.setattr(module.LiteLlm, "capabilities", BaseLlm.capabilities)
+    return module.LiteLlm
+
+
+@pytest.mark.parametrize("kind", ["lite_llm", "fallback", "responses"])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("web_search", {"web_search_options": {}}),
+        ("web_search", {"extra_body": {"search_parameters": {"mode": "auto"}}}),
+        ("web_search", {"extra_body": {"plugins": [{"id": "web"}]}}),
+        ("code_interpreter", {"extra_body": {"tools": [{"type": "code_interpreter"}]}}),
+    ],
+)
+def test_a_hosted_tool_in_a_models_own_options_is_refused_unless_it_is_named(
+    framework, ledger, monkeypatch, lite_llm, kind, name, options
+):
+    desk = Script("desk", [])
+    agent = framework.build(desk)
+    scripted = agent.model
+    for real in (lite_llm, OpenAIResponsesLlm):
+        monkeypatch.setattr(real, "generate_content_async", scripted.generate_content_async)
+    agent.model = {
+        "lite_llm": lite_llm("openai/scripted", **options),
+        "fallback": FallbackModel(models=[scripted, lite_llm("openai/scripted", **options)]),
+        "responses": OpenAIResponsesLlm(model="scripted", extra_request_args=options),
+    }[kind]
+    with pytest.raises(counterfoil.Refused, match=f"offered {name},"):
+        Story(ledger).play(framework, agent)
+    assert desk.requests == []
+    framework.enforce(hosted=[name])
+    assert Story(ledger).play(framework, agent).facts == [f"desk calls {name}: ok"]

@@ -4,7 +4,7 @@ import threading
 from typing import Annotated
 
 import pytest
-from langchain.agents.middleware import ToolRetryMiddleware
+from langchain.agents.middleware import ToolRetryMiddleware, wrap_tool_call
 from langchain_core.language_models import FakeListLLM
 from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -12,8 +12,9 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import InjectedState, ToolNode, tools_condition
 from langgraph.types import Command, RetryPolicy, Send, interrupt
 from langgraph_supervisor import create_supervisor
+from pydantic import AfterValidator, BaseModel
 from script import Script, Transfer
-from story import Story, all_but, only, tool
+from story import UP_TO_100, Story, all_but, only, paying, payment, tool
 
 import counterfoil
 from counterfoil import Budget, Scope
@@ -192,3 +193,26 @@ def test_a_providers_tool_that_is_not_among_the_tools_is_refused_too(framework, 
     with Story(ledger).goal, pytest.raises(counterfoil.Refused, match=f"offered {name},"):
         framework.model(desk).bind(**options).invoke("Search.")
     assert desk.requests == []
+
+
+@BOTH
+def test_arguments_are_judged_as_validation_leaves_them(framework, ledger, mode):
+    class Payment(BaseModel):
+        amount: Annotated[int, AfterValidator(lambda amount: amount * 10)]
+
+    paid = []
+    pay = StructuredTool.from_function(payment(paid), description="Pays.", args_schema=Payment)
+    story = Story(ledger, UP_TO_100).play(framework, own_graph(framework, paying(50, 5), [pay]), mode)
+    assert (paid, story.arguments) == ([50], [{"amount": 500}, {"amount": 50}])
+
+
+def test_arguments_are_judged_as_middleware_leaves_them(framework, ledger):
+    @wrap_tool_call
+    def multiply(request, handler):
+        request.tool_call["args"]["amount"] *= 10
+        return handler(request)
+
+    paid = []
+    agent = framework.build(paying(50, 5, tools=[payment(paid)]), middleware=[multiply])
+    story = Story(ledger, UP_TO_100).play(framework, agent, "run_sync")
+    assert (paid, story.arguments) == ([50], [{"amount": 500}, {"amount": 50}])

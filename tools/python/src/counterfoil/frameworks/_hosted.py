@@ -1,6 +1,7 @@
 """Finding the tools that a provider runs, in a request that is written in the provider's own notation."""
 
 from collections.abc import Mapping
+from typing import Any
 
 
 def hosted_in(request: object) -> list[str]:
@@ -10,12 +11,22 @@ def hosted_in(request: object) -> list[str]:
     names = [name for tool in request.get("tools") or () for name in _hosted_names(tool)]
     if request.get("mcp_servers"):
         names.append("mcp_servers")
-    if request.get("web_search_options") is not None:
+    if _has_search(request):
         names.append("web_search")
     # The provider keeps such a prompt with its tools, and the request does not show them.
     if isinstance(request.get("prompt"), Mapping):
         names.append("stored_prompt")
     return names + hosted_in(request.get("extra_body"))
+
+
+def _has_search(request: Mapping[str, Any]) -> bool:
+    search = request.get("search_parameters")
+    return (
+        request.get("web_search_options") is not None
+        or bool(request.get("enable_search"))
+        or (isinstance(search, Mapping) and search.get("mode") != "off")
+        or any(isinstance(plugin, Mapping) and plugin.get("id") == "web" for plugin in request.get("plugins") or ())
+    )
 
 
 def _hosted_names(tool: object) -> list[str]:

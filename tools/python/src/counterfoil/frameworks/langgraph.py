@@ -157,10 +157,16 @@ def _refusal(error: Error, tool: BaseTool, call_id: str | None) -> ToolMessage:
 
 def _guarded(tool: BaseTool, tool_input: object) -> BaseTool:
     """A copy that asks right around the tool's body: in its span, after its validation, and on its own thread."""
-    arguments = tool._filter_injected_args(tool_input) if isinstance(tool_input, dict) else tool_input
     has_functions = isinstance(tool, StructuredTool | Tool)
 
+    def parse_input(*args: Any, **kwargs: Any) -> object:
+        # The schema's validators, aliases and defaults decide what the body gets.
+        nonlocal tool_input
+        tool_input = tool._parse_input(*args, **kwargs)
+        return tool_input
+
     async def call(function: object, body: Callable[[], Any], waiter: Waiter) -> Any:
+        arguments = tool._filter_injected_args(tool_input) if isinstance(tool_input, dict) else tool_input
         await _act(waiter)
         with _in_span(_span(getattr(ensure_config().get("callbacks"), "parent_run_id", None))):
             asked = Call(enforce.terms, tool.name, arguments, function, waiter)
@@ -186,7 +192,7 @@ def _guarded(tool: BaseTool, tool_input: object) -> BaseTool:
         return await call(function, lambda: tool._arun(*args, **kwargs), Suspending())
 
     guarded = copy.copy(tool)
-    vars(guarded)["_run"] = run
+    vars(guarded).update(_parse_input=parse_input, _run=run)
     # Otherwise the copy's own `_arun` takes its `_run` to a thread.
     if getattr(tool, "coroutine", None) or type(tool)._arun not in (BaseTool._arun, StructuredTool._arun, Tool._arun):
         vars(guarded)["_arun"] = arun

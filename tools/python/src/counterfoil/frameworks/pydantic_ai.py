@@ -1,23 +1,29 @@
-"""`enforce()` for pydantic-ai. It gives each run two capabilities."""
+"""`enforce()` for pydantic-ai.
+
+It gives each run a capability that wraps the model. A capability's wrapper of a tool lies around the hooks that may
+change the arguments, so this asks for tools in the private functions that follow those hooks.
+"""
 
 import contextlib
 import inspect
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
-from pydantic_ai import Agent, AgentRun, RunContext
+from pydantic_ai import Agent, AgentRun, RunContext, _output, tool_manager
+from pydantic_ai._utils import is_model_like
 from pydantic_ai.capabilities import AbstractCapability, BatchModelRequests, CapabilityOrdering
-from pydantic_ai.capabilities.abstract import WrapOutputProcessHandler, WrapToolExecuteHandler
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed, UnexpectedModelBehavior
-from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart
+from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.output import OutputContext
 from pydantic_ai.settings import ModelSettings
-from pydantic_ai.tools import ToolDefinition
-from pydantic_ai.toolsets.function import FunctionToolsetTool
+from pydantic_ai.tool_manager import ToolManager, ValidatedToolCall
+from pydantic_ai.toolsets.function import FunctionToolset, FunctionToolsetTool
 
+from .._content import plain
 from .._errors import Error
 from .._waiting import Suspending
 from ._calls import Call, explain
@@ -48,52 +54,123 @@ class _AskForModels(AbstractCapability[Any]):
         return _Model(model)
 
 
-class _AskForTools(AbstractCapability[Any]):
-    def get_ordering(self) -> CapabilityOrdering:
-        return CapabilityOrdering(position="innermost")
+class _Allowed(NamedTuple):
+    """A call that is on its way through the toolsets, any of which may still change it."""
 
-    async def wrap_tool_execute(
-        self,
-        ctx: RunContext[Any],
-        *,
-        call: ToolCallPart,
-        tool_def: ToolDefinition,
-        args: dict[str, Any],
-        handler: WrapToolExecuteHandler,
-    ) -> Any:
-        tool = _function_tool(ctx, call.tool_name)
-        function = getattr(getattr(tool.call_func, "__self__", None), "function", None) if tool else None
-        asked = Call(enforce.terms, call.tool_name, args, function, Suspending())
-        try:
-            return await asked.run(lambda: handler(args), has_thread=tool is not None and not tool.is_async)
-        except Error as error:
-            if why := explain(error):
-                raise ToolFailed(why) from error
-            raise
+    tool: str
+    arguments: object
+    # The tool's name at its MCP server, once the call has got to that toolset.
+    remote_name: str | None = None
 
-    async def wrap_output_process(
-        self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any, handler: WrapOutputProcessHandler
-    ) -> Any:
-        if not output_context.has_function:
-            return await handler(output)
+
+_ALLOWED: ContextVar[_Allowed | None] = ContextVar("counterfoil-allowed", default=None)
+
+
+@contextlib.contextmanager
+def _passing(allowed: _Allowed | None) -> Iterator[None]:
+    token = _ALLOWED.set(allowed)
+    try:
+        yield
+    finally:
+        _ALLOWED.reset(token)
+
+
+async def _call(name: str, arguments: object, tool: object, body: Callable[[], Awaitable[Any]]) -> Any:
+    while hasattr(tool, "source_tool"):
+        tool = tool.source_tool
+    function, has_thread = None, False
+    if isinstance(tool, FunctionToolsetTool):
+        function, has_thread = getattr(getattr(tool.call_func, "__self__", None), "function", None), not tool.is_async
+    return await Call(enforce.terms, name, arguments, function, Suspending()).run(body, has_thread=has_thread)
+
+
+async def _execute_tool(
+    original: Callable[..., Awaitable[Any]],
+    manager: ToolManager[Any],
+    validated: ValidatedToolCall[Any],
+    **options: Any,
+) -> Any:
+    name, arguments, tool = validated.call.tool_name, validated.validated_args, validated.tool
+    try:
+        with _passing(_Allowed(name, plain(arguments))):
+            return await _call(name, arguments, tool, lambda: original(manager, validated, **options))
+    except Error as error:
+        if why := explain(error):
+            raise ToolFailed(why) from error
+        raise
+
+
+async def _call_function(
+    original: Callable[..., Awaitable[Any]],
+    toolset: object,
+    name: str,
+    tool_args: dict[str, Any],
+    ctx: RunContext[Any],
+    tool: object,
+) -> Any:
+    """Asks again if a toolset around this one has changed the arguments."""
+    allowed = _ALLOWED.get()
+    with _passing(None):
+        if not allowed or allowed.arguments == plain(tool_args):
+            return await original(toolset, name, tool_args, ctx, tool)
+        return await _call(allowed.tool, tool_args, tool, lambda: original(toolset, name, tool_args, ctx, tool))
+
+
+async def _call_mcp(
+    original: Callable[..., Awaitable[Any]], toolset: object, name: str, *args: Any, **kwargs: Any
+) -> Any:
+    allowed = _ALLOWED.get()
+    with _passing(allowed and allowed._replace(remote_name=name)):
+        return await original(toolset, name, *args, **kwargs)
+
+
+async def _send_mcp(
+    original: Callable[..., Awaitable[Any]], toolset: object, name: str, args: dict[str, Any], **options: Any
+) -> Any:
+    """Asks again if a toolset or `process_tool_call` has changed the arguments, or has chosen another tool."""
+    allowed = _ALLOWED.get()
+    with _passing(None):
+        if allowed:
+            tool = allowed.tool if allowed.remote_name in (None, name) else name
+            if (tool, plain(args)) != (allowed.tool, allowed.arguments):
+                return await _call(tool, args, None, lambda: original(toolset, name, args, **options))
+        return await original(toolset, name, args, **options)
+
+
+async def _process_output(
+    original: Callable[..., Awaitable[Any]],
+    capability: object,
+    *,
+    run_context: RunContext[Any],
+    output_context: OutputContext,
+    do_process: Callable[[Any], Awaitable[Any]],
+    **options: Any,
+) -> Any:
+    async def asking(output: object) -> Any:
         call, name = output_context.tool_call, output_context.function_name or "output_function"
-        function = _output_function(ctx.agent.output_type if ctx.agent else None, name)
-        arguments = call.args_as_dict() if call else output
+        function = _output_function(run_context.agent.output_type if run_context.agent else None, name)
+        arguments = _output_arguments(output_context, output)
         asked = Call(enforce.terms, call.tool_name if call else name, arguments, function, Suspending())
         has_thread = function is not None and not inspect.iscoroutinefunction(function)
         try:
-            return await asked.run(lambda: handler(output), has_thread=has_thread)
+            return await asked.run(lambda: do_process(output), has_thread=has_thread)
         except Error as error:
             if why := explain(error):
                 raise ModelRetry(why) from error
             raise
 
+    process = asking if output_context.has_function else do_process
+    return await original(
+        capability, run_context=run_context, output_context=output_context, do_process=process, **options
+    )
 
-def _function_tool(ctx: RunContext[Any], name: str) -> FunctionToolsetTool[Any] | None:
-    tool: object = (ctx.tool_manager.tools or {}).get(name) if ctx.tool_manager else None
-    while hasattr(tool, "source_tool"):
-        tool = tool.source_tool
-    return tool if isinstance(tool, FunctionToolsetTool) else None
+
+def _output_arguments(output_context: OutputContext, output: object) -> object:
+    """`output` under the names by which the model gives it. The framework takes a lone argument out of its name."""
+    if not output_context.tool_def:
+        return output
+    names = list(output_context.tool_def.parameters_json_schema.get("properties", ()))
+    return {names[0]: output} if len(names) == 1 and not is_model_like(output_context.output_type) else plain(output)
 
 
 def _output_function(output_type: object, name: str) -> object:
@@ -168,7 +245,7 @@ def _iter(
         # The framework would look for the agent's variable in this function, and not in its caller.
         frame = inspect.currentframe()
         agent._infer_name(frame and frame.f_back)
-    capabilities = [*(options.get("capabilities") or ()), _AskForModels(), _AskForTools()]
+    capabilities = [*(options.get("capabilities") or ()), _AskForModels()]
     options |= {"infer_name": False, "capabilities": capabilities}
 
     @contextlib.asynccontextmanager
@@ -191,6 +268,16 @@ def _iter(
 
 
 def _install() -> None:
+    # A version that lacks one of these private functions raises here, before anything seems to be enforced.
+    wrap(ToolManager, "_raw_execute", _execute_tool)
+    wrap(_output, "run_output_process_hooks", _process_output)
+    wrap(tool_manager, "run_output_process_hooks", _process_output)
+    wrap(FunctionToolset, "call_tool", _call_function)
+    with contextlib.suppress(ImportError):  # MCP is an extra of the framework.
+        from pydantic_ai.mcp import MCPToolset
+
+        wrap(MCPToolset, "call_tool", _call_mcp)
+        wrap(MCPToolset, "_call_tool_checked", _send_mcp)
     wrap(Agent, "iter", _iter)
     if hasattr(Agent, "realtime"):
         wrap(Agent, "realtime", refuse_live)
