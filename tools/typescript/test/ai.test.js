@@ -146,7 +146,65 @@ for (const [version, name, mock] of [
     });
   }
 
+  for (const [method, run] of Object.entries(RUNS)) {
+    test(`${method} of version ${version} offers a remote MCP server only if it is named and allowed`, async () => {
+      const mcpServers = [{ type: "url", name: "bank", url: "https://bank.invalid" }];
+      const providerOptions = { anthropic: { mcpServers } };
+      const model = scripted();
+      const offer = (options, scope) =>
+        recorded({ ...ENFORCED, scope }, () => run({ model: asking(model, options), providerOptions }));
+      const hosted = { mcp_servers: {} };
+      await assert.rejects(offer(MOST, { deny: ["debit"] }), { name: "Refused", message: /offered mcp_servers,/ });
+      await assert.rejects(offer({ ...MOST, hosted }, { deny: ["mcp_servers"] }), { name: "Denied" });
+      assert.deepEqual([...model.doGenerateCalls, ...model.doStreamCalls], []);
+      const top = await offer({ ...MOST, hosted }, { allow: ["mcp_servers"] });
+      assert.deepEqual(await calls(top.goal), ["mcp_servers: ok"]);
+    });
+  }
+
   if (version !== 7) continue;
+
+  test("a provider's tool is found wherever the provider's options can hold one", async () => {
+    const run = ({ settings, ...request }) => {
+      const model = asking(Object.assign(scripted(), { settings }));
+      return recorded(ENFORCED, () => RUNS.generateText({ model, ...request }));
+    };
+    const given = (options) => ({ providerOptions: { any: options } });
+    const fetching = { type: "provider", id: "anthropic.web_fetch_20250910", name: "fetch", args: {} };
+    const adding = (tool) => ({
+      system: { role: "system", content: "More.", ...given({ toolChanges: [{ type: "tool_addition", tool }] }) },
+    });
+    for (const [name, request] of [
+      ["web_search", given({ searchParameters: { mode: "auto" } })],
+      ["web_search", given({ search_parameters: {} })],
+      ["web_search", given({ web_search_options: {} })],
+      ["web_search", given({ enable_search: true })],
+      ["web_search", given({ plugins: [{ id: "web" }], web_search_options: {} })],
+      ["web_search", { settings: { plugins: [{ id: "web" }] } }],
+      ["mcp_servers", { settings: { extraBody: { mcp_servers: [{}] } } }],
+      ["mcp_servers", given({ additionalModelRequestFields: { mcp_servers: [{}] } })],
+      ["systemTool", given({ toolConfig: { tools: [{ systemTool: { name: "nova_grounding" } }] } })],
+      ["code_interpreter", given({ tools: [{ type: "code_interpreter" }] })],
+      ["stored_prompt", given({ prompt: { id: "pmpt_1" } })],
+      ["stored_agent", given({ agent: "deep-research" })],
+      ["fetch", adding(fetching)],
+    ]) {
+      await assert.rejects(run(request), { name: "Refused", message: new RegExp(`offered ${name}, whose`) });
+    }
+    await run(given({ mcpServers: [], searchParameters: { mode: "off" }, plugins: [{ id: "response-healing" }] }));
+    await run(given({ tools: [{ type: "function", function: { name: "find" } }], enable_search: false, user: "17" }));
+    await run(adding({ type: "function", name: "find", inputSchema: {} }));
+  });
+
+  test("a tool's input is judged as the schema leaves it", async () => {
+    const changing = inputSchema.transform(() => ({ order: "B-2" }));
+    const tools = wrapTools({ "orders.find": { inputSchema: changing, execute: never } });
+    const scope = { intent: { "orders.find": { order: "A-1" } } };
+    const top = await recorded({ ...ENFORCED, scope }, () =>
+      RUNS.generateText({ model: scripted(["orders.find"]), tools }),
+    );
+    assert.deepEqual(await calls(top.goal), ["orders.find: denied"]);
+  });
 
   test("an agent that a tool runs has a branch and a scope of its own, also in the traces", async () => {
     const clerkTools = wrapTools({

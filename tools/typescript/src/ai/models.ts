@@ -5,7 +5,7 @@ import { type Money, parseMoney } from "../values/money.js";
 import { perform, type Plan, Run } from "../work/run.js";
 import { planModelCall } from "../work/step.js";
 import type { ModelCall } from "../work/work.js";
-import { checkHosted, type Hosted, offer, type Offered } from "./hosted.js";
+import { checkHosted, type Hosted, hostedTools, offer, type Offering } from "./hosted.js";
 
 /** Under a budget of tokens or money, give both numbers of tokens. Otherwise you may give neither. */
 export interface ModelCallsOptions {
@@ -21,8 +21,7 @@ export interface ModelCallsOptions {
   hosted?: Hosted;
 }
 
-interface Parameters {
-  tools?: readonly Offered[];
+interface Parameters extends Offering {
   maxOutputTokens?: number;
   abortSignal?: AbortSignal;
 }
@@ -45,6 +44,8 @@ interface Call<Given, Generated, Streamed> {
   params: Given;
   model: {
     readonly modelId: string;
+    /** OpenRouter's models have options of their own, which they add to each request. */
+    readonly settings?: unknown;
     doGenerate(parameters: Given): PromiseLike<Generated>;
     doStream(parameters: Given): PromiseLike<Streamed>;
   };
@@ -81,7 +82,7 @@ export function modelCalls(options: ModelCallsOptions = {}): ModelCallMiddleware
     model,
     params,
   }: Call<Given, unknown, unknown>): Promise<[Plan<ModelCall>, Given]> {
-    await offer(params.tools ?? [], hosted, options.enforce, params.abortSignal);
+    await offer(hostedTools(params, model.settings), hosted, options.enforce, params.abortSignal);
     const most = options.maxOutputTokens;
     const limit = most === undefined ? {} : { maxOutputTokens: Math.min(most, params.maxOutputTokens ?? most) };
     return [
