@@ -136,5 +136,5 @@ def _require_cryptography() -> None:
     if not importlib.util.find_spec("cryptography"):
         raise ImportError(
             "Signing, acknowledgements and proofs need the package `cryptography`. "
-            "Install the client with its extra, as in `pip install './tools/python[signing]'`."
+            "Install it with `pip install cryptography`."
         )
