@@ -2,7 +2,10 @@
 
 use std::fs;
 
-use axum::{Router, http::StatusCode};
+use axum::{
+    Router,
+    http::{StatusCode, Uri},
+};
 use counterfoil_proto::{event::Event, time::now};
 use counterfoil_tlog::GoalKey;
 use serde_json::{Value, json};
@@ -35,6 +38,7 @@ fn it_checks_a_period_and_again_offline_and_names_what_is_wrong() {
     world.cli("audit --since 1h -o clean").says(2, "is complete");
     world.cli("audit --since 1h -o examples").says(2, "not empty");
     world.cli("audit --since 2020-01-01 --until 2021-01-01 -o none").says(0, "Nothing was checked");
+    world.cli("audit --since 1h --until 2999-01-01 -o none2").says(2, "the period is not over");
     world.cli("audit --since 1h --until 2h -o none2").says(2, "--since must be before");
 
     let (since, hostile) = (now(), "<b>greedy\u{9b}");
@@ -145,11 +149,14 @@ fn the_disclosures_of_one_audit_do_not_bring_its_goals_into_the_next() {
 #[test]
 fn a_witness_that_cannot_say_which_goals_grew_fails_the_audit() {
     let world = with_goals(1);
-    let ignoring = ok(world.ask_witness("goals"));
+    let (ignoring, checkpoint) = (ok(world.ask_witness("goals")), ok(world.ask_witness_of("g0", "checkpoint")));
     for answer in [(StatusCode::BAD_REQUEST, "unknown field `grown_since`".to_owned()), (StatusCode::OK, ignoring)] {
         let socket = run(tokio::net::TcpListener::bind(own_address())).unwrap();
         let url = format!("http://{}", socket.local_addr().unwrap());
-        let routes = Router::new().fallback(move || std::future::ready(answer.clone()));
+        let answers = [answer, (StatusCode::OK, checkpoint.clone())];
+        let answer =
+            move |uri: Uri| std::future::ready(answers[usize::from(uri.path().ends_with("checkpoint"))].clone());
+        let routes = Router::new().fallback(answer);
         run(async { drop(tokio::spawn(axum::serve(socket, routes).into_future())) });
         Ran::of(world.command("audit --since 1h -o out").env("COUNTERFOIL_WITNESS", url))
             .says(2, "have its operator upgrade it");

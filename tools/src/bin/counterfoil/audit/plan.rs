@@ -11,7 +11,7 @@ use counterfoil::{Error, Ledger, Witness, WitnessedGoal};
 use counterfoil_proto::ledger::{GetGoalRequest, GetStatusRequest, Goal, ListGoalsRequest};
 use counterfoil_tlog::{CLOCK_SKEW, GoalKey, Hash, Policy};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use tonic::Code;
 
@@ -22,6 +22,9 @@ pub const FORMAT: &str = "counterfoil/audit/v1";
 
 const WITNESS_TOO_OLD: &str = "the witness cannot list the goals that grew in a period, so the audit would miss breaches in \
     goals that began earlier; have its operator upgrade it";
+
+/// An audit waits so long for the witness's clock to reach `--until`.
+const PATIENCE: SignedDuration = SignedDuration::from_secs(5);
 
 /// What was asked for, as it was typed.
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -105,6 +108,30 @@ async fn witnessed_goals(witness: &Witness, since: Timestamp, until: Timestamp) 
     }
 }
 
+/// The `witness`'s time, rounded down to the second. It has stored all that it dated earlier.
+async fn witness_time(witness: &Witness) -> Result<Timestamp> {
+    let checkpoint = witness.checkpoint(Some(GoalKey([0; 32]))).await?;
+    let seconds = checkpoint.note().signatures.iter().find_map(|it| Some(it.as_cosignature()?.1));
+    Ok(Timestamp::from_second(seconds.context("the witness's answer has no cosignature")?.try_into()?)?)
+}
+
+/// The end of the period, once the `witness` can date nothing more before it. The next period begins there, so an event that got
+/// an earlier date after this audit would be in neither.
+async fn end_of_period(asked: Option<Timestamp>, now: Timestamp, witness: &Witness) -> Result<Timestamp> {
+    let theirs = witness_time(witness).await?;
+    let until = asked.unwrap_or(now.min(theirs.checked_add(SignedDuration::from_secs(1))?));
+    let left = until.duration_since(theirs);
+    ensure!(
+        left <= PATIENCE,
+        "the period is not over, since the witness's clock says {theirs}; leave --until out to audit up to now"
+    );
+    if left.is_positive() {
+        tokio::time::sleep(left.unsigned_abs()).await;
+        witness_time(witness).await?;
+    }
+    Ok(until)
+}
+
 async fn ask_ledger(ledger: &Ledger, key: GoalKey) -> Result<Option<Goal>> {
     match ledger.rpc().get_goal(GetGoalRequest { goal: key.exact() }).await {
         Ok(answer) => Ok(answer.into_inner().goal),
@@ -123,15 +150,15 @@ impl Plan {
     ) -> Result<Self> {
         let (time, read) = (Timestamp::now(), |text: &str| parse_moment(text).map_err(anyhow::Error::msg));
         let since = read(&wish.since).context("--since")?;
-        let until =
-            wish.until.as_deref().map(read).transpose().context("--until")?.map_or(time, |until| until.min(time));
-        ensure!(since < until, "--since must be before --until, and in the past");
+        let until = wish.until.as_deref().map(read).transpose().context("--until")?;
         let status = ledger.rpc().get_status(GetStatusRequest {}).await.map_err(Error::from)?.into_inner();
         ensure!(status.origin == origin, "the ledger is {}, and the policy is for {origin}", status.origin);
         ensure!(
             status.caller.is_none_or(|caller| !caller.limited),
             "your credential is limited to groups, so the ledger would seem to hide every other goal; use one for all groups"
         );
+        let until = end_of_period(until, time, witness).await?;
+        ensure!(since < until, "--since must be before --until, and in the past by the witness's clock");
 
         // In this order, an honest ledger has at least what the witness has.
         let seen = witnessed_goals(witness, since, until).await?;
