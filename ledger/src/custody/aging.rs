@@ -6,25 +6,23 @@
 use std::time::Duration;
 
 use bytes::Buf;
-use counterfoil_forest::{Error, Forest, Goal, is_far_ahead};
+use counterfoil_forest::{Error, Forest, Goal};
 use counterfoil_proto::{
     event::{Cause as RetirementCause, Retired},
     time::from_duration,
 };
 use counterfoil_rules::retention::is_short;
-use counterfoil_tlog::{CLOCK_SKEW, GoalKey};
+use counterfoil_tlog::GoalKey;
 
 use super::{
     Custody,
     mentions::Mentions,
-    retire::{Candidate, Otherwise},
+    retire::{Candidate, Otherwise, is_old},
 };
 use crate::{
     Cause, RequestError,
-    clock::SECOND,
     core::Replica,
     storage::{
-        Checkpoints,
         disk::rows::{self, Changes, SPARED},
         is_retired,
         packs::Marks,
@@ -143,21 +141,6 @@ impl Custody {
         });
         weighed.await
     }
-}
-
-/// Whether the head at `position` is older than `period`. As with expiry, that must be so by a witness's clock too.
-fn is_old(replica: &Replica, forest: &Forest, position: u64, period: Duration) -> Result<bool, Error> {
-    let Some(tree_head) = forest.tree_head_at_or_after(position + 1)? else { return Ok(false) };
-    let (now, mut time) = (replica.clock.confirmed(), tree_head.time);
-    if !replica.checkpoints.needs_nobody() {
-        let Some(cosigned) = Checkpoints::first_cosigned(forest, position + 1)? else { return Ok(false) };
-        // A head that a wrong clock has dated must not hold up all that follow it.
-        time = match is_far_ahead(time, now) {
-            true => cosigned.saturating_mul(SECOND),
-            false => time.max(cosigned.saturating_sub(CLOCK_SKEW.as_secs()).saturating_mul(SECOND)),
-        };
-    }
-    Ok(u128::from(time) + period.as_nanos() <= now.into())
 }
 
 /// The next of the old heads, and those that were spared until now. `None` if there are none.

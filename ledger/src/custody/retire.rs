@@ -5,22 +5,26 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use counterfoil_forest::Goal;
+use counterfoil_forest::{Error, Forest, Goal, is_far_ahead};
 use counterfoil_proto::{
     event::{Cause as RetirementCause, Retired, event::Kind},
     ledger::{RetireRequest, RetireResponse},
-    time::{from_duration, to_nanos},
+    time::to_nanos,
 };
 use counterfoil_record::{limits, own_event};
-use counterfoil_rules::retention::is_short;
-use counterfoil_tlog::GoalKey;
+use counterfoil_rules::retention::SIX_MONTHS;
+use counterfoil_tlog::{CLOCK_SKEW, GoalKey};
 
 use super::{Custody, Named, mentions::Mentions, record::check_order};
 use crate::{
     Arrivals, Cause, RequestError,
-    core::decide::{Transaction, Unanswered},
+    clock::SECOND,
+    core::{
+        Replica,
+        decide::{Transaction, Unanswered},
+    },
     storage::{
-        Retiring,
+        Checkpoints, Retiring,
         disk::rows::{Changes, MEMBERS, NOTICED, SETTINGS, nanos},
         goals_left_in_packs, group_of, is_retired,
         packs::Marks,
@@ -46,26 +50,49 @@ pub(super) struct Candidate {
 }
 
 impl Candidate {
-    /// Refuses a goal that must still be kept at the time `now`. An `early` order overrides all but a ceiling.
-    fn check_age(&self, now: u64, early: bool) -> Result<(), RequestError> {
-        let age = now.saturating_sub(self.last_received);
+    /// Whether six months have passed since a witness saw its last event, which is how an audit counts them.
+    fn is_past_six_months(&self, replica: &Replica, forest: &Forest) -> Result<bool, Error> {
+        match forest.covered_from(&self.goal, self.size.saturating_sub(1).into()) {
+            Err(Error::OutOfRange(_)) => Ok(false),
+            covered => is_old(replica, forest, covered? - 1, Duration::from_nanos(nanos(SIX_MONTHS))),
+        }
+    }
+
+    /// Why the goal must still be kept, if it must. An `early` order overrides all but a ceiling.
+    fn objection(&self, replica: &Replica, forest: &Forest, early: bool) -> Result<Option<String>, Error> {
+        let age = replica.clock.confirmed().saturating_sub(self.last_received);
         let why = if age < self.least_retention {
             let end =
                 jiff::Timestamp::from_nanosecond(i128::from(self.last_received) + i128::from(self.least_retention));
             format!("must be kept until {:.0}, by a ceiling's `least_retention`", end.unwrap_or(jiff::Timestamp::MAX))
         } else if early {
-            return Ok(());
+            return Ok(None);
         } else if self.is_damaged {
             format!("is damaged, so that its retention is not known; {OVERRIDE}")
         } else if self.retention.is_some() {
             format!("has content whose retention has not expired; {OVERRIDE}")
-        } else if is_short(from_duration(Duration::from_nanos(age))) {
+        } else if !self.is_past_six_months(replica, forest)? {
             format!("has had an event in the last six months, so that every audit of its period would fail; {OVERRIDE}")
         } else {
-            return Ok(());
+            return Ok(None);
         };
-        Err(Cause::NotAllowedNow.with(format!("nothing was retired, since {} {why}", Named::of(&self.goal).id)))
+        Ok(Some(format!("nothing was retired, since {} {why}", Named::of(&self.goal).id)))
     }
+}
+
+/// Whether the head at `position` is older than `period`. As with expiry, that must be so by a witness's clock too.
+pub(super) fn is_old(replica: &Replica, forest: &Forest, position: u64, period: Duration) -> Result<bool, Error> {
+    let Some(tree_head) = forest.tree_head_at_or_after(position + 1)? else { return Ok(false) };
+    let (now, mut time) = (replica.clock.confirmed(), tree_head.time);
+    if !replica.checkpoints.needs_nobody() {
+        let Some(cosigned) = Checkpoints::first_cosigned(forest, position + 1)? else { return Ok(false) };
+        // A head that a wrong clock has dated must not hold up all that follow it.
+        time = match is_far_ahead(time, now) {
+            true => cosigned.saturating_mul(SECOND),
+            false => time.max(cosigned.saturating_sub(CLOCK_SKEW.as_secs()).saturating_mul(SECOND)),
+        };
+    }
+    Ok(u128::from(time) + period.as_nanos() <= now.into())
 }
 
 /// What to do about a goal that cannot be retired now.
@@ -146,9 +173,11 @@ impl Custody {
                 }
             }
         }
-        let now = self.replica.clock.confirmed();
-        candidates.iter().try_for_each(|candidate| candidate.check_age(now, early))?;
-        Ok(candidates)
+        let weighed = self.replica.with(move |replica, forest| {
+            let objection = candidates.iter().find_map(|it| it.objection(replica, forest, early).transpose());
+            Ok(objection.transpose()?.map_or(Ok(candidates), Err))
+        });
+        weighed.await?.map_err(|why| Cause::NotAllowedNow.with(why))
     }
 
     async fn check_only(&self, candidates: Vec<Candidate>) -> Result<(), RequestError> {

@@ -286,3 +286,37 @@ fn a_goal_that_is_old_enough_is_retired_on_a_plain_order() {
     world.cli("retire new --reason old").says(2, "in the last six months");
     world.cli("retire old --reason old").says(0, "retired with its");
 }
+
+#[test]
+fn a_goal_is_not_retired_on_a_plain_order_until_six_months_after_a_witness_saw_it() {
+    let mut world = World::new();
+    world.witness.stop().unwrap();
+    world.append(&calls("late", 0..1));
+    world.ledger.stop().unwrap();
+    for days in [100, 200] {
+        world.restart_with_clock(Who::Witness, days * DAY, &[]);
+        world.restart_with_clock(Who::Ledger, days * DAY, &[]);
+        world.append_witnessed(&calls(&format!("day-{days}"), 1..2));
+    }
+    world.cli("retire late --reason old").says(2, "in the last six months");
+}
+
+#[test]
+fn an_audits_period_ends_by_the_witnesss_clock_so_that_the_next_misses_nothing() {
+    let world = World::new();
+    let (clock, out) = (world.pair.dir.join("clock-auditor"), world.pair.dir.join("out"));
+    symlink("60", &clock).unwrap();
+    let audit = |period: &str| {
+        let mut command = world.command(&format!("audit {period} -o out"));
+        Ran::of(command.env("LD_PRELOAD", &*WRONG_CLOCK).env("WRONG_CLOCK", &clock))
+    };
+    audit("--since 1h --until 30s").says(2, "the period is not over");
+    let mut since = "1h".to_owned();
+    for goal in ["first", "second"] {
+        world.append_witnessed(&calls(goal, 0..1));
+        audit(&format!("--since {since}")).says(0, "1 of 1 verified");
+        let plan: serde_json::Value = serde_json::from_str(&world.read("out/plan.json")).unwrap();
+        plan["until"].as_str().unwrap().clone_into(&mut since);
+        fs::remove_dir_all(&out).unwrap();
+    }
+}
