@@ -51,6 +51,9 @@ pub struct Options {
     /// The trust domain's bundle, in PEM, by which workloads' certificates are checked. It is read again when it changes
     #[arg(long, value_name = "FILE")]
     tls_client_ca: Option<PathBuf>,
+    /// Revocation lists for workloads' certificates, in PEM. The file may be empty, and is read again when it changes
+    #[arg(long, value_name = "FILE")]
+    tls_client_crl: Option<PathBuf>,
     /// Listen beyond loopback without TLS, because a proxy in front provides it
     #[arg(long)]
     behind_tls_proxy: bool,
@@ -124,7 +127,8 @@ fn policy(path: &Path) -> Result<counterfoil_tlog::Policy> {
 pub fn serve(options: &Options, file: &File) -> Result<()> {
     let (settings, webhooks) = (Settings::read(file)?, Webhook::read_all(file)?);
     let is_https = options.network.tls_cert.is_some() || options.behind_tls_proxy;
-    let (tls, tuning) = (options.network.tls(options.tls_client_ca.clone())?, options.tuning);
+    let (tls, tuning) =
+        (options.network.tls(options.tls_client_ca.clone(), options.tls_client_crl.clone())?, options.tuning);
     let access =
         Access::new(&options.dir, settings, tls.clone().filter(|_| options.tls_client_ca.is_some()), is_https)?;
     let (addresses, bucket) = (options.addresses()?, options.bucket.connect()?);
@@ -153,7 +157,7 @@ pub fn serve(options: &Options, file: &File) -> Result<()> {
         tuning,
         redactor,
     })?;
-    let sharing = access.settle_tokens(&ledger.replica, options.restored)?;
+    let sharing = access.open_tokens(&ledger.replica, options.restored)?;
     options.check_exposure(&addresses, access.is_on(), is_https)?;
     let (socket, replica) = (runtime.block_on(bind(&addresses[..], &options.listen))?, ledger.replica.clone());
     // A ledger that answers and cannot write is worse than one that its supervisor starts again.

@@ -36,7 +36,7 @@ pub struct Options {
 #[tokio::main]
 pub async fn serve(Options { dir, listen, verifier, origins, network }: Options) -> Result<()> {
     let verifier = verifier::locate(verifier)?;
-    let (tls, witness) = (network.tls(None)?, Arc::new(Witness::open(&Machine::local(), &dir, origins)?));
+    let (tls, witness) = (network.tls(None, None)?, Arc::new(Witness::open(&Machine::local(), &dir, origins)?));
     let (served, measured) = (witness.clone(), witness.clone());
     offer_backups(&witness.directory, move |into| served.snapshot(into));
     tokio::spawn(keep_recovering(witness.clone()));

@@ -75,7 +75,7 @@ impl Access {
 
     /// Brings the tokens up to date once the directory is open, which `is_restored` if the operator says so. With a bucket,
     /// it returns what keeps them so.
-    pub fn settle_tokens(&self, replica: &Arc<Replica>, is_restored: bool) -> Result<Option<Sharing>> {
+    pub fn open_tokens(&self, replica: &Arc<Replica>, is_restored: bool) -> Result<Option<Sharing>> {
         self.tokens.suspend_if_restored(is_restored)?;
         let share = |_| Sharing::begin(self.tokens.clone(), replica.clone(), self.is_configured());
         let sharing = replica.storage.bucket.as_ref().map(share).transpose()?;

@@ -173,7 +173,7 @@ impl Issuer {
         if claim == "email" && claims["email_verified"] == false {
             return Err(refused("has an email address that is not verified"));
         }
-        let is_marked = self.settings.person_marker.as_ref().is_some_and(|marker| !claims[marker].is_null());
+        let is_marked = self.settings.person_marker.as_ref().is_some_and(|marker| is_set(&claims[marker]));
         let is_person = !is_workload(&claims) && (is_from_sign_in || is_marked || shows_sign_in(&claims));
         let seconds = claims["exp"].as_f64().unwrap_or(0.0) as u64;
         Ok(Caller {
@@ -215,5 +215,17 @@ impl Issuer {
             None => is_named(&format!("counterfoil-{role}")) || names(own, &role.to_string()),
         };
         Role::value_variants().iter().filter(|role| **role != Role::Writer).filter(is_held).copied().collect()
+    }
+}
+
+/// Issuers give a claim that does not apply as false or empty, as often as they leave it out.
+fn is_set(claim: &Value) -> bool {
+    match claim {
+        Value::Null => false,
+        Value::Bool(set) => *set,
+        Value::Number(number) => number.as_f64() != Some(0.0),
+        Value::String(text) => !text.is_empty() && !text.eq_ignore_ascii_case("false"),
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(fields) => !fields.is_empty(),
     }
 }

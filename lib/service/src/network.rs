@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::value_parser;
 use counterfoil_tls::ServerTls;
 
@@ -40,10 +40,12 @@ fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
 }
 
 impl Network {
-    /// The service's TLS, if it has a certificate. `clients` has the authorities of clients' certificates.
-    pub fn tls(&self, clients: Option<PathBuf>) -> Result<Option<Arc<ServerTls>>> {
+    /// The service's TLS, if it has a certificate. `clients` has the authorities of clients' certificates, and `lists`
+    /// their revocation lists.
+    pub fn tls(&self, clients: Option<PathBuf>, lists: Option<PathBuf>) -> Result<Option<Arc<ServerTls>>> {
+        ensure!(lists.is_none() || clients.is_some(), "--tls-client-crl needs --tls-client-ca");
         match (self.tls_cert.clone(), self.tls_key.clone()) {
-            (Some(certificate), Some(key)) => Ok(Some(Arc::new(ServerTls::new(certificate, key, clients)?))),
+            (Some(certificate), Some(key)) => Ok(Some(Arc::new(ServerTls::new(certificate, key, clients, lists)?))),
             (Some(_), None) => bail!("--tls-cert needs --tls-key"),
             (None, Some(_)) => bail!("--tls-key needs --tls-cert"),
             (None, None) if clients.is_some() => bail!("--tls-client-ca needs --tls-cert and --tls-key"),

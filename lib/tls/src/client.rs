@@ -51,7 +51,7 @@ impl ClientTls {
     /// Trusts only the authorities in this file. With a `server_id`, the server must have that SPIFFE id, in place of the
     /// URL's host name.
     pub fn trusting(self, file: PathBuf, server_id: Option<String>) -> Result<Self, Error> {
-        let roots = Watched::new(vec![file.clone()], move || authorities(&file))?;
+        let roots = Watched::new(vec![file.clone()], move || authorities(&file, None))?;
         Ok(Self { authorities: Some(Arc::new(roots)), server_id, ..self })
     }
 

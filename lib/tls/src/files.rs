@@ -98,11 +98,21 @@ pub(crate) struct Authorities {
     pub revoked: Revoked,
 }
 
-pub(crate) fn authorities(path: &Path) -> Result<Authorities, String> {
-    let (pem, mut roots, shown) = (read(path)?, RootCertStore::empty(), path.display());
-    let added = certificates(path, &pem)?.into_iter().try_for_each(|certificate| roots.add(certificate));
-    added.map_err(|why| format!("{shown}: {why}"))?;
-    let revoked = Revoked::read(&pem).ok_or_else(|| format!("{shown} holds a revocation list that is malformed"))?;
+/// Revocation lists count both in the file at `path` and in a separate file of `lists`, which may be empty.
+pub(crate) fn authorities(path: &Path, lists: Option<&Path>) -> Result<Authorities, String> {
+    let (pem, mut roots, mut revoked) = (read(path)?, RootCertStore::empty(), Revoked::default());
+    let malformed = |path: &Path| format!("{} holds a revocation list that is malformed", path.display());
+    revoked.add_lists(&pem).ok_or_else(|| malformed(path))?;
+    if let Some(path) = lists {
+        let pem = read(path)?;
+        if revoked.add_lists(&pem).ok_or_else(|| malformed(path))? == 0 && !pem.trim_ascii().is_empty() {
+            return Err(format!("{} holds no revocation list in PEM", path.display()));
+        }
+    }
+    let certificates = certificates(path, &pem)?;
+    revoked.add_issuers(&certificates);
+    let added = certificates.into_iter().try_for_each(|certificate| roots.add(certificate));
+    added.map_err(|why| format!("{}: {why}", path.display()))?;
     Ok(Authorities { roots, revoked })
 }
 

@@ -27,14 +27,21 @@ struct Files {
 
 impl ServerTls {
     /// With `clients`, a client may show a certificate, which must then be from one of those. It need not show any.
-    pub fn new(certificate: PathBuf, key: PathBuf, clients: Option<PathBuf>) -> Result<Self, Error> {
-        let paths = [certificate.clone(), key.clone()].into_iter().chain(clients.clone()).collect();
+    /// The file `lists` has revocation lists for those certificates.
+    pub fn new(
+        certificate: PathBuf,
+        key: PathBuf,
+        clients: Option<PathBuf>,
+        lists: Option<PathBuf>,
+    ) -> Result<Self, Error> {
+        let paths =
+            [certificate.clone(), key.clone()].into_iter().chain(clients.clone()).chain(lists.clone()).collect();
         let read = move || {
             let own = identity(&certificate, &key)?;
             let subject = own.cert.first().and_then(|leaf| Subject::of(leaf));
             let (verifier, revoked) = match &clients {
                 Some(path) => {
-                    let Authorities { roots, revoked } = authorities(path)?;
+                    let Authorities { roots, revoked } = authorities(path, lists.as_deref())?;
                     let builder = WebPkiClientVerifier::builder_with_provider(roots.into(), PROVIDER.clone());
                     let verifier = builder.allow_unauthenticated().build();
                     (verifier.map_err(|why| format!("{}: {why}", path.display()))?, revoked)
@@ -57,7 +64,7 @@ impl ServerTls {
         self.0.get().config.clone()
     }
 
-    /// Whether a revocation list among the clients' authorities now names a certificate of `client`. The handshake does not
+    /// Whether a revocation list now names a certificate of `client`. The handshake does not
     /// check that, so ask before each use of a client's identity.
     pub fn has_revoked(&self, client: &Subject) -> bool {
         self.0.get().revoked.has_any(&client.serials)

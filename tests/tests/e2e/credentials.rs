@@ -4,7 +4,10 @@ use std::{os::unix::fs::PermissionsExt, time::Duration};
 
 use base64::prelude::*;
 use counterfoil::Client;
-use counterfoil_proto::{ledger::AppendRequest, time};
+use counterfoil_proto::{
+    ledger::{AppendRequest, GetStatusRequest},
+    time,
+};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use rcgen::{BasicConstraints, CertificateParams, ExtendedKeyUsagePurpose, IsCa, KeyUsagePurpose::*};
 use serde_json::{Value, json};
@@ -137,6 +140,9 @@ fn a_token_that_shows_no_sign_in_is_a_persons_only_with_the_configured_claim() {
         .says(2, "does not show that a person");
     assert_eq!(status(&secured, &token(json!({"employee": 17}))).1["caller"]["person"], "ada");
     assert_eq!(status(&secured, &token(json!({"employee": 17, "client_id": "ada"}))).1["caller"]["person"], "");
+    for unset in [json!(false), json!("false"), json!(0), json!(""), json!([]), json!({})] {
+        assert_eq!(status(&secured, &token(json!({"employee": unset}))).1["caller"]["person"], "", "{unset}");
+    }
 }
 
 #[test]
@@ -171,6 +177,28 @@ fn a_revocation_list_in_the_bundle_counts_on_either_side_and_on_open_connections
     secured.cli(&As::Workload("clerk"), "status").says(2, "Revoked");
     world.write("ca.pem", authority.pem() + "-----BEGIN X509 CRL-----\nAAAA\n-----END X509 CRL-----\n");
     secured.cli(&As::Workload("clerk"), "status").says(2, "a revocation list that is malformed");
+}
+
+#[test]
+fn a_list_in_its_own_file_outlasts_the_bundle_and_revokes_an_intermediate_that_is_in_the_bundle() {
+    let (secured, desk) = (Secured::new(), As::Workload("desk"));
+    let (world, root) = (&secured.world, &secured.authority);
+    let upper = root.intermediate("upper", 9);
+    let lower = upper.intermediate("lower", 10);
+    let bundle = [lower.pem(), upper.pem(), root.pem()].concat();
+    world.write("ca.pem", &bundle);
+    lower.issue(world, "desk", &["spiffe://example.org/agents/desk"], HOUR);
+    let connected = secured.client(&desk);
+    let ask = || run(connected.rpc().get_status(GetStatusRequest {}));
+    ask().unwrap();
+
+    world.write("crl.pem", root.revoke(9));
+    assert_eq!(ask().unwrap_err().code(), Code::Unauthenticated);
+    world.write("ca.pem", &bundle);
+    secured.cli(&desk, "status").says(2, "the certificate has been revoked");
+    world.write("crl.pem", "no list");
+    secured.cli(&desk, "status").says(2, "the certificate has been revoked");
+    assert_eq!(status(&secured, &As::Workload("clerk")).0, 200);
 }
 
 #[test]

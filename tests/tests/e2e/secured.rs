@@ -30,6 +30,14 @@ impl Authority {
         Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
     }
 
+    /// An intermediate under this one, whose certificate has this `serial` number.
+    pub fn intermediate(&self, name: &str, serial: u64) -> Self {
+        let mut params = CertificateParams::default();
+        (params.is_ca, params.serial_number) = (IsCa::Ca(BasicConstraints::Unconstrained), Some(serial.into()));
+        params.distinguished_name.push(DnType::CommonName, name);
+        Self(CertifiedIssuer::signed_by(params, KeyPair::generate().unwrap(), &self.0).unwrap())
+    }
+
     pub fn pem(&self) -> String {
         self.0.pem()
     }
@@ -200,11 +208,13 @@ impl Secured {
         world.ledger.stop().unwrap();
         let address = world.ledger.address().to_owned();
         world.write("ca.pem", authority.pem());
+        world.write("crl.pem", "");
         authority.issue(&world, "server", &[address.split(':').next().unwrap(), "spiffe://example.org/ledger"], HOUR);
         for path in ["agents/desk", "agents/clerk", "gateway", "stranger", "guard", "tenant", "unlisted"] {
             authority.issue(&world, path.rsplit('/').next().unwrap(), &[&format!("spiffe://example.org/{path}")], HOUR);
         }
-        let files = "dir = 'ledger'\npolicy = 'policy'\ntls-cert = 'server.pem'\ntls-key = 'server.key'\ntls-client-ca = 'ca.pem'";
+        let files = "dir = 'ledger'\npolicy = 'policy'\ntls-cert = 'server.pem'\ntls-key = 'server.key'\ntls-client-ca = 'ca.pem'\n\
+            tls-client-crl = 'crl.pem'";
         let oidc = format!(
             "[oidc]\nissuer = '{}'\naudience = 'counterfoil'\nroles = {{ compliance = ['legal', 'counterfoil-compliance'] }}",
             issuer.url
