@@ -89,6 +89,8 @@ impl Courier {
                 }
             };
             for alerts in page.alerts.chunks(self.webhook.form.most_alerts()) {
+                // It has left the feed if its goal was retired meanwhile.
+                ahead.take_if(|it| number(&it.cursor) < number(&alerts[0].cursor));
                 if alerts.len() > 1 && ahead.is_none() && self.deliver_together(alerts).await {
                     self.delivered.inc_by(alerts.len() as u64);
                     self.cursor.store(alerts.last().map_or(0, |last| number(&last.cursor)), SeqCst);
