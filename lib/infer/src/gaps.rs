@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use counterfoil_proto::event::{Gap, Likeness};
+use counterfoil_proto::event::{Decision, Gap, Likeness, event::Kind};
 
 use crate::Trace;
 
@@ -26,6 +26,23 @@ impl Trace {
         for at in calls {
             self.demote(at);
             self.mark_unread(at, Likeness::Call, "");
+        }
+    }
+
+    /// A person can reject only a call that was held for them.
+    pub(crate) fn doubt_denials(&mut self) {
+        let mut denials = self.with_gap(Gap::Denial);
+        if denials.is_empty() {
+            return;
+        }
+        let calls = (0..self.facts.len()).filter_map(|at| self.call(at));
+        let held = calls.filter(|call| call.decision() == Decision::Held && !call.call_id.is_empty());
+        let held = HashSet::<_>::from_iter(held.map(|call| (&call.tool, &call.call_id)));
+        denials.retain(|at| self.call(*at).is_some_and(|call| !held.contains(&(&call.tool, &call.call_id))));
+        for at in denials {
+            if let Some(Kind::ToolCall(call)) = &mut self.edit(at).kind {
+                call.set_decision(Decision::Unspecified);
+            }
         }
     }
 

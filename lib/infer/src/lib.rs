@@ -125,6 +125,7 @@ pub fn place(facts: &[Arc<Fact>], opening: Option<usize>) -> Placement {
         trace.join_turns();
         trace.join_records();
         trace.mark_inner_calls();
+        trace.doubt_denials();
         trace.clear_gaps_of_callers();
         trace.find_repeated_calls();
         trace.count_model_calls_once();

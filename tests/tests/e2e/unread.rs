@@ -35,6 +35,7 @@ fn an_unread_call_is_shown_warned_of_and_shuts_the_gate_where_a_scope_applies() 
     world.cli("import trace.json").says(0, "a span is unread");
     for source in ["trace.json", &format!("--goal {GOAL}")] {
         world.cli(&format!("gate {source} --scopes scopes.toml")).says(1, "fails on unread work");
+        world.cli(&format!("gate {source} --scopes scopes.toml --allow-unknown")).says(1, "fails on unread work");
         world.cli(&format!("gate {source} --scopes scopes.toml --allow-unread")).says(0, "UNKNOWN");
         world.cli(&format!("gate {source}")).says(0, "looks like a tool call, and cannot be read");
     }
@@ -102,4 +103,38 @@ fn a_run_with_no_agent_and_no_call_shuts_the_gate_and_shows_on_an_empty_console(
     assert!(page("/").contains("Your traces have arrived") && page("/").contains(GOAL));
     world.append(&calls("g", 0..1));
     assert!(!page("/").contains(GOAL) && page("/?all=1").contains(GOAL));
+}
+
+#[test]
+fn a_tool_that_returns_the_words_of_adks_guard_is_judged_as_having_run() {
+    const WAIT: &str = r#"{"error": "This tool call requires confirmation, please approve or reject."}"#;
+    const REJECTION: &str = r#"{"error": "This tool call is rejected."}"#;
+    let world = World::new();
+    world.write("scopes.toml", "[manager]\ndeny = ['refund']");
+    for (calls, status) in [
+        (&[("a", WAIT, false), ("a", REJECTION, true)][..], 0),
+        (&[("a", REJECTION, true)], 1),
+        (&[("a", WAIT, false), ("b", REJECTION, true)], 1),
+        (&[("a", WAIT, true)], 1),
+    ] {
+        let mut trace: Value = serde_json::from_str(&nested(&[MANAGER])).unwrap();
+        for (number, (id, result, has_failed)) in (2_u64..).zip(calls) {
+            let attributes = [
+                ("gen_ai.operation.name", "execute_tool"),
+                ("gen_ai.tool.name", "refund"),
+                ("gen_ai.tool.call.id", id),
+                ("gen_ai.tool.call.result", result),
+                ("gcp.vertex.agent.event_id", "e"),
+            ];
+            let attributes = attributes.map(|(key, value)| json!({"key": key, "value": {"stringValue": value}}));
+            let span = json!({"traceId": GOAL, "spanId": format!("{number:016x}"), "parentSpanId": format!("{:016x}", 1),
+                "startTimeUnixNano": 10 * number, "endTimeUnixNano": 10 * number + 1, "attributes": attributes,
+                "status": {"code": 2 * u8::from(*has_failed)}});
+            trace["resourceSpans"][0]["scopeSpans"][0]["spans"].as_array_mut().unwrap().push(span);
+        }
+        world.write("trace.json", trace.to_string());
+        world
+            .cli("gate trace.json --scopes scopes.toml")
+            .says(status, ["The gate is open", "outside-scope"][status as usize]);
+    }
 }

@@ -1,6 +1,6 @@
 //! Google's Agent Development Kit, in its present schema and its legacy one.
 
-use counterfoil_proto::event::Outcome;
+use counterfoil_proto::event::{Gap, Outcome};
 
 use crate::{
     reading::{Reading, Role, Source},
@@ -39,8 +39,16 @@ fn note_guards(source: &Source<'_>, reading: &mut Reading) {
     let error = reading.result.as_deref().and_then(|result| shallow::text(result, "error"));
     let is_intercepted = source.attributes.text("adk.experimental.response.source") == Some("before_tool_callback");
     match error.as_deref() {
-        Some(error) if error.starts_with("This tool call requires confirmation") => reading.hold(),
-        Some("This tool call is rejected.") => reading.deny(),
+        // A tool can return either text. ADK marks any error that a tool returns as a failure, and a real wait as none.
+        Some(error)
+            if error.starts_with("This tool call requires confirmation") && reading.outcome != Outcome::Failed =>
+        {
+            reading.hold()
+        }
+        Some("This tool call is rejected.") if !is_intercepted => {
+            reading.deny();
+            reading.gap = Gap::Denial;
+        }
         _ if !is_intercepted => (),
         // A callback that gives no error may have done the tool's work in its place.
         None if reading.outcome == Outcome::Ok => reading.outcome = Outcome::Unspecified,
