@@ -215,6 +215,23 @@ fn log_records_that_differ_only_in_content_are_each_stored_once_whatever_their_r
 }
 
 #[test]
+fn the_gate_counts_log_records_that_differ_only_in_content_which_no_rule_reads() {
+    let request = |note: &str| {
+        let attributes =
+            [("session.id", "s-1"), ("model", "m"), ("input_tokens", "60"), ("output_tokens", "0"), ("note", note)]
+                .map(|(key, value)| json!({"key": key, "value": {"stringValue": value}}));
+        let record = json!({"timeUnixNano": "1798000000000000000", "eventName": "claude_code.api_request", "attributes": attributes});
+        format!("{}\n", json!({"resourceLogs": [{"scopeLogs": [{"logRecords": [record]}]}]}))
+    };
+    let world = World::new();
+    world.write("scopes.toml", "[claude-code]\nbudget.tokens = 100");
+    for (second, status, said) in [("first", 0, "The gate is open"), ("second", 1, "budget-exceeded")] {
+        world.write("logs.jsonl", request("first") + &request(second));
+        world.cli("gate logs.jsonl --scopes scopes.toml --allow-unread").says(status, said);
+    }
+}
+
+#[test]
 fn a_request_may_have_64_mib() {
     let (world, mut request) = (World::new(), ExportTraceServiceRequest::decode(&batches()[0][..]).unwrap());
     request.resource_spans.truncate(1);

@@ -35,7 +35,7 @@ pub(super) fn objection(goal: &Scored, args: &Args) -> Option<&'static str> {
     let is_unread = |doubt: &Finding| goal.unknown.iter().any(|it| it.rule == unread && it.message == doubt.message);
     let shuts = |doubt: &Finding| {
         let cause = if is_unread(doubt) { unread } else { &doubt.rule };
-        let is_allowed = names(args.allow_unknown.as_deref(), cause) || args.allow_unread && cause == unread;
+        let is_allowed = if cause == unread { args.allow_unread } else { names(args.allow_unknown.as_deref(), cause) };
         // A newer ledger may state a rule that this release does not know.
         !is_allowed && cause.parse().ok().is_none_or(|rule| is_about_limit(rule, goal.has_scope))
     };

@@ -20,6 +20,7 @@ use counterfoil_record::{
     CheckedEntry, Fields, Stamp, check_entry, evidence, fields_in, limits, read_record, seal, unsealed, validate,
 };
 use counterfoil_redact::{Redactor, is_same_record};
+use counterfoil_tlog::Hash;
 use counterfoil_traces::next_log_id;
 use counterfoil_views::{Judged, judge};
 use prost::bytes::Bytes;
@@ -41,6 +42,8 @@ struct Goal {
     contents: Vec<Vec<(String, Option<Bytes>)>>,
     /// The position of each event, by id.
     seen: HashMap<String, usize>,
+    /// By position, a hash of the content that is not kept, for a file's log records that nothing else may tell apart.
+    dropped: HashMap<usize, Hash>,
     /// The events of a ledger's goal whose content rules may read, and that has not been asked for.
     unfetched: BTreeSet<u32>,
     /// How many of its first events an export has proven, and as of when that showed it whole.
@@ -71,8 +74,14 @@ pub(super) struct Run<'a> {
 impl Goal {
     /// Takes the next record, unless it is a resend. One from a ledger has an `index`, and none may be left out.
     fn add(&mut self, mut record: Record, mut fields: Fields, index: Option<u32>) -> Result<()> {
-        fields.retain(|name, _| READ.contains(&name.as_str()));
         let event = record.event.as_mut().context("its record has no event")?;
+        let dropped = (index.is_none() && next_log_id(&event.id).is_some()).then(|| {
+            let others = fields.iter().filter(|(name, _)| !READ.contains(&name.as_str()));
+            others.fold(Hash::default(), |so_far, (name, value)| {
+                Hash::of(&[&so_far.0, name.as_bytes(), b"\n", value.as_deref().unwrap_or_default()])
+            })
+        });
+        fields.retain(|name, _| READ.contains(&name.as_str()));
         let next = self.contents.len();
         // One copy may be from a file, and the other from a ledger that has removed its secrets.
         let is_alike = |name: &str, a: &[u8], b: &[u8]| {
@@ -84,6 +93,7 @@ impl Goal {
                     .iter()
                     .zip(fields.values())
                     .all(|((name, a), b)| a.as_ref().zip(b.as_ref()).is_none_or(|(a, b)| is_alike(name, a, b)))
+                && self.dropped.get(at).zip(dropped).is_none_or(|(earlier, dropped)| *earlier == dropped)
                 && self.records[*at].event.as_ref().is_some_and(|earlier| is_same_record(earlier, event));
             if is_same {
                 return Ok(());
@@ -98,6 +108,7 @@ impl Goal {
         );
         ensure!(next < limits::GOAL_EVENTS, "the goal is past the limit of {} events", limits::GOAL_EVENTS);
         self.seen.insert(event.id.clone(), next);
+        self.dropped.extend(dropped.map(|hash| (next, hash)));
         let mut kept = Vec::with_capacity(fields.len());
         kept.extend(fields);
         self.contents.push(kept);
