@@ -87,3 +87,14 @@ def test_a_task_that_the_next_local_server_never_had_stays_open(goal, mcp_proxy,
     eventually(lambda: "no stop will reach" in proxy.errors())
     proxy.leave()
     assert ([call["outcome"] for call in goal.calls()], saved()) == (["running"], [])
+
+
+def test_a_task_that_expired_unseen_is_not_recorded_as_failed(goal, mcp_server, mcp_gateway, saved):
+    first = mcp_gateway(mcp_server.url, "--goal", goal.id)
+    begin_task(first, mcp_server, LEGACY)
+    first.end()
+    second = mcp_gateway(mcp_server.url)
+    mcp_server.expect("tasks/get").fail(-32602, "Task has expired")
+    eventually(lambda: saved() == [])
+    second.end()
+    assert [call["outcome"] for call in goal.calls()] == ["running"]

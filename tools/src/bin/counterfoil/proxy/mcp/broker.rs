@@ -196,7 +196,7 @@ impl Broker {
             Objection::TooMany => Refusal::TooMany,
             Objection::IdInUse => {
                 let refusal = Refusal::IdInUse(id.clone());
-                let event = call.as_ref().map(|call| self.settle_in(self.event(&place, method, call), &client));
+                let event = call.as_ref().map(|call| self.attribute(self.event(&place, method, call), &client));
                 event.map(|event| self.keeper.client.refuse(event, refusal.reason()));
                 refusal
             }
@@ -271,7 +271,7 @@ impl Broker {
     }
 
     /// In a goal of the proxy's own making, the `client` is the agent unless the operator has named one, or many share the goal.
-    fn settle_in(&self, mut event: Event, client: &str) -> Event {
+    fn attribute(&self, mut event: Event, client: &str) -> Event {
         if event.goal == self.keeper.home.goal {
             self.home();
             let is_fixed =
@@ -320,7 +320,7 @@ impl Broker {
                 Err(_) => (),
             }
         }
-        let event = self.settle_in(event, &client);
+        let event = self.attribute(event, &client);
         if tool.is_some() && refusal.is_none() {
             keeper.open_named_for(&event, &client).await;
         }
@@ -429,7 +429,7 @@ impl Broker {
         for Change { tool, before, after } in changes {
             warn(format_args!("the server has changed its description of the tool {tool:.64}"));
             let event = note(&listing.place, "tool_changed", [("tool", tool), ("before", before), ("after", after)]);
-            self.keeper.client.record(self.settle_in(event, ""));
+            self.keeper.client.record(self.attribute(event, ""));
         }
         listing.shorten(response, &tools).map_or(Forward::AsItIs, Forward::Changed)
     }

@@ -117,7 +117,7 @@ impl Calls {
 
     /// A server refuses a task to anyone but its owner. So a result counts whoever got it, and an error only if the owner did.
     pub(super) fn hear_of_task(&mut self, question: Question, asker: Peer, response: &Message<'_>) {
-        let Question { call: number, method, is_own, input, .. } = question;
+        let Question { call: number, method, is_own, is_repeated, input } = question;
         let Some(Call { stage: Stage::Task(task), peer, dialect, stirred, .. }) = self.all.get_mut(&number) else {
             return;
         };
@@ -143,7 +143,12 @@ impl Calls {
                     (_, true) => Outcome::Cancelled,
                     _ => Outcome::Failed,
                 };
+                // While nobody asked, it may have succeeded and expired.
+                let was_unwatched = is_own && !is_repeated && outcome == Outcome::Failed;
                 match (is_gone || method == RESULT, task.is_known) {
+                    (true, true) if was_unwatched => {
+                        self.give_up_task(number, "the server has dropped a task whose end nobody saw")
+                    }
                     (true, true) => self.end(number, outcome, error()),
                     (true, false) => self.give_up_task(number, "the server does not know the tasks of its earlier run"),
                     (false, _) => (),
