@@ -56,11 +56,16 @@ pub fn digest(text: &str) -> String {
 
 /// `event` as it may be written to disk. The ledger removes the same credentials, so it takes this copy for the same event.
 pub fn without_secrets(event: &Event) -> Event {
-    let mut event = event.clone();
-    // A marker can be longer than its secret.
-    if Redactor::default().event(&mut event).is_ok() {
-        fit(&mut event);
+    let (redactor, mut event) = (Redactor::default(), event.clone());
+    if redactor.event(&mut event).is_err() {
+        // An id has a secret, and cannot be changed. The content still can.
+        let (content, binary_content) = (event.content, event.binary_content);
+        let mut alone = Event { content, binary_content, ..Event::default() };
+        drop(redactor.event(&mut alone));
+        (event.content, event.binary_content) = (alone.content, alone.binary_content);
     }
+    // A marker can be longer than its secret.
+    fit(&mut event);
     event
 }
 
@@ -101,5 +106,18 @@ impl Spool {
     pub(crate) fn is_full(&self) -> bool {
         let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
         entries.filter_map(|entry| entry.metadata().ok()).map(|file| file.len()).sum::<u64>() > FOLDER_BYTES
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn content_loses_its_secrets_even_if_an_id_has_one() {
+        let content = [("arguments".into(), r#"{"password": "made-up"}"#.into())].into();
+        let event = Event { goal: format!("ghp_{}", "a1B2c3".repeat(6)), content, ..Event::default() };
+        assert!(Redactor::default().event(&mut event.clone()).is_err());
+        assert_eq!(without_secrets(&event).content["arguments"], r#"{"password": "[redacted:password]"}"#);
     }
 }
