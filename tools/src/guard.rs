@@ -25,13 +25,13 @@ pub(crate) trait Guard: Debug + Send + Sync {
     fn decided(&self, request: &Event, response: &AuthorizeResponse) -> Result<(), Error>;
 
     /// Completes its work in the background. It gives up once nothing has moved for `patience`.
-    fn finish(&self, patience: Duration) -> BoxFuture<'_, Result<(), Unsettled>>;
+    fn finish(&self, patience: Duration) -> BoxFuture<'_, Result<(), FinishError>>;
 }
 
 /// Why [`Ledger::finish`](crate::Ledger::finish) cannot vouch for all that was sent. Each cause has been told as a [`Trouble`](crate::Trouble).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-pub enum Unsettled {
+pub enum FinishError {
     /// A record was not what was sent, an acknowledgement was bad, or a promise was broken.
     #[error("the ledger has not recorded all as it was sent")]
     Wrong,

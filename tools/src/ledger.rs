@@ -32,7 +32,7 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use crate::{Credentials, Error, Route, Unsettled, guard::Guard, spool::Spool};
+use crate::{Credentials, Error, FinishError, Route, guard::Guard, spool::Spool};
 
 /// How much is sent ahead of its responses. It must cover a wait for the witnesses, even if the batches are small.
 const WINDOW_BYTES: usize = 16 << 20;
@@ -149,7 +149,7 @@ impl Ledger {
 
     /// Signs what is left, ends each goal's chain of signatures, and waits until the witnesses have all that was acknowledged.
     /// It gives up once nothing has moved for `patience`. Without safeguards it does nothing.
-    pub async fn finish(&self, patience: Duration) -> Result<(), Unsettled> {
+    pub async fn finish(&self, patience: Duration) -> Result<(), FinishError> {
         let Some(guard) = &self.guard else { return Ok(()) };
         guard.finish(patience).await
     }

@@ -70,7 +70,7 @@ pub use counterfoil_tlog as tlog;
 pub use counterfoil_tls::ClientTls;
 pub use credentials::Credentials;
 pub use error::Error;
-pub use guard::Unsettled;
+pub use guard::FinishError;
 pub use ledger::{Ledger, Rpc};
 pub use route::Route;
 pub use safeguards::{Acks, Safeguards};

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use counterfoil::{Acks, ClientTls, Safeguards, Unsettled, Witness};
+use counterfoil::{Acks, ClientTls, FinishError, Safeguards, Witness};
 use counterfoil_proto::{
     event::{Approval, Decided, Decision, Entry, Event, Hold, Stop, event::Kind},
     time,
@@ -59,7 +59,7 @@ impl Scene {
         eventually("it has signed", || entries().len() == 3);
         append(vec![debit("g", "small", "open", 1)]);
         run(ledger.authorize(&payment("g"))).unwrap();
-        assert_eq!(run(ledger.finish(Duration::from_secs(2))), Err(Unsettled::Incomplete));
+        assert_eq!(run(ledger.finish(Duration::from_secs(2))), Err(FinishError::Incomplete));
         eventually("it has signed again", || entries().last().unwrap()["event"]["signed"]["last"] == true);
         let records =
             entries().into_iter().map(|json| serde_json::from_value::<Entry>(json).unwrap().record.into()).collect();

@@ -25,7 +25,7 @@ use super::{
     check::{Mismatch, check_copy, check_decision, check_request},
     signing::Signing,
 };
-use crate::{Error, Ledger, Trouble, Unsettled, guard::Guard, recorder::Recorder, trouble::Tell};
+use crate::{Error, FinishError, Ledger, Trouble, guard::Guard, recorder::Recorder, trouble::Tell};
 
 /// So many requests are remembered to have been checked. A held one is asked again, and may have lost its input by then.
 const REQUESTS: NonZeroUsize = NonZeroUsize::new(1 << 14).expect("not zero");
@@ -187,7 +187,7 @@ impl Guard for SafeguardsInUse {
         if is_innocent { Ok(()) } else { Err(Error::Garbled(mismatch.to_string())) }
     }
 
-    fn finish(&self, patience: Duration) -> BoxFuture<'_, Result<(), Unsettled>> {
+    fn finish(&self, patience: Duration) -> BoxFuture<'_, Result<(), FinishError>> {
         Box::pin(async move {
             let mut is_complete = !self.is_incomplete.load(Ordering::Relaxed);
             if let Some(signing) = &self.signing {
@@ -197,8 +197,8 @@ impl Guard for SafeguardsInUse {
                 is_complete &= acks.finish(patience, &*self.tell).await;
             }
             match (self.is_wrong.load(Ordering::Relaxed), is_complete) {
-                (true, _) => Err(Unsettled::Wrong),
-                (false, false) => Err(Unsettled::Incomplete),
+                (true, _) => Err(FinishError::Wrong),
+                (false, false) => Err(FinishError::Incomplete),
                 (false, true) => Ok(()),
             }
         })

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use counterfoil::{Acks, Ledger, Safeguards, Trouble, Unsettled};
+use counterfoil::{Acks, FinishError, Ledger, Safeguards, Trouble};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -87,7 +87,7 @@ impl SafeguardArgs {
 pub async fn finish(ledger: &Ledger, outcome: Result<Exit>) -> Result<Exit> {
     match (ledger.finish(PATIENCE).await, outcome?) {
         (Ok(()), verdict) => Ok(verdict),
-        (Err(Unsettled::Wrong), _) => Ok(Exit::Wrong),
+        (Err(FinishError::Wrong), _) => Ok(Exit::Wrong),
         (Err(unsettled), _) => Err(unsettled.into()),
     }
 }
