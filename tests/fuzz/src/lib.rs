@@ -6,11 +6,13 @@ mod goals;
 mod keys;
 mod mcp;
 mod mutate;
+mod packs;
 mod producers;
 mod quotes;
 mod secrets;
 mod seeds;
 mod settings;
+mod spool;
 mod tlog;
 mod traces;
 mod verify;
@@ -56,4 +58,7 @@ pub static TARGETS: &[Target] = &[
     target("quotes", quotes::copies, quotes::seeds),
     target("settings", settings::any_file, settings::seeds),
     target("mcp", mcp::message, mcp::seeds),
+    target("packs", packs::pack, packs::pack_seeds),
+    target("frames", packs::frame, packs::frame_seeds),
+    target("spool", spool::file, spool::seeds),
 ];
