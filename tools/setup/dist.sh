@@ -20,6 +20,8 @@ for program in counterfoil counterfoil-ledger counterfoil-witness; do
   fi
 done
 cp -r README.md CHANGELOG.md LICENSE docs deploy examples "$target/share" "$stage"
+# With the Python client's source, the README's commands work in the archive as they do in a checkout.
+tar -c --exclude=__pycache__ proto/counterfoil tools/python/{LICENSE,hatch_build.py,pyproject.toml,src} | tar -x -C "$stage"
 tar -czf "$stage.tar.gz" --owner=0 --group=0 -C "$dist" "$name"
 
 wheel() { "${PYTHON:-python3}" -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir "$dist" ./tools/python; }
