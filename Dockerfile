@@ -19,9 +19,9 @@ COPY . .
 RUN make verifier install PREFIX=/opt/counterfoil
 
 FROM ${RUNTIME_IMAGE}
-# The ledger checks its bucket, its witnesses and its OIDC issuer against these authorities.
+# The ledger checks its bucket, its witnesses and its OIDC issuer against these authorities. restart-ledger.sh runs openssl.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates \
+    && apt-get install -y --no-install-recommends ca-certificates openssl \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 10001 counterfoil \
     && useradd --uid 10001 --gid 10001 --home-dir /var/lib/counterfoil --shell /usr/sbin/nologin counterfoil \
