@@ -66,10 +66,10 @@ fn file_name(origin: &str) -> String {
 }
 
 /// Lets every store be opened with whatever it has. The witness must be unable to contradict what they may have lost.
-pub fn lower_floors(directory: &Directory) -> Result<()> {
+pub fn lower_watermarks(directory: &Directory) -> Result<()> {
     let mut names = directory.list()?;
     names.retain(|name| name == LOGS || name.starts_with(LEDGER_PREFIX) && !name.contains('.'));
-    Ok(names.iter().try_for_each(|name| Store::lower_floor(&**directory.disk(), &directory.join(name)))?)
+    Ok(names.iter().try_for_each(|name| Store::lower_watermark(&**directory.disk(), &directory.join(name)))?)
 }
 
 /// Adds what the operator can do, if `error` says that a store has lost writes.
@@ -145,7 +145,7 @@ pub fn rekey(machine: &Machine, path: &Path, key_type: Option<KeyType>, place: &
     let (name, kind) = (old.plain.verifier().name(), key_type.map_or(old.plain.verifier().kind(), Into::into));
     directory.write_keys(&new_keys(name, |name| place.generate(machine, path, Some(&old.plain), name, kind))?)?;
     [old.plain, old.goals].iter().for_each(StoredKey::note_removal);
-    lower_floors(&directory)?;
+    lower_watermarks(&directory)?;
     for name in directory.list()?.iter().filter(|name| *name == RESTORED || name.starts_with(RESUME_PREFIX)) {
         directory.remove(name)?;
     }

@@ -102,7 +102,7 @@ impl Witness {
             (Clock(machine.clock.clone()), |name: &str| Store::open(&machine.disk, &directory.join(name)));
         if given.restored {
             directory.write(RESTORED, "")?;
-            recovery::lower_floors(&directory)?;
+            recovery::lower_watermarks(&directory)?;
         }
         let logs = Arc::new(open(LOGS)?);
         let origins = register(&directory, &logs, &given)?;

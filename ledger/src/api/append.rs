@@ -68,7 +68,7 @@ impl Room {
     }
 }
 
-/// One request or several, whose bytes count against their client's share.
+/// One request or several, whose bytes count against their client's allowance.
 struct Admitted {
     batch: Batch,
     /// How many of the events each request has.
@@ -274,7 +274,7 @@ impl Call {
             self.reader.check_may_promise()?;
         }
         let (counts, bytes) = (vec![batch.events.len()], batch.events.iter().map(|event| event.len()).sum());
-        Ok(Admitted { batch, counts, bytes, wait, held: self.share.hold(bytes)? })
+        Ok(Admitted { batch, counts, bytes, wait, held: self.allowance.hold(bytes)? })
     }
 
     /// Seals requests, or starts to.

@@ -9,7 +9,7 @@ use std::{
 use axum::http::{Extensions, Method};
 use counterfoil_proto::{Timestamp, event::event::Kind, ledger::*};
 use counterfoil_record::Sender;
-use counterfoil_service::Share;
+use counterfoil_service::Allowance;
 use counterfoil_tlog::GoalKey;
 use counterfoil_tls::ServerTls;
 use futures_util::{Stream, TryStreamExt, stream};
@@ -53,7 +53,7 @@ pub(crate) struct Call {
     pub turns: Arc<Turns>,
     pub editing: Arc<Editing>,
     pub caller: Arc<Caller>,
-    pub share: Share,
+    pub allowance: Allowance,
     /// Whether it came as `HEAD`, so that its answer is dropped.
     pub is_head: bool,
     pub access: Arc<Access>,
@@ -81,8 +81,8 @@ impl Api {
     }
 
     pub(crate) fn call(&self, extensions: &Extensions) -> Result<Call, Status> {
-        let found = extensions.get::<Arc<Caller>>().zip(extensions.get::<Share>());
-        let (caller, share) = found.ok_or_else(|| Status::internal("the request has not passed the guard"))?;
+        let found = extensions.get::<Arc<Caller>>().zip(extensions.get::<Allowance>());
+        let (caller, allowance) = found.ok_or_else(|| Status::internal("the request has not passed the guard"))?;
         let reader = self.reader_for(caller);
         let intake = self.ledger.intake.of(caller.sender.clone(), caller.groups.clone());
         let intake = if caller.may_be_revoked { intake.refusing(MAY_BE_REVOKED) } else { intake };
@@ -94,7 +94,7 @@ impl Api {
             turns: self.turns.clone(),
             editing: self.editing.clone(),
             caller: caller.clone(),
-            share: share.clone(),
+            allowance: allowance.clone(),
             is_head: extensions.get::<Method>() == Some(&Method::HEAD),
             access: self.access.clone(),
             stopping: self.stopping.clone(),
@@ -114,7 +114,7 @@ impl Call {
         if signed_ack {
             self.reader.check_may_promise()?;
         }
-        let (_held, goal) = (self.share.hold(event.encoded_len())?, GoalKey::of(&event.goal));
+        let (_held, goal) = (self.allowance.hold(event.encoded_len())?, GoalKey::of(&event.goal));
         let mut response = self.intake.authorize(event, request.with_records || signed_ack).await?;
         if signed_ack {
             response.signed_ack = sign_decision(&self.replica, goal, &response).await?;

@@ -67,7 +67,7 @@ impl Call {
     pub async fn preview_extract(&self, request: PreviewExtractRequest) -> Result<PreviewExtractResponse, Status> {
         self.reader.check_names(&request.goals).await?;
         let preview = self.custody.preview_extract(request).await?;
-        self.share.hold_response(preview.encoded_len())?;
+        self.allowance.hold_response(preview.encoded_len())?;
         self.record_previewed(&preview.goals).await.map(|()| preview)
     }
 
@@ -80,7 +80,7 @@ impl Call {
 
     pub async fn export_subject(&self, request: ExportSubjectRequest) -> Result<ExportSubjectResponse, Status> {
         let (goal, held) = self.custody.export_subject(request).await?;
-        self.share.hold_response(held.encoded_len())?;
+        self.allowance.hold_response(held.encoded_len())?;
         self.record_texts(goal, &held.events).await.map(|()| held)
     }
 

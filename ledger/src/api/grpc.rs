@@ -76,7 +76,7 @@ impl ledger_service_server::LedgerService for Api {
         let call = self.call(request.extensions())?;
         let GetTreeRequest { goal, branch } = request.into_inner();
         let GetTreeResponse { mut goal, nodes, mut score, findings, unknown } = call.tree(&goal, branch).await?;
-        call.share.hold_response(weight(&nodes) + weight(&findings) + weight(&unknown))?;
+        call.allowance.hold_response(weight(&nodes) + weight(&findings) + weight(&unknown))?;
         let nodes = runs(nodes).map(move |nodes| GetTreeResponse {
             goal: goal.take(),
             nodes,
@@ -90,26 +90,26 @@ impl ledger_service_server::LedgerService for Api {
     }
 
     async fn get_receipt(&self, request: Request<GetReceiptRequest>) -> Reply<Self::GetReceiptStream> {
-        let Call { reader, share, .. } = self.call(request.extensions())?;
+        let Call { reader, allowance, .. } = self.call(request.extensions())?;
         let GetReceiptRequest { goal, branch } = request.into_inner();
         let lines = reader.read(&goal, branch, |_, _, view| view.receipt()).await?;
-        share.hold_response(weight(&lines))?;
+        allowance.hold_response(weight(&lines))?;
         send(runs(lines).map(|lines| GetReceiptResponse { lines }))
     }
 
     async fn get_undo_plan(&self, request: Request<GetUndoPlanRequest>) -> Reply<Self::GetUndoPlanStream> {
-        let Call { reader, share, .. } = self.call(request.extensions())?;
+        let Call { reader, allowance, .. } = self.call(request.extensions())?;
         let GetUndoPlanRequest { goal, branch } = request.into_inner();
         let changes = reader.read(&goal, branch, |_, _, view| view.undo_plan()).await?;
-        share.hold_response(weight(&changes))?;
+        allowance.hold_response(weight(&changes))?;
         send(runs(changes).map(|changes| GetUndoPlanResponse { changes }))
     }
 
     async fn get_in_flight(&self, request: Request<GetInFlightRequest>) -> Reply<Self::GetInFlightStream> {
-        let Call { reader, share, .. } = self.call(request.extensions())?;
+        let Call { reader, allowance, .. } = self.call(request.extensions())?;
         let GetInFlightRequest { goal, branch, at } = request.into_inner();
         let work = reader.read(&goal, branch, move |_, _, view| view.in_flight(at)).await?;
-        share.hold_response(weight(&work))?;
+        allowance.hold_response(weight(&work))?;
         send(runs(work).map(|work| GetInFlightResponse { work }))
     }
 
@@ -203,7 +203,7 @@ impl ledger_service_server::LedgerService for Api {
     async fn issue_extract(&self, request: Request<IssueExtractRequest>) -> Reply<Self::IssueExtractStream> {
         let call = self.call(request.extensions())?;
         let mut whole = call.issue_extract(request.into_inner()).await?;
-        call.share.hold_response(whole.data.len())?;
+        call.allowance.hold_response(whole.data.len())?;
         send(pieces(take(&mut whole.data)).map(move |data| IssueExtractResponse { data, ..take(&mut whole) }))
     }
 

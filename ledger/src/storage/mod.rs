@@ -98,7 +98,7 @@ impl Storage {
         }
         if is_restored && bucket.is_none() {
             directory.write(RESTORED, "")?;
-            Store::lower_floor(&*machine.disk, &directory.join(DB))?;
+            Store::lower_watermark(&*machine.disk, &directory.join(DB))?;
         }
         let store = match &bucket {
             Some(bucket) => joining::open_or_fill(bucket, &directory)?,

@@ -31,7 +31,7 @@ impl<'a> Batch<'a> {
         self.note(table, key, Some(value));
     }
 
-    /// Says that a signature will rest on these rows, as one does on every tree head. The floor is then synced with them.
+    /// Says that a signature will rest on these rows, as one does on every tree head. The watermark is then synced with them.
     pub fn will_be_signed(&mut self) {
         self.is_signed = true;
     }

@@ -85,15 +85,15 @@ impl dyn Disk + '_ {
 }
 
 /// What a database is opened for. Its last writes lie in a log, which is read up to its first bad or missing record. So a
-/// database may open at an earlier state than it had, and only its floor can tell.
+/// database may open at an earlier state than it had, and only its watermark can tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     /// To make it, if it is not there.
     Create,
     /// To read it without changing a byte.
     Inspect,
-    /// The same for one that has no floor. Damage in its log is then an error, unless it looks like the log's end.
-    InspectWithoutFloor,
+    /// The same for one that has no watermark. Damage in its log is then an error, unless it looks like the log's end.
+    InspectWithoutWatermark,
     /// To read and write. Whatever its log has beyond a bad record is dropped for good.
     Serve,
     /// The same with a damaged table file, which no background work may then read.

@@ -1,4 +1,4 @@
-//! Opening a database against its [floor](crate::floor), reading its tables, and writing to it durably.
+//! Opening a database against its [watermark](crate::watermark), reading its tables, and writing to it durably.
 
 use std::{
     path::Path,
@@ -12,7 +12,7 @@ use bytes::Buf;
 
 use crate::{
     Batch, Column, Cursor, Database, Disk, Error, Purpose, Table,
-    floor::{self, Floor},
+    watermark::{self, Watermark},
 };
 
 /// An open database. Its methods read; [`crate::Growth`] appends.
@@ -20,7 +20,7 @@ pub struct Forest {
     pub(crate) database: Box<dyn Database>,
     /// `None` in a database that is only inspected.
     count: Mutex<Option<WriteCount>>,
-    /// Tree heads above this size are not read, and so not signed, because the floor does not cover them yet.
+    /// Tree heads above this size are not read, and so not signed, because the watermark does not cover them yet.
     pub(crate) signable: AtomicU64,
     pub(crate) failure: OnceLock<Failure>,
 }
@@ -35,7 +35,7 @@ pub(crate) enum Failure {
 /// Each opening counts its writes in a row of its own, so that the sum also falls short when the table file with the writes
 /// of an earlier opening is lost.
 struct WriteCount {
-    floor: Floor,
+    watermark: Watermark,
     row: u64,
     earlier: u64,
     own: u64,
@@ -46,19 +46,19 @@ impl Forest {
         Self { database, count: Mutex::new(None), signable: AtomicU64::new(u64::MAX), failure: OnceLock::new() }
     }
 
-    /// Opens the database at `path` without changing a byte of it, and refuses it if it has less than its floor.
+    /// Opens the database at `path` without changing a byte of it, and refuses it if it has less than its watermark.
     pub(crate) fn inspect(disk: &dyn Disk, path: &Path) -> Result<Self, Error> {
-        let floor = Floor::read(disk, path)?;
-        let purpose = if floor.is_some() { Purpose::Inspect } else { Purpose::InspectWithoutFloor };
+        let watermark = Watermark::read(disk, path)?;
+        let purpose = if watermark.is_some() { Purpose::Inspect } else { Purpose::InspectWithoutWatermark };
         let forest = Self::new(disk.database(path, purpose)?);
         let (writes, shown) = (forest.count_writes()?.0, path.display());
-        match floor {
-            Some(floor) if writes < floor => Err(Error::Forgotten(format!(
-                "{shown} has {writes} of the {floor} writes that it had synced. A write-ahead log in it (*.log) is missing or \
+        match watermark {
+            Some(watermark) if writes < watermark => Err(Error::Forgotten(format!(
+                "{shown} has {writes} of the {watermark} writes that it had synced. A write-ahead log in it (*.log) is missing or \
                  damaged, or it is an older copy"
             ))),
-            // A store of the first release has neither a floor nor a count.
-            None if writes > 0 => Err(Error::Forgotten(format!("{} is missing", floor::path(path).display()))),
+            // A store of the first release has neither a watermark nor a count.
+            None if writes > 0 => Err(Error::Forgotten(format!("{} is missing", watermark::path(path).display()))),
             _ => Ok(forest),
         }
     }
@@ -68,7 +68,7 @@ impl Forest {
         Self::inspect(disk, path)?;
         let forest = Self::new(disk.database(path, purpose)?);
         let (earlier, row) = forest.count_writes()?;
-        let count = WriteCount { floor: Floor::create(disk, path, earlier)?, row, earlier, own: 0 };
+        let count = WriteCount { watermark: Watermark::create(disk, path, earlier)?, row, earlier, own: 0 };
         Ok(Self { count: Mutex::new(Some(count)), ..forest })
     }
 
@@ -133,8 +133,8 @@ impl Forest {
             self.signable.store(self.last_tree_head()?.size, Ordering::SeqCst);
         }
         batch.rows.write()?;
-        // The floor of a write that nobody will sign is not synced, since that would double the time of every commit.
-        count.floor.raise(count.earlier + count.own, batch.has_tree_head || batch.is_signed)?;
+        // The watermark of a write that nobody will sign is not synced, since that would double the time of every commit.
+        count.watermark.raise(count.earlier + count.own, batch.has_tree_head || batch.is_signed)?;
         self.signable.store(u64::MAX, Ordering::SeqCst);
         Ok(())
     }

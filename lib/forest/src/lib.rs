@@ -18,7 +18,6 @@
 mod batch;
 mod disk;
 mod error;
-mod floor;
 mod forest;
 mod growth;
 mod listing;
@@ -29,6 +28,7 @@ mod store;
 mod table;
 mod tree;
 mod verify;
+mod watermark;
 
 pub use batch::Batch;
 pub use disk::{Column, Database, Disk, File, Mode, Purpose, Row, Rows, Seek, WriteBatch};

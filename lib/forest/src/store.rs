@@ -7,8 +7,8 @@ use std::{
 
 use crate::{
     Disk, Error, Forest, Mode, Purpose,
-    floor::{self, Floor},
     forest::Failure,
+    watermark::{self, Watermark},
 };
 
 /// So many bytes must fit on the disk before a store is opened again.
@@ -26,7 +26,7 @@ pub struct Store {
 impl Store {
     /// Makes an empty store at `path`, or opens the one that is there.
     pub fn create(disk: &Arc<dyn Disk>, path: &Path) -> Result<Self, Error> {
-        if !disk.exists(&floor::path(path)) {
+        if !disk.exists(&watermark::path(path)) {
             disk.database(path, Purpose::Create)?;
         }
         Self::open(disk, path)
@@ -41,18 +41,18 @@ impl Store {
 
     /// Lets the closed store at `path` be opened with whatever it has. The caller must see to it that nothing is signed
     /// which contradicts what may have been lost.
-    pub fn lower_floor(disk: &dyn Disk, path: &Path) -> Result<(), Error> {
-        Ok(Floor::create(disk, path, 0).map(drop)?)
+    pub fn lower_watermark(disk: &dyn Disk, path: &Path) -> Result<(), Error> {
+        Ok(Watermark::create(disk, path, 0).map(drop)?)
     }
 
-    /// Checks the closed store at `path` against its floor, and reads from the disk each table file whose name `is_wanted`.
+    /// Checks the closed store at `path` against its watermark, and reads from the disk each table file whose name `is_wanted`.
     pub fn verify(disk: &dyn Disk, path: &Path, is_wanted: impl Fn(&str) -> bool) -> Result<(), Error> {
         Forest::inspect(disk, path)?.database.verify(&is_wanted)
     }
 
-    /// Moves the closed store at `from` to `to`, where there must be none, and gives it its floor there.
+    /// Moves the closed store at `from` to `to`, where there must be none, and gives it its watermark there.
     pub fn install(disk: &dyn Disk, from: &Path, to: &Path) -> Result<(), Error> {
-        Floor::create(disk, to, Floor::read(disk, from)?.unwrap_or(0))?;
+        Watermark::create(disk, to, Watermark::read(disk, from)?.unwrap_or(0))?;
         disk.rename(from, to)?;
         Ok(disk.sync_parent(to)?)
     }
@@ -62,13 +62,13 @@ impl Store {
         work(self.forest.read().unwrap_or_else(PoisonError::into_inner).as_ref().ok_or(Error::Recovering)?)
     }
 
-    /// Makes a store at the new `path`, and its floor, with all that this one has now. Files are linked and not copied, so
+    /// Makes a store at the new `path`, and its watermark, with all that this one has now. Files are linked and not copied, so
     /// it is quick.
     pub fn snapshot(&self, path: &Path) -> Result<(), Error> {
         self.with(|forest| {
             let writes = forest.count_writes()?.0;
             forest.database.snapshot(path)?;
-            Ok(Floor::create(&*self.disk, path, writes).map(drop)?)
+            Ok(Watermark::create(&*self.disk, path, writes).map(drop)?)
         })
     }
 

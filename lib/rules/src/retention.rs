@@ -73,7 +73,7 @@ impl Retentions {
         let unshortened = self.opening.filter(|(from, _)| *from <= index).map(|(_, kept)| kept).or(policy.default);
         let Some(&handed) = self.handed.get(&index) else { return unshortened };
         let length = |kept: &Duration| span_nanos(*kept);
-        let floor = policy.minimum.into_iter().chain(unshortened).min_by_key(length)?;
-        Some(cmp::max_by_key(handed, floor, length))
+        let least = policy.minimum.into_iter().chain(unshortened).min_by_key(length)?;
+        Some(cmp::max_by_key(handed, least, length))
     }
 }

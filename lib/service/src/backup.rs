@@ -1,7 +1,7 @@
 //! Copying a data directory, whether or not it is being served.
 //!
 //! A running service listens on a socket inside its directory, so only those who may read the directory can ask. It
-//! answers by linking a consistent state of its stores, each with its floor, into `snapshot`, and keeps that until the asker hangs up. All its
+//! answers by linking a consistent state of its stores, each with its watermark, into `snapshot`, and keeps that until the asker hangs up. All its
 //! other files are replaced whole or only appended to, so a later copy of them has everything that the snapshot needs. A
 //! service that overwrites a file waits while it [`is_being_copied`].
 

@@ -24,7 +24,7 @@ pub use keys::{Key, KeyPlace, Signer, StoredKey};
 pub use listener::Connection;
 pub use logs::{LogFormat, log};
 pub use machine::{Clock, Machine, Random};
-pub use meter::Share;
+pub use meter::Allowance;
 pub use metrics::Metrics;
 pub use network::Network;
 pub use quota::{Client, Permit};

@@ -1,4 +1,4 @@
-//! Holding each request to its client's share: of the requests in flight, and of the bytes that wait in memory on their
+//! Holding each request to its client's allowance: of the requests in flight, and of the bytes that wait in memory on their
 //! way in or out.
 
 use std::{
@@ -36,22 +36,22 @@ pub(crate) struct Meter {
     pub refuse: Refuse,
 }
 
-/// A request's way to its client's share of the bytes in flight.
+/// A request's way to its client's allowance of the bytes in flight.
 #[derive(Clone)]
-pub struct Share {
+pub struct Allowance {
     quota: Arc<Quota>,
     client: Client,
     response: Arc<OnceLock<Permit>>,
 }
 
-impl Share {
+impl Allowance {
     /// For what a handler keeps in memory while it waits.
     pub fn hold(&self, bytes: usize) -> Result<Permit, Status> {
         self.quota.take(&self.client, bytes)
     }
 
     /// For a response that is made whole and sent in parts. It is held until the last has left, and they are not counted again,
-    /// or a response that is larger than a share would cut itself short.
+    /// or a response that is larger than an allowance would cut itself short.
     pub fn hold_response(&self, bytes: usize) -> Result<(), Status> {
         self.hold(bytes).map(|held| drop(self.response.set(held)))
     }
@@ -77,23 +77,26 @@ pub(crate) async fn meter(State(meter): State<Arc<Meter>>, mut request: Request,
             return Err(too_large(limit));
         }
         Ok((
-            Share { quota: meter.bytes.clone(), client: client.clone(), response: Arc::default() },
+            Allowance { quota: meter.bytes.clone(), client: client.clone(), response: Arc::default() },
             Arc::new((meter.requests.take(client, 1)?, connection.activity())),
         ))
     };
-    let (share, turn) = match admit(&request) {
+    let (allowance, turn) = match admit(&request) {
         Ok(admitted) => admitted,
         Err(status) => return refusal(request.headers(), status, meter.refuse),
     };
-    request.extensions_mut().insert(share.clone());
-    let (held, stall, framing) = (share.quota.open(&share.client), meter.stall, is_grpc.then(Framing::default));
+    request.extensions_mut().insert(allowance.clone());
+    let (held, stall, framing) = (allowance.quota.open(&allowance.client), meter.stall, is_grpc.then(Framing::default));
     let request = request
         .map(|body| Body::new(Incoming { body, held, read: 0, limit, framing, is_stream, stall, waiting: None }));
     // Bytes are counted until the connection has let go of them, which may be after the end of their body.
     let count = move |frame: Frame<Bytes>| match frame.into_data() {
         Ok(data) if data.len() >= COUNTED_BYTES => {
-            let held = share.response.get().is_none().then(|| share.hold(data.len())).transpose()?;
-            Ok(Frame::data(Bytes::from_owner(Outgoing { data, _held: (held, share.response.clone(), turn.clone()) })))
+            let held = allowance.response.get().is_none().then(|| allowance.hold(data.len())).transpose()?;
+            Ok(Frame::data(Bytes::from_owner(Outgoing {
+                data,
+                _held: (held, allowance.response.clone(), turn.clone()),
+            })))
         }
         Ok(data) => Ok(Frame::data(data)),
         Err(trailers) => Ok(trailers),

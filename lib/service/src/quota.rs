@@ -9,7 +9,7 @@ use tonic::Status;
 
 const SHARES: usize = 4;
 
-/// Whose share a request draws on: its credential's if it has one, and else its address's.
+/// Whose allowance a request draws on: its credential's if it has one, and else its address's.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Client(pub Arc<str>);
 
@@ -61,12 +61,12 @@ impl Quota {
 }
 
 impl Permit {
-    /// It is refused once the limit has been reached without it. So one thing that is larger than a share still passes.
+    /// It is refused once the limit has been reached without it. So one thing that is larger than an allowance still passes.
     pub(crate) fn add(&mut self, amount: usize) -> Result<(), Status> {
         let (mut used, limit, [unit, option]) = (self.quota.used(), self.quota.limit, self.quota.names);
         let others = used.by_client.get(&self.client).map_or(0, |own| own - self.amount);
         let reached = match limit.div_ceil(SHARES) {
-            share if others >= share => format!("one client may have {share} {unit}, a quarter of"),
+            allowance if others >= allowance => format!("one client may have {allowance} {unit}, a quarter of"),
             _ if used.total - self.amount >= limit => format!("the service may have {limit} {unit}, by"),
             _ if amount == 0 => return Ok(()),
             _ => {
@@ -85,7 +85,7 @@ impl Permit {
         self.amount += std::mem::take(&mut other.amount);
     }
 
-    /// Whether its client has used less than half of its share, with this.
+    /// Whether its client has used less than half of its allowance, with this.
     pub fn leaves_room(&self) -> bool {
         let used = self.quota.used();
         used.by_client.get(&self.client).is_none_or(|own| 2 * own < self.quota.limit / SHARES)

@@ -150,7 +150,7 @@ impl Storm {
     /// Deletes one of the host's files or flips a bit in it. A ledger on a bucket must mend that by itself.
     fn damage(&self, host: &Host, on_bucket: bool) -> Option<(&'static str, Option<Repair>)> {
         let (dice, kind) =
-            (&self.world.dice, self.world.dice.pick(&[".log", ".log", ".sst", ".dat", ".floor", "MANIFEST"])?);
+            (&self.world.dice, self.world.dice.pick(&[".log", ".log", ".sst", ".dat", ".watermark", "MANIFEST"])?);
         let mut files = host.volume.files();
         files.retain(|(path, inode)| path.to_string_lossy().ends_with(kind) && inode.with(|bytes| !bytes.is_empty()));
         let (path, inode) = dice.pick(&files).filter(|_| host.service().is_some())?.clone();

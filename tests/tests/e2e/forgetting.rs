@@ -131,7 +131,7 @@ fn a_ledger_that_has_lost_writes_fails_its_check_does_not_start_and_cuts_nothing
     world.append_witnessed(&calls("a", 0..3));
     world.restart_ledger(&[]);
     world.append_witnessed(&calls("a", 3..6));
-    // A write of the judge's that the kill cut short would lie beyond the floor, and nobody would miss it.
+    // A write of the judge's that the kill cut short would lie beyond the watermark, and nobody would miss it.
     world.alerts();
     kill(&mut world.ledger);
     let directory = world.pair.dir.join("ledger");
@@ -151,7 +151,7 @@ fn a_ledger_that_has_lost_writes_fails_its_check_does_not_start_and_cuts_nothing
 }
 
 #[test]
-fn an_older_copy_of_a_store_or_a_missing_floor_is_refused() {
+fn an_older_copy_of_a_store_or_a_missing_watermark_is_refused() {
     let mut world = World::new();
     world.append_witnessed(&calls("a", 0..3));
     world.admin("ledger backup ledger copy").says(0, "");
@@ -159,8 +159,8 @@ fn an_older_copy_of_a_store_or_a_missing_floor_is_refused() {
     world.ledger.stop().unwrap();
     world.replace("ledger/db", "copy/db");
     world.admin("ledger check ledger").says(1, "or it is an older copy");
-    fs::remove_file(world.pair.dir.join("ledger/db.floor")).unwrap();
-    Ran::of(&mut world.pair.ledger(&own_address())).says(2, "db.floor is missing");
+    fs::remove_file(world.pair.dir.join("ledger/db.watermark")).unwrap();
+    Ran::of(&mut world.pair.ledger(&own_address())).says(2, "db.watermark is missing");
 }
 
 #[test]

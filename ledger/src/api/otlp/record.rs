@@ -129,7 +129,7 @@ fn renamed(items: Items, mut wanted: LookAlikes) -> Items {
 impl Call {
     /// Answers once all that is stored is synced.
     pub(super) async fn export(&self, signal: Signal, body: Body) -> Result<Answer, Status> {
-        let _held = self.share.hold(body.bytes.len())?;
+        let _held = self.allowance.hold(body.bytes.len())?;
         let (mut tally, mut look_alikes) = self.store(signal, body.clone(), Tally::default(), None).await?;
         let allowance = tally.bytes + REREAD_BYTES;
         // Events can be far larger than their request, so they are made again and not kept.

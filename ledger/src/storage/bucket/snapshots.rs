@@ -242,6 +242,6 @@ impl Bucket {
         }
         disk.sync_directory(directory)?;
         // The hashes have shown that nothing is missing.
-        Store::lower_floor(disk, directory)
+        Store::lower_watermark(disk, directory)
     }
 }

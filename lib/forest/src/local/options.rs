@@ -12,10 +12,10 @@ pub(super) fn database(purpose: Purpose) -> Options {
     let mut options = Options::default();
     options.create_if_missing(purpose == Purpose::Create);
     options.create_missing_column_families(purpose == Purpose::Create);
-    // The log is replayed up to its first bad record, such as the zeros that a power cut leaves. The floor then tells
+    // The log is replayed up to its first bad record, such as the zeros that a power cut leaves. The watermark then tells
     // whether anything that was synced lay beyond.
     options.set_wal_recovery_mode(match purpose {
-        Purpose::Create | Purpose::InspectWithoutFloor => DBRecoveryMode::TolerateCorruptedTailRecords,
+        Purpose::Create | Purpose::InspectWithoutWatermark => DBRecoveryMode::TolerateCorruptedTailRecords,
         _ => DBRecoveryMode::PointInTime,
     });
     // With these two, whatever is lost from the logs is an error or leaves an earlier state, and never a mixture of states.

@@ -32,7 +32,7 @@ impl Rocks {
         }
         let (options, columns) = (options::database(purpose), options::columns(purpose));
         Ok(Self(match purpose {
-            Purpose::Inspect | Purpose::InspectWithoutFloor => {
+            Purpose::Inspect | Purpose::InspectWithoutWatermark => {
                 DB::open_cf_descriptors_read_only(&options, path, columns, false)?
             }
             _ => DB::open_cf_descriptors(&options, path, columns)?,

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{
     Producers, Signatures,
-    collect::{Author, Claim},
+    collect::{Author, Unchecked},
     is_signed_by, person_of,
 };
 use crate::text::count;
@@ -112,7 +112,7 @@ pub fn spans(indexes: &[u32]) -> String {
 }
 
 /// One key's good signatures, by chain and then by number.
-type Chains<'a> = BTreeMap<&'a str, BTreeMap<u32, &'a Claim>>;
+type Chains<'a> = BTreeMap<&'a str, BTreeMap<u32, &'a Unchecked>>;
 
 /// An attribution that is being worked out.
 struct Survey<'a> {
@@ -147,26 +147,26 @@ impl Signatures {
 
     /// The good signatures by their keys, and the indexes of the others.
     fn verify(&self, goal: GoalKey) -> (BTreeMap<&str, Chains<'_>>, Vec<u32>) {
-        let texts = BTreeSet::from_iter(self.claims.iter().map(|claim| claim.signed.key.as_str()));
+        let texts = BTreeSet::from_iter(self.unchecked.iter().map(|signature| signature.signed.key.as_str()));
         let parse = |text: &str| {
             text.parse::<VerifierKey>().ok().filter(|key| key.kind() == KeyKind::Log && key.to_string() == text)
         };
         let keys: HashMap<&str, VerifierKey> =
             texts.into_iter().filter_map(|text| Some((text, parse(text)?))).collect();
-        let is_good = |claim: &&Claim| {
-            keys.get(claim.signed.key.as_str()).is_some_and(|key| is_signed_by(key, goal, &claim.signed))
+        let is_good = |signature: &&Unchecked| {
+            keys.get(signature.signed.key.as_str()).is_some_and(|key| is_signed_by(key, goal, &signature.signed))
         };
-        let (good, bad): (Vec<&Claim>, Vec<&Claim>) = self.claims.par_iter().partition(is_good);
+        let (good, bad): (Vec<&Unchecked>, Vec<&Unchecked>) = self.unchecked.par_iter().partition(is_good);
         let mut by_key = BTreeMap::<&str, Chains<'_>>::new();
-        for claim in good {
-            let chain = by_key.entry(&claim.signed.key).or_default().entry(&claim.signed.chain).or_default();
+        for signature in good {
+            let chain = by_key.entry(&signature.signed.key).or_default().entry(&signature.signed.chain).or_default();
             // Anyone can copy a signature beside other indexes, which must not take the place of the true one.
-            let kept = chain.entry(claim.signed.number).or_insert(claim);
-            if claim.fits && !kept.fits {
-                *kept = claim;
+            let kept = chain.entry(signature.signed.number).or_insert(signature);
+            if signature.fits && !kept.fits {
+                *kept = signature;
             }
         }
-        (by_key, bad.iter().map(|claim| claim.index).collect())
+        (by_key, bad.iter().map(|signature| signature.index).collect())
     }
 }
 
@@ -187,14 +187,14 @@ impl<'a> Survey<'a> {
         let person = listed.unwrap_or(Some(name));
         let (mut events, mut changed, mut finished) = (Vec::new(), Vec::new(), true);
         for chain in chains.values() {
-            for claim in chain.values() {
-                if claim.fits { &mut events } else { &mut changed }.extend(&claim.signed.events);
+            for signature in chain.values() {
+                if signature.fits { &mut events } else { &mut changed }.extend(&signature.signed.events);
             }
-            let is_finished = chain.values().next_back().is_some_and(|claim| claim.signed.last);
+            let is_finished = chain.values().next_back().is_some_and(|signature| signature.signed.last);
             finished &= is_finished;
             if person.is_some() {
                 self.find_gaps(name, chain);
-                let signed = chain.values().flat_map(|claim| &claim.signed.events);
+                let signed = chain.values().flat_map(|signature| &signature.signed.events);
                 let end = signed.max().map_or(0, |last| last.saturating_add(1));
                 self.tail = self.tail.into_iter().chain((!is_finished).then_some((end, name))).min();
             }
@@ -205,7 +205,7 @@ impl<'a> Survey<'a> {
         }
         if let Some(person) = person {
             for index in &events {
-                let people = &self.signatures.people;
+                let people = &self.unchecked.people;
                 self.is_signed[*index as usize] |= people.get(index).is_none_or(|by| by == person);
             }
             self.report(Fault::Changed, changed, |events| {
@@ -217,13 +217,13 @@ impl<'a> Survey<'a> {
         self.found.signers.push(Signer { name, key, listed, events, finished });
     }
 
-    fn find_gaps(&mut self, name: &str, chain: &BTreeMap<u32, &Claim>) {
+    fn find_gaps(&mut self, name: &str, chain: &BTreeMap<u32, &Unchecked>) {
         let mut expected = 0;
-        for (number, claim) in chain {
+        for (number, signature) in chain {
             let missing = u64::from(*number) - expected;
             if missing > 0 {
-                self.report(Fault::Gap, vec![claim.index], |_| {
-                    let (missing, index) = (count(missing, "signature"), claim.index);
+                self.report(Fault::Gap, vec![signature.index], |_| {
+                    let (missing, index) = (count(missing, "signature"), signature.index);
                     format!("the chain of {name} lacks {missing} before #{index}, so something was dropped")
                 });
             }
@@ -234,7 +234,7 @@ impl<'a> Survey<'a> {
     /// Whether the event at `index` is by one of `authors`, has no signature that counts, and is named in no problem yet.
     fn is_open(&self, index: u32, authors: &[Author]) -> bool {
         let at = index as usize;
-        authors.contains(&self.signatures.authors[at]) && !self.is_signed[at] && !self.is_named[at]
+        authors.contains(&self.unchecked.authors[at]) && !self.is_signed[at] && !self.is_named[at]
     }
 
     /// All such events.
@@ -253,7 +253,7 @@ impl<'a> Survey<'a> {
     }
 
     fn find_unsigned(&mut self) {
-        let (signatures, mut orders) = (self.signatures, BTreeMap::<&str, Vec<u32>>::new());
+        let (signatures, mut orders) = (self.unchecked, BTreeMap::<&str, Vec<u32>>::new());
         for index in self.unsigned(&[Author::Person]) {
             orders.entry(&signatures.people[&index]).or_default().push(index);
         }

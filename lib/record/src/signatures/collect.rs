@@ -16,7 +16,7 @@ pub(super) enum Author {
     /// Nobody's, since it is a stop in nobody's name, or for a ban.
     LedgersStop,
     /// Nobody's, since it is a signature.
-    Signature,
+    Unchecked,
     /// Any producer's.
     Producer,
     /// That of the person in whose name it answers a request or stops work.
@@ -25,7 +25,7 @@ pub(super) enum Author {
 
 /// A `signed` event, whose signature has not been checked.
 #[derive(Clone, Debug)]
-pub(super) struct Claim {
+pub(super) struct Unchecked {
     pub index: u32,
     pub signed: Signed,
     /// Whether the goal has the leaves that it is over.
@@ -38,7 +38,7 @@ pub struct Signatures {
     pub(super) authors: Vec<Author>,
     /// By the index of each answer and stop, in whose name it is.
     pub(super) people: BTreeMap<u32, String>,
-    pub(super) claims: Vec<Claim>,
+    pub(super) unchecked: Vec<Unchecked>,
 }
 
 impl Signatures {
@@ -56,8 +56,8 @@ impl Signatures {
                 let leaf = |index: &u32| earlier.get(*index as usize).map(|leaf| (*index, *leaf));
                 let leaves: Option<Vec<_>> = signed.events.iter().map(leaf).collect();
                 let fits = leaves.is_some_and(|leaves| signed.digest == digest(leaves.into_iter()).0[..]);
-                self.claims.push(Claim { index, signed: Signed::clone(signed), fits });
-                Author::Signature
+                self.unchecked.push(Unchecked { index, signed: Signed::clone(signed), fits });
+                Author::Unchecked
             }
             Some(Kind::Answered(answer)) => person(&answer.by),
             Some(Kind::Stopped(stop)) if !stop.by.is_empty() && stop.ban.is_empty() => person(&stop.by),
@@ -74,6 +74,6 @@ impl Signatures {
 
     /// Whether the goal has no `signed` event.
     pub fn is_empty(&self) -> bool {
-        self.claims.is_empty()
+        self.unchecked.is_empty()
     }
 }

@@ -174,7 +174,7 @@ impl Tables {
         }
         state.apply(replay(&disk.read(&path.join(LOG))?.unwrap_or_default()));
         let tables = Self { disk: mounted, path: path.to_owned(), state: Mutex::new(state) };
-        if !matches!(purpose, Purpose::Inspect | Purpose::InspectWithoutFloor) {
+        if !matches!(purpose, Purpose::Inspect | Purpose::InspectWithoutWatermark) {
             tables.flush(&mut lock(&tables.state))?;
         }
         Ok(tables)

@@ -28,7 +28,7 @@ use super::{
     relay::{Relay, error},
     remote::{CARD_PATH, Caller, Challenge, Known, Remote},
     saved::Saved,
-    search::{Claim, Sent, search},
+    search::{Adoption, Sent, search},
     task::Task,
 };
 use crate::proxy::{
@@ -149,7 +149,7 @@ impl Front {
         tokio::spawn(async move {
             own.until(|task| task.id.is_some() || task.is_sought || task.is_over()).await;
             if own.task().is_sought {
-                search(&own, &front.remote, |sent, ids| front.claim(&own, sent, ids)).await;
+                search(&own, &front.remote, |sent, ids| front.adopt(&own, sent, ids)).await;
             }
             own.follow(&front.remote).await;
             let (mut tasks, id) = (front.tasks(), own.task().id.clone());
@@ -162,18 +162,18 @@ impl Front {
     }
 
     /// Gives `seeker` the first of `ids` that is no other handover's. A client that tries again repeats its message's id.
-    fn claim(&self, seeker: &Followed, sent: &Sent, mut ids: Vec<String>) -> Claim {
+    fn adopt(&self, seeker: &Followed, sent: &Sent, mut ids: Vec<String>) -> Adoption {
         let tasks = self.tasks();
         for other in tasks.open.values() {
             let other = other.task();
             if other.id.is_none() && !other.is_sought && !other.is_over() && other.sent.as_ref() == Some(sent) {
-                return Claim::TooEarly;
+                return Adoption::TooEarly;
             }
             ids.retain(|id| other.id.as_ref() != Some(id));
         }
-        let Some(id) = ids.into_iter().find(|id| !tasks.ended.contains(id)) else { return Claim::NoneLeft };
+        let Some(id) = ids.into_iter().find(|id| !tasks.ended.contains(id)) else { return Adoption::NoneLeft };
         seeker.tell(|task| task.found(id));
-        Claim::Taken
+        Adoption::Taken
     }
 
     /// `SendMessage` and `SendStreamingMessage`.

@@ -33,7 +33,7 @@ pub struct Sent {
 }
 
 /// What came of offering the listed tasks to a handover.
-pub enum Claim {
+pub enum Adoption {
     Taken,
     /// None is listed, or each is another handover's.
     NoneLeft,
@@ -41,8 +41,8 @@ pub enum Claim {
     TooEarly,
 }
 
-/// Looks for the task of `followed` until `claim` has given it one of the ids that are found, or there is none to find.
-pub async fn search(followed: &Followed, remote: &Remote, claim: impl Fn(&Sent, Vec<String>) -> Claim) {
+/// Looks for the task of `followed` until `adopt` has given it one of the ids that are found, or there is none to find.
+pub async fn search(followed: &Followed, remote: &Remote, adopt: impl Fn(&Sent, Vec<String>) -> Adoption) {
     let (work, sent) = {
         let task = followed.task();
         (task.work.clone(), task.sent.clone())
@@ -56,9 +56,9 @@ pub async fn search(followed: &Followed, remote: &Remote, claim: impl Fn(&Sent, 
             () = work.stopped(), if !is_stopped => (is_stopped, pause) = (true, FIRST_PAUSE),
         }
         let age = time::now().seconds - sent_at;
-        match list(followed, remote, &sent, sent_at).await.map(|ids| ids.map(|ids| claim(&sent, ids))) {
-            Ok(Some(Claim::Taken)) => return,
-            Ok(Some(Claim::NoneLeft)) if age > LATE_SECONDS => {
+        match list(followed, remote, &sent, sent_at).await.map(|ids| ids.map(|ids| adopt(&sent, ids))) {
+            Ok(Some(Adoption::Taken)) => return,
+            Ok(Some(Adoption::NoneLeft)) if age > LATE_SECONDS => {
                 break "The agent lists no task for this message.".into();
             }
             Ok(None) => break "The agent cannot list its tasks, so no stop reaches one that it has begun.".into(),

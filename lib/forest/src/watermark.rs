@@ -1,8 +1,8 @@
-//! The floor: how many writes a store is known to have synced, in a file that the database does not manage.
+//! The watermark: how many writes a store is known to have synced, in a file that the database does not manage.
 //!
 //! RocksDB takes a missing write-ahead log, or a bad length in the log's last block, for a clean end, and opens at an
 //! earlier state. A service that went on from there would sign a second history. So a store counts its writes in its own
-//! rows, and is refused when it has fewer than its floor.
+//! rows, and is refused when it has fewer than its watermark.
 //!
 //! The file holds the count twice, at 0 and at 4,096: each time a u64 (big-endian) and the SHA-256 of those eight bytes. The
 //! copies are overwritten one after the other, so that one is whole whatever happens to the other.
@@ -18,11 +18,11 @@ use crate::{Disk, Error, File};
 
 const SECOND_COPY: usize = 4096;
 
-pub(crate) struct Floor(Box<dyn File>);
+pub(crate) struct Watermark(Box<dyn File>);
 
-/// The floor of the store at `store` lies beside it, so that an older copy of the store does not bring its own.
+/// The watermark of the store at `store` lies beside it, so that an older copy of the store does not bring its own.
 pub(crate) fn path(store: &Path) -> PathBuf {
-    store.with_added_extension("floor")
+    store.with_added_extension("watermark")
 }
 
 fn encode(writes: u64) -> Vec<u8> {
@@ -30,8 +30,8 @@ fn encode(writes: u64) -> Vec<u8> {
     [&count[..], &Hash::of(&[&count]).0].concat()
 }
 
-impl Floor {
-    /// The floor of the store at `store`, if it has one.
+impl Watermark {
+    /// The watermark of the store at `store`, if it has one.
     pub fn read(disk: &dyn Disk, store: &Path) -> Result<Option<u64>, Error> {
         let Some(bytes) = disk.read(&path(store))? else { return Ok(None) };
         let decode = |offset: usize| {
@@ -40,11 +40,11 @@ impl Floor {
         };
         match decode(0).max(decode(SECOND_COPY)) {
             None => Err(Error::Forgotten(format!("{} is damaged", path(store).display()))),
-            floor => Ok(floor),
+            watermark => Ok(watermark),
         }
     }
 
-    /// Durably replaces the floor of the store at `store`.
+    /// Durably replaces the watermark of the store at `store`.
     pub fn create(disk: &dyn Disk, store: &Path, writes: u64) -> io::Result<Self> {
         let mut bytes = encode(writes);
         bytes.resize(SECOND_COPY, 0);
