@@ -205,7 +205,7 @@ impl<'a> Survey<'a> {
         }
         if let Some(person) = person {
             for index in &events {
-                let people = &self.unchecked.people;
+                let people = &self.signatures.people;
                 self.is_signed[*index as usize] |= people.get(index).is_none_or(|by| by == person);
             }
             self.report(Fault::Changed, changed, |events| {
@@ -234,7 +234,7 @@ impl<'a> Survey<'a> {
     /// Whether the event at `index` is by one of `authors`, has no signature that counts, and is named in no problem yet.
     fn is_open(&self, index: u32, authors: &[Author]) -> bool {
         let at = index as usize;
-        authors.contains(&self.unchecked.authors[at]) && !self.is_signed[at] && !self.is_named[at]
+        authors.contains(&self.signatures.authors[at]) && !self.is_signed[at] && !self.is_named[at]
     }
 
     /// All such events.
@@ -253,7 +253,7 @@ impl<'a> Survey<'a> {
     }
 
     fn find_unsigned(&mut self) {
-        let (signatures, mut orders) = (self.unchecked, BTreeMap::<&str, Vec<u32>>::new());
+        let (signatures, mut orders) = (self.signatures, BTreeMap::<&str, Vec<u32>>::new());
         for index in self.unsigned(&[Author::Person]) {
             orders.entry(&signatures.people[&index]).or_default().push(index);
         }

@@ -16,7 +16,7 @@ pub(super) enum Author {
     /// Nobody's, since it is a stop in nobody's name, or for a ban.
     LedgersStop,
     /// Nobody's, since it is a signature.
-    Unchecked,
+    Signature,
     /// Any producer's.
     Producer,
     /// That of the person in whose name it answers a request or stops work.
@@ -57,7 +57,7 @@ impl Signatures {
                 let leaves: Option<Vec<_>> = signed.events.iter().map(leaf).collect();
                 let fits = leaves.is_some_and(|leaves| signed.digest == digest(leaves.into_iter()).0[..]);
                 self.unchecked.push(Unchecked { index, signed: Signed::clone(signed), fits });
-                Author::Unchecked
+                Author::Signature
             }
             Some(Kind::Answered(answer)) => person(&answer.by),
             Some(Kind::Stopped(stop)) if !stop.by.is_empty() && stop.ban.is_empty() => person(&stop.by),
