@@ -60,7 +60,15 @@ fn it_checks_a_period_and_again_offline_and_names_what_is_wrong() {
     );
     let page = world.read("late/report.html");
     assert!(page.contains("greedy") && !page.contains("<b>greedy") && !page.contains('\u{9b}'));
-    world.cli(&format!("audit --since {since} --withhold-content -o blind")).says(0, "withheld in 4 goals");
+    has_all(&said, &["WRONG: 1 problem with what agents did"]);
+    let judged = report(&world, "late");
+    let failed = judged["goals"].as_array().unwrap().iter().find(|goal| goal["goal"] == hostile).unwrap();
+    let finding = failed["findings"][0]["message"].as_str().unwrap();
+    has_all(&page, &[finding, ">#1 at 20", "<bdi>a</bdi>", judged["witness_keys"][0].as_str().unwrap()]);
+    let blind = world.cli(&format!("audit --since {since} --withhold-content -o blind")).says(0, "withheld in 4 goals");
+    has_all(&blind, &["Nothing wrong was found in 4 goals. But 4 goals could not be fully judged."]);
+    let doubt = report(&world, "blind")["goals"][0]["doubts"][0].as_str().unwrap().to_owned();
+    has_all(&world.read("blind/report.html"), &[&doubt, "result unknown"]);
     let (whole, plan) = (world.read(&evidence("late", hostile)), world.read("late/plan.json"));
     world.write(&evidence("late", hostile), world.read(&evidence("blind", hostile)));
     world.cli("audit late").says(1, r"WITHHELD    <b>greedy\u{9b}: the ledger withheld content");
@@ -95,7 +103,7 @@ fn it_checks_a_period_and_again_offline_and_names_what_is_wrong() {
         "FORGED      b: its evidence is that of another goal",
         "NO-EVIDENCE c: ",
     ];
-    has_all(&world.cli("audit late").says(1, "WRONG: 4 problems"), &faults);
+    has_all(&world.cli("audit late").says(1, "WRONG: 4 problems, 3 of them with the record itself"), &faults);
     world.cli("audit examples").says(2, "not the folder of an audit");
 }
 

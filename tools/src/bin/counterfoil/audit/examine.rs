@@ -47,6 +47,8 @@ pub struct Checked {
     pub findings: Vec<Finding>,
     /// The rules that cannot be judged.
     pub unknown: Vec<String>,
+    /// Why they cannot, as sentences.
+    pub doubts: BTreeSet<String>,
     /// How many content fields are withheld.
     pub withheld: usize,
     /// Whether the ledger authenticated the sender of any of its events.
@@ -73,6 +75,8 @@ pub struct Report {
     pub rules_version: u32,
     pub origin: String,
     pub witness: String,
+    /// The keys of the witnesses that the policy trusts.
+    pub witness_keys: Vec<String>,
     pub time: Timestamp,
     pub since: Timestamp,
     pub until: Timestamp,
@@ -182,7 +186,7 @@ impl Listed {
             judged.whole().findings().into_iter().partition(|finding| finding.verdict() == Verdict::Fail),
         );
         drop(judged);
-        let mut unknown = Vec::from_iter(unknown.into_iter().map(|doubt| doubt.rule));
+        let (mut unknown, doubts): (Vec<_>, _) = unknown.into_iter().map(|doubt| (doubt.rule, doubt.message)).unzip();
         unknown.dedup();
         let mandate = export.state.mandate().map(|name| (export.state.group().to_owned(), name.to_owned()));
         let signatures = Some(&export.verified.signatures).filter(|it| producers.is_some() || !it.is_empty());
@@ -195,6 +199,7 @@ impl Listed {
             verdict,
             findings,
             unknown,
+            doubts,
             withheld: export.verified.withheld,
             authenticated: export.verified.authenticated > 0,
             goal: export.verified.goal,
@@ -306,6 +311,7 @@ pub fn examine(
         rules_version: RULES_VERSION,
         origin: origin.clone(),
         witness: witness.clone(),
+        witness_keys: policy.witnesses().iter().map(|witness| witness.key.to_string()).collect(),
         time: *time,
         since: *since,
         until: *until,

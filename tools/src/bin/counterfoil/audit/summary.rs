@@ -7,8 +7,11 @@ use std::{
 };
 
 use askama::Template;
-use counterfoil_proto::ledger::Verdict;
-use counterfoil_record::signatures::person_of;
+use counterfoil_proto::{
+    Timestamp,
+    ledger::{Finding, Verdict},
+};
+use counterfoil_record::{signatures::person_of, text::word};
 use counterfoil_views::meaning;
 
 use super::{
@@ -23,18 +26,40 @@ const ON_THE_PAGE: usize = 100 * LISTED;
 
 impl Report {
     fn headline(&self) -> String {
-        match (self.problems.len(), self.listed) {
-            (0, 0) => "Nothing was checked, since the witness saw no goal begin or grow in this period".into(),
-            (0, _) if self.retired.is_empty() => {
-                format!("Nothing wrong was found in {}", count(self.goals.len(), "goal"))
-            }
-            (0, _) => format!(
-                "Nothing wrong was found in {}, and {} retired and cannot be judged",
-                count(self.goals.len(), "goal"),
-                if self.retired.len() == 1 { "1 is".into() } else { format!("{} are", self.retired.len()) }
-            ),
-            (problems, _) => format!("WRONG: {}", count(problems, "problem")),
+        if !self.problems.is_empty() {
+            let problems = count(self.problems.len(), "problem");
+            return match self.problems.iter().filter(|it| !matches!(it.kind, "finding" | "mandate")).count() {
+                0 => format!("WRONG: {problems} with what agents did. The evidence itself verifies"),
+                all if all == self.problems.len() => format!("WRONG: {problems} with the record itself"),
+                some => format!("WRONG: {problems}, {some} of them with the record itself"),
+            };
         }
+        if self.listed == 0 {
+            return "Nothing was checked, since the witness saw no goal begin or grow in this period".into();
+        }
+        let retired = match self.retired.len() {
+            0 => String::new(),
+            1 => ", and 1 is retired and cannot be judged".into(),
+            goals => format!(", and {goals} are retired and cannot be judged"),
+        };
+        let unknown = match self.with_verdict(Verdict::Unknown).count() {
+            0 => String::new(),
+            goals => format!(". But {} could not be fully judged", count(goals, "goal")),
+        };
+        format!("Nothing wrong was found in {}{retired}{unknown}", count(self.goals.len(), "goal"))
+    }
+
+    fn with_verdict(&self, verdict: Verdict) -> impl Iterator<Item = &Checked> {
+        self.goals.iter().filter(move |goal| goal.verdict == verdict)
+    }
+
+    /// Those that fail come first, and those that pass last.
+    fn goals_by_verdict(&self) -> impl Iterator<Item = &Checked> {
+        [Verdict::Fail, Verdict::Unknown, Verdict::Pass].into_iter().flat_map(|verdict| self.with_verdict(verdict))
+    }
+
+    fn findings(&self) -> impl Iterator<Item = (&str, &Finding)> {
+        self.goals.iter().flat_map(|goal| goal.findings.iter().map(|finding| (goal.goal.as_str(), finding)))
     }
 
     fn count(&self, is_counted: impl Fn(&Checked) -> bool) -> usize {
@@ -81,7 +106,7 @@ impl Report {
         let rest = if self.retired.is_empty() { "," } else { ": all that are retired, and the rest" };
         let sample = self.seed.as_ref().map(|seed| format!("{} of them{rest} drawn by the seed {seed}", self.chosen));
         let [pass, unknown, fail] =
-            [Verdict::Pass, Verdict::Unknown, Verdict::Fail].map(|it| self.count(|goal| goal.verdict == it));
+            [Verdict::Pass, Verdict::Unknown, Verdict::Fail].map(|it| self.with_verdict(it).count());
         let over = self.mandates.iter().filter(|sum| !sum.exceeded.is_empty()).count();
         let proven = self.alarms.iter().filter(|alarm| alarm.proven).count();
         let (withholding, anonymous) = (self.count(|goal| goal.withheld > 0), self.count(|goal| !goal.authenticated));
@@ -126,6 +151,16 @@ impl Problem {
         let more = self.goals.len().checked_sub(most).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
         plain(&format!("{}{}", self.goals[..self.goals.len().min(most)].join(", "), more.unwrap_or_default()))
     }
+}
+
+/// The event that a finding names first, with the time that it states.
+fn first_event(finding: &Finding) -> String {
+    let Some(event) = finding.events.first() else { return String::new() };
+    format!(
+        "#{}{}",
+        event.index,
+        event.time.map(|time| format!(" at {}", Timestamp { nanos: 0, ..time })).unwrap_or_default()
+    )
 }
 
 impl Sum {
