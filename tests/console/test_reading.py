@@ -209,7 +209,7 @@ def test_whatever_an_agent_wrote_stays_text_on_every_page(ledger, visit):
     page = visit(f"{ledger.url}/approvals?goal={key}")
     page.get_by_role("button", name="Approve").click()
     page.get_by_role("link", name="Follow the goal").click()
-    expect(page.locator("#rows")).to_contain_text("approved r")
+    expect(page.locator("#rows")).to_contain_text("approved the call to")
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])

@@ -9,7 +9,7 @@ use counterfoil_proto::{
 };
 use counterfoil_quotes::Copies;
 use counterfoil_rules::Reach;
-use counterfoil_views::{BadBranch, BadSelection, Judged, Selection};
+use counterfoil_views::{Judged, Selection};
 
 use super::{
     Custody, Named,
@@ -80,9 +80,8 @@ impl Custody {
         let (planned, now) = (goal.clone(), self.replica.clock.timestamp());
         let plan = self.reader.consult_all(&goal, move |state, contents| {
             let judged = Judged::from(state.judge(now, contents));
-            let events = judged.select(&selection).map_err(|why| match why {
-                BadSelection::Branch(BadBranch::Ambiguous(..)) => Cause::Invalid.with(why.to_string()),
-                _ => Cause::NotFound.with(why.to_string()),
+            let events = judged.select(&selection).map_err(|why| {
+                if why.is_ambiguous() { Cause::Invalid } else { Cause::NotFound }.with(why.to_string())
             })?;
             let (id, unerased) = (Named::of(&planned).id, state.unerased(contents));
             let searched = counterfoil_quotes::Goal { id: &id, tree: judged.tree(), contents: &unerased };

@@ -146,21 +146,28 @@ fn someone(name: &str) -> &str {
     if name.is_empty() { "(not named)" } else { name }
 }
 
-fn answer(approval: &Approval) -> String {
+/// Who answered a request, how, and what the request was for.
+pub fn answer_in_words(approval: &Approval) -> String {
     let verb = match approval.decision() {
         Decision::Allowed => "approved",
         Decision::Denied => "rejected",
         _ => "was asked about",
     };
+    let what = match (approval.tool.as_str(), &approval.agent) {
+        ("", Some(agent)) => format!("the handover to {:.80}", agent.name),
+        ("", None) => format!("the request \"{:.80}\"", approval.request),
+        (tool, _) => format!("the call to {tool:.80}"),
+    };
+    let most = approval.max_cost.as_ref().map(|most| format!(", for up to {most}")).unwrap_or_default();
     let more =
         if approval.outstanding > 0 { format!(", and {} more must", approval.outstanding) } else { String::new() };
-    format!("{} {verb} {}{more}", someone(&approval.by), someone(&approval.request))
+    format!("{:.80} {verb} {what}{most}{more}", if approval.by.is_empty() { "someone" } else { &approval.by })
 }
 
 fn happening(kind: Option<&Kind>) -> String {
     match kind {
-        Some(Kind::Answered(approval)) => answer(approval),
-        Some(Kind::ClaimedApproval(approval)) => format!("claimed: {}", answer(approval)),
+        Some(Kind::Answered(approval)) => answer_in_words(approval),
+        Some(Kind::ClaimedApproval(approval)) => format!("claimed: {}", answer_in_words(approval)),
         Some(Kind::Stopped(stop)) if !stop.ban.is_empty() => {
             format!("stopped by {}, with {}", someone(&stop.by), stop.ban)
         }

@@ -28,7 +28,7 @@ use counterfoil_rules::{
     tree::{Item, Origin, Tree},
 };
 pub use detail::{Detail, Meter};
-pub use drawing::{Caption, Rails, agent_name, is_wrong, meaning};
+pub use drawing::{Caption, Rails, agent_name, answer_in_words, is_wrong, meaning};
 pub use json::write_json;
 pub use keys::Crumb;
 pub use outline::{Fold, Folds, Inside, Line, Outline, Row, Span};
@@ -46,8 +46,8 @@ pub enum BadBranch {
     /// It fits none.
     #[error("the goal has no branch with the id, #index or agent {0:?}; `counterfoil show GOAL` draws them")]
     Unknown(String),
-    /// It is the name of an agent with several branches, whose first positions are given.
-    #[error("{0:?} has several branches; name one by its index: {1}")]
+    /// It fits several, the first of which are given.
+    #[error("{0:?} fits several branches; name one by its index or its id: {1}")]
     Ambiguous(String, String),
 }
 
@@ -97,27 +97,51 @@ impl Judged {
         self.view_of(0)
     }
 
-    /// One branch: by the id of its handover, by `#` and that event's index, or by its agent's name. Empty for all.
+    /// The branches that `name` fits: by `#` and the index of the handover, by the handover's id, and by the agent's name.
+    fn fitting(&self, name: &str) -> (Option<usize>, Option<usize>, Vec<usize>) {
+        let (branches, index) = (self.tree().branches(), name.strip_prefix('#').and_then(|it| it.parse::<u32>().ok()));
+        let all = || 0..branches.len();
+        (
+            all().find(|branch| index.is_some() && self.position_of(*branch) == index),
+            all().find(|branch| self.head(*branch).fact.event.id == name),
+            all().filter(|branch| branches[*branch].handed.name() == name).take(10).collect(),
+        )
+    }
+
+    fn ambiguous(&self, name: &str, branches: impl IntoIterator<Item = usize>) -> BadBranch {
+        let events = branches.into_iter().map(|branch| &self.head(branch).fact.event);
+        let names = Vec::from_iter(events.map(|event| format!("#{} ({:?})", event.index, format!("{:.80}", event.id))));
+        BadBranch::Ambiguous(format!("{name:.256}"), names.join(", "))
+    }
+
+    /// The branch that a stored `name` means, or all if it is empty. An index counts first, since no agent can choose that.
     pub fn view(&self, name: &str) -> Result<View<'_>, BadBranch> {
         if name.is_empty() {
             return Ok(self.whole());
         }
-        let (tree, index) = (self.tree(), name.strip_prefix('#').and_then(|digits| digits.parse::<u32>().ok()));
-        let event = |branch: &usize| &tree.items()[tree.branches()[*branch].item].fact.event;
-        let all = || 0..tree.branches().len();
-        let by_index = || all().find(|branch| !event(branch).id.is_empty() && Some(event(branch).index) == index);
-        let exact = all().find(|branch| event(branch).id == name).or_else(by_index);
-        let named: Vec<usize> =
-            all().filter(|branch| tree.branches()[*branch].handed.name() == name).take(10).collect();
-        let short = format!("{name:.256}");
-        match (exact, &named[..]) {
+        let (by_index, by_id, by_agent) = self.fitting(name);
+        match (by_index.or(by_id), &by_agent[..]) {
             (Some(branch), _) | (None, &[branch]) => Ok(self.view_of(branch)),
-            (None, []) => Err(BadBranch::Unknown(short)),
-            (None, _) => {
-                let indexes: Vec<String> = named.iter().map(|branch| format!("#{}", event(branch).index)).collect();
-                Err(BadBranch::Ambiguous(short, indexes.join(", ")))
+            (None, []) => Err(BadBranch::Unknown(format!("{name:.256}"))),
+            (None, _) => Err(self.ambiguous(name, by_agent)),
+        }
+    }
+
+    /// The same for a name that a caller gives. It is refused if it is also the id of one branch and the index or the agent of
+    /// another, since an agent could choose such an id to draw a stop or an erasure away from its work.
+    pub fn asked_view(&self, name: &str) -> Result<View<'_>, BadBranch> {
+        if !name.is_empty()
+            && let (by_index, Some(by_id), mut others) = self.fitting(name)
+        {
+            if self.tree().branches()[by_id].handed.name() == name {
+                others.clear();
+            }
+            others.extend(by_index.filter(|branch| *branch != by_id));
+            if !others.is_empty() {
+                return Err(self.ambiguous(name, others.into_iter().chain([by_id])));
             }
         }
+        self.view(name)
     }
 
     /// The index by which [`Self::view`] finds `branch`, unless no event starts it.

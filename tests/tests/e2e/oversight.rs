@@ -8,7 +8,10 @@ use std::{
 use counterfoil::local::Service;
 use serde_json::{Value, json};
 
-use crate::world::*;
+use crate::{
+    goal::{event, opening},
+    world::*,
+};
 
 fn overstepped() -> World {
     let world = World::new();
@@ -48,10 +51,29 @@ fn a_stop_that_nobody_confirms_exits_with_1() {
     world.cli("authorize examples/overstep/request.jsonl").says(1, "denied (ran-after-stop)");
     world.cli("gate --goal refund-1").says(1, "stop-unanswered");
     world.cli("append examples/overstep/ends.jsonl").says(0, "");
-    let again = world.cli("stop refund-1 --branch clerk --reason money").says(1, "had been stopped, in event #5");
+    let again = world
+        .cli("stop refund-1 --branch clerk --reason money")
+        .says(1, "The branch of clerk (#1) had been stopped, in event #5");
     assert!(again.contains("Reported too late to tell: 2"), "{again}");
     world.cli("stop refund-2 --reason money").says(2, "refund-2");
     world.cli("stop refund-1 --reason money --grace 2h").says(2, "grace");
+}
+
+#[test]
+fn an_id_that_an_agent_chose_draws_no_stop_or_erasure_away_from_its_work() {
+    let world = World::new();
+    let hand =
+        |id, agent| event("g", id, "open", json!({"handover": {"to": {"name": agent}}, "content": {"task": id}}));
+    world.record(&[opening("g", json!({})), hand("real", "clerk"), hand("clerk", "decoy"), hand("#1", "decoy")]);
+    for command in ["stop g --reason money", "erase g --reason asked", "show g"] {
+        world.cli(&format!("{command} --branch clerk")).says(2, r#"#1 ("real"), #2 ("clerk")"#);
+        world.cli(&format!("{command} --branch #1")).says(2, r##"#1 ("real"), #3 ("#1")"##);
+    }
+    world.cli("erase g --reason asked --event #1").says(2, r#"name the first as "real", or the second as #3"#);
+    world
+        .cli("stop g --branch #2 --reason money --grace 0.1s")
+        .says(1, "The branch of decoy (#2) is stopped, in event #4");
+    world.cli("stop g --branch real --reason money --grace 0.1s").says(1, "The branch of clerk (#1) is stopped");
 }
 
 #[test]

@@ -1,11 +1,11 @@
 //! An event as a sentence.
 
 use counterfoil_proto::{
-    event::{Agent, Approval, Cause, Decision, Event, Handover, Outcome, State, ToolCall, event::Kind},
+    event::{Agent, Cause, Decision, Event, Handover, Outcome, State, ToolCall, event::Kind},
     ledger::{Node, node},
 };
 use counterfoil_record::text::{count, word};
-use counterfoil_views::{directive_in_words, limits_in_words, with_quotes};
+use counterfoil_views::{answer_in_words, directive_in_words, limits_in_words, with_quotes};
 
 use super::Scene;
 
@@ -35,21 +35,6 @@ impl Scene {
 
 fn or<'a>(name: &'a str, none: &'a str) -> String {
     format!("{:.80}", if name.is_empty() { none } else { name })
-}
-
-fn answer(approval: &Approval) -> String {
-    let verb = match approval.decision() {
-        Decision::Allowed => "approved",
-        Decision::Denied => "rejected",
-        _ => "was asked about",
-    };
-    let what = match (approval.tool.as_str(), &approval.agent) {
-        ("", Some(agent)) => format!("the handover to {:.80}", agent.name),
-        ("", None) => format!("the request \"{:.80}\"", approval.request),
-        (tool, _) => format!("the call to {tool:.80}"),
-    };
-    let most = approval.max_cost.as_ref().map(|most| format!(", for up to {most}")).unwrap_or_default();
-    format!("{} {verb} {what}{most}", or(&approval.by, "someone"))
 }
 
 /// What `actor` did in `event`, or if `is_request` asked to do.
@@ -96,8 +81,8 @@ fn sentence(event: &Event, actor: &str, is_request: bool) -> String {
             format!("{actor} called the model {:.80}{}", step.model, ending(step.outcome(), Decision::Unspecified))
         }
         Kind::Message(message) => format!("{actor} sent a message to {}", name(&message.to)),
-        Kind::Approval(approval) => format!("The agents' platform claims that {}", answer(approval)),
-        Kind::Answered(approval) => format!("At the ledger, {}", answer(approval)),
+        Kind::Approval(approval) => format!("The agents' platform claims that {}", answer_in_words(approval)),
+        Kind::Answered(approval) => format!("At the ledger, {}", answer_in_words(approval)),
         Kind::Stop(stop) => format!("The agents' platform claims that {} stopped {stopped}", or(&stop.by, "someone")),
         Kind::Stopped(stop) => format!("At the ledger, {} stopped {stopped}", or(&stop.by, "someone")),
         Kind::Closed(closed) => {

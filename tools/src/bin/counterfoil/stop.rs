@@ -2,14 +2,15 @@
 
 use std::{io::Write, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use counterfoil::{Error, Ledger};
 use counterfoil_proto::{
     event::event,
-    ledger::{Flight, Reaction, StopRequest, node::Kind},
+    ledger::{Flight, Reaction, Reference, StopRequest, charge::Work, node::Kind},
     time,
 };
 use counterfoil_tlog::SignerKey;
+use counterfoil_views::agent_name;
 use serde_json::json;
 
 use crate::{
@@ -52,16 +53,22 @@ pub async fn run(args: Args, options: &Options) -> Result<Exit> {
     let person = countersign::person(person, key.as_ref(), options);
     let grace = grace.map(time::from_duration);
     let ledger = options.ledger().await?;
-    let branch = match branch {
-        Some(name) => handover_id(&ledger, &goal, &name).await?,
-        None => String::new(),
+    let (branch, watched, what) = match branch {
+        Some(name) => {
+            let (handover, agent) = find_branch(&ledger, &goal, &name).await?;
+            let by_index = format!("#{}", handover.index);
+            let what = format!("The branch of {} ({by_index})", plain(agent_name(&agent)));
+            // An agent's name could fit a second branch while the stop is watched.
+            let watched = if handover.id == name { name } else { by_index };
+            (handover.id, watched, what)
+        }
+        None => (String::new(), String::new(), "The goal".into()),
     };
     let order =
         StopRequest { goal: goal.clone(), branch: branch.clone(), by: person.unwrap_or_default(), reason, grace };
     let stop = ledger.rpc().stop(order.clone()).await.map_err(Error::from)?.into_inner();
     let (mut out, index) = (output::stdout(), stop.event.as_ref().map_or(0, |event| event.index));
     if !json {
-        let what = if branch.is_empty() { "The goal".into() } else { format!("The branch {}", plain(&branch)) };
         let how = if stop.repeated { "had been" } else { "is" };
         writeln!(out, "{what} {how} stopped, in event #{index}. Requests there are denied.\n")?;
         out.flush()?;
@@ -80,7 +87,7 @@ pub async fn run(args: Args, options: &Options) -> Result<Exit> {
     }
     let work = loop {
         let work = ledger
-            .in_flight(&goal, &branch, None)
+            .in_flight(&goal, &watched, None)
             .await
             .context("the stop is recorded, but its effect is not known")?;
         if work.iter().all(|flight| flight.reaction() != Reaction::Awaited) {
@@ -107,8 +114,8 @@ pub async fn run(args: Args, options: &Options) -> Result<Exit> {
 async fn sign(ledger: &Ledger, key: &SignerKey, stop: &StopRequest, index: u32) -> Result<Option<u32>> {
     let order = Order { goal: &stop.goal, by: &stop.by, reason: &stop.reason };
     // The ledger records a stop of the first agent's branch as one of the whole goal.
-    let is_whole =
-        !stop.branch.is_empty() && handover_id(ledger, &stop.goal, "").await.is_ok_and(|id| id == stop.branch);
+    let is_whole = !stop.branch.is_empty()
+        && find_branch(ledger, &stop.goal, "").await.is_ok_and(|(top, _)| top.id == stop.branch);
     let branch = if is_whole { "" } else { &stop.branch };
     let checked = order.check(ledger, index, |event| match &event.kind {
         Some(event::Kind::Stopped(it)) if event.parent == branch && it.grace == stop.grace && it.ban.is_empty() => {
@@ -162,7 +169,11 @@ async fn had_closed(ledger: &Ledger, goal: &str, stop: u32) -> Result<bool> {
     Ok(closes.filter_map(|node| node.event).any(|close| close.index < stop))
 }
 
-async fn handover_id(ledger: &Ledger, goal: &str, name: &str) -> Result<String> {
-    let top = ledger.receipt(goal, name).await?.into_iter().next().and_then(|top| top.event);
-    Ok(top.context("no event starts that branch; stop the whole goal")?.id)
+/// The event that starts the branch called `name`, and the branch's agent.
+async fn find_branch(ledger: &Ledger, goal: &str, name: &str) -> Result<(Reference, String)> {
+    let top = ledger.receipt(goal, name).await?.into_iter().next().unwrap_or_default();
+    match (top.event, top.work) {
+        (Some(handover), Some(Work::Agent(agent))) => Ok((handover, agent)),
+        _ => bail!("no event starts that branch; stop the whole goal"),
+    }
 }
