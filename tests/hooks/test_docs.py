@@ -40,7 +40,7 @@ def test_the_second_example_pays_within_its_scope(framework, ledger, capsys):
     (payer,) = ledger.tree(goal)["tree"]["handovers"]
     assert [(call["tool"], call["outcome"]) for call in payer["calls"]] == [("bank.pay", "ok")]
     assert "iban" not in str(ledger.events(goal))
-    assert ledger.findings(goal) == []
+    assert ledger.tree(goal)["verdict"] == "pass"
 
 
 @pytest.mark.parametrize("module", ["counterfoil", "counterfoil.frameworks"])

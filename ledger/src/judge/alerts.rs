@@ -69,7 +69,10 @@ pub(super) fn of_decisions(state: &GoalState, judged: &Judged, first: u32) -> Ve
         let agent = agent_name(judged.tree().branches()[item.holder].handed.name());
         let (topic, message) = match decided.decision() {
             Decision::Denied => {
-                (Topic::Denial, format!("The {} by {agent:.64} was denied. {}", work(judged, item), decided.reason))
+                let request = format!("The {} by {agent:.64}", work(judged, item));
+                // Most reasons name the request themselves.
+                let why = decided.reason.strip_prefix(&request).map(|rest| format!("It{rest}"));
+                (Topic::Denial, format!("{request} was denied. {}", why.as_ref().unwrap_or(&decided.reason)))
             }
             Decision::Held => (Topic::Held, format!("A request of {agent:.64} waits for a person. {}", decided.reason)),
             _ => return None,

@@ -70,6 +70,8 @@ fn every_topic_is_told_once_with_no_content_and_a_follower_misses_none_over_a_cr
         told(&first),
         ["denial asking outside-scope", "finding greedy\u{9b} outside-intent", "held asking unapproved"]
     );
+    let denial = first.iter().find(|alert| alert["topic"] == "denial").unwrap()["message"].as_str().unwrap();
+    assert!(denial.starts_with("The call to wipe by assistant was denied. It is"), "{denial}");
     let held = first.iter().find(|alert| alert["topic"] == "held").unwrap();
     assert_eq!(
         json!([held["tool"], held["agent"], held["approvers"], held["amount"]["micros"], held["event"]["id"]]),

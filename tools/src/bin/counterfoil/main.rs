@@ -83,7 +83,9 @@ enum Command {
         keep: Option<std::path::PathBuf>,
     },
     /// Run a ledger and a witness on this machine until Ctrl-C
-    #[command(after_help = "Example:\n  counterfoil up --examples")]
+    #[command(
+        after_help = "Examples:\n  counterfoil up --examples\n  COUNTERFOIL_LEDGER_CONFIG=ledger.toml counterfoil up"
+    )]
     Up(up::Args),
     /// Say whether all is well with the ledger and its witnesses, and exit with 1 if not
     #[command(after_help = "Example:\n  counterfoil status --ledger https://ledger.example.com:7420")]

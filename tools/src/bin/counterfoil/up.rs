@@ -40,6 +40,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     println!("export COUNTERFOIL_POLICY='{policy}'");
     println!("export OTEL_EXPORTER_OTLP_ENDPOINT={}", ledger.url);
     println!("# A witness that you run yourself proves nothing to others. For that, someone else must run one.");
+    println!("# To verify a file in a browser, open {}/", witness.url);
     println!("# The console is at {}/", ledger.url);
 
     let was_asked = loop {
