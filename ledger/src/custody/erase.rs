@@ -9,7 +9,7 @@ use counterfoil_proto::{
 };
 use counterfoil_quotes::Copies;
 use counterfoil_rules::Reach;
-use counterfoil_views::{Judged, Selection};
+use counterfoil_views::{BadBranch, BadSelection, Judged, Selection, index_in};
 
 use super::{
     Custody, Named,
@@ -80,8 +80,12 @@ impl Custody {
         let (planned, now) = (goal.clone(), self.replica.clock.timestamp());
         let plan = self.reader.consult_all(&goal, move |state, contents| {
             let judged = Judged::from(state.judge(now, contents));
-            let events = judged.select(&selection).map_err(|why| {
-                if why.is_ambiguous() { Cause::Invalid } else { Cause::NotFound }.with(why.to_string())
+            for name in [&selection.branch, &selection.event] {
+                refuse_an_index_that_is_an_id(&judged, name)?;
+            }
+            let events = judged.select(&selection).map_err(|why| match why {
+                BadSelection::Branch(BadBranch::Ambiguous(..)) => Cause::Invalid.with(why.to_string()),
+                _ => Cause::NotFound.with(why.to_string()),
             })?;
             let (id, unerased) = (Named::of(&planned).id, state.unerased(contents));
             let searched = counterfoil_quotes::Goal { id: &id, tree: judged.tree(), contents: &unerased };
@@ -170,5 +174,19 @@ impl Transaction<'_> {
             plan.size = size;
         }
         Ok(())
+    }
+}
+
+/// An erasure cannot be undone, so it does not guess whether its caller means `#4` as an index or as another event's id.
+fn refuse_an_index_that_is_an_id(judged: &Judged, name: &str) -> Result<(), RequestError> {
+    let Some(index) = index_in(name) else { return Ok(()) };
+    match judged.tree().facts().iter().find(|fact| fact.event.id == name && fact.event.index != index) {
+        // A leading zero gives the same index another name, so that an agent's ids cannot block an erasure.
+        Some(other) => Err(Cause::Invalid.with(format!(
+            "{name:?} is an index, and also the id of event #{0}; write #0{1} for the index, or #0{0} for that event",
+            other.event.index,
+            &name[1..]
+        ))),
+        None => Ok(()),
     }
 }

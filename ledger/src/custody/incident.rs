@@ -8,7 +8,7 @@ use counterfoil_proto::{
     ledger::{Disclosure, Hold, ListEventsRequest, OpenIncidentRequest, OpenIncidentResponse},
 };
 use counterfoil_record::limits;
-use counterfoil_views::{Judged, Selection};
+use counterfoil_views::{BadBranch, BadSelection, Judged, Selection};
 
 use super::{Custody, Named, record::check_order};
 use crate::{
@@ -117,7 +117,9 @@ impl Custody {
                     let [event, branch] =
                         [&selection.event, &selection.branch].map(|name| in_goal(name, &id).to_owned());
                     match judged.select(&Selection { event, branch, ..Selection::default() }) {
-                        Err(why) if why.is_ambiguous() => Err(format!("in the goal {id}, {why}")),
+                        Err(BadSelection::Branch(why @ BadBranch::Ambiguous(..))) => {
+                            Err(format!("in the goal {id}, {why}"))
+                        }
                         found => Ok(found.is_ok()),
                     }
                 };

@@ -104,7 +104,7 @@ impl Reader {
             self.replica.with_goal(found.key, move |replica, forest| describe(replica, forest, &described)).await?;
         let answer = self.consult(&found, goal.events, move |state, contents| {
             let (goal, judged) = (Goal { events: state.size(), ..goal }, Judged::from(state.judge(now, contents)));
-            judged.asked_view(&branch).map(|view| read(goal, &judged, view))
+            judged.view(&branch).map(|view| read(goal, &judged, view))
         });
         answer.await?.map_err(|why| match why {
             BadBranch::Unknown(_) => Cause::NotFound.with(why.to_string()),

@@ -32,7 +32,7 @@ pub use drawing::{Caption, Rails, agent_name, answer_in_words, is_wrong, meaning
 pub use json::write_json;
 pub use keys::Crumb;
 pub use outline::{Fold, Folds, Inside, Line, Outline, Row, Span};
-pub use selection::{BadSelection, Selection, find_event};
+pub use selection::{BadSelection, Selection, find_event, index_in};
 pub use tallies::{OTHER_AGENTS, TALLIED_AGENTS, day_of};
 pub use words::{
     amount, banned_in_words, ceiling_in_words, directive_in_words, doubts, group_in_words, limits_in_words,
@@ -47,7 +47,7 @@ pub enum BadBranch {
     #[error("the goal has no branch with the id, #index or agent {0:?}; `counterfoil show GOAL` draws them")]
     Unknown(String),
     /// It fits several, the first of which are given.
-    #[error("{0:?} fits several branches; name one by its index or its id: {1}")]
+    #[error("{0:?} fits several branches; name one by its index: {1}")]
     Ambiguous(String, String),
 }
 
@@ -97,51 +97,32 @@ impl Judged {
         self.view_of(0)
     }
 
-    /// The branches that `name` fits: by `#` and the index of the handover, by the handover's id, and by the agent's name.
-    fn fitting(&self, name: &str) -> (Option<usize>, Option<usize>, Vec<usize>) {
-        let (branches, index) = (self.tree().branches(), name.strip_prefix('#').and_then(|it| it.parse::<u32>().ok()));
-        let all = || 0..branches.len();
-        (
-            all().find(|branch| index.is_some() && self.position_of(*branch) == index),
-            all().find(|branch| self.head(*branch).fact.event.id == name),
-            all().filter(|branch| branches[*branch].handed.name() == name).take(10).collect(),
-        )
-    }
-
-    fn ambiguous(&self, name: &str, branches: impl IntoIterator<Item = usize>) -> BadBranch {
-        let events = branches.into_iter().map(|branch| &self.head(branch).fact.event);
-        let names = Vec::from_iter(events.map(|event| format!("#{} ({:?})", event.index, format!("{:.80}", event.id))));
-        BadBranch::Ambiguous(format!("{name:.256}"), names.join(", "))
-    }
-
-    /// The branch that a stored `name` means, or all if it is empty. An index counts first, since no agent can choose that.
+    /// One branch: by `#` and the index of its handover, by that event's id, or by its agent's name. Empty for all.
     pub fn view(&self, name: &str) -> Result<View<'_>, BadBranch> {
         if name.is_empty() {
             return Ok(self.whole());
         }
-        let (by_index, by_id, by_agent) = self.fitting(name);
-        match (by_index.or(by_id), &by_agent[..]) {
-            (Some(branch), _) | (None, &[branch]) => Ok(self.view_of(branch)),
-            (None, []) => Err(BadBranch::Unknown(format!("{name:.256}"))),
-            (None, _) => Err(self.ambiguous(name, by_agent)),
-        }
+        let (mut all, unknown) = (0..self.tree().branches().len(), || BadBranch::Unknown(format!("{name:.256}")));
+        let branch = match index_in(name) {
+            Some(index) => all.find(|branch| self.position_of(*branch) == Some(index)),
+            None => match all.find(|branch| self.head(*branch).fact.event.id == name) {
+                None => self.only_branch(name, None)?,
+                by_id => by_id,
+            },
+        };
+        Ok(self.view_of(branch.ok_or_else(unknown)?))
     }
 
-    /// The same for a name that a caller gives. It is refused if it is also the id of one branch and the index or the agent of
-    /// another, since an agent could choose such an id to draw a stop or an erasure away from its work.
-    pub fn asked_view(&self, name: &str) -> Result<View<'_>, BadBranch> {
-        if !name.is_empty()
-            && let (by_index, Some(by_id), mut others) = self.fitting(name)
-        {
-            if self.tree().branches()[by_id].handed.name() == name {
-                others.clear();
-            }
-            others.extend(by_index.filter(|branch| *branch != by_id));
-            if !others.is_empty() {
-                return Err(self.ambiguous(name, others.into_iter().chain([by_id])));
-            }
+    /// The one branch among `also` and those whose agent is `name`, if there is any.
+    fn only_branch(&self, name: &str, also: Option<usize>) -> Result<Option<usize>, BadBranch> {
+        let branches = self.tree().branches();
+        let fits = |branch: &usize| Some(*branch) == also || branches[*branch].handed.name() == name;
+        let fitting = Vec::from_iter((0..branches.len()).filter(fits).take(10));
+        if fitting.len() > 1 {
+            let indexes = fitting.iter().map(|branch| format!("#{}", self.head(*branch).fact.event.index));
+            return Err(BadBranch::Ambiguous(format!("{name:.256}"), Vec::from_iter(indexes).join(", ")));
         }
-        self.view(name)
+        Ok(fitting.first().copied())
     }
 
     /// The index by which [`Self::view`] finds `branch`, unless no event starts it.

@@ -9,7 +9,7 @@ use crate::{BadBranch, Judged};
 /// What narrows an erasure. An empty field does not.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Selection {
-    /// A branch, as [`Judged::view`] takes it.
+    /// A branch, as [`Judged::view`] takes it. An id is refused if it is also the agent of another branch.
     pub branch: String,
     /// An event's id, or `#` and its index.
     pub event: String,
@@ -26,16 +26,6 @@ pub enum BadSelection {
     /// Its event.
     #[error("the goal has no event with the id or #index {0:?}; `counterfoil events GOAL` lists them")]
     Event(String),
-    /// Its event's name is the index of the event with this id, and the id of the event at this index.
-    #[error("{0:?} is the index of one event and the id of another; name the first as {1:?}, or the second as #{2}")]
-    Ambiguous(String, String, u32),
-}
-
-impl BadSelection {
-    /// Whether it fits several branches or events, and not none.
-    pub fn is_ambiguous(&self) -> bool {
-        matches!(self, Self::Branch(BadBranch::Ambiguous(..)) | Self::Ambiguous(..))
-    }
 }
 
 impl Judged {
@@ -43,16 +33,16 @@ impl Judged {
     /// as the event.
     pub fn select(&self, selection: &Selection) -> Result<Vec<u32>, BadSelection> {
         let Selection { branch, event, subject } = selection;
-        let (view, tree, facts) = (self.asked_view(branch)?, self.tree(), self.tree().facts());
+        let (view, tree, facts) = (self.view(branch)?, self.tree(), self.tree().facts());
+        // An agent could give a decoy its own name as an id, to keep its real work out of the selection.
+        if !branch.is_empty() && index_in(branch).is_none() {
+            self.only_branch(branch, Some(view.top()))?;
+        }
         let mut chosen: BTreeSet<u32> = match event.as_str() {
             "" => facts.iter().filter(|it| !explains_custody(it.kind.as_ref())).map(|it| it.event.index).collect(),
             name => {
                 let index = find_event(facts.iter().map(|fact| fact.event.id.as_str()), name);
-                let event = &facts[index.ok_or_else(|| BadSelection::Event(format!("{name:.256}")))? as usize].event;
-                if let Some(other) = facts.iter().find(|it| it.event.id == name && it.event.index != event.index) {
-                    return Err(BadSelection::Ambiguous(name.into(), event.id.clone(), other.event.index));
-                }
-                [event.index].into()
+                [index.ok_or_else(|| BadSelection::Event(format!("{name:.256}")))?].into()
             }
         };
         chosen.retain(|index| subject.is_empty() || facts[*index as usize].subjects.contains(subject));
@@ -67,8 +57,15 @@ impl Judged {
     }
 }
 
+/// The index in a name such as `#17`. Such a name never means an id, so that no agent can take it for its own event.
+pub fn index_in(name: &str) -> Option<u32> {
+    name.strip_prefix('#')?.parse().ok()
+}
+
 /// The position among a goal's `ids` of the event that `name` means: `#` and its index, or else its id.
 pub fn find_event<'a>(mut ids: impl ExactSizeIterator<Item = &'a str>, name: &str) -> Option<u32> {
-    let position = name.strip_prefix('#').and_then(|digits| digits.parse().ok()).filter(|index| *index < ids.len());
-    position.or_else(|| ids.position(|id| id == name)).map(|index| index as u32)
+    match index_in(name) {
+        Some(index) => ((index as usize) < ids.len()).then_some(index),
+        None => ids.position(|id| id == name).map(|index| index as u32),
+    }
 }

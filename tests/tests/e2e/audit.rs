@@ -33,7 +33,7 @@ fn evidence(folder: &str, goal: &str) -> String {
 #[test]
 fn it_checks_a_period_and_again_offline_and_names_what_is_wrong() {
     let mut world = with_goals(1100);
-    let said = world.cli("audit --since 1h -o clean").says(0, "Nothing wrong was found in 1100 goals");
+    let said = world.cli("audit --since 1h -o clean").says(0, "Nothing wrong was found in 1100 goals.\n");
     has_all(&said, &["the ledger has the same", "1100 pass", "authenticated nobody in 1100 goals"]);
     world.cli("audit --since 1h -o clean").says(2, "is complete");
     world.cli("audit --since 1h -o examples").says(2, "not empty");
@@ -60,13 +60,13 @@ fn it_checks_a_period_and_again_offline_and_names_what_is_wrong() {
     );
     let page = world.read("late/report.html");
     assert!(page.contains("greedy") && !page.contains("<b>greedy") && !page.contains('\u{9b}'));
-    has_all(&said, &["WRONG: 1 problem with what agents did"]);
+    has_all(&said, &["WRONG: 1 problem, 1 with a rule or a budget and 0 with the evidence"]);
     let judged = report(&world, "late");
     let failed = judged["goals"].as_array().unwrap().iter().find(|goal| goal["goal"] == hostile).unwrap();
     let finding = failed["findings"][0]["message"].as_str().unwrap();
     has_all(&page, &[finding, ">#1 at 20", "<bdi>a</bdi>", judged["witness_keys"][0].as_str().unwrap()]);
     let blind = world.cli(&format!("audit --since {since} --withhold-content -o blind")).says(0, "withheld in 4 goals");
-    has_all(&blind, &["Nothing wrong was found in 4 goals. But 4 goals could not be fully judged."]);
+    has_all(&blind, &["Nothing wrong was found in 4 goals. 4 goals could not be fully judged."]);
     let doubt = report(&world, "blind")["goals"][0]["doubts"][0].as_str().unwrap().to_owned();
     has_all(&world.read("blind/report.html"), &[&doubt, "result unknown"]);
     let (whole, plan) = (world.read(&evidence("late", hostile)), world.read("late/plan.json"));
@@ -103,7 +103,10 @@ fn it_checks_a_period_and_again_offline_and_names_what_is_wrong() {
         "FORGED      b: its evidence is that of another goal",
         "NO-EVIDENCE c: ",
     ];
-    has_all(&world.cli("audit late").says(1, "WRONG: 4 problems, 3 of them with the record itself"), &faults);
+    has_all(
+        &world.cli("audit late").says(1, "WRONG: 4 problems, 1 with a rule or a budget and 3 with the evidence"),
+        &faults,
+    );
     world.cli("audit examples").says(2, "not the folder of an audit");
 }
 
@@ -248,4 +251,12 @@ fn a_mandate_is_summed_over_its_goals_by_day_too() {
         &["MANDATE     a, b: the mandate daily spent 12.00 EUR on 2026-03-01, and its budget for a day is 10.00 EUR"],
     );
     assert_eq!(report(&world, "out")["mandates"][1]["spent"][0]["micros"], "12000000");
+}
+
+#[test]
+fn the_ledgers_own_goal_leaves_no_doubt_in_the_headline() {
+    let world = with_goals(1);
+    world.cli("ban spammer --reason misuse --as admin-1").says(0, "");
+    world.export_whole("counterfoil:limits");
+    world.cli("audit --since 1h -o out").says(0, "Nothing wrong was found in 2 goals.\n");
 }

@@ -64,16 +64,21 @@ fn an_id_that_an_agent_chose_draws_no_stop_or_erasure_away_from_its_work() {
     let world = World::new();
     let hand =
         |id, agent| event("g", id, "open", json!({"handover": {"to": {"name": agent}}, "content": {"task": id}}));
-    world.record(&[opening("g", json!({})), hand("real", "clerk"), hand("clerk", "decoy"), hand("#1", "decoy")]);
-    for command in ["stop g --reason money", "erase g --reason asked", "show g"] {
-        world.cli(&format!("{command} --branch clerk")).says(2, r#"#1 ("real"), #2 ("clerk")"#);
-        world.cli(&format!("{command} --branch #1")).says(2, r##"#1 ("real"), #3 ("#1")"##);
+    world.record(&[opening("g", json!({})), hand("real", "clerk"), hand("clerk", "clerk"), hand("#1", "decoy")]);
+    world.cli("erase g --reason asked --branch clerk").says(2, "name one by its index: #1, #2");
+    for option in ["--branch", "--event"] {
+        world
+            .cli(&format!("erase g --reason asked {option} #1"))
+            .says(2, "write #01 for the index, or #03 for that event");
     }
-    world.cli("erase g --reason asked --event #1").says(2, r#"name the first as "real", or the second as #3"#);
-    world
-        .cli("stop g --branch #2 --reason money --grace 0.1s")
-        .says(1, "The branch of decoy (#2) is stopped, in event #4");
-    world.cli("stop g --branch real --reason money --grace 0.1s").says(1, "The branch of clerk (#1) is stopped");
+    world.cli("erase g --reason asked --event #01").says(0, "");
+    let tasks = world.cli("events g").says(0, r##""text":"#1""##);
+    assert!(!tasks.contains(r#""text":"real""#), "{tasks}");
+
+    let stop = |name| world.cli(&format!("stop g --branch {name} --reason money --grace 0.1s"));
+    stop("clerk").says(1, "An agent of that name still runs; stop it with --branch '#1'");
+    stop("#1").says(1, "The branch of clerk (#1) is stopped");
+    world.cli("ban decoy --reason misuse --grace 0.1s --as admin").says(1, "#3 decoy");
 }
 
 #[test]

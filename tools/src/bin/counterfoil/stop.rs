@@ -48,19 +48,17 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, options: &Options) -> Result<Exit> {
-    let Args { goal, branch, reason, person, grace, key, json } = args;
+    let Args { goal, branch: name, reason, person, grace, key, json } = args;
     let key = key.open()?;
     let person = countersign::person(person, key.as_ref(), options);
     let grace = grace.map(time::from_duration);
     let ledger = options.ledger().await?;
-    let (branch, watched, what) = match branch {
+    let (branch, by_index, what) = match &name {
         Some(name) => {
-            let (handover, agent) = find_branch(&ledger, &goal, &name).await?;
+            let (handover, agent) = find_branch(&ledger, &goal, name).await?;
             let by_index = format!("#{}", handover.index);
             let what = format!("The branch of {} ({by_index})", plain(agent_name(&agent)));
-            // An agent's name could fit a second branch while the stop is watched.
-            let watched = if handover.id == name { name } else { by_index };
-            (handover.id, watched, what)
+            (handover.id, by_index, what)
         }
         None => (String::new(), String::new(), "The goal".into()),
     };
@@ -87,7 +85,7 @@ pub async fn run(args: Args, options: &Options) -> Result<Exit> {
     }
     let work = loop {
         let work = ledger
-            .in_flight(&goal, &watched, None)
+            .in_flight(&goal, &by_index, None)
             .await
             .context("the stop is recorded, but its effect is not known")?;
         if work.iter().all(|flight| flight.reaction() != Reaction::Awaited) {
@@ -107,7 +105,21 @@ pub async fn run(args: Args, options: &Options) -> Result<Exit> {
         }
     }
     out.flush()?;
-    Ok(if tally.confirmed == work.len() && !is_altered { Exit::Fine } else { Exit::Wrong })
+    let is_missed = name.as_ref() == Some(&branch) && warn_of_namesakes(&ledger, &goal, &branch).await?;
+    Ok(if tally.confirmed == work.len() && !is_altered && !is_missed { Exit::Fine } else { Exit::Wrong })
+}
+
+/// Whether an agent still runs whose name is the `id` of the stopped branch. It may have chosen that id for a decoy.
+async fn warn_of_namesakes(ledger: &Ledger, goal: &str, id: &str) -> Result<bool> {
+    let mut work = ledger.in_flight(goal, "", None).await.context("the stop is recorded")?;
+    work.retain(|flight| flight.agent == id && flight.work.is_none() && flight.running && flight.stop.is_none());
+    if let Some(Reference { index, .. }) = work.first().and_then(|flight| flight.event.as_ref()) {
+        let id = plain(id);
+        eprintln!(
+            "warning: {id} was taken as a handover's id. An agent of that name still runs; stop it with --branch '#{index}'"
+        );
+    }
+    Ok(!work.is_empty())
 }
 
 /// Signs for the record of `stop` at `index`, if it is that, and gives the signature's index.

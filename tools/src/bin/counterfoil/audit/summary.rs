@@ -12,6 +12,7 @@ use counterfoil_proto::{
     ledger::{Finding, Verdict},
 };
 use counterfoil_record::{signatures::person_of, text::word};
+use counterfoil_tlog::GoalKey;
 use counterfoil_views::meaning;
 
 use super::{
@@ -26,27 +27,30 @@ const ON_THE_PAGE: usize = 100 * LISTED;
 
 impl Report {
     fn headline(&self) -> String {
-        if !self.problems.is_empty() {
-            let problems = count(self.problems.len(), "problem");
-            return match self.problems.iter().filter(|it| !matches!(it.kind, "finding" | "mandate")).count() {
-                0 => format!("WRONG: {problems} with what agents did. The evidence itself verifies"),
-                all if all == self.problems.len() => format!("WRONG: {problems} with the record itself"),
-                some => format!("WRONG: {problems}, {some} of them with the record itself"),
-            };
-        }
-        if self.listed == 0 {
-            return "Nothing was checked, since the witness saw no goal begin or grow in this period".into();
-        }
         let retired = match self.retired.len() {
             0 => String::new(),
             1 => ", and 1 is retired and cannot be judged".into(),
             goals => format!(", and {goals} are retired and cannot be judged"),
         };
-        let unknown = match self.with_verdict(Verdict::Unknown).count() {
-            0 => String::new(),
-            goals => format!(". But {} could not be fully judged", count(goals, "goal")),
+        let breaches = self.problems.iter().filter(|it| matches!(it.kind, "finding" | "mandate")).count();
+        let result = match (self.problems.len(), self.listed) {
+            (0, 0) => "Nothing was checked, since the witness saw no goal begin or grow in this period".into(),
+            (0, _) => format!("Nothing wrong was found in {}{retired}", count(self.goals.len(), "goal")),
+            (all, _) => format!(
+                "WRONG: {}, {breaches} with a rule or a budget and {} with the evidence",
+                count(all, "problem"),
+                all - breaches
+            ),
         };
-        format!("Nothing wrong was found in {}{retired}{unknown}", count(self.goals.len(), "goal"))
+        match self.undecided() {
+            0 => result,
+            goals => format!("{result}. {} could not be fully judged", count(goals, "goal")),
+        }
+    }
+
+    /// How many verdicts are unknown. Those of the ledger's own goals always are, since nobody opens or closes them.
+    fn undecided(&self) -> usize {
+        self.with_verdict(Verdict::Unknown).filter(|goal| !goal.goal.starts_with(GoalKey::PREFIX)).count()
     }
 
     fn with_verdict(&self, verdict: Verdict) -> impl Iterator<Item = &Checked> {

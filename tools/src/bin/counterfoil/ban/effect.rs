@@ -26,14 +26,17 @@ pub struct Stopped {
     key: String,
     /// The ids of the stopped branches' handovers. An empty one is the whole goal.
     branches: Vec<String>,
+    /// The same branches as `#` and an index, which no agent can choose.
+    #[serde(skip)]
+    indexes: Vec<String>,
     work: Vec<Flight>,
     /// Why it could not be read. That hides no other goal.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
 }
 
-/// The branches among `nodes` that the ban with this `id` stopped, but for those inside another such.
-fn stopped_branches(nodes: &[Node], id: &str) -> Vec<String> {
+/// The branches among `nodes` that the ban with this `id` stopped, but for those inside another such: their ids and indexes.
+fn stopped_branches(nodes: &[Node], id: &str) -> (Vec<String>, Vec<String>) {
     let (mut path, mut stopped) = (Vec::<usize>::new(), Vec::<Vec<usize>>::new());
     for (at, node) in nodes.iter().enumerate() {
         path.truncate(node.depth as usize);
@@ -44,24 +47,27 @@ fn stopped_branches(nodes: &[Node], id: &str) -> Vec<String> {
     }
     stopped.sort();
     stopped.dedup_by(|inner, outer| inner.starts_with(outer));
-    let handover = |path: &Vec<usize>| Some(nodes[*path.get(1..)?.last()?].event.as_ref()?.id.clone());
-    stopped.iter().map(|path| handover(path).unwrap_or_default()).collect()
+    let handover = |path: &Vec<usize>| nodes[*path.get(1..)?.last()?].event.as_ref();
+    stopped
+        .iter()
+        .map(|path| handover(path).map(|it| (it.id.clone(), format!("#{}", it.index))).unwrap_or_default())
+        .unzip()
 }
 
 impl Stopped {
     fn new(Goal { goal, key, .. }: Goal) -> Self {
-        Self { goal, key, branches: Vec::new(), work: Vec::new(), error: None }
+        Self { goal, key, branches: Vec::new(), indexes: Vec::new(), work: Vec::new(), error: None }
     }
 
     async fn read(&mut self, ledger: &Ledger, ban: &str) -> Result<(), Error> {
         let (goal, mut work) = (format!("{}{}", GoalKey::PREFIX, self.key), Vec::new());
         if self.branches.is_empty() {
-            self.branches = stopped_branches(&ledger.tree(&goal, "").await?.nodes, ban);
+            (self.branches, self.indexes) = stopped_branches(&ledger.tree(&goal, "").await?.nodes, ban);
         }
         if self.branches.is_empty() {
             return Err(Error::Garbled("its tree shows no stop by this ban".into()));
         }
-        for branch in &self.branches {
+        for branch in &self.indexes {
             work.extend(ledger.in_flight(&goal, branch, None).await?);
         }
         self.work = work;
