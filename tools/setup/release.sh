@@ -23,7 +23,7 @@ mkdir -p "$static/link"
 if [ -f "$prebuilt" ] && [ -d "$static/conda-meta" ]; then
   # The prebuilt RocksDB refers to four compression libraries, which no store uses. Later Snappy packages have no static library.
   ln -sf "$prebuilt" "$static"/lib/libsnappy.a "$static"/lib/gcc/*/*/libstdc++.a "$static/link"
-  export {ROCKSDB,SNAPPY}_LIB_DIR=$static/link {ROCKSDB,SNAPPY}_STATIC=1
+  export {ROCKSDB,SNAPPY}_LIB_DIR="$static/link" {ROCKSDB,SNAPPY}_STATIC=1
   features=rocksdb/snappy
   flags+=(-Clink-arg="$static"/lib/lib{lz4,zstd,z}.a)
 else
