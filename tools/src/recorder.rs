@@ -238,22 +238,24 @@ impl Sender {
 
     /// Sends `events` until the ledger answers, and tells what it has to say of them. Returns for each why it was refused, if it was.
     async fn deliver(&mut self, events: &[Event]) -> Vec<Option<Reason>> {
-        let mut is_delayed = false;
+        let (mut is_delayed, mut was_locked_out) = (false, false);
         let response = loop {
             let request = self.ledger.append_request(events.to_vec(), Wait::Synced);
             let (is_certificate_refused, error) = match self.ledger.append_once(request).await {
                 Ok(response) => break response,
                 Err(status) => (certificate_alert(&status).is_some(), self.ledger.blame(status)),
             };
-            if error.is_lockout() || is_certificate_refused {
-                self.last_locked_out = self.queue.borrow().recorded();
-            }
+            was_locked_out |= error.is_lockout() || is_certificate_refused;
             if !replace(&mut is_delayed, true) {
                 (self.tell)(Trouble::Delayed(error));
             }
             self.tend_spool().await;
             tokio::time::sleep(PAUSE).await;
         };
+        if was_locked_out {
+            // The lockout ends only with this answer, so the events that came since the last try waited through it too.
+            self.last_locked_out = self.queue.borrow().recorded();
+        }
         self.queue.send_if_modified(|queue| replace(&mut queue.is_spool_full, false));
         self.ledger.guard.iter().for_each(|guard| guard.appended(events, &response));
         events.iter().zip(response.acks).map(|(event, ack)| self.pass_on(event, ack)).collect()
