@@ -21,7 +21,8 @@ use crate::{
 pub fn download(machine: &Machine, path: &Path, url: &Url, copy: &Path, bar: &ProgressBar) -> Result<()> {
     directory::adopt(machine, path)?;
     let keys = Directory::keys(&*machine.disk, path, FORMAT)?;
-    let bucket = Bucket::new(machine, BucketSetup::for_copying(url)?, Signer::new(Key::open_all(path, &keys)?));
+    let bucket =
+        Bucket::new(machine, BucketSetup::for_copying(url)?, Signer::new(Key::open_all(path, &keys)?)).patient();
     ensure!(bucket.has_snapshots()?, "{} holds no ledger; check --bucket", bucket.url());
     ensure!(
         !machine.disk.exists(&copy.join("format")),

@@ -180,6 +180,11 @@ impl Bucket {
         }
     }
 
+    /// The same bucket for a job at which no client waits, so that one slow answer does not undo it.
+    pub fn patient(self) -> Self {
+        Self { objects: self.objects.patient(), ..self }
+    }
+
     pub fn url(&self) -> &str {
         &self.objects.url
     }

@@ -246,6 +246,19 @@ fn a_download_takes_the_packs_that_are_made_while_it_runs() {
 
 #[test]
 #[ignore = "needs an object store"]
+fn a_download_asks_again_for_a_pack_that_does_not_come() {
+    let cluster = Cluster::new(&[]);
+    cluster.world.append_witnessed(&calls("a", 0..2));
+    cluster.world.compact();
+    let relay = Relay::to(&cluster.store.server.url);
+    relay.arm(Method::GET, "/packs/", Mishap::Held, 1);
+    cluster.download_through("copy", &relay.url).says(0, "has all that the bucket had");
+    relay.wait_for_hit();
+    cluster.world.admin("ledger check copy").says(0, "No damage. Events: 2.");
+}
+
+#[test]
+#[ignore = "needs an object store"]
 fn a_damaged_pack_in_the_bucket_goes_with_its_last_goal() {
     let cluster = Cluster::new(&[]);
     cluster.world.append_witnessed(&[calls("a", 0..1), calls("b", 10..11)].concat());
