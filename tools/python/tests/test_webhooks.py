@@ -171,7 +171,9 @@ def test_alerts_arrive_signed_and_in_order_whatever_other_addresses_do(receiver,
     assert "5.00 EUR" in page(links["held", "goal-0"])
     assert "/goals/goal-1/stop" in links["stop_failed", "goal-1"]
     assert "look" in page(links["stop_failed", "goal-1"])
-    assert goals_of(receiver.taken("/held", 2)) == ["goal-0", "goal-1"]
+    # Goals that are judged in one round enter the feed in any order.
+    wanted = [alert["goal"] for alert in feed if alert["topic"] in ("held", "stop_failed")]
+    assert (goals_of(receiver.taken("/held", 2)), sorted(wanted)) == (wanted, ["goal-0", "goal-1"])
 
     eventually(lambda: metric(ledger, "deliveries_total", "slack") == 34)
     posts = verified(receiver.taken("/slack", 1))
